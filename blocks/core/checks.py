@@ -1,0 +1,92 @@
+"""Checks on the values of arguments. Each returns the value in its plain form, or raises `DataError`."""
+
+import math
+from collections.abc import Callable, Collection
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+import numpy as np
+
+from blocks.core.errors import DataError, excerpt, listing
+from blocks.core.strict import nearest
+from blocks.core.types import Size
+
+Choice = TypeVar("Choice")
+
+
+def bad_value(name: str, value: Any, wanted: str, hint: str = "") -> DataError:
+    """The error for an argument that is not `wanted`."""
+    return DataError(f"`{name}` must be {wanted}, not {excerpt(value)}. {hint}".rstrip())
+
+
+def did_you_mean(word: Any, choices: Collection[Any]) -> str:
+    """A sentence that suggests the nearest choice, or nothing."""
+    guess = nearest(word, choices)
+    return f"Did you mean {guess!r}?" if guess is not None else ""
+
+
+def require_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise bad_value(name, value, "True or False")
+    return bool(value)
+
+
+def require_whole(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise bad_value(name, value, f"a whole number of at least {least}")
+    return int(value)
+
+
+def require_number(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:
+    if not _is_number(value) or not least <= value <= most:
+        limits = f" from {least:g} to {most:g}" if most < math.inf else f" of at least {least:g}"
+        raise bad_value(name, value, "a number" + (limits if least > -math.inf else ""))
+    return float(value)
+
+
+def require_positive(name: str, value: Any, most: float = math.inf) -> float:
+    if not _is_number(value) or not 0 < value <= most:
+        raise bad_value(
+            name, value, "a number above 0" + (f" and at most {most:g}" if most < math.inf else "")
+        )
+    return float(value)
+
+
+def require_probability(name: str, value: Any) -> float:
+    if not _is_number(value) or not 0 <= value <= 1:
+        is_percentage = _is_number(value) and 1 < value <= 100
+        hint = f"For {value:g}%, write {value / 100:g}." if is_percentage else ""
+        raise bad_value(name, value, "a number from 0 to 1", hint)
+    return float(value)
+
+
+def require_choice(name: str, value: Any, choices: Collection[Choice]) -> Choice:
+    for choice in choices:
+        if isinstance(value, type(choice)) and value == choice:
+            return choice
+    raise bad_value(name, value, f"one of {listing(choices)}", did_you_mean(value, choices))
+
+
+def require_text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise bad_value(name, value, "a string")
+    return value
+
+
+def require_callable(name: str, value: Any) -> Callable[..., Any]:
+    if not callable(value):
+        raise bad_value(name, value, "a function", "Pass the function itself, without calling it.")
+    function: Callable[..., Any] = value
+    return function
+
+
+def require_size(name: str, value: Any) -> Size:
+    sides = tuple(value) if isinstance(value, tuple | list) else (value, value)
+    whole = all(isinstance(side, Integral) and not isinstance(side, bool) for side in sides)
+    if len(sides) != 2 or not whole or min(sides) < 1:
+        raise bad_value(name, value, "a positive whole number or (height, width)")
+    return int(sides[0]), int(sides[1])
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)

@@ -1,0 +1,84 @@
+"""Randomness that is derived, not stored: every number is a hash of (seed, epoch, row, what it is for).
+
+A row's draws therefore do not depend on its batch, on the worker that loads it, or on any earlier draw.
+"""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from blocks.core.types import Floats, Ints
+
+Keys = NDArray[np.uint64]
+
+# The increment and the multipliers of the SplitMix64 generator (Steele, Lea and Flood, 2014).
+_INCREMENT = np.uint64(0x9E3779B97F4A7C15)
+_ROUNDS = ((30, np.uint64(0xBF58476D1CE4E5B9)), (27, np.uint64(0x94D049BB133111EB)))
+
+
+def _hash(keys: Keys, counters: Any) -> Keys:
+    # One-element arrays wrap around in silence where NumPy's scalars would warn.
+    mixed: Keys = keys + (np.atleast_1d(counters).astype(np.uint64) + np.uint64(1)) * _INCREMENT
+    for shift, multiplier in _ROUNDS:
+        mixed = (mixed ^ (mixed >> shift)) * multiplier
+    return mixed ^ (mixed >> 31)
+
+
+class Draws:
+    """Random numbers for the samples of one batch: each call gives one new value per sample."""
+
+    def __init__(self, keys: Keys, *, centred: bool = False) -> None:
+        self._keys = keys
+        self._centred = centred
+        self._used = 0
+
+    @classmethod
+    def for_rows(cls, seed: int, epoch: int, rows: Ints, repeats: Ints | int = 0) -> Self:
+        """`repeats` counts how often each row has already come in this epoch."""
+        root = np.random.SeedSequence(seed, spawn_key=(epoch,)).generate_state(1, np.uint64)
+        return cls(_hash(_hash(root, rows), repeats))
+
+    @classmethod
+    def centred(cls, count: int) -> Self:
+        """The draws of validation: every range gives its middle, and no chance comes up."""
+        return cls(np.zeros(count, np.uint64), centred=True)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __getitem__(self, samples: Any) -> Self:
+        return type(self)(self._keys[samples], centred=self._centred)
+
+    def fork(self, purpose: int) -> Self:
+        """An independent stream, the same however much of this one has been used."""
+        return type(self)(_hash(~self._keys, purpose), centred=self._centred)
+
+    def shared(self) -> Self:
+        """A stream in which every sample gets the first one's values."""
+        return self[np.zeros(len(self), np.int64)]
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, count: int | None = None) -> Floats:
+        """`[B]` values from `low` up to `high`, or `[B, count]` of them."""
+        unit = (self._next(count or 1) >> 11) * 2.0**-53
+        if self._centred:
+            unit[:] = 0.5
+        values: Floats = low + (high - low) * (unit if count else unit[:, 0])
+        return values
+
+    def integers(self, stop: Any, count: int | None = None) -> Ints:
+        """Whole numbers from 0 up to, but without, `stop`."""
+        return self.uniform(0, stop, count).astype(np.int64)
+
+    def chance(self, p: float) -> NDArray[np.bool_]:
+        """True with probability `p`."""
+        return self.uniform() < (0.0 if self._centred else p)
+
+    def seeds(self) -> list[int]:
+        """A seed per sample, for another library's generator."""
+        seeds: list[int] = (self._next(1)[:, 0] >> 1).tolist()
+        return seeds
+
+    def _next(self, count: int) -> Keys:
+        self._used += count
+        return _hash(self._keys[:, None], np.arange(self._used - count, self._used))

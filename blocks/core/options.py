@@ -1,0 +1,108 @@
+"""The loader options, which `.dataloaders`, `test_dl` and every factory share."""
+
+import os
+from dataclasses import KW_ONLY
+from typing import Any, Literal, TypedDict
+
+import torch
+
+from blocks.core.checks import bad_value, require_choice, require_flag, require_whole
+from blocks.core.errors import DataError
+from blocks.core.machine import usable_cores
+from blocks.core.strict import declaration, forwards, settle
+from blocks.core.types import FilePath
+
+DEFAULT_BATCH_SIZE = 64
+# Past this many threads the interpreter lock, not decoding, sets the pace.
+MOST_DEFAULT_WORKERS = 16
+
+
+class LoaderKeywords(TypedDict, total=False):
+    """`LoaderOptions` as type checkers and editors see them in `**options`."""
+
+    bs: int
+    val_bs: int | None
+    shuffle: bool
+    drop_last: bool | None
+    device: str | int | torch.device | None
+    seed: int | None
+    num_workers: int | None
+    worker_type: Literal["thread", "process"]
+    cache: FilePath | bool
+    weights: Any
+    bucket: bool
+    verify: bool
+    on_error: Literal["raise", "skip"]
+    shard: bool
+    batch_size: int | None
+
+
+@declaration
+class LoaderOptions:
+    """The checked loader options; docs/loaders.md explains each."""
+
+    _: KW_ONLY
+    bs: int = DEFAULT_BATCH_SIZE
+    val_bs: int | None = None
+    shuffle: bool = True
+    drop_last: bool | None = None
+    device: str | int | torch.device | None = None
+    seed: int | None = None
+    num_workers: int | None = None
+    worker_type: Literal["thread", "process"] = "thread"
+    cache: FilePath | bool = "auto"
+    weights: Any = None
+    bucket: bool = False
+    verify: bool = True
+    on_error: Literal["raise", "skip"] = "raise"
+    shard: bool = True
+    batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        settle(self, bs=require_whole("bs", self.bs))
+        if self.batch_size is not None:
+            if self.bs not in (DEFAULT_BATCH_SIZE, self.batch_size):
+                raise DataError(f"bs={self.bs} and batch_size={self.batch_size} are one option. Keep one.")
+            settle(self, bs=require_whole("batch_size", self.batch_size), batch_size=None)
+        for name, least in (("val_bs", 1), ("seed", 0), ("num_workers", 0)):
+            if getattr(self, name) is not None:
+                settle(self, **{name: require_whole(name, getattr(self, name), least)})
+        for name in ("shuffle", "bucket", "verify", "shard"):
+            require_flag(name, getattr(self, name))
+        if self.drop_last is not None:
+            require_flag("drop_last", self.drop_last)
+        require_choice("worker_type", self.worker_type, ("thread", "process"))
+        require_choice("on_error", self.on_error, ("raise", "skip"))
+        if self.cache is True:
+            settle(self, cache="auto")
+        if not isinstance(self.cache, bool | str | os.PathLike) or self.cache == "":
+            raise bad_value("cache", self.cache, '"auto", False or a folder')
+        if self.device is not None:
+            settle(self, device=require_device(self.device))
+        if not self.shuffle and (self.bucket or self.weights is not None):
+            option = "bucket=True" if self.bucket else "`weights`"
+            raise DataError(f"{option} reorders the training rows, but shuffle=False forbids that. Drop one.")
+
+    @property
+    def workers(self) -> int:
+        return min(usable_cores(), MOST_DEFAULT_WORKERS) if self.num_workers is None else self.num_workers
+
+
+def require_device(value: Any) -> torch.device:
+    """A device that this machine has."""
+    wanted = 'a device such as "cpu", "cuda:0" or "mps"'
+    try:
+        device = torch.device("cuda", value) if isinstance(value, int) else torch.device(value)
+    except (RuntimeError, TypeError) as error:
+        raise bad_value("device", value, wanted) from error
+    counts = {"cuda": torch.cuda.device_count, "mps": torch.mps.device_count}
+    if device.type in counts and (device.index or 0) >= (count := counts[device.type]()):
+        raise DataError(
+            f"device={str(device)!r} was asked for, but PyTorch sees {count} {device.type.upper()} devices "
+            "here. Leave `device` out to use the best one there is."
+        )
+    return device
+
+
+takes_loader_options = forwards(LoaderOptions)
+"""Put this on a function that ends in `**options: Unpack[LoaderKeywords]`, beneath `@strict`."""

@@ -1,0 +1,134 @@
+"""Strict keywords: the one mechanism by which public callables refuse a name and say what was meant."""
+
+import dataclasses
+import difflib
+import functools
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from inspect import Parameter
+from typing import Any, TypeVar, cast, dataclass_transform
+
+from blocks.core.errors import KeywordError
+from blocks.core.foreign_keywords import ADVICE, RENAMED
+
+Target = TypeVar("Target", bound=Callable[..., Any])
+Declared = TypeVar("Declared")
+
+_CALLS_TAKING: defaultdict[str, list[str]] = defaultdict(list)
+_MAIN_CALLS = ("DataBlock", "DataBlock.dataloaders")
+
+
+def strict(target: Target) -> Target:
+    """Make a function, or a class's constructor and public methods, refuse unknown keywords."""
+    if not isinstance(target, type):
+        return cast(Target, _guard(target, target.__qualname__))
+    for name, member in list(vars(target).items()):
+        if name.startswith("_") and name not in ("__init__", "__call__"):
+            continue
+        label = target.__name__ if name.startswith("_") else f"{target.__name__}.{name}"
+        if isinstance(member, classmethod | staticmethod):
+            setattr(target, name, type(member)(_guard(member.__func__, label)))
+        elif inspect.isfunction(member):
+            setattr(target, name, _guard(member, label))
+    return target
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+def declaration(cls: type[Declared]) -> type[Declared]:
+    """A frozen dataclass with strict keywords."""
+    return strict(dataclasses.dataclass(frozen=True)(cls))
+
+
+def settle(declared: object, **values: Any) -> None:
+    """Store the checked form of a frozen declaration's arguments, from its `__post_init__`."""
+    for name, value in values.items():
+        object.__setattr__(declared, name, value)
+
+
+def forwards(options: type) -> Callable[[Target], Target]:
+    """Show the arguments of `options` in place of a function's `**options`, to `help()` and `strict`."""
+
+    def expand(function: Target) -> Target:
+        signature = inspect.signature(function)
+        own = [each for each in signature.parameters.values() if each.kind is not Parameter.VAR_KEYWORD]
+        added = [
+            each.replace(kind=Parameter.KEYWORD_ONLY)
+            for each in inspect.signature(options).parameters.values()
+            if each.name not in signature.parameters
+        ]
+        cast(Any, function).__signature__ = signature.replace(parameters=[*own, *added])
+        return function
+
+    return expand
+
+
+def nearest(word: Any, choices: Iterable[Any]) -> str | None:
+    """The choice that `word` is most likely a misspelling of."""
+    by_folded = {str(choice).casefold(): str(choice) for choice in choices}
+    matches = difflib.get_close_matches(str(word).casefold(), by_folded, n=1, cutoff=0.7)
+    return by_folded[matches[0]] if matches else None
+
+
+def _guard(function: Callable[..., Any], label: str) -> Callable[..., Any]:
+    parameters = inspect.signature(function).parameters.values()
+    if any(each.kind is Parameter.VAR_KEYWORD for each in parameters):
+        raise TypeError(f"{label} would swallow unknown keywords: name them, or use @forwards.")
+    by_name = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+    names = [each.name for each in parameters if each.kind in by_name and each.name not in ("self", "cls")]
+    allowed = frozenset(names)
+    for name in names:
+        _CALLS_TAKING[name].append(label)
+
+    @functools.wraps(function)
+    def guarded(*args: Any, **keywords: Any) -> Any:
+        if keywords and not allowed.issuperset(keywords):
+            raise KeywordError(
+                "\n".join(_explain(label, key, names) for key in keywords if key not in allowed)
+            )
+        return function(*args, **keywords)
+
+    return guarded
+
+
+def _explain(label: str, keyword: str, names: list[str]) -> str:
+    opening = f"{label}() has no keyword `{keyword}`."
+    if meaning := _meaning(keyword, names):
+        return f"{opening} `{keyword}` {meaning}"
+    homes = _homes(keyword)
+    # A keyword of the main calls is more likely misplaced than misspelt.
+    guess = None if set(homes) & set(_MAIN_CALLS) else nearest(keyword, [*names, *RENAMED, *ADVICE])
+    if guess in names:
+        return f"{opening} Did you mean `{guess}`?"
+    if guess and (meaning := _meaning(guess, names)):
+        return f"{opening} It looks like `{guess}`, which {meaning}"
+    if homes:
+        return f"{opening} It belongs to {_calls(homes)}."
+    if guess := nearest(keyword, _CALLS_TAKING):
+        return f"{opening} It looks like `{guess}`, which belongs to {_calls(_homes(guess))}."
+    return f"{opening} It takes: {', '.join(names)}." if names else f"{opening} It takes no keywords."
+
+
+def _meaning(keyword: str, names: Collection[str]) -> str | None:
+    """The end of a sentence about another library's keyword."""
+    if keyword in ADVICE:
+        return ADVICE[keyword]
+    todays = RENAMED.get(keyword, ())
+    if here := [name for name in todays if name in names]:
+        return f"here is {_either(here)}."
+    if todays and keyword not in _CALLS_TAKING and (homes := _homes(todays[0])):
+        return f"here is {_either([name for name in todays if homes[0] in _homes(name)])}, given to {homes[0]}()."
+    return None
+
+
+def _homes(keyword: str) -> list[str]:
+    calls = _CALLS_TAKING.get(keyword, [])
+    return [call for call in _MAIN_CALLS if call in calls] or list(dict.fromkeys(calls))
+
+
+def _either(names: Iterable[str]) -> str:
+    return " or ".join(f"`{name}`" for name in names)
+
+
+def _calls(labels: list[str]) -> str:
+    return " or ".join(f"{label}()" for label in labels[:3])

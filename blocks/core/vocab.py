@@ -1,0 +1,42 @@
+"""An ordered set of class names, and the way from a name to its number."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any
+
+from blocks.core.lists import is_list
+
+NA = "#na#"
+
+
+class Vocab(Sequence[Any]):
+    """Names in a fixed order. `vocab[i]` is a name, and `vocab.o2i[name]` its number."""
+
+    def __init__(self, names: Iterable[Hashable]) -> None:
+        self._names = tuple(names)
+        self.o2i: dict[Any, int] = {name: number for number, name in enumerate(self._names)}
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __getitem__(self, index: Any) -> Any:
+        """One name; or a list of names for a slice, a list, an array or a tensor of numbers."""
+        if hasattr(index, "tolist"):
+            index = index.tolist()
+        if is_list(index):
+            return [self[each] for each in index]
+        return list(self._names[index]) if isinstance(index, slice) else self._names[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._names)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.o2i
+
+    def __eq__(self, other: Any) -> bool:
+        return (isinstance(other, Vocab) or is_list(other)) and self._names == tuple(other)
+
+    def __hash__(self) -> int:
+        return hash(self._names)
+
+    def __repr__(self) -> str:
+        return repr(list(self._names))

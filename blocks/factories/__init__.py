@@ -1,0 +1,1 @@
+"""Short ways to the common declarations."""

@@ -1,0 +1,1 @@
+"""One block for each kind of column."""

@@ -1,0 +1,1 @@
+"""Pixels on the CPU: headers, decoding, resampling and the cache."""

@@ -1,0 +1,1 @@
+"""Showing people what their data holds."""

@@ -1,0 +1,1 @@
+"""The engine: workers, prefetch and transfer to the device."""

@@ -1,0 +1,1 @@
+"""Turns transforms and their draws into pixels, in the workers or on a device."""

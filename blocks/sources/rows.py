@@ -1,0 +1,186 @@
+"""The one view that the library has of a source, whatever its type: numbered rows that getters read."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any, Protocol, Self, runtime_checkable
+
+import numpy as np
+import torch
+
+from blocks.core.errors import DataError, excerpt
+from blocks.core.lists import as_l, is_list
+from blocks.core.types import Ints
+
+Getter = Callable[[Any], Any]
+
+
+@runtime_checkable
+class ColumnGetter(Protocol):
+    """A getter that can also read all rows at once, which is far faster than one call per row."""
+
+    def _whole_column(self, items: Any) -> Any:
+        """The value of every row of `items`, or `None` if this source has to be read row by row."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The file that a table was read from. Readers leave it in `frame.attrs["origin"]`.
+
+    The frame's index then holds the line on which each row starts.
+    """
+
+    file: str
+
+
+class Zipped:
+    """Columns of equal length, seen as rows of tuples without being copied."""
+
+    def __init__(self, *columns: Any) -> None:
+        lengths = [len(column) for column in columns]
+        if len(set(lengths)) > 1:
+            raise DataError(
+                f"The columns have different lengths: {', '.join(map(str, lengths))}. "
+                "Each needs one value per row, in the same order."
+            )
+        self.columns = columns
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def __getitem__(self, row: int) -> tuple[Any, ...]:
+        return tuple(value_at(column, row) for column in self.columns)
+
+
+class Lazy(Sequence[Any]):
+    """A getter's values, each worked out when it is asked for and never kept."""
+
+    def __init__(self, rows: "Rows", getter: Getter | None) -> None:
+        self.rows = rows
+        self.getter = getter
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, row: Any) -> Any:
+        # A data set's item may still be reading from the set's file, so the getter runs in its turn too.
+        with self.rows.turn():
+            item = self.rows.item(row)
+            return item if self.getter is None else self.getter(item)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Some or all of the items of a source."""
+
+    source: Any
+    """A list, an array, a DataFrame, `Zipped` columns or a map-style data set."""
+    positions: Ints
+    """The place in `source` of each row."""
+    _lock: Any = field(default_factory=threading.RLock, repr=False)
+
+    @classmethod
+    def of(cls, source: Any) -> Self:
+        if isinstance(source, Iterator | range) or is_series(source):
+            source = list(source)
+        if isinstance(source, set | frozenset | Mapping):
+            raise DataError(
+                f"A {type(source).__name__} is not a source, because its items have no positions. Pass a "
+                "list, such as sorted(items), or for a dict of columns pandas.DataFrame(columns)."
+            )
+        if isinstance(source, str | bytes) or not all(hasattr(source, m) for m in ("__len__", "__getitem__")):
+            raise DataError(
+                f"{excerpt(source)} is not a source. Pass a list, a DataFrame, a data set with __len__ and "
+                "__getitem__, or a folder together with get_items=, such as get_items=get_image_files."
+            )
+        return cls(source, np.arange(len(source)))
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.source, self.positions)
+
+    def take(self, rows: Ints) -> Self:
+        return replace(self, positions=self.positions[rows])
+
+    @cached_property
+    def is_data_set(self) -> bool:
+        """Whether reading an item runs the user's code, which may be slow and may not be thread-safe."""
+        in_memory = isinstance(self.source, np.ndarray | torch.Tensor | Zipped)
+        return not (in_memory or is_list(self.source) or is_frame(self.source))
+
+    @property
+    def file(self) -> str | None:
+        origin = self.source.attrs.get("origin") if is_frame(self.source) else None
+        return origin.file if isinstance(origin, Origin) else None
+
+    @property
+    def items(self) -> Any:
+        """The rows as the user gave them."""
+        if self.is_data_set:
+            return Lazy(self, None)
+        if is_list(self.source) or isinstance(self.source, Zipped):
+            return as_l(self.source[position] for position in self.positions.tolist())
+        return self._subset(self.source)
+
+    def turn(self) -> AbstractContextManager[Any]:
+        """Held while an item is read, so that threads take turns at a user's data set."""
+        return self._lock if self.is_data_set else nullcontext()
+
+    def item(self, row: int) -> Any:
+        position = int(self.positions[row])
+        return self._cells.iloc[position] if is_frame(self.source) else self.source[position]
+
+    def where(self, row: int) -> str:
+        """How a message names a row: by its line, its file or its position."""
+        position = int(self.positions[row])
+        if self.file is not None:
+            return f"line {self.source.index[position]}"
+        if is_list(self.source) and isinstance(item := self.source[position], PurePath):
+            return str(item)
+        return f"row {position}"
+
+    def whole_column(self, getter: Getter | None) -> Any:
+        """Every row's value if `getter` can read them at once, else `None`."""
+        if getter is None:
+            column = None if self.is_data_set or isinstance(self.source, Zipped) else self.source
+        else:
+            column = getter._whole_column(self.source) if isinstance(getter, ColumnGetter) else None
+        return None if column is None else self._subset(column)
+
+    def _subset(self, column: Any) -> Any:
+        is_whole = len(column) == len(self) and np.array_equal(self.positions, np.arange(len(self)))
+        return column if is_whole else values_at(column, self.positions)
+
+    @cached_property
+    def _cells(self) -> Any:
+        # In a row of mixed numbers pandas would turn the id 5 into 5.0.
+        return self.source.astype(object)
+
+
+def is_frame(value: Any) -> bool:
+    """Whether `value` is a DataFrame, found out without importing pandas."""
+    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
+
+
+def is_series(value: Any) -> bool:
+    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].Series)
+
+
+def value_at(column: Any, row: int) -> Any:
+    """The value at a position, also in pandas objects, whose `[]` goes by label."""
+    return column.iloc[row] if is_frame(column) or is_series(column) else column[row]
+
+
+def values_at(column: Any, rows: Ints) -> Any:
+    """The values at some positions, in the same kind of container."""
+    if is_frame(column) or is_series(column):
+        return column.iloc[rows]
+    if isinstance(column, np.ndarray | torch.Tensor):
+        return column[rows]
+    return [column[row] for row in rows.tolist()]

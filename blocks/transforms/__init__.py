@@ -1,0 +1,1 @@
+"""Frozen declarations of what happens to images and to the targets that move with them."""
