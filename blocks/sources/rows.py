@@ -184,3 +184,7 @@ def values_at(column: Any, rows: Ints) -> Any:
     if isinstance(column, np.ndarray | torch.Tensor):
         return column[rows]
     return [column[row] for row in rows.tolist()]
+
+
+class Unlabelled(list[int]):
+    """What a splitter gives as its third split when it knows that those items have no labels."""
