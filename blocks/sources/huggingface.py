@@ -1,0 +1,81 @@
+"""Hugging Face data sets as sources, without importing `datasets`."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from blocks.core.errors import DataError, excerpt, listing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class NamedLabels(list[str | None]):
+    """One row of a sequence of `ClassLabel`: names, with `None` for a missing one.
+
+    `vocab` is every name of the feature, in the feature's order.
+    """
+
+    __slots__ = ("vocab",)
+
+    def __init__(self, labels: Iterable[str | None], vocab: tuple[str, ...]) -> None:
+        super().__init__(labels)
+        self.vocab = vocab
+
+
+def as_source(source: Any) -> Any:
+    """A `datasets.Dataset` as a DataFrame; anything else as it is."""
+    datasets = sys.modules.get("datasets")
+    # Many projects have a module of their own by that name.
+    if datasets is None or not hasattr(datasets, "IterableDatasetDict"):
+        return source
+    if isinstance(source, datasets.IterableDataset | datasets.IterableDatasetDict):
+        raise DataError(
+            "A streaming data set is not a source, because its rows have no positions. Load it without "
+            "streaming=True, or keep a part: datasets.Dataset.from_list(list(stream.take(10_000)))."
+        )
+    if isinstance(source, datasets.DatasetDict):
+        raise DataError(
+            f"A DatasetDict is not one source: it holds the splits {listing(source)}. Pass one of them, such "
+            f"as source[{excerpt(next(iter(source), 'train'))}], and give another to "
+            "dls.test_dl(..., with_labels=True)."
+        )
+    # What `with_transform` does to a row exists only when that row is read.
+    if not isinstance(source, datasets.Dataset) or source.format["type"] == "custom":
+        return source
+    frame = source.to_pandas()
+    for name, feature in source.features.items():
+        inner = getattr(feature, "feature", None)
+        if isinstance(feature, datasets.ClassLabel):
+            frame[name] = _classes(frame[name], feature.names)
+        elif isinstance(feature, datasets.Image):
+            frame[name] = [_image(cell) for cell in frame[name]]
+        elif isinstance(inner, datasets.ClassLabel):
+            vocab = tuple(inner.names)
+            frame[name] = [_named(cell, vocab) for cell in frame[name]]
+        elif hasattr(inner, "feature"):
+            # pandas holds nested lists as arrays of arrays, which NumPy cannot stack.
+            frame[name] = source.with_format("arrow")[:][name].to_pylist()
+    return frame
+
+
+def _classes(codes: "pd.Series[Any]", names: list[str]) -> "pd.Categorical[Any]":
+    import pandas as pd
+
+    return pd.Categorical.from_codes(codes.fillna(-1).astype("int64"), pd.Index(names), ordered=True)
+
+
+def _image(cell: dict[str, Any] | None) -> bytes | Path | None:
+    if cell is None:
+        return None
+    encoded: bytes | None = cell["bytes"]
+    return Path(cell["path"]) if encoded is None else encoded
+
+
+def _named(codes: Any, vocab: tuple[str, ...]) -> NamedLabels | None:
+    if codes is None:
+        return None
+    labels = NamedLabels((vocab[int(code)] if code >= 0 else None for code in codes.tolist()), vocab)
+    is_unlabelled = labels and labels.count(None) == len(labels)
+    return None if is_unlabelled else labels
