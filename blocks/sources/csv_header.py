@@ -1,0 +1,110 @@
+"""Whether a table's first row is a title, the names of its columns, or already data."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from statistics import mode
+
+from blocks.core.errors import DataError, excerpt, listing
+from blocks.sources.csv_layout import filled_width
+from blocks.sources.numerals import DATE, DRESSED_NUMBER, GAP_WORDS
+
+Row = Sequence[str]
+
+_USUAL_NAME = re.compile(
+    r"(?:(?:image|img|file|class|ner|pos)[ _-]?)?(?:id|name|fname|file|path|image|img|label|class|category"
+    r"|target|tag|text|sentence|token|word|content|review|sentiment|split|is_valid)s?",
+    re.IGNORECASE,
+)
+_SHAPES = {
+    "number": re.compile(f"{DRESSED_NUMBER}|{DATE}"),
+    "file": re.compile(r".+\.(?:jpe?g|png|gif|bmp|tiff?|webp|npy|txt|csv|wav|dcm)", re.IGNORECASE),
+    "tags": re.compile(r"(?:(?:O|[BIESLU][-_]\S+)(?:\s+|$))+"),
+}
+_TITLE_ROWS = 20
+_FEW_WORDS = 100
+_WORDS_OF_A_SENTENCE = 4
+
+
+def refuse_title(name: str, rows: Sequence[tuple[int, Row]]) -> None:
+    """Refuse a file whose first rows stand above the table, and say which `header=` passes over them."""
+    filled = [(place, line, row) for place, (line, row) in enumerate(rows) if filled_width(row)]
+    top, usual_length = filled[0][2], mode(len(row) for _, _, row in reversed(filled))
+    usual_width = mode(filled_width(row) for _, _, row in reversed(filled))
+    for position, (place, line, row) in enumerate(filled[:_TITLE_ROWS]):
+        if filled_width(row) < usual_width or row == top:
+            continue
+        is_narrow = filled_width(top) < usual_width and len(top) < usual_length
+        may_be_title = filled_width(top) < usual_width or not any(map(_USUAL_NAME.fullmatch, top))
+        names, data = _evidence(row, [later for _, _, later in filled[position + 1 :]])
+        is_plain_header = filled_width(top) < usual_width or all(map(_USUAL_NAME.fullmatch, row))
+        if (is_narrow and filled_width(top) == 1) or (may_be_title and names and not data and is_plain_header):
+            raise DataError(
+                f"{name} seems to start with a title: {excerpt(top[0])}. The table starts on line {line}, "
+                f"with {listing(row, 5)}.\nIf those are the column names, pass header={place}. If the first "
+                "line holds the names, pass header=0; if the file has none, header=None."
+            )
+
+
+def has_header(name: str, first: Row, body: Sequence[Row]) -> bool:
+    """Whether `first` names the columns of `body`. Where that could go either way, the file is refused."""
+    names, data = _evidence(first, body)
+    if names != data and not (0 < names < data):
+        return names > data
+    reads_as_data = any(len(cell.split()) >= _WORDS_OF_A_SENTENCE or _shape(cell) for cell in first)
+    if not (data or reads_as_data):
+        return True
+    raise DataError(
+        f"The first row of {name} could be column names or data: {listing(first, 5)}.\n"
+        "Pass header=0 if it names the columns, or header=None if it is data."
+    )
+
+
+def _evidence(first: Row, body: Sequence[Row]) -> tuple[int, int]:
+    """In how many columns the first cell stands out as a name, and in how many it is like those below."""
+    body = [row for row in body if row != first] or body
+    counts_columns = _counts_columns(first)
+    votes: Counter[str | None] = Counter()
+    for place, cell in enumerate(first):
+        below = [row[place] for row in body if place < len(row) and row[place]]
+        if counts_columns and cell.isdecimal():
+            votes["name" if not all(map(str.isdecimal, below)) else None] += 1
+        elif cell:
+            votes[_vote(cell, below)] += 1
+    return votes["name"], votes["data"]
+
+
+def _vote(cell: str, below: Sequence[str]) -> str | None:
+    if cell in below:
+        return "data"
+    if _USUAL_NAME.fullmatch(cell):
+        return "name"
+    shapes = [_shape(each) for each in below if not _is_gap(each)]
+    shape = mode(shapes) if shapes else None
+    if shape and shape == _shape(cell):
+        return "data"
+    if shape and shapes.count(shape) >= 0.8 * len(shapes) and not _is_gap(cell):
+        return "name"
+    # Several labels or tags in a cell: the mix may be new, but its parts come again.
+    parts, known = _parts(cell), _parts(" ".join(below))
+    return "data" if parts and parts <= known and len(known) <= _FEW_WORDS and len(parts) > 1 else None
+
+
+def _counts_columns(row: Row) -> bool:
+    """Whether the numbers in a row run 0, 1, 2, as pandas names columns, or are years in a row."""
+    numbers = [cell for cell in row if _shape(cell) == "number"]
+    if len(numbers) < 2 or not re.fullmatch(r"0|(?:19|20)[0-9]{2}", numbers[0]):
+        return False
+    return numbers == [str(int(numbers[0]) + step) for step in range(len(numbers))]
+
+
+def _shape(cell: str) -> str | None:
+    return next((shape for shape, pattern in _SHAPES.items() if pattern.fullmatch(cell)), None)
+
+
+def _is_gap(cell: str) -> bool:
+    return cell.casefold() in (*GAP_WORDS, "?", "-")
+
+
+def _parts(text: str) -> set[str]:
+    return set(re.findall(r"[^\s;,|]+", text))
