@@ -1,0 +1,225 @@
+"""Listing the files in a folder, in an order that is the same on every system."""
+
+# os.path answers "no" for names that are too long or links that loop, where pathlib raises.
+# ruff: noqa: PTH111, PTH112, PTH113, PTH122
+
+import os
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice, product
+from pathlib import Path
+from typing import Any
+
+from blocks.core.checks import bad_value, did_you_mean, require_flag, require_text
+from blocks.core.errors import DataError, counted, excerpt, listing, warn
+from blocks.core.lists import L, as_l, one_or_many
+from blocks.core.strict import strict
+from blocks.core.types import FilePath
+
+# HEIC needs a Pillow plug-in. It is listed so that such photos are refused by name, not lost in silence.
+IMAGE_EXTENSIONS = (
+    *(".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".heic", ".heif"),
+    *(".jpe", ".jfif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm", ".tga"),
+)
+_JUNK_PREFIXES = (".", "~$")
+_JUNK_NAMES = frozenset(
+    {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
+    | {"thumbs.db", "ehthumbs.db", "desktop.ini"}
+)
+
+
+@strict
+def get_files(
+    path: FilePath,
+    extensions: str | Collection[str] | None = None,
+    recurse: bool = True,
+    folders: FilePath | Collection[FilePath] | None = None,
+    followlinks: bool = True,
+) -> "L[Path]":
+    """The files in `path`, sorted, without hidden files and what operating systems leave behind.
+
+    `extensions` match in any letter case. `folders` keeps to those sub-folders of `path`, where "." means
+    the files directly in it. A link that leads back to a folder above it is not followed.
+    """
+    root = require_folder("path", path)
+    endings = tuple(
+        f".{require_text('extensions', each).lstrip('*.').lower()}" for each in _several(extensions)
+    )
+    require_flag("followlinks", followlinks)
+    starts = [(root, require_flag("recurse", recurse))]
+    if names := _several(folders):
+        starts = [(folder, recurse and folder != root) for folder in _named_folders(root, names)]
+    files: list[Path] = []
+    for folder, deep in starts:
+        files += _walk(folder, endings, deep, followlinks, (folder.resolve(),))
+    return as_l(files)
+
+
+@strict
+def get_image_files(
+    path: FilePath, recurse: bool = True, folders: FilePath | Collection[FilePath] | None = None
+) -> "L[Path]":
+    """The image files in `path`, sorted; see `get_files`."""
+    return get_files(path, IMAGE_EXTENSIONS, recurse, folders)
+
+
+@strict
+def get_text_files(
+    path: FilePath, recurse: bool = True, folders: FilePath | Collection[FilePath] | None = None
+) -> "L[Path]":
+    """The `.txt` files in `path`, sorted; see `get_files`."""
+    return get_files(path, ".txt", recurse, folders)
+
+
+def require_path(name: str, value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise bad_value(name, value, "a path")
+    return Path(os.path.expanduser(value))
+
+
+def require_folder(name: str, value: Any) -> Path:
+    """A folder that exists; otherwise the error says what is there instead."""
+    folder = require_path(name, value)
+    if os.path.isdir(folder):
+        return folder
+    if os.path.isfile(folder):
+        raise DataError(f"`{name}` must be a folder, but {excerpt(folder)} is a file.")
+    above = nearest_folder(folder)
+    absent = folder.absolute().relative_to(above.absolute()).parts[0]
+    guess = did_you_mean(absent, [each.name for each in sub_folders(above)])
+    raise DataError(f"The folder {excerpt(folder)} does not exist. {what_is_in(above)} {guess}".rstrip())
+
+
+def what_is_in(folder: Path) -> str:
+    """A sentence on what a folder holds, for when it is not what was expected."""
+    entries = _entries(folder)
+    names = [f"{entry.name}/" for entry in entries if _is_folder(entry)]
+    files = [entry.name for entry in entries if not _is_folder(entry)]
+    parts = [f"{counted(len(names), 'folder')} ({listing(names)})"] if names else []
+    if files:
+        parts.append(f"{counted(len(files), 'file')} ({listing(files, 5)})")
+    return f"{excerpt(folder.absolute())} {'holds ' + ' and '.join(parts) if parts else 'is empty'}."
+
+
+def sub_folders(folder: Path) -> list[Path]:
+    """The folders directly in `folder`, sorted, without junk and without links that lead back up."""
+    trail = (folder.resolve(),)
+    found = [folder / entry.name for entry in _entries(folder) if _is_folder(entry)]
+    return [each for each in found if not _leads_back(each.resolve(), trail)]
+
+
+def nearest_folder(path: Path) -> Path:
+    """The deepest folder above `path` that exists."""
+    return next(filter(os.path.isdir, path.parents), Path())
+
+
+def missing_file_hint(paths: Iterable[FilePath]) -> str:
+    """A sentence that names the `folder=` or `suff=` which would find these absent files, or ""."""
+    return next(filter(None, (_hint(Path(path)) for path in islice(paths, 3))), "")
+
+
+def _hint(path: Path) -> str:
+    base = nearest_folder(path)
+    tail = path.relative_to(base) if path.is_relative_to(base) else Path(path.name)
+    spellings = _spellings(path.name)
+    try:
+        near = list(islice(_folders_near(base), 50))
+    except DataError:
+        return ""
+    for above, folder, (name, change) in product(
+        dict.fromkeys([tail.parent, Path()]), near, spellings.items()
+    ):
+        if os.path.isfile(found := folder / above / name):
+            changes = [change] if change else []
+            if folder != base:
+                changes.insert(
+                    0, f'pass folder="{folder.relative_to(base).as_posix()}" (for ColReader, pref=)'
+                )
+            elif above != tail.parent:
+                changes.insert(0, f"leave {excerpt(above / tail.parent)} out of the names or of folder=")
+            return f"{excerpt(found)} does exist: {' and '.join(changes)}." if changes else ""
+    return ""
+
+
+def _spellings(name: str) -> dict[str, str]:
+    """Names that a listed file may really have, and the change that would give each."""
+    stem, ending = os.path.splitext(name)
+    endings = [*IMAGE_EXTENSIONS, *(each.upper() for each in IMAGE_EXTENSIONS[:3]), ".npy", ".txt"]
+    spellings = {name: ""} | {name + each: f'pass suff="{each}"' for each in endings}
+    if ending:
+        spellings |= {
+            stem + each: f'write "{each}" for "{ending}" in the names or in suff='
+            for each in endings
+            if each != ending
+        }
+        spellings[stem] = "leave out suff="
+    if stem.isdecimal():
+        zeros = "read the column with dtype=str, which keeps its leading zeros"
+        spellings |= {stem.zfill(width) + ending: zeros for width in range(len(stem) + 1, 13)}
+    return spellings
+
+
+def _folders_near(base: Path) -> Iterator[Path]:
+    yield base
+    yield from (children := sub_folders(base))
+    for child in children:
+        yield from sub_folders(child)
+
+
+def _several(value: Any) -> Collection[Any]:
+    return value if isinstance(value, set | frozenset) else one_or_many(value)
+
+
+def _named_folders(root: Path, names: Collection[Any]) -> list[Path]:
+    by_folded = {folder.name.casefold(): folder for folder in sub_folders(root)}
+    found, absent = set(), []
+    for name in names:
+        folder = root / require_path("folders", name)
+        if folder.is_dir() or (folder := by_folded.get(str(name).casefold(), folder)).is_dir():
+            found.add(folder)
+        else:
+            absent.append(name)
+    if absent:
+        message = f"`folders` names {listing(absent)}, but {what_is_in(root)}"
+        if not found:
+            raise DataError(message)
+        warn(message)
+    return sorted(found, key=lambda folder: folder.parts)
+
+
+def _walk(
+    folder: Path, endings: tuple[str, ...], deep: bool, followlinks: bool, trail: tuple[Path, ...]
+) -> Iterator[Path]:
+    """`trail` holds the real place of each folder on the way here."""
+    for entry in _entries(folder):
+        if not _is_folder(entry):
+            # A broken link stays listed, so that whoever opens it reports it.
+            is_wanted = not endings or entry.name.lower().endswith(endings)
+            if is_wanted and (entry.is_symlink() or entry.is_file()):
+                yield folder / entry.name
+        elif deep and (followlinks or not entry.is_symlink()):
+            real = (folder / entry.name).resolve()
+            if not _leads_back(real, trail):
+                yield from _walk(folder / entry.name, endings, deep, followlinks, (*trail, real))
+
+
+def _leads_back(real: Path, trail: tuple[Path, ...]) -> bool:
+    return any(visited.is_relative_to(real) for visited in trail)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as scan:
+            entries = [
+                entry
+                for entry in scan
+                if not entry.name.startswith(_JUNK_PREFIXES) and entry.name.lower() not in _JUNK_NAMES
+            ]
+    except OSError as error:
+        raise DataError(f"The folder {excerpt(folder)} cannot be listed: {error.strerror}.") from error
+    # macOS stores accents apart from their letters, which would sort them differently.
+    return sorted(entries, key=lambda entry: (unicodedata.normalize("NFC", entry.name), entry.name))

@@ -1,0 +1,226 @@
+"""Getters: small functions from an item to one of its values."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import torch
+
+from blocks.core.checks import bad_value, did_you_mean, require_callable, require_flag, require_text
+from blocks.core.errors import DataError, excerpt, listing
+from blocks.core.lists import as_l, is_list, one_or_many
+from blocks.core.strict import declaration, settle, strict
+from blocks.core.types import FilePath
+from blocks.sources.rows import Zipped, is_frame, is_series
+from blocks.sources.tables import find_column
+
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+
+
+@strict
+def parent_label(o: FilePath) -> str:
+    """The name of the folder that holds the file `o`."""
+    return item_path(o, "parent_label").parent.name
+
+
+@declaration
+class RegexLabeller:
+    """The first group of `pat` in an item's path, which is written with `/` on every system.
+
+    The pattern may match anywhere, or with `match=True` only at the start.
+    """
+
+    pat: str | re.Pattern[str]
+    match: bool = False
+
+    def __post_init__(self) -> None:
+        require_flag("match", self.match)
+        try:
+            pattern = re.compile(self.pat)
+        except (re.error, TypeError) as error:
+            raise bad_value("pat", self.pat, "a regular expression", f"({error})") from error
+        if not pattern.groups:
+            example = r"Put brackets around the label, as in r'(.+)_\d+\.jpg$'."
+            raise bad_value("pat", pattern.pattern, "a pattern with a group", example)
+
+    def __call__(self, o: Any) -> str:
+        text = str(o).replace(os.sep, "/")
+        found = (re.match if self.match else re.search)(self.pat, text)
+        if found is None or found[1] is None:
+            raise DataError(f"The pattern `{re.compile(self.pat).pattern}` finds no label in {text!r}.")
+        return found[1]
+
+
+@declaration
+class ColReader:
+    """The cell of a row in the column `cols`, a name or a position; for several columns, a list of cells.
+
+    `pref` and `suff` go before and after the cell's text. A `pref` that is a `Path`, or ends in a slash, is
+    a folder: the cell may then use Windows separators, or be an absolute path. `label_delim` splits the
+    cell into a list of labels. A blank cell stays blank.
+    """
+
+    cols: Any
+    pref: FilePath = ""
+    suff: str = ""
+    label_delim: str | None = None
+
+    def __post_init__(self) -> None:
+        keys = one_or_many(self.cols.tolist() if hasattr(self.cols, "tolist") else self.cols)
+        keys = tuple(self.cols) if isinstance(self.cols, range) else keys
+        if not keys or not all(isinstance(key, str | Integral) and not isinstance(key, bool) for key in keys):
+            raise bad_value("cols", self.cols, "a column's name or position, or a list of them")
+        if isinstance(self.pref, os.PathLike):
+            settle(self, pref=os.path.join(self.pref, ""))  # noqa: PTH118  A Path drops the last separator.
+        require_text("pref", self.pref)
+        require_text("suff", self.suff)
+        if self.label_delim is not None and not require_text("label_delim", self.label_delim):
+            raise bad_value("label_delim", self.label_delim, 'a separator such as ";" or " "')
+        settle(self, cols=keys)
+
+    def __call__(self, o: Any) -> Any:
+        cells = [_cell(o, key, "ColReader") for key in self.cols]
+        if not self._is_plain:
+            cells = self._dressed(cells)
+        return cells[0] if len(cells) == 1 else as_l(cells)
+
+    def _whole_column(self, items: Any) -> Any:
+        if self._is_plain and len(self.cols) > 1 and is_frame(items):
+            return items[[find_column(items, key, "ColReader") for key in self.cols]]
+        columns = [_column(items, key, "ColReader") for key in self.cols]
+        if any(column is None for column in columns):
+            return None
+        if not self._is_plain:
+            columns = [self._dressed(each.tolist() if hasattr(each, "tolist") else each) for each in columns]
+        if len(columns) == 1:
+            return columns[0]
+        if self._is_plain and isinstance(items, np.ndarray | torch.Tensor):
+            return items[:, list(self.cols)]
+        return [list(cells) for cells in zip(*columns, strict=True)]
+
+    @property
+    def _is_plain(self) -> bool:
+        return not self.pref and not self.suff and self.label_delim is None
+
+    def _dressed(self, cells: Sequence[Any]) -> list[Any]:
+        pref, suff = str(self.pref), self.suff
+        is_folder = pref.endswith(("/", "\\"))
+
+        def affixed(text: str) -> str:
+            if is_folder and _ABSOLUTE.match(text := text.replace("\\", "/")):
+                return text + suff
+            return pref + text + suff
+
+        if self.label_delim is None:
+            return [affixed(text) if (text := cell_text(cell)) else None for cell in cells]
+        return [[affixed(label) for label in _labels(cell, self.label_delim)] for cell in cells]
+
+
+@declaration
+class ItemGetter:
+    """`item[i]`: one member of a tuple, a list or a dict."""
+
+    i: Any
+
+    def __post_init__(self) -> None:
+        if isinstance(self.i, bool) or not isinstance(self.i, str | Integral | slice):
+            raise bad_value("i", self.i, "a position, a slice or a key")
+
+    def __call__(self, o: Any) -> Any:
+        return _cell(o, self.i, "ItemGetter")
+
+    def _whole_column(self, items: Any) -> Any:
+        return _column(items, self.i, "ItemGetter")
+
+
+@declaration
+class AttrGetter:
+    """An item's attribute `nm`, or `default` where it has none."""
+
+    nm: str
+    default: Any = None
+
+    def __post_init__(self) -> None:
+        require_text("nm", self.nm)
+
+    def __call__(self, o: Any) -> Any:
+        return getattr(o, self.nm, self.default)
+
+
+@strict
+def using_attr(f: Callable[[Any], Any], attr: str) -> Callable[[Any], Any]:
+    """A getter that calls `f` on an item's attribute, as in `using_attr(RegexLabeller(pat), "name")`."""
+    return _OnAttribute(require_callable("f", f), require_text("attr", attr))
+
+
+@dataclass(frozen=True)
+class _OnAttribute:
+    function: Callable[[Any], Any]
+    name: str
+
+    def __call__(self, item: Any) -> Any:
+        # File names that come as text have a name and a stem too.
+        holder = (
+            item_path(item, "using_attr") if isinstance(item, str) and not hasattr(item, self.name) else item
+        )
+        if not hasattr(holder, self.name):
+            guess = did_you_mean(self.name, dir(holder))
+            raise DataError(f"using_attr: {excerpt(item)} has no attribute {self.name!r}. {guess}".rstrip())
+        return self.function(getattr(holder, self.name))
+
+
+def item_path(item: Any, reader: str) -> PurePath:
+    """An item as a path; text may use Windows separators."""
+    if isinstance(item, PurePath):
+        return item
+    if not isinstance(item, str | os.PathLike):
+        raise DataError(f"{reader} needs items that are file paths, but got {excerpt(item)}.")
+    return PurePath(os.fspath(item).replace("\\", "/"))
+
+
+def cell_text(cell: Any) -> str:
+    """A cell as it would be typed: "" for a gap, and "5" for the 5.0 that a gap elsewhere made of 5."""
+    if isinstance(cell, str):
+        return cell.strip()
+    if isinstance(cell, float | np.floating) and float(cell).is_integer():
+        return str(int(cell))
+    import pandas as pd
+
+    return "" if pd.isna(cell) is True else str(cell)
+
+
+def _labels(cell: Any, delimiter: str) -> list[str]:
+    pieces = cell if is_list(cell) or isinstance(cell, np.ndarray) else cell_text(cell).split(delimiter)
+    return [label for piece in pieces if (label := cell_text(piece))]
+
+
+def _cell(item: Any, key: Any, reader: str) -> Any:
+    if is_series(item):
+        if not isinstance(key, str) and (isinstance(key, slice) or -len(item) <= key < len(item)):
+            return item.iloc[key]
+        return item[key if key in item.index else find_column(item.to_frame().T, key, reader)]
+    if isinstance(key, str) and key in getattr(item, "_fields", ()):
+        return getattr(item, key)
+    if isinstance(item, Mapping) and key not in item:
+        guess = did_you_mean(key, item)
+        raise DataError(f"{reader}: an item has no key {key!r}, only {listing(item)}. {guess}".rstrip())
+    try:
+        return item[key]
+    except (IndexError, KeyError, TypeError) as error:
+        raise DataError(f"{reader} cannot take [{key!r}] from the item {excerpt(item)}: {error}.") from error
+
+
+def _column(items: Any, key: Any, reader: str) -> Any:
+    """One value per item, or `None` if the items have to be asked one by one."""
+    if is_frame(items):
+        return None if isinstance(key, slice) else items[find_column(items, key, reader)]
+    if isinstance(items, Zipped) and isinstance(key, Integral):
+        return items.columns[int(key)] if -len(items.columns) <= int(key) < len(items.columns) else None
+    if isinstance(items, np.ndarray | torch.Tensor) and items.ndim > 1 and not isinstance(key, str):
+        return items[:, key] if isinstance(key, slice) or -items.shape[1] <= key < items.shape[1] else None
+    return None

@@ -1,0 +1,59 @@
+"""What the splitters share: the three parts, their usual names, and reading one value per row."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from blocks.core.lists import as_l, is_list
+from blocks.core.types import Array, Ints
+from blocks.sources.rows import Getter, Lazy, Rows, is_frame, is_series
+
+Splits: TypeAlias = tuple[Sequence[int], ...]
+Splitter: TypeAlias = Callable[[Any], Sequence[Any]]
+
+TRAIN, VALID, TEST = range(3)
+USUAL_NAMES = {
+    TRAIN: ("train", "training"),
+    VALID: ("valid", "val", "validation", "dev"),
+    TEST: ("test", "testing"),
+}
+
+
+def splits_of(parts: Array, *, with_test: bool = False) -> Splits:
+    """The positions of each part, from every row's part. There is a third split if any row is in it."""
+    kept = (TRAIN, VALID, TEST) if with_test or (parts == TEST).any() else (TRAIN, VALID)
+    return tuple(as_l(np.flatnonzero(parts == part).tolist()) for part in kept)
+
+
+def row_values(rows: Rows, getter: Getter) -> Any:
+    """`getter` of every row, read as a whole column where it can be."""
+    column = rows.whole_column(getter)
+    if column is not None:
+        return column
+    values = Lazy(rows, getter)
+    return [values[row] for row in range(len(rows))]
+
+
+def distinct(values: Any) -> tuple[Ints, list[Any]]:
+    """Each row's number among the distinct values, and those values in the order that they first come."""
+    import pandas as pd
+
+    if is_frame(values):
+        values = values.to_numpy()
+    if not is_series(values):
+        is_flat = isinstance(values, np.ndarray) and values.ndim == 1
+        values = pd.Series(values if is_flat else _hashable(values), dtype=None if is_flat else object)
+    if values.dtype == object:
+        values = values.map(_hashable)
+    codes, found = pd.factorize(values, use_na_sentinel=False)
+    return codes.astype(np.int64), list(found)
+
+
+def _hashable(value: Any) -> Any:
+    # Tensors hash by identity, so equal ones would count as distinct.
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, set):
+        return frozenset(value)
+    return tuple(map(_hashable, value)) if is_list(value) else value

@@ -1,0 +1,175 @@
+"""Splitters that read each row's split from a column, a function or a list of names."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from blocks.core.checks import bad_value, require_callable, require_text
+from blocks.core.errors import DataError, excerpt, listing, report, warn
+from blocks.core.lists import is_list, one_or_many
+from blocks.core.strict import declaration, settle
+from blocks.core.types import FilePath
+from blocks.sources.files import require_path
+from blocks.sources.getters import ColReader, cell_text, item_path
+from blocks.sources.rows import Getter, Rows
+from blocks.sources.splitters.base import (
+    TEST,
+    TRAIN,
+    USUAL_NAMES,
+    VALID,
+    Splits,
+    distinct,
+    row_values,
+    splits_of,
+)
+
+_FLAGS = {"false": "0", "no": "0", "true": "1", "yes": "1"}
+_PARTS = {"0": TRAIN, "1": VALID} | {name: part for part, names in USUAL_NAMES.items() for name in names}
+
+
+@declaration
+class ColSplitter:
+    """Split by a column that holds train/valid/test, True/False or 1/0, where True means validation.
+
+    With `on`, a value or a list of them, validate on the rows that hold it: `ColSplitter("fold", on=2)`.
+    """
+
+    col: str | int = "is_valid"
+    on: Any = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.col, bool) or not isinstance(self.col, str | int):
+            raise bad_value("col", self.col, "a column's name or position")
+
+    def __call__(self, items: Any) -> Splits:
+        rows = Rows.of(items)
+        codes, values = distinct(row_values(rows, ColReader(self.col)))
+        words = [_word(value) for value in values]
+        if self.on is not None:
+            return splits_of(np.array(self._chosen(words, values), np.int64)[codes])
+        if "" in words:
+            bad = np.flatnonzero(np.array([not word for word in words])[codes]).tolist()
+            headline = f"The split column {self.col!r} is blank in {len(bad)} of {len(rows)} rows."
+            fix = f"Fill them in, or name the value that means validation: splitter={self._with_on(True)}."
+            raise DataError(report(headline, bad, fix, rows.where))
+        return splits_of(np.array(self._understood(words, values), np.int64)[codes])
+
+    def _chosen(self, words: list[str], values: list[Any]) -> list[int]:
+        on = self.on.tolist() if hasattr(self.on, "tolist") else self.on
+        wanted = list(on) if isinstance(on, set | range) else one_or_many(on)
+        if absent := [value for value in wanted if _word(value) not in words]:
+            raise DataError(
+                f"`on` names {listing(absent)}, but the column {self.col!r} holds {listing(values)}."
+            )
+        chosen = {_word(value) for value in wanted}
+        return [VALID if word in chosen else TEST if _PARTS.get(word) == TEST else TRAIN for word in words]
+
+    def _understood(self, words: list[str], values: list[Any]) -> list[int]:
+        holds = f"The split column {self.col!r} holds {listing(values)}"
+        if unknown := [value for word, value in zip(words, values, strict=True) if word not in _PARTS]:
+            if all(word.lstrip("-").isdecimal() for word in words):
+                raise DataError(
+                    f"{holds}, which look like fold numbers. Which fold is for validation? "
+                    f"Pass splitter={self._with_on(min(map(int, words)))}."
+                )
+            raise DataError(
+                f"{holds}. It should hold train/valid/test, True/False or 1/0, not {listing(unknown)}. "
+                f"Correct it, or name the value that means validation: splitter={self._with_on(unknown[0])}."
+            )
+        if "1" in words and re.fullmatch(r"(?!.*(val|test|not)).*train.*", str(self.col).lower()):
+            raise DataError(
+                f"{holds}. True would mean validation, but the column's name suggests training. "
+                f"To validate on the other rows, pass splitter={self._with_on(False)}."
+            )
+        parts = [_PARTS[word] for word in words]
+        if VALID not in parts:
+            fix = f" To validate on the test rows, pass splitter={self._with_on('test')}." * (TEST in parts)
+            warn(f"{holds}, so there are no validation rows.{fix}")
+        return parts
+
+    def _with_on(self, value: Any) -> str:
+        return f"ColSplitter({self.col!r}, on={excerpt(value)})"
+
+
+@declaration
+class FuncSplitter:
+    """Validate on the items for which `func` is true. It may also return "train", "valid" or "test"."""
+
+    func: Getter
+
+    def __post_init__(self) -> None:
+        require_callable("func", self.func)
+
+    def __call__(self, items: Any) -> Splits:
+        return splits_of(np.array([_part(answer) for answer in row_values(Rows.of(items), self.func)]))
+
+
+@declaration
+class FileSplitter:
+    """Validate on the files that the text file `fname` lists, one a line.
+
+    A line is a file's name or the end of its path, with or without the extension.
+    """
+
+    fname: FilePath
+    encoding: str = "utf-8-sig"
+
+    def __post_init__(self) -> None:
+        settle(self, fname=require_path("fname", self.fname))
+        require_text("encoding", self.encoding)
+
+    def __call__(self, items: Any) -> Splits:
+        listed = self._listed()
+        depths = {len(parts) for parts in listed}
+        seen: set[tuple[str, ...]] = set()
+
+        def is_listed(item: Any) -> bool:
+            path = item_path(item, "FileSplitter")
+            forms = (path.parts, (*path.parts[:-1], path.stem))
+            matches = listed.keys() & {parts[-depth:] for parts in forms for depth in depths}
+            seen.update(matches)
+            return bool(matches)
+
+        flags = np.array(row_values(Rows.of(items), is_listed))
+        if unseen := [line for parts, line in listed.items() if parts not in seen]:
+            headline = f"{len(unseen)} of the {len(listed)} names in {self.fname} match no item."
+            message = report(
+                headline, unseen, "Each line should be a file's name or the end of its path.", excerpt
+            )
+            if not seen:
+                raise DataError(message)
+            warn(message)
+        return splits_of(flags)
+
+    def _listed(self) -> dict[tuple[str, ...], str]:
+        try:
+            text = require_path("fname", self.fname).read_text(self.encoding)
+        except OSError as error:
+            raise DataError(f"FileSplitter cannot read {self.fname}: {error.strerror}.") from error
+        except (UnicodeError, LookupError) as error:
+            raise DataError(
+                f"{self.fname} cannot be read as {self.encoding}. Save it as UTF-8, or pass encoding=, such as "
+                'encoding="cp1252" or encoding="utf-16".'
+            ) from error
+        lines = [name for line in text.splitlines() if (name := line.strip().strip('"'))]
+        if not lines:
+            raise DataError(f"{self.fname} is empty. It should list the validation files, one a line.")
+        return {item_path(line, "FileSplitter").parts: line for line in lines}
+
+
+def _word(value: Any) -> str:
+    """One spelling for what a table may hold as True, "TRUE", 1, 1.0 or "1.0"."""
+    word = re.sub(r"^(-?\d+)\.0+$", r"\1", cell_text(value).casefold())
+    return _FLAGS.get(word, word)
+
+
+def _part(answer: Any) -> int:
+    if isinstance(answer, str) and _word(answer) in _PARTS:
+        return _PARTS[_word(answer)]
+    # Any text or list would count as true, and so put its row in validation.
+    if isinstance(answer, str) or is_list(answer) or np.ndim(answer):
+        raise DataError(
+            f"FuncSplitter's function gave {excerpt(answer)}. It must give True for validation, else False."
+        )
+    return VALID if answer else TRAIN

@@ -1,0 +1,169 @@
+"""Splitters that draw at random. With no seed they use 0, so that every run and rank has the same split."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from blocks.core.checks import bad_value, require_callable, require_probability, require_whole
+from blocks.core.errors import DataError, counted, report
+from blocks.core.lists import as_l
+from blocks.core.strict import declaration, settle
+from blocks.core.types import Ints
+from blocks.sources.getters import ColReader, cell_text
+from blocks.sources.rows import Getter, Rows
+from blocks.sources.splitters import dealing
+from blocks.sources.splitters.base import TEST, TRAIN, VALID, Splits, distinct, row_values, splits_of
+
+
+@declaration
+class RandomSplitter:
+    """Put a random `valid_pct` of the rows in validation, and `test_pct` in a third split.
+
+    For the same seed the indices are fastai's. No global generator is touched.
+    """
+
+    valid_pct: float = 0.2
+    seed: int | None = None
+    test_pct: float = 0.0
+
+    def __post_init__(self) -> None:
+        _check_draw(self, self.valid_pct)
+
+    def __call__(self, items: Any) -> Splits:
+        count = len(Rows.of(items))
+        order = torch.randperm(count, generator=torch.Generator().manual_seed(self.seed or 0))
+        n_valid, n_test = int(self.valid_pct * count), int(self.test_pct * count)
+        valid, test, train = order.tensor_split([n_valid, n_valid + n_test])
+        return tuple(as_l(part.tolist()) for part in (train, valid, test)[: 3 if self.test_pct else 2])
+
+
+@declaration
+class StratifiedSplitter:
+    """Split at random, giving each class the same share of every split.
+
+    `label_func` is a getter or a column's name. Every class keeps at least one training row.
+    """
+
+    label_func: Getter | str
+    valid_pct: float = 0.2
+    seed: int | None = None
+    test_pct: float = 0.0
+
+    def __post_init__(self) -> None:
+        _getter("label_func", self.label_func)
+        _check_draw(self, self.valid_pct)
+
+    def __call__(self, items: Any) -> Splits:
+        classes = _classes(Rows.of(items), self.label_func)
+        shares = {VALID: self.valid_pct, TEST: self.test_pct}
+        parts = dealing.by_class(classes, shares, np.random.default_rng(self.seed or 0))
+        if int(self.valid_pct * len(parts)) and not (parts == VALID).any():
+            raise DataError(
+                f"StratifiedSplitter: each of the {len(parts)} rows has a label of its own, so none can be "
+                "spared for validation. Have `label_func` give a class, or a bin of a continuous value."
+            )
+        return splits_of(parts, with_test=self.test_pct > 0)
+
+
+@declaration
+class GroupSplitter:
+    """Split at random, keeping the rows of a group, such as one patient's scans, in one split.
+
+    `group_func` is a getter or a column's name. The shares count rows, as nearly as whole groups allow.
+    """
+
+    group_func: Getter | str
+    valid_pct: float = 0.2
+    seed: int | None = None
+    test_pct: float = 0.0
+
+    def __post_init__(self) -> None:
+        _getter("group_func", self.group_func)
+        _check_draw(self, self.valid_pct)
+
+    def __call__(self, items: Any) -> Splits:
+        shares = {VALID: self.valid_pct, TEST: self.test_pct}
+        groups = _groups(Rows.of(items), self.group_func, 1 + sum(share > 0 for share in shares.values()))
+        parts = dealing.by_group(groups, shares, np.random.default_rng(self.seed or 0))
+        return splits_of(parts, with_test=self.test_pct > 0)
+
+
+@declaration
+class KFoldSplitter:
+    """Cut the rows into `k` folds, and validate on the one numbered `fold`, from 0.
+
+    `label_func` spreads each class over the folds, and `group_func` keeps each group in one. The test split
+    is set aside first, and is the same for every fold.
+    """
+
+    k: int = 5
+    fold: int = 0
+    seed: int | None = None
+    label_func: Getter | str | None = None
+    group_func: Getter | str | None = None
+    test_pct: float = 0.0
+
+    def __post_init__(self) -> None:
+        if require_whole("fold", self.fold, 0) >= require_whole("k", self.k, 2):
+            raise bad_value("fold", self.fold, f"from 0 to {self.k - 1}", "Folds are counted from 0.")
+        for name in ("label_func", "group_func"):
+            if getattr(self, name) is not None:
+                _getter(name, getattr(self, name))
+        _check_draw(self, 0.0)
+
+    def __call__(self, items: Any) -> Splits:
+        rows, generator = Rows.of(items), np.random.default_rng(self.seed or 0)
+        classes = (
+            np.zeros(len(rows), np.int64) if self.label_func is None else _classes(rows, self.label_func)
+        )
+        if self.group_func is None:
+            parts = dealing.by_class(classes, {TEST: self.test_pct}, generator)
+            rest = np.flatnonzero(parts == TRAIN)
+            folds = dealing.folds_of_rows(classes[rest], self.k, generator)
+        else:
+            groups = _groups(rows, self.group_func, self.k + (self.test_pct > 0))
+            parts = dealing.by_group(groups, {TEST: self.test_pct}, generator)
+            rest = np.flatnonzero(parts == TRAIN)
+            folds = dealing.folds_of_groups(groups[rest], classes[rest], self.k, generator)
+        if (filled := np.count_nonzero(np.bincount(folds))) < self.k:
+            raise DataError(
+                f"KFoldSplitter: there are rows for only {counted(filled, 'fold')}. Lower k={self.k}."
+            )
+        parts[rest[folds == self.fold]] = VALID
+        return splits_of(parts, with_test=self.test_pct > 0)
+
+
+def _check_draw(splitter: Any, valid_pct: Any) -> None:
+    if require_probability("valid_pct", valid_pct) + require_probability("test_pct", splitter.test_pct) >= 1:
+        raise DataError(
+            f"valid_pct={valid_pct} and test_pct={splitter.test_pct} leave no rows for training. "
+            "They are fractions: for 20%, write 0.2."
+        )
+    if splitter.seed is not None:
+        settle(splitter, seed=require_whole("seed", splitter.seed, 0))
+        if splitter.seed >= 2**64:
+            raise bad_value("seed", splitter.seed, "below 2**64")
+
+
+def _getter(name: str, value: Any) -> Getter:
+    return ColReader(value) if isinstance(value, str) else require_callable(name, value)
+
+
+def _classes(rows: Rows, label_func: Any) -> Ints:
+    return distinct(row_values(rows, _getter("label_func", label_func)))[0]
+
+
+def _groups(rows: Rows, group_func: Any, needed: int) -> Ints:
+    groups, names = distinct(row_values(rows, _getter("group_func", group_func)))
+    blanks = [number for number, name in enumerate(names) if not cell_text(name)]
+    if blanks:
+        bad = np.flatnonzero(np.isin(groups, blanks)).tolist()
+        headline = f"`group_func` gives no group for {len(bad)} of {len(rows)} rows."
+        raise DataError(report(headline, bad, "Give each of them a group, if need be its own.", rows.where))
+    if len(names) < needed:
+        raise DataError(
+            f"`group_func` gives {counted(len(names), 'group')}, but this split needs at least {needed}. "
+            "It should give what related rows share, such as a patient's id."
+        )
+    return groups
