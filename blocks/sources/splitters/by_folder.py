@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Sequence
+from itertools import takewhile
 from pathlib import PurePath
 from typing import Any
 
@@ -25,6 +26,8 @@ from blocks.sources.splitters.base import (
 )
 
 FolderNames = str | Sequence[str] | None
+LOOSE = ""
+"""Stands for the class of a file that lies directly in its split folder."""
 _LEFT_OUT = -1
 
 
@@ -52,20 +55,28 @@ class GrandparentSplitter:
         depth = self._depth(folders)
         tops = [parts[depth] if depth < len(parts) else "" for parts in folders]
         named = split_folders(set(tops), self.train_name, self.valid_name, self.test_name)
-        folder_parts = [named.get(top, _LEFT_OUT) for top in tops]
-        parts = np.array(folder_parts)[codes]
-        self._account_for(rows, np.flatnonzero(parts == _LEFT_OUT).tolist(), VALID in folder_parts)
+        placed = [
+            (named.get(top, _LEFT_OUT), parts[-1] if len(parts) > depth + 1 else LOOSE)
+            for top, parts in zip(tops, folders, strict=True)
+        ]
+        classes = {
+            part: {name for each, name in placed if each == part} for part in (*USUAL_NAMES, _LEFT_OUT)
+        }
+        unlabelled = bool(classes[TEST]) and is_unlabelled(classes[TEST], classes[TRAIN])
+        # Beside class folders, a loose file would be labelled with the name of its split.
+        mixed = {part for part, names in classes.items() if len(names) > 1} - (
+            {TEST} if unlabelled else set()
+        )
+        parts = np.array([_LEFT_OUT if name == LOOSE and part in mixed else part for part, name in placed])[
+            codes
+        ]
+        self._account_for(rows, np.flatnonzero(parts == _LEFT_OUT).tolist(), bool(classes[VALID]))
         splits = splits_of(parts)
-        classes: dict[int, set[str]] = {TRAIN: set(), TEST: set()}
-        for part, folder in zip(folder_parts, folders, strict=True):
-            classes.get(part, set()).add("".join(folder[depth + 1 :][-1:]))
-        if TEST in folder_parts and is_unlabelled(classes[TEST], classes[TRAIN]):
-            return *splits[:2], Unlabelled(splits[TEST])
-        return splits
+        return (*splits[:TEST], Unlabelled(splits[TEST])) if unlabelled else splits
 
     def _depth(self, folders: list[tuple[str, ...]]) -> int:
         """The level of the split folders: the first to hold a training folder, from where the paths part."""
-        shared = len(os.path.commonprefix(folders))
+        shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))))
         deepest = max(map(len, folders), default=0)
         start = max(min(shared, deepest - 2), 0)
         for depth in (*range(start, deepest), *range(start)[-1:]):
@@ -74,15 +85,15 @@ class GrandparentSplitter:
                 return depth
         found = sorted({"/".join(parts[-2:]) for parts in folders})
         raise DataError(
-            f"GrandparentSplitter finds no folder called {self.train_name!r}: the files are in {listing(found)}. "
-            "Pass train_name= and valid_name=, or use RandomSplitter if there are no split folders."
+            f"GrandparentSplitter finds no folder called {self.train_name!r}: the files are in "
+            f"{listing(found)}. Pass train_name= and valid_name=, or use RandomSplitter."
         )
 
     def _account_for(self, rows: Rows, left_out: list[int], has_valid: bool) -> None:
         lacks_valid = self.valid_name is not None and not has_valid
         no_valid = f"GrandparentSplitter finds no folder called {self.valid_name!r}"
         if left_out:
-            others = f"{counted(len(left_out), 'file')} outside the split folders"
+            others = f"{counted(len(left_out), 'file')} outside the split and class folders"
             if lacks_valid:
                 raise DataError(
                     report(f"{no_valid}, but {others}.", left_out, "Pass valid_name=.", rows.where)
@@ -94,7 +105,7 @@ class GrandparentSplitter:
 
 
 def split_folders(present: Collection[str], *wanted: FolderNames) -> dict[str, int]:
-    """The part of each split folder among `present`, given the names wanted for training, validation and test.
+    """The part of each split folder among `present`, given the names for training, validation and test.
 
     A default name stands for the first of its usual spellings that is there and that nothing else asks for.
     """
@@ -113,8 +124,8 @@ def split_folders(present: Collection[str], *wanted: FolderNames) -> dict[str, i
 
 
 def is_unlabelled(test_classes: set[str], train_classes: set[str]) -> bool:
-    """Whether a test folder's files lie loose in it ("") or in one folder, such as `unknown`, that is no class."""
-    return len(test_classes - {""}) <= 1 and not test_classes & train_classes
+    """Whether test files lie loose, or in one folder that is no class, such as `unknown`."""
+    return len(test_classes - {LOOSE}) <= 1 and not test_classes & train_classes
 
 
 def _parent(item: Any) -> str:

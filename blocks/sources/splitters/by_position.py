@@ -63,8 +63,8 @@ class IndexSplitter:
         if not np.array_equal(np.flatnonzero(index.isin(valid)), np.unique(valid)):
             raise DataError(
                 "`valid_idx` takes positions, but it holds labels of the DataFrame's index, and those stand "
-                "at other positions. If they are labels, pass splitter=MaskSplitter(df.index.isin(valid_idx)). "
-                "If they are positions, pass df.reset_index(drop=True)."
+                "at other positions. If they are labels, pass "
+                "splitter=MaskSplitter(df.index.isin(valid_idx)). If they are positions, pass df.reset_index(drop=True)."
             )
 
 

@@ -149,8 +149,8 @@ class FileSplitter:
             raise DataError(f"FileSplitter cannot read {self.fname}: {error.strerror}.") from error
         except (UnicodeError, LookupError) as error:
             raise DataError(
-                f"{self.fname} cannot be read as {self.encoding}. Save it as UTF-8, or pass encoding=, such as "
-                'encoding="cp1252" or encoding="utf-16".'
+                f"{self.fname} cannot be read as {self.encoding}. Save it as UTF-8, or pass encoding=, "
+                'such as encoding="cp1252" or encoding="utf-16".'
             ) from error
         lines = [name for line in text.splitlines() if (name := line.strip().strip('"'))]
         if not lines:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.random import Generator
 
-from blocks.core.types import Ints
+from blocks.core.types import Floats, Ints
 from blocks.sources.splitters.base import TRAIN
 
 
@@ -72,7 +72,7 @@ def _shuffled_by_class(classes: Ints, generator: Generator) -> Ints:
     return order[np.argsort(keys[order], kind="stable")]
 
 
-def _quotas(exact: np.ndarray, total: int, most: Ints, generator: Generator) -> Ints:
+def _quotas(exact: Floats, total: int, most: Ints, generator: Generator) -> Ints:
     """Whole numbers next to `exact` and within `most`, rounded up where the remainder is largest."""
     quotas: Ints = np.minimum(exact.astype(np.int64), most)
     order = np.lexsort((generator.random(len(exact)), quotas - exact))
@@ -84,11 +84,8 @@ def _filling(free: Ints, sizes: Ints, rows: float) -> list[int]:
     """Groups from the front of `free`, passing over those that would end further from `rows` than before."""
     taken: list[int] = []
     while len(free := free[sizes[free] < 2 * rows]):
-        fits = sizes[free] <= rows
-        if fits.any():
-            run = free[fits][np.cumsum(sizes[free[fits]]) <= rows]
-        else:
-            run = free[[sizes[free].argmin()]]
+        fitting = free[sizes[free] <= rows]
+        run = fitting[np.cumsum(sizes[fitting]) <= rows] if len(fitting) else free[[sizes[free].argmin()]]
         taken += run.tolist()
         rows -= int(sizes[run].sum())
         free = free[~np.isin(free, run)]

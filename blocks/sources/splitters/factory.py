@@ -36,7 +36,7 @@ def factory_splitter(
     if len(given) > 1:
         fix = "Keep one."
         if given[1] == "test_pct":
-            fix = 'For a test split, give the splitter itself test_pct=, or mark rows as "test" in a split column.'
+            fix = 'Give test_pct= to a random splitter itself, or mark rows as "test" in a split column.'
         raise DataError(f"`{given[0]}` and `{given[1]}` both say how to split the rows. {fix}")
     if valid_col is not None:
         return ColSplitter(valid_col)
