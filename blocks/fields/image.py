@@ -1,0 +1,140 @@
+"""`ImageBlock`: pictures from files, bytes, PIL images, arrays and tensors."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from blocks.core.checks import (
+    bad_value,
+    require_callable,
+    require_choice,
+    require_flag,
+    require_number,
+    require_size,
+    require_whole,
+)
+from blocks.core.lists import is_list
+from blocks.core.spec import IMAGE, Spec
+from blocks.core.strict import declaration, settle
+from blocks.core.types import Array, Member, Size
+from blocks.fields.base import Column, Encoder, Predicted
+from blocks.fields.block import Block
+from blocks.fields.cells import Cells
+from blocks.fields.pictures import Opening, PictureColumn
+from blocks.imaging.decode import MODE_CHANNELS, ImageDecoder
+from blocks.imaging.header import MAX_PIXELS
+
+# Undoing a normalisation leaves black and white this far outside 0..1.
+_ROUNDING = 1e-4
+
+
+@declaration
+class ImageBlock(Block):
+    """Images, as float32 `[B, C, H, W]`, from paths, bytes, PIL images, HW or HWC arrays or CHW tensors.
+
+    Unsigned values are scaled to 0..1 and floats are kept. Colour profiles are ignored.
+
+    Args:
+        size: An int or `(height, width)`, which stands for the item transform `Resize(size)`.
+        mode: "RGB", "L" (one channel) or "RGBA"; `None` keeps the channels that the images have. "RGB" and
+            "L" lay transparent images over white.
+        exif: Whether to turn images upright by their EXIF orientation.
+        value_range: The stored values that become 0 and 1. Signed integers need it. Nothing is clipped.
+        reader: A function from a row's value to an array, a tensor or a PIL image, such as `numpy.load`.
+            Its results are cached, so it must not be random.
+        views: How many members of the batch each image gives, each with its own random draws.
+        independent: Whether these images draw apart from the other images of their sample.
+        max_pixels: Images with more pixels than this are refused before they are decoded.
+    """
+
+    size: int | Size | None = None
+    mode: str | None = "RGB"
+    exif: bool = True
+    value_range: tuple[float, float] | None = None
+    reader: Callable[[Any], Any] | None = None
+    views: int = 1
+    independent: bool = False
+    max_pixels: int = MAX_PIXELS
+
+    def __post_init__(self) -> None:
+        settle(
+            self,
+            size=None if self.size is None else require_size("size", self.size),
+            mode=require_choice("mode", self.mode, (*MODE_CHANNELS, None)),
+            exif=require_flag("exif", self.exif),
+            value_range=None if self.value_range is None else _require_range(self.value_range),
+            reader=None if self.reader is None else require_callable("reader", self.reader),
+            views=require_whole("views", self.views),
+            independent=require_flag("independent", self.independent),
+            max_pixels=require_whole("max_pixels", self.max_pixels),
+        )
+
+    def _specs(self) -> tuple[Spec, ...]:
+        return _image_specs(None if self.mode is None else MODE_CHANNELS[self.mode], self.views)
+
+    def _fit(self, cells: Cells) -> Encoder:
+        opening = Opening(self.exif, self.max_pixels, self.reader)
+        channels = _usual_channels(cells, opening) if self.mode is None else MODE_CHANNELS[self.mode]
+        return ImageEncoder(opening, ImageDecoder(self.mode, channels, self.value_range), self.views)
+
+
+@dataclass(frozen=True)
+class ImageEncoder(Encoder):
+    opening: Opening
+    decoder: ImageDecoder
+    views: int
+
+    @property
+    def specs(self) -> tuple[Spec, ...]:
+        return _image_specs(self.decoder.channels, self.views)
+
+    def encode(self, cells: Cells) -> Column:
+        return PictureColumn(cells, self.opening, self.decoder)
+
+    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
+        views = [_readable_batch(member) for member in members]
+        return views[0] if len(views) == 1 else list(zip(*views, strict=True))
+
+    def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
+        return [image for batch in (preds if is_list(preds) else [preds]) for image in _readable_batch(batch)]
+
+
+def _image_specs(channels: int | None, views: int) -> tuple[Spec, ...]:
+    return (Spec(IMAGE, "float32", (channels, None, None)),) * views
+
+
+def _require_range(value: Any) -> tuple[float, float]:
+    if is_list(value) and len(value) == 2:
+        low, high = (require_number("value_range", end) for end in value)
+        if low < high:
+            return low, high
+    raise bad_value("value_range", value, "(lowest, highest), such as (0, 4095)")
+
+
+def _usual_channels(cells: Cells, opening: Opening) -> int:
+    pictures = cells.once(opening)
+    first = pictures.first_header(cells)
+    height, width = first.stored_size
+    if first.codec == "array" and height != width == first.channels > 4:
+        cells.warn(
+            f"{cells.name}: the images are read as {height} high and {width} wide, with {width} channels. If "
+            f"they have {height} channels, move that axis: last in an array, first in a tensor."
+        )
+    counts = Counter(header.channels for header in pictures.headers if header is not None)
+    return counts.most_common(1)[0][0] if counts else first.channels
+
+
+def _readable_batch(batch: Member) -> list[Any]:
+    return [_readable(pixels) for pixels in batch.float().permute(0, 2, 3, 1).numpy(force=True)]
+
+
+def _readable(pixels: Array) -> Any:
+    from PIL import Image
+
+    if pixels.shape[2] not in (1, 3, 4) or not -_ROUNDING <= pixels.min() <= pixels.max() <= 1 + _ROUNDING:
+        return pixels.copy()
+    levels = np.rint(pixels * 255).astype(np.uint8)
+    return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)

@@ -1,0 +1,82 @@
+"""Whole pictures from Pillow, OpenCV and tifffile, each as `[H, W, C]` and the way up that it is stored."""
+
+import io
+import threading
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from blocks.core.types import Array
+from blocks.imaging.header import Header, open_with_pillow
+from blocks.imaging.orientation import EXIF_TAG, as_stored, known_orientation
+from blocks.imaging.source import Source, contents, fault, is_pil, stream
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+# One PIL image may be in several rows, and two threads must not both read it from its file.
+_LOADING = [threading.Lock() for _ in range(61)]
+_PLAIN_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_FROM_OPENCV = {1: [0], 2: [0, -1], 3: [2, 1, 0], 4: [2, 1, 0, 3]}
+
+
+def with_pillow(source: Source, header: Header, *, indices: bool = False) -> Array:
+    """With `indices`, a palette picture gives its indices and not its colours."""
+    if is_pil(source):
+        with _LOADING[id(source) % len(_LOADING)]:
+            source.load()
+        return _pillow_pixels(source, header, indices)
+    data = contents(source)
+    image = open_with_pillow(source, io.BytesIO(data))
+    if image.format == "PNG":
+        # Decoding alone checks no checksums, and a global setting can make it accept half a file.
+        open_with_pillow(source, io.BytesIO(data)).verify()
+    turned = known_orientation(image.getexif().get(EXIF_TAG)) if image.format == "TIFF" else 1
+    return as_stored(_pillow_pixels(image, header, indices), turned)
+
+
+def with_opencv(source: Source, header: Header) -> Array:
+    import cv2
+
+    is_plain_colour = header.channels == 3 and header.dtype == "uint8"
+    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION if is_plain_colour else cv2.IMREAD_UNCHANGED
+    data = contents(source)
+    pixels: Array | None = cv2.imdecode(np.frombuffer(data, np.uint8), flags) if data else None
+    if pixels is None:
+        raise ValueError("its pixels cannot be decoded")
+    if pixels.ndim == 2:
+        return pixels[..., None]
+    return pixels if is_plain_colour else pixels[..., _FROM_OPENCV[_stored_channels(header)]]
+
+
+def with_tifffile(source: Source, header: Header) -> Array:
+    from tifffile import PHOTOMETRIC, PLANARCONFIG, TIFF, TiffFile
+
+    with stream(source) as file, TiffFile(file) as tiff:
+        page = tiff.pages.first
+        ends = (start + count for start, count in zip(page.dataoffsets, page.databytecounts, strict=True))
+        if max(ends) > tiff.filehandle.size:
+            raise ValueError("the file ends before its pixels do")
+        is_whole_bytes = page.bitspersample in (8, 16, 32, 64)
+        if is_whole_bytes and page.compression in TIFF.DECOMPRESSORS and page.predictor in TIFF.UNPREDICTORS:
+            planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+            return planes[0] if len(planes) == 1 else planes[..., 0].transpose(1, 2, 0)
+        turned = known_orientation(page.tags.valueof(EXIF_TAG))
+        is_interleaved_rgb = page.photometric == PHOTOMETRIC.RGB and page.planarconfig == PLANARCONFIG.CONTIG
+    # By itself tifffile lacks LZW and JPEG. The libtiff in Pillow and OpenCV has them, for usual layouts.
+    if header.dtype == "uint8" and header.channels - header.has_alpha in (1, 3):
+        return with_pillow(source, header)
+    if header.channels == 1 or (header.channels in (3, 4) and is_interleaved_rgb):
+        return as_stored(with_opencv(source, header), turned)
+    raise fault(source, "is a TIFF whose compression needs another package: pip install imagecodecs")
+
+
+def _pillow_pixels(image: "Image", header: Header, indices: bool) -> Array:
+    if header.dtype == "uint8" and not (indices and image.mode in ("P", "PA")):
+        mode = _PLAIN_MODES[_stored_channels(header)]
+        image = image if image.mode == mode else image.convert(mode)
+    return np.atleast_3d(np.asarray(image)).astype(header.dtype, copy=False)
+
+
+def _stored_channels(header: Header) -> int:
+    return header.channels - (header.transparent is not None)

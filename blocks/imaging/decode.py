@@ -1,0 +1,170 @@
+"""Decoding: a picture's stored values, or its colours at a size and in the channels that were declared."""
+
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from blocks.core.types import Array, Size
+from blocks.imaging.codecs import with_opencv, with_pillow, with_tifffile
+from blocks.imaging.convert import on_white, to_grey, to_unit, widened
+from blocks.imaging.header import Header, read_header
+from blocks.imaging.jpeg import UnusualJpeg, decode_jpeg, reduction
+from blocks.imaging.orientation import turned_size, upright
+from blocks.imaging.resample import resize
+from blocks.imaging.source import Source, as_source, blaming, contents, fault
+
+MODE_CHANNELS = {"RGB": 3, "L": 1, "RGBA": 4}
+
+
+class Decoder(ABC):
+    """How a column's pictures become the arrays that are cached and rendered. It is pickled."""
+
+    @property
+    @abstractmethod
+    def key(self) -> str:
+        """Everything about this decoder that shapes its result, as a folder cache tells entries apart."""
+
+    @abstractmethod
+    def objection(self, header: Header) -> str | None:
+        """Why such a picture cannot be decoded, and the fix, as the words that follow its name."""
+
+    @abstractmethod
+    def is_deep(self, header: Header) -> bool:
+        """Whether `decode` gives float32 for such a picture, and not uint8."""
+
+    @abstractmethod
+    def decode(self, source: Source, header: Header, size: Size) -> Array:
+        """The upright picture at `size`, as `[H, W, C]`. Raises `DataError`."""
+
+    def deepen(self, pixels: Array) -> Array:
+        """A uint8 result as float32, to stand among deep ones."""
+        return pixels.astype(np.float32)
+
+
+@dataclass(frozen=True)
+class ImageDecoder(Decoder):
+    """Colours, antialiased: uint8 where that loses nothing, else float32 on its final scale."""
+
+    mode: str | None
+    channels: int
+    value_range: tuple[float, float] | None = None
+
+    @property
+    def key(self) -> str:
+        return f"image mode={self.mode} range={self.value_range}"
+
+    def objection(self, header: Header) -> str | None:
+        if header.dtype.startswith("int") and self.value_range is None:
+            return (
+                f"holds signed integers ({header.dtype}), whose scale is unknown. Say which values are black "
+                "and white, such as ImageBlock(value_range=(0, 255))."
+            )
+        if self.mode is None:
+            if header.channels != self.channels:
+                return (
+                    f"has {header.channels} channels where the other images have {self.channels}. To convert "
+                    'them all, use ImageBlock(mode="RGB") or mode="L".'
+                )
+        elif header.channels != self.channels and header.channels - header.has_alpha not in (1, 3):
+            layout = " Arrays are read as (height, width, channels), tensors as (channels, height, width)."
+            return (
+                f"has {header.channels} channels of {header.dtype}, which cannot become {self.mode}. To keep "
+                f"them all, use ImageBlock(mode=None).{layout if header.codec == 'array' else ''}"
+            )
+        return None
+
+    def is_deep(self, header: Header) -> bool:
+        return header.dtype not in ("uint8", "bool") or self.value_range is not None
+
+    def decode(self, source: Source, header: Header, size: Size) -> Array:
+        size = turned_size(size, header.orientation)
+        with blaming(source):
+            pixels = None
+            if header.codec == "jpeg":
+                with suppress(UnusualJpeg):
+                    pixels = _reduced_jpeg(source, header, size, grey=1 in (self.channels, header.channels))
+            if pixels is None:
+                pixels = resize(self._converted(source, header), size)
+            elif self.value_range is not None:
+                pixels = to_unit(pixels, False, self.value_range)
+        return upright(widened(pixels, self.channels), header.orientation)
+
+    def deepen(self, pixels: Array) -> Array:
+        return to_unit(pixels, False, None)
+
+    def _converted(self, source: Source, header: Header) -> Array:
+        pixels = _colours(source, header)
+        if self.is_deep(header):
+            pixels = to_unit(pixels, header.has_alpha, self.value_range)
+            if header.dtype.startswith("float") and not np.isfinite(pixels).all():
+                raise fault(
+                    source,
+                    "holds NaN or infinite values, which resizing would spread. Replace them in a reader= "
+                    "function, such as with numpy.nan_to_num.",
+                )
+        elif pixels.dtype == np.bool_:
+            pixels = pixels * np.uint8(255)
+        if header.has_alpha and self.mode in ("RGB", "L"):
+            pixels = on_white(pixels)
+        return to_grey(pixels) if self.mode == "L" and pixels.shape[2] == 3 else pixels
+
+
+def decode_stored(source: Any, header: Header | None = None) -> Array:
+    """A picture's stored values as upright `[H, W, C]`, in their own dtype. Raises `DataError`.
+
+    A palette gives its indices, one bit gives 0 and 1, and colours are RGB. An alpha channel stays, as the
+    last, and is not applied. The array may be the caller's own, or read-only.
+    """
+    source = as_source(source)
+    header = header or read_header(source)
+    with blaming(source):
+        pixels = _whole(source, header, indices=True)
+    if header.grey_step > 1:
+        pixels = pixels // header.grey_step
+    return upright(pixels.astype(np.uint8) if pixels.dtype == np.bool_ else pixels, header.orientation)
+
+
+def _reduced_jpeg(source: Source, header: Header, size: Size, grey: bool) -> Array:
+    height, width = header.stored_size
+    factor, is_exact = reduction(header.stored_size, size)
+    scaled = (-(-height // factor), -(-width // factor))
+    pixels = _of_size(source, decode_jpeg(contents(source), scaled, grey), scaled)
+    if is_exact:
+        return pixels[: size[0], : size[1]]
+    covers = (height / factor, width / factor)
+    return resize(pixels, size, covers=None if covers == scaled else covers)
+
+
+def _colours(source: Source, header: Header) -> Array:
+    pixels = _whole(source, header)
+    if header.transparent is None:
+        return pixels
+    is_opaque = (pixels != np.multiply(header.transparent, header.grey_step)).any(axis=2)
+    return np.dstack([pixels, is_opaque * pixels.dtype.type(np.iinfo(pixels.dtype).max)])
+
+
+def _whole(source: Source, header: Header, *, indices: bool = False) -> Array:
+    match header.codec:
+        case "array":
+            pixels = source
+        case "opencv":
+            pixels = with_opencv(source, header)
+        case "tiff":
+            pixels = with_tifffile(source, header)
+        case "pillow":
+            pixels = with_pillow(source, header, indices=indices)
+        case "jpeg":
+            try:
+                pixels = decode_jpeg(contents(source), header.stored_size, header.channels == 1)
+            except UnusualJpeg:
+                pixels = with_pillow(source, header)
+    return _of_size(source, pixels, header.stored_size)
+
+
+def _of_size(source: Source, pixels: Array, size: Size) -> Array:
+    if pixels.shape[:2] != size:
+        raise fault(source, "has changed its size since the loaders were built. Build them again.")
+    return pixels

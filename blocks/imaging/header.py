@@ -1,0 +1,194 @@
+"""What a picture is, found out without decoding it."""
+
+import struct
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple
+
+import numpy as np
+
+from blocks.core.types import Size
+from blocks.imaging.orientation import EXIF_TAG, known_orientation, turned_size
+from blocks.imaging.source import Source, as_source, blaming, fault, is_pil, stream
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MAX_PIXELS = 250_000_000
+"""Above the 200 megapixels of the largest phone cameras."""
+
+_JPEG = b"\xff\xd8\xff"
+_PNG = b"\x89PNG\r\n\x1a\n"
+_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_PNG_DEPTH_AT = 24
+_PNG_CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}
+_MARKUP = (b"<", b"{")
+
+
+class Header(NamedTuple):
+    """Pictures that are alike have equal headers."""
+
+    stored_size: Size
+    channels: int
+    """With alpha, and after a palette or CMYK has become RGB."""
+    dtype: str
+    has_alpha: bool
+    codec: Literal["array", "jpeg", "opencv", "pillow", "tiff"]
+    orientation: int = 1
+    transparent: tuple[int, ...] | None = None
+    """The one stored grey or colour that stands for transparency, in a picture with no alpha channel."""
+    grey_step: int = 1
+    """What Pillow multiplies a stored value by, to stretch a grey of under 8 bits to 0..255."""
+
+    @property
+    def size(self) -> Size:
+        """The height and width of the upright picture."""
+        return turned_size(self.stored_size, self.orientation)
+
+
+def read_header(source: Any, *, exif: bool = True, max_pixels: int = MAX_PIXELS) -> Header:
+    """The header of a path, bytes, a PIL image, an array or a tensor. Raises `DataError`."""
+    source = as_source(source)
+    with blaming(source):
+        if isinstance(source, np.ndarray):
+            height, width, channels = source.shape
+            # Four deep channels are more often bands, such as near infrared, than colour and alpha.
+            has_alpha = channels == 4 and source.dtype == np.uint8
+            header = Header((height, width), channels, source.dtype.name, has_alpha, "array")
+        elif is_pil(source):
+            header = _pillow_header(source)
+        else:
+            with stream(source) as file:
+                header = _file_header(source, file)
+    height, width = header.stored_size
+    if not height * width:
+        raise fault(source, "has no pixels.")
+    if height * width > max_pixels:
+        raise fault(
+            source,
+            f"has {width} x {height} pixels, over the limit of {max_pixels:,}. If that is right, pass "
+            f"max_pixels={height * width} to its block.",
+        )
+    return header if exif else header._replace(orientation=1)
+
+
+def open_with_pillow(source: Source, file: BinaryIO) -> "Image":
+    """A picture that is not decoded yet. Its format is told by its contents, never by its name."""
+    from PIL import Image, JpegImagePlugin, PngImagePlugin, UnidentifiedImageError
+
+    start = _peek(file)
+    # `Image.open` would hold these to Pillow's global limit on pixels, in place of the block's own.
+    if start.startswith(_JPEG):
+        return JpegImagePlugin.JpegImageFile(file)
+    if start.startswith(_PNG):
+        return PngImagePlugin.PngImageFile(file)
+    try:
+        image = Image.open(file)
+    except UnidentifiedImageError:
+        raise fault(source, _what_instead(start)) from None
+    except Image.DecompressionBombError as error:
+        raise fault(source, f"is over Pillow's limit, PIL.Image.MAX_IMAGE_PIXELS: {error}") from None
+    if image.format == "EPS":
+        # Pillow would hand it to Ghostscript.
+        raise fault(source, "is a PostScript program, not an image. Convert it to PNG.")
+    return image
+
+
+def _file_header(source: Source, file: BinaryIO) -> Header:
+    start = _peek(file)
+    if start.startswith(_TIFF):
+        return _tiff_header(source, file)
+    image = open_with_pillow(source, file)
+    header = _pillow_header(image)
+    if start.startswith(_JPEG):
+        return header._replace(codec="jpeg")
+    if start.startswith(_PNG):
+        return _png_header(header, image, *start[_PNG_DEPTH_AT : _PNG_DEPTH_AT + 2])
+    return header
+
+
+def _pillow_header(image: "Image") -> Header:
+    has_alpha = image.has_transparency_data
+    is_grey = image.mode in ("1", "L", "LA", "La", "F") or image.mode.startswith("I")
+    dtype = "uint16" if image.mode.startswith("I;16") else {"I": "int32", "F": "float32"}.get(image.mode)
+    if dtype == "int32" and image.format == "PPM":
+        dtype = "uint16"
+    transparent = None
+    if has_alpha and (image.mode in ("1", "L", "RGB") or dtype):
+        transparent = tuple(np.atleast_1d(image.info["transparency"]).tolist())
+        if image.mode == "1":
+            transparent = (int(transparent[0] > 0),)
+    return Header(
+        (image.height, image.width),
+        (1 if is_grey else 3) + has_alpha,
+        dtype or "uint8",
+        has_alpha,
+        "pillow",
+        _orientation(image),
+        transparent,
+        255 if image.mode == "1" else 1,
+    )
+
+
+def _orientation(image: "Image") -> int:
+    from PIL.Image import Image
+
+    if image.format == "TIFF":
+        # Pillow turns these itself.
+        return 1
+    try:
+        # The PNG class's own method would decode the picture, to look for EXIF behind it.
+        return known_orientation(Image.getexif(image).get(EXIF_TAG))
+    except (SyntaxError, ValueError, TypeError, struct.error):
+        # Viewers show a picture whose EXIF is unreadable as it is stored.
+        return 1
+
+
+def _png_header(header: Header, image: "Image", depth: int, colour_type: int) -> Header:
+    if colour_type not in _PNG_CHANNELS:
+        return header
+    if depth < 8:
+        return header._replace(grey_step=255 // (2**depth - 1))
+    if depth == 16 and colour_type:
+        # Pillow would cut these to 8 bits.
+        channels = _PNG_CHANNELS[colour_type] + (header.transparent is not None)
+        return header._replace(channels=channels, dtype="uint16", codec="opencv")
+    # OpenCV is faster, but its libpng prints a complaint about many a colour profile.
+    is_plain = not (header.has_alpha or depth == 16 or image.info.keys() & {"icc_profile", "loop"})
+    return header._replace(codec="opencv") if is_plain else header
+
+
+def _tiff_header(source: Source, file: BinaryIO) -> Header:
+    from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile
+
+    with TiffFile(file) as tiff:
+        page = tiff.pages.first
+        size = (page.imagelength, page.imagewidth)
+        orientation = known_orientation(page.tags.valueof(EXIF_TAG))
+    colours = {PHOTOMETRIC.MINISBLACK: 1, PHOTOMETRIC.RGB: 3}.get(PHOTOMETRIC(page.photometric))
+    is_premultiplied = EXTRASAMPLE.ASSOCALPHA in page.extrasamples and page.bitspersample == 8
+    if colours is None or page.dtype is None or page.bitspersample < 8 or is_premultiplied:
+        file.seek(0)
+        return _pillow_header(open_with_pillow(source, file))._replace(
+            stored_size=size, orientation=orientation
+        )
+    if page.dtype.kind not in "uif" or page.imagedepth > 1:
+        raise fault(source, "holds a volume or complex numbers. Turn it into an image with reader=.")
+    has_alpha = page.samplesperpixel == colours + 1 and any(page.extrasamples)
+    return Header(size, page.samplesperpixel, page.dtype.name, has_alpha, "tiff", orientation)
+
+
+def _peek(file: BinaryIO) -> bytes:
+    start = file.read(32)
+    file.seek(0)
+    return start
+
+
+def _what_instead(start: bytes) -> str:
+    if not start:
+        return "is empty."
+    if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(_MARKUP):
+        return "is not an image: it holds HTML, XML or JSON, as a failed download does."
+    if start.startswith(b"version https://git-lfs"):
+        return "is not an image but a Git LFS pointer. Run `git lfs pull`."
+    if start.startswith(b"\x93NUMPY"):
+        return "is a NumPy file. Pass reader=numpy.load to its block."
+    return "is not an image in a format that Pillow reads. For another format, pass reader= to its block."

@@ -1,0 +1,92 @@
+"""The four forms in which a picture reaches the decoders: a path, bytes, a PIL image or an HWC array."""
+
+import io
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, BinaryIO, TypeAlias
+
+import numpy as np
+import torch
+
+from blocks.core.errors import DataError, excerpt
+from blocks.core.types import Array
+
+Source: TypeAlias = Any
+"""What `as_source` gives."""
+
+
+def as_source(value: Any) -> Source:
+    """A user's picture as a `str`, `bytes`, a PIL image or an `[H, W, C]` array. No pixels are copied."""
+    if isinstance(value, str | bytes) or is_pil(value):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, np.ndarray):
+        return _channels_last(np.asarray(value), usual_axis=2)
+    if isinstance(value, torch.Tensor):
+        tensor = value.float() if value.dtype == torch.bfloat16 else value
+        return _channels_last(tensor.numpy(force=True), usual_axis=0)
+    if isinstance(value, Mapping) and value.keys() == {"bytes", "path"}:
+        # How Hugging Face data sets and their Parquet files hold an image.
+        return as_source(value["bytes"] or value["path"])
+    hint = " Pick the image out of it with get_x." if isinstance(value, tuple | Mapping) else ""
+    raise DataError(f"{excerpt(value)} is not a path, bytes, a PIL image, an array or a tensor.{hint}")
+
+
+def is_pil(value: Any) -> bool:
+    """Whether `value` is a PIL image, found out without importing Pillow."""
+    return isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ()))
+
+
+def fault(source: Source, problem: str) -> DataError:
+    """The error for a picture, naming its file if it has one."""
+    name = source if isinstance(source, str) else getattr(source, "filename", "")
+    return DataError(f"{name or 'The image'} {problem}")
+
+
+def stream(source: str | bytes) -> BinaryIO:
+    return io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb")
+
+
+def contents(source: str | bytes) -> bytes:
+    if isinstance(source, bytes):
+        return source
+    with open(source, "rb", buffering=0) as file:  # noqa: PTH123 - a Path costs more than the call does
+        return file.readall()
+
+
+@contextmanager
+def blaming(source: Source) -> Iterator[None]:
+    """Turn whatever a decoder raises into a `DataError` that names the picture."""
+    try:
+        yield
+    except (DataError, MemoryError):
+        raise
+    except FileNotFoundError as error:
+        raise fault(source, "does not exist.") from error
+    except Exception as error:
+        if isinstance(source, str) and os.path.isdir(source):  # noqa: PTH112
+            raise fault(source, "is a folder, not an image file.") from error
+        if isinstance(error, OSError) and error.strerror and not isinstance(source, bytes):
+            raise fault(source, f"cannot be read: {error.strerror}.") from error
+        raise fault(source, f"is truncated or damaged ({error}). Replace or remove it.") from error
+
+
+def _channels_last(pixels: Array, usual_axis: int) -> Array:
+    if pixels.ndim not in (2, 3) or not pixels.size or pixels.dtype.kind not in "buif":
+        raise DataError(
+            f"An array of shape {pixels.shape} and dtype {pixels.dtype} is not an image, which is numbers of "
+            "shape (height, width) or (height, width, channels). Reshape it, or use ArrayBlock."
+        )
+    if pixels.ndim == 2:
+        return pixels[..., None]
+    other_axis = 2 - usual_axis
+    count = pixels.shape[other_axis]
+    # Nobody means a picture that is 3 pixels high and has 32 channels.
+    is_other_way = count <= 4 and min(pixels.shape[1], pixels.shape[usual_axis]) > 4 * count
+    axis = other_axis if is_other_way else usual_axis
+    return pixels if axis == 2 else pixels.transpose(1, 2, 0)
