@@ -1,0 +1,171 @@
+"""A column of any container and spelling, as one NumPy array of numbers."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from blocks.core.errors import DataError, excerpt
+from blocks.core.lists import is_list
+from blocks.core.types import Array, Ints
+from blocks.fields.cells import Cells
+from blocks.sources.numerals import DRESSED_NUMBER, GAP_WORDS
+from blocks.sources.rows import is_frame, is_series
+
+if TYPE_CHECKING:
+    from pandas import Series
+
+Mask = NDArray[np.bool_]
+
+REAL_KINDS = "biuf"
+_VALUES_PER_CHUNK = 1 << 20
+_TRUTHS = {"true": 1.0, "false": 0.0}
+
+
+def as_numpy(value: Any) -> Any:
+    """A tensor as an array that shares its memory where it can; anything else as it is."""
+    if isinstance(value, np.ma.MaskedArray):
+        return value.astype(np.float64).filled(np.nan) if np.ma.is_masked(value) else value.data
+    if not isinstance(value, torch.Tensor):
+        return value
+    dense = value.detach().to_dense()
+    return (dense.float() if dense.dtype == torch.bfloat16 else dense).numpy(force=True)
+
+
+def chunks(array: Array) -> Iterator[Array]:
+    """A few rows at a time, so that a check of a large or memory-mapped array allocates little."""
+    step = max(_VALUES_PER_CHUNK // max(array[:1].size, 1), 1)
+    return (array[start : start + step] for start in range(0, len(array), step))
+
+
+def rows_with(flags: Mask) -> Mask:
+    """Which rows have a flag anywhere."""
+    return np.asarray(flags.any(axis=tuple(range(1, flags.ndim))))
+
+
+def parse_numbers(column: "Series[Any]", gap_words: Collection[str] = ()) -> tuple[Array, Mask]:
+    """A column's numbers, with NaN for gaps, and which of its cells are neither number nor gap."""
+    if column.dtype.kind in REAL_KINDS:
+        is_whole = column.dtype.kind != "f" and not column.hasnans
+        numbers = column.to_numpy(getattr(column.dtype, "numpy_dtype", None)) if is_whole else None
+        if numbers is None:
+            numbers = column.to_numpy(np.float64, na_value=np.nan)
+        return numbers, np.zeros(len(column), bool)
+    starts = range(0, max(len(column), 1), _VALUES_PER_CHUNK)
+    parts = [_parse_words(column.iloc[start : start + _VALUES_PER_CHUNK], gap_words) for start in starts]
+    return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+
+
+def spelling_advice(cell: Any) -> str:
+    """What to do about a cell that a person would read as a number; else nothing."""
+    if not isinstance(cell, str) or not re.fullmatch(DRESSED_NUMBER, cell.strip()):
+        return ""
+    comma = 'If the comma is a decimal mark, pass decimal="," where the file is read. ' if "," in cell else ""
+    return f"{comma}Write numbers with no units or thousands separators."
+
+
+def numbers_of(cells: Cells) -> Array:
+    """`[N, ...]`, in the values' own dtype, with NaN for gaps. An array is not copied."""
+    values = as_numpy(cells.values)
+    if isinstance(values, np.ndarray) and values.dtype.kind in REAL_KINDS:
+        return np.asarray(values)
+    if is_frame(values) and not any(_holds_arrays(column) for _, column in values.items()):
+        return np.stack([_parsed(cells, column) for _, column in values.items()], axis=1)
+    if is_series(values) and not _holds_arrays(values):
+        return _parsed(cells, values)
+    stacked = _stacked(cells, values.to_numpy().tolist() if is_frame(values) else list(values))
+    if stacked.dtype.kind in REAL_KINDS:
+        return stacked
+    import pandas as pd
+
+    return _parsed(cells, pd.Series(stacked.ravel(), dtype=object)).reshape(stacked.shape)
+
+
+def refuse_values(cells: Cells, array: Array, is_bad: Any, problem: str, fix: str) -> None:
+    """Refuse the rows of `array` in which `is_bad(values)` flags a value."""
+    bad = np.flatnonzero(np.concatenate([rows_with(is_bad(part)) for part in chunks(array)] or [[]]))
+    if len(bad):
+        cells.refuse(bad, problem, fix, lambda row: _first_flagged(array[row : row + 1], is_bad))
+
+
+def _first_flagged(row: Array, is_bad: Any) -> str:
+    value = row[is_bad(row)][0]
+    return "no value" if np.isnan(value) else excerpt(value)
+
+
+def _parse_words(column: "Series[Any]", gap_words: Collection[str]) -> tuple[Array, Mask]:
+    import pandas as pd
+
+    codes, distinct = pd.factorize(column.astype(str).mask(column.isna(), ""))
+    words = pd.Series(distinct).str.strip()
+    words = words.mask(words.isin(gap_words), "")
+    numbers = pd.to_numeric(words, errors="coerce")
+    unread = words[numbers.isna()].str.lower()
+    stray = np.zeros(len(words), bool)
+    if len(unread):
+        numbers = numbers.fillna(unread.map(_TRUTHS))
+        stray[unread.index] = ~unread.isin([*GAP_WORDS, *_TRUTHS])
+    return numbers.to_numpy()[codes], stray[codes]
+
+
+def _parsed(cells: Cells, column: "Series[Any]") -> Array:
+    """`column` holds the values of all rows, one row after another."""
+    numbers, stray = parse_numbers(column)
+    if not stray.any():
+        return numbers
+    first = column.iloc[int(stray.argmax())]
+    if isinstance(first, PurePath):
+        raise DataError(
+            f"{cells.name} needs numbers, but got paths such as {excerpt(first)}. Give it a getter that reads "
+            "them, such as get_x=np.load or get_y=np.loadtxt."
+        )
+    by_row = stray.reshape(len(cells), -1)
+    cells.refuse(
+        np.flatnonzero(by_row.any(axis=1)),
+        "hold something that is not a number" + ("" if column.name is None else f" in {excerpt(column.name)}"),
+        spelling_advice(first) or "Correct them. If the values are classes, use CategoryBlock.",
+        lambda row: excerpt(column.iloc[row * by_row.shape[1] + int(by_row[row].argmax())]),
+    )
+
+
+def _holds_arrays(column: "Series[Any]") -> bool:
+    if column.dtype.kind != "O" or column.dtype.name in ("str", "string", "category"):
+        return False
+    return any(is_list(value) or hasattr(value, "__array__") for value in column)
+
+
+def _stacked(cells: Cells, values: list[Any]) -> Array:
+    if set(map(type, values)) <= {int, float, bool}:
+        return np.asarray(values)
+    arrays = [_as_array(value) for value in values]
+    shapes = [None if array is None else array.shape for array in arrays]
+    usual = Counter(shape for shape in shapes if shape is not None).most_common(1)
+    odd = np.flatnonzero([not usual or shape != usual[0][0] for shape in shapes])
+    if len(odd):
+        _refuse_ragged(cells, odd, shapes, shapes.index(usual[0][0]) if usual else None)
+    return np.array(arrays)
+
+
+def _as_array(value: Any) -> Array | None:
+    """`None` for nested lists of unequal length."""
+    try:
+        array = np.asarray([as_numpy(each) for each in value] if is_list(value) else as_numpy(value))
+    except ValueError:
+        return None
+    # As objects, a word among numbers cannot turn them all into strings.
+    return array if array.dtype.kind in REAL_KINDS else array.astype(object)
+
+
+def _refuse_ragged(cells: Cells, odd: Ints, shapes: list[Any], usual: int | None) -> NoReturn:
+    model = "" if usual is None else f" from {cells.rows.where(usual)}, which has shape {shapes[usual]}"
+    cells.refuse(
+        odd,
+        f"differ in shape{model}",
+        "A batch needs one shape, and nothing is cut to fit: pad or resample the values in the getter.",
+        lambda row: "lists of unequal length" if shapes[row] is None else f"shape {shapes[row]}",
+    )

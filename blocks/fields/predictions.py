@@ -1,0 +1,52 @@
+"""A model's output for a loader, as one row per item."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from blocks.core.errors import DataError, excerpt
+from blocks.core.lists import is_list
+from blocks.fields.base import Predicted
+
+
+def per_sample(preds: Any, predicted: Predicted) -> Tensor:
+    """One CPU tensor from a tensor, an array, or a list of either with one for each batch."""
+    try:
+        parts = [torch.as_tensor(part).detach().cpu() for part in (preds if is_list(preds) else [preds])]
+        if is_list(preds) and sum(len(part) if part.ndim else 0 for part in parts) != len(predicted.samples):
+            parts = [part[None] for part in parts]
+        joined = torch.cat(parts)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise DataError(
+            f"Predictions must be a tensor with a row per sample, or a list with one for each batch, not "
+            f"{excerpt(preds)}. For a Hugging Face model, pass its output's .logits."
+        ) from error
+    if len(joined) != len(predicted.samples):
+        raise DataError(
+            f"There are predictions for {len(joined)} samples, but the loader has {len(predicted.samples)}. "
+            "Pass those of every batch, in order."
+        )
+    return joined
+
+
+def per_item(preds: Any, predicted: Predicted) -> Tensor:
+    """As `per_sample`, but with the mean over its windows for a text that was split into several."""
+    joined = per_sample(preds, predicted)
+    parents = next((each.parents for each in predicted.columns if each.parents is not None), None)
+    if parents is None:
+        return joined
+    items = torch.from_numpy(np.cumsum(np.diff(parents[predicted.samples], prepend=-1) != 0) - 1)
+    sums = torch.zeros(int(items[-1]) + 1, *joined.shape[1:]).index_add_(0, items, joined.float())
+    return sums / items.bincount().reshape(-1, *[1] * (joined.ndim - 1))
+
+
+def says_yes(scores: Tensor) -> Tensor:
+    """Scores that all lie from 0 to 1 are probabilities; any others are logits."""
+    scores = scores.float()
+    return scores > (0.5 if bool(((scores >= 0) & (scores <= 1)).all()) else 0.0)
+
+
+def wrong_shape(preds: Tensor, wanted: str) -> DataError:
+    return DataError(f"Predictions for this target must be {wanted}, not of shape {list(preds.shape)}.")
