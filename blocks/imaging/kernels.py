@@ -1,0 +1,83 @@
+"""What the workers do to one `[H, W, C]` array. OpenCV releases the interpreter lock in each of these."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from blocks.core.types import Array, Size
+
+_MOST_CHANNELS = 4
+# OpenCV's BORDER_* and INTER_* constants, so that they can be named before it is imported.
+_BORDERS = {"zeros": 0, "border": 1, "reflection": 2}
+_INTERPOLATIONS = {"nearest": 0, "bilinear": 1, "bicubic": 2}
+
+
+def orient(pixels: Array, turned: bool, flip_rows: bool, flip_columns: bool) -> Array:
+    """Swap the axes if `turned`, then reverse those that are flagged."""
+    import cv2
+
+    if turned:
+        pixels = _by_channels(cv2.transpose, pixels)
+    if flip_rows or flip_columns:
+        pixels = _by_channels(cv2.flip, pixels, -1 if flip_rows and flip_columns else int(flip_columns))
+    return pixels
+
+
+def pad(pixels: Array, margins: list[int], pad_mode: str, fill: float) -> Array:
+    """`margins` are top, bottom, left and right."""
+    import cv2
+
+    if not any(margins):
+        return pixels
+    return _by_channels(
+        cv2.copyMakeBorder, pixels, *margins, _BORDERS[pad_mode], None, (fill,) * _MOST_CHANNELS
+    )
+
+
+def warp(pixels: Array, matrix: Array, size: Size, mode: str, pad_mode: str, fill: float) -> Array:
+    """`matrix` takes `(column, row, 1)` of an output pixel to the same indices in `pixels`."""
+    import cv2
+
+    is_affine = abs(matrix[2, 0]) + abs(matrix[2, 1]) < 1e-12
+    kernel, matrix = (
+        (cv2.warpAffine, matrix[:2] / matrix[2, 2]) if is_affine else (cv2.warpPerspective, matrix)
+    )
+    flags = _INTERPOLATIONS[mode] | cv2.WARP_INVERSE_MAP
+    return _by_channels(
+        kernel, pixels, matrix, size[::-1], None, flags, _BORDERS[pad_mode], (fill,) * _MOST_CHANNELS
+    )
+
+
+def look_up(pixels: Array, tables: Array, out: Array) -> None:
+    """Write uint8 `pixels` into float32 `[C, H, W]` `out`, each channel through its table of 256 levels."""
+    import cv2
+
+    for plane, table, target in zip(_planes(pixels), tables, out, strict=True):
+        cv2.LUT(plane, table, target)
+
+
+def rescale(pixels: Array, scales: list[float], shifts: list[float], out: Array) -> None:
+    """`look_up` for tables that are straight lines, which vector instructions can follow without a table."""
+    import cv2
+
+    for plane, scale, shift, target in zip(_planes(pixels), scales, shifts, out, strict=True):
+        cv2.addWeighted(plane, scale, plane, 0, shift, target, cv2.CV_32F)
+
+
+def _planes(pixels: Array) -> Any:
+    import cv2
+
+    return (
+        cv2.split(pixels)
+        if pixels.shape[2] <= _MOST_CHANNELS
+        else np.ascontiguousarray(pixels.transpose(2, 0, 1))
+    )
+
+
+def _by_channels(kernel: Callable[..., Any], pixels: Array, *arguments: Any) -> Array:
+    if pixels.shape[2] > _MOST_CHANNELS:
+        groups = np.split(pixels, range(_MOST_CHANNELS, pixels.shape[2], _MOST_CHANNELS), axis=2)
+        return np.concatenate([_by_channels(kernel, group, *arguments) for group in groups], axis=2)
+    result: Array = kernel(pixels, *arguments)
+    return result if result.ndim == 3 else result[:, :, None]

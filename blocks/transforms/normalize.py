@@ -1,0 +1,90 @@
+"""Standardising each channel."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from torch import Tensor
+
+from blocks.core.checks import bad_value
+from blocks.core.draws import Draws
+from blocks.core.errors import DataError, counted
+from blocks.core.spec import IMAGE, Spec
+from blocks.core.strict import declaration, settle
+from blocks.transforms.base import Transform
+from blocks.transforms.tone import Tone, Toning
+
+imagenet_stats = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+cifar_stats = ([0.491, 0.482, 0.447], [0.247, 0.243, 0.261])
+mnist_stats = ([0.131], [0.308])
+
+
+@declaration
+class Normalize(Toning):
+    """Subtract `mean` and divide by `std`: one number each, or one per channel.
+
+    With neither, both are measured on up to 2048 training rows when the loaders are built. Among a table's
+    `procs` it standardises the continuous columns.
+    """
+
+    mean: Any = None
+    std: Any = None
+
+    def __post_init__(self) -> None:
+        if self.mean is None and self.std is None:
+            return
+        if self.mean is None or self.std is None:
+            raise DataError(
+                "Normalize needs both `mean` and `std`, or neither. To pass a pair of statistics, unpack it: "
+                "Normalize.from_stats(*imagenet_stats)."
+            )
+        mean, std = _per_channel("mean", self.mean), _per_channel("std", self.std)
+        if min(std) <= 0:
+            raise bad_value("std", self.std, "above 0")
+        if len(mean) != len(std) and 1 not in (len(mean), len(std)):
+            raise DataError(
+                f"Normalize got {len(mean)} means and {len(std)} stds. Give one of each per channel."
+            )
+        settle(self, mean=mean, std=std)
+
+    @classmethod
+    def from_stats(cls, mean: Any, std: Any = None) -> Self:
+        """From known statistics, as in `Normalize.from_stats(*imagenet_stats)`."""
+        return cls(mean, std)
+
+    def _form(self, spec: Spec, training: bool) -> Transform:
+        return self
+
+    def _map(self, spec: Spec) -> Spec:
+        if spec.shape and self.mean is not None:
+            self._require_channels(spec.shape[0], is_image=spec.kind == IMAGE)
+        return spec
+
+    def _require_channels(self, channels: int | None, *, is_image: bool = True) -> None:
+        given = max(len(self.mean), len(self.std))
+        if channels is not None and given not in (1, channels):
+            rgb = ', or load the images with ImageBlock(mode="RGB")' if is_image and given == 3 else ""
+            raise DataError(
+                f"Normalize has statistics for {given} channels, but the input has "
+                f"{counted(channels, 'channel')}. Use Normalize() to measure them from your data{rgb}."
+            )
+
+    def _adjust(self, tone: Tone, draws: Draws) -> Tone:
+        scale, shift = tone.standard or (1.0, 0.0)
+        mean, std = np.array(self.mean), np.array(self.std)
+        return replace(tone, standard=(scale / std, (shift - mean) / std))
+
+    def _undo(self, batch: Tensor) -> Tensor:
+        shape = (-1, *[1] * (batch.ndim - 2))
+        return batch * batch.new_tensor(self.std).view(shape) + batch.new_tensor(self.mean).view(shape)
+
+
+def _per_channel(name: str, value: Any) -> tuple[float, ...]:
+    wanted = "a number, or a list with one for each channel"
+    try:
+        numbers = np.array(value.tolist() if hasattr(value, "tolist") else value, dtype=float).squeeze()
+    except (TypeError, ValueError) as error:
+        raise bad_value(name, value, wanted) from error
+    if numbers.ndim > 1 or numbers.size == 0 or not np.isfinite(numbers).all():
+        raise bad_value(name, value, wanted)
+    return tuple(numbers.ravel().tolist())

@@ -1,0 +1,94 @@
+"""All of a batch's lighting and normalising as a few numbers per sample, and the two ways to apply them."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from blocks.core.draws import Draws
+from blocks.core.types import Array, Floats
+from blocks.transforms.base import Transform
+from blocks.transforms.layers import upload
+
+_EPSILON = 1e-7
+_LUMA = np.array([0.299, 0.587, 0.114])
+_LEVELS = np.arange(256, dtype=np.float32) / np.float32(255)
+_LEVEL_LOGITS = np.log(_LEVELS.clip(_EPSILON) / (1 - _LEVELS).clip(_EPSILON))
+
+
+@dataclass(frozen=True)
+class Tone:
+    """Applied in this order. `None` means that no transform asked for the step."""
+
+    line: tuple[Floats, Floats] | None = None
+    """Per sample, a gain and a bias on the logits of the pixels."""
+    saturation: Floats | None = None
+    hue: Floats | None = None
+    """Per sample, in turns of the colour wheel."""
+    standard: tuple[Floats, Floats] | None = None
+    """Per channel, a scale and a shift."""
+
+    @property
+    def mixes_channels(self) -> bool:
+        return self.saturation is not None or self.hue is not None
+
+    def tables(self, count: int, channels: int) -> Array:
+        """`[count, channels, 256]`: what becomes of each uint8 level. Channels must not mix."""
+        levels = _LEVELS[None, None]
+        if self.line is not None:
+            gain, bias = (each[:, None, None] for each in self.line)
+            levels = (1 + np.tanh((_LEVEL_LOGITS * gain + bias) / 2)) / 2
+        if self.standard is not None:
+            scale, shift = (each[:, None] for each in self.standard)
+            levels = levels * scale + shift
+        return np.ascontiguousarray(np.broadcast_to(levels, (count, channels, 256)), np.float32)
+
+    def apply(self, images: Tensor, *, bounded: bool) -> Tensor:
+        """Change float `[B, C, H, W]` images, perhaps in place. `bounded` promises that they lie in 0..1."""
+        if self.line is not None or self.mixes_channels:
+            lit = self._light(images)
+            # Lighting fixes 0 and 1, so values beyond them can be kept without a jump.
+            images = lit if bounded else torch.where((images < 0) | (images > 1), images, lit)
+        if self.standard is not None:
+            scale, shift = (upload(each[:, None, None], images.device) for each in self.standard)
+            images = torch.addcmul(shift, images, scale)
+        return images
+
+    def _light(self, images: Tensor) -> Tensor:
+        def per_sample(values: Any) -> Tensor:
+            return upload(values[:, None, None, None], images.device)
+
+        if self.line is not None or self.saturation is not None:
+            logits = images.logit(_EPSILON)
+            if self.line is not None:
+                torch.addcmul(per_sample(self.line[1]), logits, per_sample(self.line[0]), out=logits)
+            if self.saturation is not None:
+                grey = (logits * upload(_LUMA[:, None, None], images.device)).sum(dim=1, keepdim=True)
+                logits = torch.lerp(grey, logits, per_sample(self.saturation))
+            images = logits.sigmoid_()
+        return images if self.hue is None else _turn_hue(images, per_sample(self.hue))
+
+
+class Toning(Transform, ABC):
+    """A transform that changes each pixel's value where it is."""
+
+    @abstractmethod
+    def _adjust(self, tone: Tone, draws: Draws) -> Tone:
+        """`tone` with this transform added."""
+
+
+def _turn_hue(images: Tensor, turns: Tensor) -> Tensor:
+    value = images.amax(dim=1, keepdim=True)
+    chroma = value - images.amin(dim=1, keepdim=True)
+    red, green, blue = (images / chroma.clamp(min=_EPSILON)).split(1, dim=1)
+    sixths = torch.where(
+        images[:, :1] == value,
+        green - blue,
+        torch.where(images[:, 1:2] == value, blue - red + 2, red - green + 4),
+    )
+    # Red, green and blue start to fall 5, 3 and 1 sixths of a turn before red.
+    phases = (sixths + 6 * turns + torch.arange(5, 0, -2, device=images.device)[:, None, None]) % 6
+    return value - chroma * torch.minimum(phases, 4 - phases).clamp(0, 1)

@@ -1,0 +1,146 @@
+"""A torchvision transform as one of ours: seeded per sample, centred in validation, moving the targets too."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from blocks.core.draws import Draws
+from blocks.core.errors import DataError
+from blocks.core.spec import Spec
+from blocks.core.types import Size
+from blocks.transforms.base import Transform
+from blocks.transforms.functions import Function
+from blocks.transforms.item import CropPad, Resize
+from blocks.transforms.layers import Layers, join_marks, upload
+from blocks.transforms.seeding import Seeded
+
+_TRIALS = 6
+# Three points that turn the other way round once the image has been mirrored.
+_HANDED = np.array([[-0.1, -0.1], [0.1, -0.1], [-0.1, 0.1]])
+
+
+def is_torchvision(value: Any) -> bool:
+    return any(cls.__module__.startswith("torchvision.transforms") for cls in type(value).__mro__)
+
+
+@dataclass(frozen=True)
+class _Behaviour:
+    spec: Spec
+    is_random: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Torchvision(Function):
+    """What a transform does to size and channels, and whether it is random, is learnt by trying it."""
+
+    _behaviours: dict[Spec, _Behaviour] = field(default_factory=dict, repr=False)
+
+    def _form(self, spec: Spec, training: bool) -> Transform | None:
+        behaviour = self._behaviour(spec)
+        if training or not behaviour.is_random:
+            return self
+        size = behaviour.spec.size
+        if size is None or size == spec.size:
+            return None
+        return CropPad(size) if self.name == "RandomCrop" else Resize(size)
+
+    def _map(self, spec: Spec) -> Spec:
+        return self._behaviour(spec).spec
+
+    def apply(self, layers: Layers, draws: Draws) -> Layers:
+        parts = [self._on_sample(layers.sample(index), seed) for index, seed in enumerate(draws.seeds())]
+        if len(parts) == 1:
+            return parts[0]
+        if len(shapes := {tuple(part.image.shape[1:]) for part in parts}) > 1:
+            raise DataError(
+                f"{self.name} gave images of different shapes, such as {' and '.join(map(str, [*shapes][:2]))}, "
+                "which cannot be one batch. Move it to item_tfms, before a Resize."
+            )
+        masks = tuple(map(torch.cat, zip(*(part.masks for part in parts), strict=True)))
+        return Layers(
+            torch.cat([part.image for part in parts]), masks, join_marks([part.marks for part in parts])
+        )
+
+    def _on_sample(self, layers: Layers, seed: int) -> Layers:
+        from torchvision.transforms import v2
+
+        moves_targets = isinstance(self.function, v2.Transform) and not isinstance(self.function, v2.Lambda)
+        if moves_targets and (layers.masks or layers.marks):
+            return self._with_targets(layers, seed)
+        with Seeded(seed):
+            image = self._checked(self.function(layers.image[0]), axes=3)[None]
+        if (layers.masks or layers.marks) and image.shape[-2:] != layers.size:
+            raise self._moves_image_alone()
+        return replace(layers, image=image)
+
+    def _with_targets(self, layers: Layers, seed: int) -> Layers:
+        from torchvision import tv_tensors
+
+        device = layers.image.device
+        inputs = [tv_tensors.Image(layers.image[0]), *(tv_tensors.Mask(mask) for mask in layers.masks)]
+        if layers.marks:
+            boxes = torch.cat(
+                [*(each.as_boxes()[0] for each in layers.marks), upload(np.tile(_HANDED, 2), device)]
+            )
+            pixels = (boxes + 1) * _half_sides(layers.size, device)
+            inputs.append(
+                tv_tensors.BoundingBoxes(pixels, format="XYXY", canvas_size=layers.size, clamping_mode=None)
+            )
+        with Seeded(seed):
+            outputs = [each.as_subclass(torch.Tensor) for each in self.function(inputs)]
+        moved = Layers(self._checked(outputs[0], axes=3)[None], tuple(outputs[1 : 1 + len(layers.masks)]))
+        if not layers.marks:
+            return moved
+        counts = [each.as_boxes().shape[1] for each in layers.marks]
+        *groups, handed = (outputs[-1] / _half_sides(moved.size, device) - 1).split([*counts, len(_HANDED)])
+        along, across = handed[1:, :2] - handed[0, :2]
+        mirrored = (along[0] * across[1] < along[1] * across[0])[None]
+        marks = (
+            each.from_boxes(new[None], mirrored, moved.size)
+            for each, new in zip(layers.marks, groups, strict=True)
+        )
+        return replace(moved, marks=tuple(marks))
+
+    def _behaviour(self, spec: Spec) -> _Behaviour:
+        if spec not in self._behaviours:
+            self._behaviours[spec] = self._learn(spec)
+        return self._behaviours[spec]
+
+    def _learn(self, spec: Spec) -> _Behaviour:
+        # After a user's function, or before the files are read, pixels may be of either type.
+        dtypes = [spec.dtype] if spec.dtype else ["uint8", "float32"]
+        failures = []
+        for dtype in dtypes:
+            try:
+                return self._try(spec, getattr(torch, dtype))
+            except Exception as error:
+                failures.append(error)
+        raise DataError(
+            f"torchvision's {self.name} fails on a {dtypes[0]} [C, H, W] tensor, which is what it gets in "
+            f"{self.stage}_tfms: {failures[0]}\nImages are already tensors here, and reach the batch as floats "
+            "from 0 to 1, so conversions such as ToTensor can be left out."
+        ) from failures[0]
+
+    def _try(self, spec: Spec, dtype: torch.dtype) -> _Behaviour:
+        channels = spec.shape[0] if spec.shape else None
+        side = 64 + int(np.max(getattr(self.function, "size", None) or 0))
+        sizes = [spec.size] if spec.size else [(side, side + side // 2), (side + 9, side + 2)]
+        generator = torch.Generator().manual_seed(0)
+        images = [torch.rand(1, channels or 3, *size, generator=generator) for size in sizes]
+        images = [(image * 255 if dtype == torch.uint8 else image).to(dtype) for image in images]
+        results = [
+            [self._on_sample(Layers(image.clone()), seed).image[0] for seed in range(_TRIALS)]
+            for image in images
+        ]
+        first = results[0][0]
+        is_random = self.name.startswith("Random") or not all(torch.equal(first, each) for each in results[0])
+        is_fixed = all(each.shape == first.shape for trials in results for each in trials)
+        shape = (first.shape[0] if channels else None, *(first.shape[1:] if is_fixed else (None, None)))
+        known_dtype = spec.dtype and ("uint8" if first.dtype == torch.uint8 else "float32")
+        return _Behaviour(replace(spec, dtype=known_dtype, shape=shape), is_random)
+
+
+def _half_sides(size: Size, device: torch.device) -> torch.Tensor:
+    return upload([size[1] / 2, size[0] / 2] * 2, device)
