@@ -1,0 +1,76 @@
+"""From rows of tokens to samples: cut or split into windows, with the special tokens around them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from blocks.core.types import Array, Ints
+from blocks.fields.tokens.ragged import places, runs
+from blocks.fields.tokens.tokenization import Slot
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Which tokens of each row's text, or of its two texts, go into each sample."""
+
+    template: Sequence[Slot]
+    starts: Sequence[Ints]
+    """For each text, where each sample starts in the tokens of all rows."""
+    kept: Sequence[Ints]
+    """For each text, how many of its tokens each sample holds."""
+    parents: Ints | None = None
+
+    @classmethod
+    def cut(cls, template: Sequence[Slot], lengths: Sequence[Ints], room: int | None) -> Self:
+        """One sample a row, holding its first `room` tokens. Of a pair, the longer text loses first."""
+        starts = [np.cumsum(each) - each for each in lengths]
+        if room is None:
+            return cls(template, starts, lengths)
+        if len(lengths) == 1:
+            return cls(template, starts, [np.minimum(lengths[0], room)])
+        first, second = lengths
+        # An odd place goes to the longer text, and on a tie to the second, as in `tokenizers`.
+        half = np.where(first > second, room - room // 2, room // 2)
+        first = np.minimum(first, np.maximum(half, room - second))
+        return cls(template, starts, [first, np.minimum(second, room - first)])
+
+    @classmethod
+    def windows(cls, template: Sequence[Slot], lengths: Ints, room: int, overlap: int) -> Self:
+        """As many samples as a row needs, each repeating the last `overlap` tokens of the one before."""
+        step = room - overlap
+        counts = 1 + np.maximum(0, -((room - lengths) // step))
+        parents = np.repeat(np.arange(len(lengths)), counts)
+        offsets = places(counts) * step
+        starts = (np.cumsum(lengths) - lengths)[parents] + offsets
+        return cls(template, [starts], [np.minimum(lengths[parents] - offsets, room)], parents)
+
+    @cached_property
+    def lengths(self) -> Ints:
+        """The length of each sample, special tokens included."""
+        lengths: Ints = np.sum(self.kept, axis=0) + len(self.template) - len(self.kept)
+        return lengths
+
+    def arrange(self, texts: Sequence[Array], special: int | None = None) -> Array:
+        """All samples end to end, from one value per token. `special` stands in for the special tokens."""
+        fixed = [slot.token if special is None else special for slot in self.template]
+        pool = np.concatenate([np.array(fixed, texts[0].dtype), *texts])
+        bases = np.cumsum([len(fixed), *map(len, texts)])
+        starts = self._per_slot([base + each for base, each in zip(bases, self.starts, strict=False)], None)
+        return runs(pool, starts, self._per_slot(self.kept, 1))
+
+    def segments(self) -> Array | None:
+        """The `token_type_ids` of all samples end to end, for a pair whose template has segments."""
+        segments = np.array([slot.segment for slot in self.template], np.int8)
+        if len(self.kept) == 1 or not segments.any():
+            return None
+        return np.repeat(np.tile(segments, len(self.lengths)), self._per_slot(self.kept, 1))
+
+    def _per_slot(self, of_texts: Sequence[Ints], of_special: int | None) -> Ints:
+        """A number for each slot of each sample; a special token's is `of_special`, or else its place."""
+        table = np.empty((len(self.lengths), len(self.template)), np.int64)
+        for place, slot in enumerate(self.template):
+            table[:, place] = (of_special or place) if slot.text is None else of_texts[slot.text]
+        return table.ravel()

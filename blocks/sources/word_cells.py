@@ -1,0 +1,98 @@
+"""The words, or the tags, in one cell: a string, a list, or a list as Python, JSON or NumPy prints it."""
+
+import ast
+import json
+import math
+import re
+import sys
+import warnings
+from typing import Any
+
+from blocks.core.errors import DataError, excerpt
+from blocks.core.lists import is_list
+
+_QUOTED = r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\""""
+_ITEM = re.compile(rf"{_QUOTED}|-?\d++(?:\.\d++)?+")
+# NumPy prints no commas, and that is how a Hugging Face data set saves its lists to CSV.
+_ITEMS = rf"\s*+(?:(?:{_ITEM.pattern})\s*+,?+\s*+)*+"
+_LITERAL = re.compile(rf"\[{_ITEMS}\]|\({_ITEMS}\)")
+_LITERAL_START = re.compile(rf"""\[\s*+(?:{_QUOTED})\s*+,?+\s*+['"]""")
+_COMMA_SEPARATED = re.compile(r"[^\s,]++(?:,\s*+[^\s,]++)++")
+
+
+def is_missing(cell: Any) -> bool:
+    """Whether a cell is `None`, NaN or pandas' NA."""
+    if isinstance(cell, float):
+        return math.isnan(cell)
+    return cell is None or ("pandas" in sys.modules and cell is sys.modules["pandas"].NA)
+
+
+def words_in(cell: Any) -> list[Any]:
+    """The words of a cell, none if it is blank. Text is split on white space."""
+    if not isinstance(cell, str):
+        return _members(cell)
+    text = cell.strip()
+    # Brackets with nothing quoted in them, as in "[ laughs ]" or "(2019)", are ordinary text.
+    if text.startswith(("[", "(")) and ("'" in text or '"' in text or text == "[]"):
+        if text.startswith("(") and "," not in text:
+            return text.split()
+        if (items := _literal_items(text)) is not None:
+            return items
+    return text.split()
+
+
+def tags_in(cell: Any) -> list[Any]:
+    """The tags of a cell, none if it is blank. Text is split on white space or on commas."""
+    if not isinstance(cell, str):
+        return _members(cell)
+    text = cell.strip()
+    if text.startswith(("[", "(")):
+        # A lone "( )" is two part-of-speech tags.
+        if (items := _literal_items(text)) or text == "[]":
+            return items or []
+        if text.startswith("[") and text.endswith("]"):
+            text = text[1:-1].strip()
+    if "," in text and _COMMA_SEPARATED.fullmatch(text):
+        text = text.replace(",", " ")
+    return text.split()
+
+
+def _members(cell: Any) -> list[Any]:
+    if hasattr(cell, "tolist"):
+        cell = cell.tolist()
+    if is_list(cell):
+        try:
+            hash(tuple(cell))
+        except TypeError as error:
+            raise DataError(f"a nested list: {excerpt(cell)}") from error
+        return list(cell)
+    if is_missing(cell):
+        return []
+    if isinstance(cell, int | float | str):
+        return [cell]
+    raise DataError(f"a {type(cell).__name__} is neither text nor a list: {excerpt(cell)}")
+
+
+def _literal_items(text: str) -> list[str] | None:
+    if _LITERAL.fullmatch(text):
+        return [_unquoted(item) for item in _ITEM.findall(text)]
+    if _LITERAL_START.match(text):
+        raise DataError(f"a list that is cut short or badly quoted: {excerpt(text)}")
+    return None
+
+
+def _unquoted(item: str) -> str:
+    if item[0] not in "'\"":
+        return item
+    if "\\" not in item:
+        return item[1:-1]
+    try:
+        # Only JSON's reader joins the two escapes in which JSON writes an emoji.
+        return str(json.loads(item))
+    except ValueError:
+        pass
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return str(ast.literal_eval(item))
+    except (SyntaxError, ValueError) as error:
+        raise DataError(f"a list with a broken backslash escape: {excerpt(item)}") from error
