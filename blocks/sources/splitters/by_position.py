@@ -64,7 +64,8 @@ class IndexSplitter:
             raise DataError(
                 "`valid_idx` takes positions, but it holds labels of the DataFrame's index, and those stand "
                 "at other positions. If they are labels, pass "
-                "splitter=MaskSplitter(df.index.isin(valid_idx)). If they are positions, pass df.reset_index(drop=True)."
+                "splitter=MaskSplitter(df.index.isin(valid_idx)). If they are positions, pass "
+                "df.reset_index(drop=True)."
             )
 
 

@@ -1,0 +1,162 @@
+"""Working out which folders of a data set are splits, which are classes, and what is neither."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path, PurePath
+
+from blocks.core.errors import DataError, excerpt, listing, warn
+from blocks.core.lists import one_or_many
+from blocks.sources.files import require_folder, require_path, sub_folders, what_is_in
+from blocks.sources.splitters.base import TEST, TRAIN, USUAL_NAMES, VALID
+from blocks.sources.splitters.by_folder import LOOSE, FolderNames, is_unlabelled, split_folders
+
+FileLister = Callable[..., Sequence[Path]]
+"""A function like `get_image_files`."""
+
+_ARGUMENTS = {TRAIN: "train", VALID: "valid", TEST: "test"}
+_SOUNDS_LIKE_TRAINING = re.compile(r"(?<![a-z])train(ing)?(set|data)?(?![a-z])", re.IGNORECASE)
+_AS_CLASSES = 'If they are classes, pass train=".".'
+
+
+@dataclass(frozen=True)
+class Layout:
+    files: dict[int, list[Path]]
+    """The files of the training, validation and test folders."""
+    class_folders: list[Path]
+    test_has_labels: bool
+    left_out: list[Path]
+
+
+class FolderTree:
+    """A data set's folder. Sub-folders that hold none of the files sought do not count."""
+
+    def __init__(self, root: Path, list_files: FileLister, noun: str) -> None:
+        self._root = root
+        self._list_files = list_files
+        self._noun = noun
+        self._listed: dict[Path, dict[str, list[Path]]] = {}
+        self._tops = [top for top in sub_folders(root) if self._by_class(top)]
+
+    def layout(self, train: FolderNames, valid: FolderNames, test: FolderNames) -> Layout:
+        is_root = all(require_path("train", name) == PurePath() for name in one_or_many(train))
+        folders = self._split_folders("train" if is_root else train, valid, test)
+        taken = list(chain(*folders.values()))
+        spare = [top for top in self._tops if not any(each.is_relative_to(top) for each in taken)]
+        if test is None:
+            spare = [top for top in spare if top.name.casefold() not in USUAL_NAMES[TEST]]
+        classes: dict[Path, list[Path]] = {}
+        left_out = list(self._list_files(self._root, recurse=False))
+        if any(map(self._has_classes, folders[TRAIN])):
+            left_out += chain(*map(self._files, spare))
+        elif not spare or not (is_root or train == "train"):
+            raise self._no_classes((folders[TRAIN] or [self._root])[0])
+        else:
+            if not is_root:
+                self._doubt_classes(spare, folders[TRAIN])
+            classes = {top: self._files(top) for top in self._take_classes(spare, folders)}
+
+        found = {part: self._class_files(group) for part, group in folders.items()}
+        found[TRAIN] |= classes
+        names = {
+            part: {each.name if each not in folders[part] else LOOSE for each in found[part]}
+            for part in found
+        }
+        if names[VALID] == {LOOSE}:
+            raise self._no_classes(folders[VALID][0])
+        test_has_labels = not is_unlabelled(names[TEST], names[TRAIN])
+        labelled = list(found) if test_has_labels else [TRAIN, VALID]
+        for part in labelled:
+            left_out += chain(*(found[part].pop(folder, []) for folder in folders[part]))
+        files = {part: list(chain(*by_class.values())) for part, by_class in found.items()}
+        return Layout(files, [each for part in labelled for each in found[part]], test_has_labels, left_out)
+
+    def _split_folders(self, *wanted: FolderNames) -> dict[int, list[Path]]:
+        names = {
+            part: [require_path(argument, name).as_posix() for name in one_or_many(wanted[part])]
+            for part, argument in _ARGUMENTS.items()
+        }
+        named = split_folders([top.name for top in self._tops], *names.values())
+        folders = {}
+        for part, asked in names.items():
+            group = [top for top in self._tops if named.get(top.name) == part]
+            if asked != [USUAL_NAMES[part][0]]:
+                known = {top.name.casefold() for top in group}
+                group += [
+                    self._named(_ARGUMENTS[part], name) for name in asked if name.casefold() not in known
+                ]
+            # Unpacking train.zip into a folder of that name gives train/train.
+            folders[part] = [each / each.name if self._wraps_itself(each) else each for each in group]
+        return folders
+
+    def _named(self, argument: str, name: str) -> Path:
+        """A split folder that is not directly in the root, such as `images/train`."""
+        folder = require_folder(argument, self._root / name)
+        if folder == self._root or not self._by_class(folder):
+            raise DataError(f"`{argument}` must name a sub-folder with {self._noun}s. {what_is_in(folder)}")
+        return folder
+
+    def _take_classes(self, spare: list[Path], folders: dict[int, list[Path]]) -> list[Path]:
+        """The root's class folders. Those named like a split but without classes are taken from `folders`.
+
+        So `valid` beside `invalid` is a class, and `test` is one only where a single class would be left.
+        """
+        classes = list(spare)
+        for part, group in folders.items():
+            if part != TEST or len(classes) == 1:
+                classes += [each for each in group if not self._has_classes(each)]
+                folders[part] = [each for each in group if self._has_classes(each)]
+        return sorted(classes, key=lambda folder: folder.parts)
+
+    def _doubt_classes(self, spare: list[Path], flat_train: list[Path]) -> None:
+        """Object where the root's folders are about to be taken as classes, but look like something else."""
+        names = listing(top.name for top in [*flat_train, *spare])
+        for top in spare:
+            if _SOUNDS_LIKE_TRAINING.search(top.name) and self._has_classes(top):
+                raise DataError(
+                    f"{excerpt(self._root)} has the folders {names}, which look like splits. Name them: "
+                    f'train="{top.name}", and valid= or test=. {_AS_CLASSES}'
+                )
+        if flat_train:
+            warn(
+                f"{excerpt(flat_train[0])} has no class folders, so {names} are taken as the classes. "
+                f"{_AS_CLASSES} If the labels are in the file names or a table, use another factory."
+            )
+        elif len(self._tops) == 1 and self._has_classes(spare[0]):
+            raise DataError(
+                f"Every {self._noun} is in {excerpt(spare[0])}, which would be the only class. "
+                f"{what_is_in(spare[0])} Pass that folder as the path."
+            )
+
+    def _no_classes(self, folder: Path) -> DataError:
+        if folder == self._root and self._tops:
+            return DataError(f"There is no training folder. {what_is_in(folder)} Name it with train=.")
+        if not self._by_class(folder):
+            return DataError(f"There are no {self._noun}s in or beneath the path. {what_is_in(folder)}")
+        return DataError(
+            f"The {self._noun}s have no class folders: {what_is_in(folder)} Put them in one folder per "
+            "class. If their labels are in a table, use from_csv; if in their names, RegexLabeller."
+        )
+
+    def _by_class(self, folder: Path) -> dict[str, list[Path]]:
+        """The files beneath `folder`, under the name of the sub-folder that each is in."""
+        if folder not in self._listed:
+            depth, found = len(folder.parts), self._listed.setdefault(folder, {})
+            for file in self._list_files(folder):
+                parts = file.parts
+                found.setdefault(parts[depth] if len(parts) > depth + 1 else LOOSE, []).append(file)
+        return self._listed[folder]
+
+    def _class_files(self, group: list[Path]) -> dict[Path, list[Path]]:
+        """The files of each class folder of a split. Loose files come under the split's own folder."""
+        return {each / name: files for each in group for name, files in self._by_class(each).items()}
+
+    def _files(self, folder: Path) -> list[Path]:
+        return list(chain(*self._by_class(folder).values()))
+
+    def _has_classes(self, folder: Path) -> bool:
+        return bool(self._by_class(folder).keys() - {LOOSE})
+
+    def _wraps_itself(self, folder: Path) -> bool:
+        return list(self._by_class(folder)) == [folder.name]
