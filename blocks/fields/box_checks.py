@@ -1,0 +1,158 @@
+"""A column of boxes as one flat xyxy array that lies within its images."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from blocks.core.errors import DataError, counted, excerpt, report
+from blocks.core.lists import is_list
+from blocks.core.types import Array, Floats, Ints
+from blocks.fields.cells import Cells
+from blocks.fields.numbers import as_numpy
+from blocks.fields.spatial import Fault, Faults, has_area, image_column, refuse_fractions, size_text
+from blocks.sources.annotations import ImageBoxes
+
+FORMATS = ("xyxy", "xywh", "cxcywh")
+
+# Rounding, and tools that count pixels from 1, push a box this far over the edge.
+_SLACK_PIXELS = 2
+_SLACK_SHARE = 0.05
+# With this share of boxes inside out, the rest are misread too, and skipping rows would hide it.
+_MISREAD_SHARE = 0.25
+_MISREAD_ROWS = 3
+
+_CLIP = "If objects really reach past the edge, pass clip=True."
+_FORMAT = 'For x, y, width, height use BBoxBlock(format="xywh"); for a centre and a size, format="cxcywh".'
+_UNREAD = Fault("have annotations that cannot be read", "Correct the files.")
+_NOT_BOXES = Fault("do not hold boxes", "A row is a list of boxes, each of four numbers; [] if it has none.")
+_NOT_FINITE = Fault("have a box with a missing or infinite number", "Remove such boxes.")
+_OTHER_SIZE = Fault(
+    "were annotated at another size than their image has",
+    "Use the images that were annotated, or correct the annotations.",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class CheckedBoxes:
+    boxes: Array
+    """float32 `[total, 4]`."""
+    counts: Ints
+    """How many boxes each row was given."""
+    kept: Array
+    """Which of the given boxes are in `boxes`."""
+
+
+def check_boxes(cells: Cells, format: str, normalized: bool, clip: bool) -> CheckedBoxes:
+    """Refuse all bad rows together, cut boxes to their images, and drop those of no area with a warning."""
+    faults = Faults()
+    values = [cells[row] for row in range(len(cells))]
+    arrays = [_as_boxes(value, row, faults) for row, value in enumerate(values)]
+    counts = np.array([len(array) for array in arrays], np.int64)
+    given = np.concatenate([np.zeros((0, 4)), *arrays])
+    owners = np.repeat(np.arange(len(cells)), counts)
+    is_from_files = any(isinstance(value, ImageBoxes) for value in values)
+    sizes = _image_sizes(cells, values, faults)
+
+    def describe(box: int) -> str:
+        value, size = values[owners[box]], sizes[owners[box]]
+        origin = f" (xyxy) in {value.origin}" if isinstance(value, ImageBoxes) else ""
+        image = f", on an image of {size_text(size.astype(int))}" if np.isfinite(size).all() else ""
+        return f"box [{', '.join(f'{number:g}' for number in given[box])}]{origin}{image}"
+
+    def flag(is_bad: Array, fault: Fault) -> Ints:
+        boxes = np.flatnonzero(is_bad)
+        rows, first = np.unique(owners[boxes], return_index=True)
+        for row, box in zip(rows.tolist(), boxes[first].tolist(), strict=True):
+            faults.add(row, fault, describe(box))
+        return boxes[first]
+
+    # Boxes go to the renderer as float32, in which larger numbers are infinite.
+    is_finite = (np.abs(given) < np.finfo(np.float32).max).all(axis=1)
+    flag(~is_finite, _NOT_FINITE)
+    boxes = _corners(np.where(is_finite[:, None], given, 0), format)
+    if not normalized and cells.splits:
+        refuse_fractions(cells, given, "BBoxBlock")
+
+    may_be_misread = format == "xyxy" and not is_from_files
+    is_inverted = (boxes[:, 2:] < boxes[:, :2]).any(axis=1)
+    inverted = Fault("have a box that ends before it starts", _FORMAT if may_be_misread else "Correct them.")
+    examples = flag(is_inverted, inverted).tolist()
+    if may_be_misread and len(examples) >= _MISREAD_ROWS and is_inverted.mean() >= _MISREAD_SHARE:
+        headline = f"{cells.name}: {is_inverted.sum()} of {len(boxes)} boxes end before they start, as xyxy."
+        raise DataError(
+            report(
+                headline, examples, _FORMAT, lambda box: f"{cells.rows.where(owners[box])}: {describe(box)}"
+            )
+        )
+
+    limits = np.ones((len(boxes), 4)) if normalized else np.tile(sizes[:, ::-1], 2)[owners]
+    slack = np.maximum(_SLACK_SHARE * np.nan_to_num(limits, posinf=0), 0 if normalized else _SLACK_PIXELS)
+    if not clip:
+        advice = f"They were read with format={format!r} and normalized={normalized}: check both. "
+        outside = Fault("have a box outside their image", advice * (not is_from_files) + _CLIP)
+        flag(((boxes < -slack) | (boxes > limits + slack)).any(axis=1), outside)
+    faults.refuse(cells)
+
+    clipped = boxes.clip(0, limits).astype(np.float32)
+    kept = has_area(clipped)
+    if dropped := np.flatnonzero(~kept).tolist():
+        cells.warn(
+            report(
+                f"{cells.name}: dropped {counted(len(dropped), 'box', 'boxes')} of zero area within the image.",
+                dropped,
+                "Their labels are dropped too. Remove them from the annotations to end this warning.",
+                lambda box: f"{cells.rows.where(owners[box])}: {describe(box)}",
+            )
+        )
+    return CheckedBoxes(clipped[kept], counts, kept)
+
+
+def _as_boxes(value: Any, row: int, faults: Faults) -> Floats:
+    if isinstance(value, ImageBoxes):
+        if value.fault:
+            faults.add(row, _UNREAD, value.fault)
+        return value.boxes
+    try:
+        boxes = np.asarray(
+            [as_numpy(each) for each in value] if _is_nested(value) else as_numpy(value), np.float64
+        )
+        if not boxes.size or (boxes.ndim in (1, 2) and boxes.shape[-1] == 4):
+            return boxes.reshape(-1, 4)
+        detail = f"shape {boxes.shape}: {excerpt(value)}"
+    except (TypeError, ValueError, OverflowError):
+        detail = excerpt(value)
+    faults.add(row, _NOT_BOXES, detail)
+    return np.zeros((0, 4))
+
+
+def _is_nested(value: Any) -> bool:
+    """Parquet gives a row's boxes as an array of arrays."""
+    return is_list(value) or (isinstance(value, np.ndarray) and value.dtype == object and value.ndim > 0)
+
+
+def _corners(boxes: Floats, format: str) -> Floats:
+    if format == "cxcywh":
+        boxes[:, :2] -= boxes[:, 2:] / 2
+    if format != "xyxy":
+        boxes[:, 2:] += boxes[:, :2]
+    return boxes
+
+
+def _image_sizes(cells: Cells, values: list[Any], faults: Faults) -> Floats:
+    """Each image's height and width: from its header, else as its annotations state, else infinite."""
+    unknown = (np.inf, np.inf)
+    stated = np.array(
+        [(value.size if isinstance(value, ImageBoxes) else None) or unknown for value in values], np.float64
+    ).reshape(-1, 2)
+    real = image_column(cells).sizes
+    if real is None:
+        return stated
+    for row in np.flatnonzero(np.isfinite(stated[:, 0]) & (stated != real).any(axis=1)).tolist():
+        is_turned = (stated[row] == real[row, ::-1]).all()
+        turned = (
+            " (annotations must refer to the image as its EXIF orientation turns it)" if is_turned else ""
+        )
+        detail = f"{values[row].origin} says {size_text(values[row].size)}, but the image is {size_text(real[row])}"
+        faults.add(row, _OTHER_SIZE, detail + turned)
+    return real.astype(np.float64)

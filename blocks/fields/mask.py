@@ -1,0 +1,217 @@
+"""`MaskBlock`: a class id for every pixel of an image."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from blocks.core.checks import bad_value, require_callable, require_whole
+from blocks.core.errors import DataError, excerpt, listing
+from blocks.core.lists import is_list
+from blocks.core.spec import MASK, Spec
+from blocks.core.strict import declaration, settle
+from blocks.core.vocab import Vocab
+from blocks.fields.base import Column, Encoder, Predicted
+from blocks.fields.block import Block
+from blocks.fields.cells import Cells
+from blocks.fields.classes import require_vocab
+from blocks.fields.mask_ids import MAX_ID, MaskDecoder, packed
+from blocks.fields.mask_predictions import decode_masks
+from blocks.fields.pictures import Opening, PictureColumn, Pictures
+from blocks.fields.spatial import Fault, Faults, image_column, require_image_before, size_text
+from blocks.imaging.header import MAX_PIXELS
+from blocks.imaging.source import fault
+from blocks.sources.documents import Documents
+
+_UNREAD = Fault("have no mask that can be read", "")
+_OTHER_SIZE = Fault(
+    "have a mask of another size than their image", "Check that each image gets its own mask."
+)
+_OTHER_VALUES = Fault(
+    "have a mask that does not hold class ids",
+    "Turn stored values or colours into ids with mapping=, such as {0: 0, 255: 1} or {(0, 0, 0): 0, "
+    "(128, 0, 0): 1}; name a value that is no class with ignore_index=; or complete `codes`.",
+)
+
+
+@declaration
+class MaskBlock(Block):
+    """Masks, as int64 `[B, H, W]`, from paths, bytes, PIL images, arrays or tensors.
+
+    A palette image gives its indices, and a 16-bit one its values.
+
+    Args:
+        codes: The class names in the order of their ids, or a text file with one on each line. Any other
+            value in a mask is refused.
+        mapping: From each stored value, or `(red, green, blue)`, to an id or a name in `codes`.
+        ignore_index: A value that is no class. Pixels that hold it keep it, and padding takes it.
+        reader: A function from a row's value to an array, a tensor or a PIL image, such as `numpy.load`.
+        max_pixels: Masks with more pixels than this are refused before they are decoded.
+    """
+
+    codes: Any = None
+    mapping: Mapping[Any, Any] | None = None
+    ignore_index: int | None = None
+    _: KW_ONLY
+    reader: Callable[[Any], Any] | None = None
+    max_pixels: int = MAX_PIXELS
+
+    def __post_init__(self) -> None:
+        settle(
+            self,
+            codes=None if self.codes is None else _require_codes(self.codes),
+            ignore_index=None
+            if self.ignore_index is None
+            else _require_id("ignore_index", self.ignore_index),
+            reader=None if self.reader is None else require_callable("reader", self.reader),
+            max_pixels=require_whole("max_pixels", self.max_pixels),
+        )
+        if self.mapping is not None:
+            if not isinstance(self.mapping, Mapping) or not self.mapping:
+                raise bad_value("mapping", self.mapping, "a dict such as {0: 0, 255: 1}")
+            settle(
+                self, mapping={_require_stored(old): self._id_of(new) for old, new in self.mapping.items()}
+            )
+            if len({isinstance(old, tuple) for old in self.mapping}) > 1:
+                raise DataError("`mapping` mixes stored values with colours. Use one kind of key.")
+
+    def _id_of(self, target: Any) -> int:
+        if isinstance(target, str) and target in (self.codes or ()):
+            return int(self.codes.o2i[target])
+        end = MAX_ID if self.codes is None else len(self.codes)
+        if isinstance(target, str) or not (
+            0 <= _require_id("mapping", target) < end or target == self.ignore_index
+        ):
+            raise DataError(
+                f"`mapping` gives {excerpt(target)}, which is neither `ignore_index` nor an id or a name in "
+                f"`codes` ({listing(self.codes or ()) or 'not given'})."
+            )
+        return int(target)
+
+    def _specs(self) -> tuple[Spec, ...]:
+        return _mask_specs(self.ignore_index)
+
+    def _among(self, blocks: Sequence[Block], position: int) -> Self:
+        require_image_before(blocks, position)
+        return self
+
+    def _fit(self, cells: Cells) -> Encoder:
+        mapping = self.mapping or {}
+        by_colour = any(isinstance(old, tuple) for old in mapping)
+        table = tuple(sorted((packed(*old) if by_colour else old, new) for old, new in mapping.items()))
+        classes = None if self.codes is None else len(self.codes)
+        reading = MaskReading(
+            Opening(image_column(cells).pictures.opening.exif, self.max_pixels, self.reader),
+            MaskDecoder(classes, table or None, by_colour, self.ignore_index),
+        )
+        ids = {*cells.once(reading), *mapping.values()} - {self.ignore_index}
+        if classes is None and not mapping and 255 in ids and len(ids) < 255:
+            cells.warn(
+                f"{cells.name}: the masks hold {listing(sorted(ids))}, so a model would need {max(ids) + 1} "
+                "classes. If 255 marks the object, pass mapping={0: 0, 255: 1}; if it marks pixels to leave "
+                "out, ignore_index=255; if these are noise from JPEG, save the masks as PNG."
+            )
+        return MaskEncoder(reading, self.codes, classes or (max(ids) + 1 if ids else None))
+
+
+@dataclass(frozen=True)
+class MaskReading:
+    """How masks are read. `cells.once(reading)` checks them all, and gives the ids that they hold."""
+
+    opening: Opening
+    decoder: MaskDecoder
+
+    def __call__(self, cells: Cells) -> set[int]:
+        masks = Pictures(cells.values, len(cells), self.opening)
+        if not cells.options.verify or (masks.is_lazy and cells.rows.is_data_set):
+            return set()
+        sizes, faults, ids = image_column(cells).sizes, Faults(), set[int]()
+
+        def check(row: int) -> None:
+            kind = _UNREAD
+            try:
+                source, header = masks.open(row)
+                if sizes is not None and header.size != tuple(sizes[row]):
+                    kind = _OTHER_SIZE
+                    raise fault(
+                        source, f"is {size_text(header.size)}, but its image is {size_text(sizes[row])}."
+                    )
+                kind = _OTHER_VALUES
+                if objection := self.decoder.objection(header):
+                    raise fault(source, objection)
+                ids.update(self.decoder.ids_in(source, header).tolist())
+            except DataError as error:
+                # A decoder's own error is the cause of one about damaged pixels.
+                faults.add(row, _UNREAD if error.__cause__ else kind, str(error))
+
+        cells.visit(check, _UNREAD.problem, _UNREAD.fix, progress="Checking masks")
+        faults.refuse(cells)
+        return ids
+
+
+@dataclass(frozen=True)
+class MaskEncoder(Encoder):
+    reading: MaskReading
+    codes: Vocab | None
+    classes: int | None
+
+    @property
+    def specs(self) -> tuple[Spec, ...]:
+        return _mask_specs(self.ignore_index)
+
+    @property
+    def ignore_index(self) -> int | None:
+        return self.reading.decoder.ignore_index
+
+    @property
+    def vocabulary(self) -> Vocab | None:
+        return self.codes
+
+    @property
+    def outputs(self) -> int | None:
+        return self.classes
+
+    def encode(self, cells: Cells) -> Column:
+        cells.once(self.reading)
+        return PictureColumn(cells, self.reading.opening, self.reading.decoder)
+
+    def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
+        return decode_masks(
+            preds, predicted, None if self.codes is None else self.classes, self.ignore_index or 0
+        )
+
+
+def _mask_specs(ignore_index: int | None) -> tuple[Spec, ...]:
+    return (Spec(MASK, "int64", (None, None), pad=ignore_index or 0),)
+
+
+def _require_codes(codes: Any) -> Vocab:
+    if isinstance(codes, str | os.PathLike):
+        codes = Documents().text(Path(codes).expanduser()).rstrip().splitlines()
+    try:
+        return require_vocab(codes)
+    except DataError as error:
+        raise DataError(str(error).replace("`vocab`", "`codes`")) from None
+
+
+def _require_id(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or abs(int(value)) > MAX_ID:
+        raise bad_value(name, value, f"a whole number of at most {MAX_ID}")
+    return int(value)
+
+
+def _require_stored(key: Any) -> int | tuple[int, ...]:
+    if isinstance(key, int | np.integer):
+        return int(key)
+    if (
+        is_list(key)
+        and len(key) == 3
+        and all(isinstance(each, int | np.integer) and 0 <= each <= 255 for each in key)
+    ):
+        return tuple(map(int, key))
+    raise DataError(
+        f"A key of `mapping` is a whole number or (red, green, blue) from 0 to 255, not {excerpt(key)}."
+    )

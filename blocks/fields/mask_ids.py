@@ -1,0 +1,128 @@
+"""From the values or colours that a mask stores to class ids."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from blocks.core.errors import listing
+from blocks.core.types import Array, Ints, Size
+from blocks.imaging.decode import Decoder, ImageDecoder, decode_stored
+from blocks.imaging.header import Header
+from blocks.imaging.resample import resize
+from blocks.imaging.source import Source, fault
+
+MAX_ID = 2**24
+"""float32, in which ids beyond a byte are moved, holds every whole number up to this."""
+
+
+def packed(red: Any, green: Any, blue: Any) -> Any:
+    return red << 16 | green << 8 | blue
+
+
+@dataclass(frozen=True)
+class MaskDecoder(Decoder):
+    classes: int | None
+    mapping: tuple[tuple[int, int], ...] | None
+    """From a stored value, or a `packed` colour, to an id."""
+    by_colour: bool
+    ignore_index: int | None
+
+    @property
+    def key(self) -> str:
+        return repr(self)
+
+    def objection(self, header: Header) -> str | None:
+        if header.channels - header.has_alpha in (1, 3):
+            return None
+        return (
+            f"has {header.channels} channels, but a mask holds one class id or one colour per pixel. For a "
+            "channel per class, take their argmax in the getter."
+        )
+
+    def is_deep(self, header: Header) -> bool:
+        if self.mapping is not None:
+            largest = max(new for _, new in self.mapping)
+        elif self.classes is not None:
+            largest = self.classes - 1
+        else:
+            largest = 255 if header.dtype in ("uint8", "bool") else MAX_ID
+        return largest > 255 or not 0 <= (self.ignore_index or 0) <= 255
+
+    def decode(self, source: Source, header: Header, size: Size) -> Array:
+        values = self._values(source, header)
+        present, ids = self._translated(source, header, values)
+        values = resize(values, size, "nearest")
+        dtype = np.float32 if self.is_deep(header) else np.uint8
+        if self.mapping is None:
+            return values.astype(dtype, copy=False)
+        if values.dtype != np.uint8:
+            return ids.astype(dtype)[np.searchsorted(present, values)]
+        table = np.zeros(256, dtype)
+        table[present] = ids
+        return table.take(values)
+
+    def ids_in(self, source: Source, header: Header) -> Ints:
+        """The ids that a mask holds. Raises `DataError`."""
+        return self._translated(source, header, self._values(source, header))[1]
+
+    def _values(self, source: Source, header: Header) -> Array:
+        """`[H, W, 1]`: what `mapping` and `codes` speak of."""
+        stored = decode_stored(source, header)
+        is_palette = stored.shape[2] == 1 and header.channels >= 3
+        if self.by_colour and is_palette:
+            stored = ImageDecoder(None, header.channels).decode(source, header, header.size)
+        if self.by_colour:
+            colours = stored[..., [0, 1, 2] if stored.shape[2] >= 3 else [0, 0, 0]]
+            if colours.dtype != np.uint8 and (colours != colours.astype(np.uint8)).any():
+                raise fault(source, f"holds {header.dtype} values, not colours from 0 to 255.")
+            return np.asarray(packed(*np.split(colours.astype(np.int32), 3, axis=2)))
+        if stored.shape[2] >= 3 and (stored[..., 1:3] != stored[..., :1]).any():
+            shown = _distinct(packed(*np.split(stored[..., :3].astype(np.int32), 3, axis=2)))
+            raise fault(source, f"holds colours, not class ids: {listing(map(_colour, shown.tolist()), 5)}.")
+        if (
+            stored.shape[2] in (2, 4)
+            and header.has_alpha
+            and len(_distinct(stored[..., 0])) == 1 < len(_distinct(stored[..., -1]))
+        ):
+            raise fault(source, "is drawn in its alpha channel only. Pick that channel in the getter.")
+        return stored[..., :1]
+
+    def _translated(self, source: Source, header: Header, values: Array) -> tuple[Array, Ints]:
+        """The distinct values, rising, and the id of each."""
+        present = _distinct(values)
+        found = present.tolist()
+        if self.mapping is not None:
+            ids = [self._table.get(value) for value in found]
+            wanted = "in `mapping`"
+        else:
+            end = self.classes or MAX_ID
+            ids = [
+                each if (0 <= each < end and each % 1 == 0) or each == self.ignore_index else None
+                for each in found
+            ]
+            wanted = f"among the ids 0 to {end - 1} of `codes`" if self.classes else "class ids"
+        if odd := [value for value, new in zip(found, ids, strict=True) if new is None]:
+            shown = listing(map(_colour, odd), 5) if self.by_colour else listing(odd)
+            noise = " JPEG changes values near edges, so save masks as PNG." if header.codec == "jpeg" else ""
+            raise fault(source, f"holds values that are not {wanted}: {shown}.{noise}")
+        return present, np.array(ids, np.int64)
+
+    @cached_property
+    def _table(self) -> dict[int, int]:
+        table = dict(self.mapping or ())
+        if self.ignore_index is not None and not self.by_colour:
+            table.setdefault(self.ignore_index, self.ignore_index)
+        # `{255: 1}` leaves no doubt about the background.
+        return table if 0 in table.values() else {0: 0} | table
+
+
+def _distinct(values: Array) -> Array:
+    # Masks are long runs of one value, so there is little left to sort.
+    flat = values.ravel()
+    return np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))
+
+
+def _colour(value: int) -> tuple[int, int, int]:
+    return value >> 16, value >> 8 & 255, value & 255

@@ -1,0 +1,153 @@
+"""`PointBlock`: the same number of keypoints on every image."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+
+from blocks.core.checks import bad_value, require_flag, require_whole
+from blocks.core.errors import DataError, counted, listing
+from blocks.core.spec import POINTS, Spec
+from blocks.core.strict import declaration, settle
+from blocks.core.types import Array, Ints, Member, Run
+from blocks.fields.base import Column, Encoder, Predicted
+from blocks.fields.block import Block
+from blocks.fields.cells import Cells
+from blocks.fields.levels import is_several
+from blocks.fields.numbers import numbers_of, refuse_values
+from blocks.fields.pixels import CoordinateColumn
+from blocks.fields.predictions import per_sample, wrong_shape
+from blocks.fields.spatial import (
+    batch_size_of,
+    refuse_fractions,
+    require_image_before,
+    to_original,
+    to_pixels,
+)
+
+# A point may lie outside its image, but fractions do not run this far.
+_LARGEST_FRACTION = 3
+
+
+@declaration
+class PointBlock(Block):
+    """Keypoints, as float32 `[B, N, 2]`: (x, y) from -1 to 1, beyond that if out of view, NaN if missing.
+
+    A row is `[N, 2]`, a flat `x0, y0, x1, ...`, or `[N, 3]` with COCO's visibility, where 0 means missing.
+
+    Args:
+        flip_pairs: Pairs of point numbers, such as the two eyes, that change places in a mirrored image.
+        normalized: Whether the rows hold fractions of the image's width and height, and not pixels.
+    """
+
+    flip_pairs: Any = None
+    _: KW_ONLY
+    normalized: bool = False
+
+    _lazy: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        settle(
+            self,
+            flip_pairs=None if self.flip_pairs is None else _require_pairs(self.flip_pairs),
+            normalized=require_flag("normalized", self.normalized),
+        )
+
+    def _specs(self) -> tuple[Spec, ...]:
+        return (Spec(POINTS, "float32", (None, 2)),)
+
+    def _among(self, blocks: Sequence[Block], position: int) -> Self:
+        require_image_before(blocks, position)
+        return self
+
+    def _fit(self, cells: Cells) -> Encoder:
+        points = cells.once(_points)
+        count, pairs = points.shape[1], self.flip_pairs or ()
+        if beyond := [number for pair in pairs for number in pair if number >= count]:
+            raise DataError(
+                f"{cells.name}: `flip_pairs` names point {listing(beyond)}, but the rows have "
+                f"{counted(count, 'point')}. Points are numbered from 0."
+            )
+        if not self.normalized:
+            refuse_fractions(cells, points, "PointBlock")
+        return PointEncoder(count, pairs, self.normalized)
+
+
+@dataclass(frozen=True)
+class PointEncoder(Encoder):
+    count: int
+    flip_pairs: tuple[tuple[int, int], ...]
+    normalized: bool
+
+    @property
+    def specs(self) -> tuple[Spec, ...]:
+        return (Spec(POINTS, "float32", (self.count, 2)),)
+
+    @property
+    def outputs(self) -> int:
+        return 2 * self.count
+
+    def encode(self, cells: Cells) -> Column:
+        points = cells.once(_points)
+        if points.shape[1] != self.count:
+            raise DataError(
+                f"{cells.name}: these rows have {counted(points.shape[1], 'point')}, but the training rows "
+                f"had {self.count}. Write NaN for a point that is missing."
+            )
+        refuse_values(cells, points, np.isinf, "have an infinite point", "Write NaN for a missing point.")
+        if self.normalized:
+            problem, fix = "hold pixels, not fractions", "For pixels, leave normalized=True out."
+            refuse_values(cells, points, lambda values: np.abs(values) > _LARGEST_FRACTION, problem, fix)
+        order = np.arange(self.count)
+        for left, right in self.flip_pairs:
+            order[[left, right]] = right, left
+        return PointColumn(points, self.normalized, order if self.flip_pairs else None)
+
+    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
+        return list(to_pixels(members[0], batch_size_of(earlier)))
+
+    def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
+        joined, placement = per_sample(preds, predicted), predicted.placement()
+        if joined.shape[1:] not in ((self.count, 2), (self.outputs,)):
+            raise wrong_shape(joined, f"[N, {self.count}, 2] or [N, {self.outputs}]")
+        points = to_pixels(joined.reshape(-1, self.count, 2), placement.size)
+        return [to_original(each, matrix) for each, matrix in zip(points, placement.matrices, strict=True)]
+
+
+class PointColumn(CoordinateColumn):
+    def __init__(self, points: Array, relative: bool, mirrored_order: Ints | None) -> None:
+        self._points = points
+        self.relative = relative
+        self.mirrored_order = mirrored_order
+
+    def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
+        return (torch.from_numpy(self._points[rows]),)
+
+
+def _points(cells: Cells) -> Array:
+    """`[rows, N, 2]`, with both coordinates NaN where a point is missing."""
+    values = numbers_of(cells).astype(np.float32)
+    shape = values.shape[1:]
+    if len(shape) == 1 and shape[0] % 2 == 0:
+        values = values.reshape(len(values), shape[0] // 2, 2)
+    has_flags = values.ndim == 3 and values.shape[2] == 3 and np.isin(values[..., 2], (0, 1, 2)).all()
+    if not values.size or values.ndim != 3 or not (values.shape[2] == 2 or has_flags):
+        raise DataError(
+            f"{cells.name}: each row has shape {shape}. Points are [N, 2] as (x, y), a flat list x0, y0, x1, "
+            "..., or [N, 3] with a visibility of 0, 1 or 2. For COCO's flat keypoints, use .reshape(-1, 3)."
+        )
+    points = values[..., :2].copy()
+    points[np.isnan(points).any(axis=2) | (has_flags and values[..., 2] == 0)] = np.nan
+    return points
+
+
+def _require_pairs(value: Any) -> tuple[tuple[int, int], ...]:
+    if not is_several(value) or not all(is_several(pair) and len(pair) == 2 for pair in value):
+        raise bad_value("flip_pairs", value, "pairs of point numbers, such as [(1, 2), (3, 4)]")
+    pairs = tuple((require_whole("flip_pairs", a, 0), require_whole("flip_pairs", b, 0)) for a, b in value)
+    if twice := [number for number, count in Counter(sum(pairs, ())).items() if count > 1]:
+        raise DataError(f"`flip_pairs` names point {listing(twice)} more than once. List each pair once.")
+    return pairs

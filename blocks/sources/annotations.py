@@ -1,0 +1,116 @@
+"""The boxes of a whole set of images in flat arrays, whichever format they were read from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from blocks.core.errors import DataError, excerpt
+from blocks.core.types import Array, Floats, Ints, Size
+
+
+class ImageBoxes(NamedTuple):
+    """One image's annotations, which `BBoxBlock` and `BBoxLblBlock` both take as their value."""
+
+    boxes: Floats
+    """`[M, 4]`, xyxy."""
+    labels: Array
+    origin: str
+    """The file that they were read from."""
+    size: Size | None
+    """The height and width that the file states for the image."""
+    fault: str | None
+    """Why they could not be read."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Annotations:
+    """Image `i` has the boxes and labels from `bounds[i]` up to `bounds[i + 1]`.
+
+    It is also the getter from an image's path to its `ImageBoxes`.
+    """
+
+    files: list[Path]
+    origins: Sequence[str]
+    splits: Sequence[str | None]
+    """Each image's split, where the set has its own."""
+    sizes: Sequence[Size | None]
+    bounds: Ints
+    boxes: Floats
+    labels: Array
+    vocab: Sequence[str] | None = None
+    """The classes, where the set lists them."""
+    normalized: bool = False
+    faults: Mapping[int, str] = field(default_factory=dict)
+    strays: Sequence[str] = ()
+    """Faults that belong to no image."""
+
+    def __call__(self, file: Any) -> ImageBoxes:
+        if not isinstance(file, str | Path) or (image := self._positions.get(Path(file).absolute())) is None:
+            raise DataError(
+                f"The annotations say nothing of {excerpt(file)}. Pass with_labels=False for new images."
+            )
+        return self._image(image)
+
+    def __repr__(self) -> str:
+        return f"Annotations({len(self.files)} images, {len(self.boxes)} boxes)"
+
+    def _whole_column(self, items: Any) -> list[ImageBoxes] | None:
+        is_own = isinstance(items, list) and len(items) == len(self.files) and items == self.files
+        return [self._image(image) for image in range(len(items))] if is_own else None
+
+    def _image(self, image: int) -> ImageBoxes:
+        span = slice(self.bounds[image], self.bounds[image + 1])
+        return ImageBoxes(
+            self.boxes[span],
+            self.labels[span],
+            self.origins[image],
+            self.sizes[image],
+            self.faults.get(image),
+        )
+
+    @cached_property
+    def _positions(self) -> dict[Path, int]:
+        return {file: image for image, file in enumerate(self.files)}
+
+
+def gathered(
+    files: list[Path], splits: Sequence[str | None], images: Sequence[ImageBoxes], **rest: Any
+) -> Annotations:
+    """The annotations of a format that has one file per image."""
+    return Annotations(
+        files,
+        [image.origin for image in images],
+        splits,
+        [image.size for image in images],
+        bounds_of([len(image.boxes) for image in images]),
+        np.concatenate([image.boxes for image in images]),
+        np.concatenate([image.labels for image in images]),
+        faults={index: image.fault for index, image in enumerate(images) if image.fault},
+        **rest,
+    )
+
+
+def image_boxes(
+    origin: Path,
+    boxes: Sequence[Sequence[float]] = (),
+    labels: Sequence[str] = (),
+    size: Size | None = None,
+    fault: str | None = None,
+) -> ImageBoxes:
+    corners = np.array(boxes, np.float64).reshape(-1, 4)
+    return ImageBoxes(corners, np.array(labels, object), str(origin), size, fault)
+
+
+def bounds_of(counts: Any) -> Ints:
+    """Where each of some runs starts in a flat array, and where the last one ends."""
+    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+
+
+def stated_size(height: float | None, width: float | None) -> Size | None:
+    """Exporters write zeros, or nothing, where they do not know an image's size."""
+    is_known = height is not None and width is not None and 1 <= height < 2**31 and 1 <= width < 2**31
+    return (round(height or 0), round(width or 0)) if is_known else None

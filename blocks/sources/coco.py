@@ -1,0 +1,233 @@
+"""COCO JSON: one file, or one per split as the COCO download, Roboflow and CVAT lay them out."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from blocks.core.checks import bad_value
+from blocks.core.errors import DataError, counted, excerpt, listing, report, warn
+from blocks.core.strict import strict
+from blocks.core.types import FilePath
+from blocks.sources.annotations import Annotations, bounds_of, stated_size
+from blocks.sources.documents import MAX_DEPTH, Documents
+from blocks.sources.files import get_files, get_image_files
+from blocks.sources.layout import Namesakes, existing, split_named, split_of
+
+if TYPE_CHECKING:
+    from blocks.sources.coco_schema import Coco
+
+_NAMES_TRIED = 20
+_OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "labels_")
+
+
+@strict
+def get_annotations(
+    fname: FilePath,
+    prefix: FilePath | None = None,
+    *,
+    encoding: str | None = None,
+    max_depth: int = MAX_DEPTH,
+) -> tuple[list[str], list[tuple[list[list[float]], list[str]]]]:
+    """The images of a COCO file that have boxes: their names, and for each `(xyxy boxes, labels)`.
+
+    `prefix` is put before each name as it is. Crowd regions are left out.
+    """
+    if not isinstance(prefix, str | os.PathLike | None):
+        raise bad_value("prefix", prefix, "a string or a folder")
+    start = f"{prefix}{os.sep}" if isinstance(prefix, os.PathLike) else prefix or ""
+    file = existing("fname", fname)
+    coco = _parse(file, Documents(encoding, max_depth))
+    flat = _flatten(coco, file, [], None)
+    if faults := [*flat.faults.values(), *flat.strays]:
+        raise DataError(report(f"{counted(len(faults), 'fault')} in {file}.", faults, "Correct the file."))
+    boxes, labels = flat.boxes.tolist(), flat.labels.tolist()
+    spans = zip(coco.images, pairwise(flat.bounds.tolist()), strict=True)
+    found = [(image.file_name, slice(first, end)) for image, (first, end) in spans if end > first]
+    return [start + name for name, _ in found], [(boxes[span], labels[span]) for _, span in found]
+
+
+def read_coco(annotations: Any, images: Any, documents: Documents) -> Annotations:
+    """`annotations` is a file, a folder or `{split: file}`; `images` a folder, `{split: folder}` or `None`."""
+    files = _annotation_files(annotations)
+    folders = _by_split("images", images) if isinstance(images, Mapping) else None
+    if folders is not None and folders.keys() != files.keys():
+        raise DataError(
+            "`images` is a dict, so `annotations` must have the same splits: give one file for each."
+        )
+    given = None if images is None or folders else existing("images", images)
+    parts = []
+    for split, file in files.items():
+        coco = _parse(file, documents)
+        names = [image.file_name.replace("\\", "/") for image in coco.images]
+        parts.append(
+            _flatten(coco, file, _locate(names, file, folders[split] if folders else given, split), split)
+        )
+    return _joined(parts)
+
+
+def _parse(file: Path, documents: Documents) -> "Coco":
+    from blocks.sources.coco_schema import Coco
+
+    coco = documents.json(file, Coco, "COCO")
+    for key, ids in (
+        ("images", [image.id for image in coco.images]),
+        ("categories", [category.id for category in coco.categories]),
+    ):
+        if len(set(ids)) < len(ids):
+            twice = [each for each, count in Counter(ids).items() if count > 1]
+            raise DataError(f'In {file}, several "{key}" share an id: {listing(twice)}. Give each its own.')
+    return coco
+
+
+def _flatten(coco: "Coco", file: Path, files: list[Path], split: str | None) -> Annotations:
+    positions = {image.id: position for position, image in enumerate(coco.images)}
+    names = {category.id: str(category.name).strip() for category in coco.categories}
+    kept, faults, strays = [], {}, []
+    for each in coco.annotations:
+        if each.image_id not in positions:
+            strays.append(
+                f'{file}: annotation {each.id} has image_id {each.image_id!r}, which is not in "images"'
+            )
+        elif each.iscrowd:
+            continue
+        elif each.category_id in names and each.bbox is not None and len(each.bbox) == 4:
+            kept.append(each)
+        else:
+            fault = (
+                f"the bbox {excerpt(each.bbox)}, not [x, y, width, height]"
+                if each.category_id in names
+                else f'category_id {each.category_id!r}, which is not in "categories"'
+            )
+            faults[positions[each.image_id]] = f"annotation {each.id} in {file} has {fault}"
+    owners = np.array([positions[each.image_id] for each in kept], np.int64)
+    order = np.argsort(owners, kind="stable")
+    boxes = np.fromiter(chain.from_iterable(each.bbox or () for each in kept), np.float64).reshape(-1, 4)
+    boxes[:, 2:] += boxes[:, :2]
+    labels = np.array([names.get(each.category_id) for each in kept], object)  # type: ignore[arg-type]
+    return Annotations(
+        files,
+        [str(file)] * len(positions),
+        [split] * len(positions),
+        [stated_size(image.height, image.width) for image in coco.images],
+        bounds_of(np.bincount(owners, minlength=len(positions))),
+        boxes[order],
+        labels[order],
+        vocab=_classes(coco, {each.category_id for each in kept}),
+        faults=faults,
+        strays=strays,
+    )
+
+
+def _classes(coco: "Coco", used: set[Any]) -> list[str]:
+    """The names in the order of their ids, less the empty parent of all classes that Roboflow adds."""
+    parents = {each.supercategory for each in coco.categories if each.supercategory != each.name}
+    ordered = sorted(coco.categories, key=lambda each: (isinstance(each.id, str), each.id))
+    return [str(each.name).strip() for each in ordered if each.id in used or each.name not in parents]
+
+
+def _joined(parts: list[Annotations]) -> Annotations:
+    def chained(name: str) -> list[Any]:
+        return [value for part in parts for value in getattr(part, name)]
+
+    starts = bounds_of([len(part.files) for part in parts]).tolist()
+    return Annotations(
+        chained("files"),
+        chained("origins"),
+        chained("splits"),
+        chained("sizes"),
+        bounds_of(np.concatenate([np.diff(part.bounds) for part in parts])),
+        np.concatenate([part.boxes for part in parts]),
+        np.concatenate([part.labels for part in parts]),
+        vocab=list(dict.fromkeys(chained("vocab"))),
+        faults={starts[n] + image: why for n, part in enumerate(parts) for image, why in part.faults.items()},
+        strays=chained("strays"),
+    )
+
+
+def _annotation_files(annotations: Any) -> Mapping[str | None, Path]:
+    if isinstance(annotations, Mapping):
+        return _by_split("annotations", annotations)
+    path = existing("annotations", annotations)
+    if not path.is_dir():
+        return {None: path}
+    found = list(get_files(path, extensions=".json"))
+    found = [file for file in found if not file.name.startswith(_OTHER_TASKS)] or found
+    if len(found) == 1:
+        return {None: found[0]}
+    splits = defaultdict(list)
+    for file in found:
+        splits[split_of(file.parent, path) or split_named(file.stem)].append(file)
+    unplaced = splits.pop(None, [])
+    if "train" not in splits or any(len(files) > 1 for files in splits.values()):
+        raise DataError(
+            f"{path} holds {counted(len(found), 'JSON file')}, not one for each split: "
+            f"{listing(file.relative_to(path) for file in found) or 'none'}. Pass the COCO file itself, or "
+            'annotations={"train": ..., "valid": ...}.'
+        )
+    if unplaced:
+        warn(
+            f"{listing(unplaced)} names no split and was not read. To choose the files, pass "
+            'annotations={"train": ..., "valid": ...}.'
+        )
+    return {split: splits[split][0] for split in ("train", "valid", "test") if split in splits}
+
+
+def _by_split(name: str, paths: Mapping[Any, Any]) -> dict[str | None, Path]:
+    splits = {split_named(str(key)): existing(name, path) for key, path in paths.items()}
+    if None in splits or "train" not in splits or len(splits) < len(paths):
+        raise bad_value(name, list(paths), 'a dict with the keys "train" and perhaps "valid" and "test"')
+    return splits
+
+
+def _locate(names: list[str], file: Path, given: Path | None, split: str | None) -> list[Path]:
+    """The path of each image. Those that are not there are reported with the other unreadable images."""
+    if not names:
+        raise DataError(f'{file} lists no "images".')
+    tried = names[:: -(-len(names) // _NAMES_TRIED)]
+
+    def hits(folder: Path) -> int:
+        return sum(os.path.isfile(folder / name) for name in tried)  # noqa: PTH113
+
+    folder = max(_likely_folders(file, given, split), key=hits)
+    if hits(folder):
+        return [folder / name for name in names]
+    # The names may hold the folders of the machine that they were labelled on.
+    root = given or file.parent
+    images = Namesakes(get_image_files(root), root)
+    paths = [root / name for name in names]
+    matches = [
+        [each for each in images.nearest(path.stem, path.parent) if each.name == path.name] for path in paths
+    ]
+    if not any(len(match) == 1 for match in matches):
+        raise DataError(
+            f"The images that {file} lists, such as {excerpt(names[0])}, are not in {root}. "
+            "Pass the folder that holds them as images=."
+        )
+    uses = Counter(match[0] for match in matches if len(match) == 1)
+    return [
+        match[0] if len(match) == 1 and uses[match[0]] == 1 else path
+        for path, match in zip(paths, matches, strict=True)
+    ]
+
+
+def _likely_folders(file: Path, given: Path | None, split: str | None) -> list[Path]:
+    """Where exporters put the images of `file`, the likeliest first; never a folder of another split."""
+    own = split or split_named(file.stem) or split_named(file.parent.name)
+
+    def inside(folders: Iterable[Path]) -> list[Path]:
+        found = [each for folder in folders for each in sorted(folder.glob("[!._]*/")) if each.is_dir()]
+        return [each for each in found if own is None or split_named(each.name) in (own, None)]
+
+    if given is not None and not given.is_dir():
+        raise bad_value("images", given, "a folder")
+    beside = given is None and file.parent.name.lower().startswith("annot")
+    root = given or (file.parent.parent if beside else file.parent)
+    children = inside([root])
+    folders = [root, *children, *inside(children)]
+    # Splits often number their images alike, so a folder that names this one comes first.
+    return sorted(folders, key=lambda folder: own is None or split_of(folder, root) != own)

@@ -1,0 +1,32 @@
+"""The parts of a COCO file that detection needs. Polygons, which are most of a file, are never built."""
+
+from msgspec import Struct
+
+Id = int | float | str
+
+
+class Image(Struct, gc=False):
+    id: Id
+    file_name: str
+    height: float | None = None
+    width: float | None = None
+
+
+class Annotation(Struct, gc=False):
+    image_id: Id
+    category_id: Id | None = None
+    bbox: tuple[float, ...] | None = None
+    iscrowd: bool | None = False
+    id: Id | None = None
+
+
+class Category(Struct, gc=False):
+    id: Id
+    name: str | int
+    supercategory: str | int | None = None
+
+
+class Coco(Struct):
+    images: list[Image]
+    categories: list[Category] = []  # noqa: RUF012 (msgspec copies an empty default)
+    annotations: list[Annotation] = []  # noqa: RUF012
