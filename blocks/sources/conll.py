@@ -160,9 +160,11 @@ class _Layout:
         if len(fields) != self.width:
             lacks_a_column = in_sentence and (len(fields) == 1 or fields[0] != "#")
             return not lacks_a_column
-        if self.width == 1 or (self.is_tabbed and len(_split_on_tabs(line)) == self.width):
+        if self.width == 1:
             return False
         tag = fields[self.tag_col]
+        if self.is_tabbed and len(_split_on_tabs(line)) == self.width:
+            return fields[0].startswith("# ") and tag not in self.tags
         if tag in self.tags or tag == "#" or tag_parts(tag).prefix:
             return "=" in fields[1:-1]
         if fields[0] != "#" and in_sentence:
