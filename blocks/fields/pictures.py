@@ -16,11 +16,14 @@ from blocks.fields.base import RowError
 from blocks.fields.cells import Cells
 from blocks.fields.pixels import Frames, PixelColumn
 from blocks.imaging.cache import Cache, choose_cache
+from blocks.imaging.convert import plain
 from blocks.imaging.decode import Decoder
 from blocks.imaging.header import MAX_PIXELS, Header, read_header
-from blocks.imaging.source import Source, as_source, fault, is_pil
+from blocks.imaging.source import Source, as_source, fault, is_pil, is_url, unwrapped
 from blocks.sources.files import missing_file_hint
 from blocks.sources.rows import Lazy, value_at
+
+_UNREADABLE = "cannot be read as images"
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Opening:
 
     def __call__(self, cells: Cells) -> "Pictures":
         pictures = Pictures(cells.values, len(cells), self)
-        if cells.options.verify and not pictures.is_lazy:
+        if cells.options.verify and len(cells) and not pictures.is_lazy:
             pictures.verify(cells)
         return pictures
 
@@ -81,19 +84,21 @@ class Pictures:
         try:
             return self.headers[0] or self.open(0)[1]
         except DataError as error:
-            detail = str(error)
-        cells.refuse([0], "cannot be read as images", "", lambda _: detail)
+            cells.refuse([0], _UNREADABLE, "", {0: str(error)}.__getitem__)
 
     def verify(self, cells: Cells) -> None:
-        """Read every header, and refuse together the rows that have none."""
-        if self.is_stack and self.headers:
+        """Read the headers, and refuse together the rows that have none."""
+        if self.is_stack:
             try:
                 self.headers = [self.open(0)[1]] * len(self.headers)
             except DataError as error:
                 raise DataError(f"{cells.name}: {error}") from None
-            return
+        else:
+            self._read_headers(cells)
+
+    def _read_headers(self, cells: Cells) -> None:
         try:
-            cells.visit(self._read_header, "cannot be read as images", "", progress="Reading headers")
+            cells.visit(self._read_header, _UNREADABLE, "", progress="Reading headers")
         except DataError as error:
             unread = (value_at(self._values, row) for row, header in enumerate(self.headers) if not header)
             missing = [path for path in unread if isinstance(path, str) and not os.path.lexists(path)]
@@ -120,6 +125,9 @@ class PictureColumn(PixelColumn):
                 cells.refuse(rows, "do not fit the block", "", lambda row: f"It {objections[headers[row]]}")
             self.sizes = np.array([header.size for header in headers], np.int64).reshape(-1, 2)
             self._deep = any(map(decoder.is_deep, distinct))
+        elif cells.options.verify and (why := decoder.objection(self.pictures.first_header(cells))):
+            # To check every row would load the whole data set, and a wrong declaration shows in any one.
+            raise DataError(f"{cells.name}: the first image {why}")
         self.holds_pixels = self.pictures.is_lazy or (opening.reader is not None and self.sizes is None)
         self._cache = self._choose_cache(cells, opening)
 
@@ -152,28 +160,27 @@ class PictureColumn(PixelColumn):
             if (cached := cache.get(entry)) is not None:
                 return cached
         try:
-            pixels = self.decoder.decode(
-                self.pictures.source(row) if source is None else source, header, size
-            )
+            source = self.pictures.source(row) if source is None else source
+            pixels = plain(self.decoder.decode(source, header, size))
         except Exception as error:
             raise RowError(row) from error
-        # NumPy calls an array contiguous whatever the stride of an axis of length 1; torch does not.
-        if not (pixels.flags.c_contiguous and pixels.flags.writeable) or min(pixels.strides) < 0:
-            pixels = pixels.copy()
         if cache is not None and entry is not None:
-            cache.put(entry, pixels)
+            # A reader's array may be a buffer that it fills again, or part of a far larger one.
+            cache.put(entry, pixels.copy() if header.codec == "array" else pixels)
         return pixels
 
     def _choose_cache(self, cells: Cells, opening: Opening) -> Cache | None:
         choice = cells.options.cache
-        if choice not in (False, "auto") and (self.pictures.is_lazy or opening.reader is not None):
+        if isinstance(choice, bool):
+            return None
+        if choice != "auto" and (self.pictures.is_lazy or opening.reader is not None):
             cells.warn(
                 f"{cells.name}: these images come from your own code, which may change or be random, so they "
                 f"are not kept in the cache folder {os.fspath(choice)}. Give the block paths and no reader, "
                 "or leave `cache` out."
             )
             choice = "auto"
-        if choice is False or self.pictures.is_lazy or self.pictures.is_stack:
+        if self.pictures.is_lazy or self.pictures.is_stack:
             return None
         in_processes = cells.options.worker_type == "process" and cells.options.workers > 0
         return choose_cache(choice, self.decoder.key, in_processes=in_processes)
@@ -195,9 +202,8 @@ class _Frames(Frames):
 
 
 def _anchored(value: Any, folder: str) -> Any:
-    if isinstance(value, dict) and value.keys() == {"bytes", "path"}:
-        value = value["bytes"] or value["path"]
-    if isinstance(value, str | os.PathLike) and value != "":
+    value = unwrapped(value)
+    if isinstance(value, str | os.PathLike) and value != "" and not is_url(value):
         return os.path.join(folder, value)  # noqa: PTH118 - a Path per row would take ten times as long
     return value
 

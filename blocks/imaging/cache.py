@@ -42,7 +42,15 @@ def choose_cache(choice: FilePath, decoder_key: str, *, in_processes: bool) -> C
     """The cache for a loader's `cache` option, which is "auto" or a folder."""
     if choice != "auto":
         return FolderCache(choice, decoder_key)
-    return TemporaryCache() if in_processes else MemoryCache()
+    if in_processes:
+        try:
+            return TemporaryCache()
+        except OSError as error:
+            warn(
+                f"Worker processes cannot cache images without a temporary folder: {error.strerror}. Set "
+                "TMPDIR, or pass a folder or False as `cache`."
+            )
+    return MemoryCache()
 
 
 class MemoryCache(Cache):

@@ -6,6 +6,7 @@ import struct
 import uuid
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
@@ -16,7 +17,7 @@ VERSION_FOLDER = "v1"
 _MAGIC = b"BLOCKS01"
 _HEADER = struct.Struct("<8sQ4s3I")
 _CHECKED_FROM = 16
-_DTYPES = {b"|u1\0": np.dtype("u1"), b"<f4\0": np.dtype("<f4")}
+_DTYPES: dict[bytes, np.dtype[Any]] = {b"|u1\0": np.dtype("u1"), b"<f4\0": np.dtype("<f4")}
 
 
 def entry_file(folder: str, key: str) -> str:

@@ -16,8 +16,21 @@ if TYPE_CHECKING:
 
 # One PIL image may be in several rows, and two threads must not both read it from its file.
 _LOADING = [threading.Lock() for _ in range(61)]
+_ENDS_EARLY = "the file ends before its pixels do"
 _PLAIN_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _FROM_OPENCV = {1: [0], 2: [0, -1], 3: [2, 1, 0], 4: [2, 1, 0, 3]}
+
+
+class _Exhaustible(io.BytesIO):
+    """Raises where Pillow would fill in the rest, once any library has set its `LOAD_TRUNCATED_IMAGES`."""
+
+    must_last = False
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        data = super().read(size)
+        if self.must_last and size and not data:
+            raise ValueError(_ENDS_EARLY)
+        return data
 
 
 def with_pillow(source: Source, header: Header, *, indices: bool = False) -> Array:
@@ -27,9 +40,11 @@ def with_pillow(source: Source, header: Header, *, indices: bool = False) -> Arr
             source.load()
         return _pillow_pixels(source, header, indices)
     data = contents(source)
-    image = open_with_pillow(source, io.BytesIO(data))
+    file = _Exhaustible(data)
+    image = open_with_pillow(source, file)
+    file.must_last = image.format in ("BMP", "GIF", "PPM")
     if image.format == "PNG":
-        # Decoding alone checks no checksums, and a global setting can make it accept half a file.
+        # Decoding alone checks no checksums, and may accept half a file.
         open_with_pillow(source, io.BytesIO(data)).verify()
     turned = known_orientation(image.getexif().get(EXIF_TAG)) if image.format == "TIFF" else 1
     return as_stored(_pillow_pixels(image, header, indices), turned)
@@ -56,7 +71,7 @@ def with_tifffile(source: Source, header: Header) -> Array:
         page = tiff.pages.first
         ends = (start + count for start, count in zip(page.dataoffsets, page.databytecounts, strict=True))
         if max(ends) > tiff.filehandle.size:
-            raise ValueError("the file ends before its pixels do")
+            raise ValueError(_ENDS_EARLY)
         is_whole_bytes = page.bitspersample in (8, 16, 32, 64)
         if is_whole_bytes and page.compression in TIFF.DECOMPRESSORS and page.predictor in TIFF.UNPREDICTORS:
             planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
@@ -69,6 +84,17 @@ def with_tifffile(source: Source, header: Header) -> Array:
     if header.channels == 1 or (header.channels in (3, 4) and is_interleaved_rgb):
         return as_stored(with_opencv(source, header), turned)
     raise fault(source, "is a TIFF whose compression needs another package: pip install imagecodecs")
+
+
+def tiff_stack(source: Source, header: Header) -> Array:
+    """An array of three axes that was saved as many pages."""
+    from tifffile import TiffFile
+
+    with stream(source) as file, TiffFile(file) as tiff:
+        if sum(page is not None for page in tiff.series[0]) != tiff.series[0].shape[0]:
+            raise ValueError(_ENDS_EARLY)
+        pixels = tiff.asarray(maxworkers=1)
+    return pixels if pixels.shape == (*header.stored_size, header.channels) else pixels.transpose(1, 2, 0)
 
 
 def _pillow_pixels(image: "Image", header: Header, indices: bool) -> Array:

@@ -25,7 +25,8 @@ def on_white(pixels: Array) -> Array:
     """The picture laid over white by its last channel, which is dropped."""
     colours, alpha = pixels[..., :-1], pixels[..., -1:]
     if pixels.dtype != np.uint8:
-        return colours * alpha + (1 - alpha)
+        blended: Array = colours * alpha + (1 - alpha)
+        return blended
     if alpha.min() == 255:
         return colours
     ink = (255 - colours).astype(np.uint16) * alpha
@@ -48,3 +49,10 @@ def widened(pixels: Array, channels: int) -> Array:
     if len(planes) < channels:
         planes.append(np.full_like(planes[0], 255 if pixels.dtype == np.uint8 else 1))
     return np.stack(planes, axis=2)
+
+
+def plain(pixels: Array) -> Array:
+    """`pixels` as torch takes them without complaint, copied only if they have to be."""
+    # NumPy calls an array contiguous whatever the stride of an axis of length 1; torch does not.
+    is_plain = pixels.flags.c_contiguous and pixels.flags.writeable and min(pixels.strides) >= 0
+    return pixels if is_plain else pixels.copy()

@@ -1,17 +1,17 @@
 """Decoding: a picture's stored values, or its colours at a size and in the channels that were declared."""
 
 from abc import ABC, abstractmethod
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from blocks.core.errors import counted
 from blocks.core.types import Array, Size
-from blocks.imaging.codecs import with_opencv, with_pillow, with_tifffile
-from blocks.imaging.convert import on_white, to_grey, to_unit, widened
+from blocks.imaging.codecs import tiff_stack, with_opencv, with_pillow, with_tifffile
+from blocks.imaging.convert import on_white, plain, to_grey, to_unit, widened
 from blocks.imaging.header import Header, read_header
-from blocks.imaging.jpeg import UnusualJpeg, decode_jpeg, reduction
+from blocks.imaging.jpeg import decode_jpeg, reduction, scaled_size
 from blocks.imaging.orientation import turned_size, upright
 from blocks.imaging.resample import resize
 from blocks.imaging.source import Source, as_source, blaming, contents, fault
@@ -65,8 +65,8 @@ class ImageDecoder(Decoder):
         if self.mode is None:
             if header.channels != self.channels:
                 return (
-                    f"has {header.channels} channels where the other images have {self.channels}. To convert "
-                    'them all, use ImageBlock(mode="RGB") or mode="L".'
+                    f"has {counted(header.channels, 'channel')} where the other images have {self.channels}. "
+                    'To convert them all, use ImageBlock(mode="RGB") or mode="L".'
                 )
         elif header.channels != self.channels and header.channels - header.has_alpha not in (1, 3):
             layout = " Arrays are read as (height, width, channels), tensors as (channels, height, width)."
@@ -81,15 +81,12 @@ class ImageDecoder(Decoder):
 
     def decode(self, source: Source, header: Header, size: Size) -> Array:
         size = turned_size(size, header.orientation)
-        with blaming(source):
-            pixels = None
-            if header.codec == "jpeg":
-                with suppress(UnusualJpeg):
-                    pixels = _reduced_jpeg(source, header, size, grey=1 in (self.channels, header.channels))
-            if pixels is None:
-                pixels = resize(self._converted(source, header), size)
-            elif self.value_range is not None:
+        if header.codec == "jpeg":
+            pixels = _reduced_jpeg(source, header, size, grey=1 in (self.channels, header.channels))
+            if self.value_range is not None:
                 pixels = to_unit(pixels, False, self.value_range)
+        else:
+            pixels = resize(plain(self._converted(source, header)), size)
         return upright(widened(pixels, self.channels), header.orientation)
 
     def deepen(self, pixels: Array) -> Array:
@@ -120,8 +117,7 @@ def decode_stored(source: Any, header: Header | None = None) -> Array:
     """
     source = as_source(source)
     header = header or read_header(source)
-    with blaming(source):
-        pixels = _whole(source, header, indices=True)
+    pixels = _whole(source, header, indices=True)
     if header.grey_step > 1:
         pixels = pixels // header.grey_step
     return upright(pixels.astype(np.uint8) if pixels.dtype == np.bool_ else pixels, header.orientation)
@@ -130,8 +126,9 @@ def decode_stored(source: Any, header: Header | None = None) -> Array:
 def _reduced_jpeg(source: Source, header: Header, size: Size, grey: bool) -> Array:
     height, width = header.stored_size
     factor, is_exact = reduction(header.stored_size, size)
-    scaled = (-(-height // factor), -(-width // factor))
-    pixels = _of_size(source, decode_jpeg(contents(source), scaled, grey), scaled)
+    scaled = scaled_size(header.stored_size, factor)
+    with blaming(source):
+        pixels = _of_size(source, decode_jpeg(contents(source), header.stored_size, factor, grey), scaled)
     if is_exact:
         return pixels[: size[0], : size[1]]
     covers = (height / factor, width / factor)
@@ -147,20 +144,20 @@ def _colours(source: Source, header: Header) -> Array:
 
 
 def _whole(source: Source, header: Header, *, indices: bool = False) -> Array:
-    match header.codec:
-        case "array":
-            pixels = source
-        case "opencv":
-            pixels = with_opencv(source, header)
-        case "tiff":
-            pixels = with_tifffile(source, header)
-        case "pillow":
-            pixels = with_pillow(source, header, indices=indices)
-        case "jpeg":
-            try:
-                pixels = decode_jpeg(contents(source), header.stored_size, header.channels == 1)
-            except UnusualJpeg:
-                pixels = with_pillow(source, header)
+    if header.codec == "array":
+        return _of_size(source, source, header.stored_size)
+    with blaming(source):
+        match header.codec:
+            case "opencv":
+                pixels = with_opencv(source, header)
+            case "tiff":
+                pixels = with_tifffile(source, header)
+            case "tiff stack":
+                pixels = tiff_stack(source, header)
+            case "pillow":
+                pixels = with_pillow(source, header, indices=indices)
+            case "jpeg":
+                pixels = decode_jpeg(contents(source), header.stored_size, 1, grey=header.channels == 1)
     return _of_size(source, pixels, header.stored_size)
 
 

@@ -11,6 +11,7 @@ from blocks.imaging.source import Source, as_source, blaming, fault, is_pil, str
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+    from PIL.ImageFile import ImageFile
 
 MAX_PIXELS = 250_000_000
 """Above the 200 megapixels of the largest phone cameras."""
@@ -31,7 +32,7 @@ class Header(NamedTuple):
     """With alpha, and after a palette or CMYK has become RGB."""
     dtype: str
     has_alpha: bool
-    codec: Literal["array", "jpeg", "opencv", "pillow", "tiff"]
+    codec: Literal["array", "jpeg", "opencv", "pillow", "tiff", "tiff stack"]
     orientation: int = 1
     transparent: tuple[int, ...] | None = None
     """The one stored grey or colour that stands for transparency, in a picture with no alpha channel."""
@@ -61,16 +62,19 @@ def read_header(source: Any, *, exif: bool = True, max_pixels: int = MAX_PIXELS)
     height, width = header.stored_size
     if not height * width:
         raise fault(source, "has no pixels.")
-    if height * width > max_pixels:
+    # Four channels count as one pixel, so that the limit also bounds the memory of many bands.
+    count = height * width * -(-header.channels // 4)
+    if count > max_pixels:
+        bands = f" in {header.channels} channels" if header.channels > 4 else ""
         raise fault(
             source,
-            f"has {width} x {height} pixels, over the limit of {max_pixels:,}. If that is right, pass "
-            f"max_pixels={height * width} to its block.",
+            f"has {width} x {height} pixels{bands}, over the limit of {max_pixels:,}. If that is right, pass "
+            f"max_pixels={count} to its block.",
         )
     return header if exif else header._replace(orientation=1)
 
 
-def open_with_pillow(source: Source, file: BinaryIO) -> "Image":
+def open_with_pillow(source: Source, file: BinaryIO) -> "ImageFile":
     """A picture that is not decoded yet. Its format is told by its contents, never by its name."""
     from PIL import Image, JpegImagePlugin, PngImagePlugin, UnidentifiedImageError
 
@@ -102,6 +106,9 @@ def _file_header(source: Source, file: BinaryIO) -> Header:
         return header._replace(codec="jpeg")
     if start.startswith(_PNG):
         return _png_header(header, image, *start[_PNG_DEPTH_AT : _PNG_DEPTH_AT + 2])
+    if start.startswith(b"P6") and image.tile[0].args == ("RGB", 2**16 - 1):
+        # Pillow would cut it to 8 bits.
+        return header._replace(dtype="uint16", codec="opencv")
     return header
 
 
@@ -163,6 +170,12 @@ def _tiff_header(source: Source, file: BinaryIO) -> Header:
         page = tiff.pages.first
         size = (page.imagelength, page.imagewidth)
         orientation = known_orientation(page.tags.valueof(EXIF_TAG))
+        is_array = tiff.is_shaped or tiff.is_imagej or tiff.is_ome
+        if is_array and (stack := tiff.series[0]).size > page.size:
+            return _stack_header(source, stack.shape, stack.dtype.name)
+        if (tiff.imagej_metadata or {}).get("images", 1) > 1:
+            # tifffile makes do with the first page of such a stack.
+            raise ValueError("pages are missing")
     colours = {PHOTOMETRIC.MINISBLACK: 1, PHOTOMETRIC.RGB: 3}.get(PHOTOMETRIC(page.photometric))
     is_premultiplied = EXTRASAMPLE.ASSOCALPHA in page.extrasamples and page.bitspersample == 8
     if colours is None or page.dtype is None or page.bitspersample < 8 or is_premultiplied:
@@ -174,6 +187,14 @@ def _tiff_header(source: Source, file: BinaryIO) -> Header:
         raise fault(source, "holds a volume or complex numbers. Turn it into an image with reader=.")
     has_alpha = page.samplesperpixel == colours + 1 and any(page.extrasamples)
     return Header(size, page.samplesperpixel, page.dtype.name, has_alpha, "tiff", orientation)
+
+
+def _stack_header(source: Source, shape: tuple[int, ...], dtype: str) -> Header:
+    if len(shape) != 3 or dtype.startswith("complex"):
+        raise fault(source, f"holds a {dtype} array of shape {shape}. Turn it into an image with reader=.")
+    # The file seldom says which axis holds the channels, but there are fewer of those than of pixels.
+    height, width, channels = shape if shape[2] < shape[0] else (*shape[1:], shape[0])
+    return Header((height, width), channels, dtype, False, "tiff stack")
 
 
 def _peek(file: BinaryIO) -> bytes:

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
@@ -19,6 +20,8 @@ Source: TypeAlias = Any
 
 def as_source(value: Any) -> Source:
     """A user's picture as a `str`, `bytes`, a PIL image or an `[H, W, C]` array. No pixels are copied."""
+    if isinstance(value, str) and not value:
+        raise DataError("The file name is empty.")
     if isinstance(value, str | bytes) or is_pil(value):
         return value
     if isinstance(value, os.PathLike):
@@ -30,11 +33,20 @@ def as_source(value: Any) -> Source:
     if isinstance(value, torch.Tensor):
         tensor = value.float() if value.dtype == torch.bfloat16 else value
         return _channels_last(tensor.numpy(force=True), usual_axis=0)
-    if isinstance(value, Mapping) and value.keys() == {"bytes", "path"}:
-        # How Hugging Face data sets and their Parquet files hold an image.
-        return as_source(value["bytes"] or value["path"])
+    if (held := unwrapped(value)) is not value:
+        return as_source(held)
     hint = " Pick the image out of it with get_x." if isinstance(value, tuple | Mapping) else ""
     raise DataError(f"{excerpt(value)} is not a path, bytes, a PIL image, an array or a tensor.{hint}")
+
+
+def unwrapped(value: Any) -> Any:
+    """The bytes or path in the record that Hugging Face's Parquet files hold an image in; else `value`."""
+    is_record = isinstance(value, dict) and value.keys() == {"bytes", "path"}
+    return (value["bytes"] or value["path"]) if is_record else value
+
+
+def is_url(value: Any) -> bool:
+    return isinstance(value, str) and "://" in value
 
 
 def is_pil(value: Any) -> bool:
@@ -49,7 +61,7 @@ def fault(source: Source, problem: str) -> DataError:
 
 
 def stream(source: str | bytes) -> BinaryIO:
-    return io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb")
+    return io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")
 
 
 def contents(source: str | bytes) -> bytes:
@@ -66,10 +78,12 @@ def blaming(source: Source) -> Iterator[None]:
         yield
     except (DataError, MemoryError):
         raise
-    except FileNotFoundError as error:
-        raise fault(source, "does not exist.") from error
     except Exception as error:
-        if isinstance(source, str) and os.path.isdir(source):  # noqa: PTH112
+        if is_url(source):
+            raise fault(source, "is a URL. Download the images first, and pass their paths.") from error
+        if isinstance(error, FileNotFoundError):
+            raise fault(source, "does not exist.") from error
+        if isinstance(source, str) and os.path.isdir(source):  # noqa: PTH112 - Path raises on a long name
             raise fault(source, "is a folder, not an image file.") from error
         if isinstance(error, OSError) and error.strerror and not isinstance(source, bytes):
             raise fault(source, f"cannot be read: {error.strerror}.") from error

@@ -1,0 +1,118 @@
+import io
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from blocks.core.errors import DataError
+from tests.pictures import encoded, load, noise, psnr, scene
+
+END = b"\xff\xd9"
+WHOLE = encoded(noise(128, 160, 3), "JPEG")
+
+
+def with_stray_header_bytes(file):
+    at = file.index(b"\xff\xdb")
+    return file[:at] + b"\0\0\0" + file[at:]
+
+
+def with_zeroed_scan_parameters(file):
+    at = file.index(b"\xff\xda") + 11
+    return file[:at] + b"\0\0\0" + file[at + 3 :]
+
+
+@pytest.mark.parametrize("folder", ["ants_bees", "large_photos"])
+def test_reduced_decoding_is_close_to_a_full_decode_and_resize(data, folder):
+    scores = []
+    for file in (data / folder).rglob("*.jp*g"):
+        with Image.open(file) as image:
+            full = ImageOps.exif_transpose(image).convert("RGB")
+        if min(full.size) >= 224:
+            scores.append(psnr(load(file, (224, 224)), full.resize((224, 224), Image.Resampling.BILINEAR)))
+    assert len(scores) >= 5
+    assert np.median(scores) >= 40
+    assert min(scores) >= 30
+
+
+@pytest.mark.parametrize(("factor", "size"), [(2, (51, 67)), (4, (25, 33)), (8, (13, 17))])
+def test_a_rounded_fraction_is_libjpegs_own_reduction_with_no_resize(factor, size):
+    file = encoded(noise(101, 133, 3), "JPEG")
+    flag = getattr(cv2, f"IMREAD_REDUCED_COLOR_{factor}")
+    expected = cv2.imdecode(np.frombuffer(file, np.uint8), flag)[: size[0], : size[1], ::-1]
+    pixels = load(file, size)
+    assert psnr(pixels, expected) > 50
+    assert pixels.flags.c_contiguous
+    assert pixels.flags.writeable
+
+
+@pytest.mark.parametrize("stored", [(1, 1), (2, 3), (7, 7), (1, 40), (9, 17)])
+def test_a_tiny_jpeg_gives_every_size_up_to_its_own(stored):
+    file = encoded(np.full((*stored, 3), 90, np.uint8), "JPEG")
+    for height, width in np.ndindex(stored):
+        np.testing.assert_array_equal(
+            load(file, (height + 1, width + 1)), np.full((height + 1, width + 1, 3), 90)
+        )
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        WHOLE[:-2],
+        WHOLE[:-2] + bytes(3000),
+        WHOLE + b"trailing words",
+        WHOLE[:-2] + b"some stray bytes here" + END,
+        WHOLE[:-2] + bytes(5000) + END,
+        with_stray_header_bytes(WHOLE),
+        with_stray_header_bytes(WHOLE)[:-2],
+        with_zeroed_scan_parameters(WHOLE),
+    ],
+    ids=range(8),
+)
+def test_a_harmless_flaw_changes_no_pixel(file):
+    for size in (None, (16, 20)):
+        np.testing.assert_array_equal(load(file, size), load(WHOLE, size))
+
+
+HALF = len(WHOLE) // 2
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        WHOLE[:HALF],
+        WHOLE[:-200],
+        WHOLE[:HALF] + END,
+        WHOLE[:HALF] + bytes(10 * HALF),
+        WHOLE[:HALF] + WHOLE[HALF + 2000 :],
+        WHOLE[:1000] + bytes(4000) + WHOLE[1000:],
+        with_stray_header_bytes(WHOLE)[:HALF],
+        with_stray_header_bytes(WHOLE)[:HALF] + END,
+        with_stray_header_bytes(WHOLE)[:HALF] + bytes(10 * HALF),
+        with_zeroed_scan_parameters(WHOLE)[:HALF],
+    ],
+    ids=range(10),
+)
+def test_missing_data_is_refused_also_behind_a_harmless_flaw(file):
+    for size in (None, (16, 20)):
+        with pytest.raises(DataError, match="truncated or damaged"):
+            load(file, size)
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 1}])
+def test_a_jpeg_cut_at_any_byte_is_refused_or_whole(options):
+    file = encoded(scene(24, 32), "JPEG", **options)
+    whole = load(file)
+    refused = 0
+    for end in range(file.index(b"\xff\xda"), len(file)):
+        try:
+            np.testing.assert_array_equal(load(file[:end]), whole, err_msg=f"cut at {end} of {len(file)}")
+        except DataError:
+            refused += 1
+    assert refused > 100
+
+
+def test_rare_chroma_sampling_is_read():
+    file = bytearray(encoded(np.full((8, 8), 70, np.uint8), "JPEG"))
+    file[file.index(b"\xff\xc0") + 11] = 0x31
+    np.testing.assert_array_equal(load(file), Image.open(io.BytesIO(file)).convert("RGB"))

@@ -1,0 +1,59 @@
+"""Image columns, built and read without a loader around them."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+from blocks.core.options import LoaderOptions
+from blocks.core.types import run_in_turn
+from blocks.fields.base import RowError
+from blocks.fields.cells import Cells
+from blocks.fields.image import ImageBlock
+from blocks.sources.rows import Lazy, Rows
+
+
+def cells_of(values, *, lazy=False, **options):
+    rows = Rows.of(values)
+    options = LoaderOptions(**{"cache": False, "num_workers": 0, **options})
+    return Cells(Lazy(rows, None) if lazy else values, rows, "ImageBlock", options)
+
+
+def column_of(values, block=None, **options):
+    cells = cells_of(values, **options)
+    return (block or ImageBlock())._fit(cells).encode(cells)
+
+
+def read(column, row=0, size=None):
+    """One row's pixels, by default at their own size. A row's error comes out as itself."""
+    try:
+        frames = column.open(np.array([row]), run_in_turn)
+        return frames.read(0, size or tuple(frames.sizes[0]))
+    except RowError as error:
+        assert error.row == row
+        raise error.__cause__ from None
+
+
+def load(value, size=None, **arguments):
+    return read(column_of([value], ImageBlock(**arguments)), size=size)
+
+
+def encoded(image, format, **options):
+    file = io.BytesIO()
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(file, format, **options)
+    return file.getvalue()
+
+
+def scene(height=48, width=64, seed=0):
+    """A smooth colour picture with no symmetry."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (4, 5, 3), np.uint8)
+    return np.array(Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC))
+
+
+def noise(*shape, dtype=np.uint8):
+    return np.random.default_rng(0).integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+def psnr(pixels, expected):
+    error = np.mean((np.asarray(pixels, float) - np.asarray(expected, float)) ** 2)
+    return 10 * np.log10(255**2 / max(error, 1e-10))
