@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from blocks.core.errors import DataError
+from blocks.core.lists import is_list
 from blocks.core.types import Array, Ints, Run, Size
 from blocks.fields.base import RowError
 from blocks.fields.cells import Cells
@@ -51,7 +52,7 @@ class Pictures:
         self.is_stack = is_array and opening.reader is None
         if not (self.is_lazy or is_array):
             values = values.tolist() if hasattr(values, "tolist") else values
-        if isinstance(values, list | tuple) and opening.reader is None:
+        if is_list(values) and opening.reader is None:
             # A later change of the working directory must not change which files are meant.
             here = str(Path.cwd())
             values = [_anchored(value, here) for value in values]

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from blocks.core.errors import BadRows, DataError, KeywordError
+from blocks.core.lists import as_l
 from blocks.core.types import run_in_turn
 from blocks.fields.image import ImageBlock
 from tests.pictures import cells_of, column_of, encoded, load, noise, psnr, read, scene
@@ -130,10 +131,11 @@ def test_a_missing_suffix_is_suggested(tmp_path):
         column_of(pd.Series([str(tmp_path / "005")], index=[7]))
 
 
-def test_relative_paths_outlast_a_change_of_directory(tmp_path, monkeypatch):
+@pytest.mark.parametrize("container", [list, as_l, np.array, pd.Series])
+def test_relative_paths_outlast_a_change_of_directory(tmp_path, monkeypatch, container):
     Image.fromarray(scene()).save(tmp_path / "a.png")
     monkeypatch.chdir(tmp_path)
-    column = column_of(np.array(["a.png"]))
+    column = column_of(container([Path("a.png")]))
     monkeypatch.chdir(tmp_path.parent)
     np.testing.assert_array_equal(read(column), scene())
 
