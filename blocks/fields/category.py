@@ -142,4 +142,8 @@ def _one_per_row(cells: Cells) -> Any:
 
 def _is_no_label(value: Any) -> bool:
     """Containers, and objects that print as their address, have no name that would hold from run to run."""
-    return isinstance(value, dict) or is_several(value) or (not isinstance(value, str) and " at 0x" in str(value))
+    return (
+        isinstance(value, dict)
+        or is_several(value)
+        or (not isinstance(value, str) and " at 0x" in str(value))
+    )

@@ -147,8 +147,12 @@ def is_indicator_table(values: Any) -> bool:
 def _indicators(cells: Cells) -> Array:
     table = numbers_of(cells)
     if table.ndim > 2:
-        raise DataError(f"{cells.name}: an encoded row is one value per class, not of shape {table.shape[1:]}.")
-    fix = "Write 1 where a class applies and 0 where it does not. For lists of labels, leave out encoded=True."
+        raise DataError(
+            f"{cells.name}: an encoded row is one value per class, not of shape {table.shape[1:]}."
+        )
+    fix = (
+        "Write 1 where a class applies and 0 where it does not. For lists of labels, leave out encoded=True."
+    )
     problem = "have a value that is blank or not from 0 to 1"
     refuse_values(cells, table, lambda values: ~((values >= 0) & (values <= 1)), problem, fix)
     return table if table.ndim == 2 else table[:, None]

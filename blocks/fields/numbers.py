@@ -50,15 +50,21 @@ def rows_with(flags: Mask) -> Mask:
 
 def parse_numbers(column: "Series[Any]", gap_words: Collection[str] = ()) -> tuple[Array, Mask]:
     """A column's numbers, with NaN for gaps, and which of its cells are neither number nor gap."""
-    if column.dtype.kind in REAL_KINDS:
-        is_whole = column.dtype.kind != "f" and not column.hasnans
-        numbers = column.to_numpy(getattr(column.dtype, "numpy_dtype", None)) if is_whole else None
-        if numbers is None:
-            numbers = column.to_numpy(np.float64, na_value=np.nan)
-        return numbers, np.zeros(len(column), bool)
-    starts = range(0, max(len(column), 1), _VALUES_PER_CHUNK)
-    parts = [_parse_words(column.iloc[start : start + _VALUES_PER_CHUNK], gap_words) for start in starts]
-    return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+    import pandas as pd
+
+    stray = np.zeros(len(column), bool)
+    if column.dtype.kind not in REAL_KINDS:
+        starts = range(0, max(len(column), 1), _VALUES_PER_CHUNK)
+        parts = [_parse_words(column.iloc[start : start + _VALUES_PER_CHUNK], gap_words) for start in starts]
+        numbers, stray = (np.concatenate(each) for each in zip(*parts, strict=True))
+    elif column.hasnans:
+        numbers = column.to_numpy(np.float64, na_value=np.nan)
+    else:
+        numbers = column.to_numpy(getattr(column.dtype, "numpy_dtype", None))
+    if gap_words:
+        marks = pd.to_numeric(pd.Series(list(gap_words)), errors="coerce").dropna()
+        numbers = np.where(np.isin(numbers, marks), np.nan, numbers)
+    return numbers, stray
 
 
 def spelling_advice(cell: Any) -> str:
@@ -127,7 +133,8 @@ def _parsed(cells: Cells, column: "Series[Any]") -> Array:
     by_row = stray.reshape(len(cells), -1)
     cells.refuse(
         np.flatnonzero(by_row.any(axis=1)),
-        "hold something that is not a number" + ("" if column.name is None else f" in {excerpt(column.name)}"),
+        "hold something that is not a number"
+        + ("" if column.name is None else f" in {excerpt(column.name)}"),
         spelling_advice(first) or "Correct them. If the values are classes, use CategoryBlock.",
         lambda row: excerpt(column.iloc[row * by_row.shape[1] + int(by_row[row].argmax())]),
     )
@@ -142,7 +149,7 @@ def _holds_arrays(column: "Series[Any]") -> bool:
 def _stacked(cells: Cells, values: list[Any]) -> Array:
     if set(map(type, values)) <= {int, float, bool}:
         return np.asarray(values)
-    arrays = [_as_array(value) for value in values]
+    arrays = [as_array(value) for value in values]
     shapes = [None if array is None else array.shape for array in arrays]
     usual = Counter(shape for shape in shapes if shape is not None).most_common(1)
     odd = np.flatnonzero([not usual or shape != usual[0][0] for shape in shapes])
@@ -151,7 +158,7 @@ def _stacked(cells: Cells, values: list[Any]) -> Array:
     return np.array(arrays)
 
 
-def _as_array(value: Any) -> Array | None:
+def as_array(value: Any) -> Array | None:
     """`None` for nested lists of unequal length."""
     try:
         array = np.asarray([as_numpy(each) for each in value] if is_list(value) else as_numpy(value))

@@ -31,14 +31,17 @@ def refuse_title(name: str, rows: Sequence[tuple[int, Row]]) -> None:
     filled = [(place, line, row) for place, (line, row) in enumerate(rows) if filled_width(row)]
     top, usual_length = filled[0][2], mode(len(row) for _, _, row in reversed(filled))
     usual_width = mode(filled_width(row) for _, _, row in reversed(filled))
+    is_sparse = filled_width(top) < usual_width
+    stands_alone = is_sparse and filled_width(top) == 1 and len(top) < usual_length
+    if not is_sparse and any(map(_USUAL_NAME.fullmatch, top)):
+        return
     for position, (place, line, row) in enumerate(filled[:_TITLE_ROWS]):
-        if filled_width(row) < usual_width or row == top:
+        # A title as wide as the table can be told only by the usual names beneath it.
+        may_be_header = is_sparse or all(map(_USUAL_NAME.fullmatch, row))
+        if filled_width(row) < usual_width or row == top or not may_be_header:
             continue
-        is_narrow = filled_width(top) < usual_width and len(top) < usual_length
-        may_be_title = filled_width(top) < usual_width or not any(map(_USUAL_NAME.fullmatch, top))
         names, data = _evidence(row, [later for _, _, later in filled[position + 1 :]])
-        is_plain_header = filled_width(top) < usual_width or all(map(_USUAL_NAME.fullmatch, row))
-        if (is_narrow and filled_width(top) == 1) or (may_be_title and names and not data and is_plain_header):
+        if stands_alone or (names and not data):
             raise DataError(
                 f"{name} seems to start with a title: {excerpt(top[0])}. The table starts on line {line}, "
                 f"with {listing(row, 5)}.\nIf those are the column names, pass header={place}. If the first "
@@ -51,7 +54,7 @@ def has_header(name: str, first: Row, body: Sequence[Row]) -> bool:
     names, data = _evidence(first, body)
     if names != data and not (0 < names < data):
         return names > data
-    reads_as_data = any(len(cell.split()) >= _WORDS_OF_A_SENTENCE or _shape(cell) for cell in first)
+    reads_as_data = any(len(cell.split()) >= _WORDS_OF_A_SENTENCE or shape_of(cell) for cell in first)
     if not (data or reads_as_data):
         return True
     raise DataError(
@@ -79,9 +82,9 @@ def _vote(cell: str, below: Sequence[str]) -> str | None:
         return "data"
     if _USUAL_NAME.fullmatch(cell):
         return "name"
-    shapes = [_shape(each) for each in below if not _is_gap(each)]
+    shapes = [shape_of(each) for each in below if not _is_gap(each)]
     shape = mode(shapes) if shapes else None
-    if shape and shape == _shape(cell):
+    if shape and shape == shape_of(cell):
         return "data"
     if shape and shapes.count(shape) >= 0.8 * len(shapes) and not _is_gap(cell):
         return "name"
@@ -92,13 +95,14 @@ def _vote(cell: str, below: Sequence[str]) -> str | None:
 
 def _counts_columns(row: Row) -> bool:
     """Whether the numbers in a row run 0, 1, 2, as pandas names columns, or are years in a row."""
-    numbers = [cell for cell in row if _shape(cell) == "number"]
+    numbers = [cell for cell in row if shape_of(cell) == "number"]
     if len(numbers) < 2 or not re.fullmatch(r"0|(?:19|20)[0-9]{2}", numbers[0]):
         return False
     return numbers == [str(int(numbers[0]) + step) for step in range(len(numbers))]
 
 
-def _shape(cell: str) -> str | None:
+def shape_of(cell: str) -> str | None:
+    """Which of "number", "file" and "tags" a cell looks like, if any."""
     return next((shape for shape, pattern in _SHAPES.items() if pattern.fullmatch(cell)), None)
 
 

@@ -3,7 +3,9 @@
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 COMMA_NUMBER = r"[+-]?(?:[1-9][0-9]{0,2}(?:\.[0-9]{3})+|[0-9]+)(?:,[0-9]+)?(?:[eE][+-]?[0-9]+)?"
 """A number where the decimal mark is a comma, and points may group the thousands."""
-DRESSED_NUMBER = r"[-+−(]?[$€£¥]? ?[-+]?[.,]?[0-9][0-9.,' " + "\xa0\u202f" + r"]*(?:[eE][+-]?[0-9]+)?[%$€£¥)]?"  # noqa: RUF001
+DRESSED_NUMBER = (
+    r"[-+−(]?[$€£¥]? ?[-+]?[.,]?[0-9][0-9.,' " + "\xa0\u202f" + r"]*(?:[eE][+-]?[0-9]+)?[%$€£¥)]?"
+)
 """What a person reads as a number, with any decimal mark, grouping, currency or percent sign."""
 DATE = r"(?:[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}|[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{2,4})(?:[ T].*)?"
 

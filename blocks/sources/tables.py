@@ -1,10 +1,8 @@
 """The one CSV reader, and the ways to find a table's file and its columns."""
 
 import csv
-import os
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from numbers import Integral
@@ -26,6 +24,8 @@ from blocks.sources.csv_layout import (
     ragged_rows,
     row_lines,
 )
+from blocks.sources.csv_rows import refuse_repeated_names, refuse_swallowed_rows, warn_of_total
+from blocks.sources.files import require_path
 from blocks.sources.numerals import COMMA_NUMBER
 from blocks.sources.rows import Origin
 
@@ -44,13 +44,15 @@ def read_table(
     encoding: str = "utf-8-sig",
     quoting: int = csv.QUOTE_MINIMAL,
     decimal: str = ".",
+    names: Any = None,
 ) -> "DataFrame":
     """A CSV file as stripped strings, indexed by the line on which each row starts.
 
-    Without a header the columns are 0, 1, 2 and so on. With `decimal=","` numbers are respelt with a point.
+    Without a header or `names` the columns are 0, 1, 2 and so on. With `decimal=","` numbers are
+    respelt with a point.
     """
     _check_options(delimiter, header, encoding, quoting, decimal)
-    file = _require_path("file", file)
+    file = require_path("file", file)
     name = printable(str(file))
     with _opened(file, encoding) as text, cells_of_any_length():
         delimiter = delimiter or guess_delimiter(list(islice(_from_line(text, 1), _ROWS_SAMPLED)), quoting)
@@ -59,14 +61,17 @@ def read_table(
         line, first = head[0]
         lines = row_lines(_from_line(text, line), dialect, line, first)
         frame = _read_cells(_from_line(text, line), dialect, len(first)).set_axis(lines)
-    frame = frame[(frame != "").any(axis=1)]
     if quoting == csv.QUOTE_MINIMAL:
-        _refuse_swallowed_rows(frame, dialect)
+        refuse_swallowed_rows(frame, lines, dialect)
+    frame = frame[(frame != "").any(axis=1)]
     body = [row for _, row in head[1:]]
     if has_header(name, first, body) if header == "infer" else header is not None:
         frame = _named_by_first_row(frame, dialect)
     if frame.empty:
         raise DataError(f"{name} has column names but no rows. If its one line is data, pass header=None.")
+    warn_of_total(frame, name)
+    if names is not None:
+        frame = frame.set_axis(_require_names(names, frame.shape[1], name), axis=1)
     if decimal == ",":
         frame = frame.apply(_with_decimal_points)
     frame.attrs["origin"] = Origin(name)
@@ -105,10 +110,10 @@ def find_column(frame: "DataFrame", key: Any, argument: str) -> Any:
 
 def locate_csv(path: FilePath, csv_fname: FilePath) -> tuple[Path, Path]:
     """The data's folder and its CSV file. `path` is that folder, or the file itself."""
-    path = _require_path("path", path)
+    path = require_path("path", path)
     if path.is_file():
         return path.parent, path
-    file = path / _require_path("csv_fname", csv_fname)
+    file = path / require_path("csv_fname", csv_fname)
     if not file.is_file():
         raise _no_such_file(file if path.is_dir() else path)
     return path, file
@@ -128,10 +133,11 @@ def _check_options(delimiter: Any, header: Any, encoding: Any, quoting: Any, dec
     require_choice("decimal", decimal, (".", ","))
 
 
-def _require_path(name: str, value: Any) -> Path:
-    if not isinstance(value, str | os.PathLike):
-        raise bad_value(name, value, "a path", "For a DataFrame, use from_df.")
-    return Path(value).expanduser()
+def _require_names(names: Any, width: int, file: str) -> list[str]:
+    given = [require_text("names", name) for name in (names if np.ndim(names) else [names])]
+    if len(set(given)) != width or len(given) != width:
+        raise bad_value("names", names, f"{width} different names, one for each column of {file}")
+    return given
 
 
 def _no_such_file(file: Path) -> DataError:
@@ -149,10 +155,11 @@ def _opened(file: Path, encoding: str) -> Iterator[TextIO]:
         with file.open(encoding=encoding) as text:
             yield text
     except UnicodeError as error:
+        cause = getattr(error, "reason", error)
         raise DataError(
-            f"{excerpt(file)} is not {encoding.removesuffix('-sig')} text. Pass the encoding that it was "
-            'saved in, such as encoding="cp1252" (Excel\'s CSV on Windows) or encoding="utf-16" (its Unicode '
-            "Text). Save a workbook as CSV, and unpack an archive, first."
+            f"{excerpt(file)} is not {encoding.removesuffix('-sig')} text ({cause}). Pass the encoding "
+            'that it was saved in, such as encoding="cp1252" (Excel\'s CSV on Windows) or encoding="utf-16" '
+            "(its Unicode Text). Save a workbook as CSV, and unpack an archive, first."
         ) from error
     except OSError as error:
         raise DataError(f"{excerpt(file)} cannot be read: {error.strerror}.") from error
@@ -169,10 +176,13 @@ def _from_line(text: TextIO, line: int) -> TextIO:
 
 def _table_head(text: TextIO, dialect: Dialect, header: Any) -> list[tuple[int, list[str]]]:
     """The lines and cells of the table's first rows, below whatever `header` passes over."""
-    if "\0" in _from_line(text, 1).readline():
+    opening = _from_line(text, 1).readline()
+    if "\0" in opening:
         raise UnicodeError("it holds zero bytes")
+    # Excel's way to state the separator, as in `sep=;`, is no part of the table.
+    stated = int(re.fullmatch(r"sep=.\n", opening) is not None)
     above = 0 if header in ("infer", None) else int(header)
-    rows = first_rows(_from_line(text, 1), dialect, above + _ROWS_SAMPLED)
+    rows = first_rows(_from_line(text, 1), dialect, above + _ROWS_SAMPLED)[stated:]
     head = [(line, row) for line, row in rows[above:] if filled_width(row)]
     if not head:
         raise DataError(f"{dialect.name} has no rows" + (f" from header={above} on." if above else "."))
@@ -202,37 +212,6 @@ def _read_cells(text: TextIO, dialect: Dialect, width: int) -> "DataFrame":
     return pd.concat(chunk.apply(lambda column: column.str.strip()) for chunk in chunks)
 
 
-def _refuse_swallowed_rows(frame: "DataFrame", dialect: Dialect) -> None:
-    """Two stray quotes pair up into a cell that is legal CSV, but whose lines are whole rows."""
-    if len(frame) > 1 and frame.index[-1] - frame.index[0] == len(frame) - 1:
-        frame_to_search = frame.iloc[-1:]
-    else:
-        frame_to_search = frame
-    for place in frame.columns:
-        column = frame_to_search[place]
-        broken = column[column.str.contains("\n", regex=False)]
-        broken = broken[broken.str.contains(dialect.delimiter, regex=False)]
-        neighbour = frame.columns[-1 if place != frame.columns[-1] else 0]
-        known = set(frame[neighbour]) - {""} if len(broken) and neighbour != place else set()
-        for line, cell in broken.items():
-            before = dialect.delimiter * place
-            after = dialect.delimiter * (frame.shape[1] - place - 1)
-            rows = [part.split(dialect.delimiter) for part in (before + cell + after).split("\n") if part]
-            if all(len(row) == frame.shape[1] for row in rows) and (
-                dialect.delimiter == "\t"
-                or any(row[neighbour].strip() in known or _is_tags(row[neighbour]) for row in rows)
-            ):
-                raise DataError(
-                    f"{dialect.name}, line {line}: a double quote opens a cell that swallows "
-                    f"{len(rows)} lines which look like rows: {excerpt(cell)}.\nIf quotes in this file are "
-                    "ordinary text, pass quoting=3 (csv.QUOTE_NONE). If this really is one cell, pass quoting=1."
-                )
-
-
-def _is_tags(cell: str) -> bool:
-    return re.fullmatch(r"(?:\s*\b(?:O|[BIES][-_]\S+))+\s*", cell) is not None
-
-
 def _named_by_first_row(frame: "DataFrame", dialect: Dialect) -> "DataFrame":
     names, body, line = list(frame.iloc[0]), frame.iloc[1:], int(frame.index[0])
     width = filled_width(names)
@@ -240,24 +219,9 @@ def _named_by_first_row(frame: "DataFrame", dialect: Dialect) -> "DataFrame":
         rows = zip(spilt.index, spilt.to_numpy().tolist(), strict=True)
         cases = [(at, filled_width(row), excerpt(dialect.delimiter.join(row))) for at, row in rows]
         raise ragged_rows(dialect, cases, width, line)
-    _refuse_repeats(names, body, dialect.name)
+    refuse_repeated_names(names, body, dialect.name)
     kept = [place for place in range(width) if names[place] or (body[place] != "").any()]
     return body[kept].set_axis([names[place] or f"Unnamed: {place}" for place in kept], axis=1)
-
-
-def _refuse_repeats(names: Sequence[str], body: "DataFrame", file: str) -> None:
-    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise DataError(
-            f"{file} has more than one column named {listing(twice)}. Rename them, or pass header=None if "
-            "the first row is data."
-        )
-    alike = body[body[0] == names[0]]
-    again = alike.index[(alike.to_numpy() == np.array(names, object)).all(axis=1)]
-    if len(again) and filled_width(names) > 1:
-        raise DataError(
-            f"{file} repeats its column names on line {listing(again)}, as files that were joined do. "
-            "Delete the repeats."
-        )
 
 
 def _with_decimal_points(column: "Series[str]") -> "Series[str]":
@@ -266,4 +230,4 @@ def _with_decimal_points(column: "Series[str]") -> "Series[str]":
 
 
 def _folded(label: Any) -> str:
-    return str(label).strip().casefold()
+    return re.sub(r"[\s_]", "", str(label)).casefold()

@@ -1,0 +1,53 @@
+"""Loaders from arrays that are already in memory, or memory-mapped."""
+
+from typing import Any, Self, Unpack
+
+from blocks.core.checks import bad_value
+from blocks.core.lists import is_list
+from blocks.core.options import LoaderKeywords, takes_loader_options
+from blocks.core.strict import strict
+from blocks.datablock import DataBlock
+from blocks.dataloaders import DataLoaders
+from blocks.fields.array import ArrayBlock
+from blocks.fields.guess import block_for_array
+from blocks.sources.getters import ItemGetter
+from blocks.sources.rows import Zipped
+from blocks.sources.splitters import Splitter, factory_splitter
+
+
+@strict
+class ArrayDataLoaders(DataLoaders):
+    """Loaders for NumPy arrays and tensors."""
+
+    @classmethod
+    @takes_loader_options
+    def from_arrays(
+        cls,
+        x: Any,
+        y: Any,
+        y_block: Any = None,
+        valid_pct: float = 0.2,
+        *,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        batch_tfms: Any = None,
+        **options: Unpack[LoaderKeywords],
+    ) -> Self:
+        """Inputs `x` and targets `y`, with one row per sample along the first axis of each.
+
+        Without a `y_block`, one integer, bool or string per row is a class, and floats are numbers to predict.
+        """
+        for name, column in (("x", x), ("y", y)):
+            if not (is_list(column) or isinstance(column, range) or len(getattr(column, "shape", ()))):
+                raise bad_value(name, column, "an array, a tensor or a list, with one row per sample")
+        source = Zipped(x, y)
+        block = DataBlock(
+            (ArrayBlock, block_for_array(y) if y_block is None else y_block),
+            get_x=ItemGetter(0),
+            get_y=ItemGetter(1),
+            splitter=factory_splitter(
+                splitter, valid_pct=valid_pct, test_pct=test_pct, seed=options.get("seed")
+            ),
+            batch_tfms=batch_tfms,
+        )
+        return cls.from_dblock(block, source, **options)

@@ -1,0 +1,144 @@
+"""Loaders from a table of categorical and continuous columns."""
+
+import csv as csv_module
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from blocks.core.checks import bad_value
+from blocks.core.errors import warn
+from blocks.core.options import LoaderKeywords, takes_loader_options
+from blocks.core.strict import strict
+from blocks.core.types import FilePath
+from blocks.datablock import DataBlock
+from blocks.dataloaders import DataLoaders
+from blocks.fields.classes import MAX_VOCAB
+from blocks.fields.guess import block_for_columns
+from blocks.fields.tabular.block import TabularBlock, require_columns
+from blocks.fields.tabular.reading import with_gaps
+from blocks.sources.getters import ColReader
+from blocks.sources.rows import is_frame
+from blocks.sources.splitters import ColSplitter, Splitter, factory_splitter
+from blocks.sources.tables import find_column, locate_csv, read_table
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+@strict
+class TabularDataLoaders(DataLoaders):
+    """Loaders whose batches are `(cat, cont, y)`."""
+
+    @classmethod
+    @takes_loader_options
+    def from_df(
+        cls,
+        df: "DataFrame",
+        path: FilePath = ".",
+        procs: Any = None,
+        cat_names: Any = None,
+        cont_names: Any = None,
+        y_names: Any = None,
+        y_block: Any = None,
+        valid_idx: Any = None,
+        *,
+        valid_pct: float = 0.2,
+        valid_col: str | int | None = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        na_values: Any = (),
+        max_vocab: int = MAX_VOCAB,
+        **options: Unpack[LoaderKeywords],
+    ) -> Self:
+        """Predict the columns `y_names` of a DataFrame from its others, which `TabularBlock` describes.
+
+        Without a `y_block`, words are classes and floats are numbers to predict; whole numbers are classes
+        when there are few, and a warning says so. `valid_idx` holds positions. `df` is left as it is.
+        """
+        if not is_frame(df):
+            raise bad_value("df", df, "a DataFrame", "For a file, use from_csv.")
+        splitter = factory_splitter(
+            splitter,
+            valid_pct=valid_pct,
+            test_pct=test_pct,
+            seed=options.get("seed"),
+            valid_col=valid_col,
+            valid_idx=valid_idx,
+        )
+        targets = [find_column(df, key, "y_names") for key in require_columns("y_names", y_names) or ()]
+        if y_block is not None and not targets:
+            raise bad_value("y_names", y_names, "the target's column when there is a `y_block`")
+        exclude = [*targets, splitter.col] if isinstance(splitter, ColSplitter) else targets
+        features = TabularBlock(
+            cat_names, cont_names, procs, exclude=exclude, na_values=na_values, max_vocab=max_vocab
+        )
+        df, doubt = with_gaps(df, targets, features.na_values), None
+        if targets and y_block is None:
+            y_block, doubt = block_for_columns(df[targets])
+        block = DataBlock(
+            (features, y_block) if targets else (features,),
+            get_y=ColReader(targets) if targets else None,
+            n_inp=1,
+            splitter=splitter,
+        )
+        loaders = cls.from_dblock(block, df, path=path, **options)
+        if doubt:
+            warn(doubt)
+        return loaders
+
+    @classmethod
+    @takes_loader_options
+    def from_csv(
+        cls,
+        csv: FilePath,
+        csv_fname: FilePath = "train.csv",
+        *,
+        procs: Any = None,
+        cat_names: Any = None,
+        cont_names: Any = None,
+        y_names: Any = None,
+        y_block: Any = None,
+        valid_idx: Any = None,
+        valid_pct: float = 0.2,
+        valid_col: str | int | None = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        na_values: Any = (),
+        max_vocab: int = MAX_VOCAB,
+        header: int | str | None = "infer",
+        names: Any = None,
+        delimiter: str | None = None,
+        encoding: str = "utf-8-sig",
+        quoting: int = csv_module.QUOTE_MINIMAL,
+        decimal: str = ".",
+        **options: Unpack[LoaderKeywords],
+    ) -> Self:
+        """As `from_df`, for the file `csv`, or for `csv_fname` if `csv` is a folder.
+
+        `names` gives the columns their names, in place of any that the file has.
+        """
+        folder, file = locate_csv(csv, csv_fname)
+        table = read_table(
+            file,
+            delimiter=delimiter,
+            header=header,
+            encoding=encoding,
+            quoting=quoting,
+            decimal=decimal,
+            names=names,
+        )
+        return cls.from_df(
+            table,
+            folder,
+            procs,
+            cat_names,
+            cont_names,
+            y_names,
+            y_block,
+            valid_idx,
+            valid_pct=valid_pct,
+            valid_col=valid_col,
+            splitter=splitter,
+            test_pct=test_pct,
+            na_values=na_values,
+            max_vocab=max_vocab,
+            **options,
+        )

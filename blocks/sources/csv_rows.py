@@ -1,0 +1,65 @@
+"""Rows that are legal CSV but are not what they seem: swallowed rows, repeated names, totals."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from blocks.core.errors import DataError, excerpt, listing, warn
+from blocks.core.types import Ints
+from blocks.sources.csv_header import shape_of
+from blocks.sources.csv_layout import Dialect, filled_width
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_TOTALS = ("total", "totals", "grand total", "sum")
+
+
+def refuse_swallowed_rows(frame: "DataFrame", lines: Ints, dialect: Dialect) -> None:
+    """Two stray quotes can pair up into one cell whose lines are whole rows. `frame` has a row per line."""
+    tall = frame[np.append(np.diff(lines) > 1, True)]
+    width, mark = frame.shape[1], dialect.delimiter
+    for place in range(width if width > 1 else 0):
+        cells = tall[place][tall[place].str.contains("\n", regex=False)]
+        other = width - 1 if place < width - 1 else 0
+        known = set(frame[other].unique()) - {""} if len(cells) else set()
+        for line, cell in cells.items():
+            padded = mark * place + cell + mark * (width - place - 1)
+            rows = [part.split(mark) for part in padded.split("\n") if part]
+            if any(len(row) != width for row in rows):
+                continue
+            # Prose has commas too, so what follows them must also fit the column that it would fall in.
+            beside = [row[other].strip() for row in rows]
+            if mark == "\t" or any(each in known or shape_of(each) in ("tags", "file") for each in beside):
+                raise DataError(
+                    f"{dialect.name}, line {line}: a double quote opens a cell that swallows {len(rows)} "
+                    f"lines which look like rows: {excerpt(cell)}.\nIf quotes in this file are ordinary "
+                    "text, pass quoting=3 (csv.QUOTE_NONE). If this really is one cell, pass quoting=1."
+                )
+
+
+def refuse_repeated_names(names: Sequence[str], body: "DataFrame", file: str) -> None:
+    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise DataError(
+            f"{file} has more than one column named {listing(twice)}. Rename them, or pass header=None if "
+            "the first row is data."
+        )
+    alike = body[body[0] == names[0]]
+    again = alike.index[(alike.to_numpy() == np.array(names, object)).all(axis=1)]
+    if len(again) and filled_width(names) > 1:
+        raise DataError(
+            f"{file} repeats its column names on line {listing(again)}, as files that were joined do. "
+            "Delete the repeats."
+        )
+
+
+def warn_of_total(frame: "DataFrame", file: str) -> None:
+    first, *rest = frame.iloc[-1]
+    is_sums = any(rest) and all(not cell or shape_of(cell) == "number" for cell in rest)
+    if first.casefold().rstrip(":") in _TOTALS and is_sums and (frame.iloc[:, 0] == first).sum() == 1:
+        warn(
+            f"{file}, line {frame.index[-1]}: the last row starts with {excerpt(first)} and is read as data. "
+            "If it sums the others, delete it."
+        )

@@ -1,0 +1,241 @@
+import csv
+import io
+
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from blocks import DataError, DataWarning
+from blocks.sources.rows import Origin
+from blocks.sources.tables import find_column, locate_csv, read_table
+
+CLEAN = "name,label\n005,cat\n006,NA\n007,café\n"
+ROWS = [["005", "cat"], ["006", "NA"], ["007", "café"]]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, saved_as="utf-8", **options):
+        file = tmp_path / "table.csv"
+        file.write_bytes(text.encode(saved_as))
+        return read_table(file, **options)
+
+    return read
+
+
+def cells(frame):
+    return frame.to_numpy().tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN,
+        CLEAN.rstrip(),
+        *(CLEAN.replace(",", mark) for mark in (";", "\t", "|", ", ", " , ")),
+        *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", "\n,\n", "\n  \n", ",\n", ",,\r\n")),
+        "\n\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        '"name", "label"\n"005" , "cat" \n"006","NA"\n"007","café"\n',
+        "name,label,,\n005,cat\n006,NA\n007,café\n",
+        "name,label\n005,cat,\n006,NA,,\n007,café\n",
+        ",name,label\n,005,cat\n,006,NA\n,007,café\n",
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_clean_result(read, text):
+    frame = read(text)
+    assert (list(frame.columns), cells(frame)) == (["name", "label"], ROWS)
+
+
+def test_the_index_is_the_line_on_which_each_row_starts(read, tmp_path):
+    frame = read('\ntext,label\n"one\n\ntwo",a\n\nthree,b\n,\nfour,a\n')
+    assert frame["text"].to_dict() == {3: "one\n\ntwo", 7: "three", 9: "four"}
+    assert frame.attrs["origin"] == Origin(str(tmp_path / "table.csv"))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_another_encoding_is_named_and_then_read(read, encoding):
+    with pytest.raises(DataError, match="encoding="):
+        read(CLEAN, encoding)
+    assert cells(read(CLEAN, encoding, encoding=encoding)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("title", "header"),
+    [
+        ("Pets\n", 1),
+        ("Pets,\n", 1),
+        ("Pets\nExported today\n\n", 2),
+        ("Pets,\n,\n", 2),
+        ("Pets, by hand\n", 1),
+    ],
+)
+def test_a_title_is_refused_with_the_header_that_passes_over_it(read, title, header):
+    with pytest.raises(DataError, match=rf"(?s)title.*pass header={header}\."):
+        read(title + CLEAN)
+    assert cells(read(title + CLEAN, header=header)) == ROWS
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a.png,cat\nb.png,dog\nc.png,bird\n",
+        "a.png,\nb.png,dog\nc.png,bird\n",
+        "17,cat\n18,dog\n19,bird\n",
+        "Fine,pos\nAwful,neg\nGood,pos\n",
+        "Ann sings,B-PER O\nIt rains,O O\nRome,B-LOC\n",
+        "first,cat dog\nsecond,dog\nthird,cat\n",
+        "?,1.5,x\n2,2.5,y\n3,3.5,z\n",
+        "a.png,image\nb.png,text\nc.png,image\n",
+    ],
+)
+def test_a_file_without_a_header_keeps_its_first_row(read, text):
+    frame = read(text)
+    assert cells(frame) == [line.split(",") for line in text.splitlines()]
+    assert list(frame.columns) == list(range(frame.shape[1]))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "foto,tier\na.png,cat\nb.png,dog\n",
+        "utterance,intent\nplay it,music\nstop,halt\n",
+        "How old are you now?,city\n31,Rome\n45,Oslo\n",
+        "country,2019,2020\nPeru,4.5,5\nChad,6.5,7\n",
+        "0,1\na.png,cat\nb.png,dog\n",
+        "name,cat,dog\na,0,1\nb,1,1\n",
+    ],
+)
+def test_a_header_is_recognised(read, text):
+    frame = read(text)
+    assert (list(frame.columns), len(frame)) == (text.splitlines()[0].split(","), 2)
+
+
+def test_a_first_row_that_could_be_either_asks(read):
+    text = "Where has my card gone?,lost\nTop up failed,top\n"
+    with pytest.raises(DataError, match=r"header=0.*header=None"):
+        read(text)
+    assert (len(read(text, header=None)), len(read(text, header=0))) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ['"Hello', "plain", "last"],
+        ['"Hello', "plain", '"Bye'],
+        ['"Hello', "plain", 'about 5"'],
+        ['"Hello" she said', "plain", "last"],
+    ],
+)
+@pytest.mark.parametrize("mark", [",", "\t"])
+def test_stray_quotes_never_swallow_rows_or_vanish(read, texts, mark):
+    text = f"text{mark}label\n" + "".join(f"{each}{mark}pos\n" for each in texts)
+    with pytest.raises(DataError, match=r"(?s)line 2.*quoting=3"):
+        read(text)
+    assert list(read(text, quoting=csv.QUOTE_NONE)["text"]) == texts
+
+
+def test_real_line_breaks_and_inner_quotes_are_kept(read):
+    frame = read('text,label\n"Hello, you\nthere",a\na 5" nail,b\n"say ""hi""",a\n')
+    assert list(frame["text"]) == ["Hello, you\nthere", 'a 5" nail', 'say "hi"']
+
+
+def test_ragged_rows_are_refused_together(read):
+    with pytest.raises(DataError, match=r"(?s)2 rows.*line 3: 3 cells.*line 5: 1 cell"):
+        read("text,label\nfine,a\nwell, well,b\nfine,a\nalone\nfine,b\n")
+
+
+def test_a_value_beyond_the_last_name_is_refused(read):
+    with pytest.raises(DataError, match="line 3: 3 cells"):
+        read("text,label,\nfine,a,\nwell, well,b\nfine,a,\n")
+
+
+def test_other_separators_inside_cells_do_not_split_them(read):
+    assert cells(read("a.png,cat;dog\nb.png,dog;bird\n")) == [["a.png", "cat;dog"], ["b.png", "dog;bird"]]
+    assert cells(read("a.png;1,5\nb.png;2,5\n")) == [["a.png", "1,5"], ["b.png", "2,5"]]
+    assert cells(read("text\none; two\nthree\nfour\n")) == [["one; two"], ["three"], ["four"]]
+
+
+def test_decimal_commas_are_respelt_on_request(read):
+    frame = read("name;price\na, b;1.234,5\n005;-0,25\n", decimal=",")
+    assert cells(frame) == [["a, b", "1234.5"], ["005", "-0.25"]]
+
+
+def test_a_cell_may_be_a_whole_document(read):
+    limit = csv.field_size_limit()
+    assert len(read("text,label\n" + "x" * 200_000 + ",a\n")["text"].iloc[0]) == 200_000
+    assert csv.field_size_limit() == limit
+
+
+def test_rows_pair_with_their_lines_across_chunks(read, monkeypatch):
+    monkeypatch.setattr("blocks.sources.tables._CELLS_PER_CHUNK", 4)
+    frame = read("name,label,\n" + "\n" * 5 + "".join(f"{line},a\n" for line in range(7, 20)))
+    assert list(frame.index) == [int(name) for name in frame["name"]] == list(range(7, 20))
+
+
+def test_a_row_of_totals_is_warned_of(read):
+    with pytest.warns(DataWarning, match="line 4"):
+        read("name,price\na,1\nb,2\nTotal,3\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("", {}, "no rows"),
+        ("name,label\n", {}, "no rows"),
+        (CLEAN, {"header": 9}, "no rows from header=9"),
+        (CLEAN + CLEAN, {}, "repeats its column names on line 5"),
+        ("name,name\n1,2\n", {}, "more than one column named 'name'"),
+        (CLEAN, {"header": True}, "`header`"),
+        (CLEAN, {"delimiter": "\\t"}, "one character"),
+        (CLEAN, {"encoding": "utf-9"}, "`encoding`"),
+        (CLEAN, {"names": ["one"]}, "2 different names"),
+    ],
+)
+def test_refusals_name_their_cause(read, text, options, message):
+    with pytest.raises(DataError, match=message):
+        read(text, **options)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(
+    rows=st.lists(st.lists(st.text('ab,;"\n é', max_size=6), min_size=2, max_size=2), min_size=1, max_size=4),
+    mark=st.sampled_from(",;\t"),
+)
+def test_what_a_csv_writer_writes_is_read_back(tmp_path_factory, rows, mark):
+    rows = [[str(number), *row] for number, row in enumerate(rows)]
+    text = io.StringIO()
+    csv.writer(text, delimiter=mark).writerows([["id", "text", "label"], *rows])
+    file = tmp_path_factory.getbasetemp() / "written.csv"
+    file.write_bytes(text.getvalue().encode())
+    assert cells(read_table(file, quoting=csv.QUOTE_ALL)) == [[cell.strip() for cell in row] for row in rows]
+
+
+def test_a_column_is_found_by_name_in_any_case_or_by_position():
+    frame = pd.DataFrame(columns=["File name", "Label"])
+    found = [find_column(frame, key, "col") for key in ("Label", "label", "file_name", 0, -1)]
+    assert found == ["Label", "Label", "File name", "File name", "Label"]
+
+
+@pytest.mark.parametrize("key", ["lable", 2])
+def test_an_unknown_column_lists_those_there_are(key):
+    with pytest.raises(DataError, match=r"label_col=.*'name', 'label'"):
+        find_column(pd.DataFrame(columns=["name", "label"]), key, "label_col")
+
+
+def test_the_path_may_be_the_folder_or_the_file(tmp_path):
+    file = tmp_path / "train.csv"
+    file.write_text("a\n")
+    assert locate_csv(tmp_path, "train.csv") == locate_csv(str(file), "labels.csv") == (tmp_path, file)
+    with pytest.raises(DataError, match=r"labels\.csv.*are 'train\.csv'"):
+        locate_csv(tmp_path, "labels.csv")
+
+
+@pytest.mark.parametrize("name", ["banking77/train.csv", "titanic/titanic.csv", "movie_slots/test.csv"])
+def test_real_files_read_as_the_csv_module_reads_them(data, name):
+    with (data / name).open(encoding="utf-8") as file:
+        header, *rows = ([cell.strip() for cell in row] for row in csv.reader(file))
+    frame = read_table(data / name)
+    assert (list(frame.columns), cells(frame)) == (header, rows)
