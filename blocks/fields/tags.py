@@ -61,7 +61,7 @@ class TagBlock(Block):
         if not any(spec.kind == TEXT for block in blocks[:position] for spec in block._specs()):
             raise DataError(
                 "A TagBlock tags the words of the TextBlock before it, and there is none. Write "
-                "blocks=(TextBlock(tokenizer), TagBlock). For several labels per item, use MultiCategoryBlock."
+                "blocks=(TextBlock(tokenizer), TagBlock). For several labels a row, use MultiCategoryBlock."
             )
         return self
 
@@ -158,6 +158,7 @@ def _require_a_tag_per_word(cells: Cells) -> None:
             "have a different number of tags than words",
             "Words are split on white space. Correct these rows.",
             lambda row: (
-                f"{counted(words.counts[row], 'word')}, {counted(tags[row], 'tag')}: {excerpt(words.sentence(row))}"
+                f"{counted(words.counts[row], 'word')}, {counted(tags[row], 'tag')}: "
+                f"{excerpt(words.sentence(row))}"
             ),
         )

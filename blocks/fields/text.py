@@ -123,7 +123,7 @@ class TextBlock(Block):
         for name, value in (("max_len", self.max_len), ("pad_to", self.pad_to)):
             if limit and value and value > limit:
                 raise DataError(
-                    f"{name}={value}, but this tokenizer's model takes at most {limit} tokens. Lower `{name}`; "
+                    f"{name}={value}, but this tokenizer's model takes at most {limit} tokens. Lower it; "
                     "`stride` keeps long rows whole, in windows. If your model does take more, pass a "
                     f"transformers tokenizer loaded with model_max_length={value}."
                 )
@@ -137,11 +137,11 @@ class TextBlock(Block):
         specials = len(tokenization.template(texts)) - texts
         if max_len - specials < texts:
             raise DataError(
-                f"max_len={max_len} leaves no room for text beside {counted(specials, 'special token')}. Raise it."
+                f"max_len={max_len} leaves no room beside {counted(specials, 'special token')}. Raise it."
             )
         if self.stride is not None and self.stride >= max_len - specials:
             raise DataError(
-                f"stride={self.stride} is the number of tokens that two windows share, so it must be less than "
+                f"stride={self.stride} is how many tokens two windows share, so it must be less than "
                 f"the {max_len - specials} tokens of text that max_len={max_len} holds. Lower `stride`."
             )
 
@@ -235,8 +235,8 @@ class TextEncoder(Encoder):
         bound = f"the model's limit of {self.max_len}" if is_models else f"max_len={self.max_len}"
         cells.warn(
             report(
-                f"{cells.name}: {len(rows)} of {len(cells)} rows are longer than {bound} tokens and were cut, "
-                f"which loses {counted(int(lost.sum()), unit)}.",
+                f"{cells.name}: {len(rows)} of {len(cells)} rows are longer than {bound} tokens and were "
+                f"cut, which loses {counted(int(lost.sum()), unit)}.",
                 rows.tolist(),
                 f"To keep everything, {', or '.join(fixes)}." if fixes else "",
                 lambda row: f"{cells.rows.where(row)}: {counted(int(lost[row]), unit)} lost",

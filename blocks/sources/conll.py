@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self
 from blocks.core.checks import bad_value
 from blocks.core.errors import DataError, counted, excerpt, printable, report
 from blocks.sources.encodings import require_encoding
-from blocks.sources.rows import Origin, Unlabelled
+from blocks.sources.rows import Origin
 from blocks.sources.tag_schemes import tag_parts
 
 if TYPE_CHECKING:
@@ -74,8 +74,8 @@ def read_conll(path: Path, token_col: int = 0, tag_col: int = -1, encoding: str 
             report(
                 f"{path} has {counted(layout.width, 'column')}, except on {counted(len(faults), 'line')}.",
                 faults,
-                "Each line needs a word and its tag, with tabs or spaces between the columns (tabs, if a word "
-                "holds a space). Correct these lines, or start a comment with '# '.",
+                "Each line needs a word and its tag, with tabs or spaces between the columns (tabs, if a "
+                "word holds a space). Correct these lines, or start a comment with '# '.",
                 lambda fault: f"line {fault[0]}: {excerpt(fault[1])}",
             )
         )
@@ -84,32 +84,28 @@ def read_conll(path: Path, token_col: int = 0, tag_col: int = -1, encoding: str 
     return sentences
 
 
-def read_conll_splits(
-    files: Mapping[str, Path], token_col: int, tag_col: int, encoding: str
-) -> tuple["DataFrame", dict[str, list[int]]]:
-    """The files of "train", "valid" and "test" as one table of `words` and `tags`, and the rows of each."""
+def read_conll_splits(files: Mapping[str, Path], token_col: int, tag_col: int, encoding: str) -> "DataFrame":
+    """The files of "train", "valid" and "test" as one table of `words`, `tags` and `split`."""
     import pandas as pd
 
     read = {split: read_conll(path, token_col, tag_col, encoding) for split, path in files.items()}
-    rows: dict[str, list[int]] = {}
-    done = 0
     for split, sentences in read.items():
         if sentences.width == 1 and split != "test":
             raise DataError(
-                f"{files[split]} has one column, so no tags: its first word is {excerpt(sentences.words[0][0])}. "
+                f"{files[split]} has one column, so no tags: it starts {excerpt(sentences.words[0][0])}. "
                 "Columns are separated by tabs or spaces. Only a test file may go without tags."
             )
         if sentences.width not in (1, read["train"].width) and min(token_col, tag_col) < 0:
             raise DataError(
-                f"{files['train']} has {read['train'].width} columns and {files[split]} has {sentences.width}, so "
-                "their last columns may hold different things. Count `token_col` and `tag_col` from 0."
+                f"{files['train']} has {read['train'].width} columns and {files[split]} has "
+                f"{sentences.width}, so their last columns may hold different things. Count `token_col` and "
+                "`tag_col` from 0."
             )
-        rows[split] = (list if sentences.width > 1 else Unlabelled)(range(done, done + len(sentences.words)))
-        done += len(sentences.words)
     frame = pd.DataFrame(
         {
             "words": [words for each in read.values() for words in each.words],
             "tags": [tags or None for each in read.values() for tags in each.tags],
+            "split": [split for split, each in read.items() for _ in each.lines],
         },
         index=[
             line if len(read) == 1 else f"{line} of {files[split].name}"
@@ -118,7 +114,7 @@ def read_conll_splits(
         ],
     )
     frame.attrs["origin"] = Origin(printable(", ".join(map(str, files.values()))))
-    return frame, rows
+    return frame
 
 
 @dataclass(frozen=True)
@@ -182,7 +178,7 @@ def _lines(path: Path, encoding: str) -> Iterator[str]:
                 yield line.rstrip("\n").removeprefix("\ufeff")
     except UnicodeError as error:
         raise DataError(
-            f'{path} is not {encoding} text. Name its encoding, such as encoding="cp1252" or encoding="utf-16".'
+            f'{path} is not {encoding} text. Name its encoding, as in encoding="cp1252" or encoding="utf-16".'
         ) from error
     except OSError as error:
         raise DataError(f"{path} cannot be read: {error.strerror}. Pass the path of a CoNLL file.") from error

@@ -56,16 +56,16 @@ def _token_ids(preds: Any, lengths: Ints, classes: int) -> Array:
     batches = [_batch_ids(batch, classes) for batch in (preds if is_batches else [preds])]
     if (count := sum(map(len, batches))) != len(lengths):
         raise DataError(
-            f"decode_preds got predictions for {counted(count, 'sample')}, but this loader has {len(lengths)}. "
-            "Pass those of one whole pass over it, in order."
+            f"decode_preds got predictions for {counted(count, 'sample')}, but this loader has "
+            f"{len(lengths)}. Pass those of one whole pass over it, in order."
         )
     found, done = [np.empty(0, np.int64)], 0
     for batch in batches:
         needed = lengths[done : done + len(batch)]
         if needed.max(initial=0) > batch.shape[1]:
             raise DataError(
-                f"decode_preds got predictions for {batch.shape[1]} tokens where a sample has {needed.max()}. "
-                "They must come from this loader's batches, in order."
+                f"decode_preds got predictions for {batch.shape[1]} tokens where a sample has "
+                f"{needed.max()}. They must come from this loader's batches, in order."
             )
         found.append(batch[np.arange(batch.shape[1]) < needed[:, None]])
         done += len(batch)

@@ -33,8 +33,8 @@ def require_tokenizer(tokenizer: Any) -> None:
         return
     if not is_class and isinstance(tokenizer, _transformers_base()):
         raise DataError(
-            f"{type(tokenizer).__name__} is a slow tokenizer, written in Python: it gives no offsets and cannot "
-            "be saved with the loaders. Pass one that the `tokenizers` library backs (its `is_fast` is True)."
+            f"{type(tokenizer).__name__} is a slow tokenizer, written in Python: it gives no offsets and "
+            "cannot be saved with the loaders. Pass one whose `is_fast` is True."
         )
     wanted = "a Hugging Face name, a folder, a `tokenizers` or `transformers` tokenizer, or None"
     raise bad_value("tokenizer", tokenizer, wanted)
@@ -92,8 +92,8 @@ def _from_files(name: str) -> Tokenization:
         else "there is no such folder, and no such model could be downloaded from Hugging Face"
     )
     raise DataError(
-        f"The tokenizer {name!r} cannot be found: {cause}. Check the spelling, the network and, for a private "
-        "model, your login. tokenizer=None fits a word vocabulary and needs no download."
+        f"The tokenizer {name!r} cannot be found: {cause}. Check the spelling, the network and, for a "
+        "private model, your login. tokenizer=None fits a word vocabulary and needs no download."
     )
 
 

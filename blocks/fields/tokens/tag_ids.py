@@ -39,8 +39,8 @@ def infer_vocab(cells: Cells, *, with_inside_tags: bool, max_vocab: int) -> Voca
     size = max(numbers, default=0) + 1 if is_numbered else len(names)
     if size > max_vocab:
         raise DataError(
-            f"{cells.name} would have {size} different tags, and the limit is max_vocab={max_vocab}. Check that "
-            f"this is the column of tags, or raise the limit with TagBlock(max_vocab={size})."
+            f"{cells.name} would have {size} different tags, and the limit is max_vocab={max_vocab}. "
+            f"Check that this is the column of tags, or raise the limit with TagBlock(max_vocab={size})."
         )
     return Vocab(range(size) if is_numbered else sorted(names, key=tag_order))
 

@@ -29,7 +29,8 @@ def fit_word_vocabulary(
     if len(kept) > max_vocab:
         raise DataError(
             f"The training texts hold {len(kept)} different words, and the limit is max_vocab={max_vocab}. "
-            f"Leave out rare words with TextBlock(min_freq={min_freq + 1}), pass a tokenizer, or raise the limit."
+            f"Leave out rare words with TextBlock(min_freq={min_freq + 1}), pass a tokenizer, or raise "
+            "the limit."
         )
     kept.sort(key=lambda word: (-totals[word], word))
     ids = {word: number for number, word in enumerate([*specials, *kept])}

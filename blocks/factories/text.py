@@ -1,0 +1,176 @@
+"""Loaders for texts with one label, several labels or a number each."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from blocks.core.errors import DataError
+from blocks.core.options import LoaderKeywords, takes_loader_options
+from blocks.core.strict import strict
+from blocks.core.types import FilePath
+from blocks.datablock import DataBlock
+from blocks.dataloaders import DataLoaders
+from blocks.factories.text_columns import as_table, column_readers
+from blocks.fields.block import Block
+from blocks.fields.labels import CategoryBlock, MultiCategoryBlock
+from blocks.fields.levels import is_several
+from blocks.fields.text import TextBlock
+from blocks.sources.files import get_text_files
+from blocks.sources.folders import read_class_folders
+from blocks.sources.getters import ColReader
+from blocks.sources.splitters import Splitter, factory_splitter
+from blocks.sources.splitters.by_folder import FolderNames
+from blocks.sources.tables import locate_csv, read_table
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Columns = str | int | Sequence[str | int]
+
+
+@strict
+class TextDataLoaders(DataLoaders):
+    """Batches `(x, y)` for `model(**x, labels=y)`, with a target for each text or pair of texts.
+
+    `tokenizer`, `max_len`, `stride` and `pad_to` are `TextBlock`'s. `vocab` lists the classes in order.
+    """
+
+    @classmethod
+    @takes_loader_options
+    def from_df(
+        cls,
+        df: "DataFrame",
+        path: FilePath = ".",
+        valid_pct: float = 0.2,
+        seed: int | None = None,
+        text_col: Columns = 0,
+        label_col: Columns = 1,
+        label_delim: str | None = None,
+        y_block: Block | type[Block] | None = None,
+        *,
+        tokenizer: Any = None,
+        max_len: int | None = None,
+        stride: int | None = None,
+        pad_to: int | None = None,
+        vocab: Iterable[Any] | None = None,
+        valid_col: str | int | None = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        **options: Unpack[LoaderKeywords],
+    ) -> Self:
+        """From a DataFrame or a Hugging Face data set. `text_col=[a, b]` gives pairs.
+
+        The target is one class. It is several with `label_delim`, with lists of labels, or with several 0/1
+        columns as `label_col`; and a number with `y_block=RegressionBlock`.
+        """
+        options["seed"] = seed
+        split = factory_splitter(
+            splitter, valid_pct=valid_pct, test_pct=test_pct, seed=seed, valid_col=valid_col
+        )
+        table = as_table(df)
+        get_x, get_y = column_readers(table, text_col, label_col, label_delim)
+        if len(get_x.cols) > 2:
+            raise DataError(f"`text_col` names {len(get_x.cols)} columns. Name one, or two for a pair.")
+        if y_block is not None and vocab is not None:
+            raise DataError("`y_block` and `vocab` both describe the target. Give the vocab to the block.")
+        text = TextBlock(tokenizer, max_len, stride, pad_to, pair=len(get_x.cols) == 2)
+        blocks = text, _label_block(table, get_y, vocab) if y_block is None else y_block
+        block = DataBlock(blocks, get_x=get_x, get_y=get_y, splitter=split)
+        return cls.from_dblock(block, table, path=path, **options)
+
+    @classmethod
+    @takes_loader_options
+    def from_csv(
+        cls,
+        path: FilePath,
+        csv_fname: FilePath = "labels.csv",
+        header: int | str | None = "infer",
+        delimiter: str | None = None,
+        quoting: int = csv.QUOTE_MINIMAL,
+        *,
+        text_col: Columns = 0,
+        label_col: Columns = 1,
+        label_delim: str | None = None,
+        y_block: Block | type[Block] | None = None,
+        tokenizer: Any = None,
+        max_len: int | None = None,
+        stride: int | None = None,
+        pad_to: int | None = None,
+        vocab: Iterable[Any] | None = None,
+        valid_pct: float = 0.2,
+        valid_col: str | int | None = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        encoding: str = "utf-8",
+        decimal: str = ".",
+        **options: Unpack[LoaderKeywords],
+    ) -> Self:
+        """From a CSV file, as `from_df`. `path` is the file, or its folder."""
+        folder, file = locate_csv(path, csv_fname)
+        table = read_table(
+            file, delimiter=delimiter, header=header, encoding=encoding, quoting=quoting, decimal=decimal
+        )
+        return cls.from_df(
+            table,
+            folder,
+            valid_pct,
+            text_col=text_col,
+            label_col=label_col,
+            label_delim=label_delim,
+            y_block=y_block,
+            tokenizer=tokenizer,
+            max_len=max_len,
+            stride=stride,
+            pad_to=pad_to,
+            vocab=vocab,
+            valid_col=valid_col,
+            splitter=splitter,
+            test_pct=test_pct,
+            **options,
+        )
+
+    @classmethod
+    @takes_loader_options
+    def from_folder(
+        cls,
+        path: FilePath,
+        train: FolderNames = "train",
+        valid: FolderNames = "valid",
+        valid_pct: float | None = None,
+        seed: int | None = None,
+        vocab: Iterable[Any] | None = None,
+        *,
+        test: FolderNames = "test",
+        tokenizer: Any = None,
+        max_len: int | None = None,
+        stride: int | None = None,
+        pad_to: int | None = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        encoding: str = "utf-8",
+        **options: Unpack[LoaderKeywords],
+    ) -> Self:
+        """From `.txt` files in one folder per class, with or without split folders above them."""
+        options["seed"] = seed
+        blocks = TextBlock(tokenizer, max_len, stride, pad_to, encoding=encoding), CategoryBlock(vocab)
+        found = read_class_folders(
+            path,
+            get_text_files,
+            "text file",
+            train=train,
+            valid=valid,
+            test=test,
+            valid_pct=valid_pct,
+            test_pct=test_pct,
+            seed=seed,
+            splitter=splitter,
+        )
+        block = DataBlock(blocks, get_y=found.label, splitter=found.splitter)
+        return cls.from_dblock(block, found.files, path=path, **options)
+
+
+def _label_block(table: "DataFrame", get_y: ColReader, vocab: Iterable[Any] | None) -> Block:
+    is_multi = len(get_y.cols) > 1 or get_y.label_delim is not None
+    if is_multi or any(map(is_several, table[get_y.cols[0]].iloc[:1])):
+        return MultiCategoryBlock(vocab=vocab)
+    return CategoryBlock(vocab)

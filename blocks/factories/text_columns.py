@@ -1,0 +1,42 @@
+"""What the text and tag factories share: finding the columns of a table."""
+
+from typing import TYPE_CHECKING, Any
+
+from blocks.core.checks import bad_value
+from blocks.core.errors import DataError, excerpt
+from blocks.core.lists import one_or_many
+from blocks.sources.getters import ColReader
+from blocks.sources.huggingface import as_source
+from blocks.sources.rows import is_frame
+from blocks.sources.tables import find_column
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+def as_table(df: Any) -> "DataFrame":
+    table: DataFrame = as_source(df)
+    if not is_frame(table):
+        raise bad_value("df", df, "a DataFrame or a Hugging Face Dataset", "For a file, use from_csv.")
+    return table
+
+
+def column_readers(
+    table: "DataFrame", text_col: Any, label_col: Any, label_delim: str | None = None
+) -> tuple[ColReader, ColReader]:
+    """The getters of the texts and of the labels."""
+    texts = _columns(table, text_col, "text_col")
+    labels = _columns(table, label_col, "label_col")
+    if both := [column for column in texts if column in labels]:
+        raise DataError(
+            f"The column {excerpt(both[0])} is both `text_col` and `label_col`, so the model would be shown "
+            "the answer. Name each of them."
+        )
+    return ColReader(texts), ColReader(labels, label_delim=label_delim)
+
+
+def _columns(table: "DataFrame", keys: Any, argument: str) -> list[Any]:
+    keys = one_or_many(keys.tolist() if hasattr(keys, "tolist") else keys)
+    if not keys:
+        raise bad_value(argument, keys, "the name or the position of a column")
+    return [find_column(table, key, argument) for key in keys]
