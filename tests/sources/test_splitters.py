@@ -1,5 +1,9 @@
+import json
 import pickle
+import subprocess
+import sys
 from collections import Counter
+from importlib.util import find_spec
 from operator import itemgetter
 from pathlib import Path
 
@@ -101,12 +105,14 @@ def test_one_huge_group_does_not_swamp_validation():
     assert {len(GroupSplitter(int, 0.2, seed)(groups)[1]) for seed in range(10)} == {20}
 
 
-@pytest.mark.parametrize(("count", "valid_pct", "seed"), [(10, 0.2, 42), (997, 0.29, 0), (100, 0.57, 7)])
-def test_random_splitter_gives_fastais_indices(count, valid_pct, seed):
-    theirs = pytest.importorskip("fastai.data.transforms").RandomSplitter
-    with torch.random.fork_rng([]):
-        expected = plain(theirs(valid_pct, seed)(range(count)))
-    assert plain(RandomSplitter(valid_pct, seed)(range(count))) == expected
+@pytest.mark.skipif(find_spec("fastai") is None, reason="fastai is not installed")
+def test_random_splitter_gives_fastais_indices():
+    cases = [(10, 0.2, 42), (997, 0.29, 0), (100, 0.57, 7)]
+    # In a process of its own, because importing fastai patches pathlib and torch.
+    script = f"""from fastai.data.transforms import RandomSplitter
+print([[list(map(int, rows)) for rows in RandomSplitter(pct, seed)(range(n))] for n, pct, seed in {cases}])"""
+    theirs = json.loads(subprocess.check_output([sys.executable, "-c", script]))
+    assert [plain(RandomSplitter(pct, seed)(range(n))) for n, pct, seed in cases] == theirs
 
 
 def test_no_seed_means_zero_and_global_generators_are_left_alone():

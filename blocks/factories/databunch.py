@@ -1,0 +1,170 @@
+"""fastai 1's spelling of the image factories."""
+
+import csv
+from typing import Any, Self, Unpack
+
+from blocks.core.checks import bad_value
+from blocks.core.errors import DataError
+from blocks.core.lists import is_list, one_or_many
+from blocks.core.options import LoaderKeywords, takes_loader_options
+from blocks.core.strict import strict
+from blocks.core.types import FilePath, Size
+from blocks.factories.images import ImageDataLoaders
+from blocks.sources.splitters import Splitter
+from blocks.sources.splitters.by_folder import FolderNames
+from blocks.transforms.functions import TrainOnly
+from blocks.transforms.normalize import Normalize
+from blocks.transforms.presets import aug_transforms
+
+
+@strict
+def get_transforms(
+    do_flip: bool = True,
+    flip_vert: bool = False,
+    max_rotate: float | None = 10.0,
+    max_zoom: float = 1.1,
+    max_lighting: float | None = 0.2,
+    max_warp: float | None = 0.2,
+    p_affine: float = 0.75,
+    p_lighting: float = 0.75,
+    xtra_tfms: Any = None,
+) -> tuple[list[Any], list[Any]]:
+    """The usual augmentations as `ds_tfms`: a list for training, and an empty one for validation."""
+    training = aug_transforms(
+        do_flip=do_flip,
+        flip_vert=flip_vert,
+        max_rotate=max_rotate or 0,
+        max_zoom=max_zoom,
+        max_lighting=max_lighting or 0,
+        max_warp=max_warp or 0,
+        p_affine=p_affine,
+        p_lighting=p_lighting,
+        xtra_tfms=xtra_tfms,
+    )
+    return training, []
+
+
+@strict
+class ImageDataBunch(ImageDataLoaders):
+    """`ImageDataLoaders` with fastai 1's names. It needs `size`; `get_transforms` gives `ds_tfms`."""
+
+    @classmethod
+    @takes_loader_options
+    def from_folder(
+        cls,
+        path: FilePath,
+        train: FolderNames = "train",
+        valid: FolderNames = "valid",
+        test: FolderNames = "test",
+        valid_pct: float | None = None,
+        seed: int | None = None,
+        classes: Any = None,
+        *,
+        size: int | Size | None = None,
+        ds_tfms: Any = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        **options: Unpack[LoaderKeywords],
+    ) -> Self:
+        """As `ImageDataLoaders.from_folder`; `classes` is the vocabulary."""
+        item_tfms, batch_tfms = _transforms(size, ds_tfms)
+        return super().from_folder(
+            path,
+            train,
+            valid,
+            valid_pct,
+            seed,
+            classes,
+            item_tfms,
+            batch_tfms,
+            test=test,
+            size=size,
+            splitter=splitter,
+            test_pct=test_pct,
+            **options,
+        )
+
+    @classmethod
+    @takes_loader_options
+    def from_csv(
+        cls,
+        path: FilePath,
+        folder: FilePath | None = None,
+        label_delim: str | None = None,
+        csv_labels: FilePath = "labels.csv",
+        valid_pct: float = 0.2,
+        seed: int | None = None,
+        fn_col: str | int = 0,
+        label_col: Any = 1,
+        suffix: str = "",
+        sep: str | None = None,
+        header: int | str | None = "infer",
+        *,
+        quoting: int = csv.QUOTE_MINIMAL,
+        encoding: str = "utf-8-sig",
+        decimal: str = ".",
+        y_block: Any = None,
+        valid_col: str | int | None = None,
+        size: int | Size | None = None,
+        ds_tfms: Any = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        **options: Unpack[LoaderKeywords],
+    ) -> Self:
+        """As `ImageDataLoaders.from_csv`. `sep` separates the columns, and `label_delim` a row's labels."""
+        item_tfms, batch_tfms = _transforms(size, ds_tfms)
+        return super().from_csv(
+            path,
+            csv_labels,
+            header,
+            sep,
+            quoting,
+            encoding=encoding,
+            decimal=decimal,
+            valid_pct=valid_pct,
+            seed=seed,
+            fn_col=fn_col,
+            folder=folder,
+            suff=suffix,
+            label_col=label_col,
+            label_delim=label_delim,
+            y_block=y_block,
+            valid_col=valid_col,
+            item_tfms=item_tfms,
+            batch_tfms=batch_tfms,
+            size=size,
+            splitter=splitter,
+            test_pct=test_pct,
+            **options,
+        )
+
+    def normalize(self, stats: Any = None) -> Self:
+        """Normalise every batch with `stats`, a pair of means and stds, or with the training set's own."""
+        if stats is not None and not (is_list(stats) and len(stats) == 2):
+            raise bad_value("stats", stats, "a pair (means, stds), such as imagenet_stats")
+        self._add_batch_tfms([Normalize(*one_or_many(stats))])
+        return self
+
+
+def _transforms(size: Any, ds_tfms: Any) -> tuple[list[Any], list[Any]]:
+    """The item and the batch transforms among `ds_tfms`."""
+    if size is None:
+        raise DataError(
+            "ImageDataBunch needs a size: photos may all differ, and a batch stacks images of one height and "
+            "width. Pass size=224, or size=(height, width)."
+        )
+    if ds_tfms is get_transforms:
+        ds_tfms = get_transforms()
+    given = one_or_many(ds_tfms)
+    training = validation = given
+    if len(given) == 2 and all(each is None or is_list(each) for each in given):
+        training, validation = map(one_or_many, given)
+    if alone := [each for each in validation if each not in training]:
+        raise bad_value(
+            "ds_tfms", alone, "without transforms for validation alone", "Add them to both lists."
+        )
+    stages: tuple[list[Any], list[Any]] = ([], [])
+    for each in training:
+        stage = stages[getattr(each, "_stage", None) != "item"]
+        stage.append(each if each in validation else TrainOnly(each))
+    return stages

@@ -1,0 +1,52 @@
+"""The blocks that an image factory's arguments stand for."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from blocks.core.checks import bad_value
+from blocks.core.errors import DataError
+from blocks.core.types import Size
+from blocks.datablock import DataBlock
+from blocks.fields.block import Block
+from blocks.fields.guess import block_for_array
+from blocks.fields.image import ImageBlock
+from blocks.fields.labels import CategoryBlock, MultiCategoryBlock
+from blocks.fields.levels import is_several
+
+
+def image_declaration(
+    img_cls: Any, size: int | Size | None, item_tfms: Any, batch_tfms: Any
+) -> Callable[..., DataBlock]:
+    """A maker of the `DataBlock`, given its target, getters and splitter.
+
+    The rest is checked here, so that a missing size is refused before any file is touched.
+    """
+    block = ImageBlock() if img_cls is None or img_cls is ImageBlock else img_cls
+    if not isinstance(block, ImageBlock):
+        raise bad_value("img_cls", img_cls, "an ImageBlock", 'For grey images, pass ImageBlock(mode="L").')
+    if size is not None:
+        if block.size is not None:
+            raise DataError("`size` and `img_cls` both give a size. Keep one.")
+        block = replace(block, size=size)
+
+    def declare(y_block: Any, **reading: Any) -> DataBlock:
+        return DataBlock((block, y_block), item_tfms=item_tfms, batch_tfms=batch_tfms, **reading)
+
+    declare(CategoryBlock)
+    return declare
+
+
+def label_block(labels: Any, *, floats: bool) -> Block | type[Block]:
+    """Several classes if a label is a list; with `floats`, regression for floats; else one class."""
+    is_array = getattr(labels, "ndim", 1) > 1
+    if not is_array and any(map(_is_list_of_labels, labels)):
+        return MultiCategoryBlock
+    return block_for_array(labels) if floats else CategoryBlock
+
+
+def _is_list_of_labels(label: Any) -> bool:
+    if isinstance(label, str):
+        # pandas saves a column of lists as text.
+        return label.startswith(("['", '["')) and label.endswith("]")
+    return is_several(label) and len(label) != 1

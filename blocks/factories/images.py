@@ -1,0 +1,377 @@
+"""Loaders for image classification and regression, from folders, tables and lists."""
+
+import csv
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from blocks.core.checks import bad_value, require_callable
+from blocks.core.errors import DataError
+from blocks.core.lists import one_or_many
+from blocks.core.options import LoaderKeywords, takes_loader_options
+from blocks.core.strict import strict
+from blocks.core.types import FilePath, Size
+from blocks.dataloaders import DataLoaders
+from blocks.factories.image_blocks import image_declaration, label_block
+from blocks.fields.labels import CategoryBlock, MultiCategoryBlock
+from blocks.sources.files import get_image_files, require_path
+from blocks.sources.folders import read_class_folders
+from blocks.sources.getters import ColReader, ItemGetter, RegexLabeller, using_attr
+from blocks.sources.rows import Rows, Zipped, is_frame
+from blocks.sources.splitters import Splitter, factory_splitter
+from blocks.sources.splitters.by_folder import FolderNames
+from blocks.sources.tables import find_column, locate_csv, read_table
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+@strict
+class ImageDataLoaders(DataLoaders):
+    """Loaders of images and their labels.
+
+    Every factory needs `size`, which stands for `Resize(size)`, or `item_tfms` that fix the size. `img_cls`
+    is an `ImageBlock` with other options, such as `ImageBlock(mode="L")`. The rows are split at random by
+    `valid_pct`, `test_pct` and the loader option `seed`, unless a `splitter` is given.
+    """
+
+    @classmethod
+    @takes_loader_options
+    def from_folder(
+        cls,
+        path: FilePath,
+        train: FolderNames = "train",
+        valid: FolderNames = "valid",
+        valid_pct: float | None = None,
+        seed: int | None = None,
+        vocab: Any = None,
+        item_tfms: Any = None,
+        batch_tfms: Any = None,
+        img_cls: Any = None,
+        *,
+        test: FolderNames = "test",
+        size: int | Size | None = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        **options: Unpack[LoaderKeywords],
+    ) -> Self:
+        """From one folder per class, in `path` itself or in its `train`, `valid` and `test` folders.
+
+        Without a validation folder a random 20% is held out. With `valid_pct` or a `splitter`, the training
+        and validation folders are pooled and split anew. The test folder needs no class folders.
+        """
+        declare = image_declaration(img_cls, size, item_tfms, batch_tfms)
+        y_block = CategoryBlock(vocab)
+        found = read_class_folders(
+            path,
+            get_image_files,
+            "image",
+            train=train,
+            valid=valid,
+            test=test,
+            valid_pct=valid_pct,
+            test_pct=test_pct,
+            seed=seed,
+            splitter=splitter,
+        )
+        block = declare(y_block, get_y=found.label, splitter=found.splitter)
+        return cls.from_dblock(block, found.files, path=path, seed=seed, **options)
+
+    @classmethod
+    @takes_loader_options
+    def from_path_func(
+        cls,
+        path: FilePath,
+        fnames: Sequence[FilePath],
+        label_func: Callable[[Any], Any],
+        valid_pct: float = 0.2,
+        seed: int | None = None,
+        item_tfms: Any = None,
+        batch_tfms: Any = None,
+        img_cls: Any = None,
+        *,
+        y_block: Any = None,
+        size: int | Size | None = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        **options: Unpack[LoaderKeywords],
+    ) -> Self:
+        """From the files `fnames`, each labelled with `label_func(file)`."""
+        declare = image_declaration(img_cls, size, item_tfms, batch_tfms)
+        block = declare(
+            y_block or CategoryBlock,
+            get_y=require_callable("label_func", label_func),
+            splitter=factory_splitter(splitter, valid_pct=valid_pct, test_pct=test_pct, seed=seed),
+        )
+        return cls.from_dblock(block, _files(path, fnames), path=path, seed=seed, **options)
+
+    @classmethod
+    @takes_loader_options
+    def from_name_func(
+        cls,
+        path: FilePath,
+        fnames: Sequence[FilePath],
+        label_func: Callable[[str], Any],
+        *,
+        valid_pct: float = 0.2,
+        seed: int | None = None,
+        item_tfms: Any = None,
+        batch_tfms: Any = None,
+        img_cls: Any = None,
+        y_block: Any = None,
+        size: int | Size | None = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        **options: Unpack[LoaderKeywords],
+    ) -> Self:
+        """From the files `fnames`, each labelled with `label_func(file.name)`."""
+        get_y = using_attr(require_callable("label_func", label_func), "name")
+        return cls.from_path_func(
+            path,
+            fnames,
+            get_y,
+            valid_pct,
+            seed,
+            item_tfms,
+            batch_tfms,
+            img_cls,
+            y_block=y_block,
+            size=size,
+            splitter=splitter,
+            test_pct=test_pct,
+            **options,
+        )
+
+    @classmethod
+    @takes_loader_options
+    def from_path_re(
+        cls,
+        path: FilePath,
+        fnames: Sequence[FilePath],
+        pat: str | re.Pattern[str],
+        *,
+        valid_pct: float = 0.2,
+        seed: int | None = None,
+        item_tfms: Any = None,
+        batch_tfms: Any = None,
+        img_cls: Any = None,
+        y_block: Any = None,
+        size: int | Size | None = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        **options: Unpack[LoaderKeywords],
+    ) -> Self:
+        """From the files `fnames`, each labelled with the first group of `pat` in its path."""
+        get_y = RegexLabeller(pat)
+        return cls.from_path_func(
+            path,
+            fnames,
+            get_y,
+            valid_pct,
+            seed,
+            item_tfms,
+            batch_tfms,
+            img_cls,
+            y_block=y_block,
+            size=size,
+            splitter=splitter,
+            test_pct=test_pct,
+            **options,
+        )
+
+    @classmethod
+    @takes_loader_options
+    def from_name_re(
+        cls,
+        path: FilePath,
+        fnames: Sequence[FilePath],
+        pat: str | re.Pattern[str],
+        *,
+        valid_pct: float = 0.2,
+        seed: int | None = None,
+        item_tfms: Any = None,
+        batch_tfms: Any = None,
+        img_cls: Any = None,
+        y_block: Any = None,
+        size: int | Size | None = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        **options: Unpack[LoaderKeywords],
+    ) -> Self:
+        """From the files `fnames`, each labelled with the first group of `pat` in its name."""
+        get_y = using_attr(RegexLabeller(pat), "name")
+        return cls.from_path_func(
+            path,
+            fnames,
+            get_y,
+            valid_pct,
+            seed,
+            item_tfms,
+            batch_tfms,
+            img_cls,
+            y_block=y_block,
+            size=size,
+            splitter=splitter,
+            test_pct=test_pct,
+            **options,
+        )
+
+    @classmethod
+    @takes_loader_options
+    def from_lists(
+        cls,
+        path: FilePath,
+        fnames: Sequence[FilePath],
+        labels: Any,
+        valid_pct: float = 0.2,
+        seed: int | None = None,
+        y_block: Any = None,
+        item_tfms: Any = None,
+        batch_tfms: Any = None,
+        img_cls: Any = None,
+        *,
+        size: int | Size | None = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        **options: Unpack[LoaderKeywords],
+    ) -> Self:
+        """From the files `fnames` and one of `labels` for each.
+
+        Without `y_block`, lists mean several classes per image, floats regression, and all else one class.
+        """
+        declare = image_declaration(img_cls, size, item_tfms, batch_tfms)
+        labels = _listed("labels", labels)
+        block = declare(
+            y_block or label_block(labels, floats=True),
+            get_x=ItemGetter(0),
+            get_y=ItemGetter(1),
+            splitter=factory_splitter(splitter, valid_pct=valid_pct, test_pct=test_pct, seed=seed),
+        )
+        return cls.from_dblock(block, Zipped(_files(path, fnames), labels), path=path, seed=seed, **options)
+
+    @classmethod
+    @takes_loader_options
+    def from_df(
+        cls,
+        df: "DataFrame",
+        path: FilePath = ".",
+        valid_pct: float = 0.2,
+        seed: int | None = None,
+        fn_col: str | int = 0,
+        folder: FilePath | None = None,
+        suff: str = "",
+        label_col: Any = 1,
+        label_delim: str | None = None,
+        y_block: Any = None,
+        valid_col: str | int | None = None,
+        item_tfms: Any = None,
+        batch_tfms: Any = None,
+        img_cls: Any = None,
+        *,
+        size: int | Size | None = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        **options: Unpack[LoaderKeywords],
+    ) -> Self:
+        """From a table whose column `fn_col` names the file `path/folder/name + suff`.
+
+        `label_col` holds one class per image; or several, if it is a list of 0/1 columns, holds lists, or is
+        split by `label_delim`. `valid_col` holds train/valid/test, or True for validation.
+        """
+        declare = image_declaration(img_cls, size, item_tfms, batch_tfms)
+        if not is_frame(df):
+            raise bad_value("df", df, "a pandas DataFrame", "For a file, use from_csv.")
+        names = find_column(df, fn_col, "fn_col")
+        keys = one_or_many(label_col.tolist() if hasattr(label_col, "tolist") else label_col) or [label_col]
+        targets = [find_column(df, key, "label_col") for key in keys]
+        if names in targets:
+            raise DataError(f"`fn_col` and `label_col` are both the column {names!r}. Name one for each.")
+        if valid_col is not None:
+            valid_col = find_column(df, valid_col, "valid_col")
+        is_multi = len(targets) > 1 or label_delim is not None
+        block = declare(
+            y_block or (MultiCategoryBlock if is_multi else label_block(df[targets[0]], floats=False)),
+            get_x=ColReader(
+                names, pref=require_path("path", path) / require_path("folder", folder or ""), suff=suff
+            ),
+            get_y=ColReader(targets, label_delim=label_delim),
+            splitter=factory_splitter(
+                splitter, valid_pct=valid_pct, test_pct=test_pct, seed=seed, valid_col=valid_col
+            ),
+        )
+        return cls.from_dblock(block, df, path=path, seed=seed, **options)
+
+    @classmethod
+    @takes_loader_options
+    def from_csv(
+        cls,
+        path: FilePath,
+        csv_fname: FilePath = "labels.csv",
+        header: int | str | None = "infer",
+        delimiter: str | None = None,
+        quoting: int = csv.QUOTE_MINIMAL,
+        *,
+        encoding: str = "utf-8-sig",
+        decimal: str = ".",
+        valid_pct: float = 0.2,
+        seed: int | None = None,
+        fn_col: str | int = 0,
+        folder: FilePath | None = None,
+        suff: str = "",
+        label_col: Any = 1,
+        label_delim: str | None = None,
+        y_block: Any = None,
+        valid_col: str | int | None = None,
+        item_tfms: Any = None,
+        batch_tfms: Any = None,
+        img_cls: Any = None,
+        size: int | Size | None = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        **options: Unpack[LoaderKeywords],
+    ) -> Self:
+        """As `from_df`, from the table `path/csv_fname`, or `path` itself."""
+        # A missing size is refused before the file is read.
+        image_declaration(img_cls, size, item_tfms, batch_tfms)
+        path, file = locate_csv(path, csv_fname)
+        df = read_table(
+            file, delimiter=delimiter, header=header, encoding=encoding, quoting=quoting, decimal=decimal
+        )
+        return cls.from_df(
+            df,
+            path,
+            valid_pct,
+            seed,
+            fn_col,
+            folder,
+            suff,
+            label_col,
+            label_delim,
+            y_block,
+            valid_col,
+            item_tfms,
+            batch_tfms,
+            img_cls,
+            size=size,
+            splitter=splitter,
+            test_pct=test_pct,
+            **options,
+        )
+
+
+def _listed(name: str, values: Any) -> Any:
+    if isinstance(values, str | bytes | os.PathLike) or callable(values):
+        raise bad_value(
+            name, values, "a list with one entry per image", "get_image_files(path) lists a folder."
+        )
+    return Rows.of(values).source
+
+
+def _files(path: FilePath, fnames: Any) -> Any:
+    """`fnames` as they are, unless they are only found when read as relative to `path`."""
+    files, folder = _listed("fnames", fnames), require_path("path", path)
+    sample = [file for row in range(min(len(files), 20)) if isinstance(file := files[row], str | os.PathLike)]
+    if any(map(os.path.exists, sample)) or not any(os.path.exists(folder / file) for file in sample):  # noqa: PTH110
+        return files
+    return [str(folder / file) if isinstance(file, str) else folder / file for file in files]
