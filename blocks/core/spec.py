@@ -6,6 +6,7 @@ from typing import Self
 from blocks.core.types import Size
 
 # The kinds that transforms know. Any other string is a kind that they leave alone.
+ARRAY = "array"
 IMAGE = "image"
 MASK = "mask"
 POINTS = "points"
@@ -34,6 +35,10 @@ class Spec:
         """The height and width of an image or mask, if both are fixed."""
         height, width = (self.shape or (None, None))[-2:]
         return None if height is None or width is None else (height, width)
+
+    @property
+    def channels(self) -> int | None:
+        return self.shape[0] if self.shape else None
 
     def resized(self, size: Size | None) -> Self:
         """This image or mask at another size, or at one that varies."""

@@ -72,10 +72,13 @@ class Cells:
         message = report(headline, bad, advice, lambda row: self._describe(row, detail(row)))
         raise BadRows(message, bad, lambda row: f"{problem}: {detail(row)}")
 
-    def visit(self, task: Callable[[int], None], problem: str, fix: str, *, progress: str) -> None:
+    def visit(
+        self, task: Callable[[int], None], problem: str, fix: str, *, progress: str, in_turn: bool = False
+    ) -> None:
         """Call `task` on every row, on the workers, and refuse together those where it raises `DataError`.
 
         Any other error is the user's own and reaches them as itself, unless bad rows are being skipped.
+        `in_turn` keeps to the calling thread, for code that holds the interpreter lock or may not be thread-safe.
         """
         faults: dict[int, str] = {}
 
@@ -90,7 +93,7 @@ class Cells:
                     raise
                 faults[row] = f"{type(error).__name__}: {error}"
 
-        sweep(attempt, len(self), workers=self.options.workers, label=progress)
+        sweep(attempt, len(self), workers=0 if in_turn else self.options.workers, label=progress)
         if faults:
             self.refuse(sorted(faults), problem, fix, faults.__getitem__)
 

@@ -13,7 +13,7 @@ _BORDERS = {"zeros": 0, "border": 1, "reflection": 2}
 _INTERPOLATIONS = {"nearest": 0, "bilinear": 1, "bicubic": 2}
 
 
-def orient(pixels: Array, turned: bool, flip_rows: bool, flip_columns: bool) -> Array:
+def orient(pixels: Array, turned: int, flip_rows: int, flip_columns: int) -> Array:
     """Swap the axes if `turned`, then reverse those that are flagged."""
     import cv2
 

@@ -26,8 +26,9 @@ def resize(
     is_native = pixels.dtype in (np.uint8, np.float32)
     # torch shares the memory, and warns of memory that it could not write to.
     shared = np.require(pixels, None if is_native else np.float32, ["C", "W"])
-    # A channels-last batch of one is the layout that torch's vectorised uint8 kernel takes.
-    batch = torch.from_numpy(shared[None]).permute(0, 3, 1, 2)
+    # A channels-last batch of one is the layout that torch's vectorised uint8 kernel takes. It does not
+    # recognise one made by `[None]`, whose stride is 0.
+    batch = torch.from_numpy(shared.reshape(1, *shared.shape)).permute(0, 3, 1, 2)
     factors = None if covers is None else [new / old + 1e-9 for new, old in zip(size, covers, strict=True)]
     resized = torch.nn.functional.interpolate(batch, None if factors else size, factors, mode, antialias=True)
     result = resized.numpy()[0].transpose(1, 2, 0)[: size[0], : size[1]]

@@ -172,6 +172,28 @@ def is_series(value: Any) -> bool:
     return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].Series)
 
 
+def is_blank(value: Any) -> bool:
+    """Whether a cell holds nothing: `None`, NaN, pandas' NA or an empty string, or a row of those."""
+    if is_series(value):
+        return all(map(is_blank, value))
+    if isinstance(value, str):
+        return not value.strip()
+    is_na = "pandas" in sys.modules and value is sys.modules["pandas"].NA
+    return value is None or is_na or (isinstance(value, float | np.floating) and bool(np.isnan(value)))
+
+
+@dataclass(frozen=True)
+class Chained:
+    """Getters applied one after another."""
+
+    getters: tuple[Getter, ...]
+
+    def __call__(self, item: Any) -> Any:
+        for getter in self.getters:
+            item = getter(item)
+        return item
+
+
 def value_at(column: Any, row: int) -> Any:
     """The value at a position, also in pandas objects, whose `[]` goes by label."""
     return column.iloc[row] if is_frame(column) or is_series(column) else column[row]

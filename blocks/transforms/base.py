@@ -28,6 +28,10 @@ class Transform:
     _counterpart: ClassVar[str | None] = None
     """What does the same job in the other list."""
 
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
     def _form(self, spec: Spec, training: bool) -> "Transform | None":
         """What runs on images of `spec` in training, or in validation."""
         return self if training else None

@@ -33,7 +33,7 @@ class _Colour(Toning):
         settle(self, draw=require_draw("draw", self.draw, draw_check))
 
     def _map(self, spec: Spec) -> Spec:
-        channels = spec.shape[0] if spec.shape else None
+        channels = spec.channels
         if self._needs_rgb and channels not in (3, None):
             raise DataError(
                 f"{type(self).__name__} needs red, green and blue, but the images have {channels} "

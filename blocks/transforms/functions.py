@@ -45,7 +45,7 @@ class Function(Transform):
     _stage: ClassVar[None] = None
 
     @property
-    def name(self) -> str:
+    def _name(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)
 
     def _form(self, spec: Spec, training: bool) -> Transform | None:
@@ -63,7 +63,7 @@ class Function(Transform):
             image = self._checked(self.function(layers.image), axes=None)
             if image.shape[:1] != layers.image.shape[:1]:
                 raise DataError(
-                    f"The batch function {self.name} turned {list(layers.image.shape)} into "
+                    f"The batch function {self._name} turned {list(layers.image.shape)} into "
                     f"{list(image.shape)}, so the inputs no longer match their targets. Keep the first axis."
                 )
         if (layers.masks or layers.marks) and image.shape[-2:] != layers.size:
@@ -104,7 +104,7 @@ class Function(Transform):
 
     def _moves_image_alone(self) -> DataError:
         return DataError(
-            f"{self.name} moves the image but not its masks, boxes or points, so they would no longer match. "
+            f"{self._name} moves the image but not its masks, boxes or points, so they would no longer match. "
             "Use a transform of blocks, such as Flip or Rotate, or one from torchvision.transforms.v2."
         )
 
@@ -117,6 +117,6 @@ class Function(Transform):
             )
             wanted = "a [C, H, W] tensor" if axes else "a tensor"
             raise DataError(
-                f"The {self.stage} transform {self.name} must return {wanted}, but it returned {got}."
+                f"The {self.stage} transform {self._name} must return {wanted}, but it returned {got}."
             )
         return result.as_subclass(Tensor)

@@ -56,8 +56,8 @@ class Normalize(Toning):
         return self
 
     def _map(self, spec: Spec) -> Spec:
-        if spec.shape and self.mean is not None:
-            self._require_channels(spec.shape[0], is_image=spec.kind == IMAGE)
+        if self.mean is not None:
+            self._require_channels(spec.channels, is_image=spec.kind == IMAGE)
         return spec
 
     def _require_channels(self, channels: int | None, *, is_image: bool = True) -> None:

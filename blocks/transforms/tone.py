@@ -53,7 +53,9 @@ class Tone:
             # Lighting fixes 0 and 1, so values beyond them can be kept without a jump.
             images = lit if bounded else torch.where((images < 0) | (images > 1), images, lit)
         if self.standard is not None:
-            scale, shift = (upload(each[:, None, None], images.device) for each in self.standard)
+            scale, shift = (
+                upload(each.reshape(-1, *[1] * (images.ndim - 2)), images.device) for each in self.standard
+            )
             images = torch.addcmul(shift, images, scale)
         return images
 

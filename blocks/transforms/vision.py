@@ -44,7 +44,7 @@ class Torchvision(Function):
         size = behaviour.spec.size
         if size is None or size == spec.size:
             return None
-        return CropPad(size) if self.name == "RandomCrop" else Resize(size)
+        return CropPad(size) if self._name == "RandomCrop" else Resize(size)
 
     def _map(self, spec: Spec) -> Spec:
         return self._behaviour(spec).spec
@@ -55,7 +55,7 @@ class Torchvision(Function):
             return parts[0]
         if len(shapes := {tuple(part.image.shape[1:]) for part in parts}) > 1:
             raise DataError(
-                f"{self.name} gave images of different shapes, such as {' and '.join(map(str, [*shapes][:2]))}, "
+                f"{self._name} gave images of different shapes, such as {' and '.join(map(str, [*shapes][:2]))}, "
                 "which cannot be one batch. Move it to item_tfms, before a Resize."
             )
         masks = tuple(map(torch.cat, zip(*(part.masks for part in parts), strict=True)))
@@ -118,13 +118,13 @@ class Torchvision(Function):
             except Exception as error:
                 failures.append(error)
         raise DataError(
-            f"torchvision's {self.name} fails on a {dtypes[0]} [C, H, W] tensor, which is what it gets in "
+            f"torchvision's {self._name} fails on a {dtypes[0]} [C, H, W] tensor, which is what it gets in "
             f"{self.stage}_tfms: {failures[0]}\nImages are already tensors here, and reach the batch as floats "
             "from 0 to 1, so conversions such as ToTensor can be left out."
         ) from failures[0]
 
     def _try(self, spec: Spec, dtype: torch.dtype) -> _Behaviour:
-        channels = spec.shape[0] if spec.shape else None
+        channels = spec.channels
         side = 64 + int(np.max(getattr(self.function, "size", None) or 0))
         sizes = [spec.size] if spec.size else [(side, side + side // 2), (side + 9, side + 2)]
         generator = torch.Generator().manual_seed(0)
@@ -135,7 +135,9 @@ class Torchvision(Function):
             for image in images
         ]
         first = results[0][0]
-        is_random = self.name.startswith("Random") or not all(torch.equal(first, each) for each in results[0])
+        is_random = self._name.startswith("Random") or not all(
+            torch.equal(first, each) for each in results[0]
+        )
         is_fixed = all(each.shape == first.shape for trials in results for each in trials)
         shape = (first.shape[0] if channels else None, *(first.shape[1:] if is_fixed else (None, None)))
         known_dtype = spec.dtype and ("uint8" if first.dtype == torch.uint8 else "float32")

@@ -1,0 +1,97 @@
+"""Reads, fits and encodes the columns of some rows, leaving out bad rows if the user asked for that."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from blocks.assembly.values import read_values
+from blocks.core.errors import BadRows, DataError, Skipped, warn
+from blocks.core.options import LoaderOptions
+from blocks.core.types import Ints
+from blocks.dataset import Table
+from blocks.fields.base import Column, Encoder
+from blocks.fields.cells import Cells
+from blocks.sources.rows import Getter, Rows
+
+
+@dataclass(frozen=True)
+class Field:
+    """One block on its way to a column."""
+
+    name: str
+    getter: Getter | None
+    lazy: bool
+    is_target: bool
+    encoder_for: Callable[[Cells], Encoder]
+
+
+@dataclass
+class Remarks:
+    """What a build has to tell the user once it has succeeded."""
+
+    warnings: list[str] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+
+    def tell(self, on_skipped: Callable[[list[Skipped]], None]) -> None:
+        for message in dict.fromkeys(self.warnings):
+            warn(message)
+        on_skipped(self.skipped)
+
+
+@dataclass(frozen=True)
+class Bound:
+    table: Table
+    encoders: tuple[Encoder, ...]
+    splits: Mapping[str, Ints]
+    """The rows of `table` in each split."""
+
+
+def bind(
+    fields: Sequence[Field], rows: Rows, splits: Mapping[str, Ints], options: LoaderOptions, remarks: Remarks
+) -> Bound:
+    """Encode the rows that `splits` names, or all of them if it is empty."""
+    kept = np.full(len(rows), not splits)
+    for part in splits.values():
+        kept[part] = True
+    while True:
+        remaining = np.flatnonzero(kept)
+        new_number = np.cumsum(kept) - 1
+        parts = {name: new_number[part[kept[part]]] for name, part in splits.items()}
+        try:
+            return _bind_all(fields, rows.take(remaining), parts, options, remarks)
+        except BadRows as fault:
+            if options.on_error == "raise":
+                raise
+            for bad in dict.fromkeys(fault.rows):
+                row = int(remaining[bad])
+                remarks.skipped.append(Skipped(int(rows.positions[row]), rows.where(row), fault.reason(bad)))
+                kept[row] = False
+            if not fault.rows or not kept[splits.get("train", slice(None))].any():
+                raise DataError(
+                    f"Nothing is left to {'train on' if splits else 'load'} once bad rows are skipped.\n{fault}"
+                ) from None
+
+
+def cells_of(each: Field, rows: Rows, options: LoaderOptions, **context: Any) -> Cells:
+    cells = Cells(None, rows, each.name, options, each.getter, each.is_target, **context)
+    cells.values = read_values(cells, lazy=each.lazy)
+    return cells
+
+
+def _bind_all(
+    fields: Sequence[Field], rows: Rows, splits: Mapping[str, Ints], options: LoaderOptions, remarks: Remarks
+) -> Bound:
+    encoders: list[Encoder] = []
+    columns: list[Column] = []
+    warnings: list[str] = []
+    # Every getter runs before any block is fitted, so that a misspelt column does not wait for a long scan.
+    for cells, each in [
+        (cells_of(each, rows, options, splits=splits, warnings=warnings), each) for each in fields
+    ]:
+        cells.earlier = tuple(columns)
+        encoders.append(each.encoder_for(cells))
+        columns.append(encoders[-1].encode(cells))
+    remarks.warnings += warnings
+    return Bound(Table(rows, tuple(columns)), tuple(encoders), splits)

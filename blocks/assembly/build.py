@@ -1,0 +1,149 @@
+"""The steps from a declaration to data sets: collect, split, fit and bind."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from blocks.assembly.binding import Field, Remarks, bind, cells_of
+from blocks.assembly.splits import Splits
+from blocks.assembly.statistics import with_statistics
+from blocks.core.errors import DataError
+from blocks.core.options import LoaderOptions
+from blocks.dataset import Dataset, Role
+from blocks.fields.base import Encoder
+from blocks.fields.block import Block
+from blocks.fields.cells import Cells
+from blocks.pipeline import Pipeline
+from blocks.rendering.checks import require_targets_follow
+from blocks.rendering.staging import Framing, Staging
+from blocks.sources.reading import Reading
+from blocks.sources.rows import Rows, is_blank
+from blocks.transforms.base import Transform
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A checked declaration: everything that a build needs but the source."""
+
+    blocks: tuple[Block, ...]
+    reading: Reading
+    n_inp: int
+    splitter: Callable[[Any], Any]
+    item_tfms: tuple[Transform, ...]
+    batch_tfms: tuple[Transform, ...]
+
+    def __post_init__(self) -> None:
+        specs = [block._specs() for block in self.blocks]
+        for training in (True, False):
+            Staging.of(specs, self.framings, self.n_inp, self.item_tfms, self.batch_tfms, training=training)
+
+    @property
+    def framings(self) -> tuple[Framing, ...]:
+        return tuple(Framing(*block._framing()) for block in self.blocks)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        kinds = [type(block).__name__ for block in self.blocks]
+        return tuple(
+            kind if kinds.count(kind) == 1 else f"{kind} (blocks[{place}])"
+            for place, kind in enumerate(kinds)
+        )
+
+
+def build(recipe: Recipe, source: Any, options: LoaderOptions, remarks: Remarks) -> list[Dataset]:
+    """The training and validation sets, and the test set if there is one."""
+    rows = recipe.reading.collect(source)
+    reading = recipe.reading.fitted(rows)
+    splits = Splits.of(recipe.splitter(rows.source), rows)
+    fields = [
+        Field(name, getter, block._lazy, place >= recipe.n_inp, block._fit)
+        for place, (name, getter, block) in enumerate(
+            zip(recipe.names, reading.getters, recipe.blocks, strict=True)
+        )
+    ]
+    labelled = dict(splits.rows)
+    unlabelled = None
+    if "test" in labelled and (
+        splits.test_is_unlabelled or _has_no_labels(fields, rows.take(labelled["test"]), options)
+    ):
+        unlabelled = rows.take(labelled.pop("test"))
+    bound = bind(fields, rows, labelled, options, remarks)
+    pipeline = Pipeline(
+        bound.encoders,
+        recipe.names,
+        tuple(each.lazy for each in fields),
+        recipe.framings,
+        reading,
+        recipe.n_inp,
+        recipe.item_tfms,
+        recipe.batch_tfms,
+    )
+    datasets = [
+        Dataset(
+            pipeline,
+            bound.table,
+            bound.table.samples_of(part),
+            Role.TRAIN if name == "train" else Role.PLAIN,
+            options.on_error,
+        )
+        for name, part in bound.splits.items()
+    ]
+    if unlabelled is not None:
+        datasets.append(
+            bind_new(
+                pipeline,
+                replace(reading, getters=reading.getters[: recipe.n_inp]),
+                unlabelled,
+                options,
+                remarks,
+            )
+        )
+    return refit(datasets, pipeline, options)
+
+
+def bind_new(
+    pipeline: Pipeline,
+    reading: Reading,
+    rows: Rows,
+    options: LoaderOptions,
+    remarks: Remarks,
+    role: Role = Role.PLAIN,
+) -> Dataset:
+    """A fitted pipeline on new rows, for as many blocks as `reading` has getters."""
+
+    def fitted(encoder: Encoder) -> Callable[[Cells], Encoder]:
+        return lambda cells: encoder
+
+    fields = [
+        Field(
+            pipeline.names[place],
+            getter,
+            pipeline.lazy[place],
+            place >= pipeline.n_inp,
+            fitted(pipeline.encoders[place]),
+        )
+        for place, getter in enumerate(reading.getters)
+    ]
+    table = bind(fields, rows, {}, options, remarks).table
+    return Dataset(pipeline, table, table.samples_of(np.arange(len(table.rows))), role, options.on_error)
+
+
+def refit(datasets: Sequence[Dataset], pipeline: Pipeline, options: LoaderOptions) -> list[Dataset]:
+    """The data sets under `pipeline`, once its transforms are checked and have their statistics."""
+    train = replace(datasets[0], _pipeline=pipeline)
+    for scene in train._staging.scenes:
+        require_targets_follow(scene)
+    pipeline = with_statistics(train, options.workers)
+    return [replace(dataset, _pipeline=pipeline) for dataset in datasets]
+
+
+def _has_no_labels(fields: Sequence[Field], rows: Rows, options: LoaderOptions) -> bool:
+    targets = [each for each in fields if each.is_target]
+    try:
+        columns = (cells_of(each, rows, options) for each in targets)
+        return bool(targets) and all(is_blank(cells[row]) for cells in columns for row in range(len(rows)))
+    except DataError:
+        # The fault is reported when all the splits are read together.
+        return False

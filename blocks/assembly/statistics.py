@@ -1,0 +1,55 @@
+"""Measures the statistics of a `Normalize()` that was given none."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from blocks.core.errors import DataError
+from blocks.core.sweep import sweep
+from blocks.core.types import Run
+from blocks.dataset import Dataset, Role
+from blocks.pipeline import Pipeline
+from blocks.rendering.painting import Backend
+from blocks.transforms.normalize import Normalize
+
+_MOST_ROWS = 2048
+_ROWS_AT_ONCE = 64
+_SMALLEST_STD = 1e-7
+
+
+def with_statistics(train: Dataset, workers: int) -> Pipeline:
+    """The pipeline of `train`, in which every `Normalize` has its statistics."""
+    transforms = list(train._pipeline.batch_tfms)
+    for place, transform in enumerate(transforms):
+        if isinstance(transform, Normalize) and transform.mean is None:
+            before = train._pipeline.with_batch_tfms(transforms[:place])
+            transforms[place] = _measured(replace(train, _pipeline=before, _role=Role.PLAIN), workers)
+    return train._pipeline.with_batch_tfms(transforms)
+
+
+def _measured(dataset: Dataset, workers: int) -> Normalize:
+    slot = min(dataset._staging.routes, default=0)
+    # A fixed seed: the statistics belong to the data, and must be the same on every rank and in every run.
+    chosen = np.sort(np.random.default_rng(0).permutation(len(dataset))[:_MOST_ROWS])
+    run: Run = lambda task, count: sweep(task, count, workers=workers, label="Measuring")  # noqa: E731
+    counts, means, variances = [], [], []
+    for start in range(0, len(chosen), _ROWS_AT_ONCE):
+        staged = dataset._stage(chosen[start : start + _ROWS_AT_ONCE], 0, 0, Backend(), run)
+        if len(staged.tickets):
+            batch = dataset._finish(staged)[slot]
+            if batch.ndim < 2 or not batch.is_floating_point():
+                raise DataError(
+                    "Normalize needs float inputs of shape [B, C, ...]. Use ArrayBlock(dtype=torch.float32)."
+                )
+            variance, mean = torch.var_mean(batch.double(), dim=[0, *range(2, batch.ndim)], correction=0)
+            counts.append(len(batch))
+            means.append(mean.numpy())
+            variances.append(variance.numpy())
+    centre = np.average(means, axis=0, weights=counts)
+    std = np.sqrt(np.average(np.array(variances) + (np.array(means) - centre) ** 2, axis=0, weights=counts))
+    if not np.isfinite(std).all():
+        raise DataError(
+            "Normalize() cannot measure inputs that hold NaN or infinity. Replace those, or give statistics."
+        )
+    return Normalize(centre, np.where(std < _SMALLEST_STD, 1.0, std))

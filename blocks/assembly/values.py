@@ -1,0 +1,67 @@
+"""Applies a block's getter to every row, in the cheapest way that is safe."""
+
+import os
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Subset
+
+from blocks.fields.cells import Cells
+from blocks.sources.rows import Lazy
+
+# Rows on which a data set's `.targets` must agree with the getter, besides one of each class.
+_SPOT_CHECKS = 3
+
+
+def read_values(cells: Cells, *, lazy: bool) -> Any:
+    """The values of `cells`. If `lazy`, anything but paths is left to be read when its batch is."""
+    rows, getter = cells.rows, cells.getter
+    if (column := rows.whole_column(getter)) is not None:
+        return column
+    on_demand = Lazy(rows, getter)
+    if lazy and not _starts_with_path(on_demand):
+        return on_demand
+    if rows.is_data_set and (targets := _stated_targets(on_demand)) is not None:
+        return targets
+    values: list[Any] = [None] * len(rows)
+    cells.visit(
+        lambda row: values.__setitem__(row, on_demand[row]),
+        "could not be read by the getter",
+        "Correct these items, or the getter.",
+        progress=f"Reading {cells.name}",
+        in_turn=True,
+    )
+    return values
+
+
+def _starts_with_path(values: Lazy) -> bool:
+    try:
+        return isinstance(values[0], str | os.PathLike)
+    except Exception:
+        # Whoever reads this row next meets the same error, and reports it with the row's name.
+        return False
+
+
+def _stated_targets(values: Lazy) -> list[Any] | None:
+    """A data set's `.targets`, if the getter gives the same, which saves loading every item for its label."""
+    data_set, positions = values.rows.source, values.rows.positions
+    while isinstance(data_set, Subset):
+        data_set, positions = data_set.dataset, np.asarray(data_set.indices)[positions]
+    try:
+        stated = np.asarray(data_set.targets)
+        if len(stated) != len(data_set) or stated.dtype == object:
+            return None
+        targets = stated[positions]
+        checked = np.linspace(0, len(targets) - 1, _SPOT_CHECKS).astype(int)
+        if targets.ndim == 1 and targets.dtype.kind != "f":
+            checked = np.union1d(checked, np.unique(targets, return_index=True)[1])
+        agrees = all(_is_same(values[row], targets[row]) for row in checked)
+    except Exception:
+        # `.targets` is only a short cut. Without it every item is read, and a real fault shows there.
+        return None
+    return list(targets.tolist()) if agrees else None
+
+
+def _is_same(value: Any, target: Any) -> bool:
+    value = np.asarray(value)
+    return value.dtype.kind == target.dtype.kind and np.array_equal(value, target)

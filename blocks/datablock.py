@@ -1,0 +1,178 @@
+"""`DataBlock`: the front door."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, Unpack
+
+from blocks.assembly.binding import Remarks
+from blocks.assembly.build import Recipe, build
+from blocks.assembly.declaring import default_n_inp, read_blocks, read_getters, read_splitter
+from blocks.core.checks import require_callable
+from blocks.core.errors import DataError
+from blocks.core.lists import is_list
+from blocks.core.options import LoaderKeywords, LoaderOptions, takes_loader_options
+from blocks.core.strict import strict
+from blocks.core.types import FilePath
+from blocks.core.vocab import Vocab
+from blocks.dataloaders import DataLoaders
+from blocks.dataset import Dataset
+from blocks.loader import Loader
+from blocks.loading.skipping import SkipLog
+from blocks.sources.reading import Reading
+from blocks.sources.rows import Getter, Zipped, is_frame
+from blocks.transforms.lists import read_transforms
+
+
+@strict
+class DataBlock:
+    """How a source becomes batches. Mistakes in the declaration are refused here, before any file is read.
+
+    Args:
+        blocks: The kind of each column, inputs first, such as `(ImageBlock, CategoryBlock)`.
+        get_items: From the source to its items, such as `get_image_files`.
+        get_x: From an item to the input's value; a list, if there are several inputs.
+        get_y: The same for the targets.
+        getters: One getter per block, in place of `get_x` and `get_y`.
+        n_inp: How many of the blocks are inputs. By default, all but the last.
+        splitter: From the items to the positions of each split. By default `RandomSplitter()`.
+        item_tfms: Transforms of single images. One of them, or the `ImageBlock`, must fix their size.
+        batch_tfms: Transforms of whole batches, such as `aug_transforms()` and `Normalize`.
+    """
+
+    def __init__(
+        self,
+        blocks: Any = None,
+        *,
+        get_items: Callable[[Any], Any] | None = None,
+        get_x: Getter | Sequence[Getter] | None = None,
+        get_y: Getter | Sequence[Getter] | None = None,
+        getters: Sequence[Getter | None] | None = None,
+        n_inp: int | None = None,
+        splitter: Callable[[Any], Any] | None = None,
+        item_tfms: Any = None,
+        batch_tfms: Any = None,
+    ) -> None:
+        declared = read_blocks(blocks)
+        n_inp = default_n_inp(declared, n_inp)
+        self._recipe = Recipe(
+            declared,
+            Reading(
+                None if get_items is None else require_callable("get_items", get_items),
+                read_getters(declared, n_inp, get_x, get_y, getters),
+            ),
+            n_inp,
+            read_splitter(splitter),
+            read_transforms(item_tfms, "item"),
+            read_transforms(batch_tfms, "batch"),
+        )
+
+    @classmethod
+    def from_columns(
+        cls,
+        blocks: Any = None,
+        getters: Sequence[Getter | None] | None = None,
+        get_items: Callable[[Any], Any] | None = None,
+        *,
+        get_x: Getter | Sequence[Getter] | None = None,
+        get_y: Getter | Sequence[Getter] | None = None,
+        n_inp: int | None = None,
+        splitter: Callable[[Any], Any] | None = None,
+        item_tfms: Any = None,
+        batch_tfms: Any = None,
+    ) -> Self:
+        """For a source that is one column per block, such as `(images, labels)`, or that `get_items` makes so."""
+        return cls(
+            blocks,
+            get_items=_Columns(None if get_items is None else require_callable("get_items", get_items)),
+            get_x=get_x,
+            get_y=get_y,
+            getters=getters,
+            n_inp=n_inp,
+            splitter=splitter,
+            item_tfms=item_tfms,
+            batch_tfms=batch_tfms,
+        )
+
+    def __repr__(self) -> str:
+        return f"DataBlock({', '.join(self._recipe.names)})"
+
+    def new(self, item_tfms: Any = None, batch_tfms: Any = None) -> Self:
+        """A copy with other transforms. A list that is omitted is kept; pass `[]` to empty it."""
+        copy = object.__new__(type(self))
+        copy._recipe = replace(
+            self._recipe,
+            item_tfms=self._recipe.item_tfms if item_tfms is None else read_transforms(item_tfms, "item"),
+            batch_tfms=self._recipe.batch_tfms
+            if batch_tfms is None
+            else read_transforms(batch_tfms, "batch"),
+        )
+        return copy
+
+    def datasets(self, source: Any) -> "Datasets":
+        """The splits of `source`, checked and encoded, for looking at single samples."""
+        return Datasets(tuple(loader.dataset for loader in self.dataloaders(source, cache=False)))
+
+    @takes_loader_options
+    def dataloaders(
+        self, source: Any, path: FilePath = ".", **options: Unpack[LoaderKeywords]
+    ) -> DataLoaders:
+        """The loaders for `source`: a folder, a list, a DataFrame or a map-style data set.
+
+        `path` is kept as `dls.path`, where fastai's Learner saves models. docs/loaders.md explains the options.
+        """
+        checked = LoaderOptions(**options)
+        if isinstance(path, int):
+            raise DataError(f"The second argument is `path`. For a batch size, write bs={path}.")
+        remarks, log = Remarks(), SkipLog()
+        loaders = [Loader(dataset, checked, log) for dataset in build(self._recipe, source, checked, remarks)]
+        remarks.tell(log.add)
+        return DataLoaders(*loaders, path=path)
+
+
+@dataclass(frozen=True)
+class Datasets:
+    """The splits that `DataBlock.datasets` gives. `[i]` is the sample of the i-th item that was loaded."""
+
+    _splits: tuple[Dataset, ...]
+
+    @property
+    def train(self) -> Dataset:
+        return self._splits[0]
+
+    @property
+    def valid(self) -> Dataset:
+        return self._splits[1]
+
+    @property
+    def test(self) -> Dataset | None:
+        return self._splits[2] if len(self._splits) > 2 else None
+
+    @property
+    def vocab(self) -> Vocab | None:
+        return self.train._pipeline.vocab
+
+    def __len__(self) -> int:
+        return len(self.train._whole)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.train._whole[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.train._whole)
+
+
+@dataclass(frozen=True)
+class _Columns:
+    get_items: Callable[[Any], Any] | None
+
+    def __call__(self, source: Any) -> Any:
+        columns = source if self.get_items is None else self.get_items(source)
+        if is_frame(columns):
+            return columns
+        if not is_list(columns) or not all(
+            hasattr(each, "__len__") and not isinstance(each, str) for each in columns
+        ):
+            raise DataError(
+                "from_columns needs a source with one column per block, such as (images, labels)."
+            )
+        return Zipped(*columns)

@@ -1,0 +1,143 @@
+"""The encoder and the column of a block that the user wrote: loaded row by row, stacked as one dtype."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from blocks.core.errors import DataError, excerpt
+from blocks.core.lists import is_list
+from blocks.core.spec import ARRAY, Spec
+from blocks.core.types import Array, Ints, Member, Run
+from blocks.fields.base import Column, Encoder, Predicted, RowError
+from blocks.fields.cells import Cells
+from blocks.sources.rows import value_at
+
+# With verify=False, this many rows decide the dtype and the shape.
+_ROWS_SAMPLED = 16
+_DTYPES = {"b": "int64", "i": "int64", "u": "int64", "f": "float32", "c": "complex64"}
+_WIDENING = ["int64", "float32", "complex64"]
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """The dtype and shape of each row that is looked at while building."""
+
+    block: Any
+
+    def __hash__(self) -> int:
+        return id(self.block)
+
+    def __call__(self, cells: Cells) -> dict[int, tuple[str, tuple[int, ...]]]:
+        stride = 1 if cells.options.verify else max(1, len(cells) // _ROWS_SAMPLED)
+        found = {}
+
+        def look(row: int) -> None:
+            if row % stride == 0:
+                sample = _as_array(self.block.encode(cells[row]))
+                found[row] = (_DTYPES[sample.dtype.kind], sample.shape)
+
+        cells.visit(
+            look,
+            "are not numbers",
+            "Turn them into numbers, or use a block such as CategoryBlock.",
+            progress=f"Checking {cells.name}",
+        )
+        return found
+
+
+def fit_own(block: Any, cells: Cells) -> Encoder:
+    found = cells.once(_Survey(block))
+    dtype = max((dtype for dtype, _ in found.values()), key=_WIDENING.index)
+    shapes = Counter(found[row][1] for row in sorted(found))
+    usual = shapes.most_common(1)[0][0]
+    shape = usual if block.pad_value is None else (None,) * len(usual)
+    if block.pad_value is not None and not float(block.pad_value).is_integer():
+        dtype = max(dtype, "float32", key=_WIDENING.index)
+    return OwnEncoder(block, Spec(ARRAY, dtype, shape, block.pad_value))
+
+
+@dataclass(frozen=True)
+class OwnEncoder(Encoder):
+    block: Any
+    spec: Spec
+
+    @property
+    def specs(self) -> tuple[Spec, ...]:
+        return (self.spec,)
+
+    def encode(self, cells: Cells) -> Column:
+        found = cells.once(_Survey(self.block))
+        faults = {row: fault for row in sorted(found) if (fault := _misfit(self.spec, *found[row]))}
+        if faults:
+            fitting = next(
+                (f", as {cells.rows.where(row)} is" for row in sorted(found) if row not in faults), ""
+            )
+            problem = f"are not {self.spec.dtype} of shape {_sides(self.spec.shape or ())}{fitting}"
+            fix = "Give all rows one shape, or pad them in a subclass of Block that sets `pad_value`."
+            cells.refuse(list(faults), problem, fix, faults.__getitem__)
+        return _OwnColumn(self, cells.values)
+
+    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
+        return [self.block.decode(sample) for sample in members[0]]
+
+    def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
+        return [
+            self.block.decode(sample) for batch in (preds if is_list(preds) else [preds]) for sample in batch
+        ]
+
+
+class _OwnColumn(Column):
+    needs_workers = True
+
+    def __init__(self, encoder: OwnEncoder, values: Any) -> None:
+        self._block, self._spec, self._values = encoder.block, encoder.spec, values
+
+    def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
+        samples: list[Any] = [None] * len(rows)
+        run(lambda index: samples.__setitem__(index, self._load(int(rows[index]))), len(rows))
+        largest = np.max([sample.shape for sample in samples], axis=0).astype(int)
+        batch = np.full((len(rows), *largest), self._spec.pad or 0, self._spec.dtype)
+        for index, sample in enumerate(samples):
+            batch[(index, *map(slice, sample.shape))] = sample
+        return (torch.from_numpy(batch),)
+
+    def _load(self, row: int) -> Array:
+        try:
+            sample = _as_array(self._block.encode(value_at(self._values, row)))
+            if fault := _misfit(self._spec, _DTYPES[sample.dtype.kind], sample.shape):
+                raise DataError(
+                    f"{type(self._block).__name__} gave a sample that {fault}, but the column was found to be "
+                    f"{self._spec}. Return one dtype and shape, or build with verify=True, which looks at all rows."
+                )
+        except Exception as error:
+            raise RowError(row) from error
+        return sample
+
+
+def _misfit(spec: Spec, dtype: str, shape: tuple[int, ...]) -> str | None:
+    wanted = spec.shape or ()
+    if len(shape) != len(wanted) or any(
+        side not in (None, got) for side, got in zip(wanted, shape, strict=True)
+    ):
+        return f"has shape {_sides(shape)}"
+    return f"is {dtype}" if _WIDENING.index(dtype) > _WIDENING.index(spec.dtype or "") else None
+
+
+def _sides(shape: Sequence[int | None]) -> str:
+    return f"({', '.join('any' if side is None else str(side) for side in shape)})"
+
+
+def _as_array(value: Any) -> Array:
+    if isinstance(value, torch.Tensor):
+        return (value.float() if value.is_floating_point() else value).numpy(force=True)
+    try:
+        array = np.array(value)
+    except ValueError as error:
+        raise DataError(f"{excerpt(value)} has parts of different lengths") from error
+    if array.dtype.kind not in _DTYPES:
+        raise DataError(f"{excerpt(value)} is not a number, an array or a tensor")
+    return array

@@ -1,0 +1,46 @@
+"""Hands a model's outputs to the first target's encoder, with what it needs to know of their samples."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from blocks.core.errors import DataError
+from blocks.core.lists import is_list
+from blocks.core.sweep import sweep
+from blocks.core.types import Ints
+from blocks.dataset import Dataset
+from blocks.fields.base import Placement, Predicted
+
+_SAMPLES_AT_ONCE = 64
+
+
+def decode_predictions(
+    preds: Any, dataset: Dataset, tickets: Ints, seed: int, epoch: int, workers: int
+) -> list[Any]:
+    pipeline = dataset._pipeline
+    if not pipeline.targets:
+        raise DataError("Every block is an input, so there is no target for predictions to be decoded as.")
+
+    def placement() -> Placement:
+        run = partial(sweep, workers=workers, label="Placing")
+        chunks = np.split(tickets, range(_SAMPLES_AT_ONCE, len(tickets), _SAMPLES_AT_ONCE))
+        parts = [dataset._placement(chunk, seed, epoch, run) for chunk in chunks]
+        sizes, matrices = (
+            np.concatenate([p.sizes for p in parts]),
+            np.concatenate([p.matrices for p in parts]),
+        )
+        return Placement(sizes, matrices, parts[0].size)
+
+    samples = dataset._samples.take(tickets, mode="wrap")
+    predicted = Predicted(samples, dataset._table.columns, pipeline.encoders, placement)
+    return pipeline.targets[0].decode_preds(_on_cpu(preds), predicted)
+
+
+def _on_cpu(preds: Any) -> Any:
+    if isinstance(preds, Tensor):
+        return preds.detach().cpu()
+    if type(preds) is dict:
+        return {name: _on_cpu(each) for name, each in preds.items()}
+    return (tuple if isinstance(preds, tuple) else list)(map(_on_cpu, preds)) if is_list(preds) else preds

@@ -1,0 +1,174 @@
+"""The public loader: it follows the epoch plan, and is the only owner of a position."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import Any
+
+import torch
+
+from blocks.core.checks import bad_value, require_flag, require_positive, require_whole
+from blocks.core.errors import DataError
+from blocks.core.lists import is_list
+from blocks.core.options import LoaderOptions
+from blocks.core.strict import strict
+from blocks.core.types import Batch
+from blocks.dataset import Dataset
+from blocks.inspection.decoding import decode_blocks
+from blocks.inspection.predictions import decode_predictions
+from blocks.inspection.show import show_samples
+from blocks.loading.engine import Lap, backend_for, load
+from blocks.loading.ordering import plan_for
+from blocks.loading.ranks import default_device, rank_and_world
+from blocks.loading.skipping import SkipLog
+
+
+@strict
+class Loader:
+    """The batches of one split. Each pass over it is one epoch, with a new order and new draws."""
+
+    def __init__(self, dataset: Dataset, options: LoaderOptions, skipped: SkipLog) -> None:
+        self.dataset = dataset
+        self._options = options
+        self._skipped = skipped
+        self._plan = plan_for(dataset, options)
+        self._epoch = 0
+        self._step = 0
+        """The number of batches of this epoch that have been handed out."""
+        self._begun = False
+        """Whether a pass has started this epoch, so that the next pass must start another."""
+        self._last_lap: Lap | None = None
+
+    def __len__(self) -> int:
+        return self._plan.steps(self._share()[1])
+
+    def __iter__(self) -> Iterator[Batch]:
+        if self._begun:
+            self._epoch, self._step = self._epoch + 1, 0
+        self._begun = True
+        lap = self._last_lap = self._lap(self._epoch)
+        with closing(self._load(lap, range(self._step, len(lap.batches)))) as batches:
+            for step, batch in batches:
+                # A newer pass, or `set_epoch`, may have taken over the position meanwhile.
+                if self._epoch == lap.epoch:
+                    self._step = step + 1
+                yield batch
+        if self._epoch == lap.epoch:
+            self._epoch, self._step, self._begun = lap.epoch + 1, 0, False
+
+    def __repr__(self) -> str:
+        return f"Loader({self.dataset!r}, bs={self.bs})"
+
+    @property
+    def bs(self) -> int:
+        return self._plan.bs
+
+    @property
+    def device(self) -> torch.device:
+        return default_device() if self._options.device is None else torch.device(self._options.device)
+
+    @property
+    def items(self) -> Any:
+        """The source's items in this split, in order."""
+        return self.dataset.items
+
+    @property
+    def indices(self) -> list[int]:
+        """The position in the source of each of `items`."""
+        positions: list[int] = self.dataset._rows.positions.tolist()
+        return positions
+
+    @property
+    def skipped(self) -> list[Any]:
+        """What `on_error="skip"` has left out so far: each has an `index`, an `item` and a `reason`."""
+        return self._skipped.entries
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass that epoch. Passes count on by themselves, so this is seldom needed."""
+        epoch = require_whole("epoch", epoch, least=0)
+        if epoch != self._epoch or self._begun:
+            self._epoch, self._step, self._begun = epoch, 0, False
+
+    def one_batch(self) -> Batch:
+        """The first batch of the coming epoch. The loader's position does not move."""
+        lap = self._lap(self._epoch + self._begun)
+        for step in range(len(lap.batches)):
+            for _, batch in list(self._load(lap, range(step, step + 1))):
+                return batch
+        raise DataError("This split has no rows, so there is no batch. Check `valid_pct` or the splitter.")
+
+    def decode_batch(self, b: Batch, max_n: int | None = None) -> list[tuple[Any, ...]]:
+        """One tuple per sample of the batch `b`, with a readable value for each block."""
+        most = None if max_n is None else require_whole("max_n", max_n)
+        return list(zip(*decode_blocks(self.dataset._pipeline, b, most), strict=True))
+
+    def show_batch(
+        self,
+        b: Batch | None = None,
+        max_n: int = 9,
+        *,
+        nrows: int | None = None,
+        ncols: int | None = None,
+        figsize: tuple[float, float] | None = None,
+        unique: bool = False,
+        show: bool = True,
+    ) -> Any:
+        """Show up to `max_n` samples of `b`, or of a new batch: pictures in a grid, anything else as a table.
+
+        `unique=True` shows one item under different draws. `show=False` displays nothing and returns the
+        matplotlib figure or the table, as in `dls.show_batch(show=False).savefig("batch.png")`.
+        """
+        require_whole("max_n", max_n)
+        nrows, ncols = (
+            None if n is None else require_whole(name, n) for name, n in (("nrows", nrows), ("ncols", ncols))
+        )
+        if figsize is not None and not (
+            is_list(figsize) and len([require_positive("figsize", side) for side in figsize]) == 2
+        ):
+            raise bad_value("figsize", figsize, "(width, height) in inches")
+        if require_flag("unique", unique) and b is not None:
+            raise DataError("unique=True makes a batch of its own, so it cannot show `b`. Drop one.")
+        batch = self._first_item(max_n) if unique else self.one_batch() if b is None else b
+        pipeline = self.dataset._pipeline
+        decoded = decode_blocks(pipeline, batch, max_n)
+        shown = show_samples(
+            pipeline, decoded, show=require_flag("show", show), nrows=nrows, ncols=ncols, figsize=figsize
+        )
+        return None if show else shown
+
+    def decode_preds(self, preds: Any) -> list[Any]:
+        """A readable prediction per item, from a model's outputs for one whole pass over this loader.
+
+        `preds` is one tensor, or a list with the output for each batch. Classes become labels, tags become
+        one per original word, and masks, boxes and points go back to the original image's pixels.
+        """
+        lap = (
+            self._last_lap
+            if self._last_lap and self._last_lap.dataset is self.dataset
+            else self._lap(self._epoch)
+        )
+        return decode_predictions(
+            preds, lap.dataset, lap.kept_tickets(), lap.seed, lap.epoch, self._options.workers
+        )
+
+    def _share(self) -> tuple[int, int]:
+        return rank_and_world() if self._options.shard else (0, 1)
+
+    def _seed(self) -> int:
+        if self._options.seed is not None:
+            return self._options.seed
+        # Ranks are often seeded apart, yet they must agree on the order without talking.
+        return torch.initial_seed() if rank_and_world()[1] == 1 else 0
+
+    def _lap(self, epoch: int) -> Lap:
+        seed = self._seed()
+        batches = self._plan.epoch(seed, epoch, *self._share())
+        return Lap(self.dataset, batches, seed, epoch, backend_for(self.device, self._options))
+
+    def _load(self, lap: Lap, steps: range) -> Generator[tuple[int, Batch], None, None]:
+        return load(lap, steps, self._options, self.device, self._skipped.add)
+
+    def _first_item(self, times: int) -> Batch:
+        lap = self._lap(self._epoch).repeating_first(times) if len(self.dataset) else None
+        return (
+            self.one_batch() if lap is None else next(batch for _, batch in list(self._load(lap, range(1))))
+        )

@@ -1,0 +1,150 @@
+"""Sorts one image's transforms into the few stages that carry them out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from blocks.core.draws import Draws
+from blocks.core.spec import Spec
+from blocks.rendering.chain import Chain
+from blocks.transforms.base import Geometric, Transform
+from blocks.transforms.erasing import RandomErasing
+from blocks.transforms.functions import Function
+from blocks.transforms.normalize import Normalize
+from blocks.transforms.tone import Tone, Toning
+
+# Item and batch transforms number their streams of draws apart, so a change to one list leaves the other's.
+_FIRST_BATCH_PURPOSE = 1_000_000
+
+
+@dataclass(frozen=True)
+class Step:
+    """A transform in the form that one split runs, with the spec that it gets and the spec that it gives."""
+
+    purpose: int
+    transform: Any
+    before: Spec
+    after: Spec
+
+
+@dataclass(frozen=True)
+class Pass:
+    """The batch transforms up to a function: one resampling, then tone, then erasing, then the function.
+
+    That order holds however they were listed, as in fastai.
+    """
+
+    geometry: Chain
+    tonings: tuple[Step, ...]
+    erasings: tuple[Step, ...]
+    call: Step | None
+
+    @property
+    def normalizers(self) -> list[Normalize]:
+        return [step.transform for step in self.tonings if isinstance(step.transform, Normalize)]
+
+    def tone(self, draws: Draws) -> Tone:
+        tone = Tone()
+        for step in self.tonings:
+            tone = step.transform._adjust(tone, draws.fork(step.purpose))
+        return tone
+
+
+@dataclass(frozen=True)
+class Route:
+    """The way from a decoded image to its batch."""
+
+    item_steps: tuple[Step, ...]
+    batch_steps: tuple[Step, ...]
+    early: tuple[Chain | Step, ...]
+    """Item geometry that cannot be folded into `last`, and item functions."""
+    last: Chain
+    """The crop and resize that make the canvas. It includes the first pass's geometry if that is aligned."""
+    warp: Chain | None
+    """The first pass's geometry otherwise."""
+    passes: tuple[Pass, ...]
+
+    @classmethod
+    def of(
+        cls,
+        spec: Spec,
+        own: Sequence[Transform],
+        item_tfms: Sequence[Transform],
+        batch_tfms: Sequence[Transform],
+        *,
+        training: bool,
+        has_marks: bool,
+    ) -> Self:
+        """`own` is the resize that the block itself asks for, which comes first."""
+        item_steps = tuple(_steps([*own, *item_tfms], spec, training, 1 - len(own)))
+        stacked = replace(item_steps[-1].after if item_steps else spec, dtype="float32")
+        batch_steps = tuple(_steps(batch_tfms, stacked, training, _FIRST_BATCH_PURPOSE))
+        first, *later = _passes(batch_steps, has_marks)
+        none = Chain(has_marks=has_marks)
+        stages: list[Chain | Step] = [none]
+        for step in item_steps:
+            if isinstance(step.transform, Function):
+                stages += [step, none]
+            else:
+                _extend(stages, Chain(((step.purpose, step.transform),), has_marks))
+        if first.geometry.aligned:
+            _extend(stages, first.geometry)
+        *early, last = stages
+        assert isinstance(last, Chain)
+        for chain in (*stages, first.geometry, *(each.geometry for each in later)):
+            if isinstance(chain, Chain):
+                # Reading them refuses modes that conflict, while the user is still declaring.
+                _ = chain.mode, chain.pad_mode
+        return cls(
+            item_steps,
+            batch_steps,
+            tuple(stage for stage in early if stage != none),
+            last,
+            None if first.geometry.aligned else first.geometry,
+            (replace(first, geometry=none), *later),
+        )
+
+    @property
+    def holds_whole_images(self) -> bool:
+        """Whether a function runs before the size is fixed, so that its results may be huge."""
+        return any(isinstance(stage, Step) and stage.after.size is None for stage in self.early)
+
+    @property
+    def normalizers(self) -> list[Normalize]:
+        return [normalize for each in self.passes for normalize in each.normalizers]
+
+
+def _steps(transforms: Sequence[Transform], spec: Spec, training: bool, first_purpose: int) -> Iterator[Step]:
+    for purpose, transform in enumerate(transforms, first_purpose):
+        if (form := transform._form(spec, training)) is not None:
+            step = Step(purpose, form, spec, form._map(spec))
+            spec = step.after
+            yield step
+
+
+def _extend(stages: list[Chain | Step], more: Chain) -> None:
+    current = stages[-1]
+    assert isinstance(current, Chain)
+    # A crop of a padded image may lie in the padding, which then has to exist.
+    if current.pads and any(step._crops for _, step in more.steps):
+        stages.append(more)
+    else:
+        stages[-1] = replace(current, steps=current.steps + more.steps)
+
+
+def _passes(steps: Sequence[Step], has_marks: bool) -> Iterator[Pass]:
+    def gathered(group: list[Step], call: Step | None) -> Pass:
+        def of(kind: type) -> tuple[Step, ...]:
+            return tuple(step for step in group if isinstance(step.transform, kind))
+
+        geometry = Chain(tuple((step.purpose, step.transform) for step in of(Geometric)), has_marks)
+        return Pass(geometry, of(Toning), of(RandomErasing), call)
+
+    group: list[Step] = []
+    for step in steps:
+        if isinstance(step.transform, Function):
+            yield gathered(group, step)
+            group = []
+        else:
+            group.append(step)
+    yield gathered(group, None)

@@ -1,0 +1,175 @@
+"""One image block with the targets that move with it: from their columns to their places in a batch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from blocks.core.draws import Draws
+from blocks.core.errors import DataError
+from blocks.core.spec import BOX_LABELS, BOXES, MASK, POINTS, Spec
+from blocks.core.types import Floats, Ints, Member, Run, Size, run_in_turn
+from blocks.fields.base import RowError
+from blocks.rendering.chain import Chain
+from blocks.rendering.cutting import cut
+from blocks.rendering.finishing import finish
+from blocks.rendering.painting import Backend, Painted, paint
+from blocks.rendering.route import Route
+from blocks.rendering.sheet import Sheet, join_sheets
+from blocks.rendering.trace import Trace
+from blocks.rendering.warping import Warping, canvas_for
+from blocks.transforms.layers import Layers, Marks, pick_marks
+from blocks.transforms.marks import Boxes, Points
+
+
+@dataclass(frozen=True)
+class Part:
+    """A member of the batch: the block that it comes from, and its place."""
+
+    block: int
+    slot: int
+    spec: Spec
+
+
+@dataclass(frozen=True)
+class Scene:
+    views: tuple[Part, ...]
+    followers: tuple[Part, ...]
+    route: Route
+    stream: int = 0
+    """Scenes with the same stream share their draws."""
+    traced: bool = False
+    """Whether a `Trace` goes along as the last of the marks."""
+
+    @cached_property
+    def _masks(self) -> list[Part]:
+        return [part for part in self.followers if part.spec.kind == MASK]
+
+    @cached_property
+    def _marks(self) -> list[list[Part]]:
+        """Points alone, and boxes with their labels."""
+        groups = [[part] for part in self.followers if part.spec.kind in (POINTS, BOXES)]
+        for labels in (part for part in self.followers if part.spec.kind == BOX_LABELS):
+            earlier = [
+                group for group in groups if group[0].spec.kind == BOXES and group[0].slot < labels.slot
+            ]
+            earlier[-1].append(labels)
+        return groups
+
+    @cached_property
+    def _fills(self) -> tuple[float, ...]:
+        return tuple(part.spec.pad or 0 for part in self._masks)
+
+    def stage(
+        self, columns: Sequence[Any], rows: Ints, draws: Draws, backend: Backend, run: Run
+    ) -> list[Painted]:
+        """The workers' share, for each view."""
+        view_draws = [self._view_draws(draws, view) for view in range(len(self.views))]
+        marks = tuple(self._gather_marks(columns, group, rows) for group in self._marks)
+        opened = [columns[part.block] for part in (self.views[0], *self._masks)]
+        if self.route.holds_whole_images or any(column.holds_pixels for column in opened):
+            singles: list[Any] = [None] * len(rows)
+
+            def prepare_one(index: int) -> None:
+                one = slice(index, index + 1)
+                sheet = self._open(columns, rows[one], pick_marks(marks, one), run_in_turn)
+                early = self._early(sheet, [each[one] for each in view_draws], run_in_turn)
+                singles[index] = [self._held(each, None, run_in_turn) for each in early]
+
+            run(prepare_one, len(rows))
+            sheets = [join_sheets(view) for view in zip(*singles, strict=True)]
+        else:
+            sheets = self._early(self._open(columns, rows, marks, run), view_draws, run)
+        return [self._paint(*pair, backend, run) for pair in zip(sheets, view_draws, strict=True)]
+
+    def finish(self, painted: Sequence[Painted], draws: Draws) -> list[Layers]:
+        """The device's share, for each view."""
+        return [
+            finish(each, self.route.passes, self._view_draws(draws, view), self._fills)
+            for view, each in enumerate(painted)
+        ]
+
+    def members(self, views: Sequence[Layers]) -> dict[int, Member]:
+        """The finished tensors, by their place in the batch."""
+        parts = [*self.views, *self._masks, *(part for group in self._marks for part in group)]
+        marks = (member for each in views[0].marks for member in each.members)
+        tensors = [*(view.image for view in views), *views[0].masks, *marks]
+        return {part.slot: tensor for part, tensor in zip(parts, tensors, strict=True)}
+
+    def _view_draws(self, draws: Draws, view: int) -> Draws:
+        return draws.fork(self.stream).fork(view)
+
+    def _gather_marks(self, columns: Sequence[Any], group: Sequence[Part], rows: Ints) -> Marks:
+        places, *labels = (columns[part.block].gather(rows, run_in_turn)[0] for part in group)
+        if group[0].spec.kind == BOXES:
+            return Boxes(places, tuple(labels))
+        return Points(places, columns[group[0].block].mirrored_order)
+
+    def _open(self, columns: Sequence[Any], rows: Ints, marks: Sequence[Marks], run: Run) -> Sheet:
+        image, *masks = (columns[part.block].open(rows, run) for part in (self.views[0], *self._masks))
+        for mask in masks:
+            for index in np.flatnonzero((mask.sizes != image.sizes).any(axis=1)):
+                raise RowError(int(rows[index])) from DataError(
+                    f"The mask is {_sides(mask.sizes[index])}, but its image is {_sides(image.sizes[index])} "
+                    "(height x width). Save them at the same size."
+                )
+        scaled = []
+        for each, group in zip(marks, self._marks, strict=True):
+            places, *labels = each.members
+            if not columns[group[0].block].relative:
+                places = places / torch.from_numpy(np.tile(image.sizes[:, None, ::-1], places.shape[2] // 2))
+            scaled.append(each.holding([places * 2 - 1, *labels]))
+        if self.traced:
+            scaled.append(Trace.starting_at(image.sizes))
+        return Sheet(rows, self.views[0].spec.channels or 0, image, tuple(masks), tuple(scaled))
+
+    def _early(self, sheet: Sheet, view_draws: Sequence[Draws], run: Run) -> list[Sheet]:
+        if len(view_draws) > 1:
+            sheet = self._held(sheet, self.route.early[0] if self.route.early else None, run)
+        sheets = []
+        for draws in view_draws:
+            view = sheet
+            for stage in self.route.early:
+                if isinstance(stage, Chain):
+                    view = cut(view, stage, draws, self._fills)
+                else:
+                    view = view.through(stage.transform, draws.fork(stage.purpose), run)
+            sheets.append(view)
+        return sheets
+
+    def _held(self, sheet: Sheet, reader: object, run: Run) -> Sheet:
+        """Read `sheet` at the size that an early stage, or for `None` the last one, will ask for."""
+        sizes = sheet.image.sizes.astype(float)
+        if reader is None:
+            return sheet.held(self.route.last.working_sizes(sizes, self._shrink(self._item_size(sheet))), run)
+        return sheet.held(
+            reader.working_sizes(sizes) if isinstance(reader, Chain) else sheet.image.sizes, run
+        )
+
+    def _paint(self, sheet: Sheet, draws: Draws, backend: Backend, run: Run) -> Painted:
+        size = self._item_size(sheet)
+        for normalize in self.route.passes[0].normalizers:
+            normalize._require_channels(sheet.channels)
+        warping = Warping.drawn(self.route.warp, draws, size) if self.route.warp else None
+        extents = warping.extents if warping else None
+        sheet = cut(sheet, self.route.last, draws, self._fills, self._shrink(size), extents)
+        return paint(sheet, warping, self.route.passes[0].tone(draws), self._fills, backend, run)
+
+    def _shrink(self, size: Size) -> Floats | float:
+        return np.divide(canvas_for(self.route.warp, size), size) if self.route.warp else 1.0
+
+    def _item_size(self, sheet: Sheet) -> Size:
+        sizes = self.route.last.resized(sheet.image.sizes.astype(float)).astype(np.int64)
+        for index in np.flatnonzero((sizes != sizes[0]).any(axis=1)):
+            raise DataError(
+                f"A function in item_tfms gave images of different sizes, such as {_sides(sizes[0])} and "
+                f"{_sides(sizes[index])}, which cannot be one batch. Put a Resize after it."
+            )
+        return int(sizes[0, 0]), int(sizes[0, 1])
+
+
+def _sides(size: Ints) -> str:
+    return f"{size[0]}x{size[1]}"

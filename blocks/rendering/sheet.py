@@ -1,0 +1,123 @@
+"""A batch's images and masks while they are still separate arrays, which may not have been read yet."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from blocks.core.draws import Draws
+from blocks.core.errors import DataError
+from blocks.core.types import Array, Ints, Run, Size
+from blocks.fields.base import RowError
+from blocks.fields.pixels import Frames
+from blocks.imaging.resample import resize
+from blocks.transforms.functions import Function
+from blocks.transforms.layers import Layers, Marks, join_marks, pick_marks
+
+
+class HeldFrames(Frames):
+    """Frames that are in memory, perhaps already reduced from their `sizes`."""
+
+    def __init__(self, arrays: Sequence[Array], mode: str, sizes: Ints | None = None) -> None:
+        self.arrays = arrays
+        self.mode = mode
+        self.sizes = np.array([array.shape[:2] for array in arrays]) if sizes is None else sizes
+        self.deep = any(array.dtype != np.uint8 for array in arrays)
+
+    def read(self, index: int, size: Size) -> Array:
+        pixels = resize(self.arrays[index], size, self.mode)
+        if self.deep and pixels.dtype == np.uint8:
+            return pixels / np.float32(1 if self.mode == "nearest" else 255)
+        return pixels
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """The images of some rows, with the masks and marks that move with them."""
+
+    rows: Ints
+    channels: int
+    image: Frames
+    masks: tuple[Frames, ...]
+    marks: tuple[Marks, ...]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def held(self, sizes: Ints, run: Run) -> "Sheet":
+        """Read every frame now, at `sizes`."""
+        wanted = as_sizes(sizes)
+
+        def hold(frames: Frames, mode: str) -> Frames:
+            arrays: list[Any] = [None] * len(self)
+            run(lambda index: arrays.__setitem__(index, frames.read(index, wanted[index])), len(self))
+            return HeldFrames(arrays, mode, frames.sizes)
+
+        masks = tuple(hold(mask, "nearest") for mask in self.masks)
+        return replace(self, image=hold(self.image, "bilinear"), masks=masks)
+
+    def through(self, function: Function, draws: Draws, run: Run) -> "Sheet":
+        """Give each sample to an item function."""
+        sizes = as_sizes(self.image.sizes)
+        results: list[Any] = [None] * len(self)
+
+        def call(index: int) -> None:
+            one = slice(index, index + 1)
+            # Copies, because the function may change its input and the cache may own these arrays.
+            image, *masks = (
+                torch.from_numpy(np.array(frames.read(index, sizes[index]).transpose(2, 0, 1), order="C"))
+                for frames in (self.image, *self.masks)
+            )
+            try:
+                result = function.apply(
+                    Layers(image[None], tuple(masks), pick_marks(self.marks, one)), draws[one]
+                )
+                results[index] = _as_sheet(result, self.rows[one], function._name)
+            except Exception as error:
+                raise RowError(int(self.rows[index])) from error
+
+        run(call, len(self))
+        return join_sheets(results)
+
+
+def as_sizes(sizes: Ints) -> list[Size]:
+    return [(height, width) for height, width in sizes.tolist()]
+
+
+def join_sheets(sheets: Sequence[Sheet]) -> Sheet:
+    """Sheets whose frames are held, as one."""
+
+    def joined(parts: Sequence[Any]) -> Frames:
+        arrays = [array for part in parts for array in part.arrays]
+        return HeldFrames(arrays, parts[0].mode, np.concatenate([part.sizes for part in parts]))
+
+    if len(channels := sorted({sheet.channels for sheet in sheets})) > 1:
+        raise DataError(
+            f"A function in item_tfms gave some images {channels[0]} channels and others {channels[1]}, which "
+            "cannot be one batch. Return the same number for all."
+        )
+    return Sheet(
+        np.concatenate([sheet.rows for sheet in sheets]),
+        channels[0],
+        joined([sheet.image for sheet in sheets]),
+        tuple(map(joined, zip(*(sheet.masks for sheet in sheets), strict=True))),
+        join_marks([sheet.marks for sheet in sheets]),
+    )
+
+
+def _as_sheet(layers: Layers, rows: Ints, name: str) -> Sheet:
+    image = layers.image[0].detach()
+    if image.dtype != torch.uint8:
+        if not image.is_floating_point() and image.dtype != torch.bool:
+            raise DataError(
+                f"The item transform {name} returned {image.dtype}, whose white level is unknown. "
+                "Return uint8 from 0 to 255, or floats from 0 to 1."
+            )
+        image = image.float()
+    pixels, *masks = (
+        np.ascontiguousarray(each.numpy().transpose(1, 2, 0)) for each in (image, *layers.masks)
+    )
+    held_masks = tuple(HeldFrames([mask], "nearest") for mask in masks)
+    return Sheet(rows, len(image), HeldFrames([pixels], "bilinear"), held_masks, layers.marks)

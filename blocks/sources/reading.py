@@ -1,0 +1,115 @@
+"""How each block's values are read from the rows of a source."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from blocks.core.errors import DataError, counted, excerpt, listing
+from blocks.core.lists import is_list
+from blocks.sources.files import what_is_in
+from blocks.sources.getters import ColReader, ItemGetter
+from blocks.sources.huggingface import as_source
+from blocks.sources.rows import Getter, Rows, Zipped, is_frame
+from blocks.sources.tables import read_table
+
+Form = Literal["plain", "table", "tuples"]
+_TABLE_SUFFIXES = (".csv", ".tsv")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """`get_items`, and one getter per block. A block without a getter takes the item itself."""
+
+    get_items: Callable[[Any], Any] | None
+    getters: tuple[Getter | None, ...]
+    form: Form = "plain"
+    """What the training items were, which tells how new items are meant."""
+
+    def collect(self, source: Any) -> Rows:
+        items = source
+        if self.get_items is not None:
+            items = self.get_items(Path(source) if isinstance(source, str) else source)
+        rows = Rows.of(as_source(items))
+        if not len(rows):
+            is_folder = isinstance(source, str | os.PathLike) and Path(source).is_dir()
+            raise DataError(
+                f"`get_items` found no items in {excerpt(Path(source))}. {what_is_in(Path(source))}"
+                if is_folder
+                else "The source is empty, so there is nothing to load."
+            )
+        return rows
+
+    def fitted(self, rows: Rows) -> Self:
+        """With the getters filled in that the items make plain: a pair goes to two blocks, one member each."""
+        count = len(self.getters)
+        if is_frame(rows.source):
+            if None in self.getters and len(rows.source.columns) != count:
+                raise DataError(
+                    f"The table has the columns {listing(rows.source.columns)}, and nothing says which goes "
+                    'to which block. Name them, as in get_x=ColReader("image"), get_y=ColReader("label").'
+                )
+            return self._filled(ColReader, "table")
+        first = rows.item(0)
+        is_row = isinstance(first, tuple) or (is_list(first) and not all(map(np.isscalar, first)))
+        if count > 1 and is_list(first) and len(first) == count:
+            is_row = is_row or not any(self.getters)
+            return self._filled(ItemGetter, "tuples") if is_row else self
+        if count > 1 and isinstance(first, tuple) and not any(self.getters):
+            raise DataError(
+                f"Each item has {counted(len(first), 'member')}, but there are {count} blocks. Say which goes "
+                "where, as in get_x=ItemGetter(0), get_y=ItemGetter(1)."
+            )
+        if isinstance(rows.source, Zipped):
+            return self._filled(ItemGetter, "tuples")
+        return replace(self, form="tuples") if isinstance(first, tuple) else self
+
+    def for_new(self, items: Any, count: int, get_x: tuple[Getter, ...] = ()) -> tuple[Self, Rows]:
+        """How to read the first `count` blocks from new items, which may be rows as in training or bare inputs."""
+        rows = self._collect_new(items, count)
+        reading = replace(self, getters=get_x + self.getters[len(get_x) : count])
+        if get_x or self.form == "plain" or is_frame(rows.source):
+            return reading, rows
+        first = rows.item(0)
+        if self.form == "table" and isinstance(first, Mapping):
+            import pandas as pd
+
+            return reading, Rows.of(pd.DataFrame(list(rows.source)))
+        if self.form == "tuples" and isinstance(first, tuple):
+            return reading, rows
+        bare = replace(self, getters=(None,) * count)
+        if count > 1 and not (is_list(first) and len(first) == count):
+            raise DataError(
+                f"{count} blocks are to be read, but an item is {excerpt(first)}. Pass "
+                f"{'a table with the training columns, or ' if self.form == 'table' else ''}tuples of {count}."
+            )
+        return bare.fitted(rows), rows
+
+    def _collect_new(self, items: Any, count: int) -> Rows:
+        if isinstance(items, str | os.PathLike):
+            if self.form == "table" and Path(items).suffix.lower() in _TABLE_SUFFIXES:
+                return Rows.of(read_table(items))
+            if self.get_items is None or not os.path.isdir(items):  # noqa: PTH112  It takes any text.
+                raise DataError(
+                    f"test_dl takes a list of items. For one item, write test_dl([{excerpt(items)}])."
+                )
+            return self.collect(items)
+        if count > 1 and _is_columns(items, count):
+            items = Zipped(*items)
+        return replace(self, get_items=None).collect(items)
+
+    def _filled(self, by_position: Callable[[int], Getter], form: Form) -> Self:
+        getters = tuple(getter or by_position(place) for place, getter in enumerate(self.getters))
+        return replace(self, getters=getters, form=form)
+
+
+def _is_columns(items: Any, count: int) -> bool:
+    """Whether `items` is `(x, y)`, as opposed to a tuple of samples."""
+    return (
+        isinstance(items, tuple)
+        and len(items) == count
+        and not any(isinstance(each, tuple | str | os.PathLike) for each in items)
+    )
