@@ -16,6 +16,7 @@ from blocks.dataset import Dataset
 from blocks.inspection.decoding import decode_blocks
 from blocks.inspection.predictions import decode_predictions
 from blocks.inspection.show import show_samples
+from blocks.interop.fastai import FastaiLoader
 from blocks.loading.engine import Lap, backend_for, load
 from blocks.loading.ordering import plan_for
 from blocks.loading.ranks import default_device, rank_and_world
@@ -23,7 +24,7 @@ from blocks.loading.skipping import SkipLog
 
 
 @strict
-class Loader:
+class Loader(FastaiLoader):
     """The batches of one split. Each pass over it is one epoch, with a new order and new draws."""
 
     def __init__(self, dataset: Dataset, options: LoaderOptions, skipped: SkipLog) -> None:
