@@ -35,7 +35,7 @@ class ArrayDataLoaders(DataLoaders):
     ) -> Self:
         """Inputs `x` and targets `y`, with one row per sample along the first axis of each.
 
-        Without a `y_block`, one integer, bool or string per row is a class, and floats are numbers to predict.
+        Without a `y_block`, one integer, bool or string per row is a class, and floats are regressed.
         """
         for name, column in (("x", x), ("y", y)):
             if not (is_list(column) or isinstance(column, range) or len(getattr(column, "shape", ()))):

@@ -16,7 +16,7 @@ from blocks.fields.base import Column, Encoder, Predicted
 from blocks.fields.block import Block
 from blocks.fields.cells import Cells
 from blocks.fields.features import refuse_target_among_features
-from blocks.fields.numbers import Mask, chunks, numbers_of, refuse_values, rows_with
+from blocks.fields.numbers import Mask, flagged_rows, numbers_of, refuse_values
 from blocks.fields.predictions import per_item
 
 _DTYPES = ("float32", "float64", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool")
@@ -116,8 +116,7 @@ def refuse_lossy_cast(cells: Cells, array: Array, dtype: str, fix: str) -> None:
 
 
 def _warn_of_gaps(cells: Cells, array: Array) -> None:
-    rows = np.flatnonzero(np.concatenate([rows_with(~np.isfinite(part)) for part in chunks(array)] or [[]]))
-    if len(rows):
+    if len(rows := flagged_rows(array, lambda values: ~np.isfinite(values))):
         cells.warn(
             f"{cells.name}: NaN or infinity in {counted(len(rows), 'row')}, first in "
             f"{cells.rows.where(int(rows[0]))}. A loss computed from them is NaN: fill them, as with "

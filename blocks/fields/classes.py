@@ -128,8 +128,8 @@ def _refuse_other_things(cells: Cells, levels: Levels) -> None:
     if is_path or (cells.getter is None and cells.is_target and is_all_distinct):
         raise DataError(
             f"{cells.name} was given the items themselves, such as {excerpt(cells[0])}, so each would be a "
-            "class. Say where the label is: get_y=parent_label for a folder's name, RegexLabeller for part of "
-            "a file's name, ColReader for a column."
+            "class. Say where the label is: get_y=parent_label for a folder's name, RegexLabeller for part "
+            "of a file's name, ColReader for a column."
         )
     if not all(re.fullmatch(NUMBER, str(name).replace(",", ".")) for name in names):
         return
@@ -150,6 +150,6 @@ def _warn_of_case_clashes(cells: Cells, names: Sequence[Any]) -> None:
         alike[str(name).casefold()].append(name)
     if clashes := [name for group in alike.values() if len(group) > 1 for name in group]:
         cells.warn(
-            f"{cells.name}: some classes differ only in letter case: {listing(clashes)}. They are kept apart. "
-            "If they are the same, correct the labels or lower them in the getter."
+            f"{cells.name}: some classes differ only in letter case: {listing(clashes)}. They are kept "
+            "apart. If they are the same, correct the labels or lower them in the getter."
         )

@@ -29,8 +29,8 @@ def block_for_array(y: Any) -> Block:
     if values is None or np.prod(values.shape[1:]) != 1:
         raise DataError(
             "`y` has several values per row, so say what they are: y_block=MultiCategoryBlock(encoded=True) "
-            "for 0/1 columns, MultiCategoryBlock for lists of labels, RegressionBlock for numbers to predict, "
-            "or ArrayBlock to keep them as they are. For one-hot classes, pass y.argmax(1)."
+            "for 0/1 columns, MultiCategoryBlock for lists of labels, RegressionBlock for numbers to "
+            "predict, or ArrayBlock to keep them as they are. For one-hot classes, pass y.argmax(1)."
         )
     has_fractions = values.dtype == object and any(
         isinstance(value, float) and value % 1 > 0 for value in values.flat

@@ -62,7 +62,7 @@ class Levels:
         return [self.names[code] for code in np.flatnonzero(present[:-1])]
 
     def in_order(self, names: Sequence[Any]) -> list[Any]:
-        """Some of the names, sorted: by number when all are numbers, and not at all if the column is ordered."""
+        """Some of the names, sorted: by number if all are numbers, and not at all in an ordered column."""
         if self.ordered:
             return list(names)
         if all(isinstance(name, int | float) or _DIGITS.fullmatch(name) for name in names):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pandas import Series
 
 Mask = NDArray[np.bool_]
+Check = Callable[[Array], Mask]
 
 REAL_KINDS = "biuf"
 _VALUES_PER_CHUNK = 1 << 20
@@ -30,22 +31,22 @@ _TRUTHS = {"true": 1.0, "false": 0.0}
 def as_numpy(value: Any) -> Any:
     """A tensor as an array that shares its memory where it can; anything else as it is."""
     if isinstance(value, np.ma.MaskedArray):
-        return value.astype(np.float64).filled(np.nan) if np.ma.is_masked(value) else value.data
+        return np.ma.filled(value.astype(np.float64), np.nan) if np.ma.is_masked(value) else value.data
     if not isinstance(value, torch.Tensor):
         return value
     dense = value.detach().to_dense()
     return (dense.float() if dense.dtype == torch.bfloat16 else dense).numpy(force=True)
 
 
-def chunks(array: Array) -> Iterator[Array]:
-    """A few rows at a time, so that a check of a large or memory-mapped array allocates little."""
+def flagged_rows(array: Array, is_bad: Check) -> Ints:
+    """The rows in which `is_bad` flags a value. A few go at a time, so that little is allocated."""
     step = max(_VALUES_PER_CHUNK // max(array[:1].size, 1), 1)
-    return (array[start : start + step] for start in range(0, len(array), step))
-
-
-def rows_with(flags: Mask) -> Mask:
-    """Which rows have a flag anywhere."""
-    return np.asarray(flags.any(axis=tuple(range(1, flags.ndim))))
+    flagged = np.zeros(len(array), bool)
+    for start in range(0, len(array), step):
+        flags = is_bad(array[start : start + step])
+        if flags.any():
+            flagged[start : start + step] = flags.any(axis=tuple(range(1, flags.ndim)))
+    return np.flatnonzero(flagged)
 
 
 def parse_numbers(column: "Series[Any]", gap_words: Collection[str] = ()) -> tuple[Array, Mask]:
@@ -92,14 +93,13 @@ def numbers_of(cells: Cells) -> Array:
     return _parsed(cells, pd.Series(stacked.ravel(), dtype=object)).reshape(stacked.shape)
 
 
-def refuse_values(cells: Cells, array: Array, is_bad: Any, problem: str, fix: str) -> None:
+def refuse_values(cells: Cells, array: Array, is_bad: Check, problem: str, fix: str) -> None:
     """Refuse the rows of `array` in which `is_bad(values)` flags a value."""
-    bad = np.flatnonzero(np.concatenate([rows_with(is_bad(part)) for part in chunks(array)] or [[]]))
-    if len(bad):
+    if len(bad := flagged_rows(array, is_bad)):
         cells.refuse(bad, problem, fix, lambda row: _first_flagged(array[row : row + 1], is_bad))
 
 
-def _first_flagged(row: Array, is_bad: Any) -> str:
+def _first_flagged(row: Array, is_bad: Check) -> str:
     value = row[is_bad(row)][0]
     return "no value" if np.isnan(value) else excerpt(value)
 
@@ -122,13 +122,17 @@ def _parse_words(column: "Series[Any]", gap_words: Collection[str]) -> tuple[Arr
 def _parsed(cells: Cells, column: "Series[Any]") -> Array:
     """`column` holds the values of all rows, one row after another."""
     numbers, stray = parse_numbers(column)
-    if not stray.any():
-        return numbers
+    if stray.any():
+        _refuse_words(cells, column, stray)
+    return numbers
+
+
+def _refuse_words(cells: Cells, column: "Series[Any]", stray: Mask) -> NoReturn:
     first = column.iloc[int(stray.argmax())]
     if isinstance(first, PurePath):
         raise DataError(
-            f"{cells.name} needs numbers, but got paths such as {excerpt(first)}. Give it a getter that reads "
-            "them, such as get_x=np.load or get_y=np.loadtxt."
+            f"{cells.name} needs numbers, but got paths such as {excerpt(first)}. Give it a getter that "
+            "reads them, such as get_x=np.load or get_y=np.loadtxt."
         )
     by_row = stray.reshape(len(cells), -1)
     cells.refuse(

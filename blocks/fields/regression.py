@@ -46,8 +46,8 @@ class RegressionBlock(Block):
         shape = cells.once(numbers_of).shape[1:]
         if self.n_out not in (None, math.prod(shape)):
             raise DataError(
-                f"{cells.name}: n_out={self.n_out}, but each row holds {counted(math.prod(shape), 'number')}. "
-                "Correct `n_out`, or leave it out."
+                f"{cells.name}: n_out={self.n_out}, but each row holds "
+                f"{counted(math.prod(shape), 'number')}. Correct `n_out`, or leave it out."
             )
         return RegressionEncoder(shape if self.n_out is None else (self.n_out,))
 

@@ -97,9 +97,9 @@ def ragged_rows(dialect: Dialect, cases: Sequence[tuple[int, int, str]], width: 
             f"{counted(len(cases), 'row')}.",
             cases,
             f"Cells were split at {dialect.delimiter!r}; pass `delimiter=` if that is wrong, or `header=` if "
-            "the column names are further down, or quoting=3 if quotes are ordinary text. Otherwise put double "
-            "quotes around each cell that holds the separator, keep the separator of a blank cell, and delete "
-            "notes and totals.",
+            "the column names are further down, or quoting=3 if quotes are ordinary text. Otherwise put "
+            "double quotes around each cell that holds the separator, keep the separator of a blank cell, "
+            "and delete notes and totals.",
             lambda case: f"line {case[0]}: {counted(case[1], 'cell')}: {case[2]}",
         )
     )

@@ -80,7 +80,7 @@ def read_table(
 
 def find_column(frame: "DataFrame", key: Any, argument: str) -> Any:
     """The label of the column that `key` names or counts to. `argument` is what the user called `key`."""
-    labels = list(frame.columns)
+    labels: list[Any] = list(frame.columns)
     is_position = isinstance(key, Integral) and not isinstance(key, bool)
     if is_position and -len(labels) <= key < len(labels):
         key = key if key in labels else labels[key]
@@ -221,7 +221,7 @@ def _named_by_first_row(frame: "DataFrame", dialect: Dialect) -> "DataFrame":
         raise ragged_rows(dialect, cases, width, line)
     refuse_repeated_names(names, body, dialect.name)
     kept = [place for place in range(width) if names[place] or (body[place] != "").any()]
-    return body[kept].set_axis([names[place] or f"Unnamed: {place}" for place in kept], axis=1)
+    return body.take(kept, axis=1).set_axis([names[at] or f"Unnamed: {at}" for at in kept], axis=1)
 
 
 def _with_decimal_points(column: "Series[str]") -> "Series[str]":

@@ -101,8 +101,8 @@ class TabularBlock(Block):
                 self._warn_of_ids(cells, cats)
             elif others:
                 cells.warn(
-                    f"{cells.name} leaves out {listing(others)}: not numeric, and not in `cat_names`. Add them "
-                    "there, or name `cont_names` too."
+                    f"{cells.name} leaves out {listing(others)}: not numeric, and not in `cat_names`. Add "
+                    "them there, or name `cont_names` too."
                 )
         if not cats and not conts:
             raise DataError(f"{cells.name} has no features. Name some in `cat_names` or `cont_names`.")

@@ -51,8 +51,8 @@ def column_of(cells: Cells, name: Any) -> "Series[Any]":
 def refuse_dates(name: Any) -> DataError:
     return DataError(
         f"The column {excerpt(name)} holds dates or times, which are neither levels nor plain numbers. Add "
-        f"the parts that matter, such as df['month'] = pd.to_datetime(df[{excerpt(name)}]).dt.month, and name "
-        "the features without it in `cat_names` and `cont_names`."
+        f"the parts that matter, such as df['month'] = pd.to_datetime(df[{excerpt(name)}]).dt.month, and "
+        "name the features without it in `cat_names` and `cont_names`."
     )
 
 

@@ -1,0 +1,314 @@
+import csv
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+from blocks import BlocksError, DataError, DataWarning
+from blocks.datablock import DataBlock
+from blocks.factories.tabular import TabularDataLoaders
+from blocks.fields.array import ArrayBlock
+from blocks.fields.labels import CategoryBlock, RegressionBlock
+from blocks.fields.tabular import Categorify, FillMissing, FillStrategy, TabularBlock
+from blocks.sources.getters import ColReader
+from blocks.sources.splitters import IndexSplitter
+from blocks.transforms.normalize import Normalize
+
+IN_ORDER = {"shuffle": False, "drop_last": False, "device": "cpu"}
+
+
+@pytest.fixture
+def df():
+    """Four training rows, then two for validation."""
+    return pd.DataFrame(
+        {
+            "town": ["Rome", "Oslo", "Rome", "Oslo", "Lima", None],
+            "age": [10.0, 20.0, 20.0, 70.0, np.nan, 1000.0],
+            "y": ["no", "yes", "no", "yes", "no", "yes"],
+        }
+    )
+
+
+def loaders(df, **options):
+    return TabularDataLoaders.from_df(df, **{"y_names": "y", "valid_idx": [4, 5], **IN_ORDER, **options})
+
+
+def whole(loader):
+    return [torch.cat(member) for member in zip(*loader, strict=True)]
+
+
+def rows(dls, loader):
+    return [sample[0] for batch in loader for sample in dls.decode_batch(batch)]
+
+
+def test_a_batch_is_ids_scaled_values_and_targets(df):
+    dls = loaders(df)
+    cat, cont, y = dls.one_batch()
+    assert (cat.dtype, cont.dtype, y.dtype) == (torch.int64, torch.float32, torch.int64)
+    assert (cat.tolist(), y.tolist(), list(dls.cardinalities)) == ([[2], [1], [2], [1]], [0, 1, 0, 1], [3])
+    assert cont[:, 0].tolist() == pytest.approx(np.array([-20, -10, -10, 40]) / math.sqrt(550))
+    assert dls.n_inp == 2
+
+
+def test_a_gap_or_level_new_to_training_takes_the_training_median_and_index_0(df):
+    dls = loaders(df, procs=[Categorify, FillMissing])
+    for loader in (dls.valid, dls.test_dl(df.iloc[4:].drop(columns="y"))):
+        cat, cont, *_ = whole(loader)
+        assert (cat.tolist(), cont.tolist()) == ([[0], [0]], [[20], [1000]])
+
+
+def test_gaps_in_training_get_a_column_that_marks_them(df):
+    df.loc[0, "age"] = np.nan
+    dls = loaders(df)
+    assert whole(dls.train)[0][:, 1].tolist() == [2, 1, 1, 1]
+    assert list(dls.cardinalities) == [3, 3]
+    assert list(loaders(df, procs=[Categorify, FillMissing(add_col=False)]).cardinalities) == [3]
+
+
+@pytest.mark.parametrize(
+    ("fill", "expected"),
+    [
+        (FillMissing(), 15),
+        (FillMissing("mode"), 10),
+        (FillMissing(FillStrategy.constant), 0),
+        (FillMissing(FillStrategy.constant, fill_vals={"age": -1}), -1),
+    ],
+)
+def test_fill_strategies(df, fill, expected):
+    df.loc[1, "age"] = 10
+    assert whole(loaders(df, procs=[Categorify(), fill]).valid)[1][0, 0] == expected
+
+
+def test_a_column_that_is_constant_in_training_is_scaled_by_1(df):
+    dls = loaders(df.assign(age=[0.1, 0.1, 0.1, 0.1, 2.1, 0.1]))
+    assert whole(dls.train)[1].tolist() == [[0]] * 4
+    assert whole(dls.valid)[1].tolist() == [[2], [0]]
+
+
+def test_an_epoch_holds_each_training_row_once():
+    table = pd.DataFrame({"x": np.zeros(1000), "y": np.arange(1000.0)})
+    dls = TabularDataLoaders.from_df(table, y_names="y", drop_last=False)
+    assert len(dls.train_ds) == 800
+    assert sorted(whole(dls.train)[2].tolist() + whole(dls.valid)[2].tolist()) == list(range(1000))
+
+
+def test_the_target_among_the_features_is_refused(df):
+    with pytest.raises(DataError, match="'y' is also among the features"):
+        loaders(df, cat_names=["town", "Y"])
+    with pytest.raises(DataError, match="'y' is also among the features"):
+        DataBlock((TabularBlock, CategoryBlock), get_y=ColReader("y")).dataloaders(df)
+
+
+def test_valid_idx_that_holds_index_labels_is_refused(df):
+    with pytest.raises(DataError, match="positions"):
+        loaders(df.iloc[::-1])
+
+
+@pytest.mark.parametrize(
+    ("classes", "guess", "dtype"), [(3, "classes", torch.int64), (50, "regression", torch.float32)]
+)
+def test_an_integer_target_is_guessed_aloud(classes, guess, dtype):
+    table = pd.DataFrame({"x": np.arange(100.0), "y": np.arange(100) % classes})
+    with pytest.warns(DataWarning, match=guess):
+        assert loaders(table).one_batch()[2].dtype == dtype
+    assert loaders(table, y_block=RegressionBlock).one_batch()[2].dtype == torch.float32
+
+
+def test_several_targets_are_numbers_or_indicators(df):
+    df = df.assign(y=[0, 1] * 3, z=[1] * 6, w=[0.5] * 6)
+    assert list(loaders(df, y_names=["z", "y"]).vocab) == ["z", "y"]
+    assert loaders(df, y_names=["w", "y"]).one_batch()[2].tolist() == [[0.5, 0], [0.5, 1]] * 2
+
+
+def test_without_a_target_a_batch_holds_the_inputs_only(df):
+    assert [member.shape for member in loaders(df, y_names=None).one_batch()] == [(4, 2), (4, 1)]
+
+
+@pytest.mark.parametrize("cont_names", [None, ["age"]])
+def test_a_stray_word_in_a_numeric_column_is_refused_until_it_is_declared_a_gap(tmp_path, cont_names):
+    file = tmp_path / "people.csv"
+    file.write_text("age,y\n10,a\n?,b\n30,a\nNA,b\n")
+    options = {"y_names": "y", "cont_names": cont_names, "valid_idx": [], **IN_ORDER}
+    with pytest.raises(DataError, match=r"(?s)1 of 4 rows.*'age'.*line 3: '\?'.*na_values=\['\?'\]"):
+        TabularDataLoaders.from_csv(file, **options)
+    dls = TabularDataLoaders.from_csv(file, na_values="?", procs=[FillMissing], **options)
+    assert dls.one_batch()[1].tolist() == [[10], [20], [30], [20]]
+
+
+def test_na_values_apply_to_numbers_levels_and_the_target(df):
+    dls = loaders(df, na_values=[70, "Oslo"], procs=[Categorify, FillMissing(add_col=False)])
+    assert [member[:, 0].tolist() for member in whole(dls.train)[:2]] == [[1, 0, 1, 0], [10, 20, 20, 20]]
+    with pytest.raises(DataError, match="no label"):
+        loaders(df.assign(y=list("ab?bab")), na_values=["?"])
+
+
+def test_decimal_commas_are_named_and_then_read(tmp_path):
+    file = tmp_path / "prices.csv"
+    file.write_text("size;price\n1,5;2,5\n3,25;4,75\n")
+    options = {"y_names": "price", "valid_idx": [], "procs": [], **IN_ORDER}
+    with pytest.raises(DataError, match='decimal=","'):
+        TabularDataLoaders.from_csv(file, **options)
+    _, cont, y = TabularDataLoaders.from_csv(file, decimal=",", **options).one_batch()
+    assert (cont.tolist(), y.tolist()) == ([[1.5], [3.25]], [2.5, 4.75])
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda df: df.convert_dtypes(),
+        lambda df: df.convert_dtypes(dtype_backend="pyarrow"),
+        lambda df: df.astype({"town": "category", "y": "category"}),
+        lambda df: df.astype(object),
+    ],
+)
+def test_pandas_dtypes_give_the_same_batches_and_the_frame_is_unchanged(df, convert):
+    pytest.importorskip("pyarrow")
+    df = df.assign(member=[True, False, None, True, True, False])
+    converted = convert(df)
+    before = converted.copy()
+    plain, other = loaders(df), loaders(converted, na_values=["?"])
+    for split in (0, 1):
+        assert all(map(torch.equal, whole(plain[split]), whole(other[split])))
+    pd.testing.assert_frame_equal(converted, before)
+
+
+@pytest.mark.parametrize("convert", [str, pd.Timestamp])
+def test_a_date_column_says_what_to_do(df, convert):
+    with pytest.raises(DataError, match=r"'when' holds dates.*dt\.month"):
+        loaders(df.assign(when=convert("2024-03-01")))
+
+
+def test_batches_decode_to_the_original_values(df):
+    df["age"] = [22, 0.42, np.nan, 71.2833, 0, 5]
+    dls = loaders(df)
+    found = rows(dls, dls.train)
+    assert math.isnan(found[2].pop("age"))
+    assert found == [
+        {"town": "Rome", "age": 22},
+        {"town": "Oslo", "age": 0.42},
+        {"town": "Rome"},
+        {"town": "Oslo", "age": 71.2833},
+    ]
+
+
+def test_new_rows_match_levels_however_they_are_typed(tmp_path):
+    file = tmp_path / "train.csv"
+    file.write_text("deck,paid,y\n10,TRUE,a\n2,FALSE,b\n")
+    dls = TabularDataLoaders.from_csv(tmp_path, cat_names=["deck", "paid"], y_names="y", valid_pct=0)
+    new = [{"paid": False, "deck": 10.0}, {"paid": True, "deck": " 2"}]
+    for items in (new, pd.DataFrame(new)):
+        assert whole(dls.test_dl(items))[0].tolist() == [[2, 1], [1, 2]]
+
+
+def test_new_rows_that_lack_a_column_or_share_no_level_are_pointed_out(df):
+    dls = loaders(df)
+    with pytest.raises(DataError, match="'age' is not a column"):
+        dls.test_dl(df[["town"]])
+    with pytest.warns(DataWarning, match="no value of 'town'"):
+        dls.test_dl(pd.DataFrame({"town": ["ROME"] * 10, "age": 1}))
+
+
+def test_a_split_column_is_not_a_feature(df):
+    dls = loaders(df.assign(held=[0, 0, 0, 0, 1, 1]), valid_idx=None, valid_col="held")
+    assert rows(dls, dls.train)[0] == {"town": "Rome", "age": 10}
+
+
+def test_inference_speaks_up_about_ids_and_about_columns_left_out(df):
+    with pytest.warns(DataWarning, match="its own in 'name'"):
+        loaders(pd.DataFrame({"name": [f"n{row}" for row in range(60)], "y": 0.5}))
+    with pytest.warns(DataWarning, match="leaves out 'town'"):
+        loaders(df, cat_names=[])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"y_name": "y"}, "y_names"),
+        ({"cont_names": ["agee"]}, "Did you mean 'age'"),
+        ({"cat_names": ["age"], "cont_names": ["age"]}, "more than once"),
+        ({"cat_names": [], "cont_names": []}, "no features"),
+        ({"procs": [FillMissing]}, "add Categorify"),
+        ({"procs": [Categorify, Normalize]}, "add FillMissing"),
+        ({"procs": [Categorify, Normalize(0.5, 0.5)]}, "training rows"),
+        ({"procs": [print]}, "`procs`"),
+        ({"procs": [Categorify, FillMissing("constant", fill_vals={"town": 0})]}, "only continuous"),
+        ({"max_vocab": 1}, "max_vocab=2"),
+    ],
+)
+def test_mistaken_declarations_are_refused(df, options, message):
+    with pytest.raises(BlocksError, match=message):
+        loaders(df, **options)
+
+
+@pytest.mark.parametrize(
+    ("age", "message"),
+    [([np.nan] * 4 + [1, 2], "no value in any training row"), ([np.inf] + [1] * 5, "infinite")],
+)
+def test_a_column_that_cannot_be_scaled_is_refused(df, age, message):
+    with pytest.raises(DataError, match=message):
+        loaders(df.assign(age=age))
+
+
+def test_a_table_is_one_input_among_others(df):
+    declared = DataBlock(
+        (ArrayBlock, TabularBlock(["town"], []), CategoryBlock),
+        get_x=ColReader("position"),
+        get_y=ColReader("y"),
+        splitter=IndexSplitter([4, 5]),
+    )
+    position, cat, cont, y = declared.dataloaders(df.assign(position=range(6)), **IN_ORDER).one_batch()
+    assert (position.tolist(), cat[:, 0].tolist(), y.tolist()) == ([0, 1, 2, 3], [2, 1, 2, 1], [0, 1, 0, 1])
+    assert cont.shape == (4, 0)
+
+
+def accuracy_over_majority(dls):
+    def features(cat, cont):
+        hot = [nn.functional.one_hot(ids, size) for ids, size in zip(cat.T, dls.cardinalities, strict=True)]
+        return torch.cat([*hot, cont], dim=1)
+
+    cat, cont, y = whole(dls.valid)
+    weights = torch.zeros(features(cat, cont).shape[1], dls.c, requires_grad=True)
+    for _ in range(3):
+        for *inputs, target in dls.train:
+            nn.functional.cross_entropy(features(*inputs) @ weights, target).backward()
+            weights.data -= 0.2 * weights.grad
+            weights.grad = None
+    return float(((features(cat, cont) @ weights).argmax(1) == y).sum() - y.bincount().max()) / len(y)
+
+
+def test_titanic_loads_whole_and_can_be_learnt(data):
+    file = data / "titanic" / "titanic.csv"
+    dls = TabularDataLoaders.from_csv(
+        file,
+        cat_names=["Pclass", "Sex", "Embarked"],
+        cont_names=["PassengerId", "Age", "Fare"],
+        y_names="Survived",
+        y_block=CategoryBlock,
+        drop_last=False,
+        device="cpu",
+    )
+    found = {
+        (row["PassengerId"], row["Sex"], row["Fare"], survived)
+        for split in (dls.train, dls.valid)
+        for batch in split
+        for row, survived in dls.decode_batch(batch)
+    }
+    with file.open() as text:
+        assert found == {
+            (int(row["PassengerId"]), row["Sex"], float(row["Fare"]), int(row["Survived"]))
+            for row in csv.DictReader(text)
+        }
+    assert accuracy_over_majority(dls) > 0.05
+
+
+def test_adult_loads_whole_without_a_header_and_can_be_learnt(data):
+    file = data / "adult" / "train.csv"
+    dls = TabularDataLoaders.from_csv(file, y_names=-1, na_values="?", drop_last=False, bs=128, device="cpu")
+    ages = sorted(row[0] for split in (dls.train, dls.valid) for row in rows(dls, split))
+    assert ages == sorted(int(line.split(",")[0]) for line in file.read_text().splitlines())
+    assert (list(dls.vocab), len(dls.cardinalities)) == (["<=50K", ">50K"], 8)
+    assert accuracy_over_majority(dls) > 0.04
+    assert len(whole(dls.test_dl(pd.read_csv(data / "adult" / "test.csv", header=None)))[0]) == 2000
