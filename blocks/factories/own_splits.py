@@ -1,6 +1,6 @@
 """A set's own splits, combined with what a factory's arguments ask for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from blocks.core.errors import DataError
@@ -20,8 +20,10 @@ class SplitChoice:
         self._pools = splitter is not None or valid_pct is not None
         self._test_only = RandomSplitter(0, seed, test_pct or 0)
 
-    def splitter(self, files: list[Path], own: Sequence[str | None], is_labelled: Sequence[bool]) -> Splitter:
-        """With `valid_pct` or a splitter, training and validation are pooled and split anew; test never is."""
+    def splitter(
+        self, files: list[Path], own: Sequence[str | None], is_labelled: Callable[[int], bool]
+    ) -> Splitter:
+        """`valid_pct` or a splitter pools training and validation, and splits them anew; never test."""
         rows: dict[str, list[int]] = {"train": [], "valid": [], "test": []}
         for row, split in enumerate(own):
             rows[split or "train"].append(row)
@@ -46,6 +48,6 @@ class SplitChoice:
                     f"The set has a test split of its own, with {files[rows['test'][0]]}, but `test_pct` or "
                     "the splitter asks for another. Leave that out."
                 )
-            has_labels = any(is_labelled[row] for row in rows["test"])
+            has_labels = any(is_labelled(row) for row in rows["test"])
             splits.append(rows["test"] if has_labels else Unlabelled(rows["test"]))
         return FixedSplits(tuple(splits))

@@ -60,7 +60,7 @@ def check_boxes(cells: Cells, format: str, normalized: bool, clip: bool) -> Chec
         image = f", on an image of {size_text(size.astype(int))}" if np.isfinite(size).all() else ""
         return f"box [{', '.join(f'{number:g}' for number in given[box])}]{origin}{image}"
 
-    def flag(is_bad: Array, fault: Fault) -> Ints:
+    def flag(is_bad: Any, fault: Fault) -> Ints:
         boxes = np.flatnonzero(is_bad)
         rows, first = np.unique(owners[boxes], return_index=True)
         for row, box in zip(rows.tolist(), boxes[first].tolist(), strict=True):
@@ -99,7 +99,7 @@ def check_boxes(cells: Cells, format: str, normalized: bool, clip: bool) -> Chec
     if dropped := np.flatnonzero(~kept).tolist():
         cells.warn(
             report(
-                f"{cells.name}: dropped {counted(len(dropped), 'box', 'boxes')} of zero area within the image.",
+                f"{cells.name}: dropped {counted(len(dropped), 'box', 'boxes')} of zero area in the image.",
                 dropped,
                 "Their labels are dropped too. Remove them from the annotations to end this warning.",
                 lambda box: f"{cells.rows.where(owners[box])}: {describe(box)}",
@@ -153,6 +153,6 @@ def _image_sizes(cells: Cells, values: list[Any], faults: Faults) -> Floats:
         turned = (
             " (annotations must refer to the image as its EXIF orientation turns it)" if is_turned else ""
         )
-        detail = f"{values[row].origin} says {size_text(values[row].size)}, but the image is {size_text(real[row])}"
-        faults.add(row, _OTHER_SIZE, detail + turned)
+        claim = f"{values[row].origin} says {size_text(values[row].size)}"
+        faults.add(row, _OTHER_SIZE, f"{claim}, but the image is {size_text(real[row])}{turned}")
     return real.astype(np.float64)

@@ -73,8 +73,8 @@ def refuse_fractions(cells: Cells, coordinates: Floats, block: str) -> None:
     known = np.abs(coordinates[np.isfinite(coordinates)])
     if known.any() and known.max() <= _LARGEST_FRACTION and (known % 1).any():
         raise DataError(
-            f"{cells.name}: no coordinate is above {known.max():g}, so these look like fractions of the image, "
-            f"not pixels. For fractions from 0 to 1, use {block}(normalized=True)."
+            f"{cells.name}: no coordinate is above {known.max():g}, so these look like fractions of the "
+            f"image, not pixels. For fractions from 0 to 1, use {block}(normalized=True)."
         )
 
 

@@ -17,7 +17,7 @@ def to_torchvision(batch: Any) -> tuple[list[Tensor], list[dict[str, Tensor]]]:
     Each target has `boxes`, float32 xyxy in the pixels of its image, and int64 `labels`, without padding.
     A batch without labels gives every box class 1.
     """
-    shapes = [getattr(member, "shape", ()) for member in batch] if is_list(batch) else []
+    shapes: list[Any] = [getattr(member, "shape", ()) for member in batch] if is_list(batch) else []
     if [len(shape) for shape in shapes] not in ([4, 3], [4, 3, 2]) or shapes[1][2] != 4:
         given = [list(shape) for shape in shapes] or batch
         raise bad_value("batch", given, "images [B, C, H, W], boxes [B, M, 4] and labels [B, M]")

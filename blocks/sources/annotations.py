@@ -58,6 +58,9 @@ class Annotations:
     def __repr__(self) -> str:
         return f"Annotations({len(self.files)} images, {len(self.boxes)} boxes)"
 
+    def is_labelled(self, image: int) -> bool:
+        return bool(self.bounds[image + 1] > self.bounds[image]) or image in self.faults
+
     def _whole_column(self, items: Any) -> list[ImageBoxes] | None:
         is_own = isinstance(items, list) and len(items) == len(self.files) and items == self.files
         return [self._image(image) for image in range(len(items))] if is_own else None

@@ -52,7 +52,7 @@ def get_annotations(
 
 
 def read_coco(annotations: Any, images: Any, documents: Documents) -> Annotations:
-    """`annotations` is a file, a folder or `{split: file}`; `images` a folder, `{split: folder}` or `None`."""
+    """`annotations` is a file, a folder or `{split: file}`; `images` a folder or `{split: folder}`."""
     files = _annotation_files(annotations)
     folders = _by_split("images", images) if isinstance(images, Mapping) else None
     if folders is not None and folders.keys() != files.keys():
@@ -86,7 +86,7 @@ def _parse(file: Path, documents: Documents) -> "Coco":
 
 def _flatten(coco: "Coco", file: Path, files: list[Path], split: str | None) -> Annotations:
     positions = {image.id: position for position, image in enumerate(coco.images)}
-    names = {category.id: str(category.name).strip() for category in coco.categories}
+    names: dict[Any, str] = {category.id: str(category.name).strip() for category in coco.categories}
     kept, faults, strays = [], {}, []
     for each in coco.annotations:
         if each.image_id not in positions:
@@ -108,7 +108,7 @@ def _flatten(coco: "Coco", file: Path, files: list[Path], split: str | None) -> 
     order = np.argsort(owners, kind="stable")
     boxes = np.fromiter(chain.from_iterable(each.bbox or () for each in kept), np.float64).reshape(-1, 4)
     boxes[:, 2:] += boxes[:, :2]
-    labels = np.array([names.get(each.category_id) for each in kept], object)  # type: ignore[arg-type]
+    labels = np.array([names[each.category_id] for each in kept], object)
     return Annotations(
         files,
         [str(file)] * len(positions),
@@ -127,7 +127,8 @@ def _classes(coco: "Coco", used: set[Any]) -> list[str]:
     """The names in the order of their ids, less the empty parent of all classes that Roboflow adds."""
     parents = {each.supercategory for each in coco.categories if each.supercategory != each.name}
     ordered = sorted(coco.categories, key=lambda each: (isinstance(each.id, str), each.id))
-    return [str(each.name).strip() for each in ordered if each.id in used or each.name not in parents]
+    names = (str(each.name).strip() for each in ordered if each.id in used or each.name not in parents)
+    return [name for name in names if name]
 
 
 def _joined(parts: list[Annotations]) -> Annotations:

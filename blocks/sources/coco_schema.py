@@ -28,5 +28,5 @@ class Category(Struct, gc=False):
 
 class Coco(Struct):
     images: list[Image]
-    categories: list[Category] = []  # noqa: RUF012 (msgspec copies an empty default)
-    annotations: list[Annotation] = []  # noqa: RUF012
+    categories: list[Category] = []
+    annotations: list[Annotation] = []

@@ -49,7 +49,10 @@ class Documents:
         try:
             return _bytes_of(file).decode(self.encoding or "utf-8").removeprefix("\ufeff")
         except UnicodeError as error:
-            raise self._other_encoding(file) from error
+            raise DataError(
+                f"{file} is not {self.encoding or 'UTF-8'} text. Save it as UTF-8, or pass its encoding, "
+                'such as encoding="cp1252" or encoding="utf-16".'
+            ) from error
 
     def lines(self, file: Path) -> list[str]:
         """The lines that are not blank, stripped."""
@@ -60,18 +63,16 @@ class Documents:
         import msgspec
 
         data = self.text(file).encode() if self.encoding else _bytes_of(file).removeprefix(codecs.BOM_UTF8)
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise self._other_encoding(file)
         if _json_is_deeper(data, self.max_depth):
             raise self._too_deep(file)
         try:
             return msgspec.json.decode(data, type=schema, strict=False)
-        except UnicodeError as error:
-            raise self._other_encoding(file) from error
         except msgspec.ValidationError as error:
-            raise _unreadable(file, f"a {format_name} file", error) from error
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise _unreadable(file, "JSON", error) from error
+            raise self._unreadable(file, f"a {format_name} file", error) from error
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            place = re.search(r"\(byte (\d+)\)", str(error))
+            near = f", at {data[int(place[1]) :][:20].decode(errors='replace')!r}" if place else ""
+            raise self._unreadable(file, "JSON", f"{error}{near}") from error
 
     def yaml(self, file: Path) -> Any:
         """Dicts, lists and strings only, so that a class called `no` or `007` keeps its name."""
@@ -91,7 +92,7 @@ class Documents:
             raise
         # The scanner lets the last two out for an escape beyond Unicode.
         except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
-            raise _unreadable(file, "YAML", error) from error
+            raise self._unreadable(file, "YAML", error) from error
 
     def xml(self, file: Path) -> "Element":
         """The root element, with every tag in lower case and without its namespace."""
@@ -114,17 +115,14 @@ class Documents:
                 f"{file} declares XML entities, which are never expanded. Remove them."
             ) from error
         except (ElementTree.ParseError, ValueError, LookupError) as error:
-            # A file that is not text in the expected encoding gets that message instead.
-            self.text(file)
-            raise _unreadable(file, "XML", error) from error
+            raise self._unreadable(file, "XML", error) from error
         root: Element = element
         return root
 
-    def _other_encoding(self, file: Path) -> DataError:
-        return DataError(
-            f"{file} is not {self.encoding or 'UTF-8'} text. Save it as UTF-8, or pass its encoding, such as "
-            'encoding="cp1252" or encoding="utf-16".'
-        )
+    def _unreadable(self, file: Path, kind: str, error: Exception | str) -> DataError:
+        # A file that is not text in the expected encoding raises that error instead.
+        self.text(file)
+        return DataError(f"{file} cannot be read as {kind}: {printable(' '.join(str(error).split()))}")
 
     def _too_deep(self, file: Path) -> DataError:
         return DataError(
@@ -138,10 +136,6 @@ def _bytes_of(file: Path) -> bytes:
         return file.read_bytes()
     except OSError as error:
         raise DataError(f"{file} cannot be read: {error.strerror}.") from error
-
-
-def _unreadable(file: Path, kind: str, error: Exception) -> DataError:
-    return DataError(f"{file} cannot be read as {kind}: {printable(' '.join(str(error).split()))}")
 
 
 def _json_is_deeper(data: bytes, limit: int) -> bool:

@@ -27,9 +27,8 @@ def read_voc(
     path: FilePath,
     images: FilePath | None,
     documents: Documents,
-    *,
-    difficult: bool = True,
-    one_based: bool = False,
+    difficult: bool,
+    one_based: bool,
 ) -> Annotations:
     """Every annotation file under `path`, each with the image of its name under `images` or `path`."""
     root = existing("path", path)

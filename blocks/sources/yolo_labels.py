@@ -14,7 +14,8 @@ def parse_labels(
 ) -> tuple[list[list[float]], list[str]]:
     """The xyxy boxes, as fractions of the image, and their class names.
 
-    A polygon or an oriented box gives the upright box around it. `pose_numbers` follow each box of a pose set.
+    A polygon or an oriented box gives the upright box around it. In a pose set, `pose_numbers` follow
+    each box.
     """
     boxes, labels = [], []
     for number, line in enumerate(text.splitlines(), 1):

@@ -1,0 +1,90 @@
+"""Loaders of images and their masks."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Self, Unpack
+
+from blocks.core.checks import require_callable, require_text
+from blocks.core.options import LoaderKeywords, takes_loader_options
+from blocks.core.strict import strict
+from blocks.core.types import FilePath, Size
+from blocks.datablock import DataBlock
+from blocks.dataloaders import DataLoaders
+from blocks.factories.own_splits import SplitChoice
+from blocks.fields.image import ImageBlock
+from blocks.fields.mask import MaskBlock
+from blocks.sources.layout import split_of
+from blocks.sources.mask_folder import MaskFolder
+from blocks.sources.splitters import Splitter, factory_splitter
+
+
+@strict
+class SegmentationDataLoaders(DataLoaders):
+    """Batches of `(images, masks)`. `codes`, `mapping` and `ignore_index` are those of `MaskBlock`."""
+
+    @classmethod
+    @takes_loader_options
+    def from_label_func(  # type: ignore[misc]  # `seed` has fastai's position, and is a loader option too
+        cls,
+        path: FilePath,
+        fnames: Any,
+        label_func: Callable[[Any], Any],
+        valid_pct: float = 0.2,
+        seed: int | None = None,
+        codes: Any = None,
+        item_tfms: Any = None,
+        batch_tfms: Any = None,
+        *,
+        size: int | Size | None = None,
+        mapping: Mapping[Any, Any] | None = None,
+        ignore_index: int | None = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        **options: Unpack[LoaderKeywords],
+    ) -> Self:
+        """From the images `fnames`, and a function that gives the mask of each."""
+        block = DataBlock(
+            (ImageBlock(size), MaskBlock(codes, mapping, ignore_index)),
+            get_y=require_callable("label_func", label_func),
+            splitter=factory_splitter(splitter, valid_pct=valid_pct, test_pct=test_pct, seed=seed),
+            item_tfms=item_tfms,
+            batch_tfms=batch_tfms,
+        )
+        options["seed"] = seed
+        return cls.from_dblock(block, fnames, path=path, **options)
+
+    @classmethod
+    @takes_loader_options
+    def from_folder(
+        cls,
+        images: FilePath,
+        masks: FilePath,
+        codes: Any = None,
+        *,
+        size: int | Size | None = None,
+        item_tfms: Any = None,
+        batch_tfms: Any = None,
+        mapping: Mapping[Any, Any] | None = None,
+        ignore_index: int | None = None,
+        suffix: str | None = None,
+        valid_pct: float | None = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        **options: Unpack[LoaderKeywords],
+    ) -> Self:
+        """From a folder of images, and a folder of masks that are named after them.
+
+        `suffix` is what the masks' names add, such as "_mask"; it is found if there is only one. Folders
+        such as `train` and `val` inside `images` give the split, unless `valid_pct` or `splitter` is given.
+        """
+        choice = SplitChoice(splitter, valid_pct, test_pct, options.get("seed"))
+
+        def declare(**source: Any) -> DataBlock:
+            blocks = (ImageBlock(size), MaskBlock(codes, mapping, ignore_index))
+            return DataBlock(blocks, item_tfms=item_tfms, batch_tfms=batch_tfms, **source)
+
+        # A faulty declaration is refused before any folder is read.
+        declare()
+        found = MaskFolder(images, masks, None if suffix is None else require_text("suffix", suffix))
+        own = [split_of(image.parent, found.image_root) for image in found.images]
+        split = choice.splitter(found.images, own, lambda row: found(found.images[row]).exists())
+        return cls.from_dblock(declare(get_y=found, splitter=split), found.images, path=images, **options)

@@ -1,0 +1,71 @@
+import pytest
+import torch
+
+import blocks
+from blocks import DataError, DetectionDataLoaders, FuncSplitter, aug_transforms, to_torchvision
+from tests.annotated import CAT, IN_ORDER, names_of, objects_of, picture, voc, write
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for split, names in {"train": "abcd", "valid": "e"}.items():
+        for name in names:
+            picture(tmp_path / "set" / split / f"{name}.jpg")
+            write(tmp_path / "set" / split / f"{name}.xml", voc(f"{name}.jpg"))
+    return tmp_path / "set"
+
+
+def load(folder, **options):
+    return DetectionDataLoaders.from_voc(folder, size=16, **IN_ORDER | options)
+
+
+def test_a_sets_own_split_gives_way_to_valid_pct_or_a_splitter(folder):
+    assert names_of(load(folder).valid_ds) == ["e"]
+    assert len(load(folder, valid_pct=0.4).valid_ds) == 2
+    assert names_of(load(folder, splitter=FuncSplitter(lambda file: file.stem == "b")).valid_ds) == ["b"]
+
+
+def test_test_pct_takes_from_training_only(folder):
+    dls = load(folder, test_pct=0.25)
+    assert (len(dls.train_ds), names_of(dls.valid_ds), len(dls.test.indices)) == (3, ["e"], 1)
+
+
+def test_a_given_vocab_orders_the_classes_and_refuses_others(folder):
+    assert load(folder, vocab=["dog", "cat"]).one_batch()[2].tolist() == [[2]] * 4
+    with pytest.raises(DataError, match=r"a.jpg: 'cat'"):
+        load(folder, vocab=["dog"])
+
+
+def test_worker_processes_give_the_same_boxes(folder):
+    dls = load(folder, worker_type="process", num_workers=1)
+    assert objects_of(dls, dls.train) == [CAT] * 4
+
+
+def test_saved_loaders_decode_predictions_for_new_images(folder, tmp_path):
+    load(folder).save(tmp_path / "saved.json")
+    loader = blocks.load(tmp_path / "saved.json").test_dl([picture(tmp_path / "new.jpg", (160, 32))])
+    (found,) = loader.decode_preds([{"boxes": torch.tensor([[4.0, 4, 8, 8]]), "labels": torch.tensor([1])}])
+    assert (found["boxes"].tolist(), found["labels"]) == ([[40, 8, 80, 16]], ["cat"])
+
+
+def test_a_missing_size_is_refused_before_any_file_is_read():
+    with pytest.raises(DataError, match="size"):
+        DetectionDataLoaders.from_yolo("absent.yaml")
+
+
+def test_real_boxes_train_a_torchvision_detector(data):
+    from torchvision.models.detection import fasterrcnn_mobilenet_v3_large_320_fpn
+
+    dls = DetectionDataLoaders.from_coco(
+        data / "coco_nuts", size=96, batch_tfms=aug_transforms(), bs=2, **IN_ORDER
+    )
+    model = fasterrcnn_mobilenet_v3_large_320_fpn(num_classes=dls.c, weights_backbone=None, min_size=96)
+    weight = model.roi_heads.box_predictor.cls_score.weight
+    before = weight.clone()
+    sum(model(*to_torchvision(dls.one_batch())).values()).backward()
+    torch.optim.SGD(model.parameters(), lr=0.01).step()
+    assert weight.isfinite().all()
+    assert not torch.equal(weight, before)
+    with torch.no_grad():
+        found = dls.valid.decode_preds([model.eval()(list(images)) for images, _, _ in dls.valid])
+    assert [sorted(each) for each in found] == [["boxes", "labels", "scores"]] * len(dls.valid_ds)

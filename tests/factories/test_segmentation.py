@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from blocks import DataError, DataWarning, SegmentationDataLoaders, aug_transforms, get_image_files
+from tests.annotated import HEIGHT, IN_ORDER, WIDTH, picture
+
+
+def pair(folder, image, mask, value):
+    picture(folder / "images" / image)
+    (folder / "masks" / mask).parent.mkdir(parents=True, exist_ok=True)
+    Image.new("L", (WIDTH, HEIGHT), value).save(folder / "masks" / mask)
+
+
+def load(folder, **options):
+    return SegmentationDataLoaders.from_folder(
+        folder / "images", folder / "masks", size=8, **IN_ORDER, **options
+    )
+
+
+def values(loader):
+    return [mask.unique().item() for _, masks in loader for mask in masks]
+
+
+@pytest.mark.parametrize("name", ["{}.png", "{}_mask.png", "{}.jpg.png", "all/{}.bmp"])
+def test_masks_are_paired_by_name_not_by_order(tmp_path, name):
+    for number in (1, 10, 2):
+        pair(tmp_path, f"{number}.jpg", name.format(number), number)
+    dls = load(tmp_path, valid_pct=0)
+    assert values(dls.train) == [int(file.stem) for file in dls.train_ds.items]
+
+
+def test_split_folders_are_kept_and_a_test_folder_may_have_no_masks(tmp_path):
+    pair(tmp_path, "train/a.jpg", "train/a.png", 1)
+    pair(tmp_path, "val/a.jpg", "val/a.png", 2)
+    picture(tmp_path / "images/test/a.jpg")
+    dls = load(tmp_path)
+    assert (values(dls.train), values(dls.valid), [len(batch) for batch in dls.test]) == ([1], [2], [1])
+    with pytest.raises(DataError, match="test split of its own"):
+        load(tmp_path, test_pct=0.5)
+
+
+def test_an_image_never_takes_the_mask_of_its_namesake(tmp_path):
+    pair(tmp_path, "day/a.jpg", "day/a.png", 1)
+    picture(tmp_path / "images/night/a.jpg")
+    with pytest.raises(DataError, match=r"night.a.png does not exist"):
+        load(tmp_path)
+
+
+def test_several_kinds_of_mask_need_a_suffix_and_spare_masks_are_counted(tmp_path):
+    pair(tmp_path, "a.jpg", "a_ids.png", 1)
+    pair(tmp_path, "a.jpg", "a_instances.png", 2)
+    with pytest.raises(DataError, match="suffix="):
+        load(tmp_path)
+    pair(tmp_path, "a.jpg", "b_ids.png", 3)
+    with pytest.warns(DataWarning, match=r"(?s)1 mask.*b_ids"):
+        assert values(load(tmp_path, suffix="_ids", valid_pct=0).train) == [1]
+
+
+def test_a_missing_size_is_refused_before_any_folder_is_read():
+    with pytest.raises(DataError, match="size"):
+        SegmentationDataLoaders.from_folder("absent", "missing")
+
+
+def test_real_grey_masks_equal_a_plain_read(data):
+    dls = SegmentationDataLoaders.from_folder(
+        data / "camvid/images", data / "camvid/masks", size=(360, 480), **IN_ORDER
+    )
+    assert (len(dls.train_ds) + len(dls.valid_ds), dls.c) == (11, 12)
+    for file, mask in zip(dls.train_ds.items, dls.one_batch()[1], strict=True):
+        assert np.array_equal(mask, Image.open(data / "camvid/masks" / file.name))
+
+
+def test_real_palette_masks_train_a_segmentation_model(data):
+    from torchvision.models.segmentation import lraspp_mobilenet_v3_large
+
+    def mask_of(file):
+        return data / "voc_masks/SegmentationClass" / f"{file.stem}.png"
+
+    files = get_image_files(data / "voc_masks/JPEGImages")
+    dls = SegmentationDataLoaders.from_label_func(
+        data,
+        files,
+        mask_of,
+        valid_pct=0,
+        codes=data / "voc_masks/class_names.txt",
+        ignore_index=255,
+        size=64,
+        batch_tfms=aug_transforms(),
+        **IN_ORDER,
+    )
+    images, masks = dls.one_batch()
+    assert set(masks.unique().tolist()) <= {n for file in files for n in np.unique(Image.open(mask_of(file)))}
+    model = lraspp_mobilenet_v3_large(num_classes=dls.c, weights_backbone=None)
+    before = model.classifier.low_classifier.weight.clone()
+    torch.nn.functional.cross_entropy(model(images)["out"], masks, ignore_index=255).backward()
+    torch.optim.SGD(model.parameters(), lr=0.1).step()
+    assert model.classifier.low_classifier.weight.isfinite().all()
+    assert not torch.equal(model.classifier.low_classifier.weight, before)

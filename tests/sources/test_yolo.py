@@ -1,0 +1,166 @@
+from collections import Counter
+
+import pytest
+
+from blocks import DataError, DataWarning, DetectionDataLoaders
+from tests.annotated import CAT, IN_ORDER, YOLO_CAT, names_of, objects_of, picture, write
+
+NAMES = "\nnames: [cat]"
+
+
+def load(source, **options):
+    return DetectionDataLoaders.from_yolo(source, size=16, **IN_ORDER, **options)
+
+
+def one_image(folder, labels=YOLO_CAT, settings=NAMES):
+    picture(folder / "images/a.jpg")
+    write(folder / "labels/a.txt", labels)
+    return write(folder / "data.yaml", "train: images" + settings)
+
+
+def objects_in(*set_up, **options):
+    dls = load(one_image(*set_up), valid_pct=0, **options)
+    return objects_of(dls, dls.train)[0]
+
+
+LAYOUTS = {
+    "ultralytics": (
+        "images/{}",
+        "labels/{}",
+        {"pets.yaml": "path: ../pets\ntrain: images/train\nval: [images/valid]\ntest:\nnames:\n 0: cat"},
+    ),
+    "roboflow": (
+        "{}/images",
+        "{}/labels",
+        {"data.yaml": "train: ../train/images\nval: ../valid/images\nnc: 1" + NAMES},
+    ),
+    "another machine": (
+        "{}/images",
+        "{}/labels",
+        {"data.yaml": "train: D:\\x\\train\\images\nval: /x/y/valid" + NAMES},
+    ),
+    "cvat": (
+        "images/{}",
+        "labels/{}",
+        {
+            "data.yaml": "path: .\nTrain: Train.txt\nValidation: Validation.txt" + NAMES,
+            "Train.txt": "data/images/train/a.jpg\r\n",
+            "Validation.txt": "./images/valid/a.jpg",
+        },
+    ),
+    "darknet": (
+        "obj_{}_data",
+        "obj_{}_data",
+        {
+            "obj.data": "classes = 1\ntrain = data/train.txt\nvalid = data/valid.txt\nnames = data/obj.names",
+            "obj.names": "cat\n",
+            "train.txt": "data/obj_train_data/a.jpg",
+            "valid.txt": "data/obj_valid_data/a.jpg",
+        },
+    ),
+    "labelimg": ("{}", "{}", {"train/classes.txt": "cat\r\n", "valid/classes.txt": "cat\n"}),
+    "other names": ("photos/{}", "boxes/{}", {"data.yaml": "train: photos/train\nval: photos/valid" + NAMES}),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_exporters_layout_keeps_its_splits(tmp_path, layout):
+    images, labels, files = LAYOUTS[layout]
+    for split, line in (("train", YOLO_CAT), ("valid", "0 0.5 0.5 1 1")):
+        picture(tmp_path / images.format(split) / "a.jpg")
+        write(tmp_path / labels.format(split) / "a.txt", line)
+    for name, content in files.items():
+        write(tmp_path / name, content)
+    dls = load(tmp_path)
+    assert (objects_of(dls, dls.train), objects_of(dls, dls.valid)) == ([CAT], [[("cat", [0, 0, 80, 40])]])
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        "\ufeff\r\n0.0\t.2  2e-1 0.2 0.2 \r\n\r\n",
+        "0 0.1 0.1 0.3 0.2 0.2 0.3",
+        "0 0.1 0.1 0.3 0.1 0.3 0.3 0.1 0.3",
+        "0 0.2 0.2 0.2 0.2 17",
+    ],
+)
+def test_spacing_polygons_oriented_boxes_and_tracks_give_the_same_box(tmp_path, labels):
+    assert objects_in(tmp_path, labels) == CAT
+
+
+def test_a_pose_line_gives_its_box(tmp_path):
+    assert objects_in(tmp_path, "0 .2 .2 .2 .2 .9 .9 2 .8 .8 1", NAMES + "\nkpt_shape: [2, 3]") == CAT
+
+
+def test_names_keep_their_order_and_spelling(tmp_path):
+    dls = load(one_image(tmp_path, settings="\nnames: {1: no, 0: yes, 2: 007}"), valid_pct=0)
+    assert dls.vocab == ["#na#", "yes", "no", "007"]
+
+
+def test_an_image_without_a_label_file_has_no_objects(tmp_path):
+    picture(tmp_path / "images/b.jpg")
+    dls = load(one_image(tmp_path), valid_pct=0)
+    assert dict(zip(names_of(dls.train_ds), objects_of(dls, dls.train), strict=True)) == {"a": CAT, "b": []}
+
+
+def test_a_label_file_without_an_image_is_refused_or_skipped(tmp_path):
+    write(tmp_path / "labels/b.txt", YOLO_CAT)
+    with pytest.raises(DataError, match="b.txt has no image"):
+        objects_in(tmp_path)
+    with pytest.warns(DataWarning, match="b.txt"):
+        assert objects_in(tmp_path, on_error="skip") == CAT
+
+
+def test_validating_on_the_training_images_is_replaced_by_a_split(tmp_path):
+    for name in "bcde":
+        picture(tmp_path / f"images/{name}.jpg")
+        write(tmp_path / f"labels/{name}.txt", YOLO_CAT)
+    with pytest.warns(DataWarning, match="validates on its training images"):
+        dls = load(one_image(tmp_path, settings=NAMES + "\nval: images"))
+    assert (len(dls.train_ds), len(dls.valid_ds)) == (4, 1)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("1 .2 .2 .2 .2", "class 1"),
+        ("-1 .2 .2 .2 .2", "class -1"),
+        ("cat .2 .2 .2 .2", "'cat'"),
+        ("0 0,2 0,2 0,2 0,2", "decimal point"),
+        ("0 .2 .2 .2", "4 numbers"),
+        ("0 .2 .2 .2 .2 .93", "6 numbers"),
+        ("0 16 8 16 8", "not pixels"),
+        ("0 nan .2 .2 .2", "not a number"),
+    ],
+)
+def test_a_faulty_line_is_named(tmp_path, line, message):
+    with pytest.raises(DataError, match=f"line 2 of .*a.txt.*{message}"):
+        objects_in(tmp_path, YOLO_CAT + line)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (NAMES + "\nnc: 2", "nc: 2"),
+        ("\nnames: {1: cat}", "from 0"),
+        ("\nnames: [[cat]]", "Class 0"),
+        ("\nnames: cat dog", "neither a list"),
+        ("", "names no classes"),
+        (NAMES + "\nval: valid/images", "valid/images"),
+    ],
+)
+def test_a_faulty_data_file_is_refused(tmp_path, settings, message):
+    with pytest.raises(DataError, match=message):
+        objects_in(tmp_path, YOLO_CAT, settings)
+
+
+@pytest.mark.filterwarnings("ignore:.*no training example")
+def test_real_files_have_the_counts_of_their_lines(data):
+    dls = DetectionDataLoaders.from_yolo(data / "yolo_chess/data.yaml", size=64, **IN_ORDER)
+    for split in ("train", "valid", "test"):
+        files = list((data / "yolo_chess" / split / "labels").iterdir())
+        lines = [line for file in files for line in file.read_text().splitlines()]
+        images = objects_of(dls, getattr(dls, split))
+        assert len(images) == len(files)
+        expected = Counter(dls.vocab[int(line.split()[0]) + 1] for line in lines)
+        assert Counter(name for image in images for name, _ in image) == expected
