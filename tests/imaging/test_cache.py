@@ -14,6 +14,7 @@ import xxhash
 from PIL import Image
 from torch.utils.data import DataLoader
 
+from blocks import CategoryBlock, DataBlock, RandomResizedCrop, RandomSplitter
 from blocks.core.errors import DataError, DataWarning
 from blocks.fields.image import ImageBlock
 from blocks.imaging import cache_budget
@@ -262,3 +263,23 @@ def test_format_version_1_is_read_as_documented(tmp_path, folder):
     entry.parent.mkdir(parents=True)
     entry.write_bytes(b"BLOCKS01" + struct.pack("<Q", xxhash.xxh3_64_intdigest(rest, seed)) + rest)
     assert read(column_of([file], cache=folder), size=(1, 2)).tolist() == [[[1, 2, 3], [4, 5, 6]]]
+
+
+@pytest.mark.parametrize("worker_type", ["thread", "process"])
+def test_cached_batches_equal_uncached_ones_and_crops_stay_random(photos, folder, worker_type):
+    def two_epochs(**options):
+        block = DataBlock(
+            (ImageBlock, CategoryBlock),
+            get_y=lambda _: "scene",
+            splitter=RandomSplitter(0),
+            item_tfms=RandomResizedCrop(12),
+        )
+        train = block.dataloaders(photos, bs=3, seed=1, shuffle=False, device="cpu", **options).train
+        return np.array([[x.numpy() for x, _ in train] for _ in range(2)])
+
+    expected = two_epochs(cache=False, num_workers=0)
+    assert not np.array_equal(*expected)
+    for cache in ("auto", folder):
+        np.testing.assert_array_equal(
+            two_epochs(cache=cache, num_workers=2, worker_type=worker_type), expected
+        )

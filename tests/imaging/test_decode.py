@@ -162,10 +162,12 @@ def test_deep_colour_as_opencv_saves_it_keeps_every_bit(extension):
     np.testing.assert_array_equal(np.rint(load(file) * 65535), stored)
 
 
-@pytest.mark.parametrize("compression", [None, "tiff_lzw"])
-def test_a_float_tiff_keeps_its_values(compression):
+@pytest.mark.parametrize(
+    "options", [{}, {"compression": "tiff_lzw"}, {"compression": "tiff_adobe_deflate", "tiffinfo": {317: 3}}]
+)
+def test_a_float_tiff_keeps_its_values(options):
     stored = np.array([[-3.5, 0.1, 1200.25]], np.float32)
-    file = encoded(stored, "TIFF", compression=compression)
+    file = encoded(stored, "TIFF", **options)
     np.testing.assert_array_equal(load(file, mode=None)[..., 0], stored)
 
 
@@ -209,6 +211,13 @@ def test_signed_values_need_a_range_and_are_not_clipped_to_it():
     with pytest.raises(DataError, match=r"signed.*value_range="):
         load(file)
     assert load(file, mode="L", value_range=(-1000, 1000)).ravel().tolist() == [0, 0.5, 1, 2]
+
+
+@pytest.mark.parametrize(("dtype", "order"), [(np.int16, [0]), (np.uint16, [2, 1, 0, 3])])
+def test_an_lzw_tiff_keeps_signs_and_a_fourth_channel(dtype, order):
+    stored = noise(5, 6, len(order), dtype=np.uint16).astype(dtype)
+    file = cv2.imencode(".tiff", stored[..., order], [cv2.IMWRITE_TIFF_COMPRESSION, 5])[1].tobytes()
+    np.testing.assert_array_equal(decode_stored(file), stored, strict=True)
 
 
 def test_a_range_applies_to_jpeg_too():
