@@ -50,7 +50,7 @@ class ImageDataBunch(ImageDataLoaders):
 
     @classmethod
     @takes_loader_options
-    def from_folder(
+    def from_folder(  # type: ignore[override, misc]
         cls,
         path: FilePath,
         train: FolderNames = "train",
@@ -86,7 +86,7 @@ class ImageDataBunch(ImageDataLoaders):
 
     @classmethod
     @takes_loader_options
-    def from_csv(
+    def from_csv(  # type: ignore[override, misc]
         cls,
         path: FilePath,
         folder: FilePath | None = None,
@@ -142,6 +142,10 @@ class ImageDataBunch(ImageDataLoaders):
         """Normalise every batch with `stats`, a pair of means and stds, or with the training set's own."""
         if stats is not None and not (is_list(stats) and len(stats) == 2):
             raise bad_value("stats", stats, "a pair (means, stds), such as imagenet_stats")
+        if any(isinstance(each, Normalize) for each in self._pipeline.batch_tfms):
+            raise DataError(
+                "The batches are already normalised. Call normalize() once, or build a new bunch."
+            )
         self._add_batch_tfms([Normalize(*one_or_many(stats))])
         return self
 

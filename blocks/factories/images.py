@@ -1,5 +1,8 @@
 """Loaders for image classification and regression, from folders, tables and lists."""
 
+# `seed` is a loader option, but is also named here, at its place among fastai's positional arguments.
+# mypy: disable-error-code="misc"
+
 import csv
 import os
 import re

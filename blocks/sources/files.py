@@ -21,6 +21,7 @@ IMAGE_EXTENSIONS = (
     *(".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".heic", ".heif"),
     *(".jpe", ".jfif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm", ".tga"),
 )
+_FOLDERS_SEARCHED = 50
 _JUNK_PREFIXES = (".", "~$")
 _JUNK_NAMES = frozenset(
     {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
@@ -115,30 +116,39 @@ def nearest_folder(path: Path) -> Path:
 
 def missing_file_hint(paths: Iterable[FilePath]) -> str:
     """A sentence that names the `folder=` or `suff=` which would find these absent files, or ""."""
-    return next(filter(None, (_hint(Path(path)) for path in islice(paths, 3))), "")
+    absent = list(paths)
+    sample = dict.fromkeys(absent[:1] + absent[len(absent) // 2 :][:1] + absent[-1:])
+    found = [each for path in sample if (each := _look_for(Path(path)))]
+    if not found:
+        return ""
+    file, advice = found[0]
+    if len({advice for _, advice in found}) > 1:
+        advice = (
+            "no one folder= or suff= finds them all, so write each name with its sub-folder and extension"
+        )
+    return f"{excerpt(file)} does exist: {advice}."
 
 
-def _hint(path: Path) -> str:
+def _look_for(path: Path) -> tuple[Path, str] | None:
+    """The file that was probably meant, and the change that would name it."""
     base = nearest_folder(path)
     tail = path.relative_to(base) if path.is_relative_to(base) else Path(path.name)
-    spellings = _spellings(path.name)
     try:
-        near = list(islice(_folders_near(base), 50))
+        near = list(islice(_folders_near(base), _FOLDERS_SEARCHED))
     except DataError:
-        return ""
-    for above, folder, (name, change) in product(
-        dict.fromkeys([tail.parent, Path()]), near, spellings.items()
-    ):
-        if os.path.isfile(found := folder / above / name):
-            changes = [change] if change else []
-            if folder != base:
-                changes.insert(
-                    0, f'pass folder="{folder.relative_to(base).as_posix()}" (for ColReader, pref=)'
-                )
-            elif above != tail.parent:
-                changes.insert(0, f"leave {excerpt(above / tail.parent)} out of the names or of folder=")
-            return f"{excerpt(found)} does exist: {' and '.join(changes)}." if changes else ""
-    return ""
+        return None
+    places = product(dict.fromkeys([tail.parent, Path()]), near)
+    for (above, folder), (name, change) in product(places, _spellings(path.name).items()):
+        if not os.path.isfile(found := folder / above / name):
+            continue
+        move = ""
+        if folder != base:
+            move = f'pass folder="{folder.relative_to(base).as_posix()}" (or add it to your folder= or pref=)'
+        elif above != tail.parent:
+            move = f"leave {excerpt(tail.parent)} out of the names or of folder="
+        advice = " and ".join(filter(None, [move, change]))
+        return (found, advice) if advice else None
+    return None
 
 
 def _spellings(name: str) -> dict[str, str]:

@@ -201,9 +201,12 @@ def _labels(cell: Any, delimiter: str) -> list[str]:
 
 def _cell(item: Any, key: Any, reader: str) -> Any:
     if is_series(item):
-        if not isinstance(key, str) and (isinstance(key, slice) or -len(item) <= key < len(item)):
+        if isinstance(key, slice):
             return item.iloc[key]
-        return item[key if key in item.index else find_column(item.to_frame().T, key, reader)]
+        if key in item.index:
+            return item[key]
+        is_position = isinstance(key, Integral) and -len(item) <= int(key) < len(item)
+        return item.iloc[key] if is_position else item[find_column(item.to_frame().T, key, reader)]
     if isinstance(key, str) and key in getattr(item, "_fields", ()):
         return getattr(item, key)
     if isinstance(item, Mapping) and key not in item:

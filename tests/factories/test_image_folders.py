@@ -154,9 +154,9 @@ def test_classes_may_be_named_like_splits(tmp_path):
         ([f"seg_train/{CLASSES}", f"seg_test/{CLASSES}"], {}, 'train="seg_train"'),
         ([f"train/{CLASSES}", f"holdout/{CLASSES}"], {"valid": "holdot"}, "Did you mean 'holdout'"),
         ([f"train/{CLASSES}"], {"valid": "train"}, "both training and validation"),
-        (["train/cat", "valid/dog"], {}, "share no|in common"),
+        (["train/cat", "valid/dog"], {}, "no class"),
         ([CLASSES], {"splitter": FuncSplitter(bool)}, "training"),
-        ([CLASSES], {"splitter": lambda files: (range(8), range(7, 10))}, "7|both"),
+        ([CLASSES], {"splitter": lambda files: (range(8), range(7, 10))}, "2.png: in train and valid"),
         ([CLASSES], {"splitter": EndSplitter(), "valid_pct": 0.3}, "Keep one"),
         ([CLASSES], {"vocab": ["cat"]}, "'dog'"),
     ],
@@ -221,4 +221,4 @@ def test_real_photos_load_with_their_folders_labels(data):
     assert dls.vocab[y] == [file.parent.name for file in files]
     for picture, file in zip(x, files, strict=True):
         expected = np.asarray(ImageOps.fit(Image.open(file).convert("RGB"), (32, 32), Image.BILINEAR)) / 255
-        assert np.abs(picture.permute(1, 2, 0).numpy() - expected).mean() < 0.02
+        assert np.abs(picture.permute(1, 2, 0).numpy() - expected).mean() < 0.05

@@ -102,7 +102,11 @@ def test_a_missing_path_is_refused_with_what_is_there(tmp_path):
     [
         ("005.png", "005", 'pass suff=".png".'),
         ("images/a.jpg", "a.jpg", 'pass folder="images"'),
-        ("data/train/cat/a.jpg", "cat/a", 'folder="data/train" (for ColReader, pref=) and pass suff=".jpg"'),
+        (
+            "data/train/cat/a.jpg",
+            "cat/a",
+            'folder="data/train" (or add it to your folder= or pref=) and pass suff=".jpg"',
+        ),
         ("a.jpg", "a.jpg.jpg", "leave out suff="),
         ("a.png", "a.jpg", 'write ".png" for ".jpg"'),
         ("images/a.jpg", "images/images/a.jpg", "leave 'images' out"),
@@ -111,6 +115,11 @@ def test_a_missing_path_is_refused_with_what_is_there(tmp_path):
 )
 def test_the_hint_names_the_change_that_finds_a_file(tmp_path, there, listed, advice):
     assert advice in missing_file_hint([touch(tmp_path, there) / listed])
+
+
+def test_the_hint_names_no_folder_that_would_find_only_some(tmp_path):
+    touch(tmp_path, "cat/a.jpg", "dog/b.jpg")
+    assert "each name with its sub-folder" in missing_file_hint([tmp_path / "a.jpg", tmp_path / "b.jpg"])
 
 
 def test_there_is_no_hint_when_nothing_would_help(tmp_path):

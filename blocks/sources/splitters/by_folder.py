@@ -79,7 +79,8 @@ class GrandparentSplitter:
         shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))))
         deepest = max(map(len, folders), default=0)
         start = max(min(shared, deepest - 2), 0)
-        for depth in (*range(start, deepest), *range(start)[-1:]):
+        depths: list[int] = [*range(start, deepest), *range(start)[-1:]]
+        for depth in depths:
             names = {parts[depth] for parts in folders if depth < len(parts)}
             if TRAIN in split_folders(names, self.train_name, self.valid_name, self.test_name).values():
                 return depth

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.random import Generator
 
-from blocks.core.types import Floats, Ints
+from blocks.core.types import Array, Ints
 from blocks.sources.splitters.base import TRAIN
 
 
@@ -72,7 +72,7 @@ def _shuffled_by_class(classes: Ints, generator: Generator) -> Ints:
     return order[np.argsort(keys[order], kind="stable")]
 
 
-def _quotas(exact: Floats, total: int, most: Ints, generator: Generator) -> Ints:
+def _quotas(exact: Array, total: int, most: Ints, generator: Generator) -> Ints:
     """Whole numbers next to `exact` and within `most`, rounded up where the remainder is largest."""
     quotas: Ints = np.minimum(exact.astype(np.int64), most)
     order = np.lexsort((generator.random(len(exact)), quotas - exact))

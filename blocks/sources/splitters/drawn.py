@@ -126,7 +126,7 @@ class KFoldSplitter:
             parts = dealing.by_group(groups, {TEST: self.test_pct}, generator)
             rest = np.flatnonzero(parts == TRAIN)
             folds = dealing.folds_of_groups(groups[rest], classes[rest], self.k, generator)
-        if (filled := np.count_nonzero(np.bincount(folds))) < self.k:
+        if (filled := int(np.count_nonzero(np.bincount(folds)))) < self.k:
             raise DataError(
                 f"KFoldSplitter: there are rows for only {counted(filled, 'fold')}. Lower k={self.k}."
             )
