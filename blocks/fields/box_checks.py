@@ -10,7 +10,7 @@ from blocks.core.lists import is_list
 from blocks.core.types import Array, Floats, Ints
 from blocks.fields.cells import Cells
 from blocks.fields.numbers import as_numpy
-from blocks.fields.spatial import Fault, Faults, has_area, image_column, refuse_fractions, size_text
+from blocks.fields.spatial import Fault, Faults, has_area, image_sizes, refuse_fractions, size_text
 from blocks.sources.annotations import ImageBoxes
 
 FORMATS = ("xyxy", "xywh", "cxcywh")
@@ -52,7 +52,7 @@ def check_boxes(cells: Cells, format: str, normalized: bool, clip: bool) -> Chec
     given = np.concatenate([np.zeros((0, 4)), *arrays])
     owners = np.repeat(np.arange(len(cells)), counts)
     is_from_files = any(isinstance(value, ImageBoxes) for value in values)
-    sizes = _image_sizes(cells, values, faults)
+    sizes = _limits(cells, values, faults)
 
     def describe(box: int) -> str:
         value, size = values[owners[box]], sizes[owners[box]]
@@ -139,13 +139,13 @@ def _corners(boxes: Floats, format: str) -> Floats:
     return boxes
 
 
-def _image_sizes(cells: Cells, values: list[Any], faults: Faults) -> Floats:
+def _limits(cells: Cells, values: list[Any], faults: Faults) -> Floats:
     """Each image's height and width: from its header, else as its annotations state, else infinite."""
     unknown = (np.inf, np.inf)
     stated = np.array(
         [(value.size if isinstance(value, ImageBoxes) else None) or unknown for value in values], np.float64
     ).reshape(-1, 2)
-    real = image_column(cells).sizes
+    real = image_sizes(cells)
     if real is None:
         return stated
     for row in np.flatnonzero(np.isfinite(stated[:, 0]) & (stated != real).any(axis=1)).tolist():

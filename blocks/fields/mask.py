@@ -21,7 +21,7 @@ from blocks.fields.classes import require_vocab
 from blocks.fields.mask_ids import MAX_ID, MaskDecoder, packed
 from blocks.fields.mask_predictions import decode_masks
 from blocks.fields.pictures import Opening, PictureColumn, Pictures
-from blocks.fields.spatial import Fault, Faults, image_column, require_image_before, size_text
+from blocks.fields.spatial import Fault, Faults, image_column, image_sizes, require_image_before, size_text
 from blocks.imaging.header import MAX_PIXELS
 from blocks.imaging.source import fault
 from blocks.sources.documents import Documents
@@ -128,16 +128,17 @@ class MaskReading:
         masks = Pictures(cells.values, len(cells), self.opening)
         if not cells.options.verify or (masks.is_lazy and cells.rows.is_data_set):
             return set()
-        sizes, faults, ids = image_column(cells).sizes, Faults(), set[int]()
+        sizes, faults, ids = image_sizes(cells), Faults(), set[int]()
 
         def check(row: int) -> None:
             kind = _UNREAD
             try:
                 source, header = masks.open(row)
                 if sizes is not None and header.size != tuple(sizes[row]):
-                    kind = _OTHER_SIZE
+                    kind, image = _OTHER_SIZE, image_column(cells).pictures.original(row)
+                    name = f"its image {image}" if isinstance(image, str) else "its image"
                     raise fault(
-                        source, f"is {size_text(header.size)}, but its image is {size_text(sizes[row])}."
+                        source, f"is {size_text(header.size)}, but {name} is {size_text(sizes[row])}."
                     )
                 kind = _OTHER_VALUES
                 if objection := self.decoder.objection(header):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from blocks.core.errors import DataError
-from blocks.core.types import Floats, Member, Size
+from blocks.core.types import Floats, Ints, Member, Size
 from blocks.fields.block import Block
 from blocks.fields.cells import Cells
 from blocks.fields.image import ImageBlock
@@ -66,6 +66,20 @@ def image_column(cells: Cells) -> PictureColumn:
         for column in reversed(cells.earlier)
         if isinstance(column, PictureColumn) and isinstance(column.decoder, ImageDecoder)
     )
+
+
+def image_sizes(cells: Cells) -> Ints | None:
+    """The height and width of each row's image, unless `verify=False` forbids reading them."""
+    column = image_column(cells)
+    if column.sizes is not None or not cells.options.verify:
+        return column.sizes
+    sizes = np.zeros((len(cells), 2), np.int64)
+
+    def measure(row: int) -> None:
+        sizes[row] = column.pictures.open(row)[1].size
+
+    cells.visit(measure, "have an image that cannot be read", "", progress="Measuring images")
+    return sizes
 
 
 def refuse_fractions(cells: Cells, coordinates: Floats, block: str) -> None:

@@ -15,8 +15,8 @@ from blocks.core.strict import strict
 from blocks.core.types import FilePath
 from blocks.sources.annotations import Annotations, bounds_of, stated_size
 from blocks.sources.documents import MAX_DEPTH, Documents
-from blocks.sources.files import get_files, get_image_files
-from blocks.sources.layout import Namesakes, existing, split_named, split_of
+from blocks.sources.files import get_files, get_image_files, require_folder, sub_folders
+from blocks.sources.layout import Namesakes, absolute, existing, split_named, split_of
 
 if TYPE_CHECKING:
     from blocks.sources.coco_schema import Coco
@@ -59,14 +59,12 @@ def read_coco(annotations: Any, images: Any, documents: Documents) -> Annotation
         raise DataError(
             "`images` is a dict, so `annotations` must have the same splits: give one file for each."
         )
-    given = None if images is None or folders else existing("images", images)
     parts = []
     for split, file in files.items():
         coco = _parse(file, documents)
         names = [image.file_name.replace("\\", "/") for image in coco.images]
-        parts.append(
-            _flatten(coco, file, _locate(names, file, folders[split] if folders else given, split), split)
-        )
+        roots = _image_roots(annotations, folders[split] if folders else images, file)
+        parts.append(_flatten(coco, file, _locate(names, file, roots, split), split))
     return _joined(parts)
 
 
@@ -185,7 +183,21 @@ def _by_split(name: str, paths: Mapping[Any, Any]) -> dict[str | None, Path]:
     return splits
 
 
-def _locate(names: list[str], file: Path, given: Path | None, split: str | None) -> list[Path]:
+def _image_roots(annotations: Any, images: Any, file: Path) -> list[Path]:
+    """The folders beneath which the images of `file` are looked for."""
+    if images is not None:
+        return [absolute(require_folder("images", images))]
+    is_in_set = (
+        not isinstance(annotations, Mapping) and existing("annotations", annotations) in file.parent.parents
+    )
+    return (
+        [file.parent, file.parent.parent]
+        if is_in_set or "annot" in file.parent.name.lower()
+        else [file.parent]
+    )
+
+
+def _locate(names: list[str], file: Path, roots: list[Path], split: str | None) -> list[Path]:
     """The path of each image. Those that are not there are reported with the other unreadable images."""
     if not names:
         raise DataError(f'{file} lists no "images".')
@@ -194,11 +206,12 @@ def _locate(names: list[str], file: Path, given: Path | None, split: str | None)
     def hits(folder: Path) -> int:
         return sum(os.path.isfile(folder / name) for name in tried)  # noqa: PTH113
 
-    folder = max(_likely_folders(file, given, split), key=hits)
+    own = split or split_named(file.stem) or split_named(file.parent.name)
+    folder = max((each for root in roots for each in _likely_folders(root, own)), key=hits)
     if hits(folder):
         return [folder / name for name in names]
     # The names may hold the folders of the machine that they were labelled on.
-    root = given or file.parent
+    root = roots[0]
     images = Namesakes(get_image_files(root), root)
     paths = [root / name for name in names]
     matches = [
@@ -216,19 +229,15 @@ def _locate(names: list[str], file: Path, given: Path | None, split: str | None)
     ]
 
 
-def _likely_folders(file: Path, given: Path | None, split: str | None) -> list[Path]:
-    """Where exporters put the images of `file`, the likeliest first; never a folder of another split."""
-    own = split or split_named(file.stem) or split_named(file.parent.name)
+def _likely_folders(root: Path, split: str | None) -> list[Path]:
+    """Where exporters put a split's images, the likeliest first; never a folder of another split."""
 
     def inside(folders: Iterable[Path]) -> list[Path]:
-        found = [each for folder in folders for each in sorted(folder.glob("[!._]*/")) if each.is_dir()]
-        return [each for each in found if own is None or split_named(each.name) in (own, None)]
+        found = [each for folder in folders for each in sub_folders(folder)]
+        return [each for each in found if split is None or split_named(each.name) in (split, None)]
 
-    if given is not None and not given.is_dir():
-        raise bad_value("images", given, "a folder")
-    beside = given is None and file.parent.name.lower().startswith("annot")
-    root = given or (file.parent.parent if beside else file.parent)
     children = inside([root])
-    folders = [root, *children, *inside(children)]
     # Splits often number their images alike, so a folder that names this one comes first.
-    return sorted(folders, key=lambda folder: own is None or split_of(folder, root) != own)
+    return sorted(
+        [root, *children, *inside(children)], key=lambda each: not split or split_of(each, root) != split
+    )

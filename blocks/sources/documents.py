@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from blocks.core.checks import bad_value, require_text, require_whole
+from blocks.core.checks import require_whole
 from blocks.core.errors import DataError, printable
+from blocks.sources.encodings import require_encoding
 
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
@@ -39,11 +40,7 @@ class Documents:
     def __post_init__(self) -> None:
         require_whole("max_depth", self.max_depth)
         if self.encoding is not None:
-            name = require_text("encoding", self.encoding)
-            try:
-                "".encode(name)
-            except (LookupError, ValueError) as error:
-                raise bad_value("encoding", name, 'the name of an encoding, such as "cp1252"') from error
+            require_encoding(self.encoding)
 
     def text(self, file: Path) -> str:
         try:
