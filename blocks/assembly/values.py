@@ -44,9 +44,11 @@ def _starts_with_path(values: Lazy) -> bool:
 
 def _stated_targets(values: Lazy) -> list[Any] | None:
     """A data set's `.targets`, if the getter gives the same, which saves loading every item for its label."""
-    data_set, positions = values.rows.source, values.rows.positions
+    data_set: Any = values.rows.source
+    positions = values.rows.positions
     while isinstance(data_set, Subset):
-        data_set, positions = data_set.dataset, np.asarray(data_set.indices)[positions]
+        positions = np.asarray(data_set.indices)[positions]
+        data_set = data_set.dataset
     try:
         stated = np.asarray(data_set.targets)
         if len(stated) != len(data_set) or stated.dtype == object:

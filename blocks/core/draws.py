@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from blocks.core.types import Floats, Ints
 
-Keys = NDArray[np.uint64]
+Keys = NDArray[Any]
+"""uint64."""
 
 # The increment and the multipliers of the SplitMix64 generator (Steele, Lea and Flood, 2014).
 _INCREMENT = np.uint64(0x9E3779B97F4A7C15)

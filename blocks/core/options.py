@@ -15,6 +15,7 @@ from blocks.core.types import FilePath
 DEFAULT_BATCH_SIZE = 64
 # Past this many threads the interpreter lock, not decoding, sets the pace.
 MOST_DEFAULT_WORKERS = 16
+_NOT_FOLDERS = ("auto", "memory", "mem", "ram", "disk", "true", "false", "none", "on", "off", "yes", "no")
 
 
 class LoaderKeywords(TypedDict, total=False):
@@ -77,6 +78,9 @@ class LoaderOptions:
             settle(self, cache="auto")
         if not isinstance(self.cache, bool | str | os.PathLike) or self.cache == "":
             raise bad_value("cache", self.cache, '"auto", False or a folder')
+        if isinstance(self.cache, str) and self.cache != "auto" and self.cache.lower() in _NOT_FOLDERS:
+            hint = f'For a folder of that name, write "./{self.cache}".'
+            raise bad_value("cache", self.cache, '"auto" (in memory), False or a folder', hint)
         if self.device is not None:
             settle(self, device=require_device(self.device))
         if not self.shuffle and (self.bucket or self.weights is not None):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 Array: TypeAlias = NDArray[Any]
 Ints: TypeAlias = NDArray[np.int64]
-Floats: TypeAlias = NDArray[np.float64]
+Floats: TypeAlias = NDArray[np.floating[Any]]
 
 FilePath: TypeAlias = str | PathLike[str]
 Size: TypeAlias = tuple[int, int]

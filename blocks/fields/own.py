@@ -100,9 +100,9 @@ class _OwnColumn(Column):
         samples: list[Any] = [None] * len(rows)
         run(lambda index: samples.__setitem__(index, self._load(int(rows[index]))), len(rows))
         largest = np.max([sample.shape for sample in samples], axis=0).astype(int)
-        batch = np.full((len(rows), *largest), self._spec.pad or 0, self._spec.dtype)
+        batch: Any = np.full((len(rows), *largest), self._spec.pad or 0, self._spec.dtype)
         for index, sample in enumerate(samples):
-            batch[(index, *map(slice, sample.shape))] = sample
+            batch[(index, *(slice(side) for side in sample.shape))] = sample
         return (torch.from_numpy(batch),)
 
     def _load(self, row: int) -> Array:

@@ -22,7 +22,8 @@ def resize(
             (2 * np.arange(new) + 1) * old // (2 * new)
             for old, new in zip((height, width), size, strict=True)
         )
-        return pixels.take(rows, axis=0).take(columns, axis=1)
+        nearest: Array = pixels.take(rows, axis=0).take(columns, axis=1)
+        return nearest
     is_native = pixels.dtype in (np.uint8, np.float32)
     # torch shares the memory, and warns of memory that it could not write to.
     shared = np.require(pixels, None if is_native else np.float32, ["C", "W"])
@@ -31,8 +32,9 @@ def resize(
     batch = torch.from_numpy(shared.reshape(1, *shared.shape)).permute(0, 3, 1, 2)
     factors = None if covers is None else [new / old + 1e-9 for new, old in zip(size, covers, strict=True)]
     resized = torch.nn.functional.interpolate(batch, None if factors else size, factors, mode, antialias=True)
-    result = resized.numpy()[0].transpose(1, 2, 0)[: size[0], : size[1]]
+    result: Array = resized.numpy()[0].transpose(1, 2, 0)[: size[0], : size[1]]
     if is_native or pixels.dtype.kind == "f":
         return result
     limits = np.iinfo(pixels.dtype)
-    return np.rint(result).clip(limits.min, limits.max).astype(pixels.dtype)
+    result = np.rint(result).clip(limits.min, limits.max)
+    return result.astype(pixels.dtype)

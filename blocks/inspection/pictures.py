@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -96,8 +97,8 @@ def _figure(size: tuple[float, float], show: bool) -> Any:
 
 def _display() -> None:
     from matplotlib import pyplot
-    from matplotlib.backends import BackendFilter, backend_registry
 
     # Without a screen there is nothing to show on, and the figure stays current for `pyplot.savefig`.
-    if pyplot.get_backend().lower() not in backend_registry.list_builtin(BackendFilter.NON_INTERACTIVE):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* is non-interactive")
         pyplot.show()

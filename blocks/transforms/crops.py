@@ -40,7 +40,7 @@ class _ResizedCrop(Geometric):
 
     def _place(self, draws: Draws, sizes: Floats) -> tuple[Floats, Floats]:
         areas = draws.uniform(self.min_scale, self.max_scale, _ATTEMPTS) * sizes.prod(axis=1)[:, None]
-        ratios = np.exp(draws.uniform(*np.log(self.ratio), _ATTEMPTS))
+        ratios = np.exp(draws.uniform(math.log(self.ratio[0]), math.log(self.ratio[1]), _ATTEMPTS))
         tried = np.rint(np.sqrt(np.stack([areas / ratios, areas * ratios], axis=2))).clip(min=1)
         fits = (tried <= sizes[:, None]).all(axis=2)
         first_fit = tried[np.arange(len(sizes)), fits.argmax(axis=1)]

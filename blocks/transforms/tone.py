@@ -85,7 +85,7 @@ class Toning(Transform, ABC):
 def _turn_hue(images: Tensor, turns: Tensor) -> Tensor:
     value = images.amax(dim=1, keepdim=True)
     chroma = value - images.amin(dim=1, keepdim=True)
-    red, green, blue = (images / chroma.clamp(min=_EPSILON)).split(1, dim=1)
+    red, green, blue = (images / chroma.clamp(min=_EPSILON)).chunk(3, dim=1)
     sixths = torch.where(
         images[:, :1] == value,
         green - blue,

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-gpu lint bench
+
+demo: $(VENV)/has-demo
+	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest
+
+test-gpu: $(VENV)/has-test $(VENV)/has-bench
+	$(BIN)/python -m pytest tests/gpu
+	$(BIN)/python -m benchmarks --jobs gpu $(if $(DATA),--photos "$(DATA)")
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/has-bench
+	$(BIN)/python -m benchmarks $(if $(DATA),--photos "$(DATA)") $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# Each extra is installed once, and again when pyproject.toml changes. Python compiles what it imports.
+$(VENV)/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
+	touch $@
