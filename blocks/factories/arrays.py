@@ -40,6 +40,8 @@ class ArrayDataLoaders(DataLoaders):
         for name, column in (("x", x), ("y", y)):
             if not (is_list(column) or isinstance(column, range) or len(getattr(column, "shape", ()))):
                 raise bad_value(name, column, "an array, a tensor or a list, with one row per sample")
+            if hasattr(column, "toarray"):
+                raise bad_value(name, column, "a dense array", f"Pass {name}.toarray().")
         source = Zipped(x, y)
         block = DataBlock(
             (ArrayBlock, block_for_array(y) if y_block is None else y_block),

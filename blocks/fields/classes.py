@@ -73,7 +73,7 @@ def fit_vocab(cells: Cells, labels: Labels, given: Vocab | None, add_na: bool, m
         names = levels.names if cells.is_target else labels.of_rows(cells.train)
         require_within_limit(cells.name, len(names), max_vocab)
         names = levels.in_order(names)
-        _warn_of_case_clashes(cells, names)
+        warn_of_case_clashes(cells, names, "classes")
     return Vocab([NA, *names] if add_na and NA not in names else names)
 
 
@@ -131,7 +131,9 @@ def _refuse_other_things(cells: Cells, levels: Levels) -> None:
             "class. Say where the label is: get_y=parent_label for a folder's name, RegexLabeller for part "
             "of a file's name, ColReader for a column."
         )
-    if not all(re.fullmatch(NUMBER, str(name).replace(",", ".")) for name in names):
+    if not all(
+        isinstance(name, float) or re.fullmatch(NUMBER, str(name).replace(",", ".")) for name in names
+    ):
         return
     # A few folders named 0.5 and 1.5 are classes; cells of a file have no type to tell by.
     words_count = cells.rows.file is not None or len(names) > FEW_CLASSES
@@ -144,12 +146,12 @@ def _refuse_other_things(cells: Cells, levels: Levels) -> None:
             )
 
 
-def _warn_of_case_clashes(cells: Cells, names: Sequence[Any]) -> None:
+def warn_of_case_clashes(cells: Cells, names: Sequence[Any], noun: str) -> None:
     alike = defaultdict(list)
     for name in names:
         alike[str(name).casefold()].append(name)
     if clashes := [name for group in alike.values() if len(group) > 1 for name in group]:
         cells.warn(
-            f"{cells.name}: some classes differ only in letter case: {listing(clashes)}. They are kept "
-            "apart. If they are the same, correct the labels or lower them in the getter."
+            f"{cells.name}: some {noun} differ only in letter case: {listing(clashes)}. They are kept "
+            "apart. If they are the same, spell them alike, as with str.lower."
         )

@@ -24,6 +24,7 @@ from blocks.fields.features import column_names, refuse_target_among_features
 from blocks.fields.levels import UNKNOWN, Levels, is_several, members, plain, spelling
 from blocks.fields.numbers import as_numpy, numbers_of, parse_numbers, refuse_values
 from blocks.fields.predictions import per_item, says_yes, wrong_shape
+from blocks.sources.huggingface import NamedLabels
 from blocks.sources.rows import is_frame
 
 
@@ -64,7 +65,7 @@ class MultiCategoryBlock(Block):
             vocab = self.vocab or Vocab(map(plain, names or range(cells.once(_indicators).shape[1])))
             return MultiCategoryEncoder(vocab, encoded=True)
         labels = cells.once(_labels)
-        if self.vocab is None:
+        if self.vocab is None and not labels.levels.ordered:
             _check_inferred(cells, labels)
         vocab = fit_vocab(cells, labels, self.vocab, self.add_na, self.max_vocab)
         return MultiCategoryEncoder(vocab, add_na=self.add_na)
@@ -162,6 +163,9 @@ def _labels(cells: Cells) -> Labels:
     values = as_numpy(cells.values)
     rows = [_row_labels(value) for value in (values.to_numpy(object) if is_frame(values) else values)]
     levels = Levels.of(list(chain.from_iterable(rows)), untyped=cells.rows.file is not None)
+    if declared := next((value.vocab for value in values if isinstance(value, NamedLabels)), None):
+        names = [plain(name) for name in declared]
+        levels = Levels(levels.places_in(names), names, ordered=True)
     return Labels(levels, np.fromiter(map(len, rows), np.int64, len(rows)))
 
 

@@ -81,6 +81,10 @@ def numbers_of(cells: Cells) -> Array:
     values = as_numpy(cells.values)
     if isinstance(values, np.ndarray) and values.dtype.kind in REAL_KINDS:
         return np.asarray(values)
+    if isinstance(values, np.ndarray) and values.dtype.kind not in "OSUT":
+        raise DataError(
+            f"{cells.name} needs real numbers, but the array holds {values.dtype}. Convert it first."
+        )
     if is_frame(values) and not any(_holds_arrays(column) for _, column in values.items()):
         return np.stack([_parsed(cells, column) for _, column in values.items()], axis=1)
     if is_series(values) and not _holds_arrays(values):

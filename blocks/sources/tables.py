@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from numbers import Integral
@@ -25,6 +25,7 @@ from blocks.sources.csv_layout import (
     row_lines,
 )
 from blocks.sources.csv_rows import refuse_repeated_names, refuse_swallowed_rows, warn_of_total
+from blocks.sources.encodings import require_encoding
 from blocks.sources.files import require_path
 from blocks.sources.numerals import COMMA_NUMBER
 from blocks.sources.rows import Origin
@@ -84,7 +85,7 @@ def find_column(frame: "DataFrame", key: Any, argument: str) -> Any:
     is_position = isinstance(key, Integral) and not isinstance(key, bool)
     if is_position and -len(labels) <= key < len(labels):
         key = key if key in labels else labels[key]
-    elif not isinstance(key, str | tuple) and not is_position:
+    elif not isinstance(key, Hashable) or isinstance(key, bool):
         raise bad_value(argument, key, "the name or the position of a column")
     found = [label for label in labels if label == key]
     if not found and isinstance(key, str):
@@ -125,10 +126,7 @@ def _check_options(delimiter: Any, header: Any, encoding: Any, quoting: Any, dec
     is_row = isinstance(header, Integral) and not isinstance(header, bool) and int(header) >= 0
     if not (is_row or header is None or (isinstance(header, str) and header == "infer")):
         raise bad_value("header", header, '"infer", None, or the number of the row of names, from 0')
-    try:
-        "a".encode(require_text("encoding", encoding))
-    except LookupError as error:
-        raise bad_value("encoding", encoding, 'an encoding such as "utf-8", "cp1252" or "utf-16"') from error
+    require_encoding(encoding)
     require_choice("quoting", quoting, (csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONE))
     require_choice("decimal", decimal, (".", ","))
 
@@ -186,6 +184,9 @@ def _table_head(text: TextIO, dialect: Dialect, header: Any) -> list[tuple[int, 
     head = [(line, row) for line, row in rows[above:] if filled_width(row)]
     if not head:
         raise DataError(f"{dialect.name} has no rows" + (f" from header={above} on." if above else "."))
+    if head[0][1][0].startswith("\ufeff"):
+        # pandas would drop it here, and so see other cells than the lines were counted by.
+        raise DataError(f"{dialect.name}, line {head[0][0]}: a stray byte-order mark. Save the file anew.")
     if header == "infer":
         refuse_title(dialect.name, rows)
     return head
@@ -209,7 +210,8 @@ def _read_cells(text: TextIO, dialect: Dialect, width: int) -> "DataFrame":
         low_memory=False,
         chunksize=max(_CELLS_PER_CHUNK // width, 1),
     )
-    return pd.concat(chunk.apply(lambda column: column.str.strip()) for chunk in chunks)
+    stripped: list[DataFrame] = [chunk.apply(lambda column: column.str.strip()) for chunk in chunks]
+    return pd.concat(stripped)
 
 
 def _named_by_first_row(frame: "DataFrame", dialect: Dialect) -> "DataFrame":

@@ -117,6 +117,17 @@ def test_an_integer_target_is_guessed_aloud(classes, guess, dtype):
     assert loaders(table, y_block=RegressionBlock).one_batch()[2].dtype == torch.float32
 
 
+def test_a_target_saved_as_0_point_0_and_1_point_0_is_still_classes(tmp_path):
+    (tmp_path / "train.csv").write_text("x,y\n5,0.0\n6,1.0\n")
+    with pytest.warns(DataWarning, match="taken as classes"):
+        assert list(TabularDataLoaders.from_csv(tmp_path, y_names="y").vocab) == [0, 1]
+
+
+def test_levels_that_differ_only_in_case_are_warned_of(df):
+    with pytest.warns(DataWarning, match="'Rome', 'ROME'"):
+        loaders(df.replace("Lima", "ROME"))
+
+
 def test_several_targets_are_numbers_or_indicators(df):
     df = df.assign(y=[0, 1] * 3, z=[1] * 6, w=[0.5] * 6)
     assert list(loaders(df, y_names=["z", "y"]).vocab) == ["z", "y"]
@@ -175,7 +186,7 @@ def test_pandas_dtypes_give_the_same_batches_and_the_frame_is_unchanged(df, conv
     pd.testing.assert_frame_equal(converted, before)
 
 
-@pytest.mark.parametrize("convert", [str, pd.Timestamp])
+@pytest.mark.parametrize("convert", [str, pd.Timestamp, pd.Period])
 def test_a_date_column_says_what_to_do(df, convert):
     with pytest.raises(DataError, match=r"'when' holds dates.*dt\.month"):
         loaders(df.assign(when=convert("2024-03-01")))

@@ -73,6 +73,12 @@ def test_ragged_rows_are_refused_with_two_rows_and_their_shapes():
         loaders([np.zeros(3), np.zeros(5), np.zeros(3)])
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "datetime64[ns]"])
+def test_an_array_that_is_not_of_real_numbers_is_refused(dtype):
+    with pytest.raises(DataError, match="real numbers"):
+        loaders(np.zeros(2, dtype))
+
+
 def test_gaps_in_an_array_are_warned_of():
     with pytest.warns(DataWarning, match="1 row, first in row 1"):
         loaders(np.array([[1.0], [np.nan]]))

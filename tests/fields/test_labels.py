@@ -10,6 +10,7 @@ from blocks.datablock import DataBlock
 from blocks.fields.array import ArrayBlock
 from blocks.fields.labels import CategoryBlock, MultiCategoryBlock, RegressionBlock
 from blocks.sources.getters import ColReader, ItemGetter
+from blocks.sources.huggingface import NamedLabels
 from blocks.sources.rows import Zipped
 from blocks.sources.splitters import IndexSplitter
 from blocks.sources.tables import read_table
@@ -208,6 +209,12 @@ def test_delimited_labels_are_stripped_and_a_blank_cell_is_a_row_of_zeros(from_c
     assert targets(dls).dtype == torch.float32
     assert targets(dls).tolist() == [[1, 1], [1, 1], [0, 0], [0, 1]]
     assert decoded(dls) == [["cat", "dog"], ["cat", "dog"], [], ["dog"]]
+
+
+def test_a_list_of_class_labels_keeps_the_order_of_their_names():
+    names = ("pos", "neg", "mixed")
+    dls = loaders(MultiCategoryBlock, [NamedLabels(["neg"], names), NamedLabels(["pos", None], names)])
+    assert (tuple(dls.vocab), targets(dls).tolist()) == (names, [[0, 1, 0], [1, 0, 0]])
 
 
 def test_a_string_is_one_label_and_never_letters():

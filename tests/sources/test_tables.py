@@ -185,6 +185,7 @@ def test_a_row_of_totals_is_warned_of(read):
     [
         ("", {}, "no rows"),
         ("name,label\n", {}, "no rows"),
+        ("\n\ufeff", {}, "byte-order mark"),
         (CLEAN, {"header": 9}, "no rows from header=9"),
         (CLEAN + CLEAN, {}, "repeats its column names on line 5"),
         ("name,name\n1,2\n", {}, "more than one column named 'name'"),

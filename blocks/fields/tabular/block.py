@@ -16,12 +16,12 @@ from blocks.core.vocab import NA, Vocab
 from blocks.fields.base import Encoder
 from blocks.fields.block import Block
 from blocks.fields.cells import Cells
-from blocks.fields.classes import MAX_VOCAB, require_within_limit
+from blocks.fields.classes import MAX_VOCAB, require_within_limit, warn_of_case_clashes
 from blocks.fields.levels import is_several, members, plain
 from blocks.fields.tabular.encoder import CATEGORICAL, CONTINUOUS, Categorical, Continuous, TabularEncoder
 from blocks.fields.tabular.kinds import Kind, kind_of
 from blocks.fields.tabular.procs import FillStrategy, Procs
-from blocks.fields.tabular.reading import ReadLevels, ReadNumbers, WholeRow, refuse_dates, table_of
+from blocks.fields.tabular.reading import ReadLevels, ReadNumbers, WholeRow, column_of, refuse_dates, table_of
 from blocks.sources.tables import find_column
 
 _ROWS_TO_SPOT_AN_ID = 50
@@ -89,9 +89,7 @@ class TabularBlock(Block):
             raise DataError(f"`cat_names` and `cont_names` list {listing(twice)} more than once. Keep one.")
         if self.cont_names is None:
             rest = [name for name in table.columns if name not in cats and name not in excluded]
-            kinds = {
-                name: kind_of(table[find_column(table, name, "feature")], self.na_values) for name in rest
-            }
+            kinds = {name: kind_of(column_of(cells, name), self.na_values) for name in rest}
             conts = [name for name in rest if kinds[name] in (Kind.INTEGERS, Kind.FRACTIONS)]
             others = [name for name in rest if name not in conts]
             if self.cat_names is None:
@@ -120,6 +118,7 @@ class TabularBlock(Block):
         levels = cells.once(ReadLevels(name, self.na_values))
         seen = levels.among(cells.train)
         require_within_limit(f"The column {excerpt(name)}", len(seen), self.max_vocab)
+        warn_of_case_clashes(cells, levels.names, f"levels of {excerpt(name)}")
         return Categorical(name, Vocab([NA, *levels.in_order(seen)]))
 
     def _fit_continuous(self, cells: Cells, name: Any, procs: Procs, constant: float) -> Continuous:

@@ -23,7 +23,7 @@ class Kind(Enum):
 
 def kind_of(column: "Series[Any]", na_values: tuple[str, ...]) -> Kind:
     """A column of numbers with a few words among them counts as numbers, so that the words get refused."""
-    if column.dtype.kind in "mM":
+    if holds_dates(column):
         return Kind.DATES
     if column.dtype.kind == "b" or column.dtype.name == "category":
         return Kind.LEVELS
@@ -40,6 +40,10 @@ def kind_of(column: "Series[Any]", na_values: tuple[str, ...]) -> Kind:
     return _kind_of_words(words[~words.isin(na_values) & ~words.str.lower().isin(GAP_WORDS)])
 
 
+def holds_dates(column: "Series[Any]") -> bool:
+    return column.dtype.kind in "mM" or column.dtype.name.startswith("period")
+
+
 def _kind_of_words(words: "Series[str]") -> Kind:
     if words.empty:
         return Kind.LEVELS
@@ -51,4 +55,4 @@ def _kind_of_words(words: "Series[str]") -> Kind:
     is_code = numbers.str.fullmatch("0[0-9]+").any()
     if is_code or not (has_few_strays or is_number.mean() >= 0.9):
         return Kind.LEVELS
-    return Kind.INTEGERS if numbers.str.fullmatch("[-+]?[0-9]+").all() else Kind.FRACTIONS
+    return Kind.INTEGERS if numbers.str.fullmatch(r"[-+]?[0-9]+(?:\.0)?").all() else Kind.FRACTIONS

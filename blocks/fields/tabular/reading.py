@@ -12,6 +12,7 @@ from blocks.core.vocab import NA
 from blocks.fields.cells import Cells
 from blocks.fields.levels import BLANK, Levels, spelling
 from blocks.fields.numbers import parse_numbers, refuse_values, spelling_advice
+from blocks.fields.tabular.kinds import holds_dates
 from blocks.sources.rows import is_frame, is_series
 from blocks.sources.tables import find_column
 
@@ -44,7 +45,7 @@ def table_of(cells: Cells) -> "DataFrame":
 
 def column_of(cells: Cells, name: Any) -> "Series[Any]":
     table = cells.once(table_of)
-    column: Series[Any] = table[find_column(table, name, "feature")]
+    column: Series[Any] = table[find_column(table, name, "TabularBlock")]
     return column
 
 
@@ -65,7 +66,7 @@ class ReadNumbers:
 
     def __call__(self, cells: Cells) -> Floats:
         column = column_of(cells, self.name)
-        if column.dtype.kind in "mM":
+        if holds_dates(column):
             raise refuse_dates(self.name)
         parsed, stray = parse_numbers(column, self.na_values)
         if len(bad := np.flatnonzero(stray)):
@@ -92,7 +93,7 @@ class ReadLevels:
 
     def __call__(self, cells: Cells) -> Levels:
         column = column_of(cells, self.name)
-        if column.dtype.kind in "mM":
+        if holds_dates(column):
             raise refuse_dates(self.name)
         levels = Levels.of(column, untyped=cells.rows.file is not None)
         gaps = {NA, *map(spelling, self.na_values)}
