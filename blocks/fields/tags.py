@@ -111,7 +111,7 @@ class TagEncoder(Encoder):
         text = cells.partner(TextColumn)
         words = _alignment(text)
         # The owner of a special token is -1, which finds the appended label.
-        labels = np.append(tag_ids(cells, self.vocab), np.int32(IGNORED))[words.owners]
+        labels = np.append(tag_ids(cells, self.vocab), np.int8(IGNORED))[words.owners]
         is_later = ~words.is_first & (labels != IGNORED)
         labels[is_later] = self._later_ids()[labels[is_later]] if self.tags_later_pieces else IGNORED
         return TagColumn(labels, text)

@@ -24,7 +24,7 @@ from blocks.fields.tokens.layout import Layout
 from blocks.fields.tokens.pretrained import load_tokenization, require_tokenizer
 from blocks.fields.tokens.ragged import Coded, Ragged
 from blocks.fields.tokens.reading import Reader
-from blocks.fields.tokens.tokenization import Tokenization, parsed
+from blocks.fields.tokens.tokenization import Tokenization
 from blocks.fields.tokens.word_vocabulary import DEFAULT_MAX_WORDS, fit_word_vocabulary
 from blocks.sources.encodings import require_encoding
 from blocks.sources.tag_schemes import OUTSIDE, tag_parts
@@ -163,7 +163,7 @@ class TextEncoder(Encoder):
     @cached_property
     def tokenizer(self) -> "Tokenizer":
         """A copy for the user, who may change it without changing any batch."""
-        return copy.deepcopy(parsed(self.tokenization.definition))
+        return copy.deepcopy(self.tokenization.backend)
 
     @cached_property
     def vocabulary(self) -> Vocab:

@@ -47,30 +47,38 @@ class TextColumn(Column):
         segments: Array | None = None,
         alignment: Alignment | None = None,
     ) -> None:
-        self.ids = ids
         self.tokenization = tokenization
         self.lengths = ids.lengths
         self.parents = parents
         self.alignment = alignment
-        self._segments = segments
         self._pad_to = pad_to
+        self._widest = self._width(ids.lengths)
+        self._padding = np.arange(2 * self._widest) >= self._widest
+        self.ids = Ragged(self.extended(ids.values), ids.lengths)
+        self._segments = None if segments is None else self.extended(segments)
 
     def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
-        index, is_token = self.locate(rows)
+        starts, is_padding = self.locate(rows)
         member = {
-            "input_ids": padded(self.ids.values, index, is_token, self.tokenization.pad_id),
-            "attention_mask": torch.from_numpy(is_token.astype(np.int64)),
+            "input_ids": _padded(self.ids.values, starts, is_padding, self.tokenization.pad_id),
+            "attention_mask": torch.from_numpy((~is_padding).astype(np.int64)),
         }
         if self._segments is not None:
-            member["token_type_ids"] = padded(self._segments, index, is_token, 0)
+            member["token_type_ids"] = _padded(self._segments, starts, is_padding, 0)
         return (member,)
 
     def locate(self, rows: Ints) -> tuple[Ints, Array]:
-        """For each place of a padded batch, its position in the flat arrays, and whether it holds a token."""
-        lengths = self.ids.lengths.take(rows)
-        width = -(-max(lengths.tolist(), default=0) // self._pad_to) * self._pad_to
-        steps = np.arange(min(width, self.tokenization.limit or width))
-        return self.ids.starts.take(rows)[:, None] + steps, steps < lengths[:, None]
+        """Where each sample of a batch starts in the flat arrays, and which places of the batch are padding."""
+        lengths = self.ids.lengths[rows]
+        return self.ids.starts[rows], _slices(self._padding, self._widest - lengths, self._width(lengths))
+
+    def extended(self, values: Array) -> Array:
+        """One value per token, with room after the last sample for a row of any batch."""
+        return np.pad(values, (0, self._widest))
+
+    def _width(self, lengths: Ints) -> int:
+        width = -(-int(lengths.max(initial=0)) // self._pad_to) * self._pad_to
+        return min(width, self.tokenization.limit or width)
 
 
 class TagColumn(Column):
@@ -78,13 +86,21 @@ class TagColumn(Column):
 
     def __init__(self, labels: Array, text: TextColumn) -> None:
         self.parents = text.parents
-        self._labels = labels
+        self._labels = text.extended(labels)
         self._text = text
 
     def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
-        return (padded(self._labels, *self._text.locate(rows), IGNORED),)
+        return (_padded(self._labels, *self._text.locate(rows), IGNORED),)
 
 
-def padded(values: Array, index: Ints, is_token: Array, pad: int) -> torch.Tensor:
-    # The padding of the last samples points past the end.
-    return torch.from_numpy(np.where(is_token, values.take(index, mode="clip"), np.int64(pad)))
+def _padded(values: Array, starts: Ints, is_padding: Array, pad: int) -> torch.Tensor:
+    batch = _slices(values, starts, is_padding.shape[1]).astype(np.int64)
+    np.copyto(batch, pad, where=is_padding)
+    return torch.from_numpy(batch)
+
+
+def _slices(values: Array, starts: Ints, width: int) -> Array:
+    """`values[start : start + width]` for each start, copied whole rather than token by token."""
+    # `sliding_window_view` gives the same view, but takes longer to make it than the copy takes.
+    view: Array = np.ndarray((len(values) - width + 1, width), values.dtype, values, 0, values.strides * 2)
+    return view[starts]

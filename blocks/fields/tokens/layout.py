@@ -64,7 +64,8 @@ class Layout:
     def segments(self) -> Array | None:
         """The `token_type_ids` of all samples end to end, for a pair whose template has segments."""
         segments = np.array([slot.segment for slot in self.template], np.int8)
-        if len(self.kept) == 1 or not segments.any():
+        # With no special tokens there is no template, and GPT-2 would embed the 0 and 1 as words.
+        if len(self.kept) == 1 or len(self.template) == 2 or not segments.any():
             return None
         return np.repeat(np.tile(segments, len(self.lengths)), self._per_slot(self.kept, 1))
 

@@ -68,7 +68,7 @@ def tag_ids(cells: Cells, vocab: Vocab) -> Array:
             f"{did_you_mean(unknown[0], vocab)} Correct them, or list every tag in `vocab`.".lstrip(),
             lambda row: listing(dict.fromkeys(name for name in tags[row] if name in strangers)),
         )
-    numbers: Array = np.array(ids, np.int32)[tags.codes.values]
+    numbers: Array = np.array(ids, np.min_scalar_type(min(IGNORED, -len(vocab))))[tags.codes.values]
     return numbers
 
 

@@ -1,10 +1,10 @@
 """A tokenizer as plain data, which can be saved as JSON and used again with no download."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import astuple, dataclass
+from functools import cached_property, lru_cache
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from blocks.core.errors import DataError
 from blocks.core.vocab import Vocab
@@ -38,12 +38,18 @@ class Tokenization:
     limit: int | None = None
     """The most tokens that the model takes, if that is known."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), astuple(self)
+
+    @cached_property
+    def backend(self) -> "Tokenizer":
+        return parsed(self.definition)
+
     def template(self, texts: int) -> tuple[Slot, ...]:
         """Where the special tokens go around one text, or around a pair."""
-        backend = parsed(self.definition)
-        probe = backend.encode("", add_special_tokens=False)
+        probe = self.backend.encode("", add_special_tokens=False)
         probe.pad(1, pad_id=_NO_TOKEN)
-        filled = backend.post_process(probe, probe if texts == 2 else None)
+        filled = self.backend.post_process(probe, probe if texts == 2 else None)
         numbers = iter(range(texts))
         return tuple(
             Slot(next(numbers), 0, segment) if token == _NO_TOKEN else Slot(None, token, segment)
@@ -57,17 +63,17 @@ class Tokenization:
     def encode_words(self, words: Iterable[str]) -> Ragged:
         """The pieces of each word as it stands inside a sentence. Every word gets at least one."""
         space = " " if self._marks_word_starts_by_space() else ""
-        whole = {token.content for token in parsed(self.definition).get_added_tokens_decoder().values()}
+        whole = {token.content for token in self.backend.get_added_tokens_decoder().values()}
         spelt = (word if word in whole else space + word for word in words)
         return Ragged.of(ids or [self.unknown_id] for ids in self._ids(spelt))
 
     def decode(self, ids: list[int]) -> str:
-        text: str = parsed(self.definition).decode(ids, skip_special_tokens=False)
+        text: str = self.backend.decode(ids, skip_special_tokens=False)
         return text
 
     def vocabulary(self) -> Vocab:
         """Every token, at the position of its id."""
-        tokens = {number: token for token, number in parsed(self.definition).get_vocab().items()}
+        tokens = {number: token for token, number in self.backend.get_vocab().items()}
         return Vocab(tokens.get(number) for number in range(max(tokens) + 1))
 
     def body(self, texts: int) -> slice:
@@ -77,10 +83,9 @@ class Tokenization:
         return slice(places[0], places[-1] + 1 - len(template) or None)
 
     def _ids(self, texts: Iterator[str]) -> Iterator[list[int]]:
-        backend = parsed(self.definition)
         while chunk := list(islice(texts, _TEXTS_PER_CALL)):
             try:
-                encodings = backend.encode_batch_fast(chunk, add_special_tokens=False)
+                encodings = self.backend.encode_batch_fast(chunk, add_special_tokens=False)
             except Exception as error:
                 raise DataError(f"The tokenizer failed: {error}. Pass another as tokenizer=.") from error
             yield from (encoding.ids for encoding in encodings)
@@ -91,7 +96,7 @@ class Tokenization:
         return together != bare + bare and together == bare + spaced
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=2)
 def parsed(definition: str) -> "Tokenizer":
     """The library's own copy of a tokenizer, which neither pads nor cuts. Users never get hold of it."""
     from tokenizers import Tokenizer

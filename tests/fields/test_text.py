@@ -1,0 +1,262 @@
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+
+from blocks import (
+    CategoryBlock,
+    ColReader,
+    DataBlock,
+    DataError,
+    DataWarning,
+    ImageBlock,
+    IndexSplitter,
+    ItemGetter,
+    TabularBlock,
+    TextBlock,
+)
+
+BERT = "google-bert/bert-base-cased"
+TEXTS = [
+    "Unbelievably, it works!",
+    "short",
+    "naïve café 東京 😀 twice  spaced",
+    "A line\nbreak, and then some more",
+]
+
+
+def loaders(texts, *arguments, valid=(), options=None, **keywords):
+    """The texts in order, all of them training rows except `valid`."""
+    block = DataBlock(
+        (TextBlock(*arguments, **keywords), CategoryBlock),
+        get_x=ItemGetter(0),
+        get_y=ItemGetter(1),
+        splitter=IndexSplitter(list(valid)),
+    )
+    options = {"shuffle": False, "drop_last": False, "device": "cpu"} | (options or {})
+    return block.dataloaders([(text, "ab"[row % 2]) for row, text in enumerate(texts)], **options)
+
+
+def first_inputs(*arguments, **keywords):
+    return {name: each.tolist() for name, each in loaders(*arguments, **keywords).one_batch()[0].items()}
+
+
+@pytest.fixture(scope="module")
+def bert(hub):
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(hub(BERT))
+
+
+@pytest.mark.parametrize(
+    "name", [BERT, "FacebookAI/roberta-base", "openai-community/gpt2", "FacebookAI/xlm-roberta-base"]
+)
+def test_texts_and_pairs_equal_those_of_transformers(hub, name):
+    from transformers import AutoTokenizer
+
+    reference = AutoTokenizer.from_pretrained(hub(name))
+    reference.pad_token = reference.pad_token or reference.eos_token
+    expected = reference(TEXTS, padding=True)
+    assert first_inputs(TEXTS, name) == {key: expected[key] for key in ("input_ids", "attention_mask")}
+
+    pairs = [(first, second) for first in TEXTS for second in TEXTS]
+    for max_len in (11, 12):
+        expected = reference(
+            *map(list, zip(*pairs, strict=True)), padding=True, truncation=True, max_length=max_len
+        )
+        with pytest.warns(DataWarning, match="were cut"):
+            assert first_inputs(pairs, name, max_len, pair=True) == dict(expected)
+
+
+def test_a_model_with_only_a_list_of_pieces_works(hub, bert):
+    assert first_inputs(TEXTS, hub("dslim/bert-base-NER"))["input_ids"] == bert(TEXTS, padding=True).input_ids
+
+
+def test_a_tokenizer_may_be_a_folder_a_file_or_an_object(bert, tmp_path):
+    bert.save_pretrained(tmp_path)
+    expected = bert(TEXTS, padding=True).input_ids
+    for tokenizer in (tmp_path, str(tmp_path / "tokenizer.json"), bert, bert.backend_tokenizer):
+        assert first_inputs(TEXTS, tokenizer)["input_ids"] == expected
+
+
+def test_neither_the_given_tokenizer_nor_the_returned_one_is_shared(bert):
+    from tokenizers import Tokenizer
+
+    given = Tokenizer.from_str(bert.backend_tokenizer.to_str())
+    given.enable_padding(length=50)
+    before = given.to_str()
+    dls = loaders(TEXTS, given)
+    dls.tokenizer.enable_truncation(1)
+    assert given.to_str() == before
+    assert dls.test_dl([("one two",)]).one_batch()[0]["input_ids"].tolist() == [bert("one two").input_ids]
+
+
+def test_a_placeholder_limit_gives_way_to_the_models(bert, tmp_path):
+    bert.backend_tokenizer.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"model_max_length": int(1e30)}))
+    long = ["word " * 600, "word"]
+    assert len(first_inputs(long, tmp_path)["input_ids"][0]) == 602
+    (tmp_path / "config.json").write_text(json.dumps({"max_position_embeddings": 512}))
+    with pytest.warns(DataWarning, match="model's limit of 512 .* loses 90 tokens"):
+        assert len(first_inputs(long, tmp_path)["input_ids"][0]) == 512
+
+
+def test_a_tokenizer_with_no_offsets_is_refused():
+    from transformers import ByT5Tokenizer
+
+    with pytest.raises(DataError, match="slow tokenizer.*no offsets"):
+        TextBlock(ByT5Tokenizer())
+
+
+def test_a_tokenizer_that_is_not_there_is_refused(tmp_path):
+    for absent in (tmp_path, tmp_path / "absent"):
+        with pytest.raises(DataError, match="cannot be found"):
+            loaders(TEXTS, absent)
+    (tmp_path / "tokenizer.json").write_text("<html>")
+    with pytest.raises(DataError, match="is not a tokenizer.json"):
+        loaders(TEXTS, tmp_path)
+
+
+def test_windows_equal_the_overflow_of_transformers(bert):
+    expected = bert(
+        TEXTS, max_length=7, stride=2, truncation=True, padding=True, return_overflowing_tokens=True
+    )
+    x, y = loaders(TEXTS, bert, 7, 2).one_batch()
+    assert x["input_ids"].tolist() == expected.input_ids
+    assert y.tolist() == [row % 2 for row in expected.overflow_to_sample_mapping]
+
+
+def test_the_word_vocabulary_knows_training_rows_only():
+    dls = loaders(["The cat, the hat", "a cat", "the dog"], valid=[2])
+    assert list(dls.vocabs[0]) == ["[PAD]", "[UNK]", "cat", "the", ",", "a", "hat"]
+    assert dls.one_batch()[0]["input_ids"].tolist() == [[3, 2, 4, 3, 6], [5, 2, 0, 0, 0]]
+    assert dls.decode_batch(dls.valid.one_batch()) == [("the [UNK]", "a")]
+    assert (list(dls.vocab), dls.c, dls.tokenizer.get_vocab_size()) == (["a", "b"], 2, 7)
+
+
+def test_the_word_vocabulary_joins_pairs_with_segments():
+    assert first_inputs([("a", "b b"), ("b", "a")], pair=True) == {
+        "input_ids": [[4, 2, 3, 3], [3, 2, 4, 0]],
+        "attention_mask": [[1, 1, 1, 1], [1, 1, 1, 0]],
+        "token_type_ids": [[0, 0, 1, 1], [0, 0, 1, 0]],
+    }
+
+
+def test_the_word_vocabulary_has_a_limit():
+    with pytest.raises(DataError, match=r"3 different words.*max_vocab=2.*min_freq=2"):
+        loaders(["a b c", "a"], max_vocab=2)
+    assert first_inputs(["a b c", "a"], max_vocab=2, min_freq=2)["input_ids"] == [[2, 1, 1], [2, 0, 0]]
+
+
+def test_batches_are_padded_to_a_multiple():
+    dls = loaders(["a", "a " * 4, "a " * 5], pad_to=4, options={"bs": 1})
+    assert [x["attention_mask"].tolist() for x, _ in dls.train] == [
+        [[1, 0, 0, 0]],
+        [[1] * 4],
+        [[1] * 5 + [0] * 3],
+    ]
+
+
+def test_bucketing_keeps_every_row_and_pads_less():
+    texts = ["a " * (1 + row % 20) for row in range(200)]
+    masks = [
+        x["attention_mask"]
+        for x, _ in loaders(texts, options={"bs": 10, "shuffle": True, "bucket": True}).train
+    ]
+    assert sorted(torch.cat([mask.sum(1) for mask in masks]).tolist()) == sorted(
+        len(t.split()) for t in texts
+    )
+    assert all(mask.all() for mask in masks)
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (None, "missing"),
+        (float("nan"), "missing"),
+        (pd.NA, "missing"),
+        (" ", "missing"),
+        (b"bytes", "not text"),
+        ("\ud83d", "broken Unicode"),
+        (("a", "b"), "pair=True"),
+        ("\u200b", "u200b"),
+    ],
+)
+def test_a_row_without_a_text_is_named_or_skipped(bad, cause):
+    texts = ["a", "b b", bad, "a a a"]
+    with pytest.raises(DataError, match=f"row 2: .*{cause}"):
+        loaders(texts)
+    with pytest.warns(DataWarning):
+        x, y = loaders(texts, options={"on_error": "skip"}).one_batch()
+    assert (x["attention_mask"].sum(1).tolist(), y.tolist()) == ([1, 2, 3], [0, 1, 1])
+
+
+def test_a_column_of_ids_is_doubted():
+    with pytest.warns(DataWarning, match="column of ids"):
+        loaders([1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"tokenizer": str.split}, "`tokenizer` must be"),
+        ({"tokenizer": BERT, "min_freq": 2}, "Leave them out"),
+        ({"max_len": 0}, "`max_len` must be"),
+        ({"pair": True, "stride": 0}, "pair cannot be split"),
+        ({"stride": 2}, "needs `max_len`"),
+        ({"max_len": 4, "stride": 4}, "must be less than"),
+        ({"pair": True}, "two texts a row"),
+        ({"encoding": "utf-9"}, "`encoding` must be"),
+    ],
+)
+def test_arguments_that_cannot_work_are_refused(keywords, message):
+    with pytest.raises(DataError, match=message):
+        loaders(TEXTS, **keywords)
+
+
+@pytest.mark.parametrize(("max_len", "message"), [(2, "no room"), (513, "at most 512")])
+def test_max_len_must_suit_the_tokenizer(bert, max_len, message):
+    with pytest.raises(DataError, match=message):
+        loaders(TEXTS, bert, max_len)
+
+
+def test_decoding_leaves_out_padding_and_special_tokens(bert):
+    dls = loaders(["Unbelievably good", "short"], bert)
+    assert dls.decode_batch(dls.one_batch()) == [("Unbelievably good", "a"), ("short", "b")]
+
+
+def test_a_pickled_data_set_gives_the_same_batch():
+    dataset = loaders(TEXTS).train_ds
+    assert (
+        pickle.loads(pickle.dumps(dataset))[1][0]["input_ids"].tolist() == dataset[1][0]["input_ids"].tolist()
+    )
+
+
+def test_an_image_a_text_and_table_columns_mix(tmp_path):
+    for row in range(4):
+        Image.new("RGB", (9 + row, 8), (51 * row,) * 3).save(tmp_path / f"{row}.png")
+    table = pd.DataFrame(
+        {
+            "file": [f"{row}.png" for row in range(4)],
+            "title": ["a " * (row + 1) for row in range(4)],
+            "shop": list("wxyz"),
+            "price": [1.0, 2.0, 3.0, 4.0],
+            "sold": list("abab"),
+        }
+    )
+    block = DataBlock(
+        (ImageBlock(size=8), TextBlock, TabularBlock(["shop"], ["price"]), CategoryBlock),
+        getters=[ColReader("file", pref=tmp_path), ColReader("title"), None, ColReader("sold")],
+        splitter=IndexSplitter([]),
+    )
+    image, text, shop, price, sold = block.dataloaders(table, seed=1, device="cpu").one_batch()
+    rows = text["attention_mask"].sum(1) - 1
+    assert sorted(rows.tolist()) == [0, 1, 2, 3]
+    np.testing.assert_allclose(image.mean((1, 2, 3)), rows * 0.2, atol=1e-6)
+    assert shop[:, 0].tolist() == (rows + 1).tolist()
+    assert price[:, 0].argsort().tolist() == rows.argsort().tolist()
+    assert sold.tolist() == (rows % 2).tolist()

@@ -1,0 +1,67 @@
+import io
+
+import pytest
+from PIL import Image
+
+from blocks import DataError, IndexSplitter, TagDataLoaders, TextDataLoaders
+from blocks.sources.huggingface import as_source
+
+datasets = pytest.importorskip("datasets")
+
+
+@pytest.fixture
+def reviews():
+    features = datasets.Features(
+        {"text": datasets.Value("string"), "label": datasets.ClassLabel(names=["pos", "neg"])}
+    )
+    return datasets.Dataset.from_dict({"text": list("abcd"), "label": [1, 0, -1, 1]}, features)
+
+
+def test_rows_follow_select_shuffle_and_filter(reviews):
+    chosen = reviews.select([3, 0, 1]).shuffle(seed=1).filter(lambda row: row["text"] != "a")
+    assert list(as_source(chosen.with_format("torch"))["text"]) == [row["text"] for row in chosen]
+
+
+def test_class_names_keep_their_order_and_minus_one_is_no_class(reviews):
+    with pytest.raises(DataError, match="row 2"):
+        TextDataLoaders.from_df(reviews, valid_pct=0)
+    dls = TextDataLoaders.from_df(reviews.select([0, 1, 3]), splitter=IndexSplitter([]), shuffle=False)
+    assert (dls.vocab, dls.one_batch()[1].tolist()) == (["pos", "neg"], [1, 0, 1])
+
+
+def test_tags_keep_their_names_and_numbers():
+    names = ["O", "B-PER", "I-PER", "B-LOC"]
+    features = {
+        "tokens": datasets.Sequence(datasets.Value("string")),
+        "ner_tags": datasets.Sequence(datasets.ClassLabel(names=names)),
+    }
+    columns = {"tokens": [["in", "Rome"], ["Ada"], ["new"]], "ner_tags": [[0, 3], [1], [-1]]}
+    tagged = datasets.Dataset.from_dict(columns, datasets.Features(features))
+    dls = TagDataLoaders.from_df(tagged.select([0, 1]), splitter=IndexSplitter([]), shuffle=False)
+    assert (dls.vocab, dls.one_batch()[1].tolist()) == (names, [[0, 3], [1, -100]])
+    assert as_source(tagged)["ner_tags"][2] is None
+
+
+def test_images_stay_encoded(tmp_path):
+    encoded = io.BytesIO()
+    Image.new("RGB", (2, 2)).save(encoded, "PNG")
+    (tmp_path / "a.png").write_bytes(encoded.getvalue())
+    cells = [str(tmp_path / "a.png"), {"bytes": encoded.getvalue(), "path": "gone.png"}]
+    images = datasets.Dataset.from_dict({"image": cells}, datasets.Features({"image": datasets.Image()}))
+    assert list(as_source(images)["image"]) == [tmp_path / "a.png", encoded.getvalue()]
+
+
+def test_nested_lists_stay_lists():
+    assert as_source(datasets.Dataset.from_dict({"x": [[[1, 2], [3, 4]]]}))["x"][0] == [[1, 2], [3, 4]]
+
+
+def test_sets_of_splits_and_streams_are_refused(reviews):
+    with pytest.raises(DataError, match=r"source\['train'\]"):
+        as_source(datasets.DatasetDict(train=reviews))
+    with pytest.raises(DataError, match="streaming=True"):
+        as_source(reviews.to_iterable_dataset())
+
+
+def test_other_sources_and_transformed_sets_pass_through(reviews):
+    for source in ([1, 2], reviews.with_transform(lambda rows: rows)):
+        assert as_source(source) is source
