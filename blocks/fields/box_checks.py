@@ -121,7 +121,7 @@ def _as_boxes(value: Any, row: int, faults: Faults) -> Floats:
             return boxes.reshape(-1, 4)
         detail = f"shape {boxes.shape}: {excerpt(value)}"
     except (TypeError, ValueError, OverflowError):
-        detail = excerpt(value)
+        detail = excerpt(value) + " is text: read it with json.loads in the getter" * isinstance(value, str)
     faults.add(row, _NOT_BOXES, detail)
     return np.zeros((0, 4))
 

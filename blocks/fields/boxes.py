@@ -162,7 +162,9 @@ class BoxLabelEncoder(Encoder):
         known = [*labels.levels.names, None]
         names = [known[code] for code in labels.levels.codes[places].tolist()]
         fix = f"{did_you_mean(names[0], self.vocab[1:1000])} Correct them, or list them in `vocab`.".lstrip()
-        fault = Fault(f"have a label that is blank or not in the vocabulary ({listing(self.vocab[1:])})", fix)
+        fault = Fault(
+            f"have a label that is blank, a list or not in the vocabulary ({listing(self.vocab[1:])})", fix
+        )
         rows = np.searchsorted(bounds_of(labels.counts), places, "right") - 1
         for row, name in zip(rows.tolist(), names, strict=True):
             faults.add(row, fault, excerpt(name))
@@ -205,4 +207,6 @@ def _labels(cells: Cells) -> Labels:
 def _row_labels(value: Any) -> list[Any]:
     if isinstance(value, ImageBoxes):
         return list(value.labels.tolist())
-    return members(value) if is_several(value) else [] if value is None else [value]
+    labels = members(value) if is_several(value) else [] if value is None else [value]
+    # A list where one label belongs is refused as a blank is.
+    return [None if is_several(label) else label for label in labels]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,6 +30,7 @@ _UNREAD = Fault("have no mask that can be read", "")
 _OTHER_SIZE = Fault(
     "have a mask of another size than their image", "Check that each image gets its own mask."
 )
+_ITSELF = Fault("have their own image as their mask", "Let get_y or label_func give the path of the mask.")
 _OTHER_VALUES = Fault(
     "have a mask that does not hold class ids",
     "Turn stored values or colours into ids with mapping=, such as {0: 0, 255: 1} or {(0, 0, 0): 0, "
@@ -53,7 +54,7 @@ class MaskBlock(Block):
     """
 
     codes: Any = None
-    mapping: Mapping[Any, Any] | None = None
+    mapping: Mapping[Any, Any] | None = field(default=None, hash=False)
     ignore_index: int | None = None
     _: KW_ONLY
     reader: Callable[[Any], Any] | None = None
@@ -128,14 +129,19 @@ class MaskReading:
         masks = Pictures(cells.values, len(cells), self.opening)
         if not cells.options.verify or (masks.is_lazy and cells.rows.is_data_set):
             return set()
-        sizes, faults, ids = image_sizes(cells), Faults(), set[int]()
+        images, sizes = image_column(cells).pictures, image_sizes(cells)
+        faults, ids = Faults(), set[int]()
 
         def check(row: int) -> None:
             kind = _UNREAD
             try:
                 source, header = masks.open(row)
+                image = None if images.is_lazy else images.original(row)
+                if isinstance(source, str) and source == image:
+                    kind = _ITSELF
+                    raise fault(source, "is both.")
                 if sizes is not None and header.size != tuple(sizes[row]):
-                    kind, image = _OTHER_SIZE, image_column(cells).pictures.original(row)
+                    kind = _OTHER_SIZE
                     name = f"its image {image}" if isinstance(image, str) else "its image"
                     raise fault(
                         source, f"is {size_text(header.size)}, but {name} is {size_text(sizes[row])}."

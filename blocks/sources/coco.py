@@ -3,7 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from itertools import chain, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -85,48 +85,50 @@ def _parse(file: Path, documents: Documents) -> "Coco":
 def _flatten(coco: "Coco", file: Path, files: list[Path], split: str | None) -> Annotations:
     positions = {image.id: position for position, image in enumerate(coco.images)}
     names: dict[Any, str] = {category.id: str(category.name).strip() for category in coco.categories}
-    kept, faults, strays = [], {}, []
+    owners, labels, faults, strays = [], [], {}, []
+    numbers: list[float] = []
     for each in coco.annotations:
-        if each.image_id not in positions:
+        if (owner := positions.get(each.image_id)) is None:
             strays.append(
                 f'{file}: annotation {each.id} has image_id {each.image_id!r}, which is not in "images"'
             )
         elif each.iscrowd:
             continue
         elif each.category_id in names and each.bbox is not None and len(each.bbox) == 4:
-            kept.append(each)
+            owners.append(owner)
+            labels.append(names[each.category_id])
+            numbers += each.bbox
         else:
             fault = (
                 f"the bbox {excerpt(each.bbox)}, not [x, y, width, height]"
                 if each.category_id in names
                 else f'category_id {each.category_id!r}, which is not in "categories"'
             )
-            faults[positions[each.image_id]] = f"annotation {each.id} in {file} has {fault}"
-    owners = np.array([positions[each.image_id] for each in kept], np.int64)
-    order = np.argsort(owners, kind="stable")
-    boxes = np.fromiter(chain.from_iterable(each.bbox or () for each in kept), np.float64).reshape(-1, 4)
+            faults[owner] = f"annotation {each.id} in {file} has {fault}"
+    images = np.array(owners, np.int64)
+    order = np.argsort(images, kind="stable")
+    boxes = np.fromiter(numbers, np.float64, len(numbers)).reshape(-1, 4)
     boxes[:, 2:] += boxes[:, :2]
-    labels = np.array([names[each.category_id] for each in kept], object)
     return Annotations(
         files,
         [str(file)] * len(positions),
         [split] * len(positions),
         [stated_size(image.height, image.width) for image in coco.images],
-        bounds_of(np.bincount(owners, minlength=len(positions))),
+        bounds_of(np.bincount(images, minlength=len(positions))),
         boxes[order],
-        labels[order],
-        vocab=_classes(coco, {each.category_id for each in kept}),
+        np.array(labels, object)[order],
+        vocab=_classes(coco, set(labels)),
         faults=faults,
         strays=strays,
     )
 
 
-def _classes(coco: "Coco", used: set[Any]) -> list[str]:
+def _classes(coco: "Coco", used: set[str]) -> list[str]:
     """The names in the order of their ids, less the empty parent of all classes that Roboflow adds."""
     parents = {each.supercategory for each in coco.categories if each.supercategory != each.name}
     ordered = sorted(coco.categories, key=lambda each: (isinstance(each.id, str), each.id))
-    names = (str(each.name).strip() for each in ordered if each.id in used or each.name not in parents)
-    return [name for name in names if name]
+    names = [str(each.name).strip() for each in ordered]
+    return [name for name in names if name and (name in used or name not in parents)]
 
 
 def _joined(parts: list[Annotations]) -> Annotations:
@@ -207,7 +209,9 @@ def _locate(names: list[str], file: Path, roots: list[Path], split: str | None) 
         return sum(os.path.isfile(folder / name) for name in tried)  # noqa: PTH113
 
     own = split or split_named(file.stem) or split_named(file.parent.name)
-    folder = max((each for root in roots for each in _likely_folders(root, own)), key=hits)
+    likely = (each for root in roots for each in _likely_folders(root, own))
+    # Looking for other folders would list every image in this one.
+    folder = roots[0] if hits(roots[0]) == len(tried) else max(likely, key=hits)
     if hits(folder):
         return [folder / name for name in names]
     # The names may hold the folders of the machine that they were labelled on.

@@ -58,6 +58,12 @@ def test_several_kinds_of_mask_need_a_suffix_and_spare_masks_are_counted(tmp_pat
         assert values(load(tmp_path, suffix="_ids", valid_pct=0).train) == [1]
 
 
+def test_a_label_func_that_gives_back_the_image_is_refused(tmp_path):
+    files = [picture(tmp_path / f"{number}.png") for number in range(2)]
+    with pytest.raises(DataError, match="own image as their mask"):
+        SegmentationDataLoaders.from_label_func(tmp_path, files, lambda file: file, size=8)
+
+
 def test_a_missing_size_is_refused_before_any_folder_is_read():
     with pytest.raises(DataError, match="size"):
         SegmentationDataLoaders.from_folder("absent", "missing")

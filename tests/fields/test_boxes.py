@@ -69,6 +69,8 @@ def test_an_image_with_no_boxes_is_all_padding_in_the_same_dtypes():
         ([([[70, 4, 120, 12]], ["cat"])], r"(?s)outside.*80 x 40.*clip=True"),
         ([([BOX], ["cat"]), ([BOX, BOX], ["cat"])], "row 1: 2 boxes and 1 label"),
         ([([BOX], [None])], "blank"),
+        ([([BOX], [BOX])], "a list"),
+        ([(str([BOX]), ["cat"])], "json.loads"),
         ([([BOX], ["#na#"])], "not in the vocabulary"),
         ([([[1, 2, 3]], ["cat"])], "four numbers"),
         ([([[1, 2, float("nan"), 4]], ["cat"])], "missing or infinite"),
