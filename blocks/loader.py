@@ -1,10 +1,14 @@
 """The public loader: it follows the epoch plan, and is the only owner of a position."""
 
-from collections.abc import Generator, Iterator
-from contextlib import closing
-from typing import Any
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing, nullcontext
+from copy import deepcopy
+from functools import cached_property
+from itertools import islice
+from typing import Any, NoReturn
 
 import torch
+from torch.utils.data import DataLoader
 
 from blocks.core.checks import bad_value, require_flag, require_positive, require_whole
 from blocks.core.errors import DataError
@@ -12,19 +16,26 @@ from blocks.core.lists import is_list
 from blocks.core.options import LoaderOptions
 from blocks.core.strict import strict
 from blocks.core.types import Batch
-from blocks.dataset import Dataset
+from blocks.dataset import Dataset, Role
 from blocks.inspection.decoding import decode_blocks
 from blocks.inspection.predictions import decode_predictions
 from blocks.inspection.show import show_samples
 from blocks.interop.fastai import FastaiLoader
+from blocks.interop.lightning import LightningLoader
+from blocks.interop.torch_loader import torch_loader
+from blocks.loading.agreement import agreed
 from blocks.loading.engine import Lap, backend_for, load
+from blocks.loading.identity import Identity
 from blocks.loading.ordering import plan_for
+from blocks.loading.position import Position
 from blocks.loading.ranks import default_device, rank_and_world
+from blocks.loading.shortfall import made_up_to
 from blocks.loading.skipping import SkipLog
+from blocks.loading.state import read_state, write_state
 
 
 @strict
-class Loader(FastaiLoader):
+class Loader(FastaiLoader, LightningLoader):
     """The batches of one split. Each pass over it is one epoch, with a new order and new draws."""
 
     def __init__(self, dataset: Dataset, options: LoaderOptions, skipped: SkipLog) -> None:
@@ -32,29 +43,29 @@ class Loader(FastaiLoader):
         self._options = options
         self._skipped = skipped
         self._plan = plan_for(dataset, options)
-        self._epoch = 0
-        self._step = 0
-        """The number of batches of this epoch that have been handed out."""
-        self._begun = False
-        """Whether a pass has started this epoch, so that the next pass must start another."""
+        self._position = Position(options.seed)
         self._last_lap: Lap | None = None
 
     def __len__(self) -> int:
         return self._plan.steps(self._share()[1])
 
     def __iter__(self) -> Iterator[Batch]:
-        if self._begun:
-            self._epoch, self._step = self._epoch + 1, 0
-        self._begun = True
-        lap = self._last_lap = self._lap(self._epoch)
-        with closing(self._load(lap, range(self._step, len(lap.batches)))) as batches:
-            for step, batch in batches:
-                # A newer pass, or `set_epoch`, may have taken over the position meanwhile.
-                if self._epoch == lap.epoch:
-                    self._step = step + 1
-                yield batch
-        if self._epoch == lap.epoch:
-            self._epoch, self._step, self._begun = lap.epoch + 1, 0, False
+        rank, world = self._share()
+        place = self._position.begin(world)
+        with agreed(self._terms(), rank, world) if world > 1 else nullcontext():
+            lap = self._last_lap = self._lap(place.epoch)
+            with closing(self._rest(lap, place.step, world)) as batches:
+                for step, batch in batches:
+                    place.step = step + 1
+                    yield batch
+        self._position.finish(place)
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise DataError(
+            "This is a loader of batches, not a data set, so it has no [i]. Its samples are in `.dataset`, and "
+            "`.to_torch()` gives a torch DataLoader. The Hugging Face Trainer that takes loaders is "
+            "blocks.interop.huggingface.Trainer."
+        )
 
     def __repr__(self) -> str:
         return f"Loader({self.dataset!r}, bs={self.bs})"
@@ -85,13 +96,28 @@ class Loader(FastaiLoader):
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch. Passes count on by themselves, so this is seldom needed."""
-        epoch = require_whole("epoch", epoch, least=0)
-        if epoch != self._epoch or self._begun:
-            self._epoch, self._step, self._begun = epoch, 0, False
+        self._position.set_epoch(require_whole("epoch", epoch, least=0))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch that was handed out, as a few JSON values, the same on every rank."""
+        return write_state(self._identity, *self._position.reached, self._share()[1])
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Make the next pass give the rest of the epoch that `state_dict` was taken in, and later ones follow on."""
+        self._position.restore(
+            *read_state(state_dict, self._identity, self._plan, self._options.seed, self._share()[1])
+        )
+
+    def to_torch(self) -> DataLoader[Any]:
+        """A `torch.utils.data.DataLoader` of the same batches, on the CPU, which goes on from this position.
+
+        It is unsharded, because Accelerate and Lightning shard it themselves.
+        """
+        return self._to_torch(tuple)
 
     def one_batch(self) -> Batch:
         """The first batch of the coming epoch. The loader's position does not move."""
-        lap = self._lap(self._epoch + self._begun)
+        lap = self._lap(self._position.coming.epoch)
         for step in range(len(lap.batches)):
             for _, batch in list(self._load(lap, range(step, step + 1))):
                 return batch
@@ -145,7 +171,7 @@ class Loader(FastaiLoader):
         lap = (
             self._last_lap
             if self._last_lap and self._last_lap.dataset is self.dataset
-            else self._lap(self._epoch)
+            else self._lap(self._position.coming.epoch)
         )
         return decode_predictions(
             preds, lap.dataset, lap.kept_tickets(), lap.seed, lap.epoch, self._options.workers
@@ -154,14 +180,30 @@ class Loader(FastaiLoader):
     def _share(self) -> tuple[int, int]:
         return rank_and_world() if self._options.shard else (0, 1)
 
-    def _seed(self) -> int:
-        if self._options.seed is not None:
-            return self._options.seed
-        # Ranks are often seeded apart, yet they must agree on the order without talking.
-        return torch.initial_seed() if rank_and_world()[1] == 1 else 0
+    @cached_property
+    def _identity(self) -> Identity:
+        return Identity.of(self.dataset, self._plan)
+
+    def _terms(self) -> dict[str, Any]:
+        """What ranks must have in common to share a pass."""
+        state = self.state_dict()
+        return state if self._plan.shuffle else state | {"seed": None, "epoch": None}
+
+    def _rest(self, lap: Lap, start: int, world: int) -> Generator[tuple[int, Batch], None, None]:
+        count = len(lap.batches)
+        if world == 1 or self._options.on_error == "raise" or self.dataset._role is Role.TRAIN:
+            yield from self._load(lap, range(start, count))
+            return
+        # Where a batch is cut depends on the ones before it, so a resumed pass has to load those too.
+        with closing(self._load(lap, range(count))) as batches:
+            yield from islice(made_up_to(count, batches), start, None)
+
+    def _to_torch(self, arrange: Callable[[Batch], Any]) -> DataLoader[Any]:
+        position = deepcopy(self._position)
+        return torch_loader(self.dataset, self._plan, position, self._options, self._skipped.add, arrange)
 
     def _lap(self, epoch: int) -> Lap:
-        seed = self._seed()
+        seed = self._position.seed
         batches = self._plan.epoch(seed, epoch, *self._share())
         return Lap(self.dataset, batches, seed, epoch, backend_for(self.device, self._options))
 
@@ -169,7 +211,7 @@ class Loader(FastaiLoader):
         return load(lap, steps, self._options, self.device, self._skipped.add)
 
     def _first_item(self, times: int) -> Batch:
-        lap = self._lap(self._epoch).repeating_first(times) if len(self.dataset) else None
+        lap = self._lap(self._position.coming.epoch).repeating_first(times) if len(self.dataset) else None
         return (
             self.one_batch() if lap is None else next(batch for _, batch in list(self._load(lap, range(1))))
         )

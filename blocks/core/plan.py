@@ -46,10 +46,11 @@ class Plan:
         """The number of batches in an epoch, which is the same on every rank."""
         steps = -(-self._kept(world) // (self.bs * world))
         if self._kept(world) < steps * world:
+            other_fix = ", or drop_last=True" if self.shuffle else ""
             raise DataError(
                 f"{counted(self.count, 'row')} cannot be shared among {world} ranks in equal numbers of "
                 f"non-empty batches of at most {self.bs}. Pass shard=False to give every rank all the rows"
-                + (", or raise the batch size." if self.count >= world else ".")
+                + (f"{other_fix}, or raise the batch size." if self.count >= world else ".")
             )
         return steps
 
@@ -70,7 +71,9 @@ class Plan:
 
     def _order(self, generator: np.random.Generator) -> Ints:
         if self.weights is not None:
-            samples = generator.choice(self.count, self.count, p=self.weights / self.weights.sum())
+            # Huge weights would overflow when summed.
+            weights = self.weights / self.weights.max()
+            samples = generator.choice(self.count, self.count, p=weights / weights.sum())
             return samples + self.count * _earlier_comings(samples)
         return generator.permutation(self.count) if self.shuffle else np.arange(self.count)
 

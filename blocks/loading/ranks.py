@@ -1,6 +1,7 @@
 """Where this process stands in a distributed job. It is asked anew each time, and never talks to a peer."""
 
 import os
+from typing import Any
 
 import torch
 import torch.distributed as distributed
@@ -12,6 +13,11 @@ def rank_and_world() -> tuple[int, int]:
     if distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
     return 0, 1
+
+
+def group_store() -> Any:
+    """The key-value store through which the ranks found each other."""
+    return distributed.distributed_c10d._get_default_store()
 
 
 def default_device() -> torch.device:

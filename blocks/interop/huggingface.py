@@ -1,0 +1,158 @@
+"""The Hugging Face `Trainer`, for loaders. Importing this module imports transformers."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from blocks.core.errors import DataError, counted, listing
+from blocks.core.types import Batch
+from blocks.interop.extras import require_extra
+from blocks.interop.torch_loader import batch_size_of
+
+require_extra("huggingface", "transformers", "accelerate")
+
+import transformers  # noqa: E402
+
+__all__ = ["Trainer"]
+
+# What steers the Trainer's own loaders, and the loader option that does the same job.
+_REPLACED = {
+    "auto_find_batch_size": "bs",
+    "dataloader_drop_last": "drop_last",
+    "dataloader_num_workers": "num_workers",
+    "data_seed": "seed",
+    "train_sampling_strategy": "shuffle, weights or bucket",
+}
+
+
+class Trainer(transformers.Trainer):
+    """`transformers.Trainer`, which also takes a loader wherever it takes a data set.
+
+    `Trainer(model, args, train_dataset=dls.train, eval_dataset=dls.valid)` trains on the loaders' own batches,
+    with their batch size, order and transforms. Inputs and `labels` go to the model by name.
+    """
+
+    def train(self, *args: Any, **keywords: Any) -> Any:
+        size = getattr(self.train_dataset, "bs", None) if _is_loader(self.train_dataset) else None
+        self._train_batch_size = size or self._train_batch_size
+        with self._batch_size("per_device_train_batch_size", size):
+            return super().train(*args, **keywords)
+
+    def evaluation_loop(self, dataloader: DataLoader[Any], *args: Any, **keywords: Any) -> Any:
+        with self._batch_size("per_device_eval_batch_size", batch_size_of(dataloader)):
+            return super().evaluation_loop(dataloader, *args, **keywords)
+
+    def get_train_dataloader(self) -> DataLoader[Any]:
+        loader = self.train_dataset
+        return self._prepared(loader) if _is_loader(loader) else super().get_train_dataloader()
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> DataLoader[Any]:
+        own: Any = self.eval_dataset
+        loader = (
+            own
+            if eval_dataset is None
+            else own[eval_dataset]
+            if isinstance(eval_dataset, str)
+            else eval_dataset
+        )
+        return self._prepared(loader) if _is_loader(loader) else super().get_eval_dataloader(eval_dataset)
+
+    def get_test_dataloader(self, test_dataset: Any) -> DataLoader[Any]:
+        if _is_loader(test_dataset):
+            return self._prepared(test_dataset)
+        return super().get_test_dataloader(test_dataset)
+
+    def _prepared(self, loader: Any) -> DataLoader[Any]:
+        self._refuse_unused_settings()
+        pipeline = loader.dataset._pipeline
+        inputs = pipeline.slots[pipeline.n_inp - 1].stop
+        targets = pipeline.slots[len(loader.dataset._table.columns) - 1].stop - inputs
+        naming = _Naming((*self._input_names(inputs), *self._label_names(targets)))
+        prepared: DataLoader[Any] = self.accelerator.prepare(loader._to_torch(naming))
+        return prepared
+
+    def _input_names(self, count: int) -> list[str]:
+        model: Any = self.model
+        if count == 1 and hasattr(model, "main_input_name"):
+            return [model.main_input_name]
+        parameters = inspect.signature(model.forward).parameters.values()
+        names = [
+            each.name
+            for each in parameters
+            if each.kind is each.POSITIONAL_OR_KEYWORD and each.name not in self.label_names
+        ]
+        if len(names) < count:
+            raise DataError(
+                f"A batch has {counted(count, 'input')}, but the model's forward names {len(names)}. Give "
+                "forward one named argument for each, in the order of the blocks."
+            )
+        return names[:count]
+
+    def _label_names(self, count: int) -> list[str]:
+        names: list[str] = self.label_names or ["labels"]
+        if count not in (0, len(names)):
+            raise DataError(
+                f"A batch has {counted(count, 'target')}, but the Trainer's label names are {listing(names)}. "
+                "Name one for each, in the order of the blocks: TrainingArguments(label_names=[...])."
+            )
+        return names[:count]
+
+    def _refuse_unused_settings(self) -> None:
+        for name, option in _REPLACED.items():
+            if self._is_stated(name):
+                raise DataError(
+                    f"TrainingArguments({name}=...) has no effect on a loader, which makes its own batches. "
+                    f"Leave it out, and set {option} where the loaders are built."
+                )
+        is_default = self.data_collator is transformers.default_data_collator
+        if not (is_default or type(self.data_collator) is transformers.DataCollatorWithPadding):
+            raise DataError(
+                "A loader pads and stacks its own batches, so `data_collator` is not used. Drop it."
+            )
+
+    def _is_stated(self, name: str) -> bool:
+        default = getattr(transformers.TrainingArguments, name, None)
+        return bool(getattr(self.args, name, default) != default)
+
+    @contextmanager
+    def _batch_size(self, name: str, size: int | None) -> Iterator[None]:
+        """The Trainer counts samples and weighs losses by the size in its arguments, so that must be the loader's."""
+        stated = getattr(self.args, name)
+        if size not in (None, stated) and self._is_stated(name):
+            raise DataError(
+                f"TrainingArguments has {name}={stated}, but the loader's batches hold {size}. Leave it out, "
+                f"or build the loaders with that batch size."
+            )
+        setattr(self.args, name, size or stated)
+        try:
+            yield
+        finally:
+            setattr(self.args, name, stated)
+
+
+@dataclass(frozen=True)
+class _Naming:
+    """Turns a batch into a model's keywords. A text brings names of its own."""
+
+    names: tuple[str, ...]
+
+    def __call__(self, batch: Batch) -> dict[str, Any]:
+        named: dict[str, Any] = {}
+        for name, member in zip(self.names, batch, strict=True):
+            added = member if isinstance(member, dict) else {name: member}
+            if twice := named.keys() & added.keys():
+                raise DataError(
+                    f"Two members of a batch would both reach the model as {listing(sorted(twice))}. For two "
+                    "texts use one TextBlock(pair=True), or train with a loop of your own."
+                )
+            named |= added
+        return named
+
+
+def _is_loader(value: Any) -> bool:
+    # The loader's class lies in a layer above this one.
+    return hasattr(type(value), "_to_torch")

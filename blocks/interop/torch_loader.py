@@ -1,0 +1,143 @@
+"""A stock `DataLoader` for one split.
+
+Accelerate and Lightning build a new loader from its parts, so all of its behaviour lies in those: the batch
+sampler follows the epoch plan, and the collate function makes the batch.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import data
+
+from blocks.core.errors import DataError, Skipped
+from blocks.core.options import LoaderOptions
+from blocks.core.plan import Epoch, Plan
+from blocks.core.types import Batch, Ints
+from blocks.dataset import Dataset, Role
+from blocks.loading.engine import Lap, backend_for, load
+from blocks.loading.position import Position
+from blocks.loading.processes import _prepare_worker
+
+_CPU = torch.device("cpu")
+
+
+def torch_loader(
+    dataset: Dataset,
+    plan: Plan,
+    position: Position,
+    options: LoaderOptions,
+    on_skipped: Callable[[list[Skipped]], None],
+    arrange: Callable[[Batch], Any],
+) -> data.DataLoader[Any]:
+    samples = _Samples(dataset, plan, position)
+    processes = options.workers if options.worker_type == "process" and dataset._needs_workers else 0
+    return data.DataLoader(
+        samples,
+        batch_sampler=_Batches(_Order(samples), plan.bs, plan.drop_last and plan.count >= plan.bs),
+        collate_fn=_Collate(
+            dataset, replace(options, num_workers=0) if processes else options, on_skipped, arrange
+        ),
+        num_workers=processes,
+        worker_init_fn=_prepare_worker,
+    )
+
+
+def batch_size_of(loader: Any) -> int | None:
+    """The batch size of a loader that `torch_loader` made, also once a framework has rebuilt it."""
+    samples = getattr(loader, "dataset", None)
+    return samples.plan.bs if isinstance(samples, _Samples) else None
+
+
+@dataclass(frozen=True)
+class _Request:
+    tickets: Ints
+    seed: int = 0
+    epoch: int = 0
+
+
+@dataclass(eq=False)
+class _Samples(data.Dataset[Batch]):
+    dataset: Dataset
+    plan: Plan
+    position: Position
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, index: int) -> Batch:
+        return self.dataset[index]
+
+    def __getitems__(self, indices: Sequence[Any]) -> _Request:
+        """An index is a ticket, or `(ticket, seed, epoch)`: a worker process cannot see the position."""
+        if isinstance(indices[0], tuple):
+            return _Request(np.array([index[0] for index in indices]), *indices[0][1:])
+        return _Request(np.array(indices))
+
+    def set_epoch(self, epoch: int) -> None:
+        self.position.set_epoch(epoch)
+
+
+class _Order(data.SequentialSampler):
+    """Where frameworks announce the epoch."""
+
+    data_source: _Samples
+
+    def set_epoch(self, epoch: int) -> None:
+        self.data_source.set_epoch(epoch)
+
+
+class _Batches(data.BatchSampler):
+    """Lightning makes a new one around a sampler of its own, which tells the rank and the epoch."""
+
+    def __len__(self) -> int:
+        samples = self._samples
+        return super().__len__() if samples is None else self._plan(samples).steps(self._share[1])
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        if (samples := self._samples) is None:
+            yield from super().__iter__()
+            return
+        if isinstance(self.sampler, data.DistributedSampler):
+            samples.set_epoch(self.sampler.epoch)
+        seed, place = samples.position.seed, samples.position.begin(self._share[1])
+        batches = self._plan(samples).epoch(seed, place.epoch, *self._share)
+        is_random = samples.dataset._role is not Role.PLAIN
+        for step in range(place.step, len(batches)):
+            tickets = batches[step].tolist()
+            yield [(ticket, seed, place.epoch) for ticket in tickets] if is_random else tickets
+
+    @property
+    def _samples(self) -> _Samples | None:
+        """`None` under the sampler with which Lightning shares out predictions. Its indices are then followed."""
+        source = getattr(self.sampler, "data_source", getattr(self.sampler, "dataset", None))
+        return source if isinstance(source, _Samples) else None
+
+    @property
+    def _share(self) -> tuple[int, int]:
+        if isinstance(self.sampler, data.DistributedSampler):
+            return self.sampler.rank, self.sampler.num_replicas
+        return 0, 1
+
+    def _plan(self, samples: _Samples) -> Plan:
+        return replace(samples.plan, bs=self.batch_size, drop_last=self.drop_last)
+
+
+@dataclass(frozen=True)
+class _Collate:
+    dataset: Dataset
+    options: LoaderOptions
+    on_skipped: Callable[[list[Skipped]], None]
+    arrange: Callable[[Batch], Any]
+
+    def __call__(self, request: Any) -> Any:
+        one_batch = Epoch(request.tickets, np.array([0, len(request.tickets)]))
+        lap = Lap(self.dataset, one_batch, request.seed, request.epoch, backend_for(_CPU, self.options))
+        for _, batch in list(load(lap, range(1), self.options, _CPU, self.on_skipped)):
+            return self.arrange(batch)
+        raise DataError(
+            "Every row of a batch was skipped, and a torch DataLoader cannot leave a batch out. Remove the "
+            "bad items, raise the batch size, or iterate over the loader itself, without to_torch()."
+        )
