@@ -4,7 +4,7 @@ import csv
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from blocks.core.errors import DataError
+from blocks.core.errors import DataError, warn
 from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import strict
 from blocks.core.types import FilePath
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 Columns = str | int | Sequence[str | int]
 
+_ROWS_COMPARED = 1000
+
 
 @strict
 class TextDataLoaders(DataLoaders):
@@ -37,7 +39,7 @@ class TextDataLoaders(DataLoaders):
 
     @classmethod
     @takes_loader_options
-    def from_df(
+    def from_df(  # type: ignore[misc]  # `seed` keeps its place among fastai's positional arguments.
         cls,
         df: "DataFrame",
         path: FilePath = ".",
@@ -73,6 +75,8 @@ class TextDataLoaders(DataLoaders):
             raise DataError(f"`text_col` names {len(get_x.cols)} columns. Name one, or two for a pair.")
         if y_block is not None and vocab is not None:
             raise DataError("`y_block` and `vocab` both describe the target. Give the vocab to the block.")
+        if len(get_x.cols) == len(get_y.cols) == 1 and label_delim is None:
+            _doubt_order(table, get_x.cols[0], get_y.cols[0])
         text = TextBlock(tokenizer, max_len, stride, pad_to, pair=len(get_x.cols) == 2)
         blocks = text, _label_block(table, get_y, vocab) if y_block is None else y_block
         block = DataBlock(blocks, get_x=get_x, get_y=get_y, splitter=split)
@@ -131,7 +135,7 @@ class TextDataLoaders(DataLoaders):
 
     @classmethod
     @takes_loader_options
-    def from_folder(
+    def from_folder(  # type: ignore[misc]  # `seed`, as in `from_df`.
         cls,
         path: FilePath,
         train: FolderNames = "train",
@@ -174,3 +178,18 @@ def _label_block(table: "DataFrame", get_y: ColReader, vocab: Iterable[Any] | No
     if is_multi or any(map(is_several, table[get_y.cols[0]].iloc[:1])):
         return MultiCategoryBlock(vocab=vocab)
     return CategoryBlock(vocab)
+
+
+def _doubt_order(table: "DataFrame", text_col: Any, label_col: Any) -> None:
+    """Many files put the label first, and either order would give batches."""
+    sample = table.iloc[:: 1 + len(table) // _ROWS_COMPARED]
+    texts, labels = sample[text_col].tolist(), sample[label_col].tolist()
+    if not all(isinstance(label, str) for label in labels):
+        return
+    texts = list(map(str, texts))
+    is_wordier = len(" ".join(labels).split()) > 2 * len(" ".join(texts).split())
+    if is_wordier and len(set(labels)) > len(set(texts)):
+        warn(
+            f"The texts come from the column {text_col!r} and the labels from {label_col!r}, but the labels "
+            f"are longer and more varied. If swapped, pass text_col={label_col!r}, label_col={text_col!r}."
+        )

@@ -153,10 +153,12 @@ def _require_a_tag_per_word(cells: Cells) -> None:
     words = _alignment(cells.partner(TextColumn))
     tags = cells.once(read_tags).codes.lengths
     if len(rows := np.flatnonzero(tags != words.counts)):
+        is_most = 2 * len(rows) > len(cells)
         cells.refuse(
             rows,
             "have a different number of tags than words",
-            "Words are split on white space. Correct these rows.",
+            "Words are split on white space. Correct these rows"
+            + (", or name the right columns, as with `text_col` and `label_col`." if is_most else "."),
             lambda row: (
                 f"{counted(words.counts[row], 'word')}, {counted(tags[row], 'tag')}: "
                 f"{excerpt(words.sentence(row))}"

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
-from blocks import DataError, IndexSplitter, RegressionBlock, TextDataLoaders
+from blocks import DataError, DataWarning, IndexSplitter, RegressionBlock, TextDataLoaders
 
 IN_ORDER = {"splitter": IndexSplitter([]), "shuffle": False, "device": "cpu"}
 TABLE = pd.DataFrame(
@@ -65,6 +65,14 @@ def test_a_missing_text_is_named_by_its_line(tmp_path):
     (tmp_path / "labels.csv").write_text("text,label\nNA,a\n,b\nnull,b\n")
     with pytest.raises(DataError, match="1 of 3 rows.*\n  line 3: the text is missing"):
         TextDataLoaders.from_csv(tmp_path)
+
+
+def test_a_label_column_that_comes_first_is_doubted(tmp_path):
+    (tmp_path / "labels.csv").write_text(
+        "label,text\npos,It was great\nneg,Slow and cold\npos,Would come again\n"
+    )
+    with pytest.warns(DataWarning, match="pass text_col='text', label_col='label'"):
+        TextDataLoaders.from_csv(tmp_path, **IN_ORDER)
 
 
 def test_files_in_class_folders(tmp_path):

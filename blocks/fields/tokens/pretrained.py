@@ -135,7 +135,7 @@ def _is_wordpiece(settings: Settings, model: Settings) -> bool:
 
 def _wordpiece(words: Path, settings: Settings) -> str:
     """Older BERT models come with a list of pieces only."""
-    from tokenizers.implementations import BertWordPieceTokenizer
+    from tokenizers.implementations.bert_wordpiece import BertWordPieceTokenizer
 
     try:
         backend = BertWordPieceTokenizer(

@@ -25,11 +25,12 @@ class Ragged:
 
     @classmethod
     def of(cls, rows: Iterable[Iterable[int]]) -> Self:
-        values, ends = array("i"), array("q")
+        values, lengths = array("i"), array("q")
         for row in rows:
+            start = len(values)
             values.extend(row)
-            ends.append(len(values))
-        return cls(np.asarray(values, np.int32), np.diff(np.asarray(ends, np.int64), prepend=0))
+            lengths.append(len(values) - start)
+        return cls(np.asarray(values, np.int32), np.asarray(lengths, np.int64))
 
     def __len__(self) -> int:
         return len(self.lengths)
