@@ -65,6 +65,7 @@ def measure(side: str, folder: Path) -> dict[str, float]:
         def load() -> Any:
             return COCO(file)
     else:
+        import msgspec  # noqa: F401
         import pandas  # noqa: F401
 
         from blocks import DetectionDataLoaders

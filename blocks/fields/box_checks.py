@@ -10,7 +10,15 @@ from blocks.core.lists import is_list
 from blocks.core.types import Array, Floats, Ints
 from blocks.fields.cells import Cells
 from blocks.fields.numbers import as_numpy
-from blocks.fields.spatial import Fault, Faults, has_area, image_sizes, refuse_fractions, size_text
+from blocks.fields.spatial import (
+    Fault,
+    Faults,
+    has_area,
+    image_sizes,
+    refuse_fractions,
+    row_values,
+    size_text,
+)
 from blocks.sources.annotations import ImageBoxes
 
 FORMATS = ("xyxy", "xywh", "cxcywh")
@@ -46,7 +54,7 @@ class CheckedBoxes:
 def check_boxes(cells: Cells, format: str, normalized: bool, clip: bool) -> CheckedBoxes:
     """Refuse all bad rows together, cut boxes to their images, and drop those of no area with a warning."""
     faults = Faults()
-    values = [cells[row] for row in range(len(cells))]
+    values = row_values(cells)
     arrays = [_as_boxes(value, row, faults) for row, value in enumerate(values)]
     counts = np.array([len(array) for array in arrays], np.int64)
     given = np.concatenate([np.zeros((0, 4)), *arrays])

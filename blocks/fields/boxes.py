@@ -22,7 +22,15 @@ from blocks.fields.cells import Cells
 from blocks.fields.classes import MAX_VOCAB, Labels, check_splits, fit_vocab, require_vocab
 from blocks.fields.levels import Levels, is_several, members
 from blocks.fields.pixels import CoordinateColumn
-from blocks.fields.spatial import Fault, Faults, batch_size_of, has_area, require_image_before, to_pixels
+from blocks.fields.spatial import (
+    Fault,
+    Faults,
+    batch_size_of,
+    has_area,
+    require_image_before,
+    row_values,
+    to_pixels,
+)
 from blocks.sources.annotations import ImageBoxes, bounds_of
 
 _BOX_SPECS = (Spec(BOXES, "float32", (None, 4), pad=0),)
@@ -199,7 +207,7 @@ def _padded(values: Array, bounds: Ints, rows: Ints) -> Tensor:
 
 
 def _labels(cells: Cells) -> Labels:
-    rows = [_row_labels(cells[row]) for row in range(len(cells))]
+    rows = [_row_labels(value) for value in row_values(cells)]
     flat = [label for labels in rows for label in labels]
     return Labels(Levels.of(flat), np.array([len(labels) for labels in rows], np.int64))
 

@@ -68,6 +68,10 @@ def image_column(cells: Cells) -> PictureColumn:
     )
 
 
+def row_values(cells: Cells) -> list[Any]:
+    return cells.values if isinstance(cells.values, list) else [cells[row] for row in range(len(cells))]
+
+
 def image_sizes(cells: Cells) -> Ints | None:
     """The height and width of each row's image, unless `verify=False` forbids reading them."""
     column = image_column(cells)

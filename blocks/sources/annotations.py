@@ -66,7 +66,7 @@ class Annotations:
         return [self._image(image) for image in range(len(items))] if is_own else None
 
     def _image(self, image: int) -> ImageBoxes:
-        span = slice(self.bounds[image], self.bounds[image + 1])
+        span = slice(self.bounds.item(image), self.bounds.item(image + 1))
         return ImageBoxes(
             self.boxes[span],
             self.labels[span],
