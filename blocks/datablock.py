@@ -7,7 +7,7 @@ from typing import Any, Self, Unpack
 from blocks.assembly.binding import Remarks
 from blocks.assembly.build import Recipe, build
 from blocks.assembly.declaring import default_n_inp, read_blocks, read_getters, read_splitter
-from blocks.core.checks import require_callable
+from blocks.core.checks import require_callable, require_flag
 from blocks.core.errors import DataError
 from blocks.core.lists import is_list
 from blocks.core.options import LoaderKeywords, LoaderOptions, takes_loader_options
@@ -16,6 +16,8 @@ from blocks.core.types import FilePath
 from blocks.core.vocab import Vocab
 from blocks.dataloaders import DataLoaders
 from blocks.dataset import Dataset
+from blocks.inspection.check import Report, check
+from blocks.inspection.summary import summarise
 from blocks.loader import Loader
 from blocks.loading.skipping import SkipLog
 from blocks.sources.reading import Reading
@@ -127,6 +129,20 @@ class DataBlock:
         loaders = [Loader(dataset, checked, log) for dataset in build(self._recipe, source, checked, remarks)]
         remarks.tell(log.add)
         return DataLoaders(*loaders, path=path)
+
+    def summary(self, source: Any, bs: int = 4, show_batch: bool = False) -> None:
+        """Print the way of one sample, and of a batch of `bs`, through each step.
+
+        A step that fails is marked, and its error is then raised.
+        """
+        require_flag("show_batch", show_batch)
+        summarise(self._recipe, source, LoaderOptions(bs=bs, cache=False))
+        if show_batch:
+            self.dataloaders(source, bs=bs, cache=False).show_batch()
+
+    def check(self, source: Any, *, num_workers: int | None = None) -> Report:
+        """Read all of `source`, and report its faults and what it holds. Bad data raises nothing here."""
+        return check(self._recipe, source, workers=num_workers)
 
 
 @dataclass(frozen=True)

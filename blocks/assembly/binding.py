@@ -27,17 +27,38 @@ class Field:
     encoder_for: Callable[[Cells], Encoder]
 
 
+@dataclass(frozen=True)
+class Encoded:
+    """One block's values, before and after."""
+
+    cells: Cells
+    encoder: Encoder
+    column: Column
+
+
+@dataclass
+class Attempt:
+    """How far the binding of some rows has come. It outlasts an error, for `summary` and `check`."""
+
+    at: str = ""
+    """The name of the block that was last worked on."""
+    encoded: list[Encoded] = field(default_factory=list)
+
+
 @dataclass
 class Remarks:
     """What a build has to tell the user once it has succeeded."""
 
     warnings: list[str] = field(default_factory=list)
-    skipped: list[Skipped] = field(default_factory=list)
+    refusals: list[tuple[str, list[Skipped]]] = field(default_factory=list)
+    """Each error that skipping has spared the user, and the rows that were left out for it."""
+    attempts: list[Attempt] = field(default_factory=list)
+    """One for each call of `bind`."""
 
     def tell(self, on_skipped: Callable[[list[Skipped]], None]) -> None:
         for message in dict.fromkeys(self.warnings):
             warn(message)
-        on_skipped(self.skipped)
+        on_skipped([each for _, skipped in self.refusals for each in skipped])
 
 
 @dataclass(frozen=True)
@@ -55,6 +76,7 @@ def bind(
     kept = np.full(len(rows), not splits)
     for part in splits.values():
         kept[part] = True
+    remarks.attempts.append(Attempt())
     while True:
         remaining = np.flatnonzero(kept)
         new_number = np.cumsum(kept) - 1
@@ -64,9 +86,11 @@ def bind(
         except BadRows as fault:
             if options.on_error == "raise":
                 raise
+            skipped: list[Skipped] = []
+            remarks.refusals.append((str(fault), skipped))
             for bad in dict.fromkeys(fault.rows):
                 row = int(remaining[bad])
-                remarks.skipped.append(Skipped(int(rows.positions[row]), rows.where(row), fault.reason(bad)))
+                skipped.append(Skipped(int(rows.positions[row]), rows.where(row), fault.reason(bad)))
                 kept[row] = False
             if not fault.rows or not kept[splits.get("train", slice(None))].any():
                 raise DataError(
@@ -83,15 +107,18 @@ def cells_of(each: Field, rows: Rows, options: LoaderOptions, **context: Any) ->
 def _bind_all(
     fields: Sequence[Field], rows: Rows, splits: Mapping[str, Ints], options: LoaderOptions, remarks: Remarks
 ) -> Bound:
-    encoders: list[Encoder] = []
-    columns: list[Column] = []
+    attempt = remarks.attempts[-1] = Attempt()
+    read: list[Cells] = []
     warnings: list[str] = []
     # Every getter runs before any block is fitted, so that a misspelt column does not wait for a long scan.
-    for cells, each in [
-        (cells_of(each, rows, options, splits=splits, warnings=warnings), each) for each in fields
-    ]:
-        cells.earlier = tuple(columns)
-        encoders.append(each.encoder_for(cells))
-        columns.append(encoders[-1].encode(cells))
+    for each in fields:
+        attempt.at = each.name
+        read.append(cells_of(each, rows, options, splits=splits, warnings=warnings))
+    for each, cells in zip(fields, read, strict=True):
+        attempt.at = each.name
+        cells.earlier = tuple(done.column for done in attempt.encoded)
+        encoder = each.encoder_for(cells)
+        attempt.encoded.append(Encoded(cells, encoder, encoder.encode(cells)))
     remarks.warnings += warnings
-    return Bound(Table(rows, tuple(columns)), tuple(encoders), splits)
+    table = Table(rows, tuple(done.column for done in attempt.encoded))
+    return Bound(table, tuple(done.encoder for done in attempt.encoded), splits)

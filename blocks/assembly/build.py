@@ -55,8 +55,16 @@ class Recipe:
 def build(recipe: Recipe, source: Any, options: LoaderOptions, remarks: Remarks) -> list[Dataset]:
     """The training and validation sets, and the test set if there is one."""
     rows = recipe.reading.collect(source)
-    reading = recipe.reading.fitted(rows)
-    splits = Splits.of(recipe.splitter(rows.source), rows)
+    recipe = replace(recipe, reading=recipe.reading.fitted(rows))
+    datasets = bind_splits(recipe, rows, Splits.of(recipe.splitter(rows.source), rows), options, remarks)
+    return refit(datasets, datasets[0]._pipeline, options)
+
+
+def bind_splits(
+    recipe: Recipe, rows: Rows, splits: Splits, options: LoaderOptions, remarks: Remarks
+) -> list[Dataset]:
+    """The data sets of a recipe whose reading is fitted. No transform has run yet."""
+    reading = recipe.reading
     fields = [
         Field(name, getter, block._lazy, place >= recipe.n_inp, block._fit)
         for place, (name, getter, block) in enumerate(
@@ -100,7 +108,7 @@ def build(recipe: Recipe, source: Any, options: LoaderOptions, remarks: Remarks)
                 remarks,
             )
         )
-    return refit(datasets, pipeline, options)
+    return datasets
 
 
 def bind_new(

@@ -1,0 +1,5 @@
+"""The `blocks` command."""
+
+from blocks.cli.command import main
+
+__all__ = ["main"]

@@ -1,0 +1,126 @@
+"""The options of `blocks check`."""
+
+import argparse
+import csv
+from pathlib import Path
+from typing import Any, NoReturn
+
+from blocks.core.errors import printable
+from blocks.sources.encodings import require_encoding
+
+FORMATS = ("images", "masks", "image-csv", "tags", "text", "table", "conll", "coco", "voc", "yolo")
+_EXIT_STATUS = "Exit status: 0 if there is no fault, 1 if there is one, 2 for a wrong call."
+_FOR_EVERY_FORMAT = ("command", "path", "format", "json", "html", "workers")
+
+
+class WrongCall(Exception):
+    """The command line, and not the data, has to change."""
+
+
+class Given:
+    """The parsed arguments. It keeps track of those that were used, so that none is ignored in silence."""
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.values = {name: value for name, value in vars(arguments).items() if value is not None}
+        self._used = set(_FOR_EVERY_FORMAT)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.values
+
+    def take(self, name: str, default: Any = None) -> Any:
+        self._used.add(name)
+        return self.values.get(name, default)
+
+    def keywords(self, *names: str) -> dict[str, Any]:
+        """Those of `names` that were given, for a factory that calls them the same."""
+        taken = {name: self.take(name) for name in names if name in self}
+        if taken.get("header") == "none":
+            taken["header"] = None
+        return taken
+
+    def refuse_unused(self, kind: str) -> None:
+        if unused := [flag(name) for name in self.values if name not in self._used]:
+            raise WrongCall(
+                f"This was taken for {kind}, to which {' and '.join(unused)} does not apply. Leave that out, "
+                "or say what the data is with --format."
+            )
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(prog="blocks", description="Files, tables and arrays to PyTorch batches.")
+    about = "Read a whole data set, report its faults, and print the Python that loads it."
+    check = top.add_subparsers(dest="command", required=True).add_parser(
+        "check", help=about, description=about, epilog=_EXIT_STATUS, allow_abbrev=False
+    )
+    add = check.add_argument
+    add("path", type=Path, help="a folder of images, a CSV file, or a CoNLL, COCO, VOC or YOLO set")
+    add("--format", choices=FORMATS, help="what the data is, if it is taken for something else")
+    add("--json", action="store_true", help="print JSON in place of text")
+    add("--html", type=Path, metavar="FILE", help="also write one page with thumbnails and charts")
+    add("--workers", type=_count, metavar="N", help="threads to read with (default: one per core)")
+    add("--encoding", type=_encoding, help="of text files, such as cp1252 (default: UTF-8)")
+
+    add = check.add_argument_group("columns, by name or by position from 0").add_argument
+    add("--image-col", type=_column, metavar="COL", help="names of image files")
+    add("--text-col", type=_column, metavar="COL", help="texts, or the words of a CoNLL file")
+    add("--label-col", type=_column, metavar="COL", nargs="+", help="labels, tags or a table's target")
+    add("--valid-col", type=_column, metavar="COL", help="train/valid/test, or True for validation")
+
+    add = check.add_argument_group("CSV files").add_argument
+    add("--delimiter", type=_delimiter, help='between columns, such as ";" or tab')
+    add("--header", type=_header, metavar="ROW", help="the row of column names, from 0, or none")
+    add("--quoting", type=int, choices=(csv.QUOTE_MINIMAL, csv.QUOTE_NONE), help="3 if quotes are plain text")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark")
+    add("--label-delim", metavar="MARK", help="between the labels of one cell")
+    add("--na-values", metavar="MARK", nargs="+", help="what marks a gap in a table, beside a blank")
+
+    add = check.add_argument_group("texts").add_argument
+    add("--tokenizer", metavar="NAME", help="a Hugging Face name or a folder (default: words)")
+    add("--max-len", type=_count, metavar="N", help="the most tokens in a sample")
+
+    add = check.add_argument_group("images").add_argument
+    add("--images", type=Path, metavar="FOLDER", help="the images of a CSV file, masks, COCO or VOC")
+    add("--masks", type=Path, metavar="FOLDER", help="masks that are named after the images")
+    add("--codes", type=Path, metavar="FILE", help="the masks' class names, one on each line")
+    add("--ignore-index", type=int, metavar="N", help="the value in masks that is no class")
+    add("--clip", action="store_true", default=None, help="cut boxes that reach past their image")
+    return top
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
+def _column(text: str) -> int | str:
+    return int(text) if text.removeprefix("-").isdecimal() else text
+
+
+def _header(text: str) -> int | str:
+    if not text.isdecimal() and text.lower() != "none":
+        raise argparse.ArgumentTypeError(f"{text!r} is neither the number of a row nor none")
+    return int(text) if text.isdecimal() else "none"
+
+
+def _delimiter(text: str) -> str:
+    if len(mark := "\t" if text in ("tab", "\\t") else text) != 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither one character nor tab")
+    return mark
+
+
+def _encoding(text: str) -> str:
+    try:
+        require_encoding(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+    return text

@@ -1,0 +1,132 @@
+"""Guesses what the columns of a table hold, from a sample of its rows."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice, permutations, product
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from blocks.core.errors import DataError
+from blocks.sources.files import IMAGE_EXTENSIONS, sub_folders
+from blocks.sources.tag_schemes import OUTSIDE, tag_parts
+from blocks.sources.word_cells import tags_in, words_in
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_LABEL_NAME = re.compile(r"labels?|targets?|class(es)?|category|y|tags?|sentiment|intent", re.IGNORECASE)
+_SPLIT_NAME = re.compile(r"split|subset|is_?val(id)?", re.IGNORECASE)
+_SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "test", "true", "false", "0", "1"}
+_ID_NAME = re.compile(r"(.*[_ ])?id|index|idx|unnamed: \d+", re.IGNORECASE)
+_SUFFIXES_TRIED = ("", ".jpg", ".png", ".jpeg", ".tif")
+_ROWS_SAMPLED = 200
+_NAMES_TRIED = 8
+_FOLDERS_TRIED = 40
+_COLUMNS_TRIED = 3
+_NARROW = 4
+
+
+class Place(NamedTuple):
+    """Where the images of a column are."""
+
+    folder: Path
+    suffix: str
+
+
+def sample_of(table: "DataFrame", count: int = _ROWS_SAMPLED) -> "DataFrame":
+    return table.iloc[:: max(len(table) // count, 1)]
+
+
+def image_column(table: "DataFrame", roots: Sequence[Path]) -> Any:
+    for name, cells in sample_of(table).items():
+        if cells.str.lower().str.endswith(IMAGE_EXTENSIONS).mean() > 0.5:
+            return name
+    return next((name for name in table.columns[:_COLUMNS_TRIED] if place_of(table, name, roots)), None)
+
+
+def place_of(table: "DataFrame", column: Any, roots: Sequence[Path]) -> Place | None:
+    """The one among `roots` that holds most of a column's images, if that is more than half."""
+    names = [name.replace("\\", "/") for name in sample_of(table, _NAMES_TRIED)[column]]
+
+    def hits(place: Place) -> int:
+        files = {f"{name}{place.suffix}" for name in names}
+        images = (file for file in files if file.lower().endswith(IMAGE_EXTENSIONS))
+        return sum(os.path.isfile(place.folder / file) for file in images)  # noqa: PTH113  It takes any text.
+
+    best = max(map(Place._make, product(roots, _SUFFIXES_TRIED)), key=hits)
+    return best if 2 * hits(best) > len(names) else None
+
+
+def folders_near(file: Path) -> list[Path]:
+    """A table's own folder and the first ones beneath it. One that is named after the table comes first."""
+
+    def beneath(folder: Path) -> list[Path]:
+        with suppress(DataError):
+            return sorted(sub_folders(folder), key=lambda each: file.stem not in each.name)
+        return []
+
+    tops = beneath(file.parent)
+    return [file.parent, *islice(chain(tops, chain.from_iterable(map(beneath, tops))), _FOLDERS_TRIED)]
+
+
+def tag_columns(table: "DataFrame") -> tuple[Any, Any] | None:
+    """A column of words, and one that mostly has a tag for each."""
+    sample = sample_of(table)
+    wordy = [name for name, cells in sample.items() if cells.str.contains("[ ,]").mean() > 0.3]
+    for text, tags in permutations(wordy[: 2 * _NARROW], 2):
+        words, labels = list(_lists(sample[text], words_in)), list(_lists(sample[tags], tags_in))
+        paired = sum(len(one) == len(other) > 1 for one, other in zip(words, labels, strict=True))
+        distinct = {str(tag) for row in labels for tag in row}
+        is_scheme = 2 * sum(tag == OUTSIDE or bool(tag_parts(tag).prefix) for tag in distinct) > len(distinct)
+        is_plain = all(tag.isupper() or not tag.isalpha() for tag in distinct) and 2 * paired > len(sample)
+        if paired and (is_scheme or (is_plain and len(distinct) < len(set(chain(*words))))):
+            return text, tags
+    return None
+
+
+def wordiest(table: "DataFrame") -> tuple[Any, float]:
+    """The column with the longest cells, and its mean number of words."""
+    sample = sample_of(table)
+    name = max(sample.columns, key=lambda each: sample[each].str.len().mean())
+    # Chinese and Japanese put no spaces between words, which have about two characters.
+    unspaced = sum(len(re.findall("[\u3040-\u9fff]", cell)) for cell in sample[name]) / 2
+    return name, (sum(len(cell.split()) for cell in sample[name]) + unspaced) / len(sample)
+
+
+def holds_texts(table: "DataFrame") -> bool:
+    """Names and addresses have a few words too, but come among many other columns."""
+    name, words = wordiest(table)
+    cells = sample_of(table)[name]
+    return 2 * cells.nunique() > len(cells) and words >= (2 if table.shape[1] <= _NARROW else 8)
+
+
+def split_column(table: "DataFrame") -> Any:
+    named = (name for name in table.columns if _SPLIT_NAME.fullmatch(str(name)))
+    return next((name for name in named if set(table[name].str.lower()) <= _SPLIT_WORDS), None)
+
+
+def without_ids(names: Sequence[Any]) -> list[Any]:
+    return [name for name in names if not _ID_NAME.fullmatch(str(name))]
+
+
+def named_label(names: Sequence[Any]) -> Any:
+    return next((name for name in names if _LABEL_NAME.fullmatch(str(name))), None)
+
+
+def are_points(names: Sequence[Any]) -> bool:
+    """Whether they are named like `nose_x, nose_y` or `x0, y0`."""
+    folded = [str(name).lower() for name in names]
+    pairs = zip(folded[::2], folded[1::2], strict=False)
+    is_boxes = any(re.search("m(in|ax)", name) for name in folded)
+    are_pairs = all(x != y and x.replace("x", "y") == y.replace("x", "y") for x, y in pairs)
+    return bool(names) and len(names) % 2 == 0 and are_pairs and not is_boxes
+
+
+def _lists(cells: Any, read: Any) -> Iterator[list[Any]]:
+    for cell in cells:
+        try:
+            yield read(cell)
+        except DataError:
+            yield []

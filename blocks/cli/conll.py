@@ -1,0 +1,55 @@
+"""The plan for CoNLL files."""
+
+import re
+from pathlib import Path
+
+from blocks.cli.arguments import Given, WrongCall
+from blocks.cli.plan import Call, Plan
+from blocks.cli.splits import files_by_split, left_out
+from blocks.core.errors import counted
+from blocks.factories.tags import TagDataLoaders
+from blocks.sources.files import get_files
+
+_SUFFIXES = (".conll", ".conllu", ".bio", ".iob", ".iob2")
+_BYTES_SURVEYED = 20_000
+_TAGGED_WORD = re.compile(rb"[^ \t,;]+[ \t]+([^ \t]+[ \t]+){0,3}(O|[BIESLU][-_]\S+)\s*|\S+\t[A-Z$.,:]+\s*")
+_FORM_COLUMN, _UPOS_COLUMN = 1, 3
+
+
+def is_conll(file: Path) -> bool:
+    """By its extension, or because it has blank lines between lines that end in a tag."""
+    if file.suffix.lower() in _SUFFIXES:
+        return True
+    with file.open("rb") as stream:
+        lines = stream.read(_BYTES_SURVEYED).strip().splitlines()
+    filled = [line for line in lines if line.strip()]
+    return len(lines) > len(filled) and sum(
+        bool(_TAGGED_WORD.fullmatch(each)) for each in filled
+    ) > 0.8 * len(filled)
+
+
+def plan(path: Path, given: Given) -> Plan:
+    there = list(get_files(path, recurse=False)) if path.is_dir() else [path]
+    found = list(filter(is_conll, there)) or there
+    files = files_by_split(found)
+    columns = {}
+    if files["train"].suffix.lower() == ".conllu":
+        columns = {"token_col": _FORM_COLUMN, "tag_col": _UPOS_COLUMN}
+    asked = [given.take("text_col"), *given.take("label_col", [None])]
+    if len(asked) > 2 or any(isinstance(each, str) for each in asked):
+        raise WrongCall(
+            "A CoNLL file has no column names. Give --text-col and --label-col one position each."
+        )
+    columns |= {
+        name: each for name, each in zip(("token_col", "tag_col"), asked, strict=True) if each is not None
+    }
+    facts = {split: _described(file) for split, file in files.items()} | left_out(found, list(files.values()))
+    keywords = columns | given.keywords("tokenizer", "max_len", "encoding")
+    return Plan("tagged sentences in CoNLL", Call(TagDataLoaders.from_conll, **files, **keywords), facts)
+
+
+def _described(file: Path) -> str:
+    with file.open("rb") as lines:
+        spaced = sum(line.isspace() and bool(line.strip(b"\r\n")) for line in lines)
+    oddity = f"; {counted(spaced, 'separator')} between sentences with white space in them" if spaced else ""
+    return file.name + oddity

@@ -1,0 +1,70 @@
+"""The plans for COCO, VOC and YOLO sets."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from blocks.cli.arguments import Given
+from blocks.cli.plan import IMAGE_SIZE, Call, Plan
+from blocks.core.errors import excerpt
+from blocks.factories.detection import DetectionDataLoaders
+from blocks.sources.documents import Documents
+from blocks.sources.layout import absolute
+from blocks.sources.yolo_config import find, read_config
+
+YOLO_FILES = ("data.yaml", "obj.data", "obj.names", "classes.txt")
+_BYTES_SURVEYED = 50_000
+_FILES_SURVEYED = 20
+_SIGNS = (
+    ("yolo", (".yaml", ".yml"), (b"names:",)),
+    ("voc", (".xml",), (b"<annotation",)),
+    ("coco", (".json",), (b'"images"', b'"annotations"', b'"categories"')),
+)
+
+
+def format_of(files: Sequence[Path], images: Sequence[Path]) -> str | None:
+    """The format of the annotations among a folder's files, if there are any."""
+    for format, suffixes, signs in _SIGNS:
+        candidates = [file for file in files if file.suffix.lower() in suffixes][:_FILES_SURVEYED]
+        if any(sign in ends for ends in map(_ends, candidates) for sign in signs):
+            return format
+    texts = {file.stem for file in files if file.suffix.lower() == ".txt"}
+    has_classes = any(file.name.lower() in YOLO_FILES for file in files)
+    return "yolo" if has_classes and any(image.stem in texts for image in images) else None
+
+
+def plan_coco(path: Path, given: Given) -> Plan:
+    keywords = given.keywords("images", "clip", "encoding")
+    return Plan("boxes in COCO", Call(DetectionDataLoaders.from_coco, path, size=IMAGE_SIZE, **keywords))
+
+
+def plan_voc(path: Path, given: Given) -> Plan:
+    if path.is_file():
+        path = absolute(path).parent
+    if absolute(path).name.lower() == "annotations":
+        path = absolute(path).parent
+    keywords = given.keywords("images", "clip", "encoding")
+    return Plan("boxes in Pascal VOC", Call(DetectionDataLoaders.from_voc, path, size=IMAGE_SIZE, **keywords))
+
+
+def plan_yolo(path: Path, given: Given) -> Plan:
+    config = read_config(absolute(path), Documents(given.take("encoding")))
+    moved = {
+        split: f"{excerpt(entry)} does not resolve as written; {excerpt(found)} is read"
+        for split, entries in config.entries.items()
+        for entry in entries
+        if (found := find(entry, config.roots))
+        and all(found != absolute(root / entry) for root in config.roots)
+    }
+    keywords = given.keywords("clip", "encoding")
+    return Plan(
+        "boxes in YOLO", Call(DetectionDataLoaders.from_yolo, path, size=IMAGE_SIZE, **keywords), moved
+    )
+
+
+def _ends(file: Path) -> bytes:
+    if not file.is_file():
+        return b""
+    with file.open("rb") as stream:
+        start = stream.read(_BYTES_SURVEYED)
+        stream.seek(max(file.stat().st_size - _BYTES_SURVEYED, len(start)))
+        return start + stream.read()

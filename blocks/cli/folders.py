@@ -1,0 +1,104 @@
+"""The plans for folders of images: flat, by class, or beside their masks."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from blocks.cli.arguments import Given, WrongCall
+from blocks.cli.plan import IMAGE_SIZE, Call, Plan
+from blocks.core.errors import DataError, excerpt, listing
+from blocks.datablock import DataBlock
+from blocks.dataloaders import DataLoaders
+from blocks.factories.images import ImageDataLoaders
+from blocks.factories.segmentation import SegmentationDataLoaders
+from blocks.fields.image import ImageBlock
+from blocks.fields.mask_ids import packed
+from blocks.imaging.decode import decode_stored
+from blocks.sources.files import get_files, get_image_files, sub_folders
+from blocks.sources.layout import split_named
+
+_IMAGE_FOLDER = re.compile(r"(jpeg)?(images?|imgs?)", re.IGNORECASE)
+_MASK_FOLDER = re.compile(r"masks?|labels?|annotations?|segmentation(class)?|gt|trimaps", re.IGNORECASE)
+_CODE_FILES = ("codes.txt", "classes.txt", "class_names.txt")
+_MASKS_SURVEYED = 50
+_MOST_COLOURS = 64
+_WHITE = 255
+
+
+def plan_images(path: Path, given: Given) -> Plan:
+    _require_folder(path)
+    places = {file.parent for file in get_image_files(path)}
+    if len(places) > 1 and not all(place.parent == path and split_named(place.name) for place in places):
+        return Plan("images in class folders", Call(ImageDataLoaders.from_folder, path, size=IMAGE_SIZE))
+    block = Call(DataBlock, Call(ImageBlock, IMAGE_SIZE), get_items=get_image_files)
+    return Plan("images with no labels", Call(DataLoaders.from_dblock, block, path))
+
+
+def mask_folder(path: Path) -> Path | None:
+    """A class may be called `mask`, but then the others are not called `images`."""
+    return _named(path, _IMAGE_FOLDER) and _named(path, _MASK_FOLDER)
+
+
+def plan_masks(path: Path, given: Given) -> Plan:
+    _require_folder(path)
+    images = given.take("images") or _named(path, _IMAGE_FOLDER) or path
+    if (masks := given.take("masks") or _named(path, _MASK_FOLDER)) is None:
+        raise WrongCall(f"No folder in {excerpt(path)} is called masks. Name theirs with --masks.")
+    lists = (file for file in get_files(path, ".txt", recurse=False) if file.name.lower() in _CODE_FILES)
+    keywords = {"codes": codes} if (codes := given.take("codes") or next(lists, None)) else {}
+    guessed, facts = (
+        ({}, {}) if "ignore_index" in given else _meaning_of_values(get_image_files(masks), codes)
+    )
+    keywords |= guessed | given.keywords("ignore_index")
+    call = Call(SegmentationDataLoaders.from_folder, images, masks, size=IMAGE_SIZE, **keywords)
+    return Plan("images and their masks", call, facts)
+
+
+def _require_folder(path: Path) -> None:
+    if not path.is_dir():
+        raise WrongCall(f"{excerpt(path)} is a file. Pass the folder of the images.")
+
+
+def _named(path: Path, name: re.Pattern[str]) -> Path | None:
+    return next(
+        (each for each in sub_folders(path) if name.fullmatch(each.name) and get_image_files(each)), None
+    )
+
+
+def _meaning_of_values(masks: Sequence[Path], codes: Path | None) -> tuple[dict[str, Any], dict[str, str]]:
+    """The keywords that masks with a value of 255, or with colours, need; and the fact that says so."""
+    colours = _colours(masks[:: max(len(masks) // _MASKS_SURVEYED, 1)])
+    if any(len(set(each)) > 1 for each in colours):
+        # The order of the colours need not be that of the names, and a rare colour may be in any mask.
+        if codes or len(colours) > _MOST_COLOURS or len(colours := _colours(masks)) > _MOST_COLOURS:
+            return {}, {}
+        mapping = {each: number for number, each in enumerate(sorted(colours))}
+        return {"mapping": mapping}, {"Mask colours": f"each of {len(colours)} is taken as a class"}
+    values = sorted(each[0] for each in colours)
+    if values == [0, _WHITE]:
+        return {"mapping": {0: 0, _WHITE: 1}}, {"Mask values": "0 and 255, taken as two classes"}
+    # Noise from JPEG comes close to 255, and class ids do not.
+    if len(values) > 1 and values[-1] == _WHITE and values[-2] < _WHITE - _MOST_COLOURS:
+        return {"ignore_index": _WHITE}, {
+            "Mask values": f"{listing(values[:-1])}; 255 is taken to mean ignore"
+        }
+    return {}, {}
+
+
+def _colours(masks: Sequence[Path]) -> set[tuple[int, ...]]:
+    """A stored value counts as a grey."""
+    found: set[tuple[int, ...]] = set()
+    for file in masks:
+        # The check itself reports a mask that cannot be read.
+        with suppress(DataError):
+            pixels = decode_stored(file)
+            if pixels.shape[2] < 3 or pixels.dtype != np.uint8:
+                found.update((value,) * 3 for value in np.unique(pixels[..., 0]).tolist())
+            else:
+                numbers = np.unique(packed(*pixels[..., :3].astype(np.int32).transpose(2, 0, 1)))
+                found.update(tuple(number.to_bytes(3)) for number in numbers[: _MOST_COLOURS + 1].tolist())
+    return found

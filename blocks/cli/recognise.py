@@ -1,0 +1,71 @@
+"""Tells what kind of data set is at a path."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from blocks.cli import conll, detection, folders, tables
+from blocks.cli.arguments import FORMATS, Given, WrongCall
+from blocks.cli.plan import Plan
+from blocks.core.errors import excerpt
+from blocks.sources.files import IMAGE_EXTENSIONS, get_files, what_is_in
+
+_Planner = Callable[[Path, Given], Plan]
+_PLANNERS: dict[str, _Planner] = {
+    "images": folders.plan_images,
+    "masks": folders.plan_masks,
+    "conll": conll.plan,
+    "coco": detection.plan_coco,
+    "voc": detection.plan_voc,
+    "yolo": detection.plan_yolo,
+    "csv": tables.plan,
+    **{kind: partial(tables.plan, kind=kind) for kind in tables.KINDS},
+}
+_BY_SUFFIX = {
+    ".json": "coco",
+    ".xml": "voc",
+    ".yaml": "yolo",
+    ".yml": "yolo",
+    **dict.fromkeys((*tables.SUFFIXES, ".data", ".txt"), "csv"),
+}
+# A table's folder may hold a few plots.
+_FEW_IMAGES = 10
+
+
+def plan_for(path: Path, given: Given) -> Plan:
+    for place in (path, *(given.values[name] for name in ("images", "masks", "codes") if name in given)):
+        if not (os.path.isdir(place) or os.path.isfile(place)):  # noqa: PTH112, PTH113  These take any text.
+            raise WrongCall(f"There is no file or folder {excerpt(place)}.")
+    format = given.take("format") or (_of_folder(path, given) if path.is_dir() else _of_file(path))
+    if format is None:
+        found = what_is_in(path) if path.is_dir() else "For images, pass their folder."
+        raise WrongCall(
+            f"{excerpt(path)} is not a data set of a known kind. {found} If it is one, name its kind with "
+            f"--format: {', '.join(FORMATS)}."
+        )
+    return _PLANNERS[format](path, given)
+
+
+def _of_file(file: Path) -> str | None:
+    if file.name.lower() in detection.YOLO_FILES:
+        return "yolo"
+    return "conll" if conll.is_conll(file) else _BY_SUFFIX.get(file.suffix.lower())
+
+
+def _of_folder(folder: Path, given: Given) -> str | None:
+    if "masks" in given:
+        return "masks"
+    files = list(get_files(folder))
+    images = [file for file in files if file.suffix.lower() in IMAGE_EXTENSIONS]
+    if format := detection.format_of(files, images):
+        return format
+    if images and folders.mask_folder(folder):
+        return "masks"
+    if any(map(conll.is_conll, get_files(folder, recurse=False))):
+        return "conll"
+    if get_files(folder, tables.SUFFIXES, recurse=False) and (
+        len(images) < _FEW_IMAGES or tables.names_images(folder, given)
+    ):
+        return "csv"
+    return "images" if images else None

@@ -1,0 +1,171 @@
+"""`DataBlock.summary`: the way of one sample and one batch through each step."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from blocks.assembly.binding import Remarks
+from blocks.assembly.build import Recipe, bind_splits, refit
+from blocks.assembly.splits import Splits
+from blocks.core.errors import counted, excerpt, printable
+from blocks.core.options import LoaderOptions
+from blocks.core.spec import IMAGE
+from blocks.core.types import Batch, run_in_turn
+from blocks.dataset import Dataset
+from blocks.imaging.source import is_pil
+from blocks.rendering.painting import Backend
+from blocks.rendering.staging import Framing
+from blocks.sources.rows import Lazy, Rows, is_series
+from blocks.transforms.base import Transform
+from blocks.transforms.functions import Function, TrainOnly
+from blocks.transforms.item import Resize
+
+_MARGIN = 24
+
+
+def summarise(recipe: Recipe, source: Any, options: LoaderOptions) -> None:
+    """Print each step once it is done, so that an error comes right below the mark."""
+    print("Source")
+    with _step("items") as tell:
+        rows = recipe.reading.collect(source)
+        recipe = replace(recipe, reading=recipe.reading.fitted(rows))
+        tell.append(counted(len(rows), "item"))
+    with _step("splitter") as tell:
+        splits = Splits.of(recipe.splitter(rows.source), rows)
+        tell.append(", ".join(f"{name} {len(part)}" for name, part in splits.rows.items()))
+    _follow_getters(recipe, rows, int(splits.rows["train"][0]))
+    train = _fit(recipe, rows, splits, options)
+    if train._staging.scenes:
+        _follow_item_transforms(train)
+    _follow_batch(train, options)
+
+
+def first_batch(dataset: Dataset, size: int) -> Batch:
+    """The first samples of a data set, as a loader on the CPU would give them."""
+    return dataset._finish(dataset._stage(np.arange(min(size, len(dataset))), 0, 0, Backend(), run_in_turn))
+
+
+def _follow_getters(recipe: Recipe, rows: Rows, row: int) -> None:
+    print(f"\nOne sample: {printable(rows.where(row))}")
+    for name, getter in zip(recipe.names, recipe.reading.getters, strict=True):
+        with _step(f"getter of {name}") as tell:
+            tell.append(_described(Lazy(rows, getter)[row]))
+
+
+def _fit(recipe: Recipe, rows: Rows, splits: Splits, options: LoaderOptions) -> Dataset:
+    print("\nBlocks, on all rows")
+    remarks = Remarks()
+    try:
+        train = bind_splits(recipe, rows, splits, options, remarks)[0]
+    except Exception as error:
+        _tell_encoders(remarks)
+        _mark(remarks.attempts[-1].at if remarks.attempts else "test split", error)
+        raise
+    _tell_encoders(remarks)
+    remarks.tell(lambda skipped: None)
+    return train
+
+
+def _tell_encoders(remarks: Remarks) -> None:
+    for each in (each for attempt in remarks.attempts[:1] for each in attempt.encoded):
+        vocab = each.encoder.vocabulary
+        known = [] if vocab is None else [f"a vocabulary of {len(vocab)}: {excerpt(vocab[:20])}"]
+        _tell(each.cells.name, [*map(str, each.encoder.specs), *known])
+
+
+def _follow_item_transforms(train: Dataset) -> None:
+    print("\nItem transforms, on the sample")
+    pipeline = train._pipeline
+    with _step("decode") as tell:
+        tell += _images_after(train, (), [Framing(None, each.independent) for each in pipeline.framings])
+    if any(each.size for each in pipeline.framings):
+        with _step("size") as tell:
+            tell += _images_after(train, (), pipeline.framings)
+    for count, transform in enumerate(pipeline.item_tfms, 1):
+        with _step(_name(transform)) as tell:
+            tell += _images_after(train, pipeline.item_tfms[:count], pipeline.framings)
+
+
+def _images_after(train: Dataset, transforms: Sequence[Transform], framings: Sequence[Framing]) -> list[str]:
+    """Transforms are fused, so a sample between two of them exists only if a function asks for it."""
+    seen = []
+
+    def look(image: Tensor) -> Tensor:
+        seen.append(f"{IMAGE} {_form(image)}")
+        return image
+
+    watched = (*transforms, Function(look, "item"), Resize(8, "squish"))
+    pipeline = replace(train._pipeline, framings=tuple(framings), item_tfms=watched, batch_tfms=())
+    first_batch(replace(train, _pipeline=pipeline), 1)
+    return seen
+
+
+def _follow_batch(train: Dataset, options: LoaderOptions) -> None:
+    print(f"\nOne training batch of {min(options.bs, len(train))}")
+    pipeline = train._pipeline
+    kinds = [spec.kind for specs in pipeline.specs for spec in specs]
+    before: list[str] = []
+    for count, name in enumerate(["collate", *map(_name, pipeline.batch_tfms)]):
+        with _step(name) as tell:
+            # Those that have run are taken as fitted, so that a `Normalize()` is measured once.
+            so_far = [*train._pipeline.batch_tfms, pipeline.batch_tfms[count - 1]] if count else []
+            train = refit([train], pipeline.with_batch_tfms(so_far), options)[0]
+            members = _members(kinds, first_batch(train, options.bs))
+            changed = [line for line in members if line not in before]
+            tell += changed or ["the same shapes and ranges"]
+            before = members
+    _tell("result", before)
+
+
+def _members(kinds: Sequence[str], batch: Batch) -> list[str]:
+    lines = []
+    for kind, member in zip(kinds, batch, strict=True):
+        for key, tensor in member.items() if isinstance(member, dict) else [("", member)]:
+            known = tensor[tensor == tensor].double()
+            span = f", from {known.min():.4g} to {known.max():.4g}" if known.numel() else ""
+            lines.append(" ".join(filter(None, [kind, key, _form(tensor)])) + span)
+    return lines
+
+
+def _described(value: Any) -> str:
+    if is_series(value):
+        return f"a row of {counted(len(value), 'cell')}: {excerpt(value.tolist())}"
+    if is_pil(value):
+        return f"PIL image {value.mode} [{value.height}, {value.width}]"
+    if isinstance(value, np.ndarray | Tensor) and value.ndim:
+        return f"{type(value).__name__} {_form(value)}"
+    return f"{'Path' if isinstance(value, os.PathLike) else type(value).__name__} {excerpt(value, 100)}"
+
+
+def _form(array: Any) -> str:
+    return f"{str(array.dtype).removeprefix('torch.')} {list(array.shape)}"
+
+
+def _name(transform: Transform) -> str:
+    return _name(transform.transform) if isinstance(transform, TrainOnly) else transform._name
+
+
+@contextmanager
+def _step(name: str) -> Iterator[list[str]]:
+    lines: list[str] = []
+    try:
+        yield lines
+    except Exception as error:
+        _mark(name, error)
+        raise
+    _tell(name, lines)
+
+
+def _mark(name: str, error: Exception) -> None:
+    headline = str(error).partition("\n")[0]
+    _tell(name, [f"FAILED with {type(error).__name__}: {headline}"], mark=">")
+
+
+def _tell(name: str, lines: Sequence[str], mark: str = " ") -> None:
+    for place, line in enumerate(lines):
+        print(printable(f"{mark} {'' if place else name:<{_MARGIN}}  {line}"), flush=True)
