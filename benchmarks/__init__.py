@@ -1,0 +1,1 @@
+"""blocks beside its peers, on this machine: `python -m benchmarks`."""

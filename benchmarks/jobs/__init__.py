@@ -1,0 +1,22 @@
+"""The jobs by name, in the order in which they run."""
+
+from collections.abc import Callable
+from functools import partial
+
+from benchmarks.jobs import coco_file, columns, gpu, growth, images, memory, training
+from benchmarks.results import Result
+from benchmarks.settings import Settings
+
+JOBS: dict[str, Callable[[Settings], Result]] = {
+    **{task: partial(images.run, task) for task in images.TASKS},
+    "tags": columns.tags,
+    "tables": columns.tables,
+    "arrays": columns.arrays,
+    "training": training.run,
+    "memory": memory.run,
+    "setup": growth.files,
+    "coco": coco_file.run,
+    "tags-build": growth.sentences,
+    "tables-build": growth.table_rows,
+    "gpu": gpu.run,
+}

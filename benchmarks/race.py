@@ -1,0 +1,125 @@
+"""Times the sides of one job in interleaved rounds.
+
+Each side has a process of its own, in which its loader runs as one endless stream of long epochs. Between
+its rounds the process and its workers are frozen. So an idle side takes no CPU time from the others, no
+prefetch is filled while the clock stands still, and the start of workers is not what is measured.
+"""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from statistics import median
+from typing import Any
+
+from benchmarks.batches import Layout
+from benchmarks.process import SideFailed, SideProcess
+from benchmarks.results import Check, Result
+from benchmarks.settings import Settings
+
+_PEERS = {"with_fastai": "fastai", "with_dali": "nvidia.dali", "with_transformers": "transformers"}
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    function: str
+    """The module in `sides`, and the function in it that builds the loader."""
+    arguments: dict[str, Any]
+    layout: Layout | None
+    fill: int = 0
+    """The batches that it reads before any round, to fill its cache."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """That `side` is at least `ratio` times as fast as the fastest of `peers`."""
+
+    side: str
+    peers: tuple[str, ...]
+    ratio: float
+
+
+@dataclass
+class Timing:
+    build_seconds: float
+    first_batch_seconds: float
+    peak_mb: float = 0.0
+    rates: list[float] = field(default_factory=list)
+    step_seconds: list[float] = field(default_factory=list)
+
+    @property
+    def rate(self) -> float:
+        return median(self.rates)
+
+
+def race(
+    result: Result, sides: Sequence[Side], bs: int, settings: Settings, step: tuple[str, str] | None = None
+) -> dict[str, Timing]:
+    """Each side's timing. `result` gets the rounds, and a note on each side that is absent or fails.
+
+    `step` names a training step and its device.
+    """
+    wanted = [side for side in sides if settings.wants(side.name)]
+    present = [side for side in wanted if _is_installed(side)]
+    result.notes += [f"{side.name} is absent: it is not installed." for side in wanted if side not in present]
+    timings: dict[str, Timing] = {}
+    with ThreadPoolExecutor(settings.cores) as pool, ExitStack() as stack:
+        processes = {side.name: stack.enter_context(SideProcess(settings.scratch)) for side in present}
+        imports = [pool.submit(processes[s.name].ask, "load", s.function, s.arguments) for s in present]
+        for each in imports:
+            each.exception()
+        for side, imported in zip(present, imports, strict=True):
+            try:
+                imported.result()
+                timings[side.name] = _warm_up(processes[side.name], side, settings, step)
+            except SideFailed as error:
+                result.notes.append(f"{side.name} failed:\n{error}")
+                result.failed = True
+        for _ in range(settings.rounds):
+            for name, timing in timings.items():
+                rate, step_seconds = processes[name].ask("round", settings.seconds, settings.cores)
+                timing.rates.append(rate * bs)
+                timing.step_seconds.append(step_seconds)
+                timing.peak_mb = processes[name].peak_mb
+    result.rounds = {name: timing.rates for name, timing in timings.items()}
+    return timings
+
+
+def tabulate(result: Result, timings: dict[str, Timing], unit: str, targets: Sequence[Target]) -> Result:
+    result.unit = f"{unit} a second"
+    result.rows = [
+        {
+            "side": name,
+            f"{unit}/s": timing.rate,
+            "slowest": min(timing.rates),
+            "fastest": max(timing.rates),
+            "build s": timing.build_seconds,
+            "first batch s": timing.first_batch_seconds,
+            "peak MB": timing.peak_mb,
+        }
+        for name, timing in timings.items()
+    ]
+    for target in targets:
+        peers = {name: timings[name].rate for name in target.peers if name in timings}
+        if peers and target.side in timings:
+            best = max(peers, key=peers.__getitem__)
+            ratio = timings[target.side].rate / peers[best]
+            result.checks.append(Check(f"{target.side} / {best}", ratio, target.ratio))
+    return result
+
+
+def _warm_up(process: SideProcess, side: Side, settings: Settings, step: tuple[str, str] | None) -> Timing:
+    timing = Timing(*process.ask("start", side.layout, watch=True))
+    if step:
+        process.ask("train", *step)
+    process.ask("skip", side.fill, watch=True)
+    # This also uses up whatever was prefetched while the first batch was being verified.
+    process.ask("round", settings.seconds / 2, settings.cores, watch=True)
+    return timing
+
+
+def _is_installed(side: Side) -> bool:
+    package = _PEERS.get(side.function.partition(".")[0], "blocks")
+    return bool(find_spec(package.partition(".")[0]) and find_spec(package))

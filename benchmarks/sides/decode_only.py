@@ -1,0 +1,47 @@
+"""The floor: read and decode the same files on a thread for each core, and do nothing with the pixels."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import cv2
+import simplejpeg
+
+from benchmarks.samples import Epoch
+from benchmarks.sides.with_blocks import images
+
+
+class Files:
+    def __init__(self, epoch: Epoch) -> None:
+        self._epoch, self._calls = epoch, jpeg_calls(epoch)
+
+    def __iter__(self) -> Iterator[None]:
+        files, bs = [sample.image for sample in self._epoch.samples], self._epoch.bs
+        with ThreadPoolExecutor(self._epoch.workers) as pool:
+            yield from pool.map(self._decode, (files[at : at + bs] for at in range(0, len(files), bs)))
+
+    def _decode(self, files: list[Path]) -> None:
+        for file in files:
+            if call := self._calls[file]:
+                simplejpeg.decode_jpeg(file.read_bytes(), *call[0], **call[1])
+            else:
+                cv2.imread(str(file))
+
+
+def jpeg_calls(epoch: Epoch) -> dict[Path, Any]:
+    """The arguments with which blocks decodes each JPEG, seen in one pass, so that the scale is the same."""
+    distinct = {sample.image: sample for sample in epoch.samples}
+    calls, decode = {}, simplejpeg.decode_jpeg
+
+    def record(data: bytes, *arguments: Any, **keywords: Any) -> Any:
+        pixels = decode(data, *arguments, **keywords)
+        calls[hash(bytes(data))] = arguments, {key: keywords[key] for key in keywords.keys() - {"buffer"}}
+        return pixels
+
+    with patch.object(simplejpeg, "decode_jpeg", record):
+        for _ in images(replace(epoch, samples=list(distinct.values())), cache=False, drop_last=False):
+            pass
+    return {file: calls.get(hash(file.read_bytes())) for file in distinct}
