@@ -23,6 +23,7 @@ from blocks.fields.tags import TagBlock
 from blocks.fields.text import TextBlock
 from blocks.inspection.detection import to_torchvision
 from blocks.inspection.spans import tag_spans
+from blocks.saved import load
 from blocks.sources.coco import get_annotations
 from blocks.sources.files import get_files, get_image_files, get_text_files
 from blocks.sources.getters import AttrGetter, ColReader, ItemGetter, RegexLabeller, parent_label, using_attr
@@ -126,6 +127,7 @@ __all__ = [
     "get_text_files",
     "get_transforms",
     "imagenet_stats",
+    "load",
     "mnist_stats",
     "parent_label",
     "tag_spans",

@@ -14,6 +14,7 @@ from blocks.core.draws import Draws
 from blocks.core.errors import DataError, Skipped
 from blocks.core.spec import CATEGORY
 from blocks.core.types import Batch, Ints, Member, Run, map_member, run_in_turn
+from blocks.fastai_dataset import FastaiDataset
 from blocks.fields.base import Column, Placement, RowError
 from blocks.pipeline import Pipeline
 from blocks.rendering.finishing import run_passes
@@ -83,7 +84,7 @@ class Staged:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Dataset:
+class Dataset(FastaiDataset):
     """One split. `len` counts its samples, `.items` are its source items, and `[i]` is one sample's tensors."""
 
     _pipeline: Pipeline
@@ -123,6 +124,10 @@ class Dataset:
     @cached_property
     def _plain(self) -> "Dataset":
         return replace(self, _role=Role.PLAIN, _on_error="raise")
+
+    def _augmenting(self, augments: bool) -> "Dataset":
+        """The same samples, none of them mixed or replaced, with or without training's random draws."""
+        return replace(self, _role=Role.AUGMENTED if augments else Role.PLAIN)
 
     @cached_property
     def _whole(self) -> "Dataset":

@@ -17,6 +17,7 @@ Declared = TypeVar("Declared")
 
 _CALLS_TAKING: defaultdict[str, list[str]] = defaultdict(list)
 _MAIN_CALLS = ("DataBlock", "DataBlock.dataloaders")
+_USUAL_CALLS = ("ImageBlock", "Resize", "CategoryBlock", "TextBlock", "RandomSplitter", "aug_transforms")
 
 
 def strict(target: Target) -> Target:
@@ -116,14 +117,16 @@ def _meaning(keyword: str, names: Collection[str]) -> str | None:
     todays = RENAMED.get(keyword, ())
     if here := [name for name in todays if name in names]:
         return f"here is {_either(here)}."
-    if todays and keyword not in _CALLS_TAKING and (homes := _homes(todays[0])):
+    is_also_ours = set(_homes(keyword)) & {*_MAIN_CALLS, *_USUAL_CALLS}
+    if todays and not is_also_ours and (homes := _homes(todays[0])):
         return f"here is {_either([name for name in todays if homes[0] in _homes(name)])}, given to {homes[0]}()."
     return None
 
 
 def _homes(keyword: str) -> list[str]:
     calls = _CALLS_TAKING.get(keyword, [])
-    return [call for call in _MAIN_CALLS if call in calls] or list(dict.fromkeys(calls))
+    main = [call for call in _MAIN_CALLS if call in calls]
+    return main or sorted(set(calls), key=[*_USUAL_CALLS, *calls].index)
 
 
 def _either(names: Iterable[str]) -> str:

@@ -22,6 +22,10 @@ def decode_predictions(
     pipeline = dataset._pipeline
     if not pipeline.targets:
         raise DataError("Every block is an input, so there is no target for predictions to be decoded as.")
+    if not len(tickets):
+        raise DataError(
+            "This split has no rows, so there is nothing to decode. Check `valid_pct` or the splitter."
+        )
 
     def placement() -> Placement:
         run = partial(sweep, workers=workers, label="Placing")

@@ -45,15 +45,15 @@ def in_processes(
 ) -> Generator[Result, None, None]:
     """`make(step, run)` for each step in order. `seed` starts the workers' global generators."""
     with warnings.catch_warnings():
-        # The count is the user's own choice, or already fits the cores.
-        warnings.filterwarnings("ignore", "This DataLoader will create")
+        # The count is the user's own choice or already fits the cores, and a pickling error is explained below.
+        warnings.filterwarnings("ignore", "This DataLoader will create|Got pickle error")
         loader = DataLoader(
             _Steps(make),
             batch_size=None,
             sampler=steps,
             num_workers=workers,
             collate_fn=_unchanged,
-            worker_init_fn=_prepare_worker,
+            worker_init_fn=prepare_worker,
             generator=torch.Generator().manual_seed(seed),
         )
         try:
@@ -84,7 +84,7 @@ def _survives_pickling(error: Exception) -> bool:
         return False
 
 
-def _prepare_worker(worker: int) -> None:
+def prepare_worker(worker: int) -> None:
     import cv2
 
     # This process is ours, and each of its siblings has a core of its own.

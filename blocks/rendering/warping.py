@@ -22,7 +22,7 @@ from blocks.transforms.matrices import as_xy, from_unit, project, scaling, span,
 
 # Up to this ratio, a resize followed by bilinear sampling lets through no more aliasing than one
 # antialiased bilinear resize would.
-_MOST_SHRINK = 1.3
+_MOST_SHRINK = 1.4
 _NEIGHBOURS = np.array([[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]])
 _KERNEL_RADIUS = 3
 

@@ -174,7 +174,7 @@ def is_series(value: Any) -> bool:
 
 def is_blank(value: Any) -> bool:
     """Whether a cell holds nothing: `None`, NaN, pandas' NA or an empty string, or a row of those."""
-    if is_series(value):
+    if is_series(value) or is_list(value):
         return all(map(is_blank, value))
     if isinstance(value, str):
         return not value.strip()

@@ -240,4 +240,5 @@ class Warp(_Augmentation):
         )
         tilts /= np.maximum(1, abs(tilts).sum(axis=1, keepdims=True) / _MOST_TILT)
         # One side of each opposite pair grows by as much as the other shrinks.
-        return through_corners(_CORNERS, _CORNERS - _CORNERS.prod(axis=1)[:, None] * tilts[:, None])
+        tilted = _CORNERS - _CORNERS.prod(axis=1)[:, None] * tilts[:, None]
+        return np.linalg.inv(through_corners(_CORNERS, tilted))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import StrEnum
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -14,13 +14,8 @@ from blocks.core.strict import declaration, settle
 from blocks.core.types import Floats
 from blocks.transforms.normalize import Normalize
 
-
-class FillStrategy(StrEnum):
-    """What `FillMissing` puts in a gap: the training median, the commonest value, or a constant."""
-
-    median = "median"
-    mode = "mode"
-    constant = "constant"
+FillStrategy = SimpleNamespace(median="median", mode="mode", constant="constant")
+"""What `FillMissing` puts in a gap: the training median, the commonest value, or a constant."""
 
 
 @declaration
@@ -36,13 +31,13 @@ class FillMissing:
     them. `fill_vals` maps columns to their values under `FillStrategy.constant`; the others take 0.
     """
 
-    fill_strategy: FillStrategy | str = FillStrategy.median
+    fill_strategy: str = "median"
     add_col: bool = True
     fill_vals: Mapping[Any, float] | None = None
 
     def __post_init__(self) -> None:
-        strategy = require_choice("fill_strategy", self.fill_strategy, [each.value for each in FillStrategy])
-        settle(self, fill_strategy=FillStrategy(strategy), add_col=require_flag("add_col", self.add_col))
+        strategy = require_choice("fill_strategy", self.fill_strategy, tuple(vars(FillStrategy)))
+        settle(self, add_col=require_flag("add_col", self.add_col))
         if self.fill_vals is None:
             return
         if not isinstance(self.fill_vals, Mapping):

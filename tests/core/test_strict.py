@@ -1,0 +1,127 @@
+import inspect
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import blocks
+from blocks import (
+    ArrayDataLoaders,
+    BlocksError,
+    CategoryBlock,
+    DataBlock,
+    ImageBlock,
+    ImageDataLoaders,
+    Resize,
+    TabularDataLoaders,
+)
+from blocks.core.options import LoaderKeywords, LoaderOptions
+from blocks.core.strict import strict
+from blocks.loader import Loader
+
+
+def public_callables():
+    for name, thing in [*((name, getattr(blocks, name)) for name in blocks.__all__), ("Loader", Loader)]:
+        if not callable(thing) or (isinstance(thing, type) and issubclass(thing, BaseException)):
+            continue
+        yield pytest.param(thing, id=name)
+        if isinstance(thing, type):
+            for method, member in inspect.getmembers(thing, inspect.isroutine):
+                if not method.startswith("_") or (method == "__call__" and inspect.isfunction(member)):
+                    yield pytest.param(member, id=f"{name}.{method}")
+
+
+@pytest.mark.parametrize("function", list(public_callables()))
+def test_every_public_callable_refuses_an_unknown_keyword(function):
+    with pytest.raises(BlocksError, match="no keyword `zzqx`") as caught:
+        function(zzqx=1)
+    assert isinstance(caught.value, TypeError)
+    assert all(each.kind is not each.VAR_KEYWORD for each in inspect.signature(function).parameters.values())
+
+
+def dataloaders(**options):
+    return DataBlock().dataloaders([(1, 2)], **options)
+
+
+@pytest.mark.parametrize(
+    ("call", "keyword", "advice"),
+    [
+        (DataBlock, "ds_tmfs", "looks like `ds_tfms`, which here is `item_tfms` or `batch_tfms`"),
+        (DataBlock, "ds_tfms", "here is `item_tfms` or `batch_tfms`"),
+        (DataBlock, "tfms", "here is `item_tfms` or `batch_tfms`"),
+        (DataBlock, "item_tfm", "Did you mean `item_tfms`"),
+        (DataBlock, "bs", r"belongs to DataBlock.dataloaders\(\)"),
+        (DataBlock, "batch_size", r"belongs to DataBlock.dataloaders\(\)"),
+        (DataBlock, "size", r"belongs to ImageBlock\(\)"),
+        (DataBlock, "valid_pct", r"belongs to RandomSplitter\(\)"),
+        (dataloaders, "batchsize", "Did you mean `batch_size`"),
+        (dataloaders, "shufle", "Did you mean `shuffle`"),
+        (dataloaders, "item_tfms", r"belongs to DataBlock\(\)"),
+        (dataloaders, "batch_tfms", r"belongs to DataBlock\(\)"),
+        (dataloaders, "after_item", r"here is `item_tfms`, given to DataBlock\(\)"),
+        (dataloaders, "sampler", "use `shuffle` or `weights`"),
+        (dataloaders, "collate_fn", "each block stacks and pads"),
+        (TabularDataLoaders.from_df, "y_name", "Did you mean `y_names`"),
+        (ImageDataLoaders.from_csv, "sep", "here is `delimiter`"),
+        (Resize, "zzqx", "It takes: size, method"),
+    ],
+)
+def test_the_message_says_what_was_meant(call, keyword, advice):
+    with pytest.raises(TypeError, match=advice):
+        call(**{keyword: 1})
+
+
+def test_help_shows_the_loader_options_with_their_defaults():
+    for function in (DataBlock.dataloaders, ImageDataLoaders.from_folder, ArrayDataLoaders.from_arrays):
+        parameters = inspect.signature(function).parameters
+        assert (parameters["bs"].default, parameters["cache"].default) == (64, "auto")
+
+
+def test_type_checkers_see_the_same_options_as_the_interpreter():
+    assert set(LoaderKeywords.__annotations__) == set(inspect.signature(LoaderOptions).parameters)
+
+
+def test_a_function_that_would_swallow_keywords_cannot_be_made_strict():
+    with pytest.raises(TypeError, match="swallow"):
+        strict(lambda **keywords: None)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"bs": 0}, "`bs` must be a whole number of at least 1"),
+        ({"bs": 8.0}, "`bs` must be"),
+        ({"bs": 8, "batch_size": 4}, "one option"),
+        ({"shuffle": "no"}, "True or False"),
+        ({"seed": -1}, "`seed`"),
+        ({"num_workers": -1}, "`num_workers`"),
+        ({"worker_type": "threads"}, "Did you mean 'thread'"),
+        ({"on_error": "ignore"}, "'raise', 'skip'"),
+        ({"device": "gpu"}, "a device such as"),
+        ({"device": "cuda:99"}, "PyTorch sees"),
+        ({"cache": "memory"}, '"auto"'),
+        ({"bucket": True}, "no input is a TextBlock"),
+        ({"weights": "balanced", "shuffle": False}, "shuffle=False"),
+    ],
+)
+def test_values_are_checked_as_strictly_as_names(options, message):
+    with pytest.raises(ValueError, match=message) as caught:
+        ArrayDataLoaders.from_arrays(np.zeros((20, 2)), np.arange(20) % 2, **options)
+    assert isinstance(caught.value, BlocksError)
+
+
+def test_a_block_needs_no_brackets():
+    assert repr(DataBlock((ImageBlock(8), CategoryBlock))) == "DataBlock(ImageBlock, CategoryBlock)"
+
+
+def test_importing_blocks_loads_no_heavy_library_and_patches_nothing():
+    script = (
+        "import sys, pathlib, torch; before = set(sys.modules); from blocks import *; "
+        "heavy = {'pandas', 'torchvision', 'matplotlib', 'cv2', 'tokenizers', 'fastai', 'transformers'}; "
+        "print(sorted(heavy & (set(sys.modules) - before)), hasattr(pathlib.Path, 'ls'))"
+    )
+    printed = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout
+    assert printed.strip() == "[] False"
