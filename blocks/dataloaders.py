@@ -1,39 +1,31 @@
 """`DataLoaders`: the loaders of one declaration, and what they have in common."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, Unpack
 
 import torch
 
-from blocks.assembly.binding import Remarks
-from blocks.assembly.build import bind_new, refit
-from blocks.core.checks import require_callable, require_flag
+from blocks.assembly.build import refit
 from blocks.core.errors import DataError
-from blocks.core.lists import one_or_many
-from blocks.core.options import LoaderKeywords, LoaderOptions, require_device, takes_loader_options
+from blocks.core.options import LoaderKeywords, LoaderOptions, takes_loader_options
 from blocks.core.strict import strict
 from blocks.core.types import Batch, FilePath
-from blocks.core.vocab import Vocab
-from blocks.dataset import Dataset, Role
+from blocks.dataset import Dataset
+from blocks.fitted import FittedLoaders
+from blocks.interop.fastai import FastaiLoaders
 from blocks.loader import Loader
-from blocks.loading.skipping import SkipLog
 from blocks.pipeline import Pipeline
+from blocks.saved import SavedLoaders
+from blocks.saving.packing import Packing
+from blocks.saving.save import save
+from blocks.sources.files import require_path
 from blocks.transforms.lists import read_transforms
-
-# What keeps a test loader ordered, complete and unsharded.
-_TEST_OPTIONS: dict[str, Any] = {
-    "shuffle": False,
-    "drop_last": False,
-    "weights": None,
-    "bucket": False,
-    "shard": False,
-}
 
 
 @strict
-class DataLoaders:
+class DataLoaders(FittedLoaders, FastaiLoaders):
     """The training and validation loaders, and the test loader if there is a third split.
 
     `DataBlock.dataloaders` and the factories make it.
@@ -43,8 +35,10 @@ class DataLoaders:
         if len(loaders) not in (2, 3) or not all(isinstance(loader, Loader) for loader in loaders):
             raise DataError(
                 "DataLoaders holds two or three loaders made by this library. To build it from your own data "
-                "set, pass that as the source: DataBlock(...).dataloaders(dataset)."
+                "set, pass that as the source: DataBlock(...).dataloaders(dataset). To hand fastai "
+                "loaders of its own or of PyTorch, use its class: from fastai.data.core import DataLoaders."
             )
+        super().__init__()
         self.loaders = list(loaders)
         self.path = Path(path)
 
@@ -97,65 +91,13 @@ class DataLoaders:
         return self.train.bs
 
     @property
-    def device(self) -> torch.device:
-        return self.train.device
-
-    @property
-    def n_inp(self) -> int:
-        """How many members of a batch are inputs."""
-        return int(self._pipeline.slots[self._pipeline.n_inp - 1].stop)
-
-    @property
-    def vocab(self) -> Vocab | None:
-        """The classes of the first categorical target."""
-        return self._pipeline.vocab
-
-    @property
-    def vocabs(self) -> list[Vocab | None]:
-        """Each block's vocabulary, or `None` where it has none."""
-        return [encoder.vocabulary for encoder in self._pipeline.encoders]
-
-    @property
-    def c(self) -> int | None:
-        """The number of classes of the first categorical target, else the number of values to predict."""
-        return self._pipeline.outputs
-
-    @property
-    def tokenizer(self) -> Any:
-        """The tokenizer of the first `TextBlock`."""
-        return self._pipeline.attribute("tokenizer", "TextBlock")
-
-    @property
-    def cardinalities(self) -> Any:
-        """The number of embedding rows that each categorical column of a `TabularBlock` needs."""
-        return self._pipeline.attribute("cardinalities", "TabularBlock")
-
-    @property
     def skipped(self) -> list[Any]:
         """What `on_error="skip"` has left out so far: each has an `index`, an `item` and a `reason`."""
         return self.train.skipped
 
-    def to(self, device: str | int | torch.device) -> Self:
-        """Make every loader give its batches on `device`."""
-        for loader in self:
-            loader._options = replace(loader._options, device=require_device(device))
-        return self
-
-    def cpu(self) -> Self:
-        """`to("cpu")`."""
-        return self.to("cpu")
-
-    def cuda(self) -> Self:
-        """`to("cuda")`."""
-        return self.to("cuda")
-
     def one_batch(self) -> Batch:
         """The first training batch of the coming epoch. The loader's position does not move."""
         return self.train.one_batch()
-
-    def decode_batch(self, b: Batch, max_n: int | None = None) -> list[tuple[Any, ...]]:
-        """One tuple per sample of the batch `b`, with a readable value for each block."""
-        return self.train.decode_batch(b, max_n)
 
     def show_batch(
         self,
@@ -173,65 +115,37 @@ class DataLoaders:
             b, max_n, nrows=nrows, ncols=ncols, figsize=figsize, unique=unique, show=show
         )
 
-    @takes_loader_options
-    def test_dl(
-        self,
-        items: Any,
-        with_labels: bool = False,
-        *,
-        get_x: Callable[[Any], Any] | Sequence[Callable[[Any], Any]] | None = None,
-        augment: bool = False,
-        **options: Unpack[LoaderKeywords],
-    ) -> Loader:
-        """A loader that prepares new `items` just as validation's: ordered, complete and unsharded.
+    def save(self, file: FilePath) -> None:
+        """Write what prepares new inputs and decodes predictions, but no data and no code, for `blocks.load`.
 
-        `items` are rows like the training rows, or the inputs themselves, such as a list of image files.
-        Batches hold the inputs only, unless `with_labels`. `get_x` replaces the getters of the inputs.
-        `augment=True` applies training's random transforms, with new draws on each pass.
+        A `DataWarning` names any function of your own that `load` will have to be given.
         """
-        return test_loader(self._pipeline, self.valid._options, items, with_labels, get_x, augment, options)
+        save(self._packed(), require_path("file", file))
+
+    def new_empty(self) -> SavedLoaders:
+        """These loaders without their data, which is what fastai's `Learner.export` pickles."""
+        return SavedLoaders._of(self._packed()).to(self.device)
 
     @property
     def _pipeline(self) -> Pipeline:
         return self.train_ds._pipeline
 
+    @property
+    def _options(self) -> LoaderOptions:
+        return self.valid._options
+
+    def _move_to(self, device: torch.device) -> None:
+        for loader in self:
+            loader._options = replace(loader._options, device=device)
+
+    def _packed(self) -> Packing:
+        return Packing(self._pipeline, self.valid.bs, self._options.seed)
+
     def _add_batch_tfms(self, transforms: Any) -> None:
         pipeline = self._pipeline.with_batch_tfms(
             [*self._pipeline.batch_tfms, *read_transforms(transforms, "batch")]
         )
-        datasets = refit([loader.dataset for loader in self], pipeline, self.train._options)
-        for loader, dataset in zip(self, datasets, strict=True):
+        loaders = [*self, *self._test_loaders]
+        datasets = refit([loader.dataset for loader in loaders], pipeline, self.train._options)
+        for loader, dataset in zip(loaders, datasets, strict=True):
             loader.dataset = dataset
-
-
-def test_loader(
-    pipeline: Pipeline,
-    inherited: LoaderOptions,
-    items: Any,
-    with_labels: bool,
-    get_x: Any,
-    augment: bool,
-    given: LoaderKeywords,
-) -> Loader:
-    asked: dict[str, Any] = dict(given)
-    for name, fixed in _TEST_OPTIONS.items():
-        if asked.get(name, fixed) is not fixed:
-            raise DataError(f"A test loader is ordered, complete and unsharded, so it takes no `{name}`.")
-    # Skipping would shift predictions against their items, so it must be asked for here.
-    kept = {
-        "on_error": "raise",
-        **({"bs": LoaderOptions().bs, "val_bs": None} if {"bs", "batch_size"} & {*asked} else {}),
-    }
-    options = replace(inherited, **(kept | asked | _TEST_OPTIONS))
-    count = len(pipeline.encoders) if require_flag("with_labels", with_labels) else pipeline.n_inp
-    own_getters = tuple(require_callable("get_x", getter) for getter in one_or_many(get_x))
-    if own_getters and len(own_getters) != pipeline.n_inp:
-        raise DataError(
-            f"`get_x` needs one getter for each of the {pipeline.n_inp} inputs, but has {len(own_getters)}."
-        )
-    reading, rows = pipeline.reading.for_new(items, count, own_getters)
-    remarks, log = Remarks(), SkipLog()
-    role = Role.AUGMENTED if require_flag("augment", augment) else Role.PLAIN
-    loader = Loader(bind_new(pipeline, reading, rows, options, remarks, role), options, log)
-    remarks.tell(log.add)
-    return loader

@@ -40,6 +40,11 @@ class Pipeline:
         return tuple(map(slice, [0, *stops], stops))
 
     @property
+    def input_members(self) -> int:
+        """How many members of a batch are inputs. A block may give several."""
+        return int(self.slots[self.n_inp - 1].stop)
+
+    @property
     def targets(self) -> tuple[Encoder, ...]:
         return self.encoders[self.n_inp :]
 
@@ -55,7 +60,7 @@ class Pipeline:
     def attribute(self, name: str, block: str) -> Any:
         """What the first encoder that has `name` says. `block` is the kind of block that would have it."""
         for encoder in self.encoders:
-            if hasattr(type(encoder), name):
+            if name in dir(encoder):
                 return getattr(encoder, name)
         raise AttributeError(f"There is no `{name}`, because no block is a {block}.")
 

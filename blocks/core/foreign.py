@@ -1,11 +1,36 @@
 """Recognises fastai's own objects, which share our names, without importing fastai."""
 
+import sys
 from typing import Any
 
 from blocks.core.errors import DataError
 
 _PACKAGES = ("fastai.", "fasttransform.")
-_BUILT_IN = ("IntToFloatTensor", "ToTensor")
+_DONE_ALREADY = "Leave it out: images always reach the batch as float tensors."
+_ADVICE = {
+    "IntToFloatTensor": _DONE_ALREADY,
+    "ToTensor": _DONE_ALREADY,
+    "Pipeline": "Give its steps as a plain list.",
+    "RatioResize": 'Use blocks.Resize(size, "pad"), which keeps the ratio and gives a batch one size.',
+    "AddMaskCodes": "Use blocks.MaskBlock(codes).",
+    "PointScaler": "Leave it out: blocks.PointBlock scales its points.",
+    "DeterministicFlip": "Use blocks.Flip(draw=...).",
+    "DeterministicDihedral": "Use blocks.Dihedral(draw=...).",
+}
+# fastai's blocks are all of one class. The first of these that one holds tells which it is.
+_BLOCKS_BY_TRANSFORM = {
+    "AddMaskCodes": "MaskBlock",
+    "BBoxLabeler": "BBoxLblBlock",
+    "TensorBBox": "BBoxBlock",
+    "PointScaler": "PointBlock",
+    "PILImage": "ImageBlock",
+    "PILImageBW": "ImageBlock",
+    "Categorize": "CategoryBlock",
+    "MultiCategorize": "MultiCategoryBlock",
+    "EncodedMultiCategorize": "MultiCategoryBlock",
+    "RegressionSetup": "RegressionBlock",
+    "Numericalize": "TextBlock",
+}
 
 
 def refuse_fastai(value: Any, place: str) -> None:
@@ -14,11 +39,18 @@ def refuse_fastai(value: Any, place: str) -> None:
     ancestors = getattr(named, "__mro__", [named])
     if not any((getattr(each, "__module__", None) or "").startswith(_PACKAGES) for each in ancestors):
         return
-    name = named.__name__
-    if name in _BUILT_IN:
-        fix = "Leave it out: images always reach the batch as float tensors."
-    elif not named.__module__.startswith(_PACKAGES):
-        fix = "Write it as a plain function of a tensor, or as a subclass of blocks.Block."
+    name = _block_name(value) or named.__name__
+    if name in _ADVICE:
+        fix = _ADVICE[name]
+    elif named.__module__.startswith(_PACKAGES) and hasattr(sys.modules["blocks"], name):
+        fix = f"Use blocks.{name}: put `from blocks import *` after fastai's import."
     else:
-        fix = f"Use the one from blocks, such as blocks.{name}: put `from blocks import *` after fastai's import."
+        fix = "Write it as a plain function of a tensor, or as a subclass of blocks.Block."
     raise DataError(f"{name} in {place} is fastai's, and works only in fastai's own loaders. {fix}")
+
+
+def _block_name(block: Any) -> str | None:
+    held = [*getattr(block, "type_tfms", ()), *getattr(block, "item_tfms", ())]
+    owners = (getattr(each, "__self__", each) for each in held)
+    names = {getattr(owner, "__name__", type(owner).__name__) for owner in owners}
+    return next((name for transform, name in _BLOCKS_BY_TRANSFORM.items() if transform in names), None)

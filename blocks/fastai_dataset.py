@@ -1,0 +1,93 @@
+"""What fastai's learners ask of a data set. The rest of what they ask is in `interop.fastai`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum
+from typing import Any, NoReturn, Self
+
+from blocks.core.checks import require_choice
+from blocks.core.errors import DataError
+from blocks.core.spec import CATEGORY, MASK, MULTI_CATEGORY, POINTS
+from blocks.core.strict import strict
+from blocks.core.vocab import NA, Vocab
+from blocks.fields.regression import REGRESSION
+from blocks.fields.text import TAGS
+from blocks.pipeline import Pipeline
+
+PREDICT_INSTEAD = (
+    "Decode the predictions for a test loader instead:\n"
+    "  dl = learn.dls.test_dl(items)\n"
+    "  dl.decode_preds(learn.get_preds(dl=dl)[0])"
+)
+
+
+class _NotForPredict(DataError, AttributeError):
+    """An AttributeError too, so that tools which list an object's attributes pass over it."""
+
+
+@strict
+class FastaiDataset(ABC):
+    """The part of a data set that only fastai uses."""
+
+    _pipeline: Pipeline
+    _role: Enum
+
+    @property
+    def loss_func(self) -> Any:
+        """fastai's usual loss for the target, or `None` if there are several targets or it has none."""
+        from fastai import losses
+
+        if len(self._pipeline.targets) != 1:
+            return None
+        target: Any = self._pipeline.targets[0]
+        kind = target.specs[0].kind
+        if kind == CATEGORY:
+            # Flattening would break the rows of class weights that BatchMix makes.
+            return losses.CrossEntropyLossFlat(flatten=self._pipeline.staging(augments=True).mixing is None)
+        if kind == MASK:
+            ignored = {} if target.ignore_index is None else {"ignore_index": target.ignore_index}
+            return losses.CrossEntropyLossFlat(axis=1, **ignored)
+        loss = {
+            TAGS: losses.CrossEntropyLossFlat,
+            MULTI_CATEGORY: losses.BCEWithLogitsLossFlat,
+            REGRESSION: losses.MSELossFlat,
+            POINTS: losses.MSELossFlat,
+        }.get(kind)
+        return loss and loss()
+
+    @property
+    def cat_names(self) -> Any:
+        """The categorical columns of a `TabularBlock`, in the batch's order."""
+        return self._pipeline.attribute("cat_names", "TabularBlock")
+
+    @property
+    def classes(self) -> dict[Any, Vocab]:
+        """The levels of each of `cat_names`, from which `tabular_learner` sizes its embeddings."""
+        own = {each.name: each.levels for each in self._pipeline.attribute("cats", "TabularBlock")}
+        return {name: own.get(name, Vocab([NA, False, True])) for name in self.cat_names}
+
+    @property
+    def conts(self) -> NoReturn:
+        """The first thing that the `predict` of a `tabular_learner` asks for."""
+        raise _NotForPredict(f"A tabular learner's predict needs fastai's own tables. {PREDICT_INSTEAD}")
+
+    @contextmanager
+    def set_split_idx(self, i: int) -> Iterator[Self]:
+        """Within this context, draw as in training (0) or not at all (1). `Learner.tta` does this."""
+        if self._role.name == "TRAIN":
+            raise DataError("The passes over a training loader do not line up. Write learn.tta(ds_idx=0).")
+        before = dict(vars(self))
+        # fastai keeps its loader and this very object, so here alone a data set changes in place.
+        self._become(vars(self._augmenting(require_choice("i", i, (0, 1)) == 0)))
+        try:
+            yield self
+        finally:
+            self._become(before)
+
+    def _become(self, state: dict[str, Any]) -> None:
+        vars(self).clear()
+        vars(self).update(state)
+
+    @abstractmethod
+    def _augmenting(self, augments: bool) -> "FastaiDataset": ...

@@ -1,0 +1,90 @@
+"""A learner's decoded predictions, read and shown like the targets that they stand for."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from blocks.core.errors import DataError
+from blocks.core.lists import as_l, is_list, one_or_many
+from blocks.core.spec import CATEGORY, IMAGE, MASK, MOVES_WITH_IMAGE, MULTI_CATEGORY, Spec
+from blocks.core.types import Batch
+from blocks.fields.array import ArrayEncoder
+from blocks.fields.text import TAGS
+from blocks.inspection.decoding import decode_blocks
+from blocks.inspection.show import show_samples
+from blocks.pipeline import Pipeline
+
+
+def shaped_as_targets(pipeline: Pipeline, batch: Any) -> Any:
+    """`batch` with predictions in the shape of their targets: a model gives points flat, a number as `[B, 1]`."""
+    specs = [spec for block in pipeline.specs for spec in block]
+    if not is_list(batch) or len(batch) != len(specs):
+        return batch
+    inputs = pipeline.input_members
+    return (*batch[:inputs], *map(_shaped, batch[inputs:], specs[inputs:]))
+
+
+def show_beside_targets(pipeline: Pipeline, batch: Batch, out: Any, most: int, **display: Any) -> Any:
+    """The figure or the table of `show_results`."""
+    truth = decode_blocks(pipeline, batch, most)
+    inputs = pipeline.input_members
+    outputs, targets = list(one_or_many(out)), batch[inputs:]
+    if len(outputs) != (wanted := pipeline.slots[-1].stop - inputs):
+        raise DataError(
+            f"show_results needs one prediction for each of the {wanted} targets, but got {len(outputs)}. "
+            "Show what the model gave with dl.decode_preds(preds)."
+        )
+    kinds = [specs[0].kind for specs in pipeline.specs[pipeline.n_inp :]]
+    if kinds == [TAGS] and targets:
+        # A model also tags padding and the later pieces of words.
+        outputs[0] = torch.where(targets[0].cpu() < 0, targets[0].cpu(), outputs[0].cpu())
+    guess = decode_blocks(pipeline, shaped_as_targets(pipeline, (*batch[:inputs], *outputs)), most)
+    if not targets:
+        return show_samples(pipeline, guess, **display)
+    if {IMAGE, *MOVES_WITH_IMAGE}.isdisjoint(kinds):
+        pairs = [
+            [{"target": one, "prediction": other} for one, other in zip(*columns, strict=True)]
+            for columns in zip(truth[pipeline.n_inp :], guess[pipeline.n_inp :], strict=True)
+        ]
+        return show_samples(pipeline, [*truth[: pipeline.n_inp], *pairs], **display)
+    # What is drawn over the input needs that input again; a predicted image stands by itself.
+    start = pipeline.n_inp if kinds[0] == IMAGE else 0
+    caption = "input, target, prediction" if start else "target, then prediction"
+    twice = replace(pipeline, encoders=(*pipeline.encoders, *pipeline.encoders[start:], ArrayEncoder("", ())))
+    return show_samples(twice, [*truth, *guess[start:], [caption] * len(truth[0])], **display)
+
+
+def as_fastai_samples(pipeline: Pipeline, batch: Batch, most: int) -> tuple[Any, Any, Any]:
+    """An input and a target, whose types choose how fastai plots, then all the samples as such pairs."""
+    from fastai.data.transforms import Category, MultiCategory
+    from fastai.torch_core import TensorCategory, TensorImage, TensorMask, TensorMultiCategory
+
+    types = {
+        (IMAGE, CATEGORY): (TensorCategory, Category),
+        (IMAGE, MULTI_CATEGORY): (TensorMultiCategory, MultiCategory),
+        (IMAGE, MASK): (TensorMask, TensorMask),
+    }.get(tuple(spec.kind for block in pipeline.specs for spec in block))
+    if types is None:
+        raise DataError(
+            "plot_top_losses draws one image with its classes or its mask. For other data, write "
+            "interp.show_results(interp.top_losses(9)[1])."
+        )
+    images, targets = decode_blocks(pipeline, shaped_as_targets(pipeline, batch), most)
+    pictures = (TensorImage(np.atleast_3d(np.array(image)).transpose(2, 0, 1)) for image in images)
+    samples = as_l(zip(pictures, map(types[1], targets), strict=True))
+    return samples[0][0], types[0](batch[1]), samples
+
+
+def _shaped(member: Any, spec: Spec) -> Any:
+    if not isinstance(member, Tensor):
+        return member
+    member = member.as_subclass(Tensor)
+    if spec.kind == MASK and member.ndim == 4:
+        return member.argmax(dim=1)
+    shape = [side or -1 for side in spec.shape or ()]
+    fits = spec.shape is not None and -1 not in shape and math.prod(member.shape[1:]) == math.prod(shape)
+    return member.reshape(len(member), *shape) if fits else member

@@ -1,0 +1,63 @@
+"""`blocks.load`: loaders from a saved file, without their data."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+
+from blocks.core.checks import bad_value
+from blocks.core.options import LoaderOptions
+from blocks.core.strict import strict
+from blocks.core.types import FilePath
+from blocks.fitted import FittedLoaders
+from blocks.pipeline import Pipeline
+from blocks.saving.container import read
+from blocks.saving.packing import Packing, is_ours
+from blocks.saving.unpacking import unpack
+from blocks.sources.files import require_path
+
+
+@strict
+def load(file: FilePath, *, functions: Mapping[str, Any] | None = None) -> "SavedLoaders":
+    """What `dls.save(file)` wrote, ready for `test_dl`. Loading runs no code from the file.
+
+    `functions` supplies your own functions, transforms and blocks, under the names that `save` gave them.
+    """
+    if not isinstance(functions, Mapping | None):
+        raise bad_value("functions", functions, 'a dict by name, such as {"sharpen": sharpen}')
+    path = require_path("file", file)
+    return SavedLoaders(read(path), dict(functions or {}), path)
+
+
+class SavedLoaders(FittedLoaders):
+    """Prepares new inputs with `test_dl`, just as the loaders that were saved. It has no splits."""
+
+    def __init__(self, content: Any, functions: dict[str, Any], file: Path) -> None:
+        super().__init__()
+        self._made_from = (content, functions, file)
+        self._fitted, self._settings = unpack(content, functions, file)
+
+    def __repr__(self) -> str:
+        return f"SavedLoaders({', '.join(self._pipeline.names)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A pickle, such as fastai's export, then names this class alone and lasts as long as a saved file.
+        return type(self), self._made_from
+
+    @classmethod
+    def _of(cls, packing: Packing) -> Self:
+        functions = {name: each for name, each in packing.functions.items() if not is_ours(each)}
+        return cls(packing.content, functions, Path("export.pkl"))
+
+    @property
+    def _pipeline(self) -> Pipeline:
+        return self._fitted
+
+    @property
+    def _options(self) -> LoaderOptions:
+        return self._settings
+
+    def _move_to(self, device: torch.device) -> None:
+        self._settings = replace(self._settings, device=device)
