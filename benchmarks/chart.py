@@ -6,6 +6,7 @@ from statistics import median
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from benchmarks.results import Result
 
@@ -16,7 +17,7 @@ _PEER_COLOUR = "#999999"
 def draw(results: Sequence[Result], hardware: str, file: Path) -> None:
     columns = min(2, len(results))
     rows = -(-len(results) // columns)
-    figure = Figure(figsize=(5.5 * columns, 0.7 + 1.9 * rows), layout="constrained")
+    figure = Figure(figsize=(5.5 * columns, 0.7 + 1.9 * rows), layout=ConstrainedLayoutEngine(hspace=0.1))
     figure.suptitle(f"Loading speed: longer is faster\n{hardware}", fontsize=11)
     for place, result in enumerate(results, 1):
         _panel(figure.add_subplot(rows, columns, place), result)

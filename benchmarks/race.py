@@ -3,6 +3,9 @@
 Each side has a process of its own, in which its loader runs as one endless stream of long epochs. Between
 its rounds the process and its workers are frozen. So an idle side takes no CPU time from the others, no
 prefetch is filled while the clock stands still, and the start of workers is not what is measured.
+
+Build time and time to the first batch include whatever a library imports on first use. Memory is the
+highest sample, taken ten times a second while a side warms up and once after each round.
 """
 
 from collections.abc import Sequence
@@ -111,9 +114,9 @@ def tabulate(result: Result, timings: dict[str, Timing], unit: str, targets: Seq
 
 
 def _warm_up(process: SideProcess, side: Side, settings: Settings, step: tuple[str, str] | None) -> Timing:
-    timing = Timing(*process.ask("start", side.layout, watch=True))
     if step:
         process.ask("train", *step)
+    timing = Timing(*process.ask("start", side.layout, watch=True))
     process.ask("skip", side.fill, watch=True)
     # This also uses up whatever was prefetched while the first batch was being verified.
     process.ask("round", settings.seconds / 2, settings.cores, watch=True)

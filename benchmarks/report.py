@@ -76,7 +76,7 @@ def table(rows: Sequence[Mapping[str, str | float]]) -> str:
 def figure(value: str | float) -> str:
     if isinstance(value, str):
         return value
-    return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2}f}"
+    return f"{value:,.{0 if isinstance(value, int) or abs(value) >= 100 else 1 if abs(value) >= 10 else 2}f}"
 
 
 def save(results: Sequence[Result], about: dict[str, str], folder: Path) -> None:

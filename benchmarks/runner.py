@@ -3,7 +3,6 @@
 import importlib
 import os
 import pickle
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, repeat
 from time import perf_counter
@@ -90,11 +89,11 @@ def _wait_for_device() -> None:
 
 def serve() -> None:
     # Libraries print, so the replies get a descriptor of their own.
-    replies = os.fdopen(os.dup(1), "wb")
+    orders, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     runner = Runner()
-    while sys.stdin.buffer.peek(1):
-        method, arguments = pickle.load(sys.stdin.buffer)
+    while orders.peek(1):
+        method, arguments = pickle.load(orders)
         pickle.dump(getattr(runner, method)(*arguments), replies)
         replies.flush()
 

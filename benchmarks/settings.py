@@ -17,7 +17,7 @@ class Settings:
     large: Path | None = None
     sides: tuple[str, ...] = ()
     rounds: int = 5
-    seconds: float = 1.5
+    seconds: float = 1.0
     scale: float = 1.0
     device: str = "cuda"
     """Where the GPU job puts its batches. Every other job uses the CPU."""

@@ -44,4 +44,6 @@ def jpeg_calls(epoch: Epoch) -> dict[Path, Any]:
     with patch.object(simplejpeg, "decode_jpeg", record):
         for _ in images(replace(epoch, samples=list(distinct.values())), cache=False, drop_last=False):
             pass
+    if not calls and all(file.suffix.lower() != ".png" for file in distinct):
+        raise RuntimeError("blocks made no call to simplejpeg.decode_jpeg, so its scale is unknown.")
     return {file: calls.get(hash(file.read_bytes())) for file in distinct}
