@@ -98,7 +98,8 @@ def _explain(label: str, keyword: str, names: list[str]) -> str:
         return f"{opening} `{keyword}` {meaning}"
     homes = _homes(keyword)
     # A keyword of the main calls is more likely misplaced than misspelt.
-    guess = None if set(homes) & set(_MAIN_CALLS) else nearest(keyword, [*names, *RENAMED, *ADVICE])
+    candidates = [] if set(homes) & set(_MAIN_CALLS) else names if homes else [*names, *RENAMED, *ADVICE]
+    guess = nearest(keyword, candidates)
     if guess in names:
         return f"{opening} Did you mean `{guess}`?"
     if guess and (meaning := _meaning(guess, names)):

@@ -17,6 +17,7 @@ from blocks.loading.inner_threads import one_inner_thread
 from blocks.loading.processes import in_processes
 from blocks.loading.ranks import rank_and_world
 from blocks.loading.transfer import Sent, Transfer
+from blocks.rendering.buffers import Buffers
 from blocks.rendering.painting import Backend
 
 _LEAST_BATCHES_AHEAD = 3
@@ -66,7 +67,8 @@ def load(
 ) -> Generator[tuple[int, Batch], None, None]:
     """Each step with its finished batch. A batch whose rows were all skipped is left out."""
     transfer = Transfer(device)
-    with closing(_sent(lap, steps, options, transfer)) as arrivals:
+    recycling = replace(lap, backend=replace(lap.backend, buffers=Buffers()))
+    with closing(_sent(recycling, steps, options, transfer)) as arrivals:
         for step, sent in zip(steps, arrivals, strict=True):
             staged = transfer.receive(sent)
             if staged.skipped:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from blocks.core.types import Array, Run, Size
 from blocks.imaging.kernels import look_up, rescale
+from blocks.rendering.buffers import Buffers
 from blocks.rendering.sheet import Sheet, as_sizes
 from blocks.rendering.warping import Warping
 from blocks.transforms.layers import Layers
@@ -23,13 +24,14 @@ class Backend:
     in_workers: bool = True
     """Otherwise they hand over uint8 canvases, which the tensor back end warps and tones on any device."""
     pinned: bool = False
+    buffers: Buffers | None = None
+    """Given for the length of a pass, so that its batches can reuse one another's memory."""
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Tensor:
         if self.pinned:
             # torch's pinned allocator reuses a block only once every copy from it has finished.
             return torch.empty(shape, dtype=getattr(torch, dtype), pin_memory=True)
-        # NumPy asks for huge pages, which makes a batch several times cheaper to touch for the first time.
-        return torch.from_numpy(np.empty(shape, dtype))
+        return (self.buffers or Buffers()).empty(shape, dtype)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 import torch
+from torch.utils.data import Subset
 
 from blocks.core.errors import DataError, excerpt
 from blocks.core.lists import as_l, is_list
@@ -130,7 +131,7 @@ class Rows:
 
     def turn(self) -> AbstractContextManager[Any]:
         """Held while an item is read, so that threads take turns at a user's data set."""
-        return self._lock if self.is_data_set else nullcontext()
+        return self._lock if self._takes_turns else nullcontext()
 
     def item(self, row: int) -> Any:
         position = int(self.positions[row])
@@ -156,6 +157,14 @@ class Rows:
     def _subset(self, column: Any) -> Any:
         is_whole = len(column) == len(self) and np.array_equal(self.positions, np.arange(len(self)))
         return column if is_whole else values_at(column, self.positions)
+
+    @cached_property
+    def _takes_turns(self) -> bool:
+        source = self.source
+        while isinstance(source, Subset):
+            source = source.dataset
+        # torchvision's own data sets share no open file, so their images can be decoded side by side.
+        return self.is_data_set and not type(source).__module__.startswith("torchvision.datasets.")
 
     @cached_property
     def _cells(self) -> Any:

@@ -1,6 +1,7 @@
 import inspect
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -29,7 +30,8 @@ def public_callables():
         if isinstance(thing, type):
             for method, member in inspect.getmembers(thing, inspect.isroutine):
                 if not method.startswith("_") or (method == "__call__" and inspect.isfunction(member)):
-                    yield pytest.param(member, id=f"{name}.{method}")
+                    needs_self = "self" in inspect.signature(member).parameters
+                    yield pytest.param(partial(member, None) if needs_self else member, id=f"{name}.{method}")
 
 
 @pytest.mark.parametrize("function", list(public_callables()))

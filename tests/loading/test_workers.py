@@ -100,6 +100,15 @@ def test_kept_batches_are_distinct_and_correct(workers):
     assert (torch.cat([x for x, _ in kept])[:, 0, 0, 0] * 255).round().tolist() == list(range(60))
 
 
+@pytest.mark.parametrize(
+    "keep", [lambda x: x[1:, 0], lambda x: x.numpy()[1:, 0], lambda x: np.from_dlpack(x)[1:, 0]]
+)
+def test_memory_is_not_reused_while_any_view_of_a_batch_is_kept(keep):
+    images = [np.full((8, 8, 3), level, np.uint8) for level in range(60)]
+    kept = [keep(x) for x, _ in loaders(images, Resize(8), bs=2).train]
+    assert [round(float(view.mean()) * 255) for view in kept] == list(range(1, 60, 2))
+
+
 @pytest.mark.parametrize("workers", WORKERS)
 def test_an_error_in_a_worker_arrives_as_itself_with_the_items_name(workers):
     def fail_on_nine(number):
