@@ -18,7 +18,7 @@ def python_bound(device: str) -> Step:
     features, labels = torch.ones(4, CLASSES, device=device), torch.arange(4, device=device)
 
     def step(batch: Any) -> None:
-        for _ in range(100):
+        for _ in range(50):
             update(features, labels)
 
     return step
