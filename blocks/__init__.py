@@ -49,6 +49,7 @@ from blocks.transforms.geometry import Dihedral, Flip, Rotate, Warp, Zoom
 from blocks.transforms.item import CropPad, DihedralItem, FlipItem, RandomCrop, Resize, ResizeMethod
 from blocks.transforms.mix import BatchMix
 from blocks.transforms.normalize import Normalize, cifar_stats, imagenet_stats, mnist_stats
+from blocks.transforms.own import GeometricTransform
 from blocks.transforms.presets import aug_transforms
 
 __all__ = [
@@ -81,6 +82,7 @@ __all__ = [
     "Flip",
     "FlipItem",
     "FuncSplitter",
+    "GeometricTransform",
     "GrandparentSplitter",
     "GroupSplitter",
     "Hue",

@@ -103,6 +103,9 @@ class Crew(Generic[Result]):
         outcome: tuple[Any, BaseException | None]
         try:
             outcome = self._make(self._steps[place], self._run), None
+        except _Stopped:
+            # Keeping it would tie the half-built batch into a cycle, through its traceback and this frame.
+            return
         except BaseException as error:
             outcome = None, error
         with self._changed:

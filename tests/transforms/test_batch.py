@@ -16,6 +16,7 @@ from blocks import (
     DataError,
     Dihedral,
     Flip,
+    GeometricTransform,
     Hue,
     ImageBlock,
     Normalize,
@@ -131,6 +132,16 @@ def test_valid_scale_takes_the_centre():
     pixels = noise(40, 40)
     x, _ = loaders([pixels], CropPad(40), RandomResizedCropGPU(20, valid_scale=0.5)).valid.one_batch()
     assert torch.equal(x[0], as_float(pixels[10:30, 10:30]))
+
+
+def test_a_geometric_transform_of_the_users_own_moves_pixels_as_its_matrices_say():
+    class Shift(GeometricTransform):
+        def matrices(self, draws, height, width):
+            return np.tile([[1, 0, width / 4], [0, 1, 1], [0, 0, 1]], (len(draws), 1, 1))
+
+    dls = loaders([noise(8, 12)], CropPad((8, 12)), Shift())
+    assert torch.equal(dls.one_batch()[0][0, :, 1:, 3:], as_float(noise(8, 12)[:-1, :-3]))
+    assert torch.equal(dls.valid.one_batch()[0][0], as_float(noise(8, 12)))
 
 
 @both_back_ends
