@@ -29,9 +29,9 @@ def check_path(path: Path, given: Given) -> Report:
         given.refuse_unused(plan.kind)
         contents = _check(plan, given.take("workers"), findings)
     # A file that is read for a guess and again to be loaded, or a second try, says the same things twice.
-    distinct: dict[str, Finding] = {}
+    distinct: dict[object, Finding] = {}
     for finding in (*findings, *contents.findings):
-        distinct.setdefault(finding.headline, _with_flags(finding))
+        distinct.setdefault((finding.headline, *finding.cases), _with_flags(finding))
     contents = replace(contents, title=str(path), findings=list(distinct.values()))
     if plan is None:
         return Report(contents)

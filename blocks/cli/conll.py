@@ -8,7 +8,7 @@ from blocks.cli.plan import Call, Plan
 from blocks.cli.splits import files_by_split, left_out
 from blocks.core.errors import counted
 from blocks.factories.tags import TagDataLoaders
-from blocks.sources.files import get_files
+from blocks.sources.files import IMAGE_EXTENSIONS, get_files
 
 _SUFFIXES = (".conll", ".conllu", ".bio", ".iob", ".iob2")
 _BYTES_SURVEYED = 20_000
@@ -18,6 +18,8 @@ _FORM_COLUMN, _UPOS_COLUMN = 1, 3
 
 def is_conll(file: Path) -> bool:
     """By its extension, or because it has blank lines between lines that end in a tag."""
+    if file.suffix.lower() in IMAGE_EXTENSIONS or not file.is_file():
+        return False
     if file.suffix.lower() in _SUFFIXES:
         return True
     with file.open("rb") as stream:

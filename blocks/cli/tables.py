@@ -210,14 +210,16 @@ def _features(sheet: _Sheet) -> _Reading:
     ]
 
     def guess() -> list[Any]:
-        if (named := columns.named_label(names)) is not None and len(names) > 1:
+        if len(names) < 2:
+            return []
+        if (named := columns.named_label(names)) is not None:
             return [named]
         last = table[names[-1]]
         # A wrong guess would turn a feature's gaps into missing labels.
         is_classes = (
             1 < last.nunique() <= min(FEW_CLASSES, len(last) / 2) and not last.isin(["", *marks]).any()
         )
-        return names[-1:] if is_classes and len(names) > 1 else []
+        return names[-1:] if is_classes else []
 
     labels = sheet.labels(guess)
     keywords: dict[str, Any] = {"y_names": _one_or_all(labels)} if labels else {}

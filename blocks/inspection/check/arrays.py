@@ -1,40 +1,44 @@
 """Arrays, numbers to predict, and any kind of data that has no inspector of its own."""
 
+import math
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from blocks.core.sweep import sweep
 from blocks.core.types import Array, run_in_turn
 from blocks.fields.base import RowError
 from blocks.inspection.check.findings import spread
-from blocks.inspection.check.subject import Subject, Survey, key_of
+from blocks.inspection.check.subject import Subject, Survey, keys_of
 from blocks.inspection.table import as_text
 
-_ROWS_AT_ONCE = 64
+_VALUES_AT_ONCE = 1 << 18
 
 
 def inspect(subject: Subject) -> Survey:
     keys, ends = np.zeros(len(subject), np.uint64), np.full((len(subject), 2), np.nan)
+    spans = _spans(subject)
     errors: dict[int, str] = {}
     gaps: dict[int, str] = {}
 
-    def read(row: int) -> None:
+    def read(index: int) -> None:
+        rows = spans[index]
         try:
-            values = sample(subject, row)
+            values = _gather(subject, rows).reshape(len(rows), -1)
         except RowError as failure:
-            errors[row] = str(failure.__cause__)
+            errors[rows.start] = str(failure.__cause__)
             return
-        keys[row], finite = key_of(values.tobytes()), values[np.isfinite(values)].real
-        if finite.size < values.size:
-            gaps[row] = f"{values.size - finite.size} of {values.size} values"
-        if finite.size:
-            ends[row] = finite.min(), finite.max()
+        keys[rows] = keys_of(row.tobytes() for row in values)
+        finite = np.where(np.isfinite(values), values.real, np.nan)
+        counts = np.isnan(finite).sum(axis=1)
+        gaps.update({rows[at]: f"{counts[at]} of {values.shape[1]} values" for at in np.flatnonzero(counts)})
+        ends[rows] = np.transpose(
+            [pick.reduce(finite, axis=1, initial=np.nan) for pick in (np.fmin, np.fmax)]
+        )
 
-    workers = subject.workers if subject.parts[0].column.needs_workers else 0
-    sweep(read, len(subject), workers=workers, label=f"Reading {subject.name}")
+    sweep(read, len(spans), workers=subject.workers, label=f"Reading {subject.name}")
     spec = subject.encoder.specs[0]
     survey = Survey(subject, keys, facts={"Batch": str(spec)})
     survey.flag("fault", "cannot be loaded", errors, "Correct these items, or the code that reads them.")
@@ -49,18 +53,26 @@ def inspect(subject: Subject) -> Survey:
 
 
 def sample(subject: Subject, row: int) -> Array:
-    """One row's first member, with no padding. Raises `RowError`."""
-    part, own = subject.locate(row)
-    return _as_array(part.column.gather(np.array([own]), run_in_turn)[0])[0, ...]
+    """One row's first member."""
+    return _gather(subject, range(row, row + 1))[0, ...]
 
 
 def gathered(subject: Subject) -> Iterator[Array]:
-    """Every row's first member, for a column in memory whose rows have one shape."""
-    for part in subject.parts:
-        rows = np.arange(len(part.cells))
-        for start in rows[::_ROWS_AT_ONCE]:
-            yield from _as_array(part.column.gather(rows[start : start + _ROWS_AT_ONCE], run_in_turn)[0])
+    """Every row's first member."""
+    return (row for rows in _spans(subject) for row in _gather(subject, rows))
 
 
-def _as_array(tensor: Tensor) -> Array:
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+def _spans(subject: Subject) -> list[range]:
+    """The rows to gather together: one at a time where a row may fail, or would be padded."""
+    shape = subject.encoder.specs[0].shape
+    is_plain = not subject.parts[0].column.needs_workers and shape is not None and None not in shape
+    step = 1 + _VALUES_AT_ONCE // max(math.prod(shape), 1) if is_plain else 1
+    parts = pairwise(subject.bounds.tolist())
+    return [range(at, min(at + step, stop)) for start, stop in parts for at in range(start, stop, step)]
+
+
+def _gather(subject: Subject, rows: range) -> Array:
+    part, first = subject.locate(rows.start)
+    tensor = part.column.gather(np.arange(first, first + len(rows)), run_in_turn)[0]
+    array: Array = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+    return array

@@ -1,6 +1,7 @@
 """What a report is made of."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ Thumbnail = Callable[[], str]
 """Gives a picture as a data URL, or "" if it cannot be read. Only a page calls it."""
 
 _BINS = 12
+_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z][a-z]* [a-z`])")
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,9 @@ class Finding:
     @classmethod
     def _of_message(cls, severity: Severity, message: str) -> Self:
         """From an error or a warning: a headline, indented cases, and the fix."""
-        headline, *lines = message.split("\n")
+        headline, *lines = (
+            message.split("\n") if "\n" in message else _SENTENCE_END.split(message, maxsplit=1)
+        )
         cases = [Case(line.strip()) for line in lines if line.startswith("  ")]
         return cls(severity, headline, cases, " ".join(line for line in lines if not line.startswith("  ")))
 

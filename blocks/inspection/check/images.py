@@ -63,7 +63,8 @@ def _look(column: Any, row: int) -> tuple[int, _Look]:
     source, header = opened(column, row)
     height, width = header.size
     # At an eighth of its size a JPEG decodes fastest, and all of its data is still read.
-    pixels = column.decoder.decode(source, header, (max((height + 4) // 8, 1), max((width + 4) // 8, 1)))
+    eighth = max((height + 4) // 8, 1), max((width + 4) // 8, 1)
+    pixels = column.decoder.decode(source, header, eighth if header.codec == "jpeg" else header.size)
     is_flat = _is_flat(pixels) and _is_flat(column.decoder.decode(source, header, header.size))
     format, stored_mode, orientation = _stored(source, header)
     suffix = PurePath(source).suffix.lower() if isinstance(source, str) else ""

@@ -15,7 +15,7 @@ from blocks.inspection.check.arrays import gathered, sample
 from blocks.inspection.check.classes import survey_of_lists
 from blocks.inspection.check.findings import Chart, spread
 from blocks.inspection.check.subject import UNREAD, Subject, Survey, key_of, keys_of
-from blocks.inspection.check.thumbnails import colour, opened
+from blocks.inspection.check.thumbnails import colour, opened, thumbnail
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -43,7 +43,7 @@ def inspect_masks(subject: Subject) -> Survey:
             _tint(image, _mask(subject, row), subject.encoder.ignore_index)
 
     sweep(read, len(subject), workers=subject.workers, label="Counting mask pixels")
-    survey = Survey(subject, keys, overlay=overlay)
+    survey = Survey(subject, keys, None, partial(thumbnail, subject), overlay)
     survey.flag("fault", "have no mask that can be read", errors, "Replace or remove them.")
     survey.flag("note", "have a mask with one value only", flat, "Check that they were annotated.")
     codes, ignored = subject.encoder.vocabulary, subject.encoder.ignore_index
@@ -66,7 +66,9 @@ def inspect_points(subject: Subject) -> Survey:
         limits = 1 if subject.parts[0].column.relative else sizes[row, ::-1]
         if count := int(((points < 0) | (points > limits)).any(axis=1).sum()):
             outside[row] = counted(count, "point")
-    survey = Survey(subject, keys_of(gathered(subject)), overlay=partial(_draw_points, subject))
+    survey = Survey(
+        subject, keys_of(gathered(subject)), None, partial(thumbnail, subject), partial(_draw_points, subject)
+    )
     survey.facts |= {"Points per image": str(len(sample(subject, 0))), "Missing points": str(missing)}
     fix = "They are kept. If most rows are listed, check that points are (x, y) on the upright image."
     survey.flag("note", "have points outside their image", outside, fix)
@@ -80,7 +82,8 @@ def inspect_boxes(subject: Subject) -> Survey:
         subject,
         keys_of("".join(sorted(box.tobytes().hex() for box in own)) for own in boxes),
         lambda row: counted(counts[row], "box", "boxes"),
-        overlay=partial(_draw_boxes, subject),
+        partial(thumbnail, subject),
+        partial(_draw_boxes, subject),
         facts={"Boxes": str(counts.sum()), "Boxes per image": spread(counts)},
         charts=[Chart.histogram("Boxes per image", counts, "images")],
     )
@@ -121,6 +124,7 @@ def _image_sizes(subject: Subject) -> Array:
 
 
 def _tint(image: "Image", mask: Array, ignored: int | None) -> None:
+    """Class 0 is left as it is, being the background more often than not."""
     from PIL import Image
 
     small = np.asarray(Image.fromarray(mask.astype(np.int32)).resize(image.size, Image.Resampling.NEAREST))
@@ -128,7 +132,7 @@ def _tint(image: "Image", mask: Array, ignored: int | None) -> None:
     palette = np.array(
         [(255, 255, 255) if each == ignored else colour(each) for each in ids.tolist()], np.uint8
     )
-    image.paste(Image.blend(image, Image.fromarray(palette[places]), 0.45))
+    image.paste(Image.blend(image, Image.fromarray(palette[places]), 0.45), mask=Image.fromarray(small != 0))
 
 
 def _on_thumbnail(subject: Subject, row: int, image: "Image", size: Size) -> Any:

@@ -53,8 +53,8 @@ class Subject:
 
     def locate(self, row: int) -> tuple[Any, int]:
         """The part that holds a row, and its number there."""
-        place = int(np.searchsorted(self._starts, row, "right")) - 1
-        return self.parts[place], row - int(self._starts[place])
+        place = int(np.searchsorted(self.bounds, row, "right")) - 1
+        return self.parts[place], row - int(self.bounds[place])
 
     def where(self, row: int) -> str:
         part, own = self.locate(row)
@@ -70,7 +70,8 @@ class Subject:
         return (value for part in self.parts for value in read(part))
 
     @cached_property
-    def _starts(self) -> Array:
+    def bounds(self) -> Array:
+        """Where each part starts, and where the last one ends."""
         return bounds_of([len(part.cells) for part in self.parts])
 
 
@@ -100,7 +101,7 @@ class Survey:
             self.find(severity, f"{len(details)} of {len(self.subject)} rows {problem}", cases, fix)
 
     def _case(self, row: int, detail: str) -> Case:
-        shown = [self.thumbnail(row, ())] if self.thumbnail else []
+        shown = [self.thumbnail(row, [self.overlay] if self.overlay else [])] if self.thumbnail else []
         return Case(located(self.subject.where(row), detail), shown)
 
 

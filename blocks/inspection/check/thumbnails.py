@@ -8,7 +8,9 @@ from functools import partial
 
 import numpy as np
 
+from blocks.core.spec import IMAGE
 from blocks.fields.pictures import PictureColumn
+from blocks.fields.spatial import image_column
 from blocks.imaging.header import Header
 from blocks.imaging.source import Source, fault
 from blocks.inspection.check.findings import Thumbnail
@@ -19,6 +21,7 @@ _GOLDEN_TURN = 0.381966
 
 
 def thumbnail(subject: Subject, row: int, overlays: Sequence[Overlay]) -> Thumbnail:
+    """A row's image, or for a target the image that it belongs to."""
     return partial(_data_url, subject, row, overlays)
 
 
@@ -40,11 +43,12 @@ def _data_url(subject: Subject, row: int, overlays: Sequence[Overlay]) -> str:
     from PIL import Image
 
     part, own = subject.locate(row)
+    column = part.column if part.encoder.specs[0].kind == IMAGE else image_column(part.cells)
     try:
-        source, header = opened(part.column, own)
+        source, header = opened(column, own)
         scale = min(_SIDE / max(header.size), 1)
-        size = tuple(max(round(side * scale), 1) for side in header.size)
-        pixels = part.column.decoder.decode(source, header, size)
+        height, width = (max(round(side * scale), 1) for side in header.size)
+        pixels = column.decoder.decode(source, header, (height, width))
     except Exception:
         # The report lists the row among its faults.
         return ""

@@ -1,0 +1,202 @@
+import json
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from blocks.cli import main
+from tests.reports import cases, chart, command, facts, run_code, save_noise
+
+pytestmark = pytest.mark.filterwarnings("ignore::blocks.DataWarning")
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def write(file, *lines, encoding="utf-8"):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text("\n".join(lines) + "\n", encoding=encoding)
+
+
+def reviews(separator=","):
+    return [
+        f"review{separator}stars",
+        *(f"café number {row} was fine{separator}{'ab'[row % 2]}" for row in range(10)),
+    ]
+
+
+class Page(HTMLParser):
+    def __init__(self, file):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), [], ""
+        self.feed(file.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes += attributes
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_an_image_table_finds_its_folder_and_suffix_and_reports_both_kinds_of_gap(here, capsys):
+    for number in range(12):
+        save_noise(here / "set" / "pictures" / f"{number:03}.png", number)
+    rows = [f"{number:03},{'' if number == 3 else 'ab'[number % 2]}" for number in [*range(11), 99]]
+    write(here / "set" / "labels.csv", "id,breed", *rows)
+    status, report = command(capsys, "set")
+    assert status == 1
+    assert "099.png" in cases(report, "fault", "cannot be read")
+    assert cases(report, "fault", "no label").startswith("line 5")
+    assert cases(report, "note", "gives a label to 1 image").endswith("011.png")
+    dls = run_code(report)["dls"]
+    assert (len(dls.train_ds) + len(dls.valid_ds), dls.vocab) == (10, ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("names", "cells", "shape", "dtype"),
+    [
+        ("tags", ["a;b", "b"], (2,), "float32"),
+        ("a,b,c", ["1,0,1", "0,1,0"], (3,), "float32"),
+        ("age", ["1.5", "20"], (), "float32"),
+        ("x0,y0,x1,y1", ["1,2,3,4", "5,6,7,8"], (2, 2), "float32"),
+        ("split,label", ["train,a", "train,b", "valid,a"], (), "int64"),
+    ],
+)
+def test_the_target_of_an_image_table_is_guessed(here, capsys, names, cells, shape, dtype):
+    files = [save_noise(here / f"{number}.jpg", number).name for number in range(6)]
+    write(here / "data.csv", f"file,{names}", *map(",".join, zip(files, cells * 3, strict=False)))
+    status, report = command(capsys, "data.csv")
+    target = run_code(report)["dls"].train_ds[0][1]
+    assert (status, target.shape, str(target.dtype)) == (0, shape, f"torch.{dtype}")
+
+
+def test_a_class_called_mask_is_no_folder_of_masks(here, capsys):
+    for number in range(6):
+        save_noise(here / ("mask", "no_mask")[number % 2] / f"{number}.jpg", number)
+    assert run_code(command(capsys, ".")[1])["dls"].vocab == ["mask", "no_mask"]
+
+
+@pytest.mark.parametrize("value", [255, (200, 0, 0)])
+def test_masks_of_two_colours_are_two_classes_and_a_missing_one_is_a_fault(here, capsys, value):
+    (here / "masks").mkdir()
+    for number in range(5):
+        save_noise(here / "images" / f"{number}.jpg", number)
+        mask = np.zeros((32, 48, *np.shape(value)), np.uint8)
+        mask[:8] = value
+        Image.fromarray(mask).save(here / "masks" / f"{number}.png")
+    (here / "masks" / "2.png").unlink()
+    status, report = command(capsys, ".")
+    assert status == 1
+    assert "2.png" in cases(report, "fault", "no mask")
+    assert sum(chart(report, "Pixels per class id")["1"]) == 4 * 8 * 48
+    assert run_code(report)["dls"].c == 2
+
+
+def test_a_label_with_no_image_is_one_fault_and_the_rest_is_still_checked(here, capsys):
+    write(here / "classes.txt", "cat")
+    for number in range(4):
+        save_noise(here / "images" / f"{number}.jpg", number)
+        write(here / "labels" / f"{number}.txt", f"{7 if number == 1 else 0} 0.5 0.5 0.2 0.2")
+    write(here / "labels" / "lost.txt", "0 0.5 0.5 0.2 0.2")
+    status, report = command(capsys, ".")
+    assert (status, [each["severity"] for each in report["findings"]]) == (1, ["fault", "fault"])
+    assert "lost.txt" in cases(report, "fault", "no counterpart")
+    assert "1.txt" in cases(report, "fault", "cannot be read")
+    assert len(run_code(report)["dls"].skipped) == 1
+
+
+@pytest.mark.parametrize("name", ["data.txt", "data.tsv", "data.conll"])
+def test_conll_is_known_by_its_contents(here, capsys, name):
+    write(here / name, *(f"Ann{row}\tB-PER\nsings\tO\n" for row in range(5)))
+    assert run_code(command(capsys, name)[1])["dls"].vocab == ["O", "B-PER"]
+
+
+def test_an_encoding_is_asked_for_and_reaches_every_file_of_the_code(here, capsys):
+    for split in ("train", "valid"):
+        write(here / f"{split}.csv", *reviews(";"), encoding="cp1252")
+    status, report = command(capsys, ".")
+    assert status == 1
+    assert "--encoding" in report["findings"][0]["fix"]
+    status, report = command(capsys, ".", "--encoding", "cp1252")
+    assert (status, report["splits"]) == (0, {"train": 10, "valid": 10})
+    names = run_code(report)
+    assert names["dls"].decode_batch(next(iter(names["valid"])))[0] == ("café number 0 was fine", "a")
+
+
+def test_options_name_what_cannot_be_guessed(here, capsys):
+    rows = (f"2024-01-{day + 1:02}|{day % 2}|{'-' if day == 2 else f'{day},5'}" for day in range(12))
+    write(here / "sales.dat", "Sales by day", "day|sold|price", *rows)
+    options = "--format table --delimiter | --header 1 --decimal , --label-col sold --na-values -"
+    status, report = command(capsys, "sales.dat", *options.split())
+    assert (status, facts(report)["Column price"]) == (0, "0.5 to 11.5, median 6.5")
+    assert run_code(report)["dls"].vocab == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["absent"], "no file or folder"),
+        (["x" * 5000], "no file or folder"),
+        (["empty"], "--format"),
+        (["reviews.csv", "--label-col", "star"], "stars"),
+        (["reviews.csv", "--clip"], "--clip does not apply"),
+        (["reviews.csv", "--format", "images"], "is a file"),
+        (["reviews.csv", "--html", "reviews.csv"], "overwrite"),
+        (["reviews.csv", "--html", "absent/page.html"], "no folder"),
+    ],
+)
+def test_a_wrong_call_exits_with_2(here, capsys, arguments, words):
+    (here / "empty").mkdir()
+    write(here / "reviews.csv", *reviews())
+    assert main(["check", *arguments]) == 2
+    output = capsys.readouterr()
+    assert (output.out, words in output.err) == ("", True)
+
+
+@pytest.mark.parametrize("arguments", [[], ["check"], ["check", ".", "--encoding", "latin-99"]])
+def test_arguments_that_cannot_be_parsed_exit_with_2(arguments):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.json", "a.xml", "a.yaml", "a.conll"])
+@pytest.mark.parametrize("content", [b"", bytes(range(256)), b'{"images":[<'])
+def test_a_broken_file_is_a_fault_and_no_traceback(here, capsys, name, content):
+    (here / name).write_bytes(content)
+    status, report = command(capsys, name, "--html", "page.html")
+    assert (status, report["ok"]) == (1, False)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows allows no such file names")
+def test_awkward_names_stay_text_everywhere(here, capsys):
+    root, labels = here / "a\"b'c\\d\ne", ["<b>&amp;", "x\x1b[31m\"'"]
+    for number in range(8):
+        save_noise(root / labels[number % 2] / f"<i onclick='{number}'>.jpg", number)
+    (root / labels[0] / "<script>\r.jpg").touch()
+    assert main(["check", root.name, "--html", "page.html"]) == 1
+
+    text = capsys.readouterr().out
+    assert text.replace("\n", "").isprintable()
+    assert run_code({"code": text.partition("To load it:")[2]})["dls"].vocab == labels
+
+    page = Page(here / "page.html")
+    assert page.tags.isdisjoint({"b", "script"})
+    assert {name for name, _ in page.attributes} <= {
+        *("lang", "charset", "name", "content", "http-equiv", "style", "class", "colspan", "alt", "src")
+    }
+    assert [value[:15] for name, value in page.attributes if name == "src"] == ["data:image/jpeg"] * 8
+    assert all(each in page.text for each in ("<b>&amp;", "<script>\\r.jpg", "<i onclick='0'>.jpg"))
+
+
+def test_python_m_blocks_prints_versioned_json(here):
+    write(here / "reviews.csv", *reviews())
+    arguments = [sys.executable, "-m", "blocks", "check", "reviews.csv", "--json"]
+    report = json.loads(subprocess.run(arguments, capture_output=True, check=True).stdout)
+    assert (report["format_version"], report["ok"], report["splits"]) == (1, True, {"train": 8, "valid": 2})
