@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -76,4 +77,6 @@ def main(words: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
+    # Ending without the clean-up would leave the frozen sides behind.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(main())
