@@ -37,7 +37,8 @@ class Trainer(transformers.Trainer):
     """
 
     def train(self, *args: Any, **keywords: Any) -> Any:
-        size = getattr(self.train_dataset, "bs", None) if _is_loader(self.train_dataset) else None
+        loader: Any = self.train_dataset
+        size = loader.bs if _is_loader(loader) else None
         self._train_batch_size = size or self._train_batch_size
         with self._batch_size("per_device_train_batch_size", size):
             return super().train(*args, **keywords)
