@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-gpu lint bench
+.PHONY: demo test test-gpu lint docs bench
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
@@ -19,6 +19,9 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/has-docs
+	$(BIN)/python docs/build.py
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks $(if $(DATA),--photos "$(DATA)") $(ARGS)

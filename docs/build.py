@@ -1,0 +1,124 @@
+"""Builds the site with Sphinx, as settings.ini says: the pages, the executed notebooks and the reference."""
+
+import configparser
+import importlib.metadata
+import inspect
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from sphinx.application import Sphinx
+
+import blocks
+from blocks.dataset import Dataset
+from blocks.inspection.check.report import Report
+from blocks.loader import Loader
+
+ROOT = Path(__file__).resolve().parent.parent
+
+REFERENCE_SECTIONS = {
+    "DataBlock and DataLoaders": ("blocks.datablock", "blocks.dataloaders", "blocks.saved"),
+    "Factories": ("blocks.factories",),
+    "Blocks": ("blocks.fields",),
+    "Getters and splitters": ("blocks.sources",),
+    "Transforms": ("blocks.transforms",),
+    "Helpers": ("blocks.inspection",),
+    "Errors": ("blocks.core",),
+}
+
+
+def read_settings() -> configparser.ConfigParser:
+    settings = configparser.ConfigParser()
+    # The keys under [navigation] are headings, so they keep their capitals.
+    settings.optionxform = str
+    settings.read_string((ROOT / "settings.ini").read_text(encoding="utf-8"))
+    return settings
+
+
+def sphinx_options(settings: configparser.ConfigParser) -> dict[str, Any]:
+    return {
+        "project": blocks.__name__,
+        "release": importlib.metadata.version(blocks.__name__),
+        "extensions": ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"],
+        "html_theme": settings["site"]["theme"],
+        "html_title": blocks.__name__,
+        "html_show_copyright": False,
+        "html_copy_source": False,
+        "highlight_language": "text",
+        "smartquotes": False,
+        "myst_heading_anchors": 3,
+        "nb_execution_mode": "force",
+        "nb_execution_in_temp": True,
+        "nb_execution_raise_on_error": True,
+        "nb_execution_timeout": settings["notebooks"].getint("cell_timeout_seconds"),
+        "nb_merge_streams": True,
+        # Docstrings mark code with single backticks, as Markdown does.
+        "default_role": "literal",
+        "add_module_names": False,
+        "autodoc_member_order": "bysource",
+        "autodoc_typehints": "none",
+        "toc_object_entries_show_parents": "hide",
+    }
+
+
+def navigation(settings: configparser.ConfigParser) -> str:
+    trees = []
+    for heading, pages in settings["navigation"].items():
+        trees.append(
+            "\n".join(["```{toctree}", ":hidden:", f":caption: {heading}", "", *pages.split(), "```"])
+        )
+    return "\n" + "\n\n".join(trees) + "\n"
+
+
+def entry(path: str, value: Any) -> str:
+    if inspect.isfunction(value):
+        return f".. autofunction:: {path}"
+    if not inspect.isclass(value):
+        return f".. py:data:: {path}\n   :value: {value!r}"
+    # What DataLoaders inherits is shown once, and not again under every factory.
+    inherited = "\n   :inherited-members:\n   :undoc-members:" if value is blocks.DataLoaders else ""
+    return f".. autoclass:: {path}\n   :members:{inherited}"
+
+
+def reference() -> str:
+    sections: dict[str, list[str]] = {title: [] for title in REFERENCE_SECTIONS}
+    for name in blocks.__all__:
+        value = getattr(blocks, name)
+        module = value.__module__ if callable(value) else ""
+        homes = (title for title, layers in REFERENCE_SECTIONS.items() if module.startswith(layers))
+        sections.setdefault(next(homes, "Constants"), []).append(entry(f"blocks.{name}", value))
+    returned = (Loader, Dataset, Report)
+    sections["What calls return"] = [entry(f"{each.__module__}.{each.__name__}", each) for each in returned]
+    parts = ["Reference\n=========", "`from blocks import *` gives every name above `What calls return`_."]
+    for title, entries in sections.items():
+        parts += [f"{title}\n{'-' * len(title)}", *entries]
+    return "\n\n".join(parts) + "\n"
+
+
+def gather_sources(settings: configparser.ConfigParser, folder: Path) -> None:
+    """Sphinx reads one folder, and the pages stay plain Markdown, so its input is put together here."""
+    notebooks = settings["notebooks"]["folder"]
+    shutil.copytree(ROOT / "docs", folder)
+    shutil.copytree(ROOT / notebooks, folder / notebooks, ignore=shutil.ignore_patterns(".*"))
+    (folder / "reference.rst").write_text(reference(), encoding="utf-8")
+    with (folder / "index.md").open("a", encoding="utf-8") as index:
+        index.write(navigation(settings))
+
+
+def main() -> int:
+    settings = read_settings()
+    with tempfile.TemporaryDirectory() as scratch:
+        sources, built = Path(scratch, "sources"), Path(scratch, "html")
+        gather_sources(settings, sources)
+        options = sphinx_options(settings)
+        sphinx = Sphinx(sources, None, built, Path(scratch, "trees"), "html", options, warningiserror=True)
+        sphinx.build()
+        shutil.copytree(built, ROOT / settings["site"]["output"], dirs_exist_ok=True)
+    print(f"The site starts at {Path(settings['site']['output'], 'index.html')}")
+    return sphinx.statuscode
+
+
+if __name__ == "__main__":
+    sys.exit(main())
