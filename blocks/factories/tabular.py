@@ -15,7 +15,7 @@ from blocks.fields.guess import block_for_columns
 from blocks.fields.tabular.block import TabularBlock, require_columns
 from blocks.fields.tabular.reading import with_gaps
 from blocks.sources.getters import ColReader
-from blocks.sources.rows import is_frame
+from blocks.sources.huggingface import as_table
 from blocks.sources.splitters import ColSplitter, Splitter, factory_splitter
 from blocks.sources.tables import find_column, locate_csv, read_table
 
@@ -48,13 +48,12 @@ class TabularDataLoaders(DataLoaders):
         max_vocab: int = MAX_VOCAB,
         **options: Unpack[LoaderKeywords],
     ) -> Self:
-        """Predict the columns `y_names` of a DataFrame from its others, which `TabularBlock` describes.
+        """Predict the columns `y_names` of a DataFrame or a Hugging Face data set from its others.
 
         Without a `y_block`, words are classes and floats are numbers to predict; whole numbers are classes
         when there are few, and a warning says so. `valid_idx` holds positions. `df` is left as it is.
         """
-        if not is_frame(df):
-            raise bad_value("df", df, "a DataFrame", "For a file, use from_csv.")
+        df = as_table(df)
         splitter = factory_splitter(
             splitter,
             valid_pct=valid_pct,
@@ -124,6 +123,7 @@ class TabularDataLoaders(DataLoaders):
             quoting=quoting,
             decimal=decimal,
             names=names,
+            wanted=(cat_names, cont_names, y_names, valid_col),
         )
         return cls.from_df(
             table,

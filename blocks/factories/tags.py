@@ -9,12 +9,13 @@ from blocks.core.strict import strict
 from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
 from blocks.dataloaders import DataLoaders
-from blocks.factories.own_splits import SplitChoice
-from blocks.factories.text_columns import as_table, column_readers
+from blocks.factories.text_columns import column_readers
 from blocks.fields.tags import TagBlock
 from blocks.fields.text import TextBlock
 from blocks.sources.conll import read_conll_splits
 from blocks.sources.files import require_path
+from blocks.sources.huggingface import as_table
+from blocks.sources.own_splits import SplitChoice
 from blocks.sources.splitters import Splitter, factory_splitter
 from blocks.sources.tables import locate_csv, read_table
 
@@ -87,8 +88,11 @@ class TagDataLoaders(DataLoaders):
     ) -> Self:
         """From a CSV file with a sentence and its tags on each row. `path` is the file, or its folder."""
         folder, file = locate_csv(path, csv_fname)
+        wanted = text_col, label_col, valid_col
         return cls.from_df(
-            read_table(file, delimiter=delimiter, header=header, encoding=encoding, quoting=quoting),
+            read_table(
+                file, delimiter=delimiter, header=header, encoding=encoding, quoting=quoting, wanted=wanted
+            ),
             text_col,
             label_col,
             tokenizer,
@@ -139,7 +143,8 @@ class TagDataLoaders(DataLoaders):
             if name == "train" or file is not None
         }
         choice = SplitChoice(splitter, valid_pct, test_pct, options.get("seed"))
-        table = read_conll_splits(files, token_col, tag_col, encoding)
+        skips = options.get("on_error") == "skip"
+        table = read_conll_splits(files, token_col, tag_col, encoding, keep_broken=skips)
         words, tags, own = (table[column].tolist() for column in ("words", "tags", "split"))
         return cls.from_df(
             table,

@@ -10,7 +10,7 @@ from blocks.core.strict import strict
 from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
 from blocks.dataloaders import DataLoaders
-from blocks.factories.text_columns import as_table, column_readers
+from blocks.factories.text_columns import column_readers
 from blocks.fields.block import Block
 from blocks.fields.labels import CategoryBlock, MultiCategoryBlock
 from blocks.fields.levels import is_several
@@ -18,6 +18,7 @@ from blocks.fields.text import TextBlock
 from blocks.sources.files import get_text_files
 from blocks.sources.folders import read_class_folders
 from blocks.sources.getters import ColReader
+from blocks.sources.huggingface import as_table
 from blocks.sources.splitters import Splitter, factory_splitter
 from blocks.sources.splitters.by_folder import FolderNames
 from blocks.sources.tables import locate_csv, read_table
@@ -112,7 +113,13 @@ class TextDataLoaders(DataLoaders):
         """From a CSV file, as `from_df`. `path` is the file, or its folder."""
         folder, file = locate_csv(path, csv_fname)
         table = read_table(
-            file, delimiter=delimiter, header=header, encoding=encoding, quoting=quoting, decimal=decimal
+            file,
+            delimiter=delimiter,
+            header=header,
+            encoding=encoding,
+            quoting=quoting,
+            decimal=decimal,
+            wanted=(text_col, label_col, valid_col),
         )
         return cls.from_df(
             table,

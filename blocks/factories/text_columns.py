@@ -6,19 +6,10 @@ from blocks.core.checks import bad_value
 from blocks.core.errors import DataError, excerpt
 from blocks.core.lists import one_or_many
 from blocks.sources.getters import ColReader
-from blocks.sources.huggingface import as_source
-from blocks.sources.rows import is_frame
 from blocks.sources.tables import find_column
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-
-def as_table(df: Any) -> "DataFrame":
-    table: DataFrame = as_source(df)
-    if not is_frame(table):
-        raise bad_value("df", df, "a DataFrame or a Hugging Face Dataset", "For a file, use from_csv.")
-    return table
 
 
 def column_readers(

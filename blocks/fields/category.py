@@ -17,7 +17,15 @@ from blocks.fields.array import ArrayColumn
 from blocks.fields.base import Column, Encoder, Predicted
 from blocks.fields.block import Block
 from blocks.fields.cells import Cells
-from blocks.fields.classes import MAX_VOCAB, Labels, check_splits, fit_vocab, refuse_unknown, require_vocab
+from blocks.fields.classes import (
+    ADD_NA_FIX,
+    MAX_VOCAB,
+    Labels,
+    check_splits,
+    fit_vocab,
+    refuse_unknown,
+    require_vocab,
+)
 from blocks.fields.features import refuse_target_among_features
 from blocks.fields.levels import BLANK, Levels, is_several, members
 from blocks.fields.numbers import as_numpy
@@ -83,8 +91,9 @@ class CategoryEncoder(Encoder):
         if self.add_na:
             ids[ids < 0] = self.vocab.o2i[NA]
         if len(blank := np.flatnonzero(ids == BLANK)):
-            fix = f"Give each a label, or pass add_na=True to count them as {NA}."
-            cells.refuse(blank, "have no label", fix, lambda row: excerpt(cells[row]))
+            cells.refuse(
+                blank, "have no label", f"Give each a label, or {ADD_NA_FIX}", lambda row: excerpt(cells[row])
+            )
         refuse_unknown(cells, labels, ids, self.vocab)
         check_splits(cells, labels)
         return ArrayColumn(ids, "int64", classes=ids)
@@ -111,7 +120,14 @@ class CategoryEncoder(Encoder):
 
 
 def _labels(cells: Cells) -> Labels:
-    return Labels(Levels.of(_one_per_row(cells), untyped=cells.rows.file is not None))
+    levels = Levels.of(_one_per_row(cells), untyped=cells.rows.file is not None)
+    if is_frame(table := cells.rows.source) and not is_series(cells.values):
+        # A function that picks a cell hands over the label alone, without the order that its column declares.
+        for _, column in table.select_dtypes("category").items():
+            declared = Levels.of(column.iloc[cells.rows.positions])
+            if declared.ordered and np.array_equal(levels.places_in(declared.names), declared.codes):
+                return Labels(declared)
+    return Labels(levels)
 
 
 def _one_per_row(cells: Cells) -> Any:

@@ -19,6 +19,7 @@ from blocks.sources.numerals import NUMBER
 
 MAX_VOCAB = 1_000_000
 FEW_CLASSES = 20
+ADD_NA_FIX = f"count them as {NA} with the block's add_na=True (a factory takes the block as `y_block`)."
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +58,8 @@ def require_within_limit(name: str, count: int, max_vocab: int) -> None:
     if count > max_vocab:
         raise DataError(
             f"{name} has {count} distinct values, past the limit of {max_vocab}. If they are ids or "
-            f"measurements, this is the wrong column or block; if they are classes, pass max_vocab={count}."
+            f"measurements, this is the wrong column or block; if they are classes, give the block "
+            f"max_vocab={count}."
         )
 
 
@@ -74,6 +76,8 @@ def fit_vocab(cells: Cells, labels: Labels, given: Vocab | None, add_na: bool, m
         require_within_limit(cells.name, len(names), max_vocab)
         names = levels.in_order(names)
         warn_of_case_clashes(cells, names, "classes")
+        if labels.counts is None and cells.is_target:
+            _warn_of_joined(cells, names)
     return Vocab([NA, *names] if add_na and NA not in names else names)
 
 
@@ -94,8 +98,8 @@ def refuse_unknown(cells: Cells, labels: Labels, places: Ints, vocab: Vocab) -> 
     cells.refuse(
         bad,
         f"have a label that is not in the vocabulary ({listing(vocab)})",
-        f"{hint or did_you_mean(example, vocab[:1000])} Correct them, list them in `vocab`, or pass "
-        f"add_na=True to count them as {NA}.".lstrip(),
+        f"{hint or did_you_mean(example, vocab[:1000])} Correct them, list them in `vocab`, or "
+        f"{ADD_NA_FIX}".lstrip(),
         detail,
     )
 
@@ -111,7 +115,9 @@ def check_splits(cells: Cells, labels: Labels) -> None:
             raise DataError(
                 f"{cells.name}: the train and {split} splits share no class. train has "
                 f"{listing(seen['train'], 5)}; {split} has {listing(names, 5)}.\nCheck that the getter gives "
-                "the class, that both splits spell it alike, and that the split does not follow the classes."
+                "the class, that both splits spell it alike, and that the split does not follow the classes. "
+                "With very few rows, StratifiedSplitter keeps each class in training, and valid_pct=0 every "
+                "row. To predict a number, use RegressionBlock."
             )
     if untaught := [name for name in labels.levels.among(slice(None)) if name not in taught]:
         cells.warn(
@@ -144,6 +150,19 @@ def _refuse_other_things(cells: Cells, levels: Levels) -> None:
                 "number use RegressionBlock (in a factory, y_block=RegressionBlock). If they really are "
                 "classes, list them in `vocab`."
             )
+
+
+def _warn_of_joined(cells: Cells, names: Sequence[Any]) -> None:
+    """A class whose name lists other classes is likelier to be several labels."""
+    known = set(map(str, names))
+    for mark in ";|":
+        for name in (name for name in names if isinstance(name, str) and mark in name):
+            if known.intersection(part.strip() for part in name.split(mark)):
+                cells.warn(
+                    f"{cells.name}: {excerpt(name)} is taken as one class. If it is several, pass "
+                    f"label_delim={mark!r} to the factory, or to the ColReader of a MultiCategoryBlock."
+                )
+                return
 
 
 def warn_of_case_clashes(cells: Cells, names: Sequence[Any], noun: str) -> None:

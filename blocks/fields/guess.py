@@ -6,6 +6,7 @@ import numpy as np
 
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.lists import is_list
+from blocks.core.types import Array
 from blocks.fields.block import Block
 from blocks.fields.category import CategoryBlock
 from blocks.fields.classes import FEW_CLASSES
@@ -17,6 +18,8 @@ from blocks.sources.rows import is_series
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+_FEW_CODES = 3
 
 
 def block_for_array(y: Any) -> Block:
@@ -53,12 +56,21 @@ def block_for_columns(targets: "DataFrame") -> tuple[Block, str | None]:
     if kinds[0] is not Kind.INTEGERS:
         return RegressionBlock() if kinds[0] is Kind.FRACTIONS else CategoryBlock(), None
     numbers, stray = parse_numbers(targets.iloc[:, 0])
-    count = len(np.unique(numbers[~np.isnan(numbers)]))
+    distinct, repeats = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+    count = len(distinct)
     # RegressionBlock refuses a stray word, which CategoryBlock would make a class.
-    is_few = count <= FEW_CLASSES and not stray.any()
+    is_few = _are_classes(distinct, repeats) and not stray.any()
     guess, other = (CategoryBlock, RegressionBlock) if is_few else (RegressionBlock, CategoryBlock)
     return guess(), (
         f"The target {excerpt(targets.columns[0])} holds {count} distinct whole numbers, so it is taken as "
         f"{'classes' if is_few else 'a number to predict (regression)'}. Pass y_block={guess.__name__} to "
         f"confirm that, or y_block={other.__name__}."
     )
+
+
+def _are_classes(distinct: Array, repeats: Array) -> bool:
+    """A short table has few distinct prices too, but they neither come again nor count up like codes."""
+    if len(distinct) > FEW_CLASSES:
+        return False
+    are_codes = (np.diff(distinct) == 1).all() and (len(distinct) <= _FEW_CODES or repeats.max() > 1)
+    return bool(are_codes or repeats.sum() >= 2 * len(distinct))

@@ -1,6 +1,7 @@
 """The distinct values of a column of labels, however each is typed or spelt."""
 
 import re
+import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -85,7 +86,8 @@ def plain(label: Any) -> Any:
 
 def spelling(name: Any) -> str:
     """What two names share if they are one label: `3` in a DataFrame is `3` or `3.0` in a file."""
-    text = str(name)
+    # macOS writes an accent apart from its letter.
+    text = unicodedata.normalize("NFC", str(name))
     whole = _WHOLE.fullmatch(text)
     return whole[1] if whole else _TRUTHS.get(text.lower(), text)
 

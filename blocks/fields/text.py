@@ -25,7 +25,7 @@ from blocks.fields.tokens.pretrained import load_tokenization, require_tokenizer
 from blocks.fields.tokens.ragged import Coded, Ragged
 from blocks.fields.tokens.reading import Reader
 from blocks.fields.tokens.tokenization import Tokenization
-from blocks.fields.tokens.word_vocabulary import DEFAULT_MAX_WORDS, fit_word_vocabulary
+from blocks.fields.tokens.word_vocabulary import DEFAULT_MAX_WORDS, PAD, fit_word_vocabulary
 from blocks.sources.encodings import require_encoding
 from blocks.sources.tag_schemes import OUTSIDE, tag_parts
 
@@ -163,7 +163,12 @@ class TextEncoder(Encoder):
     @cached_property
     def tokenizer(self) -> "Tokenizer":
         """A copy for the user, who may change it without changing any batch."""
-        return copy.deepcopy(self.tokenization.backend)
+        own, pad_id = copy.deepcopy(self.tokenization.backend), self.tokenization.pad_id
+        # These two settings are where a `tokenizers.Tokenizer` keeps its pad token and its model's limit.
+        own.enable_padding(pad_id=pad_id, pad_token=own.id_to_token(pad_id) or PAD)
+        if self.tokenization.limit:
+            own.enable_truncation(self.tokenization.limit)
+        return own
 
     @cached_property
     def vocabulary(self) -> Vocab:

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from blocks.core.checks import bad_value
-from blocks.core.errors import DataError, counted, excerpt, printable, report
-from blocks.sources.encodings import require_encoding
+from blocks.core.errors import DataError, counted, excerpt, listing, printable, report
+from blocks.sources.encodings import opened_text, require_encoding
 from blocks.sources.rows import Origin
 from blocks.sources.tag_schemes import tag_parts
+from blocks.sources.word_cells import BrokenCell
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -38,8 +39,14 @@ class Sentences:
     tags: list[list[str]] = field(default_factory=list)
 
 
-def read_conll(path: Path, token_col: int = 0, tag_col: int = -1, encoding: str = "utf-8") -> Sentences:
-    """Every sentence of a file, with the line on which it starts."""
+def read_conll(
+    path: Path, token_col: int = 0, tag_col: int = -1, encoding: str = "utf-8", *, keep_broken: bool = False
+) -> Sentences:
+    """Every sentence of a file, with the line on which it starts.
+
+    Lines with the wrong number of columns are refused, or with `keep_broken` make a `BrokenCell` of the
+    words of their sentence.
+    """
     require_encoding(encoding)
     for name, column in (("token_col", token_col), ("tag_col", tag_col)):
         if isinstance(column, bool) or not isinstance(column, Integral):
@@ -58,24 +65,28 @@ def read_conll(path: Path, token_col: int = 0, tag_col: int = -1, encoding: str 
             in_sentence = False
         elif fields[0].startswith("#") and layout.is_comment(line, fields, in_sentence):
             continue
-        elif len(fields) != layout.width:
-            faults.append((number, line))
         elif not (layout.is_numbered and _is_unspoken(fields[0])):
             if not in_sentence:
                 in_sentence = True
                 sentences.lines.append(number)
                 sentences.words.append([])
                 sentences.tags.append([])
+            if len(fields) != layout.width:
+                faults.append((number, line))
+                fault = f"line {number} has {counted(len(fields), 'column')}: {excerpt(line)}"
+                sentences.words[-1] = BrokenCell(sentences.words[-1], fault)
+                continue
             sentences.words[-1].append(shared.setdefault(fields[token_col], fields[token_col]))
             if layout.width > 1:
                 sentences.tags[-1].append(shared.setdefault(fields[tag_col], fields[tag_col]))
-    if faults:
+    if faults and not keep_broken:
         raise DataError(
             report(
                 f"{path} has {counted(layout.width, 'column')}, except on {counted(len(faults), 'line')}.",
                 faults,
                 "Each line needs a word and its tag, with tabs or spaces between the columns (tabs, if a "
-                "word holds a space). Correct these lines, or start a comment with '# '.",
+                "word holds a space). Correct these lines, or start a comment with '# '. To leave their "
+                'sentences out, pass on_error="skip".',
                 lambda fault: f"line {fault[0]}: {excerpt(fault[1])}",
             )
         )
@@ -84,15 +95,20 @@ def read_conll(path: Path, token_col: int = 0, tag_col: int = -1, encoding: str 
     return sentences
 
 
-def read_conll_splits(files: Mapping[str, Path], token_col: int, tag_col: int, encoding: str) -> "DataFrame":
+def read_conll_splits(
+    files: Mapping[str, Path], token_col: int, tag_col: int, encoding: str, *, keep_broken: bool
+) -> "DataFrame":
     """The files of "train", "valid" and "test" as one table of `words`, `tags` and `split`."""
     import pandas as pd
 
-    read = {split: read_conll(path, token_col, tag_col, encoding) for split, path in files.items()}
+    read = {
+        split: read_conll(path, token_col, tag_col, encoding, keep_broken=keep_broken)
+        for split, path in files.items()
+    }
     for split, sentences in read.items():
         if sentences.width == 1 and split != "test":
             raise DataError(
-                f"{files[split]} has one column, so no tags: it starts {excerpt(sentences.words[0][0])}. "
+                f"{files[split]} has one column, so no tags: it starts {listing(sentences.words[0], 1)}. "
                 "Columns are separated by tabs or spaces. Only a test file may go without tags."
             )
         if sentences.width not in (1, read["train"].width) and min(token_col, tag_col) < 0:
@@ -169,19 +185,9 @@ class _Layout:
 
 
 def _lines(path: Path, encoding: str) -> Iterator[str]:
-    try:
-        with path.open(encoding=encoding) as stream:
-            for line in stream:
-                if "\0" in line:
-                    raise UnicodeError("it holds zero bytes")
-                # Files that were joined have a byte-order mark at the start of each part.
-                yield line.rstrip("\n").removeprefix("\ufeff")
-    except UnicodeError as error:
-        raise DataError(
-            f'{path} is not {encoding} text. Name its encoding, as in encoding="cp1252" or encoding="utf-16".'
-        ) from error
-    except OSError as error:
-        raise DataError(f"{path} cannot be read: {error.strerror}. Pass the path of a CoNLL file.") from error
+    with opened_text(path, encoding) as text:
+        # Files that were joined have a byte-order mark at the start of each part.
+        yield from (line.rstrip("\n").removeprefix("\ufeff") for line in text)
 
 
 def _split_on_tabs(line: str) -> list[str]:

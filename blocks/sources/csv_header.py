@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from statistics import mode
+from statistics import median, mode
 
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.sources.csv_layout import filled_width
@@ -54,7 +54,9 @@ def has_header(name: str, first: Row, body: Sequence[Row]) -> bool:
     names, data = _evidence(first, body)
     if names != data and not (0 < names < data):
         return names > data
-    reads_as_data = any(len(cell.split()) >= _WORDS_OF_A_SENTENCE or shape_of(cell) for cell in first)
+    reads_as_data = any(
+        shape_of(cell) or _is_prose(cell, _column(body, place)) for place, cell in enumerate(first)
+    )
     if not (data or reads_as_data):
         return True
     raise DataError(
@@ -69,12 +71,25 @@ def _evidence(first: Row, body: Sequence[Row]) -> tuple[int, int]:
     counts_columns = _counts_columns(first)
     votes: Counter[str | None] = Counter()
     for place, cell in enumerate(first):
-        below = [row[place] for row in body if place < len(row) and row[place]]
+        below = _column(body, place)
         if counts_columns and cell.isdecimal():
             votes["name" if not all(map(str.isdecimal, below)) else None] += 1
         elif cell:
             votes[_vote(cell, below)] += 1
     return votes["name"], votes["data"]
+
+
+def _column(body: Sequence[Row], place: int) -> list[str]:
+    return [row[place] for row in body if place < len(row) and row[place]]
+
+
+def _is_prose(cell: str, below: Sequence[str]) -> bool:
+    """Whether a cell is a sentence, or a phrase that could well be one of the short texts below it."""
+    words, lengths = cell.split(), [len(each.split()) for each in below]
+    if len(words) >= _WORDS_OF_A_SENTENCE or cell.endswith("!"):
+        return True
+    fits_column = max(lengths, default=0) > 1 and 2 * len(words) >= median(lengths)
+    return len(words) > 1 and fits_column and not any(map(_USUAL_NAME.fullmatch, words))
 
 
 def _vote(cell: str, below: Sequence[str]) -> str | None:

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from blocks.core.checks import bad_value
 from blocks.core.errors import DataError, excerpt, listing
+from blocks.sources.rows import is_frame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,6 +60,14 @@ def as_source(source: Any) -> Any:
             # pandas holds nested lists as arrays of arrays, which NumPy cannot stack.
             frame[name] = source.with_format("arrow")[:][name].to_pylist()
     return frame
+
+
+def as_table(df: Any) -> "pd.DataFrame":
+    """A factory's `df` argument as a DataFrame."""
+    table: pd.DataFrame = as_source(df)
+    if not is_frame(table):
+        raise bad_value("df", df, "a DataFrame or a Hugging Face Dataset", "For a file, use from_csv.")
+    return table
 
 
 def _classes(codes: "pd.Series[Any]", names: list[str]) -> "pd.Categorical[Any]":

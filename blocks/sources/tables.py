@@ -2,8 +2,7 @@
 
 import csv
 import re
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterable
 from itertools import islice
 from numbers import Integral
 from pathlib import Path
@@ -13,6 +12,7 @@ import numpy as np
 
 from blocks.core.checks import bad_value, did_you_mean, require_choice, require_text
 from blocks.core.errors import DataError, counted, excerpt, listing, printable
+from blocks.core.lists import one_or_many
 from blocks.core.types import FilePath
 from blocks.sources.csv_header import has_header, refuse_title
 from blocks.sources.csv_layout import (
@@ -25,7 +25,7 @@ from blocks.sources.csv_layout import (
     row_lines,
 )
 from blocks.sources.csv_rows import refuse_repeated_names, refuse_swallowed_rows, warn_of_total
-from blocks.sources.encodings import require_encoding
+from blocks.sources.encodings import opened_text, require_encoding
 from blocks.sources.files import require_path
 from blocks.sources.numerals import COMMA_NUMBER
 from blocks.sources.rows import Origin
@@ -33,6 +33,7 @@ from blocks.sources.rows import Origin
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
+_DEFAULT_FILES = ("labels.csv", "train.csv")
 _ROWS_SAMPLED = 500
 _CELLS_PER_CHUNK = 2_000_000
 
@@ -46,16 +47,20 @@ def read_table(
     quoting: int = csv.QUOTE_MINIMAL,
     decimal: str = ".",
     names: Any = None,
+    wanted: Iterable[Any] = (),
 ) -> "DataFrame":
     """A CSV file as stripped strings, indexed by the line on which each row starts.
 
     Without a header or `names` the columns are 0, 1, 2 and so on. With `decimal=","` numbers are
-    respelt with a point.
+    respelt with a point. `wanted` holds the caller's arguments that choose columns: a first row that has
+    the names among them is the header, whatever it looks like.
     """
     _check_options(delimiter, header, encoding, quoting, decimal)
     file = require_path("file", file)
+    if not file.is_file():
+        raise _no_such_file(file)
     name = printable(str(file))
-    with _opened(file, encoding) as text, cells_of_any_length():
+    with opened_text(file, encoding) as text, cells_of_any_length():
         delimiter = delimiter or guess_delimiter(list(islice(_from_line(text, 1), _ROWS_SAMPLED)), quoting)
         dialect = Dialect(name, delimiter, quoting)
         head = _table_head(text, dialect, header)
@@ -66,7 +71,11 @@ def read_table(
         refuse_swallowed_rows(frame, lines, dialect)
     frame = frame[(frame != "").any(axis=1)]
     body = [row for _, row in head[1:]]
-    if has_header(name, first, body) if header == "infer" else header is not None:
+    if header == "infer":
+        is_named = (names is None and _has_names(first, wanted)) or has_header(name, first, body)
+    else:
+        is_named = header is not None
+    if is_named:
         frame = _named_by_first_row(frame, dialect)
     if frame.empty:
         raise DataError(f"{name} has column names but no rows. If its one line is data, pass header=None.")
@@ -113,6 +122,11 @@ def locate_csv(path: FilePath, csv_fname: FilePath) -> tuple[Path, Path]:
     """The data's folder and its CSV file. `path` is that folder, or the file itself."""
     path = require_path("path", path)
     if path.is_file():
+        if csv_fname not in (*_DEFAULT_FILES, path.name):
+            raise DataError(
+                f"{excerpt(path)} is the table itself, so {excerpt(csv_fname)}, given as the name of a table "
+                "in that folder, has no use. Leave it out, and give columns by keyword."
+            )
         return path.parent, path
     file = path / require_path("csv_fname", csv_fname)
     if not file.is_file():
@@ -145,24 +159,6 @@ def _no_such_file(file: Path) -> DataError:
     return DataError(f"There is no file {excerpt(file.absolute())}. {there}")
 
 
-@contextmanager
-def _opened(file: Path, encoding: str) -> Iterator[TextIO]:
-    if not file.is_file():
-        raise _no_such_file(file)
-    try:
-        with file.open(encoding=encoding) as text:
-            yield text
-    except UnicodeError as error:
-        cause = getattr(error, "reason", error)
-        raise DataError(
-            f"{excerpt(file)} is not {encoding.removesuffix('-sig')} text ({cause}). Pass the encoding "
-            'that it was saved in, such as encoding="cp1252" (Excel\'s CSV on Windows) or encoding="utf-16" '
-            "(its Unicode Text). Save a workbook as CSV, and unpack an archive, first."
-        ) from error
-    except OSError as error:
-        raise DataError(f"{excerpt(file)} cannot be read: {error.strerror}.") from error
-
-
 def _from_line(text: TextIO, line: int) -> TextIO:
     text.seek(0)
     if text.read(1) != "\ufeff":
@@ -175,8 +171,6 @@ def _from_line(text: TextIO, line: int) -> TextIO:
 def _table_head(text: TextIO, dialect: Dialect, header: Any) -> list[tuple[int, list[str]]]:
     """The lines and cells of the table's first rows, below whatever `header` passes over."""
     opening = _from_line(text, 1).readline()
-    if "\0" in opening:
-        raise UnicodeError("it holds zero bytes")
     # Excel's way to state the separator, as in `sep=;`, is no part of the table.
     stated = int(re.fullmatch(r"sep=.\n", opening) is not None)
     above = 0 if header in ("infer", None) else int(header)
@@ -212,6 +206,11 @@ def _read_cells(text: TextIO, dialect: Dialect, width: int) -> "DataFrame":
     )
     stripped: list[DataFrame] = [chunk.apply(lambda column: column.str.strip()) for chunk in chunks]
     return pd.concat(stripped)
+
+
+def _has_names(row: list[str], wanted: Iterable[Any]) -> bool:
+    names = {_folded(key) for keys in wanted for key in one_or_many(keys) if isinstance(key, str)}
+    return bool(names) and names <= set(map(_folded, row))
 
 
 def _named_by_first_row(frame: "DataFrame", dialect: Dialect) -> "DataFrame":

@@ -20,6 +20,14 @@ _LITERAL_START = re.compile(rf"""\[\s*+(?:{_QUOTED})\s*+,?+\s*+['"]""")
 _COMMA_SEPARATED = re.compile(r"[^\s,]++(?:,\s*+[^\s,]++)++")
 
 
+class BrokenCell(list[str]):
+    """The words of a row that its reader could not make out in full. Blocks refuse it for its `fault`."""
+
+    def __init__(self, words: list[str], fault: str) -> None:
+        super().__init__(words)
+        self.fault = fault
+
+
 def is_missing(cell: Any) -> bool:
     """Whether a cell is `None`, NaN or pandas' NA."""
     if isinstance(cell, float):
@@ -58,6 +66,8 @@ def tags_in(cell: Any) -> list[Any]:
 
 
 def _members(cell: Any) -> list[Any]:
+    if isinstance(cell, BrokenCell):
+        raise DataError(cell.fault)
     if hasattr(cell, "tolist"):
         cell = cell.tolist()
     if is_list(cell):

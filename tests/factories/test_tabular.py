@@ -323,3 +323,32 @@ def test_adult_loads_whole_without_a_header_and_can_be_learnt(data):
     assert (list(dls.vocab), len(dls.cardinalities)) == (["<=50K", ">50K"], 8)
     assert accuracy_over_majority(dls) > 0.04
     assert len(whole(dls.test_dl(pd.read_csv(data / "adult" / "test.csv", header=None)))[0]) == 2000
+
+
+@pytest.mark.parametrize(
+    ("targets", "dtype"),
+    [
+        ([100, 250, 310, 420, 999], torch.float32),
+        ([1, 2, 3, 4, 5], torch.float32),
+        ([10, 20, 20, 35, 50], torch.float32),
+        ([0, 1, 2], torch.int64),
+        ([1, 2, 3, 4, 5, 1], torch.int64),
+        ([10, 50, 10, 50], torch.int64),
+    ],
+)
+def test_whole_numbers_in_a_short_table_are_classes_only_if_they_repeat_or_count_up(targets, dtype):
+    with pytest.warns(DataWarning, match="is taken as"):
+        dls = loaders(pd.DataFrame({"x": 1.0, "y": targets}), valid_idx=[])
+    assert dls.one_batch()[2].dtype == dtype
+
+
+def test_a_named_target_settles_that_the_first_row_is_the_header(tmp_path):
+    (tmp_path / "train.csv").write_text("a,b,y\na,u,y\nb,v,n\n")
+    dls = TabularDataLoaders.from_csv(tmp_path, y_names="y", valid_idx=[], **IN_ORDER)
+    assert dls.decode_batch(dls.one_batch()) == [({"a": "a", "b": "u"}, "y"), ({"a": "b", "b": "v"}, "n")]
+
+
+def test_row_numbers_saved_by_pandas_are_not_a_feature_in_silence(df, tmp_path):
+    df.to_csv(tmp_path / "train.csv")
+    with pytest.warns(DataWarning, match="row numbers"):
+        TabularDataLoaders.from_csv(tmp_path, y_names="y", valid_pct=0)

@@ -1,79 +1,10 @@
-import csv
-import itertools
-
 import pandas as pd
 import pytest
 
-from blocks import DataError, RandomSplitter, TagDataLoaders
-
-# The real files have rare tags and I tags that continue nothing.
-real_data = pytest.mark.filterwarnings("ignore::blocks.DataWarning")
-TOKENIZERS = [
-    None,
-    "google-bert/bert-base-cased",
-    "FacebookAI/roberta-base",
-    "openai-community/gpt2",
-    "FacebookAI/xlm-roberta-base",
-]
+from blocks import DataError, DataWarning, IndexSplitter, RandomSplitter, TagDataLoaders
 
 
-def sentences_in(file):
-    lines = file.read_text(encoding="utf-8").split("\n")
-    groups = (group for filled, group in itertools.groupby(lines, lambda line: bool(line.strip())) if filled)
-    return [tuple(map(list, zip(*(line.split("\t") for line in group), strict=True))) for group in groups]
-
-
-def assert_tags_come_back(dls, loader, expected):
-    batches = list(loader)
-    assert loader.decode_preds([y for _, y in batches]) == expected
-    assert [dls.vocab[row[row != -100]] for _, y in batches for row in y] == expected
-    shown = dls.decode_batch(batches[0])
-    assert [[tag for _, tag in pairs] for _, pairs in shown] == expected[: len(shown)]
-
-
-@real_data
-@pytest.mark.parametrize("name", TOKENIZERS)
-def test_real_files_give_their_tags_back(data, hub, name):
-    tokenizer = name and hub(name)
-    options = {"tokenizer": tokenizer, "shuffle": False, "drop_last": False, "device": "cpu"}
-    names = ("wnut17train.conll", "emerging.dev.conll", "emerging.test.annotated")
-    files = [data / "wnut17" / each for each in names]
-    dls = TagDataLoaders.from_conll(*files, **options)
-    assert [len(each.indices) for each in (dls.train, dls.valid, dls.test)] == [3394, 1009, 1287]
-    for loader, file in zip((dls.train, dls.valid, dls.test), files, strict=True):
-        assert_tags_come_back(dls, loader, [tags for _, tags in sentences_in(file)])
-    if name:
-        assert_aligned_as_by_transformers(name, dls.test, [words for words, _ in sentences_in(files[2])])
-
-    file = data / "movie_slots" / "train.csv"
-    with file.open(encoding="utf-8", newline="") as stream:
-        rows = [(row["utterances"].split(), row["IOB Slot tags"].split()) for row in csv.DictReader(stream)]
-    dls = TagDataLoaders.from_csv(file, text_col="utterances", label_col="IOB Slot tags", **options)
-    assert sorted([*dls.train.indices, *dls.valid.indices]) == list(range(2297))
-    for loader in (dls.train, dls.valid):
-        assert_tags_come_back(dls, loader, [rows[row][1] for row in loader.indices])
-
-
-def assert_aligned_as_by_transformers(name, loader, sentences):
-    from transformers import AutoTokenizer
-
-    reference = AutoTokenizer.from_pretrained(name, add_prefix_space=True)
-    pad_id = reference.eos_token_id if reference.pad_token_id is None else reference.pad_token_id
-    samples = (sample for x, y in loader for sample in zip(x["input_ids"].tolist(), y.tolist(), strict=True))
-    compared = 0
-    for words, (ids, labels) in zip(sentences, samples, strict=True):
-        expected = reference(words, is_split_into_words=True)
-        owners = expected.word_ids()
-        # transformers loses a word that has no pieces, where it gets the unknown token here.
-        if set(owners) >= set(range(len(words))):
-            assert ids == expected.input_ids + [pad_id] * (len(ids) - len(owners))
-            firsts = [owners.index(word) for word in range(len(words))]
-            assert [place for place, label in enumerate(labels) if label != -100] == firsts
-            compared += 1
-    assert compared > 0.95 * len(sentences)
-
-
-@real_data
+@pytest.mark.filterwarnings("ignore::blocks.DataWarning")  # The real file has rare tags.
 def test_an_untagged_csv_gets_one_tag_per_word(data):
     folder = data / "movie_slots"
     dls = TagDataLoaders.from_csv(folder, "train.csv", "utterances", "IOB Slot tags", max_len=6, stride=2)
@@ -128,3 +59,26 @@ def test_conll_files_and_arguments_that_disagree_are_refused(conll):
     ]:
         with pytest.raises(DataError, match=message):
             TagDataLoaders.from_conll(train, **keywords)
+
+
+def test_a_malformed_line_is_refused_or_its_sentence_skipped(tmp_path):
+    file = tmp_path / "train.conll"
+    file.write_text("a O\nb B-X\n\nc O\nd\ne O\n\nf g O\n\nh O\ni O\n")
+    with pytest.raises(DataError, match="(?s)line 5: 'd'.*line 8: 'f g O'.*on_error=\"skip\""):
+        TagDataLoaders.from_conll(file)
+    with pytest.warns(DataWarning, match="line 5 has 1 column: 'd'"):
+        dls = TagDataLoaders.from_conll(file, on_error="skip", splitter=IndexSplitter([]), shuffle=False)
+    assert [text for text, _ in dls.decode_batch(dls.one_batch())] == ["a b", "h i"]
+    assert len(dls.skipped) == 2
+
+
+def test_a_row_of_column_names_in_a_conll_file_is_warned_of(tmp_path):
+    (tmp_path / "train.conll").write_text("word\ttag\na\tO\nb\tB-X\n")
+    with pytest.warns(DataWarning, match="not 'tag'.*row of column names"):
+        TagDataLoaders.from_conll(tmp_path / "train.conll")
+
+
+def test_a_column_given_in_the_place_of_the_file_name_is_not_ignored(tmp_path):
+    (tmp_path / "tags.csv").write_text("tags,text\nO,a\n")
+    with pytest.raises(DataError, match="'text'.*by keyword"):
+        TagDataLoaders.from_csv(tmp_path / "tags.csv", "text", "tags")

@@ -303,3 +303,14 @@ def test_numbers_decode_as_they_were_typed():
     dls = loaders(RegressionBlock, [0.1, 22.0, 3.0], valid=[2])
     assert (decoded(dls), dls.c) == ([0.1, 22.0], 1)
     assert dls.valid.decode_preds(torch.tensor([[2.5]])) == [2.5]
+
+
+def test_an_accent_is_one_class_however_it_is_stored():
+    dls = loaders(CategoryBlock, ["caf\u00e9", "cafe\u0301", "bar"])
+    assert (list(dls.vocab), targets(dls).tolist()) == (["bar", "caf\u00e9"], [1, 1, 0])
+
+
+def test_a_class_that_lists_other_classes_is_warned_of():
+    with pytest.warns(DataWarning, match="'cat; dog' is taken as one class.*label_delim=';'"):
+        loaders(CategoryBlock, ["cat; dog", "cat"])
+    assert loaders(CategoryBlock, ["R&amp;B", "pop"]).c == 2

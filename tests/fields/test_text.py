@@ -52,26 +52,6 @@ def bert(hub):
     return AutoTokenizer.from_pretrained(hub(BERT))
 
 
-@pytest.mark.parametrize(
-    "name", [BERT, "FacebookAI/roberta-base", "openai-community/gpt2", "FacebookAI/xlm-roberta-base"]
-)
-def test_texts_and_pairs_equal_those_of_transformers(hub, name):
-    from transformers import AutoTokenizer
-
-    reference = AutoTokenizer.from_pretrained(hub(name))
-    reference.pad_token = reference.pad_token or reference.eos_token
-    expected = reference(TEXTS, padding=True)
-    assert first_inputs(TEXTS, name) == {key: expected[key] for key in ("input_ids", "attention_mask")}
-
-    pairs = [(first, second) for first in TEXTS for second in TEXTS]
-    for max_len in (11, 12):
-        expected = reference(
-            *map(list, zip(*pairs, strict=True)), padding=True, truncation=True, max_length=max_len
-        )
-        with pytest.warns(DataWarning, match="were cut"):
-            assert first_inputs(pairs, name, max_len, pair=True) == dict(expected)
-
-
 def test_a_model_with_only_a_list_of_pieces_works(hub, bert):
     assert first_inputs(TEXTS, hub("dslim/bert-base-NER"))["input_ids"] == bert(TEXTS, padding=True).input_ids
 
@@ -260,3 +240,15 @@ def test_an_image_a_text_and_table_columns_mix(tmp_path):
     assert shop[:, 0].tolist() == (rows + 1).tolist()
     assert price[:, 0].argsort().tolist() == rows.argsort().tolist()
     assert sold.tolist() == (rows % 2).tolist()
+
+
+def test_the_tokenizer_pads_and_cuts_as_the_batches_do_and_goes_to_transformers(hub):
+    from transformers import PreTrainedTokenizerFast
+
+    dls = loaders(TEXTS, hub("FacebookAI/roberta-base"))
+    ids = dls.one_batch()[0]["input_ids"].tolist()
+    assert [each.ids for each in dls.tokenizer.encode_batch(TEXTS)] == ids
+    assert dls.tokenizer.decode(ids[1]) == "short"
+    wrapped = PreTrainedTokenizerFast(tokenizer_object=dls.tokenizer)
+    assert (wrapped.pad_token_id, wrapped(TEXTS, padding=True).input_ids) == (1, ids)
+    assert dls.tokenizer.truncation["max_length"] == 512

@@ -118,3 +118,8 @@ def test_attribute_getters():
 def test_getters_survive_pickling():
     getters = [RegexLabeller("(a)"), ColReader("a", Path("b")), ItemGetter(0), using_attr(parent_label, "x")]
     assert pickle.loads(pickle.dumps(getters)) == getters
+
+
+@pytest.mark.parametrize(("key", "value"), [(0, "b"), (7, "a"), (1, "b"), (2, "c"), (-1, "c")])
+def test_a_number_is_a_label_if_a_column_has_it_and_else_a_position(key, value):
+    assert both_ways(ColReader(key), pd.DataFrame([list("abc")], columns=[7, 0, 5])) == [value]

@@ -1,12 +1,20 @@
 import io
 
+import datasets
 import pytest
 from PIL import Image
 
-from blocks import DataError, IndexSplitter, TagDataLoaders, TextDataLoaders
+from blocks import (
+    CategoryBlock,
+    DataBlock,
+    DataError,
+    IndexSplitter,
+    TabularDataLoaders,
+    TagDataLoaders,
+    TextBlock,
+    TextDataLoaders,
+)
 from blocks.sources.huggingface import as_source
-
-datasets = pytest.importorskip("datasets")
 
 
 @pytest.fixture
@@ -65,3 +73,19 @@ def test_sets_of_splits_and_streams_are_refused(reviews):
 def test_other_sources_and_transformed_sets_pass_through(reviews):
     for source in ([1, 2], reviews.with_transform(lambda rows: rows)):
         assert as_source(source) is source
+
+
+def test_a_function_that_picks_the_label_keeps_the_order_of_the_names(reviews):
+    block = DataBlock(
+        (TextBlock, CategoryBlock),
+        get_x=lambda row: row["text"],
+        get_y=lambda row: row["label"],
+        splitter=IndexSplitter([]),
+    )
+    dls = block.dataloaders(reviews.select([0, 1, 3]), shuffle=False)
+    assert (dls.vocab, dls.one_batch()[1].tolist()) == (["pos", "neg"], [1, 0, 1])
+
+
+def test_a_data_set_is_a_table(reviews):
+    dls = TabularDataLoaders.from_df(reviews.select([0, 1, 3]), y_names="label", valid_idx=[], shuffle=False)
+    assert (dls.vocab, dls.one_batch()[2].tolist()) == (["pos", "neg"], [1, 0, 1])

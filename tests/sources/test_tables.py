@@ -240,3 +240,28 @@ def test_real_files_read_as_the_csv_module_reads_them(data, name):
         header, *rows = ([cell.strip() for cell in row] for row in csv.reader(file))
     frame = read_table(data / name)
     assert (list(frame.columns), cells(frame)) == (header, rows)
+
+
+@pytest.mark.parametrize("first", ["good film,pos", "wow!,pos"])
+def test_a_short_text_in_the_first_row_is_not_lost_as_a_name(read, first):
+    with pytest.raises(DataError, match="header=None"):
+        read(f"{first}\nbad film,neg\nok,neutral\n")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "review text,mood\ngood film,pos\nbad film,neg\n",
+        "Customer Message,Issue Type\nmy card has not come in the post,card\nhow do I top up from abroad,top_up\n",
+    ],
+)
+def test_names_of_two_words_are_names(read, text):
+    assert len(read(text)) == 2
+
+
+@pytest.mark.parametrize(
+    "text", ["a,b,y\na,u,y\nb,v,n\n", "2019,2020,y\n3,4,b\n5,6,a\n", "c,x,y\nc,1,y\nb,2,n\n"]
+)
+def test_a_first_row_with_the_wanted_names_is_the_header(read, text):
+    frame = read(text, wanted=(None, ["Y"], 0))
+    assert (list(frame.columns), len(frame)) == (text.split()[0].split(","), 2)

@@ -21,10 +21,11 @@ from blocks.fields.levels import is_several, members, plain
 from blocks.fields.tabular.encoder import CATEGORICAL, CONTINUOUS, Categorical, Continuous, TabularEncoder
 from blocks.fields.tabular.kinds import Kind, kind_of
 from blocks.fields.tabular.procs import FillStrategy, Procs
-from blocks.fields.tabular.reading import ReadLevels, ReadNumbers, WholeRow, column_of, refuse_dates, table_of
+from blocks.fields.tabular.reading import ReadLevels, ReadNumbers, WholeRow, refuse_dates, table_of
 from blocks.sources.tables import find_column
 
 _ROWS_TO_SPOT_AN_ID = 50
+_SAVED_INDEX = "Unnamed: 0"
 
 
 @declaration
@@ -89,8 +90,15 @@ class TabularBlock(Block):
             raise DataError(f"`cat_names` and `cont_names` list {listing(twice)} more than once. Keep one.")
         if self.cont_names is None:
             rest = [name for name in table.columns if name not in cats and name not in excluded]
-            kinds = {name: kind_of(column_of(cells, name), self.na_values) for name in rest}
+            kinds = {
+                name: kind_of(table[find_column(table, name, "cont_names")], self.na_values) for name in rest
+            }
             conts = [name for name in rest if kinds[name] in (Kind.INTEGERS, Kind.FRACTIONS)]
+            if _SAVED_INDEX in conts:
+                cells.warn(
+                    f"{cells.name}: the first column has no name, like the row numbers that pandas saves, "
+                    "and is taken as a feature. To leave it out, name the others in `cont_names`."
+                )
             others = [name for name in rest if name not in conts]
             if self.cat_names is None:
                 if dates := [name for name in rest if kinds[name] is Kind.DATES]:

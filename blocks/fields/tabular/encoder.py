@@ -16,7 +16,8 @@ from blocks.fields.base import Column, Encoder
 from blocks.fields.cells import Cells
 from blocks.fields.features import FeatureColumn
 from blocks.fields.numbers import refuse_values
-from blocks.fields.tabular.reading import ReadLevels, ReadNumbers, column_of
+from blocks.fields.tabular.reading import ReadLevels, ReadNumbers, table_of
+from blocks.sources.tables import find_column
 
 CATEGORICAL = "categorical"
 CONTINUOUS = "continuous"
@@ -117,7 +118,8 @@ class TabularEncoder(Encoder):
         for place, cont in enumerate(self._marked, len(self.cats)):
             ids[:, place] = _PRESENT + np.isnan(cells.once(ReadNumbers(cont.name, self.na_values)))
         names = [cat.name for cat in self.cats] + self.cont_names
-        return TabularColumn(ids, values, tuple(column_of(cells, name).name for name in names))
+        table = cells.once(table_of)
+        return TabularColumn(ids, values, tuple(find_column(table, name, "TabularBlock") for name in names))
 
     def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
         ids, values = members[0].numpy(), members[1].float().numpy()

@@ -43,9 +43,11 @@ def table_of(cells: Cells) -> "DataFrame":
     return pd.DataFrame([dict(row) for row in cells.values])
 
 
-def column_of(cells: Cells, name: Any) -> "Series[Any]":
+def _column_of(cells: Cells, name: Any, argument: str) -> "Series[Any]":
     table = cells.once(table_of)
-    column: Series[Any] = table[find_column(table, name, "TabularBlock")]
+    column: Series[Any] = table[find_column(table, name, argument)]
+    if holds_dates(column):
+        raise refuse_dates(name)
     return column
 
 
@@ -65,9 +67,7 @@ class ReadNumbers:
     na_values: tuple[str, ...]
 
     def __call__(self, cells: Cells) -> Floats:
-        column = column_of(cells, self.name)
-        if holds_dates(column):
-            raise refuse_dates(self.name)
+        column = _column_of(cells, self.name, "cont_names")
         parsed, stray = parse_numbers(column, self.na_values)
         if len(bad := np.flatnonzero(stray)):
             word = column.iloc[bad[0]]
@@ -92,9 +92,7 @@ class ReadLevels:
     na_values: tuple[str, ...]
 
     def __call__(self, cells: Cells) -> Levels:
-        column = column_of(cells, self.name)
-        if holds_dates(column):
-            raise refuse_dates(self.name)
+        column = _column_of(cells, self.name, "cat_names")
         levels = Levels.of(column, untyped=cells.rows.file is not None)
         gaps = {NA, *map(spelling, self.na_values)}
         kept = [name for name in levels.names if spelling(name) not in gaps]

@@ -11,6 +11,7 @@ from blocks.core.errors import DataError, excerpt
 from blocks.core.lists import is_list
 from blocks.fields.cells import Cells
 from blocks.fields.tokens.ragged import Coded
+from blocks.sources.encodings import opened_text
 from blocks.sources.rows import is_frame
 from blocks.sources.word_cells import is_missing, words_in
 
@@ -109,14 +110,5 @@ def _is_text(value: Any) -> bool:
 
 
 def _file_text(file: Path, encoding: str) -> str:
-    try:
-        text = file.read_text(encoding=encoding).removeprefix("\ufeff")
-        if "\0" in text:
-            raise UnicodeError("it holds zero bytes")
-    except UnicodeError as error:
-        raise DataError(
-            f'{file} is not {encoding} text: name its encoding, as in encoding="cp1252"'
-        ) from error
-    except OSError as error:
-        raise DataError(f"{file} cannot be read: {error.strerror}") from error
-    return text
+    with opened_text(file, encoding) as text:
+        return text.read().removeprefix("\ufeff")

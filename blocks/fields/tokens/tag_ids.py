@@ -94,7 +94,7 @@ def _doubt_spellings(cells: Cells, vocab: Vocab) -> None:
         cells.warn(report(headline, clashes, "If they mean the same, spell them alike.", listing))
     plain = [tag for tag in vocab if isinstance(tag, str) and not tag_parts(tag).prefix and tag != OUTSIDE]
     strays = [tag for tag in plain if not any(tag in names for names in clashes)]
-    if strays and OUTSIDE in vocab and 2 * len(plain) < len(vocab) - 1:
+    if strays and OUTSIDE in vocab and 2 * len(plain) < len(vocab):
         cells.warn(
             f"{cells.name}: most tags are O or have a prefix such as B-, but not {listing(strays)}. Each is "
             "kept as a tag of its own. If it is a slip or a row of column names, correct the data."
