@@ -1,6 +1,9 @@
 """fastai 1's spelling of the image factories."""
 
 import csv
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self, Unpack
 
 from blocks.core.checks import bad_value
@@ -15,6 +18,9 @@ from blocks.sources.splitters.by_folder import FolderNames
 from blocks.transforms.functions import TrainOnly
 from blocks.transforms.normalize import Normalize
 from blocks.transforms.presets import aug_transforms
+
+_OLD_NAMES = {"suff": "suffix", "delimiter": "sep", "csv_fname": "csv_labels", "vocab": "classes"}
+_ARGUMENT = re.compile(rf"(?<![\w(/])({'|'.join(_OLD_NAMES)})(?=[=`])")
 
 
 @strict
@@ -68,21 +74,22 @@ class ImageDataBunch(ImageDataLoaders):
     ) -> Self:
         """As `ImageDataLoaders.from_folder`; `classes` is the vocabulary."""
         item_tfms, batch_tfms = _transforms(size, ds_tfms)
-        return super().from_folder(
-            path,
-            train,
-            valid,
-            valid_pct,
-            seed,
-            classes,
-            item_tfms,
-            batch_tfms,
-            test=test,
-            size=size,
-            splitter=splitter,
-            test_pct=test_pct,
-            **options,
-        )
+        with _old_names():
+            return super().from_folder(
+                path,
+                train,
+                valid,
+                valid_pct,
+                seed,
+                classes,
+                item_tfms,
+                batch_tfms,
+                test=test,
+                size=size,
+                splitter=splitter,
+                test_pct=test_pct,
+                **options,
+            )
 
     @classmethod
     @takes_loader_options
@@ -103,6 +110,7 @@ class ImageDataBunch(ImageDataLoaders):
         quoting: int = csv.QUOTE_MINIMAL,
         encoding: str = "utf-8-sig",
         decimal: str = ".",
+        classes: Any = None,
         y_block: Any = None,
         valid_col: str | int | None = None,
         size: int | Size | None = None,
@@ -113,30 +121,32 @@ class ImageDataBunch(ImageDataLoaders):
     ) -> Self:
         """As `ImageDataLoaders.from_csv`. `sep` separates the columns, and `label_delim` a row's labels."""
         item_tfms, batch_tfms = _transforms(size, ds_tfms)
-        return super().from_csv(
-            path,
-            csv_labels,
-            header,
-            sep,
-            quoting,
-            encoding=encoding,
-            decimal=decimal,
-            valid_pct=valid_pct,
-            seed=seed,
-            fn_col=fn_col,
-            folder=folder,
-            suff=suffix,
-            label_col=label_col,
-            label_delim=label_delim,
-            y_block=y_block,
-            valid_col=valid_col,
-            item_tfms=item_tfms,
-            batch_tfms=batch_tfms,
-            size=size,
-            splitter=splitter,
-            test_pct=test_pct,
-            **options,
-        )
+        with _old_names():
+            return super().from_csv(
+                path,
+                csv_labels,
+                header,
+                sep,
+                quoting,
+                encoding=encoding,
+                decimal=decimal,
+                vocab=classes,
+                valid_pct=valid_pct,
+                seed=seed,
+                fn_col=fn_col,
+                folder=folder,
+                suff=suffix,
+                label_col=label_col,
+                label_delim=label_delim,
+                y_block=y_block,
+                valid_col=valid_col,
+                item_tfms=item_tfms,
+                batch_tfms=batch_tfms,
+                size=size,
+                splitter=splitter,
+                test_pct=test_pct,
+                **options,
+            )
 
     def normalize(self, stats: Any = None) -> Self:
         """Normalise every batch with `stats`, a pair of means and stds, or with the training set's own."""
@@ -148,6 +158,16 @@ class ImageDataBunch(ImageDataLoaders):
             )
         self._add_batch_tfms([Normalize(*one_or_many(stats))])
         return self
+
+
+@contextmanager
+def _old_names() -> Iterator[None]:
+    """Make the fix in an error name the arguments that these factories have."""
+    try:
+        yield
+    except DataError as error:
+        error.args = (_ARGUMENT.sub(lambda name: _OLD_NAMES[name[1]], str(error)), *error.args[1:])
+        raise
 
 
 def _transforms(size: Any, ds_tfms: Any) -> tuple[list[Any], list[Any]]:

@@ -12,12 +12,12 @@ from blocks.core.strict import strict
 from blocks.core.types import FilePath, Size
 from blocks.datablock import DataBlock
 from blocks.dataloaders import DataLoaders
-from blocks.factories.own_splits import SplitChoice
 from blocks.fields.boxes import BBoxBlock, BBoxLblBlock
 from blocks.fields.image import ImageBlock
 from blocks.sources.annotations import Annotations
 from blocks.sources.coco import read_coco
 from blocks.sources.documents import MAX_DEPTH, Documents
+from blocks.sources.own_splits import SplitChoice
 from blocks.sources.splitters import Splitter
 from blocks.sources.voc import read_voc
 from blocks.sources.yolo import read_yolo

@@ -16,12 +16,13 @@ from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import strict
 from blocks.core.types import FilePath, Size
 from blocks.dataloaders import DataLoaders
-from blocks.factories.image_blocks import image_declaration, label_block
+from blocks.factories.image_blocks import image_declaration, image_reader, label_block, with_vocab
 from blocks.fields.labels import CategoryBlock, MultiCategoryBlock
 from blocks.sources.files import get_image_files, require_path
 from blocks.sources.folders import read_class_folders
 from blocks.sources.getters import ColReader, ItemGetter, RegexLabeller, using_attr
-from blocks.sources.rows import Rows, Zipped, is_frame
+from blocks.sources.huggingface import as_table
+from blocks.sources.rows import Rows, Zipped
 from blocks.sources.splitters import Splitter, factory_splitter
 from blocks.sources.splitters.by_folder import FolderNames
 from blocks.sources.tables import find_column, locate_csv, read_table
@@ -272,19 +273,20 @@ class ImageDataLoaders(DataLoaders):
         batch_tfms: Any = None,
         img_cls: Any = None,
         *,
+        vocab: Any = None,
         size: int | Size | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
         **options: Unpack[LoaderKeywords],
     ) -> Self:
-        """From a table whose column `fn_col` names the file `path/folder/name + suff`.
+        """From a DataFrame or a Hugging Face data set.
 
+        The column `fn_col` names the file `path/folder/name + suff`, or holds the images themselves.
         `label_col` holds one class per image; or several, if it is a list of 0/1 columns, holds lists, or is
         split by `label_delim`. `valid_col` holds train/valid/test, or True for validation.
         """
         declare = image_declaration(img_cls, size, item_tfms, batch_tfms)
-        if not is_frame(df):
-            raise bad_value("df", df, "a pandas DataFrame", "For a file, use from_csv.")
+        df = as_table(df)
         names = find_column(df, fn_col, "fn_col")
         keys = one_or_many(label_col.tolist() if hasattr(label_col, "tolist") else label_col) or [label_col]
         targets = [find_column(df, key, "label_col") for key in keys]
@@ -293,11 +295,10 @@ class ImageDataLoaders(DataLoaders):
         if valid_col is not None:
             valid_col = find_column(df, valid_col, "valid_col")
         is_multi = len(targets) > 1 or label_delim is not None
+        y_block = y_block or (MultiCategoryBlock if is_multi else label_block(df[targets[0]], floats=False))
         block = declare(
-            y_block or (MultiCategoryBlock if is_multi else label_block(df[targets[0]], floats=False)),
-            get_x=ColReader(
-                names, pref=require_path("path", path) / require_path("folder", folder or ""), suff=suff
-            ),
+            with_vocab(y_block, vocab),
+            get_x=image_reader(df[names], path, folder, suff),
             get_y=ColReader(targets, label_delim=label_delim),
             splitter=factory_splitter(
                 splitter, valid_pct=valid_pct, test_pct=test_pct, seed=seed, valid_col=valid_col
@@ -317,6 +318,7 @@ class ImageDataLoaders(DataLoaders):
         *,
         encoding: str = "utf-8-sig",
         decimal: str = ".",
+        vocab: Any = None,
         valid_pct: float = 0.2,
         seed: int | None = None,
         fn_col: str | int = 0,
@@ -339,7 +341,13 @@ class ImageDataLoaders(DataLoaders):
         image_declaration(img_cls, size, item_tfms, batch_tfms)
         path, file = locate_csv(path, csv_fname)
         df = read_table(
-            file, delimiter=delimiter, header=header, encoding=encoding, quoting=quoting, decimal=decimal
+            file,
+            delimiter=delimiter,
+            header=header,
+            encoding=encoding,
+            quoting=quoting,
+            decimal=decimal,
+            wanted=(fn_col, label_col, valid_col),
         )
         return cls.from_df(
             df,
@@ -356,6 +364,7 @@ class ImageDataLoaders(DataLoaders):
             item_tfms,
             batch_tfms,
             img_cls,
+            vocab=vocab,
             size=size,
             splitter=splitter,
             test_pct=test_pct,

@@ -9,11 +9,11 @@ from blocks.core.strict import strict
 from blocks.core.types import FilePath, Size
 from blocks.datablock import DataBlock
 from blocks.dataloaders import DataLoaders
-from blocks.factories.own_splits import SplitChoice
 from blocks.fields.image import ImageBlock
 from blocks.fields.mask import MaskBlock
 from blocks.sources.layout import split_of
 from blocks.sources.mask_folder import MaskFolder
+from blocks.sources.own_splits import SplitChoice
 from blocks.sources.splitters import Splitter, factory_splitter
 
 

@@ -32,6 +32,8 @@ _MISREAD_ROWS = 3
 
 _CLIP = "If objects really reach past the edge, pass clip=True."
 _FORMAT = 'For x, y, width, height use BBoxBlock(format="xywh"); for a centre and a size, format="cxcywh".'
+_NORMALIZED = "For fractions from 0 to 1, use BBoxBlock(normalized=True)."
+_TO_PIXELS = "COCO and VOC files hold pixels: multiply them by each image's width and height."
 _UNREAD = Fault("have annotations that cannot be read", "Correct the files.")
 _NOT_BOXES = Fault("do not hold boxes", "A row is a list of boxes, each of four numbers; [] if it has none.")
 _NOT_FINITE = Fault("have a box with a missing or infinite number", "Remove such boxes.")
@@ -80,7 +82,7 @@ def check_boxes(cells: Cells, format: str, normalized: bool, clip: bool) -> Chec
     flag(~is_finite, _NOT_FINITE)
     boxes = _corners(np.where(is_finite[:, None], given, 0), format)
     if not normalized and cells.splits:
-        refuse_fractions(cells, given, "BBoxBlock")
+        refuse_fractions(cells, given, _TO_PIXELS if is_from_files else _NORMALIZED)
 
     may_be_misread = format == "xyxy" and not is_from_files
     is_inverted = (boxes[:, 2:] < boxes[:, :2]).any(axis=1)

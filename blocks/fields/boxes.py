@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from itertools import chain
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -208,13 +209,14 @@ def _padded(values: Array, bounds: Ints, rows: Ints) -> Tensor:
 
 def _labels(cells: Cells) -> Labels:
     rows = [_row_labels(value) for value in row_values(cells)]
-    flat = [label for labels in rows for label in labels]
+    flat = list(chain.from_iterable(rows))
     return Labels(Levels.of(flat), np.array([len(labels) for labels in rows], np.int64))
 
 
 def _row_labels(value: Any) -> list[Any]:
     if isinstance(value, ImageBoxes):
-        return list(value.labels.tolist())
+        names: list[Any] = value.labels.tolist()
+        return names
     labels = members(value) if is_several(value) else [] if value is None else [value]
     # A list where one label belongs is refused as a blank is.
     return [None if is_several(label) else label for label in labels]

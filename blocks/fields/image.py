@@ -60,6 +60,8 @@ class ImageBlock(Block):
     max_pixels: int = MAX_PIXELS
 
     def __post_init__(self) -> None:
+        if isinstance(self.size, type):
+            raise bad_value("size", self.size, "a size", 'For grey images, write ImageBlock(mode="L").')
         settle(
             self,
             size=None if self.size is None else require_size("size", self.size),

@@ -203,6 +203,8 @@ class _Frames(Frames):
 
 
 def _anchored(value: Any, folder: str) -> Any:
+    if isinstance(value, Path) and value.is_absolute():
+        return str(value)
     value = unwrapped(value)
     if isinstance(value, str | os.PathLike) and value != "" and not is_url(value):
         return os.path.join(folder, value)  # noqa: PTH118 - a Path per row would take ten times as long

@@ -72,7 +72,7 @@ class PointBlock(Block):
                 f"{counted(count, 'point')}. Points are numbered from 0."
             )
         if not self.normalized:
-            refuse_fractions(cells, points, "PointBlock")
+            refuse_fractions(cells, points, "For fractions from 0 to 1, use PointBlock(normalized=True).")
         return PointEncoder(count, pairs, self.normalized)
 
 

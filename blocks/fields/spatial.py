@@ -86,13 +86,13 @@ def image_sizes(cells: Cells) -> Ints | None:
     return sizes
 
 
-def refuse_fractions(cells: Cells, coordinates: Floats, block: str) -> None:
+def refuse_fractions(cells: Cells, coordinates: Floats, fix: str) -> None:
     """Refuse a column of pixel coordinates that all lie in the image's first pixel."""
     known = np.abs(coordinates[np.isfinite(coordinates)])
     if known.any() and known.max() <= _LARGEST_FRACTION:
         raise DataError(
             f"{cells.name}: no coordinate is above {known.max():g}, so these look like fractions of the "
-            f"image, not pixels. For fractions from 0 to 1, use {block}(normalized=True)."
+            f"image, not pixels. {fix}"
         )
 
 

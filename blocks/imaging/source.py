@@ -100,7 +100,8 @@ def _channels_last(pixels: Array, usual_axis: int) -> Array:
         return pixels[..., None]
     other_axis = 2 - usual_axis
     count = pixels.shape[other_axis]
-    # Nobody means a picture that is 3 pixels high and has 32 channels.
-    is_other_way = count <= 4 and min(pixels.shape[1], pixels.shape[usual_axis]) > 4 * count
+    sides = pixels.shape[1], pixels.shape[usual_axis]
+    # Nobody means a picture that is 3 pixels high and has 32 channels, or as many channels as it is wide.
+    is_other_way = (count <= 4 and min(sides) > 4 * count) or (count in (1, 3) and sides[0] == sides[1] > 4)
     axis = other_axis if is_other_way else usual_axis
     return pixels if axis == 2 else pixels.transpose(1, 2, 0)

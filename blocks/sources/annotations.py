@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -53,7 +54,7 @@ class Annotations:
             raise DataError(
                 f"The annotations say nothing of {excerpt(file)}. Pass with_labels=False for new images."
             )
-        return self._image(image)
+        return self._images[image]
 
     def __repr__(self) -> str:
         return f"Annotations({len(self.files)} images, {len(self.boxes)} boxes)"
@@ -63,17 +64,15 @@ class Annotations:
 
     def _whole_column(self, items: Any) -> list[ImageBoxes] | None:
         is_own = isinstance(items, list) and len(items) == len(self.files) and items == self.files
-        return [self._image(image) for image in range(len(items))] if is_own else None
+        return list(self._images) if is_own else None
 
-    def _image(self, image: int) -> ImageBoxes:
-        span = slice(self.bounds.item(image), self.bounds.item(image + 1))
-        return ImageBoxes(
-            self.boxes[span],
-            self.labels[span],
-            self.origins[image],
-            self.sizes[image],
-            self.faults.get(image),
-        )
+    @cached_property
+    def _images(self) -> list[ImageBoxes]:
+        spans = zip(pairwise(self.bounds.tolist()), self.origins, self.sizes, strict=True)
+        return [
+            ImageBoxes(self.boxes[start:end], self.labels[start:end], origin, size, self.faults.get(image))
+            for image, ((start, end), origin, size) in enumerate(spans)
+        ]
 
     @cached_property
     def _positions(self) -> dict[Path, int]:

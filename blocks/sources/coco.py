@@ -2,8 +2,9 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from itertools import pairwise
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, compress, pairwise, repeat
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,14 +13,14 @@ import numpy as np
 from blocks.core.checks import bad_value
 from blocks.core.errors import DataError, counted, excerpt, listing, report, warn
 from blocks.core.strict import strict
-from blocks.core.types import FilePath
+from blocks.core.types import FilePath, Ints
 from blocks.sources.annotations import Annotations, bounds_of, stated_size
 from blocks.sources.documents import MAX_DEPTH, Documents
 from blocks.sources.files import get_files, get_image_files, require_folder, sub_folders
 from blocks.sources.layout import Namesakes, absolute, existing, split_named, split_of
 
 if TYPE_CHECKING:
-    from blocks.sources.coco_schema import Coco
+    from blocks.sources.coco_schema import Annotation, Coco
 
 _NAMES_TRIED = 20
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "labels_")
@@ -65,7 +66,7 @@ def read_coco(annotations: Any, images: Any, documents: Documents) -> Annotation
         names = [image.file_name.replace("\\", "/") for image in coco.images]
         roots = _image_roots(annotations, folders[split] if folders else images, file)
         parts.append(_flatten(coco, file, _locate(names, file, roots, split), split))
-    return _joined(parts)
+    return parts[0] if len(parts) == 1 else _joined(parts)
 
 
 def _parse(file: Path, documents: Documents) -> "Coco":
@@ -83,44 +84,55 @@ def _parse(file: Path, documents: Documents) -> "Coco":
 
 
 def _flatten(coco: "Coco", file: Path, files: list[Path], split: str | None) -> Annotations:
-    positions = {image.id: position for position, image in enumerate(coco.images)}
-    names: dict[Any, str] = {category.id: str(category.name).strip() for category in coco.categories}
-    owners, labels, faults, strays = [], [], {}, []
-    numbers: list[float] = []
-    for each in coco.annotations:
-        if (owner := positions.get(each.image_id)) is None:
-            strays.append(
-                f'{file}: annotation {each.id} has image_id {each.image_id!r}, which is not in "images"'
-            )
-        elif each.iscrowd:
-            continue
-        elif each.category_id in names and each.bbox is not None and len(each.bbox) == 4:
-            owners.append(owner)
-            labels.append(names[each.category_id])
-            numbers += each.bbox
-        else:
-            fault = (
-                f"the bbox {excerpt(each.bbox)}, not [x, y, width, height]"
-                if each.category_id in names
-                else f'category_id {each.category_id!r}, which is not in "categories"'
-            )
-            faults[owner] = f"annotation {each.id} in {file} has {fault}"
-    images = np.array(owners, np.int64)
-    order = np.argsort(images, kind="stable")
-    boxes = np.fromiter(numbers, np.float64, len(numbers)).reshape(-1, 4)
+    entries = coco.annotations
+    owners = _places(coco.images, map(attrgetter("image_id"), entries))
+    classes = _places(coco.categories, map(attrgetter("category_id"), entries))
+    given = [each.bbox or () for each in entries]
+    is_wanted = (owners >= 0) & ~np.fromiter(map(attrgetter("iscrowd"), entries), bool)
+    is_sound = (classes >= 0) & (np.fromiter(map(len, given), np.int64) == 4)
+    kept = is_wanted & is_sound
+    numbers = chain.from_iterable(compress(given, kept.tolist()))
+    boxes = np.fromiter(numbers, np.float64, 4 * int(kept.sum())).reshape(-1, 4)
     boxes[:, 2:] += boxes[:, :2]
+    order = np.argsort(owners[kept], kind="stable")
+    names = np.array([str(category.name).strip() for category in coco.categories], object)
     return Annotations(
         files,
-        [str(file)] * len(positions),
-        [split] * len(positions),
+        [str(file)] * len(coco.images),
+        [split] * len(coco.images),
         [stated_size(image.height, image.width) for image in coco.images],
-        bounds_of(np.bincount(images, minlength=len(positions))),
-        boxes[order],
-        np.array(labels, object)[order],
-        vocab=_classes(coco, set(labels)),
-        faults=faults,
-        strays=strays,
+        bounds_of(np.bincount(owners[kept], minlength=len(coco.images))),
+        boxes.take(order, axis=0),
+        names[classes[kept][order]],
+        vocab=_classes(coco, set(names[np.flatnonzero(np.bincount(classes[kept]))])),
+        faults={
+            int(owners[n]): _fault(entries[n], file, is_known=classes[n] >= 0)
+            for n in np.flatnonzero(is_wanted & ~is_sound)
+        },
+        strays=[
+            f'{file}: annotation {each.id} has image_id {each.image_id!r}, which is not in "images"'
+            for each in (entries[n] for n in np.flatnonzero(owners < 0))
+        ],
     )
+
+
+def _places(listed: Sequence[Any], ids: Iterable[Any]) -> Ints:
+    """Where each of `ids` is among the `listed` images or categories, or -1."""
+    places = {each.id: place for place, each in enumerate(listed)}
+    ids = list(ids)
+    found = np.fromiter(map(places.get, ids, repeat(-1)), np.int64, len(ids))
+    if len(absent := np.flatnonzero(found < 0)):
+        # Converters write an id as 7 in one list and as "7" in another.
+        by_text = {str(key): place for key, place in places.items()}
+        found[absent] = [by_text.get(str(ids[n]), -1) for n in absent]
+    return found
+
+
+def _fault(entry: "Annotation", file: Path, *, is_known: bool) -> str:
+    start = f"annotation {entry.id} in {file} has"
+    if is_known:
+        return f"{start} the bbox {excerpt(entry.bbox)}, not [x, y, width, height]"
+    return f'{start} category_id {entry.category_id!r}, which is not in "categories"'
 
 
 def _classes(coco: "Coco", used: set[str]) -> list[str]:
@@ -128,7 +140,7 @@ def _classes(coco: "Coco", used: set[str]) -> list[str]:
     parents = {each.supercategory for each in coco.categories if each.supercategory != each.name}
     ordered = sorted(coco.categories, key=lambda each: (isinstance(each.id, str), each.id))
     names = [str(each.name).strip() for each in ordered]
-    return [name for name in names if name and (name in used or name not in parents)]
+    return [name for name in dict.fromkeys(names) if name and (name in used or name not in parents)]
 
 
 def _joined(parts: list[Annotations]) -> Annotations:

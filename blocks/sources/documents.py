@@ -26,6 +26,8 @@ _DEPTH_STEPS = np.zeros(256, np.int8)
 _DEPTH_STEPS[list(b"[{")] = 1
 _DEPTH_STEPS[list(b"]}")] = -1
 _JSON_CHUNK = 1 << 20
+_STRING_OR_NAN = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|NaN|-?Infinity', re.DOTALL)
+_XML_ENCODING = re.compile(rb"""<\?xml[^>]*?encoding\s*=\s*["']([\w.-]+)""")
 _YAML_PLAIN_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|seq|map)")
 
 
@@ -62,8 +64,16 @@ class Documents:
         data = self.text(file).encode() if self.encoding else _bytes_of(file).removeprefix(codecs.BOM_UTF8)
         if _json_is_deeper(data, self.max_depth):
             raise self._too_deep(file)
+        decode = msgspec.json.Decoder(schema, strict=False).decode
         try:
-            return msgspec.json.decode(data, type=schema, strict=False)
+            try:
+                return decode(data)
+            except msgspec.DecodeError:
+                # Python's json module writes these two, which JSON lacks.
+                if b"NaN" not in data and b"Infinity" not in data:
+                    raise
+            data = _STRING_OR_NAN.sub(lambda found: found[1] or b"null", data)
+            return decode(data)
         except msgspec.ValidationError as error:
             raise self._unreadable(file, f"a {format_name} file", error) from error
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -95,11 +105,13 @@ class Documents:
         """The root element, with every tag in lower case and without its namespace."""
         from defusedxml import DefusedXmlException, ElementTree
 
-        source = (
-            io.StringIO(self.text(file).lstrip()) if self.encoding else io.BytesIO(_bytes_of(file).lstrip())
-        )
+        data = self.text(file).lstrip() if self.encoding else _bytes_of(file).lstrip()
         depth = 0
         try:
+            # The parser itself knows no multi-byte encoding, such as GBK or Shift JIS.
+            if isinstance(data, bytes) and (declared := _XML_ENCODING.match(data)):
+                data = data.decode(declared[1].decode())
+            source = io.BytesIO(data) if isinstance(data, bytes) else io.StringIO(data)
             for event, element in ElementTree.iterparse(source, ("start", "end")):
                 depth += 1 if event == "start" else -1
                 if depth > self.max_depth:

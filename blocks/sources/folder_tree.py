@@ -131,7 +131,10 @@ class FolderTree:
 
     def _no_classes(self, folder: Path) -> DataError:
         if folder == self._root and self._tops:
-            return DataError(f"There is no training folder. {what_is_in(folder)} Name it with train=.")
+            return DataError(
+                f"There is no training folder with {self._noun}s in it. {what_is_in(folder)} Fill it, or name "
+                "another with train=."
+            )
         if not self._by_class(folder):
             return DataError(f"There are no {self._noun}s in or beneath the path. {what_is_in(folder)}")
         return DataError(

@@ -1,20 +1,18 @@
 """Data sets laid out as one folder per class, with or without `train`, `valid` and `test` folders above."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from blocks.core.errors import DataError, counted, excerpt, report, warn
+from blocks.core.errors import counted, report, warn
 from blocks.core.lists import L, as_l
 from blocks.core.types import FilePath
 from blocks.sources.files import require_folder
-from blocks.sources.folder_tree import FileLister, FolderTree
+from blocks.sources.folder_tree import FileLister, FolderTree, Layout
 from blocks.sources.getters import item_path
-from blocks.sources.rows import Unlabelled
-from blocks.sources.splitters import GrandparentSplitter, RandomSplitter, Splits, Splitter, factory_splitter
-from blocks.sources.splitters.base import TEST, TRAIN, VALID
+from blocks.sources.own_splits import SplitChoice
+from blocks.sources.splitters import GrandparentSplitter, Splitter
+from blocks.sources.splitters.base import TEST, TRAIN, USUAL_NAMES, VALID
 from blocks.sources.splitters.by_folder import FolderNames
 
 
@@ -39,22 +37,12 @@ class FolderLabel:
 
 
 @dataclass(frozen=True)
-class FixedSplits:
-    """A splitter whose answer is already known."""
-
-    splits: Splits
-
-    def __call__(self, items: Any) -> Splits:
-        return self.splits
-
-
-@dataclass(frozen=True)
 class ClassFolders:
     """What a `DataBlock` needs to load a folder: its source, its `get_y` and its `splitter`."""
 
     files: "L[Path]"
     label: FolderLabel
-    splitter: FixedSplits
+    splitter: Splitter
 
 
 def read_class_folders(
@@ -75,31 +63,37 @@ def read_class_folders(
     With `valid_pct` or a `splitter`, the training and validation folders are pooled and split anew. The
     test folder never is.
     """
-    chosen = factory_splitter(splitter, valid_pct=valid_pct, test_pct=test_pct, seed=seed)
-    is_pooled = splitter is not None or valid_pct is not None
+    choice = SplitChoice(splitter, valid_pct, test_pct, seed)
     if isinstance(splitter, GrandparentSplitter):
         train, valid, test = splitter.train_name, splitter.valid_name, splitter.test_name
-        chosen, is_pooled = RandomSplitter(seed=seed), False
-    layout = FolderTree(require_folder("path", path), list_files, noun).layout(train, valid, test)
-    files = layout.files
-    labelled = as_l([*files[TRAIN], *files[VALID]])
-    splits: list[Sequence[int]]
-    if is_pooled or not files[VALID]:
-        splits = list(chosen(labelled))
-    else:
-        splits = [sorted(rows) for rows in RandomSplitter(0, seed, test_pct or 0)(files[TRAIN])]
-        splits[VALID] = list(range(len(files[TRAIN]), len(labelled)))
-    if files[TEST]:
-        if len(splits) > TEST:
-            raise DataError(
-                f"{excerpt(Path(path))} has a test folder, but `test_pct` or the splitter asks for another "
-                "test split. Leave that out, or pass test=None to go without the folder."
-            )
-        positions = range(len(labelled), len(labelled) + len(files[TEST]))
-        splits.append(list(positions) if layout.test_has_labels else Unlabelled(positions))
+        choice = SplitChoice(None, None, None, seed)
+    root = require_folder("path", path)
+    layout = FolderTree(root, list_files, noun).layout(train, valid, test)
+    files = [file for part in (TRAIN, VALID, TEST) for file in layout.files[part]]
+    own = [USUAL_NAMES[part][0] for part in (TRAIN, VALID, TEST) for _ in layout.files[part]]
+    inner = (
+        _splits_inside_classes(root, layout) if (train, valid, test) == ("train", "valid", "test") else None
+    )
+    has_labels = layout.test_has_labels or inner is not None
+    chosen = choice.splitter(
+        files, inner or own, lambda _: has_labels, ", or pass test=None to go without the folder"
+    )
     if layout.left_out:
         headline = f"Left out: {counted(len(layout.left_out), noun)} in no class folder of any split."
         fix = "Move each into a class folder, or name a split's folder with train=, valid= or test=."
         warn(report(headline, layout.left_out, fix))
     label = FolderLabel(frozenset(folder.parts for folder in layout.class_folders))
-    return ClassFolders(as_l([*labelled, *files[TEST]]), label, FixedSplits(tuple(splits)))
+    return ClassFolders(as_l(files), label, chosen)
+
+
+def _splits_inside_classes(root: Path, layout: Layout) -> list[str] | None:
+    """Each file's split, in a set laid out as `cat/train`, `cat/test`, `dog/train` and so on."""
+    if layout.files[VALID] or layout.files[TEST] or any(each.parent != root for each in layout.class_folders):
+        return None
+    split_by_name = {name: names[0] for names in USUAL_NAMES.values() for name in names}
+    splits = []
+    for file in layout.files[TRAIN]:
+        if (split := split_by_name.get(file.parts[len(root.parts) + 1].casefold())) is None:
+            return None
+        splits.append(split)
+    return splits if "train" in splits else None

@@ -14,6 +14,8 @@ from blocks.sources.yolo_config import Config, find, read_config
 from blocks.sources.yolo_labels import parse_labels
 
 _NOT_LABELS = ("classes", "readme", "license", "notes")
+# Roboflow writes this line even for an export without test images.
+_ROBOFLOW_TEST = "../test/images"
 
 
 def read_yolo(data_yaml: FilePath, documents: Documents) -> Annotations:
@@ -65,9 +67,9 @@ def _listed_images(config: Config, documents: Documents) -> list[tuple[Path, str
             found = _images_at(entry, config, documents)
             splits[split] += found
             missing = f"{config.file} has {excerpt(entry)} for its {split} images, but there are none there"
-            # Roboflow writes this line even for an export without test images.
             if not found and split == "test":
-                warn(f"{missing}, so there is no test split.")
+                if entry != _ROBOFLOW_TEST:
+                    warn(f"{missing}, so there is no test split.")
             elif not found:
                 raise DataError(
                     f"{missing} (looked under {listing(config.roots)}). Correct or remove the line."
@@ -147,10 +149,9 @@ def _namesake_folder(images: list[Path], texts: Namesakes) -> Path | None:
 
 
 def _texts_in(folder: Path | None) -> dict[str, Path]:
-    is_there = folder is not None and folder.is_dir()
-    return (
-        {file.stem: file for file in get_files(folder, ".txt", recurse=False)} if folder and is_there else {}
-    )
+    if folder is None or not folder.is_dir():
+        return {}
+    return {file.stem: file for file in get_files(folder, ".txt", recurse=False)}
 
 
 def _is_other_text(stem: str) -> bool:

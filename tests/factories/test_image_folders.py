@@ -222,3 +222,18 @@ def test_real_photos_load_with_their_folders_labels(data):
     for picture, file in zip(x, files, strict=True):
         expected = np.asarray(ImageOps.fit(Image.open(file).convert("RGB"), (32, 32), Image.BILINEAR)) / 255
         assert np.abs(picture.permute(1, 2, 0).numpy() - expected).mean() < 0.05
+
+
+def test_split_folders_may_lie_inside_the_class_folders(tmp_path):
+    dls = load(lay_out(tmp_path, f"{CLASSES}/train", f"{CLASSES}/val", f"{CLASSES}/Test"))
+    for loader in (dls.train, dls.valid, dls.test):
+        assert_red_is_cat(dls, loader)
+    assert [file.parent.name for file in dls.train_ds.items] == ["train"] * 10
+    assert [file.parent.name for file in dls.valid_ds.items] == ["val"] * 10
+    assert len(dls.test.indices) == 10
+
+
+def test_an_empty_training_folder_is_called_empty(tmp_path):
+    (tmp_path / "train").mkdir()
+    with pytest.raises(DataError, match="no training folder with images in it"):
+        load(lay_out(tmp_path, f"valid/{CLASSES}"))

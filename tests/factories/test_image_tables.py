@@ -6,7 +6,7 @@ import pytest
 import torch
 from PIL import Image
 
-from blocks import DataError, DataWarning
+from blocks import DataError, DataWarning, ImageDataBunch
 from blocks.factories.images import ImageDataLoaders
 from blocks.fields.labels import CategoryBlock, RegressionBlock
 from blocks.sources.splitters import ColSplitter, IndexSplitter
@@ -252,3 +252,46 @@ def test_labels_come_from_names_and_the_list_keeps_its_order(root, factory, labe
 def test_names_that_the_pattern_misses_are_refused(root):
     with pytest.raises(DataError, match="3.png"):
         ImageDataLoaders.from_name_re(root, FILES, r"([12])\.png", size=2)
+
+
+def test_a_vocab_orders_the_classes_of_a_table(root):
+    assert shown(from_text(root, CLEAN, vocab=["dog", "cat"]).train) == ([1, 2, 3, 4], [1, 0, 1, 0])
+    several = from_text(root, labelled("a b", "a"), label_delim=" ", vocab=["b", "a"])
+    assert shown(several.train) == ([1, 2], [[1, 1], [0, 1]])
+    with pytest.raises(DataError, match="Leave out `vocab`"):
+        from_text(root, CLEAN, vocab=["dog", "cat"], y_block=RegressionBlock)
+
+
+@pytest.mark.parametrize(
+    ("text", "advice", "fix"),
+    [
+        (CLEAN.replace(".png", ""), 'suffix=".png"', {"suffix": ".png"}),
+        (labelled(0.5, 1.5, 2.25, 3.1), "`classes`", {"classes": ["0.5", "1.5", "2.25", "3.1"]}),
+        (CLEAN.replace(",", "#").replace("dog", "dog,old"), "sep=", {"sep": "#"}),
+    ],
+)
+def test_a_bunch_names_fixes_by_its_own_arguments(root, text, advice, fix):
+    (root / "labels.csv").write_text(text)
+    with pytest.raises(DataError, match=advice):
+        ImageDataBunch.from_csv(root, **IN_ORDER)
+    assert shown(ImageDataBunch.from_csv(root, **IN_ORDER, **fix).train)[0] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("form", [Path.read_bytes, str])
+def test_a_hugging_face_data_set_is_a_table(root, form):
+    import datasets
+
+    features = datasets.Features(image=datasets.Image(), label=datasets.ClassLabel(names=["dog", "cat"]))
+    columns = {"image": [form(root / name) for name in FILES], "label": [1, 0, 1, 0]}
+    data_set = datasets.Dataset.from_dict(columns, features)
+    for table, vocab in [(data_set, ["dog", "cat"]), (data_set.to_pandas(), [0, 1])]:
+        dls = ImageDataLoaders.from_df(table, **IN_ORDER)
+        assert (dls.vocab, shown(dls.train)) == (vocab, ([1, 2, 3, 4], [1, 0, 1, 0]))
+
+
+@pytest.mark.parametrize("form", [Image.open, lambda file: np.asarray(Image.open(file))])
+def test_a_column_may_hold_the_images_themselves(root, form):
+    table = pd.DataFrame([{"image": form(root / name), "label": "cat"} for name in FILES])
+    assert shown(ImageDataLoaders.from_df(table, **IN_ORDER).train)[0] == [1, 2, 3, 4]
+    with pytest.raises(DataError, match="holds images, not file names"):
+        ImageDataLoaders.from_df(table, suff=".png", **IN_ORDER)

@@ -260,3 +260,14 @@ def test_a_bad_argument_is_refused_at_once(arguments, words):
 def test_an_unknown_keyword_is_refused():
     with pytest.raises(KeywordError, match="size"):
         ImageBlock(img_size=8)
+
+
+def test_a_small_square_may_have_its_channels_at_either_end():
+    pixels = noise(8, 8, 3)
+    np.testing.assert_array_equal(load(pixels.transpose(2, 0, 1)), pixels)
+    np.testing.assert_array_equal(load(torch.from_numpy(pixels)), pixels)
+
+
+def test_a_class_in_place_of_the_size_is_pointed_to_mode():
+    with pytest.raises(DataError, match='mode="L"'):
+        ImageBlock(Image.Image)

@@ -3,6 +3,8 @@ import gc
 import os
 import pickle
 import struct
+import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -158,6 +160,31 @@ def test_a_folder_filled_by_several_processes_at_once_serves_a_later_run(photos,
     assert len([file for file in folder.rglob("*") if file.is_file()]) == 6
     np.testing.assert_array_equal(epoch(column_of(photos[::-1], cache=folder)), filled[::-2])
     assert decoded == []
+
+
+STOPS_BEFORE_RENAMING = """
+import pathlib, sys
+from tests.imaging.test_cache import SIZE, column_of, read
+
+column = column_of(sys.argv[2:], cache=sys.argv[1])
+read(column, 0, SIZE)
+pathlib.Path.replace = lambda *_: (print("written", flush=True), sys.stdin.read())
+read(column, 1, SIZE)
+"""
+
+
+def test_a_writer_that_is_killed_does_no_harm(photos, folder, decoded):
+    expected = epoch(column_of(photos))
+    command = [sys.executable, "-c", STOPS_BEFORE_RENAMING, folder, *photos]
+    with subprocess.Popen(
+        command, cwd=Path(__file__).parents[2], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as writer:
+        said = writer.stdout.readline()
+        writer.kill()
+    assert (said.strip(), len(entries(folder)), len(list(folder.rglob("*.partial")))) == (b"written", 1, 1)
+    decoded.clear()
+    np.testing.assert_array_equal(epoch(column_of(photos, cache=folder)), expected)
+    assert (len(decoded), len(entries(folder))) == (5, 6)
 
 
 def test_a_changed_file_replaces_its_entry_even_with_the_same_size_and_date(tmp_path, folder):

@@ -144,7 +144,12 @@ def test_a_missing_image_is_named(tmp_path):
         (coco(annotations=[]), "no boxes"),
         ('{"shapes": []}', "COCO file.*images"),
         ("[]", "COCO file"),
-        (coco().replace("80", "NaN"), "at 'NaN"),
+        (coco().replace("80", "None"), "at 'None"),
+        (coco().replace("16", "NaN"), r"got `null`.*bbox"),
+        (
+            coco(annotations=[{"image_id": 0, "category_id": 1, "bbox": [0.1, 0.1, 0.5, 0.5]}]),
+            "multiply them",
+        ),
         (coco(categories=[{"id": 1, "name": ""}, {"id": 2, "name": "cat"}]), "blank"),
     ],
 )
@@ -162,3 +167,12 @@ def test_real_file_has_the_counts_of_a_plain_json_read(data):
     assert len(images) == len(raw["images"])
     expected = Counter(names[each["category_id"]] for each in raw["annotations"])
     assert Counter(name for image in images for name, _ in image) == expected
+
+
+@pytest.mark.parametrize(
+    "entry", [{"image_id": "0"}, {"category_id": "1"}, {"area": float("nan")}, {"score": float("-inf")}]
+)
+def test_what_converters_write_gives_the_clean_result(tmp_path, entry):
+    annotations = [{"image_id": 0, "category_id": 1, "bbox": [8, 4, 16, 8]} | entry]
+    dls = load(one_file(tmp_path, ["NaN.jpg"], annotations))
+    assert objects_of(dls, dls.train) == [CAT]

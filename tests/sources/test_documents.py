@@ -70,3 +70,9 @@ def test_a_byte_order_mark_is_passed_over_and_a_cut_file_is_named(tmp_path, kind
     assert len(read(kind, write(tmp_path / "a", "\ufeff" + NESTED[kind](2)))) == 1
     with pytest.raises(DataError, match="cut cannot be read"):
         read(kind, write(tmp_path / "cut", NESTED[kind](2)[:-1]))
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "shift_jis", "utf-8", "utf-16"])
+def test_xml_may_declare_a_multi_byte_encoding(tmp_path, encoding):
+    content = f'<?xml version="1.0" encoding="{encoding}"?><a>猫</a>'.encode(encoding)
+    assert read("xml", write(tmp_path / "a", content)).text == "猫"

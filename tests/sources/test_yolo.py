@@ -164,3 +164,11 @@ def test_real_files_have_the_counts_of_their_lines(data):
         assert len(images) == len(files)
         expected = Counter(dls.vocab[int(line.split()[0]) + 1] for line in lines)
         assert Counter(name for image in images for name, _ in image) == expected
+
+
+def test_the_test_line_that_roboflow_always_writes_is_not_warned_of(tmp_path):
+    picture(tmp_path / "train/images/a.jpg")
+    write(tmp_path / "train/labels/a.txt", YOLO_CAT)
+    config = write(tmp_path / "data.yaml", "train: ../train/images\ntest: ../test/images\nnames: [cat]")
+    dls = DetectionDataLoaders.from_yolo(config, size=16, **IN_ORDER)
+    assert (objects_of(dls, dls.train), dls.test) == ([CAT], None)

@@ -1,13 +1,23 @@
 """A set's own splits, combined with what a factory's arguments ask for."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from dataclasses import dataclass
+from typing import Any
 
 from blocks.core.errors import DataError
 from blocks.core.lists import as_l
-from blocks.sources.folders import FixedSplits
 from blocks.sources.rows import Unlabelled
-from blocks.sources.splitters import RandomSplitter, Splitter, factory_splitter
+from blocks.sources.splitters import RandomSplitter, Splits, Splitter, factory_splitter
+
+
+@dataclass(frozen=True)
+class FixedSplits:
+    """A splitter whose answer is already known."""
+
+    splits: Splits
+
+    def __call__(self, items: Any) -> Splits:
+        return self.splits
 
 
 class SplitChoice:
@@ -21,9 +31,16 @@ class SplitChoice:
         self._test_only = RandomSplitter(0, seed, test_pct or 0)
 
     def splitter(
-        self, files: list[Path], own: Sequence[str | None], is_labelled: Callable[[int], bool]
+        self,
+        files: Sequence[Any],
+        own: Sequence[str | None],
+        is_labelled: Callable[[int], bool],
+        other_fix: str = "",
     ) -> Splitter:
-        """`valid_pct` or a splitter pools training and validation, and splits them anew; never test."""
+        """`valid_pct` or a splitter pools training and validation, and splits them anew; never test.
+
+        `other_fix` is how the factory can go without the set's own test split.
+        """
         rows: dict[str, list[int]] = {"train": [], "valid": [], "test": []}
         for row, split in enumerate(own):
             rows[split or "train"].append(row)
@@ -46,7 +63,7 @@ class SplitChoice:
             if len(splits) > 2:
                 raise DataError(
                     f"The set has a test split of its own, with {files[rows['test'][0]]}, but `test_pct` or "
-                    "the splitter asks for another. Leave that out."
+                    f"the splitter asks for another. Leave that out{other_fix}."
                 )
             has_labels = any(is_labelled(row) for row in rows["test"])
             splits.append(rows["test"] if has_labels else Unlabelled(rows["test"]))
