@@ -37,8 +37,8 @@ def test_200_epochs_half_broken_off_leave_nothing_behind(tmp_path, convert):
     try:
         run(loader, 200)
         assert holdings() == before
-        gc.collect()
         assert tensors_alive() <= tensors
+        gc.collect()
         assert tracemalloc.get_traced_memory()[0] < 100_000
     finally:
         gc.enable()
