@@ -55,7 +55,8 @@ def main() -> None:
         accuracies, seconds = zip(*results, strict=True)
         each = ", ".join(f"{accuracy:.1%}" for accuracy in accuracies)
         print(
-            f"{side:7} accuracy {statistics.mean(accuracies):.1%} ({each}), {statistics.mean(seconds):.1f} s a run"
+            f"{side:7} accuracy {statistics.mean(accuracies):.1%} ({each}), {statistics.mean(seconds):.1f} s a run",
+            flush=True,
         )
 
 

@@ -38,7 +38,6 @@ class DataLoaders(FittedLoaders, FastaiLoaders):
                 "set, pass that as the source: DataBlock(...).dataloaders(dataset). To hand fastai "
                 "loaders of its own or of PyTorch, use its class: from fastai.data.core import DataLoaders."
             )
-        super().__init__()
         self.loaders = list(loaders)
         self.path = Path(path)
 

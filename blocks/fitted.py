@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, Self, Unpack
 from weakref import WeakSet
 
@@ -23,9 +24,8 @@ from blocks.pipeline import Pipeline
 class FittedLoaders(ABC):
     """The part that `DataLoaders` and the result of `blocks.load` have in common."""
 
-    def __init__(self) -> None:
-        self._test_loaders: WeakSet[Loader] = WeakSet()
-        """They follow when a learner adds its normalisation later."""
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_test_loaders"}
 
     @property
     def device(self) -> torch.device:
@@ -105,6 +105,11 @@ class FittedLoaders(ABC):
         loader = loader_for_new(self._pipeline, self._options, items, with_labels, get_x, augment, options)
         self._test_loaders.add(loader)
         return loader
+
+    @cached_property
+    def _test_loaders(self) -> WeakSet[Loader]:
+        """They follow when a learner adds its normalisation later."""
+        return WeakSet()
 
     @property
     @abstractmethod

@@ -35,7 +35,6 @@ class SavedLoaders(FittedLoaders):
     """Prepares new inputs with `test_dl`, just as the loaders that were saved. It has no splits."""
 
     def __init__(self, content: Any, functions: dict[str, Any], file: Path) -> None:
-        super().__init__()
         self._made_from = (content, functions, file)
         self._fitted, self._settings = unpack(content, functions, file)
 

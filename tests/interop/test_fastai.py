@@ -268,7 +268,7 @@ def test_a_unet_trains_on_masks_and_passes_over_ignored_pixels():
 
 def test_images_as_targets_need_a_loss_and_n_out():
     dls = DataBlock((ImageBlock(32), ImageBlock(32)), **SPLIT).dataloaders([pixels(n) for n in range(10)])
-    assert dls.train_ds.loss_func is None
+    assert dls.loss_func is None
     with pytest.raises(AssertionError, match="n_out"):
         fastai.unet_learner(dls, small_body, pretrained=False)
     quiet(fastai.Learner(dls, nn.Conv2d(3, 3, 1), loss_func=fastai.MSELossFlat())).show_results(max_n=1)

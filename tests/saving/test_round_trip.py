@@ -102,3 +102,9 @@ def test_a_value_that_has_no_saved_form_is_named(tmp_path):
     with pytest.raises(DataError, match="Timestamp cannot be saved"):
         dls.save(tmp_path / "saved")
     assert not list(tmp_path.iterdir())
+
+
+def test_loaders_that_have_made_a_test_loader_can_still_be_pickled():
+    dls = CASES["arrays"](None)
+    loader = dls.test_dl(NEW_ITEMS["arrays"])
+    assert same(list(pickle.loads(pickle.dumps(dls)).test_dl(NEW_ITEMS["arrays"])), list(loader))

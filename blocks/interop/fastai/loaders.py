@@ -12,6 +12,7 @@ from blocks.core.errors import DataError
 from blocks.core.lists import as_l, one_or_many
 from blocks.core.strict import strict
 from blocks.core.vocab import Vocab
+from blocks.dataset import Dataset
 from blocks.fastai_dataset import PREDICT_INSTEAD
 from blocks.fields.text import TAGS
 from blocks.pipeline import Pipeline
@@ -35,6 +36,11 @@ class FastaiLoaders(ABC):
         return SimpleNamespace(fs=as_l(twins))
 
     @property
+    def loss_func(self) -> Any:
+        """The loss that a learner takes unless it is given one."""
+        return self.train_ds.loss_func
+
+    @property
     def cont_names(self) -> Any:
         """The continuous columns of a `TabularBlock`, in the batch's order."""
         return self._pipeline.attribute("cont_names", "TabularBlock")
@@ -49,6 +55,10 @@ class FastaiLoaders(ABC):
         if any(isinstance(each, Normalize) for each in ours) and any(_statistics(self._pipeline)):
             raise DataError("The batches are already normalised, so a second Normalize would distort them.")
         self._add_batch_tfms(ours)
+
+    @property
+    @abstractmethod
+    def train_ds(self) -> Dataset: ...
 
     @property
     @abstractmethod
@@ -92,8 +102,8 @@ def vocab_for_caller(vocab: Vocab | None) -> Any:
     return Vocab([]) if vocab is None and caller == "fastai.data.transforms" else vocab
 
 
-def _obstacle_to_predict(dataset: Any) -> str | None:
-    pipeline: Pipeline = dataset._pipeline
+def _obstacle_to_predict(dataset: Dataset) -> str | None:
+    pipeline = dataset._pipeline
     if pipeline.input_members != pipeline.n_inp:
         return "an input of several tensors, such as a table's"
     if any(target.specs[0].kind == TAGS for target in pipeline.targets):
