@@ -65,7 +65,7 @@ def gathered(subject: Subject) -> Iterator[Array]:
 def _spans(subject: Subject) -> list[range]:
     """The rows to gather together: one at a time where a row may fail, or would be padded."""
     shape = subject.encoder.specs[0].shape
-    is_plain = not subject.parts[0].column.needs_workers and shape is not None and None not in shape
+    is_plain = not subject.column.needs_workers and shape is not None and None not in shape
     step = 1 + _VALUES_AT_ONCE // max(math.prod(shape), 1) if is_plain else 1
     parts = pairwise(subject.bounds.tolist())
     return [range(at, min(at + step, stop)) for start, stop in parts for at in range(start, stop, step)]

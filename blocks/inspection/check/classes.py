@@ -23,7 +23,7 @@ def inspect_one(subject: Subject) -> Survey:
     survey = Survey(subject, ids.astype(np.uint64) + 1, lambda row: str(vocab[ids[row]]))
     counts = tally(survey, vocab, ids, np.arange(len(ids)), "row")
     first = subject.parts[0]
-    runs = 1 + np.count_nonzero(np.diff(first.column.classes))
+    runs = 1 + np.count_nonzero(np.diff(subject.column.classes))
     if len(used := counts[counts > 0]) == 1:
         survey.find(
             "note", f"every row has the class {excerpt(vocab[ids[0]])}", (), "Check the labels' source."

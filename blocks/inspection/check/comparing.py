@@ -38,10 +38,8 @@ def duplicates(inputs: Sequence[Survey], targets: Sequence[Survey]) -> Iterator[
 
 def samples(surveys: Sequence[Survey]) -> list[Case]:
     """Some rows from all over the data, with their targets."""
-    if not surveys:
-        return []
-    count, cases = len(surveys[0].subject), []
-    for row in np.unique(np.linspace(0, count - 1, _SAMPLES).astype(int)).tolist():
+    readable, cases = np.flatnonzero(_keys(surveys[:1]) != UNREAD), []
+    for row in readable[np.linspace(0, len(readable) - 1, min(_SAMPLES, len(readable)), dtype=int)].tolist():
         own = [survey for survey in surveys if row < len(survey.subject)]
         overlays = [survey.overlay for survey in own if survey.overlay]
         shown = [survey.thumbnail(row, overlays) for survey in own if survey.thumbnail]

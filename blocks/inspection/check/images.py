@@ -50,7 +50,7 @@ def inspect(subject: Subject) -> Survey:
 
     sweep(read, len(subject), workers=subject.workers, label="Decoding images")
     survey = Survey(subject, keys, partial(_name, subject), partial(thumbnail, subject))
-    fix = 'Replace or remove them. With on_error="skip" they are left out when their batch is loaded.'
+    fix = 'With on_error="skip" they are left out when their batch is loaded.'
     survey.flag("fault", "cannot be decoded", errors, fix)
     if looks:
         looks = dict(sorted(looks.items()))

@@ -63,7 +63,7 @@ def inspect_points(subject: Subject) -> Survey:
     outside, missing = {}, 0
     for row, points in enumerate(gathered(subject)):
         missing += int(np.isnan(points[:, 0]).sum())
-        limits = 1 if subject.parts[0].column.relative else sizes[row, ::-1]
+        limits = 1 if subject.column.relative else sizes[row, ::-1]
         if count := int(((points < 0) | (points > limits)).any(axis=1).sum()):
             outside[row] = counted(count, "point")
     survey = Survey(
@@ -137,7 +137,7 @@ def _tint(image: "Image", mask: Array, ignored: int | None) -> None:
 
 def _on_thumbnail(subject: Subject, row: int, image: "Image", size: Size) -> Any:
     """A row's points, or its boxes' corners, in the pixels of `image`."""
-    scale = np.divide(image.size, 1 if subject.parts[0].column.relative else size[::-1])
+    scale = np.divide(image.size, 1 if subject.column.relative else size[::-1])
     return sample(subject, row).reshape(-1, 2) * scale
 
 

@@ -44,6 +44,11 @@ class Subject:
         return self.parts[0].encoder
 
     @property
+    def column(self) -> Any:
+        """That of the first part, which holds the training rows."""
+        return self.parts[0].column
+
+    @property
     def workers(self) -> int:
         return self.parts[0].cells.options.workers
 

@@ -29,7 +29,7 @@ def inspect(subject: Subject) -> Survey:
     for limit in sorted({*_USUAL_LIMITS, subject.encoder.max_len} - {None}):
         if (lost := np.maximum(lengths - limit, 0)).any():
             survey.facts[f"Cut at max_len={limit}"] = (
-                f"{counted(np.count_nonzero(lost), 'row')} would lose {counted(lost.sum(), 'token')} "
+                f"{counted((lost > 0).sum(), 'row')} would lose {counted(lost.sum(), 'token')} "
                 f"({lost.sum() / lengths.sum():.2%} of all)"
             )
     if broken := sum("\n" in text for text in texts):
