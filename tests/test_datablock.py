@@ -262,6 +262,13 @@ def test_mistakes_name_their_fix(mistake, message):
         mistake()
 
 
+def test_faults_of_different_blocks_are_reported_in_one_run(tmp_path):
+    items = [(file, "a") for file in sorted(write_photos(tmp_path).glob("*/*"))]
+    items[2], items[7] = (tmp_path / "gone.jpg", "a"), (items[7][0], None)
+    with pytest.raises(DataError, match=r"(?s)ImageBlock: 1 of 12.*gone.jpg.*CategoryBlock: 1 of 11.*row 7"):
+        DataBlock((ImageBlock(8), CategoryBlock)).dataloaders(items)
+
+
 def test_a_getters_own_error_arrives_as_itself_with_the_row():
     with pytest.raises(KeyError) as caught:
         DataBlock((ArrayBlock, CategoryBlock), get_y={0: "a", 1: "b"}.__getitem__).dataloaders(

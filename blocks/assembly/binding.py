@@ -1,6 +1,6 @@
 """Reads, fits and encodes the columns of some rows, leaving out bad rows if the user asked for that."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,11 +9,13 @@ import numpy as np
 from blocks.assembly.values import read_values
 from blocks.core.errors import BadRows, DataError, Skipped, warn
 from blocks.core.options import LoaderOptions
-from blocks.core.types import Ints
+from blocks.core.types import Array, Ints
 from blocks.dataset import Table
 from blocks.fields.base import Column, Encoder
 from blocks.fields.cells import Cells
 from blocks.sources.rows import Getter, Rows
+
+_MOST_FURTHER_FAULTS = 4
 
 
 @dataclass(frozen=True)
@@ -79,23 +81,42 @@ def bind(
     remarks.attempts.append(Attempt())
     while True:
         remaining = np.flatnonzero(kept)
-        new_number = np.cumsum(kept) - 1
-        parts = {name: new_number[part[kept[part]]] for name, part in splits.items()}
         try:
-            return _bind_all(fields, rows.take(remaining), parts, options, remarks)
+            return _bind_all(fields, rows, kept, splits, options, remarks)
         except BadRows as fault:
+            kept[remaining[list(fault.rows)]] = False
+            is_hopeless = not fault.rows or not kept[splits.get("train", slice(None))].any()
             if options.on_error == "raise":
+                if not is_hopeless:
+                    fault.args = (
+                        "\n\n".join([str(fault), *_other_faults(fields, rows, kept, splits, options)]),
+                    )
                 raise
-            skipped: list[Skipped] = []
-            remarks.refusals.append((str(fault), skipped))
-            for bad in dict.fromkeys(fault.rows):
-                row = int(remaining[bad])
-                skipped.append(Skipped(int(rows.positions[row]), rows.where(row), fault.reason(bad)))
-                kept[row] = False
-            if not fault.rows or not kept[splits.get("train", slice(None))].any():
+            skipped = (
+                Skipped(int(rows.positions[remaining[bad]]), rows.where(remaining[bad]), fault.reason(bad))
+                for bad in dict.fromkeys(fault.rows)
+            )
+            remarks.refusals.append((str(fault), list(skipped)))
+            if is_hopeless:
                 raise DataError(
                     f"Nothing is left to {'train on' if splits else 'load'} once bad rows are skipped.\n{fault}"
                 ) from None
+
+
+def _other_faults(
+    fields: Sequence[Field], rows: Rows, kept: Array, splits: Mapping[str, Ints], options: LoaderOptions
+) -> Iterator[str]:
+    """What is wrong with the rest of the rows, so that the user need not meet one fault per run."""
+    for _ in range(_MOST_FURTHER_FAULTS):
+        try:
+            _bind_all(fields, rows, kept, splits, options, Remarks(attempts=[Attempt()]))
+            return
+        except BadRows as fault:
+            yield f"Among the other rows: {fault}"
+            kept[np.flatnonzero(kept)[list(fault.rows)]] = False
+        except Exception:
+            # It may only follow from the rows that are gone, and must not hide the fault that was found.
+            return
 
 
 def cells_of(each: Field, rows: Rows, options: LoaderOptions, **context: Any) -> Cells:
@@ -105,8 +126,18 @@ def cells_of(each: Field, rows: Rows, options: LoaderOptions, **context: Any) ->
 
 
 def _bind_all(
-    fields: Sequence[Field], rows: Rows, splits: Mapping[str, Ints], options: LoaderOptions, remarks: Remarks
+    fields: Sequence[Field],
+    rows: Rows,
+    kept: Array,
+    splits: Mapping[str, Ints],
+    options: LoaderOptions,
+    remarks: Remarks,
 ) -> Bound:
+    new_number = np.cumsum(kept) - 1
+    rows, splits = (
+        rows.take(np.flatnonzero(kept)),
+        {name: new_number[part[kept[part]]] for name, part in splits.items()},
+    )
     attempt = remarks.attempts[-1] = Attempt()
     read: list[Cells] = []
     warnings: list[str] = []
