@@ -20,6 +20,7 @@ _SHAPES = {
     "number": re.compile(f"{DRESSED_NUMBER}|{DATE}"),
     "file": re.compile(r".+\.(?:jpe?g|png|gif|bmp|tiff?|webp|npy|txt|csv|wav|dcm)", re.IGNORECASE),
     "tags": re.compile(r"(?:(?:O|[BIESLU][-_]\S+)(?:\s+|$))+"),
+    "list": re.compile(r"""\[\s*['"0-9-].*\]""", re.DOTALL),
 }
 _TITLE_ROWS = 20
 _FEW_WORDS = 100
@@ -51,6 +52,8 @@ def refuse_title(name: str, rows: Sequence[tuple[int, Row]]) -> None:
 
 def has_header(name: str, first: Row, body: Sequence[Row]) -> bool:
     """Whether `first` names the columns of `body`. Where that could go either way, the file is refused."""
+    if all(map(_USUAL_NAME.fullmatch, first)):
+        return True
     names, data = _evidence(first, body)
     if names != data and not (0 < names < data):
         return names > data
@@ -117,7 +120,7 @@ def _counts_columns(row: Row) -> bool:
 
 
 def shape_of(cell: str) -> str | None:
-    """Which of "number", "file" and "tags" a cell looks like, if any."""
+    """Which of "number", "file", "tags" and "list" a cell looks like, if any."""
     return next((shape for shape, pattern in _SHAPES.items() if pattern.fullmatch(cell)), None)
 
 

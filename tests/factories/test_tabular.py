@@ -352,3 +352,9 @@ def test_row_numbers_saved_by_pandas_are_not_a_feature_in_silence(df, tmp_path):
     df.to_csv(tmp_path / "train.csv")
     with pytest.warns(DataWarning, match="row numbers"):
         TabularDataLoaders.from_csv(tmp_path, y_names="y", valid_pct=0)
+
+
+def test_a_few_numbers_among_many_marks_do_not_become_levels():
+    table = pd.DataFrame({"x": ["1.5", "?", "?", "?", "7"], "y": list("ababa")})
+    with pytest.raises(DataError, match=r"na_values=\['\?'\]"):
+        loaders(table, valid_idx=[])

@@ -265,3 +265,11 @@ def test_names_of_two_words_are_names(read, text):
 def test_a_first_row_with_the_wanted_names_is_the_header(read, text):
     frame = read(text, wanted=(None, ["Y"], 0))
     assert (list(frame.columns), len(frame)) == (text.split()[0].split(","), 2)
+
+
+def test_a_first_row_of_lists_is_data(read):
+    assert cells(read("['a'],[1]\n['b'],[0]\n")) == [["['a']", "[1]"], ["['b']", "[0]"]]
+
+
+def test_the_usual_names_are_a_header_even_if_one_comes_again(read):
+    assert cells(read("text,label\ntext,a\nmore,b\n")) == [["text", "a"], ["more", "b"]]

@@ -51,7 +51,9 @@ def _kind_of_words(words: "Series[str]") -> Kind:
         return Kind.DATES
     is_number = words.str.fullmatch(DRESSED_NUMBER)
     numbers, strays = words[is_number], words[~is_number].nunique()
-    has_few_strays = strays <= _FEW_STRAY_WORDS and (is_number.mean() > 0.5 or numbers.nunique() > 2 * strays)
+    has_few_strays = strays <= _FEW_STRAY_WORDS and (
+        is_number.mean() > 0.5 or numbers.nunique() >= 2 * strays
+    )
     is_code = numbers.str.fullmatch("0[0-9]+").any()
     if is_code or not (has_few_strays or is_number.mean() >= 0.9):
         return Kind.LEVELS
