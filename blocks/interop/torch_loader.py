@@ -19,7 +19,7 @@ from blocks.core.types import Batch, Ints
 from blocks.dataset import Dataset, Role
 from blocks.loading.engine import Lap, backend_for, load
 from blocks.loading.position import Position
-from blocks.loading.processes import _prepare_worker
+from blocks.loading.processes import prepare_worker
 
 _CPU = torch.device("cpu")
 
@@ -41,7 +41,7 @@ def torch_loader(
             dataset, replace(options, num_workers=0) if processes else options, on_skipped, arrange
         ),
         num_workers=processes,
-        worker_init_fn=_prepare_worker,
+        worker_init_fn=prepare_worker,
     )
 
 
