@@ -30,8 +30,8 @@ def fine_tune(module: str, folder: Path, size: int, seeds: int) -> list[tuple[fl
         dls = data.ImageDataLoaders.from_folder(
             folder,
             valid="val",
-            item_tfms=data.Resize(size * 3 // 2),
-            batch_tfms=data.aug_transforms(size=size, min_scale=0.75),
+            item_tfms=data.Resize(size),
+            batch_tfms=data.Flip(),
             bs=16,
         )
         building = time.perf_counter() - start
@@ -46,7 +46,7 @@ def fine_tune(module: str, folder: Path, size: int, seeds: int) -> list[tuple[fl
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--size", type=int, default=160, help="the side of the images that the model sees")
+    parser.add_argument("--size", type=int, default=192, help="the side of the images that the model sees")
     parser.add_argument("--seeds", type=int, default=3)
     asked = parser.parse_args()
     for side, module in SIDES.items():

@@ -44,6 +44,11 @@ class Scaled(Block):
         return float(sample) / self.factor
 
 
+class Shift(blocks.GeometricTransform):
+    def matrices(self, draws, height, width):
+        return [[[1, 0, across], [0, 1, 0], [0, 0, 1]] for across in draws.uniform(1, 3)]
+
+
 def build(image=None, target=CategoryBlock, source=ROWS, **declared):
     return DataBlock((image or ImageBlock(8), target), **SPLIT, **declared).dataloaders(source)
 
@@ -108,6 +113,14 @@ def test_code_that_only_training_runs_is_needed_only_to_augment(transforms, func
     assert torch.equal(
         inputs(blocks.load(file, functions=functions), augment=True), inputs(dls, augment=True)
     )
+
+
+def test_an_own_geometric_transform_is_needed_only_to_augment(file):
+    dls = build(batch_tfms=[Shift(), blocks.Rotate(p=1.0)])
+    dls.save(file)
+    assert torch.equal(inputs(blocks.load(file)), inputs(dls))
+    supplied = blocks.load(file, functions={"Shift": Shift})
+    assert torch.equal(inputs(supplied, augment=True), inputs(dls, augment=True))
 
 
 def test_code_that_lists_or_labels_is_needed_only_for_that(tmp_path, file):
