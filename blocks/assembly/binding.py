@@ -87,11 +87,8 @@ def bind(
             kept[remaining[list(fault.rows)]] = False
             is_hopeless = not fault.rows or not kept[splits.get("train", slice(None))].any()
             if options.on_error == "raise":
-                if not is_hopeless:
-                    fault.args = (
-                        "\n\n".join([str(fault), *_other_faults(fields, rows, kept, splits, options)]),
-                    )
-                raise
+                others = [] if is_hopeless else list(_other_faults(fields, rows, kept, splits, options))
+                raise DataError("\n\n".join([str(fault), *others])) from None
             skipped = (
                 Skipped(int(rows.positions[remaining[bad]]), rows.where(remaining[bad]), fault.reason(bad))
                 for bad in dict.fromkeys(fault.rows)

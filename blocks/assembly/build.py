@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from blocks.assembly.binding import Field, Remarks, bind, cells_of
-from blocks.assembly.splits import Splits
+from blocks.assembly.splits import Splits, guard_test_folder
 from blocks.assembly.statistics import with_statistics
 from blocks.core.errors import DataError
 from blocks.core.options import LoaderOptions
@@ -18,6 +18,7 @@ from blocks.fields.cells import Cells
 from blocks.pipeline import Pipeline
 from blocks.rendering.checks import require_targets_follow
 from blocks.rendering.staging import Framing, Staging
+from blocks.sources.getters import parent_label
 from blocks.sources.reading import Reading
 from blocks.sources.rows import Rows, is_blank
 from blocks.transforms.base import Transform
@@ -56,7 +57,9 @@ def build(recipe: Recipe, source: Any, options: LoaderOptions, remarks: Remarks)
     """The training and validation sets, and the test set if there is one."""
     rows = recipe.reading.collect(source)
     recipe = replace(recipe, reading=recipe.reading.fitted(rows))
-    datasets = bind_splits(recipe, rows, Splits.of(recipe.splitter(rows.source), rows), options, remarks)
+    splits = Splits.of(recipe.splitter(rows.source), rows)
+    guard_test_folder(source, rows, splits, by_folder=parent_label in recipe.reading.getters)
+    datasets = bind_splits(recipe, rows, splits, options, remarks)
     return refit(datasets, datasets[0]._pipeline, options)
 
 

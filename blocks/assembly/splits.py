@@ -1,6 +1,8 @@
 """Checks what a splitter returned."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -42,6 +44,23 @@ class Splits:
         if "test" in parts and not len(parts["test"]):
             del parts["test"]
         return cls(parts, "test" in parts and isinstance(given[2], Unlabelled))
+
+
+def guard_test_folder(source: Any, rows: Rows, splits: Splits, *, by_folder: bool) -> None:
+    """Object when files of a `test` folder beside `train` would be trained on. `by_folder`: folders label them."""
+    if not (isinstance(source, str | os.PathLike) and is_list(rows.source) and os.path.isdir(source)):  # noqa: PTH112
+        return
+    folders = {entry.name.casefold(): entry for entry in Path(source).iterdir() if entry.is_dir()}
+    if not {"train", "test"} <= folders.keys():
+        return
+    test, inside = folders["test"], f"{folders['test']}{os.sep}"
+    trained = (rows.item(row) for row in splits.rows["train"])
+    if leaked := [item for item in trained if isinstance(item, Path) and str(item).startswith(inside)]:
+        found = f"The splitter puts {counted(len(leaked), 'file')} of {test} into training"
+        fix = "To keep the folders apart, pass splitter=GrandparentSplitter()."
+        if by_folder and any(item.parent == test for item in leaked):
+            raise DataError(f"{found}, where {test.name!r} would become a class. {fix}")
+        warn(f"{found}. {fix}")
 
 
 def _positions(name: str, part: Any, count: int) -> Ints:

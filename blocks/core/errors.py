@@ -38,10 +38,6 @@ class BadRows(DataError):
         self.rows = rows
         self.reason = reason
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # `reason` is a closure, and only the process that builds has a use for it.
-        return DataError, self.args, {"__notes__": getattr(self, "__notes__", [])}
-
 
 @dataclass(frozen=True)
 class Skipped:

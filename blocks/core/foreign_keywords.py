@@ -45,5 +45,8 @@ ADVICE: dict[str, str] = {
     "persistent_workers": "is not needed: workers last for one pass, and the cache outlives them.",
     "prefetch_factor": "is not needed: prefetch follows `num_workers`.",
     "align_corners": "is not needed: images and targets share exact pixel coordinates. Leave it out.",
+    "cls": 'is not needed: for grey images write ImageBlock(mode="L"), and for another format `reader`.',
+    "sort": "is not needed: a given `vocab` keeps its order, and an inferred one is sorted.",
+    "valid_idx": "is not taken here: pass splitter=IndexSplitter(positions).",
     "verbose": "is not needed: DataBlock.summary(source) shows each step.",
 }

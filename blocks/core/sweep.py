@@ -10,7 +10,7 @@ _QUIET_SECONDS = 2.0
 
 def sweep(task: Callable[[int], None], count: int, *, workers: int, label: str) -> None:
     """Call `task` on each of `count` rows. The first error, in row order, ends the pass and is raised."""
-    from tqdm.auto import tqdm
+    from tqdm import tqdm
 
     stopped = threading.Event()
     width = max(1, min(_ROWS_PER_TASK, count // (4 * max(workers, 1))))

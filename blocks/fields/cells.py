@@ -70,7 +70,7 @@ class Cells:
         headline = f"{self.name}: {len(bad)} of {len(self)} rows{place} {problem}."
         advice = f'{fix} To leave these rows out, pass on_error="skip".'.lstrip()
         message = report(headline, bad, advice, lambda row: self._describe(row, detail(row)))
-        raise BadRows(message, bad, lambda row: f"{problem}: {detail(row)}")
+        raise BadRows(message, bad, lambda row: f"{detail(row)} ({self.name}: rows that {problem})")
 
     def visit(
         self, task: Callable[[int], None], problem: str, fix: str, *, progress: str, in_turn: bool = False

@@ -10,10 +10,11 @@ import numpy as np
 
 from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.core.lists import is_list
+from blocks.core.types import FilePath
 from blocks.sources.files import what_is_in
 from blocks.sources.getters import ColReader, ItemGetter
 from blocks.sources.huggingface import as_source
-from blocks.sources.rows import Getter, Rows, Zipped, is_frame
+from blocks.sources.rows import Getter, Rows, Zipped, is_frame, is_series
 from blocks.sources.tables import read_table
 
 Form = Literal["plain", "table", "tuples"]
@@ -28,6 +29,8 @@ class Reading:
     getters: tuple[Getter | None, ...]
     form: Form = "plain"
     """What the training items were, which tells how new items are meant."""
+    table_options: tuple[tuple[str, Any], ...] = ()
+    """How the training table's file was read, so that a file of new rows is read alike."""
 
     def collect(self, source: Any) -> Rows:
         items = source
@@ -52,7 +55,9 @@ class Reading:
                     f"The table has the columns {listing(rows.source.columns)}, and nothing says which goes "
                     'to which block. Name them, as in get_x=ColReader("image"), get_y=ColReader("label").'
                 )
-            return self._filled(ColReader, "table")
+            return replace(
+                self._filled(ColReader, "table"), table_options=rows.origin.options if rows.origin else ()
+            )
         first = rows.item(0)
         is_row = isinstance(first, tuple) or (is_list(first) and not all(map(np.isscalar, first)))
         if count > 1 and is_list(first) and len(first) == count:
@@ -74,7 +79,7 @@ class Reading:
         if get_x or self.form == "plain" or is_frame(rows.source):
             return reading, rows
         first = rows.item(0)
-        if self.form == "table" and isinstance(first, Mapping):
+        if self.form == "table" and (isinstance(first, Mapping) or is_series(first)):
             import pandas as pd
 
             return reading, Rows.of(pd.DataFrame(list(rows.source)))
@@ -90,16 +95,27 @@ class Reading:
 
     def _collect_new(self, items: Any, count: int) -> Rows:
         if isinstance(items, str | os.PathLike):
-            if self.form == "table" and Path(items).suffix.lower() in _TABLE_SUFFIXES:
-                return Rows.of(read_table(items))
-            if self.get_items is None or not os.path.isdir(items):  # noqa: PTH112  It takes any text.
-                raise DataError(
-                    f"test_dl takes a list of items. For one item, write test_dl([{excerpt(items)}])."
-                )
-            return self.collect(items)
+            return self._collect_path(items)
+        if isinstance(items, bytes | Mapping) or hasattr(items, "getbands") or np.isscalar(items):
+            raise DataError("test_dl takes a list of items. For one item, write test_dl([item]).")
         if count > 1 and _is_columns(items, count):
             items = Zipped(*items)
         return replace(self, get_items=None).collect(items)
+
+    def _collect_path(self, path: FilePath) -> Rows:
+        # The functions of os.path take any text, where Path's raise for one that is too long to be a name.
+        is_folder, is_file = os.path.isdir(path), os.path.isfile(path)  # noqa: PTH112, PTH113
+        if is_folder and self.get_items is not None:
+            return self.collect(path)
+        if self.form == "table" and Path(path).suffix.lower() in _TABLE_SUFFIXES:
+            return Rows.of(read_table(path, **dict(self.table_options)))
+        if is_folder:
+            fix = f"List the folder's files, as in test_dl(get_image_files({excerpt(path)}))."
+        elif is_file and self.form == "table":
+            fix = "Of files it reads only .csv and .tsv tables: pass a DataFrame, or the inputs in a list."
+        else:
+            fix = f"For one item, write test_dl([{excerpt(path)}])."
+        raise DataError(f"test_dl takes a list of items. {fix}")
 
     def _filled(self, by_position: Callable[[int], Getter], form: Form) -> Self:
         getters = tuple(getter or by_position(place) for place, getter in enumerate(self.getters))

@@ -36,6 +36,8 @@ class Origin:
     """
 
     file: str
+    options: tuple[tuple[str, Any], ...] = ()
+    """The keywords with which `read_table` reads another file of the same make."""
 
 
 class Zipped:
@@ -116,9 +118,13 @@ class Rows:
         return not (in_memory or is_list(self.source) or is_frame(self.source))
 
     @property
-    def file(self) -> str | None:
+    def origin(self) -> Origin | None:
         origin = self.source.attrs.get("origin") if is_frame(self.source) else None
-        return origin.file if isinstance(origin, Origin) else None
+        return origin if isinstance(origin, Origin) else None
+
+    @property
+    def file(self) -> str | None:
+        return None if self.origin is None else self.origin.file
 
     @property
     def items(self) -> Any:

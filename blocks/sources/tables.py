@@ -59,7 +59,7 @@ def read_table(
     file = require_path("file", file)
     if not file.is_file():
         raise _no_such_file(file)
-    name = printable(str(file))
+    name, stated_delimiter = printable(str(file)), delimiter
     with opened_text(file, encoding) as text, cells_of_any_length():
         delimiter = delimiter or guess_delimiter(list(islice(_from_line(text, 1), _ROWS_SAMPLED)), quoting)
         dialect = Dialect(name, delimiter, quoting)
@@ -84,7 +84,14 @@ def read_table(
         frame = frame.set_axis(_require_names(names, frame.shape[1], name), axis=1)
     if decimal == ",":
         frame = frame.apply(_with_decimal_points)
-    frame.attrs["origin"] = Origin(name)
+    options: dict[str, Any] = {
+        "header": header if is_named else None,
+        "encoding": encoding,
+        "quoting": quoting,
+        "decimal": decimal,
+    }
+    options |= {"delimiter": stated_delimiter, "names": None if names is None else tuple(frame.columns)}
+    frame.attrs["origin"] = Origin(name, tuple(options.items()))
     return frame
 
 
