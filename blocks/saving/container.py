@@ -1,5 +1,6 @@
 """The file around the content: a format version and a checksum, written in one step."""
 
+import codecs
 import hashlib
 import json
 import os
@@ -23,7 +24,7 @@ def write(content: Any, file: Path) -> None:
     draft = target.parent / f".{secrets.token_hex(8)}.part"
     try:
         with draft.open("xb") as stream:
-            stream.write(_spelt(document) + b"\n")
+            stream.write(json.dumps(document, separators=(",", ":")).encode() + b"\n")
             stream.flush()
             os.fsync(stream.fileno())
         draft.replace(target)
@@ -42,11 +43,8 @@ def read(file: Path) -> Any:
     try:
         with file.open("rb") as stream:
             opening = stream.read(_OPENING_BYTES)
-            if f'"format":"{_FORMAT}"'.encode() not in b"".join(opening.split()):
-                raise DataError(
-                    f"{excerpt(file)} was not written by dls.save(), or its start is damaged. A model's weights "
-                    "are loaded by torch.load, and what learn.export() wrote by fastai's load_learner."
-                )
+            if not opening.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+                raise _of_another_kind(file)
             stored = opening + stream.read()
     except OSError as error:
         raise DataError(
@@ -54,19 +52,17 @@ def read(file: Path) -> Any:
         ) from error
     try:
         document = json.loads(stored)
-        is_newer = document["version"] > VERSION
-        is_whole = is_newer or (
-            document["version"] >= 1 and document["sha256"] == _checksum(document["content"])
-        )
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        checksum = _checksum(document.get("content"))
+    except (ValueError, RecursionError) as error:
         raise damaged(file, "it is cut short or garbled") from error
-    if is_newer:
-        raise too_new(
-            file, f"it has format version {document['version']}, and this one reads up to {VERSION}"
-        )
-    if not is_whole:
+    version = document.get("version")
+    if document.get("format") != _FORMAT or not isinstance(version, int) or version < 1:
+        raise _of_another_kind(file)
+    if version > VERSION:
+        raise too_new(file, f"it has format version {version}, and this one reads up to {VERSION}")
+    if document.get("sha256") != checksum:
         raise damaged(file, "its content does not match its checksum")
-    return document["content"]
+    return document.get("content")
 
 
 def damaged(file: Path, sign: str) -> DataError:
@@ -79,9 +75,13 @@ def too_new(file: Path, sign: str) -> DataError:
     )
 
 
-def _spelt(value: Any) -> bytes:
-    return json.dumps(value, separators=(",", ":"), allow_nan=False).encode()
+def _of_another_kind(file: Path) -> DataError:
+    return DataError(
+        f"{excerpt(file)} was not written by dls.save(), or its start is damaged. A model's weights are loaded "
+        "by torch.load, and what learn.export() wrote by fastai's load_learner."
+    )
 
 
 def _checksum(content: Any) -> str:
-    return hashlib.sha256(_spelt(content)).hexdigest()
+    """The same however the JSON is laid out, so that a file survives a formatter or a database."""
+    return hashlib.sha256(json.dumps(content, separators=(",", ":"), sort_keys=True).encode()).hexdigest()

@@ -27,7 +27,7 @@ def rewrite(file, old, new):
     assert old in file.read_text()
     document = json.loads(file.read_text().replace(old, new))
     document["sha256"] = hashlib.sha256(
-        json.dumps(document["content"], separators=(",", ":")).encode()
+        json.dumps(document["content"], separators=(",", ":"), sort_keys=True).encode()
     ).hexdigest()
     file.write_text(json.dumps(document))
 
@@ -49,7 +49,7 @@ def test_a_changed_bit_anywhere_is_refused(file):
 
 
 def test_a_reformatted_file_still_loads(file):
-    pretty = json.dumps(json.loads(file.read_text()), indent=4, ensure_ascii=False)
+    pretty = json.dumps(json.loads(file.read_text()), indent=4, sort_keys=True, ensure_ascii=False)
     file.write_text(pretty, encoding="utf-8-sig", newline="\r\n")
     assert blocks.load(file).vocab == ["a", "b", "ü"]
 
