@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sphinx.application import Sphinx
+from sphinx.ext.napoleon import GoogleDocstring
 
 import blocks
 from blocks.dataset import Dataset
@@ -41,19 +42,20 @@ def sphinx_options(settings: configparser.ConfigParser) -> dict[str, Any]:
     return {
         "project": blocks.__name__,
         "release": importlib.metadata.version(blocks.__name__),
-        "extensions": ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"],
+        "extensions": ["myst_nb", "sphinx.ext.autodoc"],
         "html_theme": settings["site"]["theme"],
         "html_title": blocks.__name__,
         "html_show_copyright": False,
         "html_copy_source": False,
         "highlight_language": "text",
-        "smartquotes": False,
         "myst_heading_anchors": 3,
         "nb_execution_mode": "force",
         "nb_execution_in_temp": True,
         "nb_execution_raise_on_error": True,
         "nb_execution_timeout": settings["notebooks"].getint("cell_timeout_seconds"),
         "nb_merge_streams": True,
+        # Progress bars go there.
+        "nb_output_stderr": "remove",
         # Docstrings mark code with single backticks, as Markdown does.
         "default_role": "literal",
         "add_module_names": False,
@@ -78,8 +80,9 @@ def entry(path: str, value: Any) -> str:
     if not inspect.isclass(value):
         return f".. py:data:: {path}\n   :value: {value!r}"
     # What DataLoaders inherits is shown once, and not again under every factory.
-    inherited = "\n   :inherited-members:\n   :undoc-members:" if value is blocks.DataLoaders else ""
-    return f".. autoclass:: {path}\n   :members:{inherited}"
+    inherited = "\n   :inherited-members:" if value is blocks.DataLoaders else ""
+    undocumented = "\n   :undoc-members:" if value in (blocks.DataLoaders, Loader) else ""
+    return f".. autoclass:: {path}\n   :members:{inherited}{undocumented}"
 
 
 def reference() -> str:
@@ -95,6 +98,11 @@ def reference() -> str:
     for title, entries in sections.items():
         parts += [f"{title}\n{'-' * len(title)}", *entries]
     return "\n\n".join(parts) + "\n"
+
+
+def format_arguments(app: Sphinx, kind: str, name: str, value: Any, options: Any, lines: list[str]) -> None:
+    """Lays out `Args:` sections. Napoleon's own hook would also read a property's `Words: more` as a type."""
+    lines[:] = GoogleDocstring(lines, what="function").lines()
 
 
 def gather_sources(settings: configparser.ConfigParser, folder: Path) -> None:
@@ -114,6 +122,7 @@ def main() -> int:
         gather_sources(settings, sources)
         options = sphinx_options(settings)
         sphinx = Sphinx(sources, None, built, Path(scratch, "trees"), "html", options, warningiserror=True)
+        sphinx.connect("autodoc-process-docstring", format_arguments)
         sphinx.build()
         shutil.copytree(built, ROOT / settings["site"]["output"], dirs_exist_ok=True)
     print(f"The site starts at {Path(settings['site']['output'], 'index.html')}")
