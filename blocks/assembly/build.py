@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from blocks.assembly.binding import Field, Remarks, bind, cells_of
-from blocks.assembly.splits import Splits, guard_test_folder
+from blocks.assembly.split_folders import guard_split_folders
+from blocks.assembly.splits import Splits
 from blocks.assembly.statistics import with_statistics
 from blocks.core.errors import DataError
 from blocks.core.options import LoaderOptions
@@ -57,8 +58,10 @@ def build(recipe: Recipe, source: Any, options: LoaderOptions, remarks: Remarks)
     """The training and validation sets, and the test set if there is one."""
     rows = recipe.reading.collect(source)
     recipe = replace(recipe, reading=recipe.reading.fitted(rows))
-    splits = Splits.of(recipe.splitter(rows.source), rows)
-    guard_test_folder(source, rows, splits, by_folder=parent_label in recipe.reading.getters)
+    splits = Splits.of(recipe.splitter, rows)
+    guard_split_folders(
+        source, rows.take(splits.rows["train"]), by_folder=parent_label in recipe.reading.getters
+    )
     datasets = bind_splits(recipe, rows, splits, options, remarks)
     return refit(datasets, datasets[0]._pipeline, options)
 

@@ -1,8 +1,7 @@
 """Checks what a splitter returned."""
 
-import os
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from blocks.core.errors import DataError, counted, excerpt, listing, report, war
 from blocks.core.lists import is_list
 from blocks.core.types import Ints
 from blocks.sources.rows import Rows, Unlabelled
+from blocks.sources.splitters import GrandparentSplitter
 
 NAMES = ("train", "valid", "test")
 
@@ -23,7 +23,8 @@ class Splits:
     test_is_unlabelled: bool
 
     @classmethod
-    def of(cls, given: Any, rows: Rows) -> Self:
+    def of(cls, splitter: Callable[[Any], Any], rows: Rows) -> Self:
+        given = splitter(rows.source)
         if not is_list(given) or len(given) not in (2, 3):
             raise DataError(
                 "A splitter must return two or three lists of positions (training, validation and perhaps "
@@ -38,29 +39,15 @@ class Splits:
         comings = np.bincount(np.concatenate(list(parts.values())), minlength=len(rows))
         if len(twice := np.flatnonzero(comings > 1).tolist()):
             _refuse_repeats(twice, parts, rows)
-        if unused := np.flatnonzero(comings == 0).tolist():
+        # GrandparentSplitter has already said which files it leaves out, and why.
+        if (unused := np.flatnonzero(comings == 0).tolist()) and not isinstance(
+            splitter, GrandparentSplitter
+        ):
             headline = f"{len(unused)} of {len(rows)} items are in no split, and will not be loaded."
             warn(report(headline, unused, "If that is not intended, check the splitter.", rows.where))
         if "test" in parts and not len(parts["test"]):
             del parts["test"]
         return cls(parts, "test" in parts and isinstance(given[2], Unlabelled))
-
-
-def guard_test_folder(source: Any, rows: Rows, splits: Splits, *, by_folder: bool) -> None:
-    """Object when files of a `test` folder beside `train` would be trained on. `by_folder`: folders label them."""
-    if not (isinstance(source, str | os.PathLike) and is_list(rows.source) and os.path.isdir(source)):  # noqa: PTH112
-        return
-    folders = {entry.name.casefold(): entry for entry in Path(source).iterdir() if entry.is_dir()}
-    if not {"train", "test"} <= folders.keys():
-        return
-    test, inside = folders["test"], f"{folders['test']}{os.sep}"
-    trained = (rows.item(row) for row in splits.rows["train"])
-    if leaked := [item for item in trained if isinstance(item, Path) and str(item).startswith(inside)]:
-        found = f"The splitter puts {counted(len(leaked), 'file')} of {test} into training"
-        fix = "To keep the folders apart, pass splitter=GrandparentSplitter()."
-        if by_folder and any(item.parent == test for item in leaked):
-            raise DataError(f"{found}, where {test.name!r} would become a class. {fix}")
-        warn(f"{found}. {fix}")
 
 
 def _positions(name: str, part: Any, count: int) -> Ints:

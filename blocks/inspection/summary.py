@@ -36,7 +36,7 @@ def summarise(recipe: Recipe, source: Any, options: LoaderOptions) -> None:
         recipe = replace(recipe, reading=recipe.reading.fitted(rows))
         tell.append(counted(len(rows), "item"))
     with _step("splitter") as tell:
-        splits = Splits.of(recipe.splitter(rows.source), rows)
+        splits = Splits.of(recipe.splitter, rows)
         tell.append(", ".join(f"{name} {len(part)}" for name, part in splits.rows.items()))
     _follow_getters(recipe, rows, int(splits.rows["train"][0]))
     train = _fit(recipe, rows, splits, options)

@@ -52,7 +52,7 @@ def check(recipe: Recipe, source: Any, workers: int | None = None, others: Other
     with collecting(findings):
         rows = recipe.reading.collect(source)
         recipe = replace(recipe, reading=recipe.reading.fitted(rows))
-        datasets = bind_splits(recipe, rows, Splits.of(recipe.splitter(rows.source), rows), options, remarks)
+        datasets = bind_splits(recipe, rows, Splits.of(recipe.splitter, rows), options, remarks)
     attempts = list(zip(remarks.attempts, ("train", "test"), strict=False))
     for name, (items, labelled) in others.items() if datasets else ():
         reading = replace(
