@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
+# Packages are installed uncompiled. With this set, every new process would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-gpu lint docs bench
 
 demo: $(VENV)/has-demo
