@@ -104,7 +104,7 @@ from fastai.vision.all import *
 from blocks import *
 
 set_seed(0)
-dls = ImageDataLoaders.from_folder(path, valid="val", item_tfms=Resize(128), batch_tfms=Flip(), bs=16)
+dls = ImageDataLoaders.from_folder(path, valid="val", item_tfms=Resize(192), batch_tfms=Flip(), bs=16)
 learn = vision_learner(dls, "{RESNET}", metrics=accuracy, path=".")
 learn.fine_tune(3)
 label, number, probabilities = learn.predict(PILImage.create(dls.valid.items[0]))
