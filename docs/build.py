@@ -3,12 +3,16 @@
 import configparser
 import importlib.metadata
 import inspect
+import os
 import shutil
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import nbclient
+import nbformat
 from sphinx.application import Sphinx
 from sphinx.ext.napoleon import GoogleDocstring
 
@@ -49,10 +53,8 @@ def sphinx_options(settings: configparser.ConfigParser) -> dict[str, Any]:
         "html_copy_source": False,
         "highlight_language": "text",
         "myst_heading_anchors": 3,
-        "nb_execution_mode": "force",
-        "nb_execution_in_temp": True,
-        "nb_execution_raise_on_error": True,
-        "nb_execution_timeout": settings["notebooks"].getint("cell_timeout_seconds"),
+        # Sphinx would execute them one after another, which takes twice as long on two cores.
+        "nb_execution_mode": "off",
         "nb_merge_streams": True,
         # Progress bars go there.
         "nb_output_stderr": "remove",
@@ -115,11 +117,28 @@ def gather_sources(settings: configparser.ConfigParser, folder: Path) -> None:
         index.write(navigation(settings))
 
 
+def execute(file: Path, cell_timeout: int) -> None:
+    """Store a notebook's outputs in it. It runs in an empty folder, on one core, as others run beside it."""
+    notebook = nbformat.read(file, as_version=4)
+    with tempfile.TemporaryDirectory() as folder:
+        client = nbclient.NotebookClient(notebook, timeout=cell_timeout)
+        client.execute(cwd=folder, env=os.environ | {"OMP_NUM_THREADS": "1"})
+    nbformat.write(notebook, file)
+    print(f"Executed {file.name}")
+
+
+def execute_all(settings: configparser.SectionProxy, sources: Path) -> None:
+    files = sorted((sources / settings["folder"]).glob("*.ipynb"))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda file: execute(file, settings.getint("cell_timeout_seconds")), files))
+
+
 def main() -> int:
     settings = read_settings()
     with tempfile.TemporaryDirectory() as scratch:
         sources, built = Path(scratch, "sources"), Path(scratch, "html")
         gather_sources(settings, sources)
+        execute_all(settings["notebooks"], sources)
         options = sphinx_options(settings)
         sphinx = Sphinx(sources, None, built, Path(scratch, "trees"), "html", options, warningiserror=True)
         sphinx.connect("autodoc-process-docstring", format_arguments)
