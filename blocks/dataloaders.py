@@ -67,26 +67,32 @@ class DataLoaders(FittedLoaders, FastaiLoaders):
 
     @property
     def train(self) -> Loader:
+        """The training loader."""
         return self[0]
 
     @property
     def valid(self) -> Loader:
+        """The validation loader, which keeps the order of its items."""
         return self[1]
 
     @property
     def test(self) -> Loader | None:
+        """The loader of the third split, or `None` if there is none."""
         return self[2] if len(self) > 2 else None
 
     @property
     def train_ds(self) -> Dataset:
+        """The training split, with `len` and `.items`."""
         return self.train.dataset
 
     @property
     def valid_ds(self) -> Dataset:
+        """The validation split, with `len` and `.items`."""
         return self.valid.dataset
 
     @property
     def bs(self) -> int:
+        """The batch size."""
         return self.train.bs
 
     @property

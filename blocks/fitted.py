@@ -29,6 +29,7 @@ class FittedLoaders(ABC):
 
     @property
     def device(self) -> torch.device:
+        """Where the batches arrive."""
         return default_device() if self._options.device is None else torch.device(self._options.device)
 
     @property

@@ -10,14 +10,14 @@ from typing import Any, NoReturn
 import torch
 from torch.utils.data import DataLoader
 
-from blocks.core.checks import bad_value, require_flag, require_positive, require_whole
+from blocks.core.checks import require_flag, require_whole
 from blocks.core.errors import DataError
-from blocks.core.lists import is_list
 from blocks.core.options import LoaderOptions
 from blocks.core.strict import strict
 from blocks.core.types import Batch
 from blocks.dataset import Dataset, Role
 from blocks.inspection.decoding import decode_blocks
+from blocks.inspection.layout import require_layout
 from blocks.inspection.predictions import decode_predictions
 from blocks.inspection.show import show_samples
 from blocks.interop.fastai import FastaiLoader
@@ -72,10 +72,12 @@ class Loader(FastaiLoader, LightningLoader):
 
     @property
     def bs(self) -> int:
+        """The batch size."""
         return self._plan.bs
 
     @property
     def device(self) -> torch.device:
+        """Where the batches arrive."""
         return default_device() if self._options.device is None else torch.device(self._options.device)
 
     @property
@@ -145,21 +147,13 @@ class Loader(FastaiLoader, LightningLoader):
         matplotlib figure or the table, as in `dls.show_batch(show=False).savefig("batch.png")`.
         """
         require_whole("max_n", max_n)
-        nrows, ncols = (
-            None if n is None else require_whole(name, n) for name, n in (("nrows", nrows), ("ncols", ncols))
-        )
-        if figsize is not None and not (
-            is_list(figsize) and len([require_positive("figsize", side) for side in figsize]) == 2
-        ):
-            raise bad_value("figsize", figsize, "(width, height) in inches")
+        layout = require_layout(nrows, ncols, figsize)
         if require_flag("unique", unique) and b is not None:
             raise DataError("unique=True makes a batch of its own, so it cannot show `b`. Drop one.")
         batch = self._first_item(max_n) if unique else self.one_batch() if b is None else b
         pipeline = self.dataset._pipeline
         decoded = decode_blocks(pipeline, batch, max_n)
-        shown = show_samples(
-            pipeline, decoded, show=require_flag("show", show), nrows=nrows, ncols=ncols, figsize=figsize
-        )
+        shown = show_samples(pipeline, decoded, show=require_flag("show", show), **layout)
         return None if show else shown
 
     def decode_preds(self, preds: Any) -> list[Any]:

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 Partner = TypeVar("Partner")
 
+AMONG_ROWS_THAT = "; among the rows that "
+"""What joins a refused row's own detail to the fault that it shares."""
+
 
 @dataclass(eq=False)
 class Cells:
@@ -70,7 +73,7 @@ class Cells:
         headline = f"{self.name}: {len(bad)} of {len(self)} rows{place} {problem}."
         advice = f'{fix} To leave these rows out, pass on_error="skip".'.lstrip()
         message = report(headline, bad, advice, lambda row: self._describe(row, detail(row)))
-        raise BadRows(message, bad, lambda row: f"{detail(row)} ({self.name}: rows that {problem})")
+        raise BadRows(message, bad, lambda row: f"{detail(row)}{AMONG_ROWS_THAT}{problem}")
 
     def visit(
         self, task: Callable[[int], None], problem: str, fix: str, *, progress: str, in_turn: bool = False

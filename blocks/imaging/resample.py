@@ -1,9 +1,17 @@
 """Resizing one `[H, W, C]` array."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
 from blocks.core.types import Array, Size
+
+# What `interpolate(antialias=True)` runs. Its own checks cost a tenth of resizing a photo.
+_FILTERS: dict[str, Any] = {
+    "bilinear": torch._C._nn._upsample_bilinear2d_aa,
+    "bicubic": torch._C._nn._upsample_bicubic2d_aa,
+}
 
 
 def resize(
@@ -12,9 +20,9 @@ def resize(
     """`pixels` at another size and in their own dtype: antialiased, or exact for `mode="nearest"`.
 
     `covers` is the height and width that the picture really spans, where that is a fraction less than the
-    array's, as after a JPEG is decoded at reduced scale. It must be at least `size`.
+    array's, as after a JPEG is decoded at reduced scale.
     """
-    height, width = pixels.shape[:2]
+    height, width, channels = pixels.shape
     if (height, width) == size:
         return pixels
     if mode == "nearest":
@@ -24,15 +32,15 @@ def resize(
         )
         nearest: Array = pixels.take(rows, axis=0).take(columns, axis=1)
         return nearest
-    is_native = pixels.dtype in (np.uint8, np.float32)
+    down, across = (None, None) if covers is None else (size[0] / covers[0], size[1] / covers[1])
+    is_native = pixels.dtype.char in "Bf"
     # torch shares the memory, and warns of memory that it could not write to.
-    shared = np.require(pixels, None if is_native else np.float32, ["C", "W"])
-    # A channels-last batch of one is the layout that torch's vectorised uint8 kernel takes. It does not
+    is_sharable = is_native and pixels.flags.carray
+    shared = pixels if is_sharable else pixels.astype(pixels.dtype if is_native else np.float32, order="C")
+    # A channels-last batch of one is the layout that the vectorised uint8 kernel takes. It does not
     # recognise one made by `[None]`, whose stride is 0.
-    batch = torch.from_numpy(shared.reshape(1, *shared.shape)).permute(0, 3, 1, 2)
-    factors = None if covers is None else [new / old + 1e-9 for new, old in zip(size, covers, strict=True)]
-    resized = torch.nn.functional.interpolate(batch, None if factors else size, factors, mode, antialias=True)
-    result: Array = resized.numpy()[0].transpose(1, 2, 0)[: size[0], : size[1]]
+    batch = torch.from_numpy(shared.reshape(1, height, width, channels).transpose(0, 3, 1, 2))
+    result: Array = _FILTERS[mode](batch, size, False, down, across).numpy()[0].transpose(1, 2, 0)
     if is_native or pixels.dtype.kind == "f":
         return result
     limits = np.iinfo(pixels.dtype)

@@ -32,12 +32,12 @@ class CutFrames(Frames):
         self._mode, self._pad_mode, self._fill = mode, pad_mode, fill
 
     def read(self, index: int, size: Size) -> Array:
-        recipe = self._recipes[index]
-        working_height, working_width, top, left, bottom, right, height, width = recipe[:8]
+        working_height, working_width, top, left, bottom, right, height, width, *rest = self._recipes[index]
         pixels = self._source.read(index, (working_height, working_width))
         pixels = resize(pixels[top:bottom, left:right], (height, width), self._mode)
-        pixels = pad(orient(pixels, *recipe[8:11]), recipe[11:], self._pad_mode, self._fill)
-        return resize(pixels, size, self._mode)
+        if any(rest):
+            pixels = pad(orient(pixels, *rest[:3]), rest[3:], self._pad_mode, self._fill)
+        return pixels if pixels.shape[:2] == size else resize(pixels, size, self._mode)
 
 
 def cut(

@@ -14,7 +14,7 @@ from blocks.transforms.normalize import Normalize
 from blocks.transforms.tone import Tone, Toning
 
 # Item and batch transforms number their streams of draws apart, so a change to one list leaves the other's.
-_FIRST_BATCH_PURPOSE = 1_000_000
+FIRST_BATCH_PURPOSE = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Route:
         """`own` is the resize that the block itself asks for, which comes first."""
         item_steps = tuple(_steps([*own, *item_tfms], spec, training, 1 - len(own)))
         stacked = replace(item_steps[-1].after if item_steps else spec, dtype="float32")
-        batch_steps = tuple(_steps(batch_tfms, stacked, training, _FIRST_BATCH_PURPOSE))
+        batch_steps = tuple(_steps(batch_tfms, stacked, training, FIRST_BATCH_PURPOSE))
         first, *later = _passes(batch_steps, has_marks)
         none = Chain(has_marks=has_marks)
         stages: list[Chain | Step] = [none]

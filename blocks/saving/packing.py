@@ -16,7 +16,7 @@ from blocks.core.lists import is_list
 from blocks.core.vocab import Vocab
 from blocks.fields.block import Block
 from blocks.pipeline import Pipeline
-from blocks.rendering.route import _FIRST_BATCH_PURPOSE
+from blocks.rendering.route import FIRST_BATCH_PURPOSE
 from blocks.saving.own import Need, Own
 from blocks.saving.tags import TAGS
 from blocks.transforms.base import Stage, Transform
@@ -40,6 +40,7 @@ class Packing:
             "seed": seed,
             "n_inp": pipeline.n_inp,
             "form": pipeline.reading.form,
+            "table_options": self._value(pipeline.reading.table_options, "table_options", Need.FOLDERS),
             "get_items": self._value(pipeline.reading.get_items, "get_items", Need.FOLDERS),
             "blocks": [self._block(block) for block in range(len(pipeline.encoders))],
             "item_tfms": [self._transform(each, "item") for each in pipeline.item_tfms],
@@ -85,7 +86,7 @@ class Packing:
         for route in self._pipeline.staging(augments=False).routes.values():
             steps = route.item_steps if stage == "item" else route.batch_steps
             declared = self._pipeline.item_tfms if stage == "item" else self._pipeline.batch_tfms
-            purpose = declared.index(transform) + (1 if stage == "item" else _FIRST_BATCH_PURPOSE)
+            purpose = declared.index(transform) + (1 if stage == "item" else FIRST_BATCH_PURPOSE)
             forms.add(next((step.transform for step in steps if step.purpose == purpose), None))
         return forms
 

@@ -67,7 +67,12 @@ class _Unpacking:
             names=per_block("name"),
             lazy=per_block("lazy"),
             framings=per_block("framing"),
-            reading=Reading(self._value(content["get_items"]), per_block("getter"), content["form"]),
+            reading=Reading(
+                self._value(content["get_items"]),
+                per_block("getter"),
+                content["form"],
+                self._value(content["table_options"]),
+            ),
             n_inp=content["n_inp"],
             item_tfms=self._value(content["item_tfms"]),
             batch_tfms=self._value(content["batch_tfms"]),

@@ -16,6 +16,7 @@ from blocks.core.errors import DataError, DataWarning
 from blocks.core.options import LoaderOptions
 from blocks.core.types import Array
 from blocks.dataset import Dataset
+from blocks.fields.cells import AMONG_ROWS_THAT
 from blocks.fields.tabular.encoder import CATEGORICAL
 from blocks.fields.text import TAGS, TEXT
 from blocks.inspection.check import arrays, classes, images, spatial, tables, tags, texts
@@ -108,17 +109,12 @@ def _with_remarks(findings: list[Finding], remarks: Remarks) -> list[Finding]:
     refused = []
     for message, skipped in remarks.refusals:
         finding = Finding._of_message("fault", message)
-        # A reason starts with the problem that the headline has told already.
-        cases = [Case(located(each.item, _detail(each.reason, finding.headline))) for each in skipped]
+        # A reason ends with the problem that the headline has told already.
+        cases = [Case(located(each.item, each.reason.rpartition(AMONG_ROWS_THAT)[0])) for each in skipped]
         refused.append(replace(finding, cases=cases))
     # The error that no row is left only repeats a refusal.
     rest = [each for each in findings if not any(each.fix.startswith(one.headline) for one in refused)]
     return [*refused, *rest, *(Finding._of_message("note", each) for each in dict.fromkeys(remarks.warnings))]
-
-
-def _detail(reason: str, headline: str) -> str:
-    problem, _, detail = reason.partition(": ")
-    return detail if headline.endswith(f"{problem}.") else reason
 
 
 def _subjects(attempts: Sequence[tuple[Attempt, str]]) -> Iterator[Subject]:

@@ -16,7 +16,6 @@ from blocks.dataset import Dataset
 from blocks.fastai_dataset import PREDICT_INSTEAD
 from blocks.fields.text import TAGS
 from blocks.pipeline import Pipeline
-from blocks.sources.rows import is_series
 from blocks.transforms.normalize import Normalize
 from blocks.transforms.vision import Torchvision
 
@@ -77,10 +76,8 @@ def takes_fastai_keywords(test_dl: Method) -> Method:
             del keywords["process"]
         if keywords.get("rm_type_tfms", False) is not None:
             return test_dl(self, *args, **keywords)
-        # This is the call of Learner.predict, whose one item may be the row of a table.
+        # This is the call of Learner.predict.
         del keywords["rm_type_tfms"]
-        if args and isinstance(args[0], list) and len(args[0]) == 1 and is_series(args[0][0]):
-            args = (args[0][0].to_frame().T, *args[1:])
         loader = test_dl(self, *args, **keywords)
         if obstacle := _obstacle_to_predict(loader.dataset):
             raise DataError(f"Learner.predict cannot decode {obstacle}. {PREDICT_INSTEAD}")
