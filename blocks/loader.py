@@ -168,7 +168,7 @@ class Loader(FastaiLoader, LightningLoader):
             else self._lap(self._position.coming.epoch)
         )
         return decode_predictions(
-            preds, lap.dataset, lap.kept_tickets(), lap.seed, lap.epoch, self._options.workers
+            preds, lap.dataset, lap.kept_batches(), lap.seed, lap.epoch, self._options.workers
         )
 
     def _share(self) -> tuple[int, int]:

@@ -333,3 +333,46 @@ def test_ragged_samples_are_refused_unless_the_block_pads():
     dls = DataBlock(Runs, splitter=twice).dataloaders([1, 3] * 2, shuffle=False)
     assert dls.one_batch()[0].tolist() == [[0, -1, -1], [0, 1, 2]]
     assert dls.decode_batch(dls.one_batch()) == [(1,), (3,)]
+
+
+class Random:
+    def __init__(self, paired):
+        self.paired = paired
+
+    def __len__(self):
+        return 20
+
+    def __getitem__(self, index):
+        values = np.random.rand(3)
+        return values, values.sum() if self.paired else index
+
+
+def test_a_data_set_that_draws_its_input_gives_new_values_each_epoch():
+    dls = DataBlock((ArrayBlock, RegressionBlock)).dataloaders(Random(paired=False))
+    assert len({tuple(row) for row in column(dls.train) + column(dls.train)}) == 32
+
+
+def test_a_data_set_that_draws_input_and_target_together_is_refused():
+    with pytest.raises(DataError, match="would not match"):
+        DataBlock((ArrayBlock, RegressionBlock)).dataloaders(Random(paired=True))
+
+
+def test_the_first_item_of_a_data_set_can_be_skipped():
+    class Broken(Counting):
+        def __getitem__(self, index):
+            return super().__getitem__(index) if index else 1 / 0
+
+    with pytest.warns(DataWarning, match="ZeroDivisionError"):
+        dls = DataBlock((ImageBlock(4), CategoryBlock)).dataloaders(Broken(), on_error="skip")
+    assert [each.index for each in dls.skipped] == [0]
+
+
+def test_new_rows_that_are_lists_go_through_the_getters():
+    rows = [[np.array([10.0 * number]), "ab"[number % 2]] for number in range(10)]
+    dls = DataBlock((ArrayBlock, CategoryBlock), get_x=lambda row: row[0] / 10).dataloaders(rows)
+    assert column(dls.test_dl(rows[:3])) == column(dls.test_dl(rows[:3], with_labels=True)) == [[0], [1], [2]]
+
+
+def test_a_column_that_no_getter_named_is_found_by_its_name_in_new_rows():
+    dls = NUMBERS.dataloaders(pd.DataFrame(PAIRS, columns=["x", "y"]))
+    assert column(dls.test_dl(pd.DataFrame({"id": [100], "x": [7]}))) == [7]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from blocks.assembly.binding import Field, Remarks, bind, cells_of
+from blocks.assembly.random_items import allow_for_random_items
 from blocks.assembly.split_folders import guard_split_folders
 from blocks.assembly.splits import Splits
 from blocks.assembly.statistics import with_statistics
@@ -77,6 +78,7 @@ def bind_splits(
             zip(recipe.names, reading.getters, recipe.blocks, strict=True)
         )
     ]
+    fields = allow_for_random_items(fields, recipe.blocks, rows, remarks)
     labelled = dict(splits.rows)
     unlabelled = None
     if "test" in labelled and (

@@ -43,7 +43,7 @@ def _starts_with_path(values: Lazy) -> bool:
 
 
 def _stated_targets(values: Lazy) -> list[Any] | None:
-    """A data set's `.targets`, if the getter gives the same, which saves loading every item for its label."""
+    """A data set's `.targets`, if they are classes that the getter gives too. It saves loading every item."""
     data_set: Any = values.rows.source
     positions = values.rows.positions
     while isinstance(data_set, Subset):
@@ -51,12 +51,11 @@ def _stated_targets(values: Lazy) -> list[Any] | None:
         data_set = data_set.dataset
     try:
         stated = np.asarray(data_set.targets)
-        if len(stated) != len(data_set) or stated.dtype == object:
+        if len(stated) != len(data_set) or stated.ndim != 1 or stated.dtype.kind not in "biuU":
             return None
         targets = stated[positions]
-        checked = np.linspace(0, len(targets) - 1, _SPOT_CHECKS).astype(int)
-        if targets.ndim == 1 and targets.dtype.kind != "f":
-            checked = np.union1d(checked, np.unique(targets, return_index=True)[1])
+        spread = np.linspace(0, len(targets) - 1, _SPOT_CHECKS).astype(int)
+        checked = np.union1d(spread, np.unique(targets, return_index=True)[1])
         agrees = all(_is_same(values[row], targets[row]) for row in checked)
     except Exception:
         # `.targets` is only a short cut. Without it every item is read, and a real fault shows there.

@@ -31,7 +31,7 @@ class Draws:
 
     def __init__(self, keys: Keys, *, centred: bool = False) -> None:
         self._keys = keys
-        self._centred = centred
+        self.is_centred = centred
         self._used = 0
 
     @classmethod
@@ -49,11 +49,11 @@ class Draws:
         return len(self._keys)
 
     def __getitem__(self, samples: Any) -> Self:
-        return type(self)(self._keys[samples], centred=self._centred)
+        return type(self)(self._keys[samples], centred=self.is_centred)
 
     def fork(self, purpose: int) -> Self:
         """An independent stream, the same however much of this one has been used."""
-        return type(self)(_hash(~self._keys, purpose), centred=self._centred)
+        return type(self)(_hash(~self._keys, purpose), centred=self.is_centred)
 
     def shared(self) -> Self:
         """A stream in which every sample gets the first one's values."""
@@ -62,7 +62,7 @@ class Draws:
     def uniform(self, low: Any = 0.0, high: Any = 1.0, count: int | None = None) -> Floats:
         """`[B]` values from `low` up to `high`, or `[B, count]` of them."""
         unit = (self._next(count or 1) >> 11) * 2.0**-53
-        if self._centred:
+        if self.is_centred:
             unit[:] = 0.5
         values: Floats = low + (high - low) * (unit if count else unit[:, 0])
         return values
@@ -73,7 +73,7 @@ class Draws:
 
     def chance(self, p: float) -> NDArray[np.bool_]:
         """True with probability `p`."""
-        return self.uniform() < (0.0 if self._centred else p)
+        return self.uniform() < (0.0 if self.is_centred else p)
 
     def seeds(self) -> list[int]:
         """A seed per sample, for another library's generator."""

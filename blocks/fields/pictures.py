@@ -84,7 +84,10 @@ class Pictures:
         """The first row's header, for a block that has to see one picture to know its shape."""
         try:
             return self.headers[0] or self.open(0)[1]
-        except DataError as error:
+        except Exception as error:
+            if not isinstance(error, DataError) and cells.options.on_error == "raise":
+                error.add_note(f"Raised in {cells.name} for {cells.rows.where(0)}.")
+                raise
             cells.refuse([0], _UNREADABLE, "", {0: str(error)}.__getitem__)
 
     def verify(self, cells: Cells) -> None:

@@ -13,31 +13,28 @@ from blocks.core.types import Ints
 from blocks.dataset import Dataset
 from blocks.fields.base import Placement, Predicted
 
-_SAMPLES_AT_ONCE = 64
-
 
 def decode_predictions(
-    preds: Any, dataset: Dataset, tickets: Ints, seed: int, epoch: int, workers: int
+    preds: Any, dataset: Dataset, batches: list[Ints], seed: int, epoch: int, workers: int
 ) -> list[Any]:
     pipeline = dataset._pipeline
     if not pipeline.targets:
         raise DataError("Every block is an input, so there is no target for predictions to be decoded as.")
-    if not len(tickets):
+    if not batches:
         raise DataError(
             "This split has no rows, so there is nothing to decode. Check `valid_pct` or the splitter."
         )
 
     def placement() -> Placement:
         run = partial(sweep, workers=workers, label="Placing")
-        chunks = np.split(tickets, range(_SAMPLES_AT_ONCE, len(tickets), _SAMPLES_AT_ONCE))
-        parts = [dataset._placement(chunk, seed, epoch, run) for chunk in chunks]
+        parts = [dataset._placement(tickets, seed, epoch, run) for tickets in batches]
         sizes, matrices = (
             np.concatenate([p.sizes for p in parts]),
             np.concatenate([p.matrices for p in parts]),
         )
         return Placement(sizes, matrices, parts[0].size)
 
-    samples = dataset._samples.take(tickets, mode="wrap")
+    samples = dataset._samples.take(np.concatenate(batches), mode="wrap")
     predicted = Predicted(samples, dataset._table.columns, pipeline.encoders, placement)
     return pipeline.targets[0].decode_preds(_on_cpu(preds), predicted)
 

@@ -38,13 +38,10 @@ class Lap:
     def __call__(self, step: int, run: Run) -> Staged:
         return self.dataset._stage(self.batches[step], self.seed, self.epoch, self.backend, run)
 
-    def kept_tickets(self) -> Ints:
-        """The tickets of the whole pass, in the order in which their samples came."""
-        if not self.shortened:
-            return self.batches.tickets
-        return np.concatenate(
-            [self.shortened.get(step, self.batches[step]) for step in range(len(self.batches))]
-        )
+    def kept_batches(self) -> list[Ints]:
+        """The tickets of each batch of the whole pass, as it really came."""
+        batches = (self.shortened.get(step, self.batches[step]) for step in range(len(self.batches)))
+        return [tickets for tickets in batches if len(tickets)]
 
     def repeating_first(self, times: int) -> "Lap":
         """One batch that holds the first sample under `times` different draws."""

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from blocks.core.errors import DataError
 from blocks.dataset import Staged
 
 
@@ -19,8 +20,9 @@ class Sent:
 
 class Transfer:
     def __init__(self, device: torch.device) -> None:
-        self._device = device
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
+        # Plain "cuda" means the caller's current GPU, which the workers' own threads do not know.
+        self._device = device if self._stream is None else self._stream.device
 
     def on_device(self) -> AbstractContextManager[Any]:
         """A new thread's current GPU is the first, so pinning memory there would open a context on it."""
@@ -39,7 +41,7 @@ class Transfer:
         if self._device.type == "cpu":
             return sent.staged
         if self._stream is None:
-            return sent.staged.map(lambda tensor: tensor.to(self._device))
+            return sent.staged.map(self._copied)
         stream = torch.cuda.current_stream(self._device)
         stream.wait_event(sent.copied)
 
@@ -49,3 +51,8 @@ class Transfer:
             return tensor
 
         return sent.staged.map(claim)
+
+    def _copied(self, tensor: Tensor) -> Tensor:
+        if self._device.type == "mps" and tensor.dtype == torch.float64:
+            raise DataError('MPS has no float64. Leave out the block\'s `dtype`, or pass device="cpu".')
+        return tensor.to(self._device)

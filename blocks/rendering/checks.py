@@ -22,34 +22,36 @@ def require_targets_follow(scene: Scene) -> None:
     if not scene.followers:
         return
     for step in (*scene.route.item_steps, *scene.route.batch_steps):
-        if isinstance(step.transform, Function) and (layers := _trial_layers(step, scene)):
-            _try(step.transform, layers)
+        if isinstance(step.transform, Function):
+            _try(step.transform, _trials(step, scene))
 
 
-def _trial_layers(step: Step, scene: Scene) -> Layers | None:
-    needed = max(getattr(step.transform.function, "size", None) or [0]) if step.after.size else 0
-    size = step.before.size or tuple(side + needed for side in _SIZE_BEFORE_RESIZE)
+def _trials(step: Step, scene: Scene) -> list[Layers]:
+    """A grey image in each type of pixel that the function may get."""
+    size = step.before.size or tuple(side + step.transform.stated_side for side in _SIZE_BEFORE_RESIZE)
     if min(size) < _SMALLEST_SIDE:
-        return None
-    image = torch.full(
-        (1, step.before.channels or scene.views[0].spec.channels or 3, *size), 128, dtype=torch.uint8
-    )
-    masks = tuple(
-        torch.zeros(1, *size, dtype=torch.uint8) for part in scene.followers if part.spec.kind == MASK
-    )
-    return Layers(image / 255 if step.before.dtype == "float32" else image, masks, (Points(_SPOT),))
+        return []
+    channels = step.before.channels or scene.views[0].spec.channels or 3
+    grey = torch.full((1, channels, *size), 128, dtype=torch.uint8)
+    masks = tuple(torch.zeros_like(grey[:, 0]) for part in scene.followers if part.spec.kind == MASK)
+    images = [grey, grey / 255] if step.transform.stage == "item" else [grey / 255]
+    return [Layers(image, masks, (Points(_SPOT),)) for image in images]
 
 
-def _try(function: Function, layers: Layers) -> None:
-    try:
-        for seed in range(_TRIALS):
-            function.require_targets_follow(layers, seed)
-    except BlocksError:
-        raise
-    except Exception as error:
-        # The user's own function may only object to the made-up image. A real fault shows on a real one.
-        if isinstance(function, Torchvision):
-            raise DataError(
-                f"torchvision's {function._name} cannot move masks, boxes or points with the image ({error}). "
-                "Leave it out, or use transforms that can, such as aug_transforms()."
-            ) from error
+def _try(function: Function, trials: list[Layers]) -> None:
+    failures = []
+    for layers in trials:
+        try:
+            for seed in range(_TRIALS):
+                function.require_targets_follow(layers, seed)
+            return
+        except BlocksError:
+            raise
+        except Exception as error:
+            failures.append(error)
+    # The user's own function may only object to the made-up image. A real fault shows on a real one.
+    if failures and isinstance(function, Torchvision):
+        raise DataError(
+            f"torchvision's {function._name} cannot move masks, boxes or points with the image ({failures[0]}). "
+            "Leave it out, or use transforms that can, such as aug_transforms()."
+        ) from failures[0]

@@ -37,6 +37,8 @@ def run_passes(layers: Layers, passes: Sequence[Pass], draws: Draws, fills: tupl
         if each.geometry.steps:
             layers = _resampled(layers, each.geometry, draws, fills)
         if each.tonings:
+            for normalize in each.normalizers:
+                normalize._require_fitting(layers.image)
             layers = replace(layers, image=each.tone(draws).apply(layers.image, bounded=False))
         for step in each.erasings:
             step.transform._erase(layers.image, draws.fork(step.purpose))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from blocks.core.draws import Draws
-from blocks.core.spec import Spec
+from blocks.core.spec import IMAGE, Spec
 from blocks.rendering.chain import Chain
 from blocks.transforms.base import Geometric, Transform
 from blocks.transforms.erasing import RandomErasing
@@ -87,8 +87,10 @@ class Route:
                 stages += [step, none]
             else:
                 _extend(stages, Chain(((step.purpose, step.transform),), has_marks))
-        if first.geometry.aligned:
-            _extend(stages, first.geometry)
+        # An array is never cut or painted, so all of its geometry stays in its passes.
+        folded = first.geometry if spec.kind == IMAGE else none
+        if folded.aligned:
+            _extend(stages, folded)
         *early, last = stages
         assert isinstance(last, Chain)
         for chain in (*stages, first.geometry, *(each.geometry for each in later)):
@@ -100,8 +102,8 @@ class Route:
             batch_steps,
             tuple(stage for stage in early if stage != none),
             last,
-            None if first.geometry.aligned else first.geometry,
-            (replace(first, geometry=none), *later),
+            None if folded.aligned else folded,
+            (replace(first, geometry=none) if spec.kind == IMAGE else first, *later),
         )
 
     @property

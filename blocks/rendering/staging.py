@@ -11,7 +11,7 @@ from blocks.rendering.route import Route
 from blocks.rendering.scene import Part, Scene
 from blocks.transforms.base import Transform
 from blocks.transforms.functions import Function, TrainOnly
-from blocks.transforms.item import Resize
+from blocks.transforms.item import CropPad, RandomCrop, Resize
 from blocks.transforms.mix import BatchMix
 from blocks.transforms.normalize import Normalize
 
@@ -58,6 +58,7 @@ class Staging:
             _scene(views, followers, framings[views[0].block], parts, item_tfms, batch_tfms, training)
             for views, followers in _groups(parts)
         )
+        _require_one_window([scene for scene in scenes if not scene.stream])
         array = None if scenes else _array_route(parts[0], item_tfms, batch_tfms, training)
         return cls(scenes, array, _mixing(mixes, parts, n_inp) if mixes else None)
 
@@ -118,6 +119,18 @@ def _scene(
     return Scene(tuple(views), tuple(followers), route, views[0].block + 1 if framing.independent else 0)
 
 
+def _require_one_window(scenes: Sequence[Scene]) -> None:
+    """A crop in pixels takes different parts of two images of different sizes, though they share its draw."""
+    steps = (step for scene in scenes for step in scene.route.item_steps if step.before.size)
+    first_met: dict[int, Size | None] = {}
+    for step in (step for step in steps if isinstance(step.transform, RandomCrop | CropPad)):
+        if (other := first_met.setdefault(step.purpose, step.before.size)) != step.before.size:
+            raise DataError(
+                f"{step.transform._name} would show different parts of images of {other} and {step.before.size}. "
+                "Crop by share, as Zoom does, or give one block independent=True."
+            )
+
+
 def _no_size(route: Route, training: bool) -> DataError:
     cause = ""
     if loosening := [step for step in route.item_steps if step.before.size and not step.after.size]:
@@ -149,6 +162,13 @@ def _array_route(
         )
     if not batch_tfms:
         return None
+    if not isinstance(leading := _unwrapped(batch_tfms[0]), Function) and "float" not in (
+        first.spec.dtype or "float"
+    ):
+        raise DataError(
+            f"{leading._name} needs floats, but the input is {first.spec}. For pixels from 0 to 255 use "
+            "ImageBlock(size=...), which scales them to 0..1; else use ArrayBlock(dtype=torch.float32)."
+        )
     return first, Route.of(first.spec, (), (), batch_tfms, training=training, has_marks=False)
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -17,8 +18,9 @@ from blocks.sources.huggingface import as_source
 from blocks.sources.rows import Getter, Rows, Zipped, is_frame, is_series
 from blocks.sources.tables import read_table
 
-Form = Literal["plain", "table", "tuples"]
+Form = Literal["plain", "table", "tuples", "lists"]
 _TABLE_SUFFIXES = (".csv", ".tsv")
+_MOST_PROBES = 16
 
 
 @dataclass(frozen=True)
@@ -55,14 +57,21 @@ class Reading:
                     f"The table has the columns {listing(rows.source.columns)}, and nothing says which goes "
                     'to which block. Name them, as in get_x=ColReader("image"), get_y=ColReader("label").'
                 )
-            return replace(
-                self._filled(ColReader, "table"), table_options=rows.origin.options if rows.origin else ()
-            )
-        first = rows.item(0)
+            # By name where there are names, because a table of new rows may have other columns.
+            keys = [
+                name if isinstance(name, str) else place for place, name in enumerate(rows.source.columns)
+            ]
+            filled = self._filled(lambda place: ColReader(keys[place]), "table")
+            return replace(filled, table_options=rows.origin.options if rows.origin else ())
+        first = _first_readable(rows)
         is_row = isinstance(first, tuple) or (is_list(first) and not all(map(np.isscalar, first)))
         if count > 1 and is_list(first) and len(first) == count:
             is_row = is_row or not any(self.getters)
-            return self._filled(ItemGetter, "tuples") if is_row else self
+            return (
+                self._filled(ItemGetter, "tuples" if isinstance(first, tuple) else "lists")
+                if is_row
+                else self
+            )
         if count > 1 and isinstance(first, tuple) and not any(self.getters):
             raise DataError(
                 f"Each item has {counted(len(first), 'member')}, but there are {count} blocks. Say which goes "
@@ -78,12 +87,13 @@ class Reading:
         reading = replace(self, getters=get_x + self.getters[len(get_x) : count])
         if get_x or self.form == "plain" or is_frame(rows.source):
             return reading, rows
-        first = rows.item(0)
+        first = _first_readable(rows)
         if self.form == "table" and (isinstance(first, Mapping) or is_series(first)):
             import pandas as pd
 
             return reading, Rows.of(pd.DataFrame(list(rows.source)))
-        if self.form == "tuples" and isinstance(first, tuple):
+        is_list_row = self.form == "lists" and is_list(first) and len(first) == len(self.getters)
+        if is_list_row or (self.form != "table" and isinstance(first, tuple)):
             return reading, rows
         bare = replace(self, getters=(None,) * count)
         if count > 1 and not (is_list(first) and len(first) == count):
@@ -120,6 +130,14 @@ class Reading:
     def _filled(self, by_position: Callable[[int], Getter], form: Form) -> Self:
         getters = tuple(getter or by_position(place) for place, getter in enumerate(self.getters))
         return replace(self, getters=getters, form=form)
+
+
+def _first_readable(rows: Rows) -> Any:
+    """An item that shows what the items are like. A bad one is reported, or skipped, when its block reads it."""
+    for row in range(min(len(rows), _MOST_PROBES)):
+        with suppress(Exception):
+            return rows.item(row)
+    return rows.item(0)
 
 
 def _is_columns(items: Any, count: int) -> bool:

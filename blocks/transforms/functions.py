@@ -1,5 +1,6 @@
 """A user's own function as a transform, and `TrainOnly`."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from blocks.core.checks import bad_value
 from blocks.core.draws import Draws
 from blocks.core.errors import DataError, excerpt
-from blocks.core.lists import is_list
+from blocks.core.lists import is_list, one_or_many
 from blocks.core.spec import Spec
 from blocks.core.strict import declaration
 from blocks.transforms.base import Stage, Transform
@@ -48,6 +49,12 @@ class Function(Transform):
     def _name(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)
 
+    @property
+    def stated_side(self) -> int:
+        """The longest side of the `size` that a crop or resize states, which a made-up image must exceed."""
+        sides = one_or_many(getattr(self.function, "size", None))
+        return max((side for side in sides if isinstance(side, int)), default=0)
+
     def _form(self, spec: Spec, training: bool) -> Transform | None:
         return self
 
@@ -57,10 +64,13 @@ class Function(Transform):
 
     def apply(self, layers: Layers, draws: Draws) -> Layers:
         """Among item transforms `layers` is a batch of one."""
+        # What the function draws from torch then follows the seed, and is the same for both images of a pair.
+        with nullcontext() if draws.is_centred else Seeded(draws.seeds()[0]):
+            result = self.function(layers.image[0] if self.stage == "item" else layers.image)
         if self.stage == "item":
-            image = self._checked(self.function(layers.image[0]), axes=3)[None]
+            image = self._checked(result, axes=3)[None]
         else:
-            image = self._checked(self.function(layers.image), axes=None)
+            image = self._checked(result, axes=None)
             if image.shape[:1] != layers.image.shape[:1]:
                 raise DataError(
                     f"The batch function {self._name} turned {list(layers.image.shape)} into "
@@ -87,10 +97,9 @@ class Function(Transform):
         for level in (0, 255 if layers.image.dtype == torch.uint8 else 1):
             image = layers.image.clone()
             image[..., y - 2 : y + 2, x - 2 : x + 2] = level
-            with Seeded(seed):
-                results.append(
-                    self.apply(replace(layers, image=image), Draws.for_rows(seed, 0, np.zeros(1, int)))
-                )
+            results.append(
+                self.apply(replace(layers, image=image), Draws.for_rows(seed, 0, np.zeros(1, int)))
+            )
         if results[0].image.shape != results[1].image.shape:
             raise self._moves_image_alone()
         change = (results[0].image.float() - results[1].image.float()).abs().sum(dim=(0, 1))

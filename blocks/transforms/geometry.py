@@ -53,12 +53,18 @@ class _Augmentation(Geometric):
     """
 
     p: float
+    mode: str
     batch: bool
+
+    @property
+    def _mode(self) -> str:
+        # A plain flip resamples nothing, so its mode must not take over the resize that it is folded into.
+        return "bilinear" if self._aligned and self._size is None else self.mode
 
     def _check(self, **draw_checks: Any) -> None:
         require_probability("p", self.p)
         require_flag("batch", self.batch)
-        require_choice("mode", self._mode, MODES)
+        require_choice("mode", self.mode, MODES)
         require_pad_mode(self._pad_mode)
         settle(self, size=None if self._size is None else require_size("size", self._size))
         settle(

@@ -4,6 +4,9 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
+from torch import float32
+from torch.nn import Sequential
+
 from blocks.core.errors import DataError, excerpt
 from blocks.core.foreign import refuse_fastai
 from blocks.core.lists import is_list, one_or_many
@@ -28,11 +31,18 @@ def _read(entry: Any, stage: Stage) -> Iterator[Transform]:
     elif entry is aug_transforms or isinstance(entry, type):
         yield from _read(called(entry, f"{stage}_tfms"), stage)
     elif isinstance(entry, TrainOnly):
-        yield from map(TrainOnly, read_transforms(entry.transform, stage))
+        for inner in read_transforms(entry.transform, stage):
+            if isinstance(inner, Normalize):
+                raise DataError(
+                    "TrainOnly(Normalize) would give validation another scale than training. Unwrap it."
+                )
+            yield TrainOnly(inner)
     elif isinstance(entry, Transform):
         yield _in_its_place(entry, stage)
     elif is_torchvision(entry):
         yield from _read_torchvision(entry, stage)
+    elif type(entry) is Sequential and any(map(is_torchvision, entry)):
+        yield from read_transforms(list(entry), stage)
     elif callable(entry):
         yield Function(entry, stage)
     else:
@@ -71,7 +81,6 @@ def _read_torchvision(transform: Any, stage: Stage) -> Iterator[Transform]:
     if name == "Compose":
         yield from read_transforms(list(transform.transforms), stage)
     elif name == "ToTensor":
-        from torch import float32
         from torchvision.transforms import v2
 
         yield Torchvision(v2.ToDtype(float32, scale=True), stage)

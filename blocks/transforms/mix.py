@@ -61,7 +61,7 @@ class BatchMix(Transform):
         share = taken[0].mean(dim=(2, 3))
         return [
             *(
-                torch.lerp(image, image[partners], weight)
+                torch.lerp(image, image[partners], weight.to(image.dtype))
                 for image, weight in zip(images, taken, strict=True)
             ),
             *(torch.lerp(target, target[partners], share) for target in targets),

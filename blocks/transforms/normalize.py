@@ -60,6 +60,10 @@ class Normalize(Toning):
             self._require_channels(spec.channels, is_image=spec.kind == IMAGE)
         return spec
 
+    def _require_fitting(self, batch: Tensor) -> None:
+        """For a batch whose spec a function has made unknown."""
+        self._require_channels(batch.shape[1] if batch.ndim > 1 else 1, is_image=False)
+
     def _require_channels(self, channels: int | None, *, is_image: bool = True) -> None:
         given = max(len(self.mean), len(self.std))
         if channels is not None and given not in (1, channels):

@@ -29,6 +29,7 @@ def is_torchvision(value: Any) -> bool:
 class _Behaviour:
     spec: Spec
     is_random: bool
+    needs_floats: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +51,8 @@ class Torchvision(Function):
         return self._behaviour(spec).spec
 
     def apply(self, layers: Layers, draws: Draws) -> Layers:
+        if layers.image.dtype == torch.uint8 and any(each.needs_floats for each in self._behaviours.values()):
+            layers = replace(layers, image=layers.image / 255)
         parts = [self._on_sample(layers.sample(index), seed) for index, seed in enumerate(draws.seeds())]
         if len(parts) == 1:
             return parts[0]
@@ -110,11 +113,11 @@ class Torchvision(Function):
 
     def _learn(self, spec: Spec) -> _Behaviour:
         # After a user's function, or before the files are read, pixels may be of either type.
-        dtypes = [spec.dtype] if spec.dtype else ["uint8", "float32"]
+        dtypes = ["float32"] if spec.dtype == "float32" or self.stage == "batch" else ["uint8", "float32"]
         failures = []
         for dtype in dtypes:
             try:
-                return self._try(spec, getattr(torch, dtype))
+                return replace(self._try(spec, getattr(torch, dtype)), needs_floats=bool(failures))
             except Exception as error:
                 failures.append(error)
         raise DataError(
@@ -125,7 +128,7 @@ class Torchvision(Function):
 
     def _try(self, spec: Spec, dtype: torch.dtype) -> _Behaviour:
         channels = spec.channels
-        side = 64 + int(np.max(getattr(self.function, "size", None) or 0))
+        side = 64 + self.stated_side
         sizes = [spec.size] if spec.size else [(side, side + side // 2), (side + 9, side + 2)]
         generator = torch.Generator().manual_seed(0)
         images = [torch.rand(1, channels or 3, *size, generator=generator) for size in sizes]

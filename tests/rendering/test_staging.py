@@ -101,3 +101,8 @@ def test_views_are_drawn_apart_from_one_decode(crop):
 def test_batches_are_contiguous_so_that_view_works():
     x, _ = loaders([np.zeros((9, 9), np.uint8)] * 2, Resize(8), aug_transforms()).one_batch()
     assert x.view(2, -1).shape == (2, 192)
+
+
+def test_a_crop_in_pixels_of_a_pair_of_different_sizes_is_refused():
+    with pytest.raises(DataError, match="different parts"):
+        DataBlock((ImageBlock(32), ImageBlock(64)), item_tfms=RandomCrop(16))

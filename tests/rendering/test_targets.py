@@ -232,6 +232,8 @@ def test_reflection_is_refused_with_boxes_or_points(transforms):
         (SQUISH, lambda x: x.roll(4, dims=2)),
         (SQUISH, v2.Lambda(lambda x: x.flip(-2))),
         ([SQUISH, v2.RandAugment()], None),
+        ([SQUISH, v1.Resize(36)], None),
+        (SQUISH, [lambda x: x, lambda x: x.lerp(x.flip(3), 1.0)]),
     ],
 )
 def test_a_transform_that_would_move_the_image_alone_is_refused(transforms):
@@ -252,3 +254,15 @@ def test_a_transform_that_only_changes_colours_is_accepted(transform):
     assert all(
         map(torch.allclose, scene(SQUISH, None).one_batch()[1:], scene(SQUISH, transform).one_batch()[1:])
     )
+
+
+def test_a_usual_torchvision_recipe_keeps_its_targets():
+    steps = [v2.Resize((72, 96)), v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.0], [1.0])]
+    assert_aligned(scene(v2.Compose(steps), None).one_batch(), "mask")
+
+
+def test_predictions_go_back_through_the_draws_of_their_own_batch():
+    declared = DataBlock((ImageBlock(40), PointBlock), batch_tfms=Rotate(30, p=1, batch=True))
+    items = [(picture(), [DOT])] * 6
+    loader = declared.dataloaders(items).test_dl(items, with_labels=True, augment=True, bs=2)
+    assert np.allclose(loader.decode_preds([points for _, points in loader]), DOT, atol=1e-2)

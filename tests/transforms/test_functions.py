@@ -3,8 +3,20 @@ import torch
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from blocks import CropPad, DataError, Flip, Normalize, Resize, Rotate, TrainOnly, imagenet_stats
-from tests.making import as_float, global_generator_untouched, loaders, noise, smooth
+from blocks import (
+    ArrayDataLoaders,
+    CropPad,
+    DataBlock,
+    DataError,
+    Flip,
+    ImageBlock,
+    Normalize,
+    Resize,
+    Rotate,
+    TrainOnly,
+    imagenet_stats,
+)
+from tests.making import as_float, global_generator_untouched, loaders, noise, smooth, twice
 
 
 def test_an_item_function_gets_one_chw_tensor_on_every_split():
@@ -113,3 +125,46 @@ def test_a_fixed_blur_is_not_taken_for_a_random_transform():
 def test_a_function_that_cannot_give_a_batch_is_refused(item_tfms, batch_tfms, message):
     with pytest.raises(DataError, match=message):
         loaders([noise(8, 8, seed) for seed in range(6)], item_tfms, batch_tfms).one_batch()
+
+
+def test_a_sequential_of_torchvision_transforms_is_read_like_a_compose():
+    dls = loaders([noise(6, 6)], CropPad(6), torch.nn.Sequential(v2.RandomHorizontalFlip(1)))
+    assert torch.equal(dls.one_batch()[0].flip(3), dls.valid.one_batch()[0])
+
+
+def test_a_torchvision_transform_that_needs_floats_gets_them():
+    x, _ = loaders([noise(6, 6)], [CropPad(6), v2.Normalize([0.5], [0.5])]).one_batch()
+    assert torch.allclose(x[0], as_float(noise(6, 6)) * 2 - 1)
+
+
+def test_a_functions_torch_draws_are_shared_by_the_images_of_a_pair():
+    declared = DataBlock(
+        (ImageBlock(6),) * 2, item_tfms=lambda image: image.roll(int(torch.randint(6, ())), 2)
+    )
+    first, second = declared.dataloaders([(noise(6, 6),) * 2] * 30).one_batch()
+    assert torch.equal(first, second)
+    assert len(first.flatten(1).unique(dim=0)) > 1
+
+
+def test_statistics_for_other_channels_are_refused_after_a_function_too():
+    with pytest.raises(DataError, match="3 channels"):
+        loaders([noise(6, 6)], CropPad(6), [lambda x: x[:, :1], Normalize(*imagenet_stats)]).one_batch()
+
+
+def test_a_random_crop_of_an_array_is_central_in_validation():
+    x = torch.rand(10, 3, 8, 8)
+    dls = ArrayDataLoaders.from_arrays(x, torch.arange(10) % 2, batch_tfms=v2.RandomCrop(4), splitter=twice)
+    assert torch.allclose(dls.valid.one_batch()[0], x[5:, :, 2:6, 2:6], atol=1e-6)
+
+
+def test_whole_numbers_are_not_normalised_as_if_they_were_floats():
+    x = torch.zeros(10, 3, 8, 8, dtype=torch.uint8)
+    with pytest.raises(DataError, match="ImageBlock"):
+        ArrayDataLoaders.from_arrays(
+            x, torch.arange(10) % 2, batch_tfms=Normalize(*imagenet_stats), splitter=twice
+        )
+
+
+def test_the_mode_of_a_plain_flip_leaves_the_resize_antialiased():
+    dls = loaders([noise(40, 40)], Resize(8), Flip(p=0, mode="nearest"))
+    assert torch.equal(dls.one_batch()[0], dls.valid.one_batch()[0])
