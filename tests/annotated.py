@@ -9,6 +9,11 @@ WIDTH, HEIGHT = 80, 40
 IN_ORDER = {"shuffle": False, "drop_last": False, "device": "cpu", "num_workers": 0}
 
 
+def everything(items):
+    """A splitter that trains on every item, in order."""
+    return range(len(items)), []
+
+
 def write(file, content):
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_bytes(content if isinstance(content, bytes) else content.encode())

@@ -1,8 +1,11 @@
 """Image columns, built and read without a loader around them."""
 
 import io
+import struct
+import zlib
 
 import numpy as np
+import tifffile
 from PIL import Image
 
 from blocks.core.options import LoaderOptions
@@ -57,3 +60,22 @@ def noise(*shape, dtype=np.uint8):
 def psnr(pixels, expected):
     error = np.mean((np.asarray(pixels, float) - np.asarray(expected, float)) ** 2)
     return 10 * np.log10(255**2 / max(error, 1e-10))
+
+
+def tiff(pixels, **options):
+    file = io.BytesIO()
+    tifffile.imwrite(file, pixels, **options)
+    return file.getvalue()
+
+
+def oriented(orientation):
+    exif = Image.Exif()
+    exif[274] = orientation
+    return exif
+
+
+def claiming(width, height):
+    file = bytearray(encoded(scene(), "PNG"))
+    file[16:24] = struct.pack(">II", width, height)
+    file[29:33] = struct.pack(">I", zlib.crc32(file[12:29]))
+    return bytes(file)

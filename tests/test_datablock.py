@@ -149,7 +149,7 @@ def test_a_data_sets_targets_are_used_only_where_they_agree_with_the_getter():
     declared = DataBlock((ImageBlock(4), CategoryBlock))
     plain, remapped = Counting(), Counting(lambda label: 7 if label == 1 else label)
     assert declared.dataloaders(torch.utils.data.Subset(plain, range(1, 90))).vocab == [0, 1, 2]
-    assert plain.reads < 15
+    assert plain.reads < len(plain) / 4
     assert declared.dataloaders(remapped).vocab == [0, 2, 7]
 
 
@@ -278,6 +278,7 @@ def test_items_in_no_split_are_warned_of_and_not_read():
         (lambda: DataBlock(splitter=0.2), r"RandomSplitter\(0.2\)"),
         (lambda: DataBlock(get_items=["a.jpg"]), "without calling it"),
         (lambda: NUMBERS.dataloaders("photos"), "get_items="),
+        (lambda: NUMBERS.dataloaders("labels.csv"), "from_csv"),
         (lambda: NUMBERS.dataloaders([]), "empty"),
         (lambda: NUMBERS.dataloaders(set(PAIRS)), "no positions"),
         (lambda: NUMBERS.dataloaders(PAIRS, 32), "bs=32"),

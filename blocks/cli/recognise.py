@@ -9,7 +9,7 @@ from blocks.cli import conll, detection, folders, tables
 from blocks.cli.arguments import FORMATS, Given, WrongCall
 from blocks.cli.plan import Plan
 from blocks.core.errors import excerpt
-from blocks.sources.files import IMAGE_EXTENSIONS, get_files, what_is_in
+from blocks.sources.files import IMAGE_EXTENSIONS, get_files, what_is_in, what_is_instead
 
 _Planner = Callable[[Path, Given], Plan]
 _PLANNERS: dict[str, _Planner] = {
@@ -36,7 +36,7 @@ _FEW_IMAGES = 10
 def plan_for(path: Path, given: Given) -> Plan:
     for place in (path, *(given.values[name] for name in ("images", "masks", "codes") if name in given)):
         if not (os.path.isdir(place) or os.path.isfile(place)):  # noqa: PTH112, PTH113  These take any text.
-            raise WrongCall(f"There is no file or folder {excerpt(place)}.")
+            raise WrongCall(f"There is no file or folder {excerpt(place)}. {what_is_instead(place)}")
     format = given.take("format") or (_of_folder(path, given) if path.is_dir() else _of_file(path))
     if format is None:
         found = what_is_in(path) if path.is_dir() else "For images, pass their folder."

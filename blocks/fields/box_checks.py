@@ -33,6 +33,7 @@ _MISREAD_ROWS = 3
 _CLIP = "If objects really reach past the edge, pass clip=True."
 _FORMAT = 'For x, y, width, height use BBoxBlock(format="xywh"); for a centre and a size, format="cxcywh".'
 _NORMALIZED = "For fractions from 0 to 1, use BBoxBlock(normalized=True)."
+_AS_STORED = "Correct them: a VOC file holds two corners, and COCO and YOLO hold a width and a height."
 _TO_PIXELS = "COCO and VOC files hold pixels: multiply them by each image's width and height."
 _UNREAD = Fault("have annotations that cannot be read", "Correct the files.")
 _NOT_BOXES = Fault("do not hold boxes", "A row is a list of boxes, each of four numbers; [] if it has none.")
@@ -86,7 +87,8 @@ def check_boxes(cells: Cells, format: str, normalized: bool, clip: bool) -> Chec
 
     may_be_misread = format == "xyxy" and not is_from_files
     is_inverted = (boxes[:, 2:] < boxes[:, :2]).any(axis=1)
-    inverted = Fault("have a box that ends before it starts", _FORMAT if may_be_misread else "Correct them.")
+    fix = _AS_STORED if is_from_files else _FORMAT if may_be_misread else "Correct them."
+    inverted = Fault("have a box that ends before it starts", fix)
     examples = flag(is_inverted, inverted).tolist()
     if may_be_misread and len(examples) >= _MISREAD_ROWS and is_inverted.mean() >= _MISREAD_SHARE:
         headline = f"{cells.name}: {is_inverted.sum()} of {len(boxes)} boxes end before they start, as xyxy."

@@ -109,6 +109,17 @@ def check_splits(cells: Cells, labels: Labels) -> None:
     if not cells.is_target or not cells.splits:
         return
     seen = {split: labels.of_rows(rows) for split, rows in cells.splits.items()}
+    require_shared_class(cells, seen, "To predict a number, use RegressionBlock.")
+    taught = set(seen["train"])
+    if untaught := [name for name in labels.levels.among(slice(None)) if name not in taught]:
+        cells.warn(
+            f"{cells.name}: {counted(len(untaught), 'class', 'classes')} with no training example: "
+            f"{listing(untaught)}. A model cannot learn these. Add examples, or use StratifiedSplitter."
+        )
+
+
+def require_shared_class(cells: Cells, seen: Mapping[str, Sequence[Any]], other_fix: str) -> None:
+    """Refuse a split that has none of the training classes. `seen` holds the classes of each split."""
     taught = set(seen["train"])
     for split, names in seen.items():
         if names and taught.isdisjoint(names):
@@ -117,13 +128,8 @@ def check_splits(cells: Cells, labels: Labels) -> None:
                 f"{listing(seen['train'], 5)}; {split} has {listing(names, 5)}.\nCheck that the getter gives "
                 "the class, that both splits spell it alike, and that the split does not follow the classes. "
                 "With very few rows, StratifiedSplitter keeps each class in training, and valid_pct=0 every "
-                "row. To predict a number, use RegressionBlock."
+                f"row. {other_fix}"
             )
-    if untaught := [name for name in labels.levels.among(slice(None)) if name not in taught]:
-        cells.warn(
-            f"{cells.name}: {counted(len(untaught), 'class', 'classes')} with no training example: "
-            f"{listing(untaught)}. A model cannot learn these. Add examples, or use StratifiedSplitter."
-        )
 
 
 def _refuse_other_things(cells: Cells, levels: Levels) -> None:

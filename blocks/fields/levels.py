@@ -43,12 +43,14 @@ class Levels:
         names = [plain(name) for name in distinct.tolist()]
         if untyped and all(name is None or _WHOLE.fullmatch(str(name)) for name in names):
             names = [None if name is None else int(spelling(name)) for name in names]
-        by_spelling: dict[str, Any] = {}
+        numbers: dict[str, int] = {}
+        merged: list[Any] = []
+        places = []
         for name in names:
-            if name is not None:
-                by_spelling.setdefault(spelling(name), name)
-        merged = list(by_spelling.values())
-        return cls(cls(codes, names).places_in(merged), merged, bool(ordered))
+            places.append(BLANK if name is None else numbers.setdefault(spelling(name), len(merged)))
+            if places[-1] == len(merged):
+                merged.append(name)
+        return cls(np.array([*places, BLANK], np.int64)[codes], merged, bool(ordered))
 
     def places_in(self, vocab: Iterable[Any]) -> Ints:
         """Each value's number in `vocab`, or `BLANK` or `UNKNOWN`."""
@@ -73,6 +75,8 @@ class Levels:
 
 def plain(label: Any) -> Any:
     """A label as a stripped string, a bool, an int or a float with a fraction; `None` if it is blank."""
+    if type(label) is str:
+        return label.strip() or None
     if isinstance(label, np.generic) and label.dtype.kind in "biufSU":
         label = label.item()
     if isinstance(label, float):

@@ -16,7 +16,7 @@ from blocks.core.strict import strict
 from blocks.core.types import FilePath, Ints
 from blocks.sources.annotations import Annotations, bounds_of, stated_size
 from blocks.sources.documents import MAX_DEPTH, Documents
-from blocks.sources.files import get_files, get_image_files, require_folder, sub_folders
+from blocks.sources.files import get_files, get_image_files, require_folder, sub_folders, what_is_in
 from blocks.sources.layout import Namesakes, absolute, existing, split_named, split_of
 
 if TYPE_CHECKING:
@@ -170,6 +170,10 @@ def _annotation_files(annotations: Any) -> Mapping[str | None, Path]:
         return {None: path}
     found = list(get_files(path, extensions=".json"))
     found = [file for file in found if not file.name.startswith(_OTHER_TASKS)] or found
+    if not found:
+        raise DataError(
+            f"There is no JSON file in or beneath the path. {what_is_in(path)} Pass the COCO file."
+        )
     if len(found) == 1:
         return {None: found[0]}
     splits = defaultdict(list)
@@ -179,7 +183,7 @@ def _annotation_files(annotations: Any) -> Mapping[str | None, Path]:
     if "train" not in splits or any(len(files) > 1 for files in splits.values()):
         raise DataError(
             f"{path} holds {counted(len(found), 'JSON file')}, not one for each split: "
-            f"{listing(file.relative_to(path) for file in found) or 'none'}. Pass the COCO file itself, or "
+            f"{listing(file.relative_to(path) for file in found)}. Pass the COCO file itself, or "
             'annotations={"train": ..., "valid": ...}.'
         )
     if unplaced:

@@ -15,8 +15,9 @@ class Image(Struct, gc=False):
 class Annotation(Struct, gc=False):
     image_id: Id
     category_id: Id | None = None
-    bbox: tuple[float, ...] | None = None
-    iscrowd: bool | None = False
+    # One box with a missing number is a fault of its image, and not of the file.
+    bbox: tuple[float | None, ...] | None = None
+    iscrowd: bool | float | None = False
     id: Id | None = None
 
 

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _DOCUMENT_START = "-DOCSTART-"
+# What a test file holds in place of the tags that it withholds.
+_NO_TAG = "_"
 _LINES_SURVEYED = 20_000
 _NUMBERED_LINES_SURVEYED = 200
 # CoNLL-U numbers its words, and gives `3-4` to a contraction and `8.1` to a word left unsaid.
@@ -105,6 +107,8 @@ def read_conll_splits(
         split: read_conll(path, token_col, tag_col, encoding, keep_broken=keep_broken)
         for split, path in files.items()
     }
+    if "test" in read and all(tag == _NO_TAG for tags in read["test"].tags for tag in tags):
+        read["test"].tags = [[] for _ in read["test"].tags]
     for split, sentences in read.items():
         if sentences.width == 1 and split != "test":
             raise DataError(

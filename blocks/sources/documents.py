@@ -130,7 +130,8 @@ class Documents:
 
     def _unreadable(self, file: Path, kind: str, error: Exception | str) -> DataError:
         # A file that is not text in the expected encoding raises that error instead.
-        self.text(file)
+        if not self.text(file).strip():
+            return DataError(f"{file} is empty. Export it again.")
         return DataError(f"{file} cannot be read as {kind}: {printable(' '.join(str(error).split()))}")
 
     def _too_deep(self, file: Path) -> DataError:

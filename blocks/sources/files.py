@@ -85,10 +85,17 @@ def require_folder(name: str, value: Any) -> Path:
         return folder
     if os.path.isfile(folder):
         raise DataError(f"`{name}` must be a folder, but {excerpt(folder)} is a file.")
-    above = nearest_folder(folder)
-    absent = folder.absolute().relative_to(above.absolute()).parts[0]
-    guess = did_you_mean(absent, [each.name for each in sub_folders(above)])
-    raise DataError(f"The folder {excerpt(folder)} does not exist. {what_is_in(above)} {guess}".rstrip())
+    raise DataError(f"The folder {excerpt(folder)} does not exist. {what_is_instead(folder)}")
+
+
+def what_is_instead(path: Path) -> str:
+    """What the nearest folder above a missing path holds, and the name in it that may be meant."""
+    above = nearest_folder(path)
+    absent = path.absolute().relative_to(above.absolute()).parts[0]
+    try:
+        return f"{what_is_in(above)} {did_you_mean(absent, [each.name for each in _entries(above)])}".rstrip()
+    except DataError as unlisted:
+        return str(unlisted)
 
 
 def what_is_in(folder: Path) -> str:

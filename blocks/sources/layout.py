@@ -9,6 +9,7 @@ from typing import Any
 
 from blocks.core.checks import bad_value
 from blocks.core.errors import DataError
+from blocks.sources.files import what_is_instead
 
 _SPLIT_WORDS = {
     "train": "train",
@@ -27,7 +28,7 @@ def existing(name: str, value: Any) -> Path:
         raise bad_value(name, value, "a path")
     path = absolute(Path(value).expanduser())
     if not os.path.exists(path):  # noqa: PTH110 (pathlib raises for a name that is too long)
-        raise DataError(f"`{name}` is {str(value)!r}, but {path} does not exist.")
+        raise DataError(f"`{name}` is {str(value)!r}, but {path} does not exist. {what_is_instead(path)}")
     return path
 
 

@@ -98,7 +98,8 @@ class Rows:
         if isinstance(source, str | bytes) or not all(hasattr(source, m) for m in ("__len__", "__getitem__")):
             raise DataError(
                 f"{excerpt(source)} is not a source. Pass a list, a DataFrame, a data set with __len__ and "
-                "__getitem__, or a folder together with get_items=, such as get_items=get_image_files."
+                "__getitem__, or a folder together with get_items=, such as get_items=get_image_files. For a "
+                "CSV file, pass pandas.read_csv(file), or use a factory's from_csv."
             )
         return cls(source, np.arange(len(source)))
 
@@ -165,12 +166,18 @@ class Rows:
         return column if is_whole else values_at(column, self.positions)
 
     @cached_property
-    def _takes_turns(self) -> bool:
-        source = self.source
+    def unwrapped(self) -> tuple[Any, Ints]:
+        """The source inside any of torch's `Subset`s, and the place in it of each row."""
+        source, positions = self.source, self.positions
         while isinstance(source, Subset):
+            positions = np.asarray(source.indices)[positions]
             source = source.dataset
+        return source, positions
+
+    @cached_property
+    def _takes_turns(self) -> bool:
         # torchvision's own data sets share no open file, so their images can be decoded side by side.
-        return self.is_data_set and not type(source).__module__.startswith("torchvision.datasets.")
+        return self.is_data_set and not type(self.unwrapped[0]).__module__.startswith("torchvision.datasets.")
 
     @cached_property
     def _cells(self) -> Any:

@@ -9,7 +9,7 @@ from blocks.core.sweep import sweep
 from blocks.core.types import FilePath
 from blocks.sources.annotations import Annotations, ImageBoxes, gathered, image_boxes, stated_size
 from blocks.sources.documents import Documents
-from blocks.sources.files import get_files, get_image_files
+from blocks.sources.files import get_files, get_image_files, what_is_in
 from blocks.sources.layout import Namesakes, existing, split_named, split_of
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def read_voc(
     if not records:
         raise DataError(
             f"{root} holds no Pascal VOC files: XML files whose top element is <annotation>. "
-            "Pass the folder that holds them and their images."
+            f"{what_is_in(root)} Pass the folder that holds them and their images."
         )
     pictures = list(get_image_files(image_root))
     if not pictures:

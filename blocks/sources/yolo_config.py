@@ -8,7 +8,7 @@ from typing import Any
 
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.sources.documents import Documents
-from blocks.sources.files import get_files
+from blocks.sources.files import get_files, what_is_in
 from blocks.sources.layout import absolute, split_named
 
 _YAML = (".yaml", ".yml")
@@ -88,7 +88,9 @@ def _config_in(folder: Path) -> Path:
     if len({tuple(file.read_bytes().split()) for file in lists}) > 1:
         raise DataError(f"The lists of classes in {folder} differ: {listing(lists)}. Make them the same.")
     if not lists:
-        raise DataError(f"{folder} has no data.yaml, obj.data or classes.txt to name its classes. Add one.")
+        raise DataError(
+            f"No data.yaml, obj.data or classes.txt names the classes. {what_is_in(folder)} Add one."
+        )
     return lists[0]
 
 

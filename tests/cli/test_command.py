@@ -143,6 +143,7 @@ def test_options_name_what_cannot_be_guessed(here, capsys):
     ("arguments", "words"),
     [
         (["absent"], "no file or folder"),
+        (["review.csv"], "Did you mean 'reviews.csv'"),
         (["x" * 5000], "no file or folder"),
         (["empty"], "--format"),
         (["reviews.csv", "--label-col", "star"], "stars"),

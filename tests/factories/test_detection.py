@@ -1,9 +1,14 @@
+from html import escape
+
 import pytest
 import torch
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import blocks
 from blocks import DataError, DetectionDataLoaders, FuncSplitter, aug_transforms, to_torchvision
-from tests.annotated import CAT, IN_ORDER, names_of, objects_of, picture, voc, write
+from tests.annotated import CAT, IN_ORDER, coco, names_of, objects_of, picture, voc, voc_object, write
 
 
 @pytest.fixture
@@ -69,3 +74,55 @@ def test_real_boxes_train_a_torchvision_detector(data):
     with torch.no_grad():
         found = dls.valid.decode_preds([model.eval()(list(images)) for images, _, _ in dls.valid])
     assert [sorted(each) for each in found] == [["boxes", "labels", "scores"]] * len(dls.valid_ds)
+
+
+@pytest.mark.parametrize(
+    "load_from",
+    [
+        DetectionDataLoaders.from_coco,
+        DetectionDataLoaders.from_voc,
+        DetectionDataLoaders.from_yolo,
+        lambda path, size: blocks.SegmentationDataLoaders.from_folder(path, path.parent, size=size),
+    ],
+)
+def test_a_path_that_is_missing_or_holds_no_set_is_refused_with_what_is_there(tmp_path, load_from):
+    write(tmp_path / "pets" / "pets.zip", "")
+    with pytest.raises(DataError, match="'pets/'"):
+        load_from(tmp_path / "animals", size=8)
+    with pytest.raises(DataError, match=r"pets\.zip"):
+        load_from(tmp_path / "pets", size=8)
+
+
+@pytest.mark.parametrize(("box", "message"), [((30, 20, 10, 8), "width"), ((0.1, 0.1, 0.5, 0.5), "fraction")])
+def test_sizes_or_fractions_in_the_place_of_corners_are_refused(tmp_path, box, message):
+    picture(tmp_path / "a.jpg")
+    write(tmp_path / "a.xml", voc(objects=voc_object(box=box)))
+    with pytest.raises(DataError, match=message):
+        load(tmp_path)
+
+
+CORNERS = st.tuples(
+    *(st.lists(st.integers(1, side), min_size=2, max_size=2, unique=True) for side in (80, 40))
+)
+OBJECT = st.tuples(
+    st.sampled_from(["cat", "R&B <é>", "no"]), CORNERS.map(lambda xy: [*map(min, xy), *map(max, xy)])
+)
+
+
+@settings(max_examples=15, derandomize=True, deadline=None)
+@given(st.lists(OBJECT, min_size=1, max_size=4))
+def test_boxes_written_in_each_format_come_back(tmp_path_factory, objects):
+    root = tmp_path_factory.mktemp("set")
+    names = sorted({name for name, _ in objects})
+    sized = [(names.index(name), x, y, right - x, bottom - y) for name, (x, y, right, bottom) in objects]
+    picture(root / "images/a.jpg")
+    annotations = [{"image_id": 0, "category_id": number, "bbox": box} for number, *box in sized]
+    categories = [{"id": number, "name": name} for number, name in enumerate(names)]
+    write(root / "coco.json", coco(["images/a.jpg"], annotations, categories))
+    write(root / "images/a.xml", voc(objects="".join(voc_object(escape(name), box) for name, box in objects)))
+    write(root / "data.yaml", yaml.safe_dump({"train": "images", "names": names}))
+    lines = [f"{n} {(x + w / 2) / 80} {(y + h / 2) / 40} {w / 80} {h / 40}" for n, x, y, w, h in sized]
+    write(root / "labels/a.txt", "\n".join(lines))
+    for read, source in [("from_coco", "coco.json"), ("from_voc", "images"), ("from_yolo", "data.yaml")]:
+        dls = getattr(DetectionDataLoaders, read)(root / source, size=(40, 80), valid_pct=0, **IN_ORDER)
+        assert objects_of(dls, dls.train) == [objects]

@@ -104,3 +104,42 @@ def test_real_palette_masks_train_a_segmentation_model(data):
     torch.optim.SGD(model.parameters(), lr=0.1).step()
     assert model.classifier.low_classifier.weight.isfinite().all()
     assert not torch.equal(model.classifier.low_classifier.weight, before)
+
+
+@pytest.fixture(params=["from_folder", "from_label_func"])
+def load_mask(request, tmp_path):
+    def build(mask, name="a.png", **options):
+        image, file = picture(tmp_path / "images/a.jpg"), tmp_path / "masks" / name
+        file.parent.mkdir(exist_ok=True)
+        mask.save(file)
+        if request.param == "from_folder":
+            return load(tmp_path, valid_pct=0, **options)
+        return SegmentationDataLoaders.from_label_func(
+            tmp_path, [image], lambda _: file, 0, size=8, **IN_ORDER, **options
+        )
+
+    return build
+
+
+def test_a_sixteen_bit_mask_keeps_its_ids(load_mask):
+    assert values(load_mask(Image.new("I;16", (WIDTH, HEIGHT), 300)).train) == [300]
+
+
+def test_values_beyond_the_codes_are_refused_until_mapped_or_ignored(load_mask):
+    white, codes = Image.new("L", (WIDTH, HEIGHT), 255), ["sky", "road"]
+    with pytest.raises(DataError, match=r"(?s)a\.png.*255.*mapping=.*ignore_index="):
+        load_mask(white, codes=codes)
+    assert values(load_mask(white, codes=codes, mapping={255: 1}).train) == [1]
+    assert values(load_mask(white, codes=codes, ignore_index=255).train) == [255]
+
+
+def test_the_noise_of_a_jpeg_mask_is_refused(load_mask):
+    with pytest.raises(DataError, match="JPEG"):
+        load_mask(
+            Image.fromarray(255 * np.tri(HEIGHT, WIDTH, dtype=np.uint8)), "a.jpg", codes=["sky", "road"]
+        )
+
+
+def test_a_mask_of_another_size_is_refused_with_both_names(load_mask):
+    with pytest.raises(DataError, match=r"a\.png is 20 x 10.*a\.jpg.*80 x 40"):
+        load_mask(Image.new("L", (20, 10)))

@@ -1,3 +1,5 @@
+import re
+
 import pandas as pd
 import pytest
 
@@ -82,3 +84,94 @@ def test_a_column_given_in_the_place_of_the_file_name_is_not_ignored(tmp_path):
     (tmp_path / "tags.csv").write_text("tags,text\nO,a\n")
     with pytest.raises(DataError, match="'text'.*by keyword"):
         TagDataLoaders.from_csv(tmp_path / "tags.csv", "text", "tags")
+
+
+def loaders_of(tmp_path, form, words, tags, **options):
+    """One sentence, from a file in either form."""
+    file = tmp_path / "train.txt"
+    options |= {"splitter": IndexSplitter([]), "device": "cpu"}
+    if form == "conll":
+        file.write_text("\n".join(map("{}\t{}".format, words.split(" "), tags.split())), encoding="utf-8")
+        return TagDataLoaders.from_conll(file, **options)
+    file.write_text(f"text,tags\n{words},{tags}\n", encoding="utf-8")
+    return TagDataLoaders.from_csv(file, **options)
+
+
+def pairs_in(dls):
+    return [pairs for _, pairs in dls.decode_batch(dls.one_batch())]
+
+
+both_forms = pytest.mark.parametrize("form", ["csv", "conll"])
+
+
+@both_forms
+@pytest.mark.parametrize("tags", ["B-X I-X O", "B_X I_X O", "S-X B-X E-X", "DET NOUN VERB", "2 0 1"])
+def test_every_scheme_is_read_from_a_file(tmp_path, form, tags):
+    [pairs] = pairs_in(loaders_of(tmp_path, form, "a b c", tags))
+    assert [(word, str(tag)) for word, tag in pairs] == list(zip("abc", tags.split(), strict=True))
+
+
+@pytest.mark.parametrize("tags", [["B-X", "O"], [1, 0]])
+def test_lists_that_pandas_saved_in_cells_are_read(tmp_path, tags):
+    pd.DataFrame({"words": [["it's", ","]], "tags": [tags]}).to_csv(tmp_path / "labels.csv", index=False)
+    assert pairs_in(TagDataLoaders.from_csv(tmp_path, valid_pct=0)) == [[("it's", tags[0]), (",", tags[1])]]
+
+
+@both_forms
+def test_an_i_tag_with_no_b_is_kept_with_one_warning(tmp_path, form):
+    with pytest.warns(DataWarning, match="no B tag") as caught:
+        dls = loaders_of(tmp_path, form, "a b c", "I-X O I-Y")
+    assert (len(caught), pairs_in(dls)) == (1, [[("a", "I-X"), ("b", "O"), ("c", "I-Y")]])
+
+
+@both_forms
+def test_a_word_that_the_tokenizer_drops_shifts_no_tag(tmp_path, form, hub):
+    bert = hub("google-bert/bert-base-cased")
+    dls = loaders_of(tmp_path, form, "see \u200b Paris", "O B-X B-LOC", tokenizer=bert)
+    assert pairs_in(dls) == [[("see", "O"), ("[UNK]", "B-X"), ("Paris", "B-LOC")]]
+
+
+@both_forms
+def test_a_long_sentence_is_cut_aloud_or_split_into_windows(tmp_path, form):
+    with pytest.warns(DataWarning, match="loses 2 words"):
+        cut = loaders_of(tmp_path, form, "a b c d", "W X Y Z", max_len=2)
+    whole = loaders_of(tmp_path, form, "a b c d", "W X Y Z", max_len=2, stride=0, shuffle=False)
+    assert pairs_in(cut) == [[("a", "W"), ("b", "X")]]
+    assert pairs_in(whole) == [[("a", "W"), ("b", "X")], [("c", "Y"), ("d", "Z")]]
+
+
+@pytest.mark.parametrize(
+    ("content", "columns"),
+    [
+        ("-DOCSTART- -X- O\n\n# id = 1\na  DT X\n# SYM Y", {}),
+        (
+            "# text = a#\n1-2\ta#" + "\t_" * 8 + "\n1\ta\ta\tX" + "\t_" * 6 + "\n2\t#\t#\tY" + "\t_" * 6,
+            {"token_col": 1, "tag_col": 3},
+        ),
+    ],
+)
+def test_only_the_tokens_of_a_conll_file_reach_the_batch(tmp_path, content, columns):
+    (tmp_path / "train.conll").write_text(content)
+    dls = TagDataLoaders.from_conll(tmp_path / "train.conll", valid_pct=0, **columns)
+    assert pairs_in(dls) == [[("a", "X"), ("#", "Y")]]
+
+
+def test_a_missing_sentence_is_named_by_its_line(tmp_path):
+    with pytest.raises(DataError, match="line 2: the text is missing"):
+        loaders_of(tmp_path, "csv", "", "O")
+
+
+def test_a_test_file_that_withholds_its_tags_is_untagged(conll):
+    dls = TagDataLoaders.from_conll(conll("train", 10), test=conll("test", 3, "\t_"))
+    assert (dls.vocab, len(dls.test.one_batch())) == (["O"], 1)
+
+
+def test_a_table_with_a_row_per_word_is_warned_of_with_the_way_to_group_it():
+    rows = [row for number in range(10) for row in [(number, "in", "O"), (None, "Rome", "B-LOC")]]
+    df = pd.DataFrame(rows, columns=["sentence", "word", "tag"])
+    with pytest.warns(DataWarning, match="each of the 20 rows has one word") as caught:
+        TagDataLoaders.from_df(df, "word", "tag")
+    sentences = eval(re.search(r"df\.groupby.*\(list\)", str(caught[0].message))[0], {"df": df})
+    assert (
+        pairs_in(TagDataLoaders.from_df(sentences, "word", "tag")) == [[("in", "O"), ("Rome", "B-LOC")]] * 8
+    )

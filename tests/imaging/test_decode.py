@@ -1,30 +1,15 @@
 import io
-import struct
-import zlib
 
 import cv2
 import numpy as np
 import png
 import pytest
-import tifffile
 from PIL import Image, ImageFile, ImageOps
 
 from blocks.core.errors import DataError
 from blocks.imaging.decode import decode_stored
 from blocks.imaging.header import read_header
-from tests.pictures import encoded, load, noise, psnr, scene
-
-
-def tiff(pixels, **options):
-    file = io.BytesIO()
-    tifffile.imwrite(file, pixels, **options)
-    return file.getvalue()
-
-
-def oriented(orientation):
-    exif = Image.Exif()
-    exif[274] = orientation
-    return exif
+from tests.pictures import claiming, encoded, load, noise, oriented, psnr, scene, tiff
 
 
 def test_pngsuite_has_the_colours_that_pypng_finds(data):
@@ -267,13 +252,6 @@ def test_a_png_with_a_flipped_bit_is_refused(channels):
     file[len(file) // 2] ^= 1
     with pytest.raises(DataError, match="damaged"):
         load(file)
-
-
-def claiming(width, height):
-    file = bytearray(encoded(scene(), "PNG"))
-    file[16:24] = struct.pack(">II", width, height)
-    file[29:33] = struct.pack(">I", zlib.crc32(file[12:29]))
-    return bytes(file)
 
 
 def test_a_header_past_the_limit_is_refused_without_decoding():

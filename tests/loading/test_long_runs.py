@@ -3,10 +3,12 @@ import threading
 import tracemalloc
 from itertools import islice
 
+import numpy as np
 import psutil
 import pytest
 import torch
 
+from blocks import ArrayDataLoaders
 from tests.training import numbered_photos, write_photos
 
 
@@ -55,3 +57,17 @@ def test_epochs_in_worker_processes_leave_nothing_behind(tmp_path):
     # The queues of the last epoch are closed by threads of their own, a moment later.
     assert after["threads"] <= before["threads"] + 2
     assert after["handles"] <= before["handles"] + 8
+
+
+def test_memory_stays_flat_from_epoch_to_epoch_with_millions_of_rows():
+    rows = np.arange(2_000_000)
+    dls = ArrayDataLoaders.from_arrays(rows, rows % 2, valid_pct=0, bs=50_000, num_workers=2, device="cpu")
+    held = []
+    tracemalloc.start()
+    try:
+        for _ in range(4):
+            assert sum(int(x.sum()) for x, _ in dls.train) == rows.sum()
+            held.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    assert held[-1] - held[0] < len(rows) / 10

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -133,8 +134,10 @@ def test_break_leaves_nothing_running(workers):
 
 
 @pytest.mark.parametrize("workers", WORKERS[1:])
-def test_ctrl_c_while_waiting_leaves_nothing_running(workers):
+def test_ctrl_c_while_waiting_leaves_nothing_running(workers, request):
     dls = numbers(lambda number: time.sleep(0.05) or number, count=4000, **workers)
+    # A job that a shell starts in the background ignores the signal.
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler)))
     threading.Timer(0.3, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         list(dls.train)
@@ -291,3 +294,16 @@ def test_bad_weights_are_refused(weights, message):
 def test_a_row_drawn_twice_gets_two_draws():
     dls = loaders([noise(40, 40)] * 6, RandomResizedCrop(8), shuffle=True, weights=[1] + [0] * 11)
     assert len(dls.one_batch()[0].flatten(1).unique(dim=0)) == 6
+
+
+def test_a_notebook_with_functions_of_its_own_loads_by_default(tmp_path):
+    nbclient, nbformat = (pytest.importorskip(name) for name in ("nbclient", "nbformat"))
+    cell = nbformat.v4.new_code_cell(
+        "from blocks import *\n"
+        "def label(file): return file.parent.name\n"
+        "block = DataBlock((ImageBlock(16), CategoryBlock), get_items=get_image_files, get_y=label,\n"
+        "                  item_tfms=lambda image: image)\n"
+        f"print([len(x) for x, _ in block.dataloaders({str(write_photos(tmp_path))!r}, bs=5).train])"
+    )
+    nbclient.execute(nbformat.v4.new_notebook(cells=[cell]))
+    assert [output.text for output in cell.outputs] == ["[5, 5]\n"]

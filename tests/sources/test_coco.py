@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from blocks import DataError, DataWarning, DetectionDataLoaders, get_annotations
-from tests.annotated import CAT, IN_ORDER, coco, names_of, objects_of, picture, write
+from tests.annotated import CAT, IN_ORDER, coco, everything, names_of, objects_of, picture, write
 
 PETS = [{"id": 90, "name": "ant"}, {"id": 7, "name": "dog"}]
 
@@ -36,10 +36,6 @@ def test_crowds_are_left_out_and_category_ids_made_contiguous(tmp_path):
     )
     assert dls.vocab == ["#na#", "dog", "ant"]
     assert objects_of(dls, dls.train) == [[("dog", [10, 10, 15.5, 15])], [], [("ant", [1, 2, 4, 6])]]
-
-
-def everything(items):
-    return range(len(items)), []
 
 
 def test_get_annotations_gives_the_images_that_have_boxes(tmp_path):
@@ -145,7 +141,7 @@ def test_a_missing_image_is_named(tmp_path):
         ('{"shapes": []}', "COCO file.*images"),
         ("[]", "COCO file"),
         (coco().replace("80", "None"), "at 'None"),
-        (coco().replace("16", "NaN"), r"got `null`.*bbox"),
+        (coco().replace("16", "NaN"), "missing or infinite"),
         (
             coco(annotations=[{"image_id": 0, "category_id": 1, "bbox": [0.1, 0.1, 0.5, 0.5]}]),
             "multiply them",
@@ -170,9 +166,29 @@ def test_real_file_has_the_counts_of_a_plain_json_read(data):
 
 
 @pytest.mark.parametrize(
-    "entry", [{"image_id": "0"}, {"category_id": "1"}, {"area": float("nan")}, {"score": float("-inf")}]
+    "entry",
+    [
+        {"image_id": "0"},
+        {"category_id": "1"},
+        {"image_id": 0.0, "iscrowd": 0.0},
+        {"iscrowd": "0"},
+        {"area": float("nan")},
+        {"score": float("-inf")},
+    ],
 )
 def test_what_converters_write_gives_the_clean_result(tmp_path, entry):
     annotations = [{"image_id": 0, "category_id": 1, "bbox": [8, 4, 16, 8]} | entry]
     dls = load(one_file(tmp_path, ["NaN.jpg"], annotations))
+    assert objects_of(dls, dls.train) == [CAT]
+
+
+@pytest.mark.parametrize("gap", [None, float("nan"), float("inf")])
+def test_a_box_with_a_missing_number_costs_only_its_own_image(tmp_path, gap):
+    boxes = [[8, gap, 16, 8], [8, 4, 16, 8]]
+    annotations = [{"image_id": number, "category_id": 1, "bbox": box} for number, box in enumerate(boxes)]
+    file = one_file(tmp_path, ["a.jpg", "b.jpg"], annotations)
+    with pytest.raises(DataError, match=r"(?s)1 of 2.*missing or infinite.*a\.jpg"):
+        load(file)
+    with pytest.warns(DataWarning, match=r"a\.jpg"):
+        dls = load(file, valid_pct=0, on_error="skip")
     assert objects_of(dls, dls.train) == [CAT]

@@ -76,3 +76,9 @@ def test_a_byte_order_mark_is_passed_over_and_a_cut_file_is_named(tmp_path, kind
 def test_xml_may_declare_a_multi_byte_encoding(tmp_path, encoding):
     content = f'<?xml version="1.0" encoding="{encoding}"?><a>猫</a>'.encode(encoding)
     assert read("xml", write(tmp_path / "a", content)).text == "猫"
+
+
+@pytest.mark.parametrize("kind", ["json", "xml"])
+def test_an_empty_file_is_called_empty(tmp_path, kind):
+    with pytest.raises(DataError, match="a is empty"):
+        read(kind, write(tmp_path / "a", "\n"))

@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from blocks import DataError, DataWarning
-from blocks.sources.rows import Origin
 from blocks.sources.tables import find_column, locate_csv, read_table
 
 CLEAN = "name,label\n005,cat\n006,NA\n007,café\n"
@@ -52,7 +51,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(read, text):
 def test_the_index_is_the_line_on_which_each_row_starts(read, tmp_path):
     frame = read('\ntext,label\n"one\n\ntwo",a\n\nthree,b\n,\nfour,a\n')
     assert frame["text"].to_dict() == {3: "one\n\ntwo", 7: "three", 9: "four"}
-    assert frame.attrs["origin"] == Origin(str(tmp_path / "table.csv"))
+    assert frame.attrs["origin"].file == str(tmp_path / "table.csv")
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])

@@ -11,6 +11,7 @@ from blocks.core.errors import DataError, counted, excerpt, listing, report
 from blocks.core.types import Array
 from blocks.core.vocab import Vocab
 from blocks.fields.cells import Cells
+from blocks.fields.classes import require_shared_class
 from blocks.fields.tokens.columns import IGNORED
 from blocks.fields.tokens.ragged import Coded
 from blocks.fields.tokens.reading import read_rows
@@ -18,6 +19,7 @@ from blocks.sources.tag_schemes import OUTSIDE, inside_tag, tag_order, tag_parts
 from blocks.sources.word_cells import is_missing, tags_in
 
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,18})(\.0*)?")
+_MANY_ROWS = 20
 
 
 def read_tags(cells: Cells) -> Coded:
@@ -73,15 +75,26 @@ def tag_ids(cells: Cells, vocab: Vocab) -> Array:
 
 
 def doubt_tags(cells: Cells, vocab: Vocab, ids: Array) -> None:
-    """Warn, once for each kind, of what is legal but likely a slip."""
+    """Warn, once for each kind, of what is legal but likely a slip. Refuse splits that share no tag."""
+    _doubt_lone_words(cells)
     _doubt_spellings(cells, vocab)
     _doubt_openings(cells, vocab, ids)
-    _doubt_untrained(cells, vocab, ids)
+    _check_splits(cells, vocab, ids)
 
 
 def _number(name: str) -> int | None:
     match = _WHOLE_NUMBER.fullmatch(name)
     return int(match[1]) if match else None
+
+
+def _doubt_lone_words(cells: Cells) -> None:
+    if len(cells) >= _MANY_ROWS and (cells.once(read_tags).codes.lengths == 1).all():
+        cells.warn(
+            f"{cells.name}: each of the {len(cells)} rows has one word, so a model would see no sentences. "
+            "If a table has a row per word, pass from_df its sentences, as from "
+            'df.groupby(df["sentence"].ffill(), sort=False).agg(list). In a CoNLL file, leave blank lines '
+            "only between sentences."
+        )
 
 
 def _doubt_spellings(cells: Cells, vocab: Vocab) -> None:
@@ -128,13 +141,19 @@ def _doubt_openings(cells: Cells, vocab: Vocab, ids: Array) -> None:
     cells.warn(report(headline, strays, "They are kept as they are, which is right for IOB1.", describe))
 
 
-def _doubt_untrained(cells: Cells, vocab: Vocab, ids: Array) -> None:
-    is_training = np.zeros(len(cells), bool)
-    is_training[cells.train] = True
-    in_training = np.repeat(is_training, cells.once(read_tags).codes.lengths)
-    untrained = np.setdiff1d(np.unique(ids[~in_training]), [IGNORED, *np.unique(ids[in_training])])
-    if len(untrained):
+def _check_splits(cells: Cells, vocab: Vocab, ids: Array) -> None:
+    lengths = cells.once(read_tags).codes.lengths
+
+    def tags_of(rows: Array) -> list[Any]:
+        is_chosen = np.zeros(len(cells), bool)
+        is_chosen[rows] = True
+        return list(vocab[np.setdiff1d(ids[np.repeat(is_chosen, lengths)], [IGNORED])])
+
+    seen = {split: tags_of(rows) for split, rows in cells.splits.items()}
+    require_shared_class(cells, seen, "In CoNLL files, the tags must be in the same column of each.")
+    taught, used = set(seen["train"]), set().union(*seen.values())
+    if untrained := [tag for tag in vocab if tag in used and tag not in taught]:
         cells.warn(
             f"{cells.name}: {counted(len(untrained), 'tag')} of the vocabulary cannot be learnt, having no "
-            f"training example: {listing(vocab[untrained])}. Add examples, or split the rows another way."
+            f"training example: {listing(untrained)}. Add examples, or split the rows another way."
         )

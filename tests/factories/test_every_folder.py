@@ -1,0 +1,110 @@
+"""What can go wrong in class folders, through the factories and the declaration that read them."""
+
+import contextlib
+
+import pytest
+from PIL import Image
+
+from blocks import (
+    CategoryBlock,
+    DataBlock,
+    DataError,
+    DataWarning,
+    GrandparentSplitter,
+    ImageBlock,
+    ImageDataBunch,
+    TextDataLoaders,
+    get_image_files,
+    parent_label,
+)
+from tests.annotated import write
+
+DECLARED = DataBlock(
+    (ImageBlock(4), CategoryBlock),
+    get_items=get_image_files,
+    get_y=parent_label,
+    splitter=GrandparentSplitter(),
+)
+READERS = {
+    "declared": DECLARED.dataloaders,
+    "bunch": lambda root: ImageDataBunch.from_folder(root, size=4),
+    "text": TextDataLoaders.from_folder,
+}
+TRAIN = ["train/cat", "train/dog"]
+
+every_reader = pytest.mark.parametrize("load", READERS.values(), ids=READERS)
+every_factory = pytest.mark.parametrize("load", [READERS["bunch"], READERS["text"]], ids=["bunch", "text"])
+
+
+def lay_out(root, *folders):
+    """Five pictures and five texts in each folder; each reader passes over the other kind."""
+    for folder in folders:
+        for number, (image, text) in enumerate([("png", "txt")] * 4 + [("PNG", "TXT")]):
+            write(root / folder / f"{number}.{text}", f"words of {folder}")
+            Image.new("RGB", (5, 4)).save(root / folder / f"{number}.{image}")
+    return root
+
+
+def sizes(dls):
+    return [len(each.indices) for each in (dls.train, dls.valid, dls.test) if each is not None]
+
+
+@every_reader
+def test_a_path_that_is_missing_or_holds_nothing_to_load_is_refused_with_what_is_there(tmp_path, load):
+    write(tmp_path / "pets" / "pets.zip", "")
+    with pytest.raises(DataError, match="'pets/'"):
+        load(tmp_path / "animals")
+    with pytest.raises(DataError, match=r"pets\.zip"):
+        load(tmp_path / "pets")
+
+
+@every_reader
+@pytest.mark.parametrize(("train", "valid"), [("Train", "val"), ("train", "validation")])
+def test_split_folders_are_found_by_their_usual_names(tmp_path, load, train, valid):
+    dls = load(lay_out(tmp_path, f"{train}/cat", f"{train}/dog", f"{valid}/dog"))
+    assert (dls.vocab, sizes(dls), dls.valid.one_batch()[1].tolist()) == (["cat", "dog"], [10, 5], [1] * 5)
+
+
+@every_factory
+def test_class_folders_alone_are_split_at_random(tmp_path, load):
+    dls = load(lay_out(tmp_path, "cat", "dog"))
+    assert (dls.vocab, sizes(dls)) == (["cat", "dog"], [8, 2])
+
+
+@every_reader
+@pytest.mark.parametrize(("test", "members"), [("test", 1), ("test/cat", 2)])
+def test_a_test_folder_is_a_third_split_labelled_or_not(tmp_path, load, test, members):
+    dls = load(lay_out(tmp_path, *TRAIN, "valid/cat", test))
+    assert (dls.vocab, sizes(dls), len(dls.test.one_batch())) == (["cat", "dog"], [10, 5, 5], members)
+
+
+@every_reader
+def test_junk_is_passed_over_and_a_looping_link_ends(tmp_path, load):
+    lay_out(tmp_path, *TRAIN, "valid/cat", "__MACOSX/train/cat", "train/.ipynb_checkpoints")
+    for junk in ("._0.png", "._0.txt", "Thumbs.db", "logo.svg"):
+        write(tmp_path / "train/cat" / junk, b"\0\5\xff")
+    with contextlib.suppress(OSError):
+        (tmp_path / "train/cat/again").symlink_to(tmp_path, target_is_directory=True)
+    dls = load(tmp_path)
+    assert (dls.vocab, sizes(dls)) == (["cat", "dog"], [10, 5])
+
+
+@every_factory
+def test_the_class_is_the_first_level_under_the_top_split_folder(tmp_path, load):
+    dls = load(lay_out(tmp_path, *TRAIN, "train/cat/young", "valid/dog/train"))
+    assert (dls.vocab, sizes(dls), dls.valid.one_batch()[1].tolist()) == (["cat", "dog"], [15, 5], [1] * 5)
+
+
+@every_reader
+def test_a_class_with_no_training_example_is_kept_and_named(tmp_path, load):
+    with pytest.warns(DataWarning, match="'fox'"):
+        assert load(lay_out(tmp_path, *TRAIN, "valid/cat", "valid/fox")).vocab == ["cat", "dog", "fox"]
+
+
+@every_reader
+@pytest.mark.parametrize(
+    ("folders", "message"), [(["valid/cat", "valid/dog"], "train"), ([*TRAIN, "valid/fox"], "share no class")]
+)
+def test_no_training_rows_or_no_class_in_common_is_refused(tmp_path, load, folders, message):
+    with pytest.raises(DataError, match=message):
+        load(lay_out(tmp_path, *folders))
