@@ -8,7 +8,19 @@ from typing import Any, NoReturn
 from blocks.core.errors import printable
 from blocks.sources.encodings import require_encoding
 
-FORMATS = ("images", "masks", "image-csv", "tags", "text", "table", "conll", "coco", "voc", "yolo")
+FORMATS = (
+    "images",
+    "masks",
+    "image-csv",
+    "tags",
+    "text",
+    "text-folders",
+    "table",
+    "conll",
+    "coco",
+    "voc",
+    "yolo",
+)
 _EXIT_STATUS = "Exit status: 0 if there is no fault, 1 if there is one, 2 for a wrong call."
 _FOR_EVERY_FORMAT = ("command", "path", "format", "json", "html", "workers")
 

@@ -1,4 +1,4 @@
-"""The plans for folders of images: flat, by class, or beside their masks."""
+"""The plans for folders of images (flat, by class, or beside their masks) and of texts by class."""
 
 import re
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from blocks.datablock import DataBlock
 from blocks.dataloaders import DataLoaders
 from blocks.factories.images import ImageDataLoaders
 from blocks.factories.segmentation import SegmentationDataLoaders
+from blocks.factories.text import TextDataLoaders
 from blocks.fields.image import ImageBlock
 from blocks.fields.mask_ids import packed
 from blocks.imaging.decode import decode_stored
@@ -36,6 +37,12 @@ def plan_images(path: Path, given: Given) -> Plan:
         return Plan("images in class folders", Call(ImageDataLoaders.from_folder, path, size=IMAGE_SIZE))
     block = Call(DataBlock, Call(ImageBlock, IMAGE_SIZE), get_items=get_image_files)
     return Plan("images with no labels", Call(DataLoaders.from_dblock, block, path))
+
+
+def plan_texts(path: Path, given: Given) -> Plan:
+    _require_folder(path)
+    keywords = given.keywords("tokenizer", "max_len", "encoding")
+    return Plan("texts in class folders", Call(TextDataLoaders.from_folder, path, **keywords))
 
 
 def mask_folder(path: Path) -> Path | None:

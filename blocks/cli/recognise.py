@@ -9,12 +9,13 @@ from blocks.cli import conll, detection, folders, tables
 from blocks.cli.arguments import FORMATS, Given, WrongCall
 from blocks.cli.plan import Plan
 from blocks.core.errors import excerpt
-from blocks.sources.files import IMAGE_EXTENSIONS, get_files, what_is_in, what_is_instead
+from blocks.sources.files import IMAGE_EXTENSIONS, get_files, get_text_files, what_is_in, what_is_instead
 
 _Planner = Callable[[Path, Given], Plan]
 _PLANNERS: dict[str, _Planner] = {
     "images": folders.plan_images,
     "masks": folders.plan_masks,
+    "text-folders": folders.plan_texts,
     "conll": conll.plan,
     "coco": detection.plan_coco,
     "voc": detection.plan_voc,
@@ -68,4 +69,8 @@ def _of_folder(folder: Path, given: Given) -> str | None:
         len(images) < _FEW_IMAGES or tables.names_images(folder, given)
     ):
         return "csv"
-    return "images" if images else None
+    if images:
+        return "images"
+    texts = [file for file in get_text_files(folder) if file.parent != folder]
+    is_by_class = len({file.parent for file in texts}) > 1 and not conll.is_conll(texts[0])
+    return "text-folders" if is_by_class else None

@@ -201,3 +201,13 @@ def test_python_m_blocks_prints_versioned_json(here):
     arguments = [sys.executable, "-m", "blocks", "check", "reviews.csv", "--json"]
     report = json.loads(subprocess.run(arguments, capture_output=True, check=True).stdout)
     assert (report["format_version"], report["ok"], report["splits"]) == (1, True, {"train": 8, "valid": 2})
+
+
+def test_texts_in_class_folders_are_known_and_an_empty_one_is_a_fault(here, capsys):
+    for number in range(10):
+        write(here / "reviews" / ("bad", "good")[number % 2] / f"{number}.txt", f"Review number {number}")
+    status, report = command(capsys, "reviews")
+    assert (status, run_code(report)["dls"].vocab) == (0, ["bad", "good"])
+    (here / "reviews/good/blank.txt").touch()
+    status, report = command(capsys, "reviews")
+    assert (status, "blank.txt" in str(report["findings"])) == (1, True)
