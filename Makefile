@@ -11,7 +11,7 @@ demo: $(VENV)/has-demo
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-gpu: $(VENV)/has-test $(VENV)/has-bench
 	$(BIN)/python -m pytest tests/gpu

@@ -38,7 +38,7 @@ def loader_for_new(
         if asked.get(name, fixed) is not fixed:
             raise DataError(f"A test loader is ordered, complete and unsharded, so it takes no `{name}`.")
     # Skipping would shift predictions against their items, so it must be asked for here.
-    kept = {
+    kept: dict[str, Any] = {
         "on_error": "raise",
         **({"bs": LoaderOptions().bs, "val_bs": None} if {"bs", "batch_size"} & {*asked} else {}),
     }

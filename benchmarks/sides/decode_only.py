@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import cv2
+import imagecodecs
 import simplejpeg
 
 from benchmarks.samples import Epoch
@@ -28,7 +28,7 @@ class Files:
             if call := self._calls[file]:
                 simplejpeg.decode_jpeg(file.read_bytes(), *call[0], **call[1])
             else:
-                cv2.imread(str(file))
+                imagecodecs.spng_decode(file.read_bytes())
 
 
 def jpeg_calls(epoch: Epoch) -> dict[Path, Any]:

@@ -22,7 +22,7 @@ def allow_for_random_items(
     fields: Sequence[Field], blocks: Sequence[Block], rows: Rows, remarks: Remarks
 ) -> list[Field]:
     """`fields`, with a random array read anew for each batch. Each block reads the item for itself."""
-    has_fixed_labels = len(fields) == 2 and fields[0].lazy and hasattr(rows.source, "targets")
+    has_fixed_labels = len(fields) == 2 and fields[0].lazy and hasattr(rows.unwrapped[0], "targets")
     varying = _varying(fields, rows) if rows.is_data_set and not has_fixed_labels else []
     if len(varying) > 1:
         raise DataError(

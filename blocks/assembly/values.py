@@ -4,7 +4,6 @@ import os
 from typing import Any
 
 import numpy as np
-from torch.utils.data import Subset
 
 from blocks.fields.cells import Cells
 from blocks.sources.rows import Lazy
@@ -44,11 +43,7 @@ def _starts_with_path(values: Lazy) -> bool:
 
 def _stated_targets(values: Lazy) -> list[Any] | None:
     """A data set's `.targets`, if they are classes that the getter gives too. It saves loading every item."""
-    data_set: Any = values.rows.source
-    positions = values.rows.positions
-    while isinstance(data_set, Subset):
-        positions = np.asarray(data_set.indices)[positions]
-        data_set = data_set.dataset
+    data_set, positions = values.rows.unwrapped
     try:
         stated = np.asarray(data_set.targets)
         if len(stated) != len(data_set) or stated.ndim != 1 or stated.dtype.kind not in "biuU":

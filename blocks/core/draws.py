@@ -23,7 +23,8 @@ def _hash(keys: Keys, counters: Any) -> Keys:
     mixed: Keys = keys + (np.atleast_1d(counters).astype(np.uint64) + np.uint64(1)) * _INCREMENT
     for shift, multiplier in _ROUNDS:
         mixed = (mixed ^ (mixed >> shift)) * multiplier
-    return mixed ^ (mixed >> 31)
+    mixed ^= mixed >> 31
+    return mixed
 
 
 class Draws:

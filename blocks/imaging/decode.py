@@ -8,7 +8,7 @@ import numpy as np
 
 from blocks.core.errors import counted
 from blocks.core.types import Array, Size
-from blocks.imaging.codecs import tiff_stack, with_opencv, with_pillow, with_tifffile
+from blocks.imaging.codecs import tiff_stack, with_opencv, with_pillow, with_spng, with_tifffile
 from blocks.imaging.convert import on_white, plain, to_grey, to_unit, widened
 from blocks.imaging.header import Header, read_header
 from blocks.imaging.jpeg import decode_jpeg, reduction, scaled_size
@@ -150,6 +150,8 @@ def _whole(source: Source, header: Header, *, indices: bool = False) -> Array:
         match header.codec:
             case "opencv":
                 pixels = with_opencv(source, header)
+            case "spng":
+                pixels = with_spng(source)
             case "tiff":
                 pixels = with_tifffile(source, header)
             case "tiff stack":

@@ -32,7 +32,7 @@ class Header(NamedTuple):
     """With alpha, and after a palette or CMYK has become RGB."""
     dtype: str
     has_alpha: bool
-    codec: Literal["array", "jpeg", "opencv", "pillow", "tiff", "tiff stack"]
+    codec: Literal["array", "jpeg", "opencv", "pillow", "spng", "tiff", "tiff stack"]
     orientation: int = 1
     transparent: tuple[int, ...] | None = None
     """The one stored grey or colour that stands for transparency, in a picture with no alpha channel."""
@@ -158,9 +158,8 @@ def _png_header(header: Header, image: "Image", depth: int, colour_type: int) ->
         # Pillow would cut these to 8 bits.
         channels = _PNG_CHANNELS[colour_type] + (header.transparent is not None)
         return header._replace(channels=channels, dtype="uint16", codec="opencv")
-    # OpenCV is faster, but its libpng prints a complaint about many a colour profile.
-    is_plain = not (header.has_alpha or depth == 16 or image.info.keys() & {"icc_profile", "loop"})
-    return header._replace(codec="opencv") if is_plain else header
+    is_plain = not (header.has_alpha or depth == 16 or "loop" in image.info)
+    return header._replace(codec="spng") if is_plain else header
 
 
 def _tiff_header(source: Source, file: BinaryIO) -> Header:

@@ -54,8 +54,10 @@ class Crew(Generic[Result]):
             for place in range(len(self._steps)):
                 yield self._take(place)
         finally:
-            self._stop()
-            atexit.unregister(self._stop)
+            # If the exit hook came first, the interpreter is being torn down and its modules are gone.
+            if not self._stopped:
+                self._stop()
+                atexit.unregister(self._stop)
 
     def _take(self, place: int) -> Result:
         with self._changed:

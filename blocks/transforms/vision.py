@@ -114,7 +114,7 @@ class Torchvision(Function):
     def _learn(self, spec: Spec) -> _Behaviour:
         # After a user's function, or before the files are read, pixels may be of either type.
         dtypes = ["float32"] if spec.dtype == "float32" or self.stage == "batch" else ["uint8", "float32"]
-        failures = []
+        failures: list[Exception] = []
         for dtype in dtypes:
             try:
                 return replace(self._try(spec, getattr(torch, dtype)), needs_floats=bool(failures))

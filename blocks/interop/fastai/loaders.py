@@ -86,7 +86,7 @@ def takes_fastai_keywords(test_dl: Method) -> Method:
     return cast(Method, adapted)
 
 
-def vocab_for_caller(vocab: Vocab | None) -> Any:
+def vocab_for_caller(vocab: Vocab | None) -> Vocab | None:
     """`dls.vocab`. Two callers in fastai misread it, and ask for nothing else by which they could be known."""
     caller = sys._getframe(2).f_globals.get("__name__")
     if caller == "fastai.text.learner":

@@ -1,0 +1,70 @@
+"""A program written against a release keeps working. `public.txt` is only ever added to.
+
+After adding a public name or argument, run `python -m tests.test_public` to record it.
+"""
+
+import inspect
+from pathlib import Path
+
+import blocks
+from blocks.dataset import Dataset
+from blocks.inspection.check import Report
+from blocks.loader import Loader
+from blocks.saved import SavedLoaders
+
+PROMISED = Path(__file__).with_name("public.txt")
+RETURNED = (Loader, Dataset, SavedLoaders, Report)
+
+
+def arguments(name, function):
+    """A line for each argument: its place if it has one, and its default if that is a plain value."""
+    for place, each in enumerate(inspect.signature(function).parameters.values()):
+        if each.name != "self":
+            position = "*" if each.kind is each.KEYWORD_ONLY else place
+            is_plain = isinstance(each.default, str | int | float | tuple | None)
+            yield f"{name}({position}: {each.name}{f'={each.default!r}' if is_plain else ''})"
+
+
+def members(cls):
+    for name in dir(cls):
+        # What one public class inherits from another is recorded once, and a field as its argument.
+        parents = [each for each in cls.__mro__[1:] if each.__name__ in blocks.__all__]
+        is_inherited = name not in vars(cls) and any(hasattr(parent, name) for parent in parents)
+        if not (name.startswith("_") or is_inherited or name in getattr(cls, "__dataclass_fields__", ())):
+            yield f"{cls.__name__}.{name}"
+            if inspect.isroutine(member := getattr(cls, name)):
+                yield from arguments(f"{cls.__name__}.{name}", member)
+
+
+def surface():
+    for name in blocks.__all__:
+        thing = getattr(blocks, name)
+        yield name
+        if callable(thing) and not (isinstance(thing, type) and issubclass(thing, BaseException)):
+            yield from arguments(name, thing)
+            if isinstance(thing, type):
+                yield from members(thing)
+    for cls in RETURNED:
+        yield from members(cls)
+
+
+def promised():
+    return set(PROMISED.read_text(encoding="utf-8").splitlines())
+
+
+def test_no_public_name_argument_position_or_default_has_gone():
+    assert sorted(promised() - set(surface())) == []
+
+
+def test_nothing_is_public_by_accident():
+    assert sorted(set(surface()) - promised()) == []
+
+
+def test_star_import_shadows_neither_fastais_transform_nor_its_data_loader():
+    assert not {"Transform", "DataLoader"} & set(blocks.__all__)
+
+
+if __name__ == "__main__":
+    PROMISED.write_text(
+        "".join(f"{line}\n" for line in sorted(promised() | set(surface()))), encoding="utf-8"
+    )
