@@ -63,11 +63,12 @@ def as_fastai_samples(pipeline: Pipeline, batch: Batch, most: int) -> tuple[Any,
     from fastai.data.transforms import Category, MultiCategory
     from fastai.torch_core import TensorCategory, TensorImage, TensorMask, TensorMultiCategory
 
-    types = {
+    by_kinds: dict[tuple[str, ...], Any] = {
         (IMAGE, CATEGORY): (TensorCategory, Category),
         (IMAGE, MULTI_CATEGORY): (TensorMultiCategory, MultiCategory),
         (IMAGE, MASK): (TensorMask, TensorMask),
-    }.get(tuple(spec.kind for block in pipeline.specs for spec in block))
+    }
+    types = by_kinds.get(tuple(spec.kind for block in pipeline.specs for spec in block))
     if types is None:
         raise DataError(
             "plot_top_losses draws one image with its classes or its mask. For other data, write "
