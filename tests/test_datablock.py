@@ -149,7 +149,7 @@ def test_a_data_sets_targets_are_used_only_where_they_agree_with_the_getter():
     declared = DataBlock((ImageBlock(4), CategoryBlock))
     plain, remapped = Counting(), Counting(lambda label: 7 if label == 1 else label)
     assert declared.dataloaders(torch.utils.data.Subset(plain, range(1, 90))).vocab == [0, 1, 2]
-    assert plain.reads < len(plain) / 4
+    assert plain.reads < 15
     assert declared.dataloaders(remapped).vocab == [0, 2, 7]
 
 

@@ -137,7 +137,9 @@ def test_break_leaves_nothing_running(workers):
 def test_ctrl_c_while_waiting_leaves_nothing_running(workers, request):
     dls = numbers(lambda number: time.sleep(0.05) or number, count=4000, **workers)
     # A job that a shell starts in the background ignores the signal.
-    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler)))
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
     threading.Timer(0.3, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         list(dls.train)
