@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from blocks.assembly.binding import Remarks
 from blocks.assembly.build import Recipe, build
@@ -16,13 +16,15 @@ from blocks.core.types import FilePath
 from blocks.core.vocab import Vocab
 from blocks.dataloaders import DataLoaders
 from blocks.dataset import Dataset
-from blocks.inspection.check import Report, check
 from blocks.inspection.summary import summarise
 from blocks.loader import Loader
 from blocks.loading.skipping import SkipLog
 from blocks.sources.reading import Reading
 from blocks.sources.rows import Getter, Zipped, is_frame
 from blocks.transforms.lists import read_transforms
+
+if TYPE_CHECKING:
+    from blocks.inspection.check import Report
 
 
 @strict
@@ -140,8 +142,11 @@ class DataBlock:
         if show_batch:
             self.dataloaders(source, bs=bs, cache=False).show_batch()
 
-    def check(self, source: Any, *, num_workers: int | None = None) -> Report:
+    def check(self, source: Any, *, num_workers: int | None = None) -> "Report":
         """Read all of `source`, and report its faults and what it holds. Bad data raises nothing here."""
+        # Most programs never check, and need not wait for it to be imported.
+        from blocks.inspection.check import check
+
         return check(self._recipe, source, workers=num_workers)
 
 

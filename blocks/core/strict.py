@@ -50,14 +50,14 @@ def settle(declared: object, **values: Any) -> None:
 def forwards(options: type) -> Callable[[Target], Target]:
     """Show the arguments of `options` in place of a function's `**options`, to `help()` and `strict`."""
 
+    shared = [
+        each.replace(kind=Parameter.KEYWORD_ONLY) for each in inspect.signature(options).parameters.values()
+    ]
+
     def expand(function: Target) -> Target:
         signature = inspect.signature(function)
         own = [each for each in signature.parameters.values() if each.kind is not Parameter.VAR_KEYWORD]
-        added = [
-            each.replace(kind=Parameter.KEYWORD_ONLY)
-            for each in inspect.signature(options).parameters.values()
-            if each.name not in signature.parameters
-        ]
+        added = [each for each in shared if each.name not in signature.parameters]
         cast(Any, function).__signature__ = signature.replace(parameters=[*own, *added])
         return function
 
