@@ -16,7 +16,7 @@ from blocks.core.checks import (
     require_size,
 )
 from blocks.core.draws import Draws
-from blocks.core.errors import DataError
+from blocks.core.errors import DataError, warn
 from blocks.core.spec import Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.types import Floats, Size
@@ -65,7 +65,8 @@ class _Augmentation(Geometric):
         require_probability("p", self.p)
         require_flag("batch", self.batch)
         require_choice("mode", self.mode, MODES)
-        require_pad_mode(self._pad_mode)
+        if require_pad_mode(self._pad_mode) and self._aligned:
+            warn(f"{self._name} never pads, so `pad_mode` does nothing. Give it to Rotate, Warp or Zoom.")
         settle(self, size=None if self._size is None else require_size("size", self._size))
         settle(
             self,

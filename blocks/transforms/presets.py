@@ -58,7 +58,7 @@ def aug_transforms(
         "batch": require_flag("batch", batch),
     }
     wanted = [
-        (do_flip, Dihedral(**shared) if flip_vert else Flip(**shared)),
+        (do_flip, Dihedral(batch=batch) if flip_vert else Flip(batch=batch)),
         (max_warp, Warp(max_warp, p_affine, **shared)),
         (max_rotate, Rotate(max_rotate, p_affine, **shared)),
         (min_zoom != 1 or max_zoom != 1, Zoom(min_zoom, max_zoom, p_affine, **shared)),

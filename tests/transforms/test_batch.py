@@ -14,6 +14,7 @@ from blocks import (
     CropPad,
     DataBlock,
     DataError,
+    DataWarning,
     Dihedral,
     Flip,
     GeometricTransform,
@@ -258,3 +259,9 @@ def test_mixed_targets_match_the_share_of_each_image(mix):
 def test_mistakes_are_refused_at_the_declaration(make, message):
     with pytest.raises(DataError, match=message):
         make()
+
+
+@pytest.mark.parametrize("transform", [Flip, Dihedral])
+def test_a_pad_mode_on_a_transform_that_never_pads_is_warned_of(transform):
+    with pytest.warns(DataWarning, match="never pads"):
+        transform(pad_mode="zeros")
