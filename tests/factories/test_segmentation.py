@@ -143,3 +143,21 @@ def test_the_noise_of_a_jpeg_mask_is_refused(load_mask):
 def test_a_mask_of_another_size_is_refused_with_both_names(load_mask):
     with pytest.raises(DataError, match=r"a\.png is 20 x 10.*a\.jpg.*80 x 40"):
         load_mask(Image.new("L", (20, 10)))
+
+
+def test_real_palette_masks_hold_exactly_their_stored_ids(data):
+    masks = data / "voc_masks/SegmentationClass"
+    files = get_image_files(data / "voc_masks/JPEGImages")
+    assert len(files) == len(list(masks.glob("*.png"))) == 3
+    for file in files:
+        stored = np.array(Image.open(masks / f"{file.stem}.png"))
+        dls = SegmentationDataLoaders.from_label_func(
+            data,
+            [file],
+            lambda image: masks / f"{image.stem}.png",
+            valid_pct=0,
+            codes=data / "voc_masks/class_names.txt",
+            ignore_index=255,
+            size=stored.shape,
+        )
+        assert np.array_equal(dls.one_batch()[1][0], stored)
