@@ -2,7 +2,6 @@
 
 from blocks.core.errors import BlocksError, DataError, DataWarning
 from blocks.datablock import DataBlock
-from blocks.dataloaders import DataLoaders
 from blocks.factories.arrays import ArrayDataLoaders
 from blocks.factories.databunch import ImageDataBunch, get_transforms
 from blocks.factories.detection import DetectionDataLoaders
@@ -23,7 +22,8 @@ from blocks.fields.tags import TagBlock
 from blocks.fields.text import TextBlock
 from blocks.inspection.detection import to_torchvision
 from blocks.inspection.spans import tag_spans
-from blocks.saved import load
+from blocks.loaders.dataloaders import DataLoaders
+from blocks.loaders.saved import load
 from blocks.sources.coco import get_annotations
 from blocks.sources.files import get_files, get_image_files, get_text_files
 from blocks.sources.getters import AttrGetter, ColReader, ItemGetter, RegexLabeller, parent_label, using_attr

@@ -14,10 +14,10 @@ from blocks.core.options import LoaderKeywords, LoaderOptions, takes_loader_opti
 from blocks.core.strict import strict
 from blocks.core.types import FilePath
 from blocks.core.vocab import Vocab
-from blocks.dataloaders import DataLoaders
 from blocks.dataset import Dataset
 from blocks.inspection.summary import summarise
-from blocks.loader import Loader
+from blocks.loaders.dataloaders import DataLoaders
+from blocks.loaders.loader import Loader
 from blocks.loading.skipping import SkipLog
 from blocks.sources.reading import Reading
 from blocks.sources.rows import Getter, Zipped, is_frame

@@ -19,12 +19,12 @@ from sphinx.ext.napoleon import GoogleDocstring
 import blocks
 from blocks.dataset import Dataset
 from blocks.inspection.check.report import Report
-from blocks.loader import Loader
+from blocks.loaders.loader import Loader
 
 ROOT = Path(__file__).resolve().parent.parent
 
 REFERENCE_SECTIONS = {
-    "DataBlock and DataLoaders": ("blocks.datablock", "blocks.dataloaders", "blocks.saved"),
+    "DataBlock and DataLoaders": ("blocks.datablock", "blocks.loaders.dataloaders", "blocks.loaders.saved"),
     "Factories": ("blocks.factories",),
     "Blocks": ("blocks.fields",),
     "Getters and splitters": ("blocks.sources",),

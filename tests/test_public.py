@@ -9,8 +9,8 @@ from pathlib import Path
 import blocks
 from blocks.dataset import Dataset
 from blocks.inspection.check import Report
-from blocks.loader import Loader
-from blocks.saved import SavedLoaders
+from blocks.loaders.loader import Loader
+from blocks.loaders.saved import SavedLoaders
 
 PROMISED = Path(__file__).with_name("public.txt")
 RETURNED = (Loader, Dataset, SavedLoaders, Report)

@@ -12,13 +12,13 @@ from blocks.cli.arguments import Given, WrongCall
 from blocks.cli.plan import IMAGE_SIZE, Call, Plan
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.datablock import DataBlock
-from blocks.dataloaders import DataLoaders
 from blocks.factories.images import ImageDataLoaders
 from blocks.factories.segmentation import SegmentationDataLoaders
 from blocks.factories.text import TextDataLoaders
 from blocks.fields.image import ImageBlock
 from blocks.fields.mask_ids import packed
 from blocks.imaging.decode import decode_stored
+from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.files import get_files, get_image_files, sub_folders
 from blocks.sources.layout import split_named
 

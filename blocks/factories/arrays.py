@@ -7,9 +7,9 @@ from blocks.core.lists import is_list
 from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import strict
 from blocks.datablock import DataBlock
-from blocks.dataloaders import DataLoaders
 from blocks.fields.array import ArrayBlock
 from blocks.fields.guess import block_for_array
+from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.getters import ItemGetter
 from blocks.sources.rows import Zipped
 from blocks.sources.splitters import Splitter, factory_splitter

@@ -11,9 +11,9 @@ from blocks.core.options import LoaderKeywords, LoaderOptions, takes_loader_opti
 from blocks.core.strict import strict
 from blocks.core.types import FilePath, Size
 from blocks.datablock import DataBlock
-from blocks.dataloaders import DataLoaders
 from blocks.fields.boxes import BBoxBlock, BBoxLblBlock
 from blocks.fields.image import ImageBlock
+from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.annotations import Annotations
 from blocks.sources.coco import read_coco
 from blocks.sources.documents import MAX_DEPTH, Documents

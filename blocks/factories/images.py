@@ -15,9 +15,9 @@ from blocks.core.lists import one_or_many
 from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import strict
 from blocks.core.types import FilePath, Size
-from blocks.dataloaders import DataLoaders
 from blocks.factories.image_blocks import image_declaration, image_reader, label_block, with_vocab
 from blocks.fields.labels import CategoryBlock, MultiCategoryBlock
+from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.files import get_image_files, require_path
 from blocks.sources.folders import read_class_folders
 from blocks.sources.getters import ColReader, ItemGetter, RegexLabeller, using_attr

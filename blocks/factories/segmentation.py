@@ -8,9 +8,9 @@ from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import strict
 from blocks.core.types import FilePath, Size
 from blocks.datablock import DataBlock
-from blocks.dataloaders import DataLoaders
 from blocks.fields.image import ImageBlock
 from blocks.fields.mask import MaskBlock
+from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.layout import split_of
 from blocks.sources.mask_folder import MaskFolder
 from blocks.sources.own_splits import SplitChoice

@@ -9,11 +9,11 @@ from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import strict
 from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
-from blocks.dataloaders import DataLoaders
 from blocks.fields.classes import MAX_VOCAB
 from blocks.fields.guess import block_for_columns
 from blocks.fields.tabular.block import TabularBlock, require_columns
 from blocks.fields.tabular.reading import with_gaps
+from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.getters import ColReader
 from blocks.sources.huggingface import as_table
 from blocks.sources.splitters import ColSplitter, Splitter, factory_splitter

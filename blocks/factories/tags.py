@@ -8,10 +8,10 @@ from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import strict
 from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
-from blocks.dataloaders import DataLoaders
 from blocks.factories.text_columns import column_readers
 from blocks.fields.tags import TagBlock
 from blocks.fields.text import TextBlock
+from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.conll import read_conll_splits
 from blocks.sources.files import require_path
 from blocks.sources.huggingface import as_table

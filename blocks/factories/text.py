@@ -9,12 +9,12 @@ from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import strict
 from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
-from blocks.dataloaders import DataLoaders
 from blocks.factories.text_columns import column_readers
 from blocks.fields.block import Block
 from blocks.fields.labels import CategoryBlock, MultiCategoryBlock
 from blocks.fields.levels import is_several
 from blocks.fields.text import TextBlock
+from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.files import get_text_files
 from blocks.sources.folders import read_class_folders
 from blocks.sources.getters import ColReader

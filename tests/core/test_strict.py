@@ -19,7 +19,7 @@ from blocks import (
 )
 from blocks.core.options import LoaderKeywords, LoaderOptions
 from blocks.core.strict import strict
-from blocks.loader import Loader
+from blocks.loaders.loader import Loader
 
 
 def public_callables():

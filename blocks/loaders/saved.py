@@ -11,7 +11,7 @@ from blocks.core.checks import bad_value
 from blocks.core.options import LoaderOptions
 from blocks.core.strict import strict
 from blocks.core.types import FilePath
-from blocks.fitted import FittedLoaders
+from blocks.loaders.fitted import FittedLoaders
 from blocks.pipeline import Pipeline
 from blocks.saving.container import read
 from blocks.saving.packing import Packing, is_ours

@@ -10,7 +10,7 @@ from blocks.core.errors import DataError
 from blocks.core.lists import one_or_many
 from blocks.core.options import LoaderKeywords, LoaderOptions
 from blocks.dataset import Role
-from blocks.loader import Loader
+from blocks.loaders.loader import Loader
 from blocks.loading.skipping import SkipLog
 from blocks.pipeline import Pipeline
 

@@ -15,9 +15,9 @@ from blocks.core.types import Batch
 from blocks.core.vocab import Vocab
 from blocks.inspection.decoding import decode_blocks
 from blocks.interop.fastai import shaped_as_targets, takes_fastai_keywords, vocab_for_caller
-from blocks.loader import Loader
+from blocks.loaders.loader import Loader
+from blocks.loaders.new_items import loader_for_new
 from blocks.loading.ranks import default_device
-from blocks.new_items import loader_for_new
 from blocks.pipeline import Pipeline
 
 

@@ -13,11 +13,11 @@ from blocks.core.options import LoaderKeywords, LoaderOptions, takes_loader_opti
 from blocks.core.strict import strict
 from blocks.core.types import Batch, FilePath
 from blocks.dataset import Dataset
-from blocks.fitted import FittedLoaders
 from blocks.interop.fastai import FastaiLoaders
-from blocks.loader import Loader
+from blocks.loaders.fitted import FittedLoaders
+from blocks.loaders.loader import Loader
+from blocks.loaders.saved import SavedLoaders
 from blocks.pipeline import Pipeline
-from blocks.saved import SavedLoaders
 from blocks.saving.packing import Packing
 from blocks.saving.save import save
 from blocks.sources.files import require_path

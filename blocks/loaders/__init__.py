@@ -1,0 +1,1 @@
+"""The public loaders, which only delegate to the layers below."""
