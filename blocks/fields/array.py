@@ -16,8 +16,9 @@ from blocks.fields.base import Column, Encoder, Predicted
 from blocks.fields.block import Block
 from blocks.fields.cells import Cells
 from blocks.fields.features import refuse_target_among_features
-from blocks.fields.numbers import Mask, flagged_rows, numbers_of, refuse_values
+from blocks.fields.numbers import Mask, Numbers, flagged_rows, numbers_of, refuse_values
 from blocks.fields.predictions import per_item
+from blocks.sources.mapped import owns_memory, take_rows
 
 _DTYPES = ("float32", "float64", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool")
 
@@ -73,25 +74,27 @@ class ArrayEncoder(Encoder):
 
 
 class ArrayColumn(Column):
-    """The rows of one array, as tensors of `dtype`."""
+    """The rows of one array, as tensors of `dtype`, and of `shape` if that is not their own."""
 
-    def __init__(self, array: Array, dtype: str, classes: Ints | None = None) -> None:
+    def __init__(
+        self, array: Numbers, dtype: str, *, shape: tuple[int, ...] | None = None, classes: Ints | None = None
+    ) -> None:
         self._dtype = getattr(torch, dtype)
         self._stored = _numpy_dtype(dtype)
         # Narrowing once makes every gather cheaper. Widening, or copying a file's worth, costs memory.
-        narrows = self._stored.itemsize < array.itemsize and _owns_memory(array)
-        self._array = array.astype(self._stored, order="C") if narrows else array
+        if isinstance(array, np.ndarray) and self._stored.itemsize < array.itemsize and owns_memory(array):
+            array = array.astype(self._stored, order="C")
+        self._array = array
+        self._shape = None if shape == array.shape[1:] else shape
         self.classes = classes
 
     def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
-        # `take` is the faster, but it would first copy the whole of a strided or unaligned array.
-        flags = self._array.flags
-        picked = self._array.take(rows, axis=0) if flags.c_contiguous and flags.aligned else self._array[rows]
-        batch = torch.from_numpy(np.ascontiguousarray(picked, self._stored))
+        picked = np.ascontiguousarray(take_rows(self._array, rows), self._stored)
+        batch = torch.from_numpy(picked if self._shape is None else picked.reshape(len(rows), *self._shape))
         return (batch if batch.dtype == self._dtype else batch.to(self._dtype),)
 
 
-def require_shape(cells: Cells, array: Array, shape: tuple[int, ...]) -> None:
+def require_shape(cells: Cells, array: Numbers, shape: tuple[int, ...]) -> None:
     if array.shape[1:] != shape:
         raise DataError(
             f"{cells.name}: the training rows have shape {shape}, but these have {array.shape[1:]}. "
@@ -99,7 +102,7 @@ def require_shape(cells: Cells, array: Array, shape: tuple[int, ...]) -> None:
         )
 
 
-def refuse_lossy_cast(cells: Cells, array: Array, dtype: str, fix: str) -> None:
+def refuse_lossy_cast(cells: Cells, array: Numbers, dtype: str, fix: str) -> None:
     """Refuse the values that would overflow `dtype`, or lose their fraction to it."""
     target = getattr(torch, dtype)
     if dtype != "bfloat16" and np.can_cast(array.dtype, dtype):
@@ -115,7 +118,7 @@ def refuse_lossy_cast(cells: Cells, array: Array, dtype: str, fix: str) -> None:
     refuse_values(cells, array, is_lost, f"have a value that {dtype} cannot hold", fix)
 
 
-def _warn_of_gaps(cells: Cells, array: Array) -> None:
+def _warn_of_gaps(cells: Cells, array: Numbers) -> None:
     if len(rows := flagged_rows(array, lambda values: ~np.isfinite(values))):
         cells.warn(
             f"{cells.name}: NaN or infinity in {counted(len(rows), 'row')}, first in "
@@ -133,9 +136,3 @@ def _dtype_name(dtype: Any) -> str:
 
 def _numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype("float32" if name == "bfloat16" else name)
-
-
-def _owns_memory(array: Array) -> bool:
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return bool(array.flags.owndata)

@@ -14,6 +14,7 @@ from blocks.fields.multi_category import MultiCategoryBlock, is_indicator_table
 from blocks.fields.numbers import as_array, as_numpy, parse_numbers
 from blocks.fields.regression import RegressionBlock
 from blocks.fields.tabular.kinds import Kind, kind_of
+from blocks.sources.mapped import is_mapped
 from blocks.sources.rows import is_series
 
 if TYPE_CHECKING:
@@ -26,6 +27,8 @@ def block_for_array(y: Any) -> Block:
     """Floats are numbers to predict, and anything else is a class."""
     if is_series(y) and y.dtype != object:
         return RegressionBlock() if y.dtype.kind == "f" else CategoryBlock()
+    if is_list(y) and len(y) and is_mapped(y[0]):
+        y = y[:1]
     values = as_array(list(y) if is_series(y) or is_list(y) else as_numpy(y))
     if values is not None and values.dtype.kind == "f":
         return RegressionBlock()

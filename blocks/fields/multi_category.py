@@ -13,7 +13,7 @@ from blocks.core.checks import require_flag, require_whole
 from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.core.spec import MULTI_CATEGORY, Spec
 from blocks.core.strict import declaration, settle
-from blocks.core.types import Array, Ints, Member, Run
+from blocks.core.types import Ints, Member, Run
 from blocks.core.vocab import NA, Vocab
 from blocks.fields.array import ArrayColumn
 from blocks.fields.base import Column, Encoder, Predicted
@@ -22,7 +22,7 @@ from blocks.fields.cells import Cells
 from blocks.fields.classes import MAX_VOCAB, Labels, check_splits, fit_vocab, refuse_unknown, require_vocab
 from blocks.fields.features import column_names, refuse_target_among_features
 from blocks.fields.levels import UNKNOWN, Levels, is_several, members, plain, spelling
-from blocks.fields.numbers import as_numpy, numbers_of, parse_numbers, refuse_values
+from blocks.fields.numbers import Numbers, as_numpy, numbers_of, parse_numbers, refuse_values
 from blocks.fields.predictions import per_item, says_yes, wrong_shape
 from blocks.sources.huggingface import NamedLabels
 from blocks.sources.rows import is_frame
@@ -105,7 +105,7 @@ class MultiCategoryEncoder(Encoder):
             raise wrong_shape(scores, f"[N, {len(self.vocab)}] logits or probabilities")
         return self.decode([says_yes(scores)], ())
 
-    def _in_vocab_order(self, cells: Cells, table: Array) -> Array:
+    def _in_vocab_order(self, cells: Cells, table: Numbers) -> Numbers:
         if table.shape[1] != len(self.vocab):
             raise DataError(
                 f"{cells.name}: each row has {counted(table.shape[1], 'value')}, but the vocabulary has "
@@ -145,7 +145,7 @@ def is_indicator_table(values: Any) -> bool:
     )
 
 
-def _indicators(cells: Cells) -> Array:
+def _indicators(cells: Cells) -> Numbers:
     table = numbers_of(cells)
     if table.ndim > 2:
         raise DataError(

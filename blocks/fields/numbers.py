@@ -1,8 +1,10 @@
 """A column of any container and spelling, as one NumPy array of numbers."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -14,6 +16,7 @@ from blocks.core.errors import DataError, excerpt
 from blocks.core.lists import is_list
 from blocks.core.types import Array, Ints
 from blocks.fields.cells import Cells
+from blocks.sources.mapped import Picked, Stack, Views
 from blocks.sources.numerals import DRESSED_NUMBER, GAP_WORDS
 from blocks.sources.rows import is_frame, is_series
 
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 
 Mask = NDArray[np.bool_]
 Check = Callable[[Array], Mask]
+Numbers = Array | Stack
 
 REAL_KINDS = "biuf"
 _VALUES_PER_CHUNK = 1 << 20
@@ -30,6 +34,8 @@ _TRUTHS = {"true": 1.0, "false": 0.0}
 
 def as_numpy(value: Any) -> Any:
     """A tensor as an array that shares its memory where it can; anything else as it is."""
+    if isinstance(value, Stack):
+        value = value[:]
     if isinstance(value, np.ma.MaskedArray):
         return np.ma.filled(value.astype(np.float64), np.nan) if np.ma.is_masked(value) else value.data
     if not isinstance(value, torch.Tensor):
@@ -38,9 +44,9 @@ def as_numpy(value: Any) -> Any:
     return (dense.float() if dense.dtype == torch.bfloat16 else dense).numpy(force=True)
 
 
-def flagged_rows(array: Array, is_bad: Check) -> Ints:
+def flagged_rows(array: Numbers, is_bad: Check) -> Ints:
     """The rows in which `is_bad` flags a value. A few go at a time, so that little is allocated."""
-    step = max(_VALUES_PER_CHUNK // max(array[:1].size, 1), 1)
+    step = max(_VALUES_PER_CHUNK // max(math.prod(array.shape[1:]), 1), 1)
     flagged = np.zeros(len(array), bool)
     for start in range(0, len(array), step):
         flags = is_bad(array[start : start + step])
@@ -76,8 +82,10 @@ def spelling_advice(cell: Any) -> str:
     return f"{comma}Write numbers with no units or thousands separators."
 
 
-def numbers_of(cells: Cells) -> Array:
+def numbers_of(cells: Cells) -> Numbers:
     """`[N, ...]`, in the values' own dtype, with NaN for gaps. An array is not copied."""
+    if isinstance(cells.values, Picked) and (whole := as_numpy(cells.values.array)).dtype.kind in REAL_KINDS:
+        return replace(cells.values, array=np.asarray(whole))
     values = as_numpy(cells.values)
     if isinstance(values, np.ndarray) and values.dtype.kind in REAL_KINDS:
         return np.asarray(values)
@@ -94,10 +102,10 @@ def numbers_of(cells: Cells) -> Array:
         return stacked
     import pandas as pd
 
-    return _parsed(cells, pd.Series(stacked.ravel(), dtype=object)).reshape(stacked.shape)
+    return _parsed(cells, pd.Series(stacked[:].ravel(), dtype=object)).reshape(stacked.shape)
 
 
-def refuse_values(cells: Cells, array: Array, is_bad: Check, problem: str, fix: str) -> None:
+def refuse_values(cells: Cells, array: Numbers, is_bad: Check, problem: str, fix: str) -> None:
     """Refuse the rows of `array` in which `is_bad(values)` flags a value."""
     if len(bad := flagged_rows(array, is_bad)):
         cells.refuse(bad, problem, fix, lambda row: _first_flagged(array[row : row + 1], is_bad))
@@ -154,7 +162,7 @@ def _holds_arrays(column: "Series[Any]") -> bool:
     return any(is_list(value) or hasattr(value, "__array__") for value in column)
 
 
-def _stacked(cells: Cells, values: list[Any]) -> Array:
+def _stacked(cells: Cells, values: list[Any]) -> Numbers:
     if set(map(type, values)) <= {int, float, bool}:
         return np.asarray(values)
     arrays = [as_array(value) for value in values]
@@ -163,7 +171,7 @@ def _stacked(cells: Cells, values: list[Any]) -> Array:
     odd = np.flatnonzero([not usual or shape != usual[0][0] for shape in shapes])
     if len(odd):
         _refuse_ragged(cells, odd, shapes, shapes.index(usual[0][0]) if usual else None)
-    return np.array(arrays)
+    return Views.of(arrays) or np.array(arrays)
 
 
 def as_array(value: Any) -> Array | None:

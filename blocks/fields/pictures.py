@@ -22,6 +22,7 @@ from blocks.imaging.decode import Decoder
 from blocks.imaging.header import MAX_PIXELS, Header, read_header
 from blocks.imaging.source import Source, as_source, fault, is_pil, is_url, unwrapped
 from blocks.sources.files import missing_file_hint
+from blocks.sources.mapped import Picked
 from blocks.sources.rows import Lazy, value_at
 
 _UNREADABLE = "cannot be read as images"
@@ -48,7 +49,7 @@ class Pictures:
     def __init__(self, values: Any, count: int, opening: Opening) -> None:
         self.opening = opening
         self.is_lazy = isinstance(values, Lazy)
-        is_array = isinstance(values, np.ndarray | torch.Tensor) and values.ndim > 1
+        is_array = isinstance(values, np.ndarray | torch.Tensor | Picked) and values.ndim > 1
         self.is_stack = is_array and opening.reader is None
         if not (self.is_lazy or is_array):
             values = values.tolist() if hasattr(values, "tolist") else values

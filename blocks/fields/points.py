@@ -129,7 +129,7 @@ class PointColumn(CoordinateColumn):
 
 def _points(cells: Cells) -> Array:
     """`[rows, N, 2]`, with both coordinates NaN where a point is missing."""
-    values = numbers_of(cells).astype(np.float32)
+    values = numbers_of(cells)[:].astype(np.float32)
     shape = values.shape[1:]
     if len(shape) == 1 and shape[0] % 2 == 0:
         values = values.reshape(len(values), shape[0] // 2, 2)

@@ -66,13 +66,12 @@ class RegressionEncoder(Encoder):
 
     def encode(self, cells: Cells) -> Column:
         array = cells.once(numbers_of)
-        if len(self.shape) < 2 and math.prod(array.shape[1:]) == self.outputs:
-            array = array.reshape(len(array), *self.shape)
-        require_shape(cells, array, self.shape)
+        if len(self.shape) > 1 or math.prod(array.shape[1:]) != self.outputs:
+            require_shape(cells, array, self.shape)
         problem = "have a value that is blank, NaN or infinite"
         refuse_values(cells, array, lambda values: ~np.isfinite(values), problem, "Give each a number.")
         refuse_lossy_cast(cells, array, "float32", "Rescale them, or take their logarithm.")
-        return ArrayColumn(array, "float32")
+        return ArrayColumn(array, "float32", shape=self.shape)
 
     def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
         # Through its shortest spelling, float32's 0.1 comes back as 0.1 and not 0.10000000149.

@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import TensorDataset
 
 from blocks.core.checks import bad_value, did_you_mean, require_callable, require_flag, require_text
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.lists import as_l, is_list, one_or_many
 from blocks.core.strict import declaration, settle, strict
 from blocks.core.types import FilePath
+from blocks.sources.mapped import Picked, pickable
 from blocks.sources.rows import Zipped, is_frame, is_series
 from blocks.sources.tables import find_column
 
@@ -99,8 +101,9 @@ class ColReader:
             columns = [self._dressed(each.tolist() if hasattr(each, "tolist") else each) for each in columns]
         if len(columns) == 1:
             return columns[0]
-        if self._is_plain and isinstance(items, np.ndarray | torch.Tensor):
-            return items[:, list(self.cols)]
+        if self._is_plain and isinstance(items, np.ndarray | torch.Tensor) and items.ndim > 1:
+            chosen = list(self.cols)
+            return Picked(items, columns=chosen) if isinstance(pickable(items), Picked) else items[:, chosen]
         return [list(cells) for cells in zip(*columns, strict=True)]
 
     @property
@@ -222,8 +225,12 @@ def _column(items: Any, key: Any, reader: str) -> Any:
     """One value per item, or `None` if the items have to be asked one by one."""
     if is_frame(items):
         return None if isinstance(key, slice) else items[find_column(items, key, reader)]
+    if type(items) is TensorDataset:
+        items = Zipped(*items.tensors)
     if isinstance(items, Zipped) and isinstance(key, Integral):
         return items.columns[int(key)] if -len(items.columns) <= int(key) < len(items.columns) else None
+    if isinstance(items, np.ndarray) and isinstance(key, str) and key in (items.dtype.names or ()):
+        return items[key]
     if isinstance(items, np.ndarray | torch.Tensor) and items.ndim > 1 and not isinstance(key, str):
         return items[:, key] if isinstance(key, slice) or -items.shape[1] <= key < items.shape[1] else None
     return None

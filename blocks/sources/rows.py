@@ -16,6 +16,7 @@ from torch.utils.data import Subset
 from blocks.core.errors import DataError, excerpt
 from blocks.core.lists import as_l, is_list
 from blocks.core.types import Ints
+from blocks.sources.mapped import Picked, by_file_name, is_mapped, pickable
 
 Getter = Callable[[Any], Any]
 
@@ -57,6 +58,9 @@ class Zipped:
 
     def __getitem__(self, row: int) -> tuple[Any, ...]:
         return tuple(value_at(column, row) for column in self.columns)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(map(by_file_name, self.columns))
 
 
 class Lazy(Sequence[Any]):
@@ -107,7 +111,7 @@ class Rows:
         return len(self.positions)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.source, self.positions)
+        return type(self), (by_file_name(self.source), self.positions)
 
     def take(self, rows: Ints) -> Self:
         return replace(self, positions=self.positions[rows])
@@ -132,9 +136,9 @@ class Rows:
         """The rows as the user gave them."""
         if self.is_data_set:
             return Lazy(self, None)
-        if is_list(self.source) or isinstance(self.source, Zipped):
+        if is_list(self.source) or isinstance(self.source, Zipped) or is_mapped(self.source):
             return as_l(self.source[position] for position in self.positions.tolist())
-        return self._subset(self.source)
+        return _values_at(self.source, self.positions)
 
     def turn(self) -> AbstractContextManager[Any]:
         """Held while an item is read, so that threads take turns at a user's data set."""
@@ -155,15 +159,12 @@ class Rows:
 
     def whole_column(self, getter: Getter | None) -> Any:
         """Every row's value if `getter` can read them at once, else `None`."""
+        source, positions = self.unwrapped
         if getter is None:
-            column = None if self.is_data_set or isinstance(self.source, Zipped) else self.source
+            column = None if self.is_data_set or isinstance(source, Zipped) else source
         else:
-            column = getter._whole_column(self.source) if isinstance(getter, ColumnGetter) else None
-        return None if column is None else self._subset(column)
-
-    def _subset(self, column: Any) -> Any:
-        is_whole = len(column) == len(self) and np.array_equal(self.positions, np.arange(len(self)))
-        return column if is_whole else values_at(column, self.positions)
+            column = getter._whole_column(source) if isinstance(getter, ColumnGetter) else None
+        return None if column is None else _values_at(pickable(column), positions)
 
     @cached_property
     def unwrapped(self) -> tuple[Any, Ints]:
@@ -221,10 +222,14 @@ def value_at(column: Any, row: int) -> Any:
     return column.iloc[row] if is_frame(column) or is_series(column) else column[row]
 
 
-def values_at(column: Any, rows: Ints) -> Any:
+def _values_at(column: Any, rows: Ints) -> Any:
     """The values at some positions, in the same kind of container."""
+    if len(column) == len(rows) and np.array_equal(rows, np.arange(len(rows))):
+        return column
     if is_frame(column) or is_series(column):
         return column.iloc[rows]
+    if isinstance(column, Picked):
+        return column.among(rows)
     if isinstance(column, np.ndarray | torch.Tensor):
         return column[rows]
     return [column[row] for row in rows.tolist()]

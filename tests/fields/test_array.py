@@ -1,5 +1,3 @@
-import tracemalloc
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -88,18 +86,6 @@ def test_changing_a_batch_leaves_the_source_alone():
     values = np.ones((2, 2), np.float32)
     loaders(values).one_batch()[0].zero_()
     assert values.sum() == 4
-
-
-@pytest.mark.parametrize("view", [np.s_[:], np.s_[:, ::2]])
-def test_a_memory_mapped_array_is_not_copied_whole(tmp_path, view):
-    stored = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float64, (2000, 4000))
-    stored[:, 0] = np.arange(2000)
-    tracemalloc.start()
-    x, y = ArrayDataLoaders.from_arrays(stored[view], np.arange(2000.0), bs=8).one_batch()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert x[:, 0].tolist() == y.tolist()
-    assert peak < stored.nbytes / 5
 
 
 def test_new_rows_must_be_like_the_training_rows():

@@ -1,0 +1,161 @@
+"""Arrays that may be far larger than memory, such as `numpy.load(file, mmap_mode="r")`: picked from, never copied."""
+
+import mmap
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from blocks.core.types import Array, Ints
+
+# A view is an object of some hundred bytes, so for a smaller row a copy costs less.
+_LEAST_BYTES_PER_VIEW = 1024
+
+
+class Stack(Sequence[Any]):
+    """Rows of numbers, of one shape, that are read only when an index or a slice asks for them."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    @abstractmethod
+    def dtype(self) -> np.dtype[Any]: ...
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Picked(Stack):
+    """Some `rows`, and of those some `columns`, of an array or a tensor. `None` stands for all."""
+
+    array: Any
+    rows: Ints | None = None
+    columns: list[int] | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        count, width, *rest = self.array.shape
+        return (
+            count if self.rows is None else len(self.rows),
+            width if self.columns is None else len(self.columns),
+            *rest,
+        )
+
+    @property
+    def dtype(self) -> Any:
+        return self.array.dtype
+
+    def __getitem__(self, index: Any) -> Any:
+        rows = index if self.rows is None else self.rows[index]
+        is_several = isinstance(rows, np.ndarray)
+        if self.columns is not None:
+            return self.array[rows[:, None] if is_several else rows, self.columns]
+        return take_rows(self.array, rows) if is_several else self.array[rows]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (by_file_name(self.array), self.rows, self.columns)
+
+    def among(self, rows: Ints) -> Self:
+        return replace(self, rows=rows if self.rows is None else self.rows[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Views(Stack):
+    """Rows that a getter has cut out of memory-mapped arrays, one by one."""
+
+    rows: list[Array]
+    common_dtype: np.dtype[Any]
+
+    @classmethod
+    def of(cls, rows: list[Any]) -> Self | None:
+        """`None` unless these arrays of one shape are worth leaving in their files."""
+        if rows[0].nbytes < _LEAST_BYTES_PER_VIEW or not any(map(is_mapped, rows)):
+            return None
+        return cls(rows, np.result_type(*{row.dtype for row in rows}))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.rows), *self.rows[0].shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.common_dtype
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, np.ndarray):
+            return np.array([self.rows[row] for row in index.tolist()], self.dtype)
+        return np.array(self.rows[index], self.dtype)
+
+
+def pickable(column: Any) -> Any:
+    """`column` as `Picked` if its rows are arrays of numbers that may lie in a file; else as it is."""
+    if isinstance(column, torch.Tensor):
+        # A tensor does not tell whose memory it has, but one that torch has allocated can be resized.
+        may_be_mapped = (
+            column.is_cpu and column.layout == torch.strided and not column.untyped_storage().resizable()
+        )
+    else:
+        may_be_mapped = is_mapped(column) and column.dtype.kind in "biuf"
+    return Picked(column) if may_be_mapped and column.ndim > 1 else column
+
+
+def take_rows(array: Any, rows: Ints) -> Any:
+    """A copy of some rows of an array, a tensor or a `Stack`."""
+    # `take` is the faster, but it would first copy the whole of a strided or unaligned array.
+    if isinstance(array, np.ndarray) and array.flags.c_contiguous and array.flags.aligned:
+        return array.take(rows, axis=0)
+    return array[rows]
+
+
+def is_mapped(value: Any) -> bool:
+    """Whether `value` is a memory-mapped array, or a view of one."""
+    return isinstance(value, np.ndarray) and any(isinstance(base, mmap.mmap) for base in _bases(value))
+
+
+def owns_memory(array: Array) -> bool:
+    """Whether NumPy itself has allocated the memory of an array, which therefore fits in memory."""
+    *_, owner = _bases(array)
+    return isinstance(owner, np.ndarray)
+
+
+def by_file_name(value: Any) -> Any:
+    """What to pickle in place of `value`, so that a worker process maps its file and is not sent a copy."""
+    if not is_mapped(value) or isinstance(value, np.ma.MaskedArray):
+        return value
+    whole = next((base for base in _bases(value) if isinstance(getattr(base, "base", None), mmap.mmap)), None)
+    # In mode "c", changes are not in the file.
+    if not isinstance(whole, np.memmap) or whole.mode == "c" or not Path(whole.filename or "").is_file():
+        return value
+    layout = (value.shape, value.dtype, value.ctypes.data - whole.ctypes.data, value.strides)
+    return _InFile((str(whole.filename), whole.offset, whole.nbytes, layout))
+
+
+@dataclass(frozen=True)
+class _InFile:
+    place: tuple[Any, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _mapped_again, self.place
+
+
+def _mapped_again(file: str, start: int, size: int, layout: tuple[Any, ...]) -> Array:
+    shape, dtype, offset, strides = layout
+    return np.ndarray(shape, dtype, np.memmap(file, np.uint8, "r", start, size), offset, strides)
+
+
+def _bases(value: Any) -> Iterator[Any]:
+    """`value`, what it is a view of, and so on up to the owner of the memory."""
+    while value is not None:
+        yield value
+        value = value.obj if isinstance(value, memoryview) else getattr(value, "base", None)
