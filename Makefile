@@ -32,7 +32,7 @@ bench: $(VENV)/has-bench
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-# Each extra is installed once, and again when pyproject.toml changes. Python compiles what it imports.
-$(VENV)/has-%: pyproject.toml | $(BIN)/python
+# Each extra is installed once, and again when pyproject.toml or the C source changes.
+$(VENV)/has-%: pyproject.toml blocks/imaging/_avx2.c | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
 	touch $@

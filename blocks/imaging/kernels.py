@@ -1,4 +1,4 @@
-"""What the workers do to one `[H, W, C]` array. OpenCV releases the interpreter lock in each of these."""
+"""What the workers do to one `[H, W, C]` array. Each of these releases the interpreter lock."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from blocks.core.types import Array, Size
+from blocks.imaging import native
 
 _MOST_CHANNELS = 4
 # OpenCV's BORDER_* and INTER_* constants, so that they can be named before it is imported.
@@ -51,28 +52,15 @@ def warp(pixels: Array, matrix: Array, size: Size, mode: str, pad_mode: str, fil
 
 def look_up(pixels: Array, tables: Array, out: Array) -> None:
     """Write uint8 `pixels` into float32 `[C, H, W]` `out`, each channel through its table of 256 levels."""
+    if native.LOOPS:
+        native.LOOPS.look_up(pixels, tables, out)
+        return
     import cv2
 
-    for plane, table, target in zip(_planes(pixels), tables, out, strict=True):
+    is_few = pixels.shape[2] <= _MOST_CHANNELS
+    planes = cv2.split(pixels) if is_few else np.ascontiguousarray(pixels.transpose(2, 0, 1))
+    for plane, table, target in zip(planes, tables, out, strict=True):
         cv2.LUT(plane, table, target)
-
-
-def rescale(pixels: Array, scales: list[float], shifts: list[float], out: Array) -> None:
-    """`look_up` for tables that are straight lines, which vector instructions can follow without a table."""
-    import cv2
-
-    for plane, scale, shift, target in zip(_planes(pixels), scales, shifts, out, strict=True):
-        cv2.addWeighted(plane, scale, plane, 0, shift, target, cv2.CV_32F)
-
-
-def _planes(pixels: Array) -> Any:
-    import cv2
-
-    return (
-        cv2.split(pixels)
-        if pixels.shape[2] <= _MOST_CHANNELS
-        else np.ascontiguousarray(pixels.transpose(2, 0, 1))
-    )
 
 
 def _by_channels(kernel: Callable[..., Any], pixels: Array, *arguments: Any) -> Array:

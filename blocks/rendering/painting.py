@@ -4,12 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from blocks.core.types import Array, Run, Size
-from blocks.imaging.kernels import look_up, rescale
+from blocks.imaging.kernels import look_up
 from blocks.rendering.buffers import Buffers
 from blocks.rendering.sheet import Sheet, as_sizes
 from blocks.rendering.warping import Warping
@@ -90,12 +89,7 @@ def paint(
 
 
 def _toning_writer(batch: Array, tone: Tone) -> Callable[[int, Array], None]:
-    count, channels = batch.shape[:2]
-    if tone.line is None and tone.standard is not None:
-        scale, shift = (np.broadcast_to(each, channels) for each in tone.standard)
-        scales, shifts = (scale / 255).tolist(), shift.tolist()
-        return lambda index, pixels: rescale(pixels, scales, shifts, batch[index])
-    tables = tone.tables(count, channels)
+    tables = tone.tables(*batch.shape[:2])
     return lambda index, pixels: look_up(pixels, tables[index], batch[index])
 
 

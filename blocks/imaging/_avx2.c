@@ -1,0 +1,277 @@
+/* The two loops that every RGB photo goes through, for x86 processors with AVX2.
+ *
+ * The module is optional. Each loop gives exactly the result of the library call that stands in for it
+ * elsewhere, reads a crop in place, and runs without the interpreter lock.
+ */
+#include <Python.h>
+#include <immintrin.h>
+#include <math.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef __GNUC__
+#define AVX2 __attribute__((target("avx2")))
+#else
+#define AVX2
+#endif
+
+enum { RGB = 3, LEVELS = 256, VECTOR = 32, TAP_GROUP = 4, PIXEL_GROUP = 4, MOST_PRECISION = 22 };
+
+static Py_ssize_t round_up(Py_ssize_t count, Py_ssize_t unit) { return (count + unit - 1) / unit * unit; }
+AVX2 static inline __m256i load(const void *at) { return _mm256_loadu_si256((const __m256i *)at); }
+AVX2 static inline __m256i twice(__m128i half) { return _mm256_broadcastsi128_si256(half); }
+
+AVX2 static inline __m256i two_weights(const int16_t *weights) {
+    int32_t both;
+    memcpy(&both, weights, sizeof both);
+    return _mm256_set1_epi32(both);
+}
+
+AVX2 static inline __m256i add_products(__m256i sums, __m256i pairs, __m256i weights) {
+    return _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, weights));
+}
+
+/* A triangle filter on one axis: output `i` is the sum of `weights[i * taps + t] * input[first[i] + t]`. */
+typedef struct {
+    Py_ssize_t taps, *first, *count;
+    int16_t *weights;
+    int precision; /* The weights are whole multiples of 2 ** -precision. */
+} Filter;
+
+static void free_filter(Filter *filter) {
+    free(filter->first);
+    free(filter->count);
+    free(filter->weights);
+}
+
+/* `step` is the input pixels per output pixel. Returns 0 when out of memory. */
+static int make_filter(Filter *filter, Py_ssize_t inputs, Py_ssize_t outputs, double step) {
+    const double radius = step > 1 ? step : 1, slope = 1 / radius;
+    const Py_ssize_t padded = round_up(outputs, PIXEL_GROUP);
+    Py_ssize_t *first = filter->first = calloc(padded, sizeof *first);
+    Py_ssize_t *count = filter->count = calloc(padded, sizeof *count);
+    if (!first || !count) return 0;
+    Py_ssize_t taps = 1;
+    for (Py_ssize_t i = 0; i < outputs; i++) {
+        const double centre = step * (i + 0.5);
+        first[i] = (Py_ssize_t)Py_MIN(Py_MAX(centre - radius + 0.5, 0), inputs - 1);
+        count[i] = Py_MAX((Py_ssize_t)Py_MIN(centre + radius + 0.5, inputs) - first[i], 1);
+        taps = Py_MAX(taps, count[i]);
+    }
+    filter->taps = taps = round_up(taps, TAP_GROUP);
+    filter->weights = calloc(padded * taps, sizeof *filter->weights);
+    double *exact = calloc(outputs * taps, sizeof *exact), largest = 0;
+    if (!filter->weights || !exact) {
+        free(exact);
+        return 0;
+    }
+    for (Py_ssize_t i = 0; i < outputs; i++) {
+        double *own = exact + i * taps, total = 0;
+        for (Py_ssize_t t = 0; t < count[i]; t++) {
+            const double distance = fabs((first[i] + t - step * (i + 0.5) + 0.5) * slope);
+            own[t] = Py_MAX(1 - distance, 0);
+            total += own[t];
+        }
+        for (Py_ssize_t t = 0; t < count[i] && total > 0; t++) {
+            own[t] /= total;
+            largest = Py_MAX(largest, own[t]);
+        }
+    }
+    /* As in Pillow and torch: the finest scale at which every weight fits 16 bits. */
+    int precision = 1;
+    while (precision < MOST_PRECISION && (int)(0.5 + largest * (2 << precision)) <= INT16_MAX) precision++;
+    for (Py_ssize_t i = 0; i < outputs * taps; i++)
+        filter->weights[i] = (int16_t)(0.5 + exact[i] * (1 << precision));
+    filter->precision = precision;
+    free(exact);
+    return 1;
+}
+
+/* The sums for output pixel `x`, as red, green, blue and 0, of two rows: one in each half of the vector. */
+AVX2 static inline __m256i sum_across(const uint8_t *rows[2], const Filter *filter, Py_ssize_t x,
+                                      Py_ssize_t taps) {
+    /* Each colour of two neighbouring pixels, side by side and widened to 16 bits. */
+    const __m256i first_two = twice(_mm_setr_epi8(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1));
+    const __m256i last_two = twice(_mm_setr_epi8(6, -1, 9, -1, 7, -1, 10, -1, 8, -1, 11, -1, -1, -1, -1, -1));
+    __m256i sum = _mm256_set1_epi32(1 << (filter->precision - 1));
+    for (Py_ssize_t t = 0; t < taps; t += TAP_GROUP) {
+        const Py_ssize_t at = (filter->first[x] + t) * RGB;
+        const __m256i pixels =
+            _mm256_loadu2_m128i((const __m128i *)(rows[1] + at), (const __m128i *)(rows[0] + at));
+        const int16_t *weights = filter->weights + x * taps + t;
+        sum = add_products(sum, _mm256_shuffle_epi8(pixels, first_two), two_weights(weights));
+        sum = add_products(sum, _mm256_shuffle_epi8(pixels, last_two), two_weights(weights + 2));
+    }
+    return _mm256_srav_epi32(sum, _mm256_set1_epi32(filter->precision));
+}
+
+/* `filter` is a copy, so that the compiler knows that the stores leave it unchanged. */
+AVX2 static inline void filter_across(const uint8_t *rows[2], Filter filter, Py_ssize_t taps,
+                                      Py_ssize_t width, uint8_t *upper, uint8_t *lower) {
+    const __m256i without_gaps = twice(_mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1));
+    const uint8_t *own[2] = {rows[0], rows[1]};
+    for (Py_ssize_t x = 0; x < width; x += PIXEL_GROUP) {
+        const __m256i left =
+            _mm256_packs_epi32(sum_across(own, &filter, x, taps), sum_across(own, &filter, x + 1, taps));
+        const __m256i right =
+            _mm256_packs_epi32(sum_across(own, &filter, x + 2, taps), sum_across(own, &filter, x + 3, taps));
+        const __m256i bytes = _mm256_shuffle_epi8(_mm256_packus_epi16(left, right), without_gaps);
+        _mm256_storeu2_m128i((__m128i *)(lower + x * RGB), (__m128i *)(upper + x * RGB), bytes);
+    }
+}
+
+/* Output row `y`, from `rows`, which hold its inputs and one row more. */
+AVX2 static void filter_down(const uint8_t **rows, const Filter *filter, Py_ssize_t y, Py_ssize_t length,
+                             uint8_t *out) {
+    const __m256i zero = _mm256_setzero_si256(), half = _mm256_set1_epi32(1 << (filter->precision - 1));
+    const __m256i precision = _mm256_set1_epi32(filter->precision);
+    const int16_t *weights = filter->weights + y * filter->taps;
+    const Py_ssize_t count = filter->count[y];
+    for (Py_ssize_t at = 0; at < length; at += VECTOR) {
+        __m256i a = half, b = half, c = half, d = half;
+        for (Py_ssize_t t = 0; t < count; t += 2) {
+            const __m256i pair = two_weights(weights + t);
+            const __m256i upper = load(rows[t] + at), lower = load(rows[t + 1] + at);
+            const __m256i low = _mm256_unpacklo_epi8(upper, lower), high = _mm256_unpackhi_epi8(upper, lower);
+            a = add_products(a, _mm256_unpacklo_epi8(low, zero), pair);
+            b = add_products(b, _mm256_unpackhi_epi8(low, zero), pair);
+            c = add_products(c, _mm256_unpacklo_epi8(high, zero), pair);
+            d = add_products(d, _mm256_unpackhi_epi8(high, zero), pair);
+        }
+        const __m256i left =
+            _mm256_packs_epi32(_mm256_srav_epi32(a, precision), _mm256_srav_epi32(b, precision));
+        const __m256i right =
+            _mm256_packs_epi32(_mm256_srav_epi32(c, precision), _mm256_srav_epi32(d, precision));
+        _mm256_storeu_si256((__m256i *)(out + at), _mm256_packus_epi16(left, right));
+    }
+}
+
+/* Rows are filtered across as they are needed, into a ring that is small enough to stay in the cache.
+ * Vectors reach past the end of a row, so they touch only padded copies and never the caller's memory. */
+AVX2 static int resize_rgb(const Py_buffer *in, const Py_buffer *out, const Filter *down,
+                           const Filter *across) {
+    const Py_ssize_t in_bytes = in->shape[1] * RGB;
+    const Py_ssize_t in_line = round_up(in_bytes + across->taps * RGB + VECTOR, VECTOR);
+    const Py_ssize_t width = out->shape[1], out_bytes = width * RGB;
+    const Py_ssize_t out_line = round_up(out_bytes + VECTOR, VECTOR);
+    const Py_ssize_t slots = down->taps + 2;
+    uint8_t *copies = calloc(2 * in_line + (slots + 1) * out_line, 1);
+    /* The ring's rows twice over, so that any run of them can be read without wrapping round. */
+    uint8_t **ring = malloc(2 * slots * sizeof *ring);
+    if (!copies || !ring) {
+        free(copies);
+        free(ring);
+        return 0;
+    }
+    uint8_t *result = copies + 2 * in_line;
+    const uint8_t *sources[2] = {copies, copies + in_line};
+    for (Py_ssize_t slot = 0; slot < slots; slot++)
+        ring[slot] = ring[slots + slot] = result + (slot + 1) * out_line;
+
+    for (Py_ssize_t y = 0, ready = 0; y < out->shape[0]; y++) {
+        for (; ready < down->first[y] + down->count[y]; ready += 2) {
+            for (Py_ssize_t each = 0; each < 2 && ready + each < in->shape[0]; each++)
+                memcpy(copies + each * in_line, (const uint8_t *)in->buf + (ready + each) * in->strides[0],
+                       in_bytes);
+            uint8_t **pair = ring + ready % slots;
+            /* With a constant count, the compiler unrolls the usual case. */
+            if (across->taps == TAP_GROUP)
+                filter_across(sources, *across, TAP_GROUP, width, pair[0], pair[1]);
+            else
+                filter_across(sources, *across, across->taps, width, pair[0], pair[1]);
+        }
+        filter_down((const uint8_t **)ring + down->first[y] % slots, down, y, out_bytes, result);
+        memcpy((uint8_t *)out->buf + y * out_bytes, result, out_bytes);
+    }
+    free(copies);
+    free(ring);
+    return 1;
+}
+
+static void look_up_planes(const Py_buffer *in, const float *tables, float *out) {
+    const Py_ssize_t height = in->shape[0], width = in->shape[1], step = in->strides[1];
+    for (Py_ssize_t channel = 0; channel < in->shape[2]; channel++) {
+        const float *table = tables + channel * LEVELS;
+        for (Py_ssize_t y = 0; y < height; y++, out += width) {
+            const uint8_t *level = (const uint8_t *)in->buf + y * in->strides[0] + channel * in->strides[2];
+            Py_ssize_t x = 0;
+            for (; x + 4 <= width; x += 4, level += 4 * step)
+                _mm_storeu_ps(out + x, _mm_setr_ps(table[level[0]], table[level[step]],
+                                                   table[level[2 * step]], table[level[3 * step]]));
+            for (; x < width; x++, level += step) out[x] = table[*level];
+        }
+    }
+}
+
+static int view(PyObject *array, Py_buffer *buffer, int flags, const char *format, int dimensions) {
+    if (PyObject_GetBuffer(array, buffer, flags | PyBUF_FORMAT) < 0) return 0;
+    if (buffer->ndim == dimensions && buffer->len > 0 && strcmp(buffer->format, format) == 0) return 1;
+    PyErr_Format(PyExc_ValueError, "Expected a filled array of type %s with %d dimensions.", format,
+                 dimensions);
+    return 0;
+}
+
+static int require(int holds, const char *message) {
+    if (!holds) PyErr_SetString(PyExc_ValueError, message);
+    return holds;
+}
+
+static PyObject *resize(PyObject *module, PyObject *arguments) {
+    PyObject *pixels, *target;
+    double step_down, step_across;
+    if (!PyArg_ParseTuple(arguments, "OOdd", &pixels, &target, &step_down, &step_across)) return NULL;
+    Py_buffer in = {0}, out = {0};
+    int done = view(pixels, &in, PyBUF_STRIDES, "B", 3) &&
+               view(target, &out, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE, "B", 3) &&
+               require(in.shape[2] == RGB && out.shape[2] == RGB, "Expected three channels.") &&
+               require(in.strides[2] == 1 && (in.strides[1] == RGB || in.shape[1] == 1),
+                       "Expected rows without gaps.") &&
+               require(step_down > 0 && step_across > 0 && isfinite(step_down + step_across),
+                       "Expected positive steps.");
+    if (done) {
+        Filter down = {0}, across = {0};
+        Py_BEGIN_ALLOW_THREADS;
+        done = make_filter(&down, in.shape[0], out.shape[0], step_down) &&
+               make_filter(&across, in.shape[1], out.shape[1], step_across) &&
+               resize_rgb(&in, &out, &down, &across);
+        free_filter(&down);
+        free_filter(&across);
+        Py_END_ALLOW_THREADS;
+        if (!done) PyErr_NoMemory();
+    }
+    PyBuffer_Release(&in);
+    PyBuffer_Release(&out);
+    return done ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *look_up(PyObject *module, PyObject *arguments) {
+    PyObject *pixels, *levels, *target;
+    if (!PyArg_ParseTuple(arguments, "OOO", &pixels, &levels, &target)) return NULL;
+    Py_buffer in = {0}, tables = {0}, out = {0};
+    int done =
+        view(pixels, &in, PyBUF_STRIDES, "B", 3) && view(levels, &tables, PyBUF_C_CONTIGUOUS, "f", 2) &&
+        view(target, &out, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE, "f", 3) &&
+        require(tables.shape[0] == in.shape[2] && tables.shape[1] == LEVELS,
+                "Expected a table per channel.") &&
+        require(out.shape[0] == in.shape[2] && out.shape[1] == in.shape[0] && out.shape[2] == in.shape[1],
+                "Expected a plane per channel.");
+    if (done) {
+        Py_BEGIN_ALLOW_THREADS;
+        look_up_planes(&in, tables.buf, out.buf);
+        Py_END_ALLOW_THREADS;
+    }
+    PyBuffer_Release(&in);
+    PyBuffer_Release(&tables);
+    PyBuffer_Release(&out);
+    return done ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyMethodDef functions[] = {
+    {"resize", resize, METH_VARARGS, NULL},
+    {"look_up", look_up, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_avx2", NULL, 0, functions};
+
+PyMODINIT_FUNC PyInit__avx2(void) { return PyModuleDef_Init(&definition); }
