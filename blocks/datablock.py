@@ -1,6 +1,6 @@
 """`DataBlock`: the front door."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -13,11 +13,10 @@ from blocks.core.lists import is_list
 from blocks.core.options import LoaderKeywords, LoaderOptions, takes_loader_options
 from blocks.core.strict import strict
 from blocks.core.types import FilePath
-from blocks.core.vocab import Vocab
-from blocks.dataset import Dataset
 from blocks.inspection.summary import summarise
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.loaders.loader import Loader
+from blocks.loaders.split import Datasets
 from blocks.loading.skipping import SkipLog
 from blocks.sources.reading import Reading
 from blocks.sources.rows import Getter, Zipped, is_frame
@@ -112,9 +111,9 @@ class DataBlock:
         )
         return copy
 
-    def datasets(self, source: Any) -> "Datasets":
+    def datasets(self, source: Any) -> Datasets:
         """The splits of `source`, checked and encoded, for looking at single samples."""
-        return Datasets(tuple(loader.dataset for loader in self.dataloaders(source, cache=False)))
+        return Datasets(*(loader.dataset for loader in self.dataloaders(source, cache=False)))
 
     @takes_loader_options
     def dataloaders(
@@ -148,38 +147,6 @@ class DataBlock:
         from blocks.inspection.check import check
 
         return check(self._recipe, source, workers=num_workers)
-
-
-@dataclass(frozen=True)
-class Datasets:
-    """The splits that `DataBlock.datasets` gives. `[i]` is the sample of the i-th item that was loaded."""
-
-    _splits: tuple[Dataset, ...]
-
-    @property
-    def train(self) -> Dataset:
-        return self._splits[0]
-
-    @property
-    def valid(self) -> Dataset:
-        return self._splits[1]
-
-    @property
-    def test(self) -> Dataset | None:
-        return self._splits[2] if len(self._splits) > 2 else None
-
-    @property
-    def vocab(self) -> Vocab | None:
-        return self.train._pipeline.vocab
-
-    def __len__(self) -> int:
-        return len(self.train._whole)
-
-    def __getitem__(self, index: int) -> Any:
-        return self.train._whole[index]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.train._whole)
 
 
 @dataclass(frozen=True)

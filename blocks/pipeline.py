@@ -49,8 +49,11 @@ class Pipeline:
         return self.encoders[self.n_inp :]
 
     @property
-    def vocab(self) -> Vocab | None:
-        return next((each.vocabulary for each in self.targets if each.vocabulary is not None), None)
+    def vocab(self) -> Vocab:
+        for target in self.targets:
+            if target.vocabulary is not None:
+                return target.vocabulary
+        raise AttributeError("There is no `vocab`, because no target has classes. `vocabs` has each block's.")
 
     @property
     def outputs(self) -> int | None:

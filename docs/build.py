@@ -17,9 +17,9 @@ from sphinx.application import Sphinx
 from sphinx.ext.napoleon import GoogleDocstring
 
 import blocks
-from blocks.dataset import Dataset
 from blocks.inspection.check.report import Report
 from blocks.loaders.loader import Loader
+from blocks.loaders.split import Datasets, Split
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -82,7 +82,8 @@ def entry(path: str, value: Any) -> str:
     if not inspect.isclass(value):
         return f".. py:data:: {path}\n   :value: {value!r}"
     # What DataLoaders inherits is shown once, and not again under every factory.
-    inherited = "\n   :inherited-members:" if value is blocks.DataLoaders else ""
+    hooks = "FastaiLoaders, FastaiLoader"
+    inherited = f"\n   :inherited-members: {hooks}" if value in (blocks.DataLoaders, Loader) else ""
     undocumented = "\n   :undoc-members:" if value in (blocks.DataLoaders, Loader) else ""
     return f".. autoclass:: {path}\n   :members:{inherited}{undocumented}"
 
@@ -94,7 +95,7 @@ def reference() -> str:
         module = value.__module__ if callable(value) else ""
         homes = (title for title, layers in REFERENCE_SECTIONS.items() if module.startswith(layers))
         sections.setdefault(next(homes, "Constants"), []).append(entry(f"blocks.{name}", value))
-    returned = (Loader, Dataset, Report)
+    returned = (Loader, Split, Datasets, Report)
     sections["What calls return"] = [entry(f"{each.__module__}.{each.__name__}", each) for each in returned]
     parts = ["Reference\n=========", "`from blocks import *` gives every name above `What calls return`_."]
     for title, entries in sections.items():

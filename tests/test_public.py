@@ -5,15 +5,18 @@ After adding a public name or argument, run `python -m tests.test_public` to rec
 
 import inspect
 from pathlib import Path
+from types import SimpleNamespace
 
 import blocks
-from blocks.dataset import Dataset
+from blocks.core.errors import Skipped
+from blocks.core.vocab import Vocab
 from blocks.inspection.check import Report
 from blocks.loaders.loader import Loader
 from blocks.loaders.saved import SavedLoaders
+from blocks.loaders.split import Datasets, Split
 
 PROMISED = Path(__file__).with_name("public.txt")
-RETURNED = (Loader, Dataset, SavedLoaders, Report)
+RETURNED = (Loader, Split, Datasets, SavedLoaders, Report, Vocab)
 
 
 def arguments(name, function):
@@ -25,12 +28,19 @@ def arguments(name, function):
             yield f"{name}({position}: {each.name}{f'={each.default!r}' if is_plain else ''})"
 
 
+def is_foreign(cls, name):
+    """What only another framework calls, or Python itself defines, is not ours to promise."""
+    owner = next(each for each in cls.__mro__ if name in vars(each))
+    return owner.__module__.startswith("blocks.interop.") or not owner.__module__.startswith("blocks.")
+
+
 def members(cls):
     for name in dir(cls):
         # What one public class inherits from another is recorded once, and a field as its argument.
         parents = [each for each in cls.__mro__[1:] if each.__name__ in blocks.__all__]
         is_inherited = name not in vars(cls) and any(hasattr(parent, name) for parent in parents)
-        if not (name.startswith("_") or is_inherited or name in getattr(cls, "__dataclass_fields__", ())):
+        is_field = name in getattr(cls, "__dataclass_fields__", ())
+        if not (name.startswith("_") or is_inherited or is_field or is_foreign(cls, name)):
             yield f"{cls.__name__}.{name}"
             if inspect.isroutine(member := getattr(cls, name)):
                 yield from arguments(f"{cls.__name__}.{name}", member)
@@ -40,12 +50,17 @@ def surface():
     for name in blocks.__all__:
         thing = getattr(blocks, name)
         yield name
+        if isinstance(thing, SimpleNamespace):
+            yield from (f"{name}.{member}={value!r}" for member, value in vars(thing).items())
         if callable(thing) and not (isinstance(thing, type) and issubclass(thing, BaseException)):
             yield from arguments(name, thing)
             if isinstance(thing, type):
                 yield from members(thing)
     for cls in RETURNED:
         yield from members(cls)
+    dls = blocks.DataBlock((blocks.ArrayBlock, blocks.CategoryBlock)).dataloaders([(1, "a")] * 5)
+    for made in (dls, dls.train, dls.train_ds, dls.new_empty(), dls.vocab, Skipped(0, "", "")):
+        yield from (f"{type(made).__name__}.{name}" for name in vars(made) if not name.startswith("_"))
 
 
 def promised():

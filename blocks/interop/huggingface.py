@@ -53,13 +53,8 @@ class Trainer(transformers.Trainer):
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> DataLoader[Any]:
         own: Any = self.eval_dataset
-        loader = (
-            own
-            if eval_dataset is None
-            else own[eval_dataset]
-            if isinstance(eval_dataset, str)
-            else eval_dataset
-        )
+        chosen = own[eval_dataset] if isinstance(eval_dataset, str) else eval_dataset
+        loader = own if chosen is None else chosen
         return self._prepared(loader) if _is_loader(loader) else super().get_eval_dataloader(eval_dataset)
 
     def get_test_dataloader(self, test_dataset: Any) -> DataLoader[Any]:
@@ -69,9 +64,9 @@ class Trainer(transformers.Trainer):
 
     def _prepared(self, loader: Any) -> DataLoader[Any]:
         self._refuse_unused_settings()
-        pipeline = loader.dataset._pipeline
-        inputs = pipeline.slots[pipeline.n_inp - 1].stop
-        targets = pipeline.slots[len(loader.dataset._table.columns) - 1].stop - inputs
+        pipeline = loader._dataset._pipeline
+        inputs = pipeline.input_members
+        targets = pipeline.slots[len(loader._dataset._table.columns) - 1].stop - inputs
         naming = _Naming((*self._input_names(inputs), *self._label_names(targets)))
         prepared: DataLoader[Any] = self.accelerator.prepare(loader._to_torch(naming))
         return prepared

@@ -9,14 +9,14 @@ import torch
 
 from blocks.assembly.build import refit
 from blocks.core.errors import DataError
-from blocks.core.options import LoaderKeywords, LoaderOptions, takes_loader_options
+from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import strict
 from blocks.core.types import Batch, FilePath
-from blocks.dataset import Dataset
 from blocks.interop.fastai import FastaiLoaders
 from blocks.loaders.fitted import FittedLoaders
 from blocks.loaders.loader import Loader
 from blocks.loaders.saved import SavedLoaders
+from blocks.loaders.split import Split
 from blocks.pipeline import Pipeline
 from blocks.saving.packing import Packing
 from blocks.saving.save import save
@@ -40,6 +40,7 @@ class DataLoaders(FittedLoaders, FastaiLoaders):
             )
         self.loaders = list(loaders)
         self.path = Path(path)
+        self._options = self.valid._options
 
     @classmethod
     @takes_loader_options
@@ -81,12 +82,12 @@ class DataLoaders(FittedLoaders, FastaiLoaders):
         return self[2] if len(self) > 2 else None
 
     @property
-    def train_ds(self) -> Dataset:
+    def train_ds(self) -> Split:
         """The training split, with `len` and `.items`."""
         return self.train.dataset
 
     @property
-    def valid_ds(self) -> Dataset:
+    def valid_ds(self) -> Split:
         """The validation split, with `len` and `.items`."""
         return self.valid.dataset
 
@@ -135,11 +136,8 @@ class DataLoaders(FittedLoaders, FastaiLoaders):
     def _pipeline(self) -> Pipeline:
         return self.train_ds._pipeline
 
-    @property
-    def _options(self) -> LoaderOptions:
-        return self.valid._options
-
     def _move_to(self, device: torch.device) -> None:
+        super()._move_to(device)
         for loader in self:
             loader._options = replace(loader._options, device=device)
 
@@ -151,6 +149,6 @@ class DataLoaders(FittedLoaders, FastaiLoaders):
             [*self._pipeline.batch_tfms, *read_transforms(transforms, "batch")]
         )
         loaders = [*self, *self._test_loaders]
-        datasets = refit([loader.dataset for loader in loaders], pipeline, self.train._options)
+        datasets = refit([loader._dataset for loader in loaders], pipeline, self.train._options)
         for loader, dataset in zip(loaders, datasets, strict=True):
-            loader.dataset = dataset
+            loader.dataset._dataset = dataset

@@ -1,46 +1,30 @@
 """What loaders know and can do without their data, and so keep when they are saved."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self, Unpack
 from weakref import WeakSet
 
 import torch
 
-from blocks.core.checks import require_whole
-from blocks.core.options import LoaderKeywords, LoaderOptions, require_device, takes_loader_options
+from blocks.core.options import LoaderKeywords, require_device, takes_loader_options
 from blocks.core.strict import strict
-from blocks.core.types import Batch
 from blocks.core.vocab import Vocab
-from blocks.inspection.decoding import decode_blocks
-from blocks.interop.fastai import shaped_as_targets, takes_fastai_keywords, vocab_for_caller
+from blocks.interop.fastai import takes_fastai_keywords
+from blocks.loaders.batches import KnowsBatches
 from blocks.loaders.loader import Loader
 from blocks.loaders.new_items import loader_for_new
-from blocks.loading.ranks import default_device
-from blocks.pipeline import Pipeline
 
 
-class FittedLoaders(ABC):
-    """The part that `DataLoaders` and the result of `blocks.load` have in common."""
+class FittedLoaders(KnowsBatches):
+    """The part that `DataLoaders` and the result of `blocks.load` have in common.
+
+    A test loader starts from its `_options`.
+    """
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_test_loaders"}
-
-    @property
-    def device(self) -> torch.device:
-        """Where the batches arrive."""
-        return default_device() if self._options.device is None else torch.device(self._options.device)
-
-    @property
-    def n_inp(self) -> int:
-        """How many members of a batch are inputs."""
-        return self._pipeline.input_members
-
-    @property
-    def vocab(self) -> Vocab | None:
-        """The classes of the first categorical target."""
-        return vocab_for_caller(self._pipeline.vocab)
 
     @property
     def vocabs(self) -> list[Vocab | None]:
@@ -78,13 +62,6 @@ class FittedLoaders(ABC):
         """`to("cuda")`."""
         return self.to("cuda")
 
-    @strict
-    def decode_batch(self, b: Batch, max_n: int | None = None) -> list[tuple[Any, ...]]:
-        """One tuple per sample of the batch `b`, with a readable value for each block."""
-        most = None if max_n is None else require_whole("max_n", max_n)
-        batch = shaped_as_targets(self._pipeline, b)
-        return list(zip(*decode_blocks(self._pipeline, batch, most), strict=True))
-
     @takes_fastai_keywords
     @strict
     @takes_loader_options
@@ -112,14 +89,5 @@ class FittedLoaders(ABC):
         """They follow when a learner adds its normalisation later."""
         return WeakSet()
 
-    @property
-    @abstractmethod
-    def _pipeline(self) -> Pipeline: ...
-
-    @property
-    @abstractmethod
-    def _options(self) -> LoaderOptions:
-        """Those that a test loader starts from."""
-
-    @abstractmethod
-    def _move_to(self, device: torch.device) -> None: ...
+    def _move_to(self, device: torch.device) -> None:
+        self._options = replace(self._options, device=device)

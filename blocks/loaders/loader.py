@@ -7,7 +7,6 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, NoReturn
 
-import torch
 from torch.utils.data import DataLoader
 
 from blocks.core.checks import require_flag, require_whole
@@ -23,23 +22,28 @@ from blocks.inspection.show import show_samples
 from blocks.interop.fastai import FastaiLoader
 from blocks.interop.lightning import LightningLoader
 from blocks.interop.torch_loader import torch_loader
+from blocks.loaders.batches import KnowsBatches
+from blocks.loaders.split import Split
 from blocks.loading.agreement import agreed
 from blocks.loading.engine import Lap, backend_for, load
 from blocks.loading.identity import Identity
 from blocks.loading.ordering import plan_for
 from blocks.loading.position import Position
-from blocks.loading.ranks import default_device, rank_and_world
+from blocks.loading.ranks import rank_and_world
 from blocks.loading.shortfall import made_up_to
 from blocks.loading.skipping import SkipLog
 from blocks.loading.state import read_state, write_state
+from blocks.pipeline import Pipeline
+
+_NO_ROWS = "This split has no rows, so there is no batch. Check `valid_pct` or the splitter."
 
 
 @strict
-class Loader(FastaiLoader, LightningLoader):
+class Loader(KnowsBatches, FastaiLoader, LightningLoader):
     """The batches of one split. Each pass over it is one epoch, with a new order and new draws."""
 
     def __init__(self, dataset: Dataset, options: LoaderOptions, skipped: SkipLog) -> None:
-        self.dataset = dataset
+        self.dataset = Split(dataset)
         self._options = options
         self._skipped = skipped
         self._plan = plan_for(dataset, options)
@@ -76,11 +80,6 @@ class Loader(FastaiLoader, LightningLoader):
         return self._plan.bs
 
     @property
-    def device(self) -> torch.device:
-        """Where the batches arrive."""
-        return default_device() if self._options.device is None else torch.device(self._options.device)
-
-    @property
     def items(self) -> Any:
         """The source's items in this split, in order."""
         return self.dataset.items
@@ -88,7 +87,7 @@ class Loader(FastaiLoader, LightningLoader):
     @property
     def indices(self) -> list[int]:
         """The position in the source of each of `items`."""
-        positions: list[int] = self.dataset._rows.positions.tolist()
+        positions: list[int] = self._dataset._rows.positions.tolist()
         return positions
 
     @property
@@ -119,16 +118,7 @@ class Loader(FastaiLoader, LightningLoader):
 
     def one_batch(self) -> Batch:
         """The first batch of the coming epoch. The loader's position does not move."""
-        lap = self._lap(self._position.coming.epoch)
-        for step in range(len(lap.batches)):
-            for _, batch in list(self._load(lap, range(step, step + 1))):
-                return batch
-        raise DataError("This split has no rows, so there is no batch. Check `valid_pct` or the splitter.")
-
-    def decode_batch(self, b: Batch, max_n: int | None = None) -> list[tuple[Any, ...]]:
-        """One tuple per sample of the batch `b`, with a readable value for each block."""
-        most = None if max_n is None else require_whole("max_n", max_n)
-        return list(zip(*decode_blocks(self.dataset._pipeline, b, most), strict=True))
+        return self._first_batch(self._lap(self._position.coming.epoch))
 
     def show_batch(
         self,
@@ -151,9 +141,8 @@ class Loader(FastaiLoader, LightningLoader):
         if require_flag("unique", unique) and b is not None:
             raise DataError("unique=True makes a batch of its own, so it cannot show `b`. Drop one.")
         batch = self._first_item(max_n) if unique else self.one_batch() if b is None else b
-        pipeline = self.dataset._pipeline
-        decoded = decode_blocks(pipeline, batch, max_n)
-        shown = show_samples(pipeline, decoded, show=require_flag("show", show), **layout)
+        decoded = decode_blocks(self._pipeline, batch, max_n)
+        shown = show_samples(self._pipeline, decoded, show=require_flag("show", show), **layout)
         return None if show else shown
 
     def decode_preds(self, preds: Any) -> list[Any]:
@@ -162,21 +151,27 @@ class Loader(FastaiLoader, LightningLoader):
         `preds` is one tensor, or a list with the output for each batch. Classes become labels, tags become
         one per original word, and masks, boxes and points go back to the original image's pixels.
         """
-        lap = (
-            self._last_lap
-            if self._last_lap and self._last_lap.dataset is self.dataset
-            else self._lap(self._position.coming.epoch)
-        )
+        lap = self._last_lap
+        if lap is None or lap.dataset is not self._dataset:
+            lap = self._lap(self._position.coming.epoch)
         return decode_predictions(
             preds, lap.dataset, lap.kept_batches(), lap.seed, lap.epoch, self._options.workers
         )
+
+    @property
+    def _dataset(self) -> Dataset:
+        return self.dataset._dataset
+
+    @property
+    def _pipeline(self) -> Pipeline:
+        return self._dataset._pipeline
 
     def _share(self) -> tuple[int, int]:
         return rank_and_world() if self._options.shard else (0, 1)
 
     @cached_property
     def _identity(self) -> Identity:
-        return Identity.of(self.dataset, self._plan)
+        return Identity.of(self._dataset, self._plan)
 
     def _terms(self) -> dict[str, Any]:
         """What ranks must have in common to share a pass."""
@@ -185,7 +180,7 @@ class Loader(FastaiLoader, LightningLoader):
 
     def _rest(self, lap: Lap, start: int, world: int) -> Generator[tuple[int, Batch], None, None]:
         count = len(lap.batches)
-        if world == 1 or self._options.on_error == "raise" or self.dataset._role is Role.TRAIN:
+        if world == 1 or self._options.on_error == "raise" or self._dataset._role is Role.TRAIN:
             yield from self._load(lap, range(start, count))
             return
         # Where a batch is cut depends on the ones before it, so a resumed pass has to load those too.
@@ -194,18 +189,23 @@ class Loader(FastaiLoader, LightningLoader):
 
     def _to_torch(self, arrange: Callable[[Batch], Any]) -> DataLoader[Any]:
         position = deepcopy(self._position)
-        return torch_loader(self.dataset, self._plan, position, self._options, self._skipped.add, arrange)
+        return torch_loader(self._dataset, self._plan, position, self._options, self._skipped.add, arrange)
 
     def _lap(self, epoch: int) -> Lap:
         seed = self._position.seed
         batches = self._plan.epoch(seed, epoch, *self._share())
-        return Lap(self.dataset, batches, seed, epoch, backend_for(self.device, self._options))
+        return Lap(self._dataset, batches, seed, epoch, backend_for(self.device, self._options))
 
     def _load(self, lap: Lap, steps: range) -> Generator[tuple[int, Batch], None, None]:
         return load(lap, steps, self._options, self.device, self._skipped.add)
 
     def _first_item(self, times: int) -> Batch:
-        lap = self._lap(self._position.coming.epoch).repeating_first(times) if len(self.dataset) else None
-        return (
-            self.one_batch() if lap is None else next(batch for _, batch in list(self._load(lap, range(1))))
-        )
+        if not len(self.dataset):
+            raise DataError(_NO_ROWS)
+        return self._first_batch(self._lap(self._position.coming.epoch).repeating_first(times))
+
+    def _first_batch(self, lap: Lap) -> Batch:
+        for step in range(len(lap.batches)):
+            for _, batch in list(self._load(lap, range(step, step + 1))):
+                return batch
+        raise DataError(_NO_ROWS)

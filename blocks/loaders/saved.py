@@ -1,14 +1,10 @@
 """`blocks.load`: loaders from a saved file, without their data."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-import torch
-
 from blocks.core.checks import bad_value
-from blocks.core.options import LoaderOptions
 from blocks.core.strict import strict
 from blocks.core.types import FilePath
 from blocks.loaders.fitted import FittedLoaders
@@ -36,7 +32,7 @@ class SavedLoaders(FittedLoaders):
 
     def __init__(self, content: Any, functions: dict[str, Any], file: Path) -> None:
         self._made_from = (content, functions, file)
-        self._fitted, self._settings = unpack(content, functions, file)
+        self._fitted, self._options = unpack(content, functions, file)
 
     def __repr__(self) -> str:
         return f"SavedLoaders({', '.join(self._pipeline.names)})"
@@ -53,10 +49,3 @@ class SavedLoaders(FittedLoaders):
     @property
     def _pipeline(self) -> Pipeline:
         return self._fitted
-
-    @property
-    def _options(self) -> LoaderOptions:
-        return self._settings
-
-    def _move_to(self, device: torch.device) -> None:
-        self._settings = replace(self._settings, device=device)

@@ -1,7 +1,16 @@
 """What fastai's Learner expects of loaders. fastai itself is never changed."""
 
 from blocks.interop.fastai.loader import FastaiLoader
-from blocks.interop.fastai.loaders import FastaiLoaders, takes_fastai_keywords, vocab_for_caller
+from blocks.interop.fastai.loaders import FastaiLoaders
+from blocks.interop.fastai.refusals import refuse_text_learners, takes_fastai_keywords
 from blocks.interop.fastai.results import shaped_as_targets
+from blocks.interop.fastai.split import FastaiSplit
 
-__all__ = ["FastaiLoader", "FastaiLoaders", "shaped_as_targets", "takes_fastai_keywords", "vocab_for_caller"]
+__all__ = [
+    "FastaiLoader",
+    "FastaiLoaders",
+    "FastaiSplit",
+    "refuse_text_learners",
+    "shaped_as_targets",
+    "takes_fastai_keywords",
+]

@@ -1,5 +1,6 @@
 """What fastai asks of one loader."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
@@ -11,7 +12,6 @@ from blocks.core.errors import DataError
 from blocks.core.options import LoaderOptions
 from blocks.core.strict import strict
 from blocks.core.types import Batch
-from blocks.core.vocab import Vocab
 from blocks.dataset import Dataset, Role
 from blocks.inspection.layout import require_layout
 from blocks.interop.fastai.results import as_fastai_samples, show_beside_targets
@@ -19,29 +19,18 @@ from blocks.loading.skipping import SkipLog
 
 
 @strict
-class FastaiLoader:
+class FastaiLoader(ABC):
     """The part of a loader that only fastai uses."""
 
-    dataset: Dataset
     _options: LoaderOptions
     _skipped: SkipLog
 
     @property
-    def n_inp(self) -> int:
-        """How many members of a batch are inputs."""
-        return self.dataset._pipeline.input_members
-
-    @property
-    def vocab(self) -> Vocab | None:
-        """The classes of the first categorical target."""
-        return self.dataset._pipeline.vocab
-
-    @property
     def get_idxs(self) -> Callable[[], list[int]]:
         """Only a training loader has this. `get_preds` then asks `new` for its rows in their order."""
-        if self.dataset._role is not Role.TRAIN:
+        if self._dataset._role is not Role.TRAIN:
             raise AttributeError("Only a training loader has `get_idxs`. See `indices`.")
-        return lambda: list(range(len(self.dataset)))
+        return lambda: list(range(len(self._dataset)))
 
     def new(
         self,
@@ -59,7 +48,9 @@ class FastaiLoader:
         """
         require_choice("shuffled", shuffled, (False,))
         require_choice("drop_last", drop_last, (False,))
-        if get_idxs is not None and not (callable(get_idxs) and get_idxs() == list(range(len(self.dataset)))):
+        if get_idxs is not None and not (
+            callable(get_idxs) and get_idxs() == list(range(len(self._dataset)))
+        ):
             raise DataError("`get_idxs` cannot choose rows here. Pass those that you want to dls.test_dl().")
         if after_item is not None or after_batch is not None:
             raise DataError(
@@ -68,7 +59,7 @@ class FastaiLoader:
                 "  other = block.new(item_tfms, batch_tfms).dataloaders(source)\n"
                 "  learn.tta(dl=other.valid)"
             )
-        dataset = self.dataset._augmenting(False)
+        dataset = self._dataset._augmenting(False)
         if require_flag("shuffle", shuffle):
             generator = np.random.default_rng(self._options.seed)
             dataset = replace(dataset, _samples=generator.permutation(dataset._samples))
@@ -89,9 +80,13 @@ class FastaiLoader:
         """Show the batch `b` with the decoded predictions `out` beside its targets, as `show_batch` would."""
         layout = require_layout(nrows, ncols, figsize)
         most, show = require_whole("max_n", max_n), require_flag("show", show)
-        shown = show_beside_targets(self.dataset._pipeline, b, out, most, show=show, **layout)
+        shown = show_beside_targets(self._dataset._pipeline, b, out, most, show=show, **layout)
         return None if show else shown
 
     def _pre_show_batch(self, b: Batch, max_n: int = 9) -> tuple[Any, Any, Any]:
         """`plot_top_losses` calls this by name."""
-        return as_fastai_samples(self.dataset._pipeline, b, max_n)
+        return as_fastai_samples(self._dataset._pipeline, b, max_n)
+
+    @property
+    @abstractmethod
+    def _dataset(self) -> Dataset: ...

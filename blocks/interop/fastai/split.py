@@ -1,9 +1,7 @@
-"""What fastai's learners ask of a data set. The rest of what they ask is in `interop.fastai`."""
+"""What fastai's learners ask of a data set."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import Enum
 from typing import Any, NoReturn, Self
 
 from blocks.core.checks import require_choice
@@ -11,15 +9,11 @@ from blocks.core.errors import DataError
 from blocks.core.spec import CATEGORY, MASK, MULTI_CATEGORY, POINTS
 from blocks.core.strict import strict
 from blocks.core.vocab import NA, Vocab
+from blocks.dataset import Dataset, Role
 from blocks.fields.regression import REGRESSION
 from blocks.fields.text import TAGS
+from blocks.interop.fastai.refusals import PREDICT_INSTEAD
 from blocks.pipeline import Pipeline
-
-PREDICT_INSTEAD = (
-    "Decode the predictions for a test loader instead:\n"
-    "  dl = learn.dls.test_dl(items)\n"
-    "  dl.decode_preds(learn.get_preds(dl=dl)[0])"
-)
 
 
 class _NotForPredict(DataError, AttributeError):
@@ -27,11 +21,10 @@ class _NotForPredict(DataError, AttributeError):
 
 
 @strict
-class FastaiDataset(ABC):
-    """The part of a data set that only fastai uses."""
+class FastaiSplit:
+    """The part of a split that only fastai uses."""
 
-    _pipeline: Pipeline
-    _role: Enum
+    _dataset: Dataset
 
     @property
     def loss_func(self) -> Any:
@@ -75,19 +68,15 @@ class FastaiDataset(ABC):
     @contextmanager
     def set_split_idx(self, i: int) -> Iterator[Self]:
         """Within this context, draw as in training (0) or not at all (1). `Learner.tta` does this."""
-        if self._role.name == "TRAIN":
+        before = self._dataset
+        if before._role is Role.TRAIN:
             raise DataError("The passes over a training loader do not line up. Write learn.tta(ds_idx=0).")
-        before = dict(vars(self))
-        # fastai keeps its loader and this very object, so here alone a data set changes in place.
-        self._become(vars(self._augmenting(require_choice("i", i, (0, 1)) == 0)))
+        self._dataset = before._augmenting(require_choice("i", i, (0, 1)) == 0)
         try:
             yield self
         finally:
-            self._become(before)
+            self._dataset = before
 
-    def _become(self, state: dict[str, Any]) -> None:
-        vars(self).clear()
-        vars(self).update(state)
-
-    @abstractmethod
-    def _augmenting(self, augments: bool) -> "FastaiDataset": ...
+    @property
+    def _pipeline(self) -> Pipeline:
+        return self._dataset._pipeline

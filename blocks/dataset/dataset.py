@@ -1,25 +1,23 @@
-"""A pipeline bound to rows: a pure function from (tickets, seed, epoch) to a batch."""
+"""`Dataset`: a pure function from (tickets, seed, epoch) to a batch."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from blocks.core.draws import Draws
-from blocks.core.errors import DataError, Skipped
-from blocks.core.spec import CATEGORY
+from blocks.core.errors import Skipped
 from blocks.core.types import Batch, Ints, Member, Run, map_member, run_in_turn
-from blocks.fastai_dataset import FastaiDataset
+from blocks.dataset.mixing import mix_members
+from blocks.dataset.staged import Staged
+from blocks.dataset.table import Table
 from blocks.fields.base import Column, Placement, RowError
 from blocks.pipeline import Pipeline
 from blocks.rendering.finishing import run_passes
-from blocks.rendering.painting import Backend, Painted
-from blocks.rendering.staging import Mixing, Staging
+from blocks.rendering.painting import Backend
+from blocks.rendering.staging import Staging
 from blocks.sources.rows import Rows
 from blocks.transforms.layers import Layers
 
@@ -35,57 +33,9 @@ class Role(Enum):
     PLAIN = auto()
 
 
-@dataclass(frozen=True, eq=False)
-class Table:
-    """The encoded columns of some rows. The splits of one build share a table."""
-
-    rows: Rows
-    columns: tuple[Column, ...]
-
-    def __post_init__(self) -> None:
-        windowed = [column.parents for column in self.columns if column.parents is not None]
-        if not all(np.array_equal(parents, windowed[0]) for parents in windowed):
-            raise DataError("Two blocks split their rows into different windows. Give `stride` to only one.")
-
-    @cached_property
-    def parents(self) -> Ints | None:
-        """The row of each sample, where rows are split into windows."""
-        return next((column.parents for column in self.columns if column.parents is not None), None)
-
-    def rows_of(self, samples: Ints) -> Ints:
-        return samples if self.parents is None else self.parents[samples]
-
-    def samples_of(self, rows: Ints) -> Ints:
-        if self.parents is None:
-            return rows
-        starts, stops = (np.searchsorted(self.parents, rows, side) for side in ("left", "right"))
-        counts = stops - starts
-        samples: Ints = np.repeat(stops - np.cumsum(counts), counts) + np.arange(counts.sum())
-        return samples
-
-
-@dataclass
-class Staged:
-    """A batch as the workers hand it over."""
-
-    tickets: Ints
-    """Those that it holds, which are not those asked for if a bad row was skipped."""
-    members: list[Member] = field(default_factory=list)
-    """With `None` in the places that the scenes will fill."""
-    scenes: list[list[Painted]] = field(default_factory=list)
-    draws: Draws | None = None
-    skipped: list[Skipped] = field(default_factory=list)
-
-    def map(self, function: Callable[[Tensor], Tensor]) -> "Staged":
-        members = [None if member is None else map_member(function, member) for member in self.members]
-        return replace(
-            self, members=members, scenes=[[view.map(function) for view in views] for views in self.scenes]
-        )
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class Dataset(FastaiDataset):
-    """One split. `len` counts its samples, `.items` are its source items, and `[i]` is one sample's tensors."""
+class Dataset:
+    """Some samples of a table, under a pipeline. Users see it through a `Split`."""
 
     _pipeline: Pipeline
     _table: Table
@@ -102,19 +52,6 @@ class Dataset(FastaiDataset):
         plain = self._plain
         batch = plain._finish(plain._stage(ticket, 0, 0, Backend(), run_in_turn))
         return tuple(map_member(lambda tensor: tensor[0], member) for member in batch)
-
-    def __iter__(self) -> Iterator[Batch]:
-        return map(self.__getitem__, range(len(self)))
-
-    def __repr__(self) -> str:
-        return (
-            f"Dataset({len(self)} samples of {', '.join(self._pipeline.names[: len(self._table.columns)])})"
-        )
-
-    @property
-    def items(self) -> Any:
-        """The source's items in this split, in order."""
-        return self._rows.items
 
     @cached_property
     def _rows(self) -> Rows:
@@ -188,7 +125,7 @@ class Dataset(FastaiDataset):
             part, route = staging.array
             members[part.slot] = run_passes(Layers(members[part.slot]), route.passes, draws, ()).image
         if staging.mixing is not None:
-            self._mix(members, staging.mixing, draws.fork(_MIXING))
+            mix_members(members, staging.mixing, self._pipeline.encoders, draws.fork(_MIXING))
         return tuple(members)
 
     def _placement(self, tickets: Ints, seed: int, epoch: int, run: Run) -> Placement:
@@ -231,18 +168,3 @@ class Dataset(FastaiDataset):
             return kept
         stand_ins = self._draws(tickets, rows, seed, epoch).fork(_REPLACING).integers(len(self))
         return np.where(rows == row, stand_ins + len(self) * (tickets // len(self) + 1), tickets)
-
-    def _mix(self, members: list[Member], mixing: Mixing, draws: Draws) -> None:
-        for part in mixing.targets:
-            if part.spec.kind == CATEGORY:
-                labels = members[part.slot]
-                classes = torch.arange(self._pipeline.encoders[part.block].outputs or 0, device=labels.device)
-                members[part.slot] = (labels[:, None] == classes).float()
-        for purpose, mix in enumerate(mixing.mixes):
-            images, targets = (
-                [members[part.slot] for part in parts] for parts in (mixing.inputs, mixing.targets)
-            )
-            for part, mixed in zip(
-                (*mixing.inputs, *mixing.targets), mix._mix(images, targets, draws.fork(purpose)), strict=True
-            ):
-                members[part.slot] = mixed

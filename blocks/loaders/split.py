@@ -1,0 +1,65 @@
+"""What users see of a data set: `dls.train_ds`, and the result of `DataBlock.datasets`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from blocks.core.types import Batch
+from blocks.core.vocab import Vocab
+from blocks.dataset import Dataset
+from blocks.interop.fastai import FastaiSplit
+
+
+class Split(FastaiSplit):
+    """One split. `len` counts its samples, and `[i]` is one sample's tensors, transformed as for validation."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, index: int) -> Batch:
+        return self._dataset[index]
+
+    def __iter__(self) -> Iterator[Batch]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        names = self._pipeline.names[: len(self._dataset._table.columns)]
+        return f"Split({len(self)} samples of {', '.join(names)})"
+
+    @property
+    def items(self) -> Any:
+        """The source's items in this split, in order."""
+        return self._dataset._rows.items
+
+
+class Datasets(Split):
+    """Every item that was loaded, in the source's order, and the splits that they form."""
+
+    def __init__(self, *splits: Split) -> None:
+        super().__init__(splits[0]._dataset._whole)
+        self._splits = splits
+
+    def __repr__(self) -> str:
+        return f"Datasets({', '.join(map(repr, self._splits))})"
+
+    @property
+    def train(self) -> Split:
+        """The training split."""
+        return self._splits[0]
+
+    @property
+    def valid(self) -> Split:
+        """The validation split."""
+        return self._splits[1]
+
+    @property
+    def test(self) -> Split | None:
+        """The third split, or `None` if there is none."""
+        return self._splits[2] if len(self._splits) > 2 else None
+
+    @property
+    def vocab(self) -> Vocab:
+        """The classes of the first categorical target."""
+        return self._pipeline.vocab
