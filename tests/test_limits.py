@@ -34,7 +34,8 @@ OPTION_BY_CALL = {
     "build(ImageBlock(8), 'huge.png')": "max_pixels=",
     "build(ImageBlock(8), 'huge.jpg')": "max_pixels=",
     "build(ImageBlock(8), 'huge.tif')": "max_pixels=",
-    "build(ImageBlock(8), 'huge.ppm')": "MAX_IMAGE_PIXELS",
+    "build(ImageBlock(8), 'huge.ppm')": "max_pixels=",
+    "build(ImageBlock(8), 'huge.gif')": "max_pixels=",
     "build(MaskBlock, 'huge.png', first=ImageBlock(8), given='a.jpg')": "max_pixels=",
     "DetectionDataLoaders.from_coco('deep.json', size=8)": "max_depth=",
     "DetectionDataLoaders.from_voc('.', size=8)": "max_depth=",
@@ -50,6 +51,9 @@ OPTION_BY_CALL = {
 def write_huge_headers(folder):
     write(folder / "huge.png", claiming(60000, 50000))
     write(folder / "huge.ppm", b"P6 60000 50000 255\n" + bytes(99))
+    # Pillow allocates the background of a GIF's frame while it opens the file.
+    gif = encoded(noise(123, 77), "GIF", disposal=2)
+    write(folder / "huge.gif", gif.replace(bytes([77, 0, 123, 0]), (60000).to_bytes(2, "little") * 2))
     for name, content, order in [
         ("huge.jpg", encoded(scene(123, 77), "JPEG"), "big"),
         ("huge.tif", tiff(noise(123, 77)), "little"),

@@ -23,9 +23,10 @@ from blocks.core.types import Array, Member, Size
 from blocks.fields.base import Column, Encoder, Predicted
 from blocks.fields.block import Block
 from blocks.fields.cells import Cells
-from blocks.fields.pictures import Opening, PictureColumn
+from blocks.fields.picture_column import PictureColumn
+from blocks.fields.pictures import Opening
 from blocks.imaging.decode import MODE_CHANNELS, ImageDecoder
-from blocks.imaging.header import MAX_PIXELS
+from blocks.imaging.limit import MAX_PIXELS
 
 # Undoing a normalisation leaves black and white this far outside 0..1.
 _ROUNDING = 1e-4

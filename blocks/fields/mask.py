@@ -20,9 +20,10 @@ from blocks.fields.cells import Cells
 from blocks.fields.classes import require_vocab
 from blocks.fields.mask_ids import MAX_ID, MaskDecoder, packed
 from blocks.fields.mask_predictions import decode_masks
-from blocks.fields.pictures import Opening, PictureColumn, Pictures
+from blocks.fields.picture_column import PictureColumn
+from blocks.fields.pictures import Opening, Pictures
 from blocks.fields.spatial import Fault, Faults, image_column, image_sizes, require_image_before, size_text
-from blocks.imaging.header import MAX_PIXELS
+from blocks.imaging.limit import MAX_PIXELS
 from blocks.imaging.source import fault
 from blocks.sources.documents import Documents
 

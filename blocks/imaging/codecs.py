@@ -1,6 +1,7 @@
 """Whole pictures from Pillow, OpenCV, libspng and tifffile, each as `[H, W, C]` and the way up that it is stored."""
 
 import io
+import math
 import threading
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from blocks.core.types import Array
 from blocks.imaging.header import Header, open_with_pillow
+from blocks.imaging.limit import MAX_PIXELS, pillow_limit
 from blocks.imaging.orientation import EXIF_TAG, as_stored, known_orientation
 from blocks.imaging.source import Source, contents, fault, is_pil, stream
 
@@ -35,6 +37,12 @@ class _Exhaustible(io.BytesIO):
 
 def with_pillow(source: Source, header: Header, *, indices: bool = False) -> Array:
     """With `indices`, a palette picture gives its indices and not its colours."""
+    # The header has passed the block's own limit.
+    with pillow_limit(source, max(MAX_PIXELS, math.prod(header.stored_size))):
+        return _loaded_by_pillow(source, header, indices)
+
+
+def _loaded_by_pillow(source: Source, header: Header, indices: bool) -> Array:
     if is_pil(source):
         with _LOADING[id(source) % len(_LOADING)]:
             source.load()

@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple
 import numpy as np
 
 from blocks.core.types import Size
+from blocks.imaging.limit import MAX_PIXELS as MAX_PIXELS
+from blocks.imaging.limit import pillow_limit, require_within_limit
 from blocks.imaging.orientation import EXIF_TAG, known_orientation, turned_size
 from blocks.imaging.source import Source, as_source, blaming, fault, is_pil, stream
 
 if TYPE_CHECKING:
     from PIL.Image import Image
     from PIL.ImageFile import ImageFile
-
-MAX_PIXELS = 250_000_000
-"""Above the 200 megapixels of the largest phone cameras."""
 
 _JPEG = b"\xff\xd8\xff"
 _PNG = b"\x89PNG\r\n\x1a\n"
@@ -57,20 +56,11 @@ def read_header(source: Any, *, exif: bool = True, max_pixels: int = MAX_PIXELS)
         elif is_pil(source):
             header = _pillow_header(source)
         else:
-            with stream(source) as file:
+            with stream(source) as file, pillow_limit(source, max_pixels):
                 header = _file_header(source, file)
-    height, width = header.stored_size
-    if not height * width:
+    if not all(header.stored_size):
         raise fault(source, "has no pixels.")
-    # Four channels count as one pixel, so that the limit also bounds the memory of many bands.
-    count = height * width * -(-header.channels // 4)
-    if count > max_pixels:
-        bands = f" in {header.channels} channels" if header.channels > 4 else ""
-        raise fault(
-            source,
-            f"has {width} x {height} pixels{bands}, over the limit of {max_pixels:,}. If that is right, pass "
-            f"max_pixels={count} to its block.",
-        )
+    require_within_limit(source, header.stored_size, max_pixels, header.channels)
     return header if exif else header._replace(orientation=1)
 
 
@@ -79,7 +69,7 @@ def open_with_pillow(source: Source, file: BinaryIO) -> "ImageFile":
     from PIL import Image, JpegImagePlugin, PngImagePlugin, UnidentifiedImageError
 
     start = _peek(file)
-    # `Image.open` would hold these to Pillow's global limit on pixels, in place of the block's own.
+    # `Image.open` would try other formats first, and say of a damaged header only that it is no image.
     if start.startswith(_JPEG):
         return JpegImagePlugin.JpegImageFile(file)
     if start.startswith(_PNG):
@@ -88,8 +78,6 @@ def open_with_pillow(source: Source, file: BinaryIO) -> "ImageFile":
         image = Image.open(file)
     except UnidentifiedImageError:
         raise fault(source, _what_instead(start)) from None
-    except Image.DecompressionBombError as error:
-        raise fault(source, f"is over Pillow's limit, PIL.Image.MAX_IMAGE_PIXELS: {error}") from None
     if image.format == "EPS":
         # Pillow would hand it to Ghostscript.
         raise fault(source, "is a PostScript program, not an image. Convert it to PNG.")

@@ -1,4 +1,5 @@
 import io
+from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
@@ -9,6 +10,7 @@ from PIL import Image, ImageFile, ImageOps
 from blocks.core.errors import DataError
 from blocks.imaging.decode import decode_stored
 from blocks.imaging.header import read_header
+from blocks.imaging.limit import pillow_limit
 from tests.pictures import claiming, encoded, load, noise, oriented, psnr, scene, tiff
 
 
@@ -267,3 +269,31 @@ def test_the_limit_can_be_raised_past_pillows_own():
     before = Image.MAX_IMAGE_PIXELS
     assert read_header(claiming(30000, 20000), max_pixels=10**9).size == (20000, 30000)
     assert before == Image.MAX_IMAGE_PIXELS
+
+
+@pytest.mark.parametrize(
+    ("format", "mode", "options"),
+    [
+        *[(format, "RGB", {}) for format in ("BMP", "PPM", "TGA", "PCX", "JPEG2000")],
+        ("WEBP", "RGB", {"lossless": True}),
+        ("GIF", "P", {"disposal": 2}),
+        ("TIFF", "P", {"compression": "tiff_lzw"}),
+    ],
+)
+def test_the_blocks_limit_replaces_pillows_and_leaves_it_to_the_user(monkeypatch, format, mode, options):
+    image = Image.fromarray(noise(20, 30, 3)).convert(mode)
+    file = encoded(image, format, **options)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    assert np.array_equal(load(file, max_pixels=600), image.convert("RGB"))
+    with pytest.raises(DataError, match=r"30 x 20 pixels.*max_pixels=600"):
+        load(file, max_pixels=599)
+    with pytest.raises(Image.DecompressionBombError):
+        Image.open(io.BytesIO(file))
+
+
+def test_pillows_limit_holds_in_other_threads_while_a_picture_is_read(monkeypatch):
+    file = encoded(noise(20, 30, 3), "BMP")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    with pillow_limit(file, 600), ThreadPoolExecutor(1) as pool:
+        assert Image.open(io.BytesIO(file)).size == (30, 20)
+        assert isinstance(pool.submit(Image.open, io.BytesIO(file)).exception(), Image.DecompressionBombError)
