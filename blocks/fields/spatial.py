@@ -13,7 +13,7 @@ from blocks.core.types import Floats, Ints, Member, Size
 from blocks.fields.block import Block
 from blocks.fields.cells import Cells
 from blocks.fields.image import ImageBlock
-from blocks.fields.pictures import PictureColumn
+from blocks.fields.picture_column import PictureColumn
 from blocks.imaging.decode import ImageDecoder
 
 # Fractions may overhang their image a little, as pixels do.

@@ -1,9 +1,14 @@
 """Tries the user's functions on a made-up image, to refuse one that would part an image from its targets."""
 
+from dataclasses import replace
+
+import numpy as np
 import torch
 
+from blocks.core.draws import Draws
 from blocks.core.errors import BlocksError, DataError
 from blocks.core.spec import MASK
+from blocks.core.types import Size
 from blocks.rendering.route import Step
 from blocks.rendering.scene import Scene
 from blocks.transforms.functions import Function
@@ -15,6 +20,7 @@ from blocks.transforms.vision import Torchvision
 _TRIALS = 16
 _SIZE_BEFORE_RESIZE = (240, 320)
 _SMALLEST_SIDE = 16
+_WELL_IN_VIEW = 0.9
 _SPOT = torch.tensor([[[0.45, -0.3]]])
 
 
@@ -43,7 +49,8 @@ def _try(function: Function, trials: list[Layers]) -> None:
     for layers in trials:
         try:
             for seed in range(_TRIALS):
-                function.require_targets_follow(layers, seed)
+                if _leaves_mark_behind(function, layers, seed):
+                    raise function.moves_image_alone()
             return
         except BlocksError:
             raise
@@ -55,3 +62,35 @@ def _try(function: Function, trials: list[Layers]) -> None:
             f"torchvision's {function._name} cannot move masks, boxes or points with the image ({failures[0]}). "
             "Leave it out, or use transforms that can, such as aug_transforms()."
         ) from failures[0]
+
+
+def _leaves_mark_behind(function: Function, layers: Layers, seed: int) -> bool:
+    """Whether `function` moves the pixels of `layers`, a grey batch of one, but not its mark.
+
+    Two images that differ in one spot go through it. Where the results differ most is where the spot went.
+    """
+    y, x = _in_pixels(_mark(layers), layers.size).round().int().tolist()
+
+    def with_spot(level: int) -> Layers:
+        image = layers.image.clone()
+        image[..., y - 2 : y + 2, x - 2 : x + 2] = level
+        return function.apply(replace(layers, image=image), Draws.for_rows(seed, 0, np.zeros(1, int)))
+
+    dark, light = with_spot(0), with_spot(255 if layers.image.dtype == torch.uint8 else 1)
+    if dark.image.shape != light.image.shape:
+        return True
+    change = (dark.image.float() - light.image.float()).abs().sum(dim=(0, 1))
+    if not (change.max() > 0 and _mark(dark).abs().max() < _WELL_IN_VIEW):
+        return False
+    spot = (change > 0.75 * change.max()).nonzero().float() + 0.5
+    allowance = 1.5 + (spot.amax(dim=0) - spot.amin(dim=0)).max() / 4
+    return bool((spot.mean(dim=0) - _in_pixels(_mark(dark), dark.size)).abs().max() > allowance)
+
+
+def _mark(layers: Layers) -> torch.Tensor:
+    return layers.marks[0].as_boxes()[0, 0, :2]
+
+
+def _in_pixels(xy: torch.Tensor, size: Size) -> torch.Tensor:
+    """The row and the column."""
+    return (xy.flip(0) + 1) / 2 * torch.tensor(size)

@@ -1,37 +1,25 @@
 """One image block with the targets that move with it: from their columns to their places in a batch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
 from blocks.core.draws import Draws
 from blocks.core.errors import DataError
-from blocks.core.spec import BOX_LABELS, BOXES, MASK, POINTS, Spec
 from blocks.core.types import Floats, Ints, Member, Run, Size, run_in_turn
-from blocks.fields.base import RowError
 from blocks.rendering.chain import Chain
 from blocks.rendering.cutting import cut
 from blocks.rendering.finishing import finish
 from blocks.rendering.painting import Backend, Painted, paint
 from blocks.rendering.route import Route
-from blocks.rendering.sheet import Sheet, join_sheets
+from blocks.rendering.sheet import Sheet, join_sheets, sides
+from blocks.rendering.subject import Part, Subject
 from blocks.rendering.trace import Trace
 from blocks.rendering.warping import Warping, canvas_for
 from blocks.transforms.layers import Layers, Marks, pick_marks
-from blocks.transforms.marks import Boxes, Points
-
-
-@dataclass(frozen=True)
-class Part:
-    """A member of the batch: the block that it comes from, and its place."""
-
-    block: int
-    slot: int
-    spec: Spec
 
 
 @dataclass(frozen=True)
@@ -45,32 +33,16 @@ class Scene:
     """Whether a `Trace` goes along as the last of the marks."""
 
     @cached_property
-    def _masks(self) -> list[Part]:
-        return [part for part in self.followers if part.spec.kind == MASK]
-
-    @cached_property
-    def _marks(self) -> list[list[Part]]:
-        """Points alone, and boxes with their labels."""
-        groups = [[part] for part in self.followers if part.spec.kind in (POINTS, BOXES)]
-        for labels in (part for part in self.followers if part.spec.kind == BOX_LABELS):
-            earlier = [
-                group for group in groups if group[0].spec.kind == BOXES and group[0].slot < labels.slot
-            ]
-            earlier[-1].append(labels)
-        return groups
-
-    @cached_property
-    def _fills(self) -> tuple[float, ...]:
-        return tuple(part.spec.pad or 0 for part in self._masks)
+    def _subject(self) -> Subject:
+        return Subject(self.views[0], self.followers)
 
     def stage(
         self, columns: Sequence[Any], rows: Ints, draws: Draws, backend: Backend, run: Run
     ) -> list[Painted]:
         """The workers' share, for each view."""
         view_draws = [self._view_draws(draws, view) for view in range(len(self.views))]
-        marks = tuple(self._gather_marks(columns, group, rows) for group in self._marks)
-        opened = [columns[part.block] for part in (self.views[0], *self._masks)]
-        if self.route.holds_whole_images or any(column.holds_pixels for column in opened):
+        marks = self._subject.gather_marks(columns, rows)
+        if self.route.holds_whole_images or self._subject.holds_pixels(columns):
             singles: list[Any] = [None] * len(rows)
 
             def prepare_one(index: int) -> None:
@@ -88,13 +60,13 @@ class Scene:
     def finish(self, painted: Sequence[Painted], draws: Draws) -> list[Layers]:
         """The device's share, for each view."""
         return [
-            finish(each, self.route.passes, self._view_draws(draws, view), self._fills)
+            finish(each, self.route.passes, self._view_draws(draws, view), self._subject.fills)
             for view, each in enumerate(painted)
         ]
 
     def members(self, views: Sequence[Layers]) -> dict[int, Member]:
         """The finished tensors, by their place in the batch."""
-        parts = [*self.views, *self._masks, *(part for group in self._marks for part in group)]
+        parts = [*self.views, *self._subject.targets]
         marks = (member for each in views[0].marks for member in each.members)
         tensors = [*(view.image for view in views), *views[0].masks, *marks]
         return {part.slot: tensor for part, tensor in zip(parts, tensors, strict=True)}
@@ -102,29 +74,13 @@ class Scene:
     def _view_draws(self, draws: Draws, view: int) -> Draws:
         return draws.fork(self.stream).fork(view)
 
-    def _gather_marks(self, columns: Sequence[Any], group: Sequence[Part], rows: Ints) -> Marks:
-        places, *labels = (columns[part.block].gather(rows, run_in_turn)[0] for part in group)
-        if group[0].spec.kind == BOXES:
-            return Boxes(places, tuple(labels))
-        return Points(places, columns[group[0].block].mirrored_order)
-
     def _open(self, columns: Sequence[Any], rows: Ints, marks: Sequence[Marks], run: Run) -> Sheet:
-        image, *masks = (columns[part.block].open(rows, run) for part in (self.views[0], *self._masks))
-        for mask in masks:
-            for index in np.flatnonzero((mask.sizes != image.sizes).any(axis=1)):
-                raise RowError(int(rows[index])) from DataError(
-                    f"The mask is {_sides(mask.sizes[index])}, but its image is {_sides(image.sizes[index])} "
-                    "(height x width). Save them at the same size."
-                )
-        scaled = []
-        for each, group in zip(marks, self._marks, strict=True):
-            places, *labels = each.members
-            if not columns[group[0].block].relative:
-                places = places / torch.from_numpy(np.tile(image.sizes[:, None, ::-1], places.shape[2] // 2))
-            scaled.append(each.holding([places * 2 - 1, *labels]))
-        if self.traced:
-            scaled.append(Trace.starting_at(image.sizes))
-        return Sheet(rows, self.views[0].spec.channels or 0, image, tuple(masks), tuple(scaled))
+        sheet = self._subject.open(columns, rows, marks, run)
+        return (
+            replace(sheet, marks=(*sheet.marks, Trace.starting_at(sheet.image.sizes)))
+            if self.traced
+            else sheet
+        )
 
     def _early(self, sheet: Sheet, view_draws: Sequence[Draws], run: Run) -> list[Sheet]:
         if len(view_draws) > 1:
@@ -134,7 +90,7 @@ class Scene:
             view = sheet
             for stage in self.route.early:
                 if isinstance(stage, Chain):
-                    view = cut(view, stage, draws, self._fills)
+                    view = cut(view, stage, draws, self._subject.fills)
                 else:
                     view = view.through(stage.transform, draws.fork(stage.purpose), run)
             sheets.append(view)
@@ -155,8 +111,8 @@ class Scene:
             normalize._require_channels(sheet.channels)
         warping = Warping.drawn(self.route.warp, draws, size) if self.route.warp else None
         extents = warping.extents if warping else None
-        sheet = cut(sheet, self.route.last, draws, self._fills, self._shrink(size), extents)
-        return paint(sheet, warping, self.route.passes[0].tone(draws), self._fills, backend, run)
+        sheet = cut(sheet, self.route.last, draws, self._subject.fills, self._shrink(size), extents)
+        return paint(sheet, warping, self.route.passes[0].tone(draws), self._subject.fills, backend, run)
 
     def _shrink(self, size: Size) -> Floats | float:
         return np.divide(canvas_for(self.route.warp, size), size) if self.route.warp else 1.0
@@ -165,11 +121,7 @@ class Scene:
         sizes = self.route.last.resized(sheet.image.sizes.astype(float)).astype(np.int64)
         for index in np.flatnonzero((sizes != sizes[0]).any(axis=1)):
             raise DataError(
-                f"A function in item_tfms gave images of different sizes, such as {_sides(sizes[0])} and "
-                f"{_sides(sizes[index])}, which cannot be one batch. Put a Resize after it."
+                f"A function in item_tfms gave images of different sizes, such as {sides(sizes[0])} and "
+                f"{sides(sizes[index])}, which cannot be one batch. Put a Resize after it."
             )
         return int(sizes[0, 0]), int(sizes[0, 1])
-
-
-def _sides(size: Ints) -> str:
-    return f"{size[0]}x{size[1]}"

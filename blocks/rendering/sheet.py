@@ -86,6 +86,10 @@ def as_sizes(sizes: Ints) -> list[Size]:
     return [(height, width) for height, width in sizes.tolist()]
 
 
+def sides(size: Ints) -> str:
+    return f"{size[0]}x{size[1]}"
+
+
 def join_sheets(sheets: Sequence[Sheet]) -> Sheet:
     """Sheets whose frames are held, as one."""
 

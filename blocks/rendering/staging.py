@@ -8,7 +8,8 @@ from blocks.core.errors import DataError
 from blocks.core.spec import ARRAY, CATEGORY, IMAGE, MASK, MOVES_WITH_IMAGE, MULTI_CATEGORY, Spec
 from blocks.core.types import Size
 from blocks.rendering.route import Route
-from blocks.rendering.scene import Part, Scene
+from blocks.rendering.scene import Scene
+from blocks.rendering.subject import Part
 from blocks.transforms.base import Transform
 from blocks.transforms.functions import Function, TrainOnly
 from blocks.transforms.item import CropPad, RandomCrop, Resize

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from types import SimpleNamespace
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from blocks.core.spec import Spec
 from blocks.core.types import Floats, Size
 
 Stage = Literal["item", "batch"]
+Draw: TypeAlias = float | list[float] | tuple[float, ...] | None
 
 PadMode = SimpleNamespace(Zeros="zeros", Border="border", Reflection="reflection")
 """Names for the values of `pad_mode`."""

@@ -13,8 +13,7 @@ from blocks.core.errors import DataError
 from blocks.core.spec import Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.types import Floats
-from blocks.transforms.base import fixed_or, require_draw
-from blocks.transforms.geometry import Draw
+from blocks.transforms.base import Draw, fixed_or, require_draw
 from blocks.transforms.tone import Tone, Toning
 
 

@@ -4,8 +4,6 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from blocks.core.checks import bad_value
@@ -77,41 +75,10 @@ class Function(Transform):
                     f"{list(image.shape)}, so the inputs no longer match their targets. Keep the first axis."
                 )
         if (layers.masks or layers.marks) and image.shape[-2:] != layers.size:
-            raise self._moves_image_alone()
+            raise self.moves_image_alone()
         return replace(layers, image=image)
 
-    def require_targets_follow(self, layers: Layers, seed: int) -> None:
-        """Refuse a function that moves the pixels of `layers`, a grey batch of one, but not its first mark.
-
-        Two images that differ in one spot go through the function. Where the results differ most is where
-        the spot went.
-        """
-        height, width = layers.size
-        x, y = (
-            ((layers.marks[0].as_boxes()[0, 0, :2] + 1) / 2 * torch.tensor([width, height]))
-            .round()
-            .int()
-            .tolist()
-        )
-        results = []
-        for level in (0, 255 if layers.image.dtype == torch.uint8 else 1):
-            image = layers.image.clone()
-            image[..., y - 2 : y + 2, x - 2 : x + 2] = level
-            results.append(
-                self.apply(replace(layers, image=image), Draws.for_rows(seed, 0, np.zeros(1, int)))
-            )
-        if results[0].image.shape != results[1].image.shape:
-            raise self._moves_image_alone()
-        change = (results[0].image.float() - results[1].image.float()).abs().sum(dim=(0, 1))
-        mark = results[0].marks[0].as_boxes()[0, 0, :2]
-        if change.max() > 0 and mark.abs().max() < 0.9:
-            spot = (change > 0.75 * change.max()).nonzero().float() + 0.5
-            expected = (mark.flip(0) + 1) / 2 * torch.tensor(change.shape)
-            allowance = 1.5 + (spot.amax(dim=0) - spot.amin(dim=0)).max() / 4
-            if (spot.mean(dim=0) - expected).abs().max() > allowance:
-                raise self._moves_image_alone()
-
-    def _moves_image_alone(self) -> DataError:
+    def moves_image_alone(self) -> DataError:
         return DataError(
             f"{self._name} moves the image but not its masks, boxes or points, so they would no longer match. "
             "Use a transform of blocks, such as Flip or Rotate, or one from torchvision.transforms.v2."

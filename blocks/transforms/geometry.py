@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -20,10 +20,8 @@ from blocks.core.errors import DataError, warn
 from blocks.core.spec import Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.types import Floats, Size
-from blocks.transforms.base import MODES, Geometric, Transform, fixed_or, require_draw, require_pad_mode
+from blocks.transforms.base import MODES, Draw, Geometric, Transform, fixed_or, require_draw, require_pad_mode
 from blocks.transforms.matrices import SYMMETRIES, affine, from_unit, scaling, through_corners, to_unit
-
-Draw: TypeAlias = float | list[float] | tuple[float, ...] | None
 
 _CORNERS = np.array([[-1.0, -1.0], [1.0, -1.0], [-1.0, 1.0], [1.0, 1.0]])
 # When the two tilts add up to 1, the picture folds over itself.
@@ -65,13 +63,18 @@ class _Augmentation(Geometric):
         require_probability("p", self.p)
         require_flag("batch", self.batch)
         require_choice("mode", self.mode, MODES)
-        if require_pad_mode(self._pad_mode) and self._aligned:
-            warn(f"{self._name} never pads, so `pad_mode` does nothing. Give it to Rotate, Warp or Zoom.")
         settle(self, size=None if self._size is None else require_size("size", self._size))
         settle(
             self,
             **{name: require_draw(name, getattr(self, name), check) for name, check in draw_checks.items()},
         )
+        if require_pad_mode(self._pad_mode) and not self._pads:
+            warn(
+                f"This {self._name} never pads, so `pad_mode` does nothing. Give it to Rotate, Warp, or a Zoom "
+                "with min_zoom below 1."
+            )
+        if self.mode != self._mode:
+            warn(f"{self._name} resamples nothing without a `size`, so `mode` does nothing. Leave it out.")
 
     def _form(self, spec: Spec, training: bool) -> Transform | None:
         if training:

@@ -2,8 +2,15 @@
 
 from typing import Any
 
-from blocks.core.checks import require_choice, require_flag, require_number, require_probability, require_size
-from blocks.core.errors import DataError
+from blocks.core.checks import (
+    require_choice,
+    require_flag,
+    require_number,
+    require_positive,
+    require_probability,
+    require_size,
+)
+from blocks.core.errors import DataError, warn
 from blocks.core.lists import one_or_many
 from blocks.core.strict import strict
 from blocks.core.types import Size
@@ -57,11 +64,15 @@ def aug_transforms(
         "pad_mode": require_pad_mode(pad_mode),
         "batch": require_flag("batch", batch),
     }
+    zooms_out = require_positive("min_zoom", min_zoom) < 1
+    if pad_mode and not (max_warp or max_rotate or zooms_out):
+        warn("With no warp, rotation or zoom out, aug_transforms never pads, so `pad_mode` does nothing.")
+    for_zoom = shared if zooms_out else shared | {"pad_mode": None}
     wanted = [
         (do_flip, Dihedral(batch=batch) if flip_vert else Flip(batch=batch)),
         (max_warp, Warp(max_warp, p_affine, **shared)),
         (max_rotate, Rotate(max_rotate, p_affine, **shared)),
-        (min_zoom != 1 or max_zoom != 1, Zoom(min_zoom, max_zoom, p_affine, **shared)),
+        (min_zoom != 1 or max_zoom != 1, Zoom(min_zoom, max_zoom, p_affine, **for_zoom)),
         (max_lighting, Brightness(max_lighting, p_lighting, batch=batch)),
         (max_lighting, Contrast(max_lighting, p_lighting, batch=batch)),
     ]

@@ -75,7 +75,7 @@ class Torchvision(Function):
         with Seeded(seed):
             image = self._checked(self.function(layers.image[0]), axes=3)[None]
         if (layers.masks or layers.marks) and image.shape[-2:] != layers.size:
-            raise self._moves_image_alone()
+            raise self.moves_image_alone()
         return replace(layers, image=image)
 
     def _with_targets(self, layers: Layers, seed: int) -> Layers:

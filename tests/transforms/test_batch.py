@@ -1,4 +1,5 @@
 import colorsys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -261,7 +262,9 @@ def test_mistakes_are_refused_at_the_declaration(make, message):
         make()
 
 
-@pytest.mark.parametrize("transform", [Flip, Dihedral])
+@pytest.mark.parametrize(
+    "transform", [Flip, Dihedral, Zoom, partial(aug_transforms, max_warp=0, max_rotate=0)]
+)
 def test_a_pad_mode_on_a_transform_that_never_pads_is_warned_of(transform):
     with pytest.warns(DataWarning, match="never pads"):
         transform(pad_mode="zeros")

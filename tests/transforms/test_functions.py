@@ -8,6 +8,7 @@ from blocks import (
     CropPad,
     DataBlock,
     DataError,
+    DataWarning,
     Flip,
     ImageBlock,
     Normalize,
@@ -166,5 +167,7 @@ def test_whole_numbers_are_not_normalised_as_if_they_were_floats():
 
 
 def test_the_mode_of_a_plain_flip_leaves_the_resize_antialiased():
-    dls = loaders([noise(40, 40)], Resize(8), Flip(p=0, mode="nearest"))
+    with pytest.warns(DataWarning, match="`mode` does nothing"):
+        flip = Flip(p=0, mode="nearest")
+    dls = loaders([noise(40, 40)], Resize(8), flip)
     assert torch.equal(dls.one_batch()[0], dls.valid.one_batch()[0])

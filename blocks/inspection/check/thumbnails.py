@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from blocks.core.spec import IMAGE
-from blocks.fields.pictures import PictureColumn
+from blocks.fields.picture_column import PictureColumn
 from blocks.fields.spatial import image_column
 from blocks.imaging.header import Header
 from blocks.imaging.source import Source, fault
