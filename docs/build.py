@@ -51,6 +51,8 @@ def sphinx_options(settings: configparser.ConfigParser) -> dict[str, Any]:
         "html_title": blocks.__name__,
         "html_show_copyright": False,
         "html_copy_source": False,
+        "html_static_path": ["static"],
+        "html_css_files": ["site.css"],
         "highlight_language": "text",
         "myst_heading_anchors": 3,
         # Sphinx would execute them one after another, which takes twice as long on two cores.
