@@ -12,6 +12,7 @@ import psutil
 from benchmarks.chart import draw
 from benchmarks.results import Result
 from benchmarks.settings import Settings
+from blocks.imaging import native
 
 _PACKAGES = {
     "blocks",
@@ -37,6 +38,7 @@ def describe(settings: Settings) -> dict[str, str]:
         "hardware": f"{cpu}, {settings.cores} cores, {memory:.0f} GiB",
         "system": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
         "versions": ", ".join(f"{name} {installed[name]}" for name in names),
+        "loops": f"blocks runs {'with' if native.LOOPS else 'without'} its compiled loops",
         "timing": f"median of {settings.rounds} rounds of {settings.seconds:g} s, scale {settings.scale:g}",
     }
 
