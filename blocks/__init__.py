@@ -23,6 +23,7 @@ from blocks.fields.text import TextBlock
 from blocks.inspection.detection import to_torchvision
 from blocks.inspection.spans import tag_spans
 from blocks.loaders.dataloaders import DataLoaders
+from blocks.loaders.saved import _unpickle as _unpickle
 from blocks.loaders.saved import load
 from blocks.sources.coco import get_annotations
 from blocks.sources.files import get_files, get_image_files, get_text_files

@@ -17,6 +17,7 @@ from blocks.inspection.summary import summarise
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.loaders.loader import Loader
 from blocks.loaders.split import Datasets
+from blocks.loading.idle import idle_options
 from blocks.loading.skipping import SkipLog
 from blocks.sources.reading import Reading
 from blocks.sources.rows import Getter, Zipped, is_frame
@@ -128,6 +129,7 @@ class DataBlock:
             raise DataError(f"The second argument is `path`. For a batch size, write bs={path}.")
         remarks, log = Remarks(), SkipLog()
         loaders = [Loader(dataset, checked, log) for dataset in build(self._recipe, source, checked, remarks)]
+        remarks.warnings += idle_options(options, loaders[0]._dataset)
         remarks.tell(log.add)
         return DataLoaders(*loaders, path=path)
 

@@ -18,15 +18,14 @@ MOST_DEFAULT_WORKERS = 16
 _NOT_FOLDERS = ("auto", "memory", "mem", "ram", "disk", "true", "false", "none", "on", "off", "yes", "no")
 
 
-class LoaderKeywords(TypedDict, total=False):
-    """`LoaderOptions` as type checkers and editors see them in `**options`."""
+class UnseededKeywords(TypedDict, total=False):
+    """The `**options` of a factory that names `seed` itself, among fastai's positional arguments."""
 
     bs: int
     val_bs: int | None
     shuffle: bool
     drop_last: bool | None
     device: str | int | torch.device | None
-    seed: int | None
     num_workers: int | None
     worker_type: Literal["thread", "process"]
     cache: FilePath | bool
@@ -36,6 +35,12 @@ class LoaderKeywords(TypedDict, total=False):
     on_error: Literal["raise", "skip"]
     shard: bool
     batch_size: int | None
+
+
+class LoaderKeywords(UnseededKeywords, total=False):
+    """`LoaderOptions` as type checkers and editors see them in `**options`."""
+
+    seed: int | None
 
 
 @declaration

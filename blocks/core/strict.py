@@ -1,4 +1,4 @@
-"""Strict keywords: the one mechanism by which public callables refuse a name and say what was meant."""
+"""Strict keywords: the one mechanism by which public callables refuse a call and say what was meant."""
 
 import dataclasses
 import difflib
@@ -7,9 +7,9 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from inspect import Parameter
-from typing import Any, TypeVar, cast, dataclass_transform
+from typing import Any, TypeVar, cast, dataclass_transform, get_args
 
-from blocks.core.errors import KeywordError
+from blocks.core.errors import KeywordError, counted
 from blocks.core.foreign_keywords import ADVICE, RENAMED
 
 Target = TypeVar("Target", bound=Callable[..., Any])
@@ -47,18 +47,24 @@ def settle(declared: object, **values: Any) -> None:
         object.__setattr__(declared, name, value)
 
 
-def forwards(options: type) -> Callable[[Target], Target]:
-    """Show the arguments of `options` in place of a function's `**options`, to `help()` and `strict`."""
+def forwards(target: Any, **defaults: Any) -> Callable[[Target], Target]:
+    """Show `help()` and `strict` the keywords of a function's `**options: Unpack[Keywords]`.
 
-    shared = [
-        each.replace(kind=Parameter.KEYWORD_ONLY) for each in inspect.signature(options).parameters.values()
-    ]
+    They have the defaults that they have in `target`, which the function passes them on to, or `defaults`.
+    """
+    theirs = inspect.signature(getattr(target, "__func__", target)).parameters
 
     def expand(function: Target) -> Target:
         signature = inspect.signature(function)
-        own = [each for each in signature.parameters.values() if each.kind is not Parameter.VAR_KEYWORD]
-        added = [each for each in shared if each.name not in signature.parameters]
-        cast(Any, function).__signature__ = signature.replace(parameters=[*own, *added])
+        *own, options = signature.parameters.values()
+        [keywords] = get_args(options.annotation)
+        passed = [
+            theirs[name].replace(
+                kind=Parameter.KEYWORD_ONLY, default=defaults.get(name, theirs[name].default)
+            )
+            for name in sorted(keywords.__optional_keys__, key=list(theirs).index)
+        ]
+        cast(Any, function).__signature__ = signature.replace(parameters=[*own, *passed])
         return function
 
     return expand
@@ -72,7 +78,8 @@ def nearest(word: Any, choices: Iterable[Any]) -> str | None:
 
 
 def _guard(function: Callable[..., Any], label: str) -> Callable[..., Any]:
-    parameters = inspect.signature(function).parameters.values()
+    signature = inspect.signature(function)
+    parameters = signature.parameters.values()
     if any(each.kind is Parameter.VAR_KEYWORD for each in parameters):
         raise TypeError(f"{label} would swallow unknown keywords: name them, or use @forwards.")
     by_name = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
@@ -87,9 +94,40 @@ def _guard(function: Callable[..., Any], label: str) -> Callable[..., Any]:
             raise KeywordError(
                 "\n".join(_explain(label, key, names) for key in keywords if key not in allowed)
             )
-        return function(*args, **keywords)
+        try:
+            return function(*args, **keywords)
+        except TypeError:
+            # Looking only now costs a correct call nothing.
+            if misfit := _misfit(list(parameters), len(args), keywords):
+                raise KeywordError(f"{label}() {misfit}") from None
+            raise
 
     return guarded
+
+
+def _misfit(parameters: list[Parameter], count: int, keywords: Collection[str]) -> str | None:
+    """The end of a sentence on why `count` positional arguments and these keywords do not fit, if they do not."""
+    if parameters and parameters[0].name in ("self", "cls"):
+        if not count:
+            return "is a method. Call it on an object, not on the class."
+        parameters, count = parameters[1:], count - 1
+    placed = [each.name for each in parameters if each.kind <= Parameter.POSITIONAL_OR_KEYWORD]
+    if count > len(placed) and all(each.kind is not Parameter.VAR_POSITIONAL for each in parameters):
+        named = [each.name for each in parameters if each.name not in placed]
+        return (
+            f"got {counted(count, 'argument')} by position, but takes {_quoted(placed) or 'none'} in that way."
+            + (f" Give the others by name: {', '.join(named)}." if named else "")
+        )
+    if twice := [name for name in placed[:count] if name in keywords]:
+        return f"got {_quoted(twice)} both by position and by name. The order is: {', '.join(placed)}."
+    required = [
+        each.name
+        for each in parameters
+        if each.default is Parameter.empty and each.kind is not Parameter.VAR_POSITIONAL
+    ]
+    if missing := [name for name in required if name not in (*placed[:count], *keywords)]:
+        return f"needs {_quoted(missing)}. Call it with ({', '.join(required)})."
+    return None
 
 
 def _explain(label: str, keyword: str, names: list[str]) -> str:
@@ -132,6 +170,10 @@ def _homes(keyword: str) -> list[str]:
 
 def _either(names: Iterable[str]) -> str:
     return " or ".join(f"`{name}`" for name in names)
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
 
 
 def _calls(labels: list[str]) -> str:

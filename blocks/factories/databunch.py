@@ -9,7 +9,7 @@ from typing import Any, Self, Unpack
 from blocks.core.checks import bad_value
 from blocks.core.errors import DataError
 from blocks.core.lists import is_list, one_or_many
-from blocks.core.options import LoaderKeywords, takes_loader_options
+from blocks.core.options import UnseededKeywords, takes_loader_options
 from blocks.core.strict import strict
 from blocks.core.types import FilePath, Size
 from blocks.factories.images import ImageDataLoaders
@@ -54,9 +54,10 @@ def get_transforms(
 class ImageDataBunch(ImageDataLoaders):
     """`ImageDataLoaders` with fastai 1's names. It needs `size`; `get_transforms` gives `ds_tfms`."""
 
+    # These two order their arguments as fastai 1 does, so they cannot stand in for those that they override.
     @classmethod
     @takes_loader_options
-    def from_folder(  # type: ignore[override, misc]
+    def from_folder(  # type: ignore[override]
         cls,
         path: FilePath,
         train: FolderNames = "train",
@@ -70,7 +71,7 @@ class ImageDataBunch(ImageDataLoaders):
         ds_tfms: Any = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
-        **options: Unpack[LoaderKeywords],
+        **options: Unpack[UnseededKeywords],
     ) -> Self:
         """As `ImageDataLoaders.from_folder`; `classes` is the vocabulary."""
         item_tfms, batch_tfms = _transforms(size, ds_tfms)
@@ -93,7 +94,7 @@ class ImageDataBunch(ImageDataLoaders):
 
     @classmethod
     @takes_loader_options
-    def from_csv(  # type: ignore[override, misc]
+    def from_csv(  # type: ignore[override]
         cls,
         path: FilePath,
         folder: FilePath | None = None,
@@ -117,7 +118,7 @@ class ImageDataBunch(ImageDataLoaders):
         ds_tfms: Any = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
-        **options: Unpack[LoaderKeywords],
+        **options: Unpack[UnseededKeywords],
     ) -> Self:
         """As `ImageDataLoaders.from_csv`. `sep` separates the columns, and `label_delim` a row's labels."""
         item_tfms, batch_tfms = _transforms(size, ds_tfms)

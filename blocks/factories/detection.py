@@ -1,16 +1,16 @@
 """Loaders of images, their boxes and the boxes' classes."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, Unpack
 
 from blocks.core.checks import require_flag
 from blocks.core.errors import DataError, counted, report, warn
 from blocks.core.options import LoaderKeywords, LoaderOptions, takes_loader_options
-from blocks.core.strict import strict
+from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath, Size
 from blocks.datablock import DataBlock
+from blocks.factories.keywords import DetectionKeywords
 from blocks.fields.boxes import BBoxBlock, BBoxLblBlock
 from blocks.fields.image import ImageBlock
 from blocks.loaders.dataloaders import DataLoaders
@@ -21,31 +21,6 @@ from blocks.sources.own_splits import SplitChoice
 from blocks.sources.splitters import Splitter
 from blocks.sources.voc import read_voc
 from blocks.sources.yolo import read_yolo
-
-
-@dataclass(frozen=True)
-class _Declaration:
-    """The arguments that shape the `DataBlock`, checked before any file is read."""
-
-    size: int | Size | None
-    item_tfms: Any
-    batch_tfms: Any
-    vocab: Any
-    clip: bool
-
-    def __post_init__(self) -> None:
-        self.block()
-
-    def block(self, normalized: bool = False, classes: Any = None, **source: Any) -> DataBlock:
-        boxes = BBoxBlock(normalized=normalized, clip=self.clip)
-        labels = BBoxLblBlock(classes if self.vocab is None else self.vocab)
-        return DataBlock(
-            (ImageBlock(self.size), boxes, labels),
-            n_inp=1,
-            item_tfms=self.item_tfms,
-            batch_tfms=self.batch_tfms,
-            **source,
-        )
 
 
 @strict
@@ -59,10 +34,9 @@ class DetectionDataLoaders(DataLoaders):
 
     @classmethod
     @takes_loader_options
-    def from_coco(
+    def _from_reader(
         cls,
-        annotations: FilePath | Mapping[str, FilePath],
-        images: FilePath | Mapping[str, FilePath] | None = None,
+        read: Callable[[Documents], Annotations],
         *,
         size: int | Size | None = None,
         item_tfms: Any = None,
@@ -76,19 +50,37 @@ class DetectionDataLoaders(DataLoaders):
         max_depth: int = MAX_DEPTH,
         **options: Unpack[LoaderKeywords],
     ) -> Self:
+        def declare(normalized: bool = False, classes: Any = None, **source: Any) -> DataBlock:
+            labels = BBoxLblBlock(classes if vocab is None else vocab)
+            blocks = ImageBlock(size), BBoxBlock(normalized=normalized, clip=clip), labels
+            return DataBlock(blocks, n_inp=1, item_tfms=item_tfms, batch_tfms=batch_tfms, **source)
+
+        # Faulty arguments are refused before any file is read.
+        declare()
+        choice = SplitChoice(splitter, valid_pct, test_pct, options.get("seed"))
+        skips = LoaderOptions(**options).on_error == "skip"
+        found = read(Documents(encoding, max_depth))
+        _require_whole_set(found, skips)
+        split = choice.splitter(found.files, found.splits, found.is_labelled)
+        block = declare(found.normalized, found.vocab or None, get_y=[found, found], splitter=split)
+        return cls.from_dblock(block, found.files, **options)
+
+    @classmethod
+    @forwards(_from_reader)
+    def from_coco(
+        cls,
+        annotations: FilePath | Mapping[str, FilePath],
+        images: FilePath | Mapping[str, FilePath] | None = None,
+        **options: Unpack[DetectionKeywords],
+    ) -> Self:
         """From a COCO file, a folder with one for each split, or `{"train": file, "valid": file}`.
 
         `images` is their folder, or one for each split; without it they are looked for near the file.
         """
-        return cls._from_annotations(
-            partial(read_coco, annotations, images, Documents(encoding, max_depth)),
-            _Declaration(size, item_tfms, batch_tfms, vocab, clip),
-            SplitChoice(splitter, valid_pct, test_pct, options.get("seed")),
-            options,
-        )
+        return cls._from_reader(partial(read_coco, annotations, images), **options)
 
     @classmethod
-    @takes_loader_options
+    @forwards(_from_reader)
     def from_voc(
         cls,
         path: FilePath,
@@ -96,17 +88,7 @@ class DetectionDataLoaders(DataLoaders):
         *,
         difficult: bool = True,
         one_based: bool = False,
-        size: int | Size | None = None,
-        item_tfms: Any = None,
-        batch_tfms: Any = None,
-        vocab: Any = None,
-        clip: bool = False,
-        valid_pct: float | None = None,
-        splitter: Splitter | None = None,
-        test_pct: float = 0.0,
-        encoding: str | None = None,
-        max_depth: int = MAX_DEPTH,
-        **options: Unpack[LoaderKeywords],
+        **options: Unpack[DetectionKeywords],
     ) -> Self:
         """From the Pascal VOC files under `path`, and their images under `images` or `path`.
 
@@ -114,57 +96,21 @@ class DetectionDataLoaders(DataLoaders):
         exporters disagree on them; `one_based=True` takes 1 from `xmin` and `ymin`, as VOC defines them.
         """
         flags = require_flag("difficult", difficult), require_flag("one_based", one_based)
-        return cls._from_annotations(
-            partial(read_voc, path, images, Documents(encoding, max_depth), *flags),
-            _Declaration(size, item_tfms, batch_tfms, vocab, clip),
-            SplitChoice(splitter, valid_pct, test_pct, options.get("seed")),
-            options,
-        )
+        return cls._from_reader(lambda documents: read_voc(path, images, documents, *flags), **options)
 
     @classmethod
-    @takes_loader_options
-    def from_yolo(
-        cls,
-        data_yaml: FilePath,
-        *,
-        size: int | Size | None = None,
-        item_tfms: Any = None,
-        batch_tfms: Any = None,
-        vocab: Any = None,
-        clip: bool = False,
-        valid_pct: float | None = None,
-        splitter: Splitter | None = None,
-        test_pct: float = 0.0,
-        encoding: str | None = None,
-        max_depth: int = MAX_DEPTH,
-        **options: Unpack[LoaderKeywords],
-    ) -> Self:
+    @forwards(_from_reader)
+    def from_yolo(cls, data_yaml: FilePath, **options: Unpack[DetectionKeywords]) -> Self:
         """From a YOLO `data.yaml` or `obj.data`, or a folder with one of these or a `classes.txt`."""
-        return cls._from_annotations(
-            partial(read_yolo, data_yaml, Documents(encoding, max_depth)),
-            _Declaration(size, item_tfms, batch_tfms, vocab, clip),
-            SplitChoice(splitter, valid_pct, test_pct, options.get("seed")),
-            options,
-        )
+        return cls._from_reader(partial(read_yolo, data_yaml), **options)
 
-    @classmethod
-    def _from_annotations(
-        cls,
-        read: Callable[[], Annotations],
-        declared: _Declaration,
-        choice: SplitChoice,
-        options: LoaderKeywords,
-    ) -> Self:
-        skips = LoaderOptions(**options).on_error == "skip"
-        found = read()
-        if found.strays:
-            headline = f"The set has {counted(len(found.strays), 'entry', 'entries')} with no counterpart."
-            if not skips:
-                fix = 'Add what is missing, or pass on_error="skip" to leave them out.'
-                raise DataError(report(headline, found.strays, fix))
-            warn(report(headline, found.strays, "They are left out."))
-        if not len(found.boxes) and not found.faults:
-            raise DataError(f"{found.origins[0]} and the rest of the set hold no boxes to train on.")
-        splitter = choice.splitter(found.files, found.splits, found.is_labelled)
-        block = declared.block(found.normalized, found.vocab or None, get_y=[found, found], splitter=splitter)
-        return cls.from_dblock(block, found.files, **options)
+
+def _require_whole_set(found: Annotations, skips: bool) -> None:
+    if found.strays:
+        headline = f"The set has {counted(len(found.strays), 'entry', 'entries')} with no counterpart."
+        if not skips:
+            fix = 'Add what is missing, or pass on_error="skip" to leave them out.'
+            raise DataError(report(headline, found.strays, fix))
+        warn(report(headline, found.strays, "They are left out."))
+    if not len(found.boxes) and not found.faults:
+        raise DataError(f"{found.origins[0]} and the rest of the set hold no boxes to train on.")

@@ -28,6 +28,16 @@ def image_declaration(
 
     The rest is checked here, so that a missing size is refused before any file is touched.
     """
+    block = image_block(img_cls, size)
+
+    def declare(y_block: Any, **reading: Any) -> DataBlock:
+        return DataBlock((block, y_block), item_tfms=item_tfms, batch_tfms=batch_tfms, **reading)
+
+    declare(CategoryBlock)
+    return declare
+
+
+def image_block(img_cls: Any, size: int | Size | None) -> ImageBlock:
     block = ImageBlock() if img_cls is None or img_cls is ImageBlock else img_cls
     if not isinstance(block, ImageBlock):
         raise bad_value("img_cls", img_cls, "an ImageBlock", 'For grey images, pass ImageBlock(mode="L").')
@@ -35,12 +45,7 @@ def image_declaration(
         if block.size is not None:
             raise DataError("`size` and `img_cls` both give a size. Keep one.")
         block = replace(block, size=size)
-
-    def declare(y_block: Any, **reading: Any) -> DataBlock:
-        return DataBlock((block, y_block), item_tfms=item_tfms, batch_tfms=batch_tfms, **reading)
-
-    declare(CategoryBlock)
-    return declare
+    return block
 
 
 def image_reader(column: "Series[Any]", path: FilePath, folder: FilePath | None, suff: str) -> ColReader:

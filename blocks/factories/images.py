@@ -1,8 +1,5 @@
 """Loaders for image classification and regression, from folders, tables and lists."""
 
-# `seed` is a loader option, but is also named here, at its place among fastai's positional arguments.
-# mypy: disable-error-code="misc"
-
 import csv
 import os
 import re
@@ -11,11 +8,12 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from blocks.core.checks import bad_value, require_callable
 from blocks.core.errors import DataError
-from blocks.core.lists import one_or_many
-from blocks.core.options import LoaderKeywords, takes_loader_options
-from blocks.core.strict import strict
+from blocks.core.options import UnseededKeywords, takes_loader_options
+from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath, Size
+from blocks.factories.columns import find_columns
 from blocks.factories.image_blocks import image_declaration, image_reader, label_block, with_vocab
+from blocks.factories.keywords import ImageKeywords, ImageTableKeywords
 from blocks.fields.labels import CategoryBlock, MultiCategoryBlock
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.files import get_image_files, require_path
@@ -58,7 +56,7 @@ class ImageDataLoaders(DataLoaders):
         size: int | Size | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
-        **options: Unpack[LoaderKeywords],
+        **options: Unpack[UnseededKeywords],
     ) -> Self:
         """From one folder per class, in `path` itself or in its `train`, `valid` and `test` folders.
 
@@ -99,7 +97,7 @@ class ImageDataLoaders(DataLoaders):
         size: int | Size | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
-        **options: Unpack[LoaderKeywords],
+        **options: Unpack[UnseededKeywords],
     ) -> Self:
         """From the files `fnames`, each labelled with `label_func(file)`."""
         declare = image_declaration(img_cls, size, item_tfms, batch_tfms)
@@ -111,115 +109,41 @@ class ImageDataLoaders(DataLoaders):
         return cls.from_dblock(block, _files(path, fnames), path=path, seed=seed, **options)
 
     @classmethod
-    @takes_loader_options
+    @forwards(from_path_func)
     def from_name_func(
         cls,
         path: FilePath,
         fnames: Sequence[FilePath],
         label_func: Callable[[str], Any],
-        *,
-        valid_pct: float = 0.2,
-        seed: int | None = None,
-        item_tfms: Any = None,
-        batch_tfms: Any = None,
-        img_cls: Any = None,
-        y_block: Any = None,
-        size: int | Size | None = None,
-        splitter: Splitter | None = None,
-        test_pct: float = 0.0,
-        **options: Unpack[LoaderKeywords],
+        **options: Unpack[ImageKeywords],
     ) -> Self:
         """From the files `fnames`, each labelled with `label_func(file.name)`."""
         get_y = using_attr(require_callable("label_func", label_func), "name")
-        return cls.from_path_func(
-            path,
-            fnames,
-            get_y,
-            valid_pct,
-            seed,
-            item_tfms,
-            batch_tfms,
-            img_cls,
-            y_block=y_block,
-            size=size,
-            splitter=splitter,
-            test_pct=test_pct,
-            **options,
-        )
+        return cls.from_path_func(path, fnames, get_y, **options)
 
     @classmethod
-    @takes_loader_options
+    @forwards(from_path_func)
     def from_path_re(
         cls,
         path: FilePath,
         fnames: Sequence[FilePath],
         pat: str | re.Pattern[str],
-        *,
-        valid_pct: float = 0.2,
-        seed: int | None = None,
-        item_tfms: Any = None,
-        batch_tfms: Any = None,
-        img_cls: Any = None,
-        y_block: Any = None,
-        size: int | Size | None = None,
-        splitter: Splitter | None = None,
-        test_pct: float = 0.0,
-        **options: Unpack[LoaderKeywords],
+        **options: Unpack[ImageKeywords],
     ) -> Self:
         """From the files `fnames`, each labelled with the first group of `pat` in its path."""
-        get_y = RegexLabeller(pat)
-        return cls.from_path_func(
-            path,
-            fnames,
-            get_y,
-            valid_pct,
-            seed,
-            item_tfms,
-            batch_tfms,
-            img_cls,
-            y_block=y_block,
-            size=size,
-            splitter=splitter,
-            test_pct=test_pct,
-            **options,
-        )
+        return cls.from_path_func(path, fnames, RegexLabeller(pat), **options)
 
     @classmethod
-    @takes_loader_options
+    @forwards(from_path_func)
     def from_name_re(
         cls,
         path: FilePath,
         fnames: Sequence[FilePath],
         pat: str | re.Pattern[str],
-        *,
-        valid_pct: float = 0.2,
-        seed: int | None = None,
-        item_tfms: Any = None,
-        batch_tfms: Any = None,
-        img_cls: Any = None,
-        y_block: Any = None,
-        size: int | Size | None = None,
-        splitter: Splitter | None = None,
-        test_pct: float = 0.0,
-        **options: Unpack[LoaderKeywords],
+        **options: Unpack[ImageKeywords],
     ) -> Self:
         """From the files `fnames`, each labelled with the first group of `pat` in its name."""
-        get_y = using_attr(RegexLabeller(pat), "name")
-        return cls.from_path_func(
-            path,
-            fnames,
-            get_y,
-            valid_pct,
-            seed,
-            item_tfms,
-            batch_tfms,
-            img_cls,
-            y_block=y_block,
-            size=size,
-            splitter=splitter,
-            test_pct=test_pct,
-            **options,
-        )
+        return cls.from_name_func(path, fnames, RegexLabeller(pat), **options)
 
     @classmethod
     @takes_loader_options
@@ -238,7 +162,7 @@ class ImageDataLoaders(DataLoaders):
         size: int | Size | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
-        **options: Unpack[LoaderKeywords],
+        **options: Unpack[UnseededKeywords],
     ) -> Self:
         """From the files `fnames` and one of `labels` for each.
 
@@ -277,7 +201,7 @@ class ImageDataLoaders(DataLoaders):
         size: int | Size | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
-        **options: Unpack[LoaderKeywords],
+        **options: Unpack[UnseededKeywords],
     ) -> Self:
         """From a DataFrame or a Hugging Face data set.
 
@@ -288,8 +212,7 @@ class ImageDataLoaders(DataLoaders):
         declare = image_declaration(img_cls, size, item_tfms, batch_tfms)
         df = as_table(df)
         names = find_column(df, fn_col, "fn_col")
-        keys = one_or_many(label_col.tolist() if hasattr(label_col, "tolist") else label_col) or [label_col]
-        targets = [find_column(df, key, "label_col") for key in keys]
+        targets = find_columns(df, label_col, "label_col")
         if names in targets:
             raise DataError(f"`fn_col` and `label_col` are both the column {names!r}. Name one for each.")
         if valid_col is not None:
@@ -307,7 +230,7 @@ class ImageDataLoaders(DataLoaders):
         return cls.from_dblock(block, df, path=path, seed=seed, **options)
 
     @classmethod
-    @takes_loader_options
+    @forwards(from_df)
     def from_csv(
         cls,
         path: FilePath,
@@ -318,27 +241,16 @@ class ImageDataLoaders(DataLoaders):
         *,
         encoding: str = "utf-8-sig",
         decimal: str = ".",
-        vocab: Any = None,
-        valid_pct: float = 0.2,
-        seed: int | None = None,
         fn_col: str | int = 0,
-        folder: FilePath | None = None,
-        suff: str = "",
         label_col: Any = 1,
-        label_delim: str | None = None,
-        y_block: Any = None,
         valid_col: str | int | None = None,
-        item_tfms: Any = None,
-        batch_tfms: Any = None,
-        img_cls: Any = None,
-        size: int | Size | None = None,
-        splitter: Splitter | None = None,
-        test_pct: float = 0.0,
-        **options: Unpack[LoaderKeywords],
+        **options: Unpack[ImageTableKeywords],
     ) -> Self:
         """As `from_df`, from the table `path/csv_fname`, or `path` itself."""
         # A missing size is refused before the file is read.
-        image_declaration(img_cls, size, item_tfms, batch_tfms)
+        image_declaration(
+            options.get("img_cls"), options.get("size"), options.get("item_tfms"), options.get("batch_tfms")
+        )
         path, file = locate_csv(path, csv_fname)
         df = read_table(
             file,
@@ -349,27 +261,7 @@ class ImageDataLoaders(DataLoaders):
             decimal=decimal,
             wanted=(fn_col, label_col, valid_col),
         )
-        return cls.from_df(
-            df,
-            path,
-            valid_pct,
-            seed,
-            fn_col,
-            folder,
-            suff,
-            label_col,
-            label_delim,
-            y_block,
-            valid_col,
-            item_tfms,
-            batch_tfms,
-            img_cls,
-            vocab=vocab,
-            size=size,
-            splitter=splitter,
-            test_pct=test_pct,
-            **options,
-        )
+        return cls.from_df(df, path, fn_col=fn_col, label_col=label_col, valid_col=valid_col, **options)
 
 
 def _listed(name: str, values: Any) -> Any:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self, Unpack
 
 from blocks.core.checks import require_callable, require_text
-from blocks.core.options import LoaderKeywords, takes_loader_options
+from blocks.core.options import LoaderKeywords, UnseededKeywords, takes_loader_options
 from blocks.core.strict import strict
 from blocks.core.types import FilePath, Size
 from blocks.datablock import DataBlock
-from blocks.fields.image import ImageBlock
+from blocks.factories.image_blocks import image_block
 from blocks.fields.mask import MaskBlock
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.layout import split_of
@@ -19,11 +19,15 @@ from blocks.sources.splitters import Splitter, factory_splitter
 
 @strict
 class SegmentationDataLoaders(DataLoaders):
-    """Batches of `(images, masks)`. `codes`, `mapping` and `ignore_index` are those of `MaskBlock`."""
+    """Batches of `(images, masks)`.
+
+    `codes`, `mapping` and `ignore_index` are those of `MaskBlock`. `img_cls` is an `ImageBlock` with other
+    options, such as `ImageBlock(mode="L")`.
+    """
 
     @classmethod
     @takes_loader_options
-    def from_label_func(  # type: ignore[misc]  # `seed` has fastai's position, and is a loader option too
+    def from_label_func(
         cls,
         path: FilePath,
         fnames: Any,
@@ -33,24 +37,24 @@ class SegmentationDataLoaders(DataLoaders):
         codes: Any = None,
         item_tfms: Any = None,
         batch_tfms: Any = None,
+        img_cls: Any = None,
         *,
         size: int | Size | None = None,
         mapping: Mapping[Any, Any] | None = None,
         ignore_index: int | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
-        **options: Unpack[LoaderKeywords],
+        **options: Unpack[UnseededKeywords],
     ) -> Self:
         """From the images `fnames`, and a function that gives the mask of each."""
         block = DataBlock(
-            (ImageBlock(size), MaskBlock(codes, mapping, ignore_index)),
+            (image_block(img_cls, size), MaskBlock(codes, mapping, ignore_index)),
             get_y=require_callable("label_func", label_func),
             splitter=factory_splitter(splitter, valid_pct=valid_pct, test_pct=test_pct, seed=seed),
             item_tfms=item_tfms,
             batch_tfms=batch_tfms,
         )
-        options["seed"] = seed
-        return cls.from_dblock(block, fnames, path=path, **options)
+        return cls.from_dblock(block, fnames, path=path, seed=seed, **options)
 
     @classmethod
     @takes_loader_options
@@ -63,6 +67,7 @@ class SegmentationDataLoaders(DataLoaders):
         size: int | Size | None = None,
         item_tfms: Any = None,
         batch_tfms: Any = None,
+        img_cls: Any = None,
         mapping: Mapping[Any, Any] | None = None,
         ignore_index: int | None = None,
         suffix: str | None = None,
@@ -79,7 +84,7 @@ class SegmentationDataLoaders(DataLoaders):
         choice = SplitChoice(splitter, valid_pct, test_pct, options.get("seed"))
 
         def declare(**source: Any) -> DataBlock:
-            blocks = (ImageBlock(size), MaskBlock(codes, mapping, ignore_index))
+            blocks = (image_block(img_cls, size), MaskBlock(codes, mapping, ignore_index))
             return DataBlock(blocks, item_tfms=item_tfms, batch_tfms=batch_tfms, **source)
 
         # A faulty declaration is refused before any folder is read.

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from blocks.core.checks import bad_value
 from blocks.core.errors import warn
 from blocks.core.options import LoaderKeywords, takes_loader_options
-from blocks.core.strict import strict
+from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
+from blocks.factories.keywords import TabularKeywords
 from blocks.fields.classes import MAX_VOCAB
 from blocks.fields.guess import block_for_columns
 from blocks.fields.tabular.block import TabularBlock, require_columns
@@ -84,35 +85,29 @@ class TabularDataLoaders(DataLoaders):
         return loaders
 
     @classmethod
-    @takes_loader_options
+    @forwards(from_df)
     def from_csv(
         cls,
         csv: FilePath,
         csv_fname: FilePath = "train.csv",
         *,
-        procs: Any = None,
+        path: FilePath | None = None,
         cat_names: Any = None,
         cont_names: Any = None,
         y_names: Any = None,
-        y_block: Any = None,
-        valid_idx: Any = None,
-        valid_pct: float = 0.2,
         valid_col: str | int | None = None,
-        splitter: Splitter | None = None,
-        test_pct: float = 0.0,
-        na_values: Any = (),
-        max_vocab: int = MAX_VOCAB,
         header: int | str | None = "infer",
         names: Any = None,
         delimiter: str | None = None,
         encoding: str = "utf-8-sig",
         quoting: int = csv_module.QUOTE_MINIMAL,
         decimal: str = ".",
-        **options: Unpack[LoaderKeywords],
+        **options: Unpack[TabularKeywords],
     ) -> Self:
         """As `from_df`, for the file `csv`, or for `csv_fname` if `csv` is a folder.
 
-        `names` gives the columns their names, in place of any that the file has.
+        `names` gives the columns their names, in place of any that the file has. `path` is kept as
+        `dls.path`, and is by default the file's folder.
         """
         folder, file = locate_csv(csv, csv_fname)
         table = read_table(
@@ -127,18 +122,10 @@ class TabularDataLoaders(DataLoaders):
         )
         return cls.from_df(
             table,
-            folder,
-            procs,
-            cat_names,
-            cont_names,
-            y_names,
-            y_block,
-            valid_idx,
-            valid_pct=valid_pct,
+            folder if path is None else path,
+            cat_names=cat_names,
+            cont_names=cont_names,
+            y_names=y_names,
             valid_col=valid_col,
-            splitter=splitter,
-            test_pct=test_pct,
-            na_values=na_values,
-            max_vocab=max_vocab,
             **options,
         )

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from blocks.core.options import LoaderKeywords, takes_loader_options
-from blocks.core.strict import strict
+from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
-from blocks.factories.text_columns import column_readers
+from blocks.factories.columns import column_readers
+from blocks.factories.keywords import TagKeywords
 from blocks.fields.tags import TagBlock
 from blocks.fields.text import TextBlock
 from blocks.loaders.dataloaders import DataLoaders
@@ -62,7 +63,7 @@ class TagDataLoaders(DataLoaders):
         return cls.from_dblock(block, table, path=path, **options)
 
     @classmethod
-    @takes_loader_options
+    @forwards(from_df)
     def from_csv(
         cls,
         path: FilePath,
@@ -75,24 +76,20 @@ class TagDataLoaders(DataLoaders):
         valid_pct: float = 0.2,
         valid_col: str | int | None = None,
         *,
-        stride: int | None = None,
-        pad_to: int | None = None,
-        subwords: Literal["first", "all"] = "first",
-        splitter: Splitter | None = None,
-        test_pct: float = 0.0,
         header: int | str | None = "infer",
         delimiter: str | None = None,
         quoting: int = csv.QUOTE_MINIMAL,
-        encoding: str = "utf-8",
-        **options: Unpack[LoaderKeywords],
+        encoding: str = "utf-8-sig",
+        **options: Unpack[TagKeywords],
     ) -> Self:
         """From a CSV file with a sentence and its tags on each row. `path` is the file, or its folder."""
         folder, file = locate_csv(path, csv_fname)
         wanted = text_col, label_col, valid_col
+        table = read_table(
+            file, delimiter=delimiter, header=header, encoding=encoding, quoting=quoting, wanted=wanted
+        )
         return cls.from_df(
-            read_table(
-                file, delimiter=delimiter, header=header, encoding=encoding, quoting=quoting, wanted=wanted
-            ),
+            table,
             text_col,
             label_col,
             tokenizer,
@@ -101,11 +98,6 @@ class TagDataLoaders(DataLoaders):
             valid_pct,
             valid_col,
             path=folder,
-            stride=stride,
-            pad_to=pad_to,
-            subwords=subwords,
-            splitter=splitter,
-            test_pct=test_pct,
             **options,
         )
 

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from blocks.core.errors import DataError, warn
-from blocks.core.options import LoaderKeywords, takes_loader_options
-from blocks.core.strict import strict
+from blocks.core.options import UnseededKeywords, takes_loader_options
+from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
-from blocks.factories.text_columns import column_readers
+from blocks.factories.columns import column_readers
+from blocks.factories.keywords import TextKeywords
 from blocks.fields.block import Block
 from blocks.fields.labels import CategoryBlock, MultiCategoryBlock
 from blocks.fields.levels import is_several
@@ -40,7 +41,7 @@ class TextDataLoaders(DataLoaders):
 
     @classmethod
     @takes_loader_options
-    def from_df(  # type: ignore[misc]  # `seed` keeps its place among fastai's positional arguments.
+    def from_df(
         cls,
         df: "DataFrame",
         path: FilePath = ".",
@@ -59,14 +60,13 @@ class TextDataLoaders(DataLoaders):
         valid_col: str | int | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
-        **options: Unpack[LoaderKeywords],
+        **options: Unpack[UnseededKeywords],
     ) -> Self:
         """From a DataFrame or a Hugging Face data set. `text_col=[a, b]` gives pairs.
 
         The target is one class. It is several with `label_delim`, with lists of labels, or with several 0/1
         columns as `label_col`; and a number with `y_block=RegressionBlock`.
         """
-        options["seed"] = seed
         split = factory_splitter(
             splitter, valid_pct=valid_pct, test_pct=test_pct, seed=seed, valid_col=valid_col
         )
@@ -81,10 +81,10 @@ class TextDataLoaders(DataLoaders):
         text = TextBlock(tokenizer, max_len, stride, pad_to, pair=len(get_x.cols) == 2)
         blocks = text, _label_block(table, get_y, vocab) if y_block is None else y_block
         block = DataBlock(blocks, get_x=get_x, get_y=get_y, splitter=split)
-        return cls.from_dblock(block, table, path=path, **options)
+        return cls.from_dblock(block, table, path=path, seed=seed, **options)
 
     @classmethod
-    @takes_loader_options
+    @forwards(from_df)
     def from_csv(
         cls,
         path: FilePath,
@@ -95,20 +95,10 @@ class TextDataLoaders(DataLoaders):
         *,
         text_col: Columns = 0,
         label_col: Columns = 1,
-        label_delim: str | None = None,
-        y_block: Block | type[Block] | None = None,
-        tokenizer: Any = None,
-        max_len: int | None = None,
-        stride: int | None = None,
-        pad_to: int | None = None,
-        vocab: Iterable[Any] | None = None,
-        valid_pct: float = 0.2,
         valid_col: str | int | None = None,
-        splitter: Splitter | None = None,
-        test_pct: float = 0.0,
-        encoding: str = "utf-8",
+        encoding: str = "utf-8-sig",
         decimal: str = ".",
-        **options: Unpack[LoaderKeywords],
+        **options: Unpack[TextKeywords],
     ) -> Self:
         """From a CSV file, as `from_df`. `path` is the file, or its folder."""
         folder, file = locate_csv(path, csv_fname)
@@ -122,27 +112,12 @@ class TextDataLoaders(DataLoaders):
             wanted=(text_col, label_col, valid_col),
         )
         return cls.from_df(
-            table,
-            folder,
-            valid_pct,
-            text_col=text_col,
-            label_col=label_col,
-            label_delim=label_delim,
-            y_block=y_block,
-            tokenizer=tokenizer,
-            max_len=max_len,
-            stride=stride,
-            pad_to=pad_to,
-            vocab=vocab,
-            valid_col=valid_col,
-            splitter=splitter,
-            test_pct=test_pct,
-            **options,
+            table, folder, text_col=text_col, label_col=label_col, valid_col=valid_col, **options
         )
 
     @classmethod
     @takes_loader_options
-    def from_folder(  # type: ignore[misc]  # `seed`, as in `from_df`.
+    def from_folder(
         cls,
         path: FilePath,
         train: FolderNames = "train",
@@ -159,10 +134,9 @@ class TextDataLoaders(DataLoaders):
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
         encoding: str = "utf-8",
-        **options: Unpack[LoaderKeywords],
+        **options: Unpack[UnseededKeywords],
     ) -> Self:
         """From `.txt` files in one folder per class, with or without split folders above them."""
-        options["seed"] = seed
         blocks = TextBlock(tokenizer, max_len, stride, pad_to, encoding=encoding), CategoryBlock(vocab)
         found = read_class_folders(
             path,
@@ -177,7 +151,7 @@ class TextDataLoaders(DataLoaders):
             splitter=splitter,
         )
         block = DataBlock(blocks, get_y=found.label, splitter=found.splitter)
-        return cls.from_dblock(block, found.files, path=path, **options)
+        return cls.from_dblock(block, found.files, path=path, seed=seed, **options)
 
 
 def _label_block(table: "DataFrame", get_y: ColReader, vocab: Iterable[Any] | None) -> Block:

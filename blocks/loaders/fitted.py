@@ -8,13 +8,13 @@ from weakref import WeakSet
 
 import torch
 
-from blocks.core.options import LoaderKeywords, require_device, takes_loader_options
-from blocks.core.strict import strict
+from blocks.core.options import LoaderKeywords, LoaderOptions, require_device
+from blocks.core.strict import forwards, strict
 from blocks.core.vocab import Vocab
 from blocks.interop.fastai import takes_fastai_keywords
 from blocks.loaders.batches import KnowsBatches
 from blocks.loaders.loader import Loader
-from blocks.loaders.new_items import loader_for_new
+from blocks.loaders.new_items import TEST_OPTIONS, loader_for_new
 
 
 class FittedLoaders(KnowsBatches):
@@ -64,7 +64,7 @@ class FittedLoaders(KnowsBatches):
 
     @takes_fastai_keywords
     @strict
-    @takes_loader_options
+    @forwards(LoaderOptions, **TEST_OPTIONS)
     def test_dl(
         self,
         items: Any,
@@ -78,7 +78,8 @@ class FittedLoaders(KnowsBatches):
 
         `items` are rows like the training rows, or the inputs themselves, such as a list of image files.
         Batches hold the inputs only, unless `with_labels`. `get_x` replaces the getters of the inputs.
-        `augment=True` applies training's random transforms, with new draws on each pass.
+        `augment=True` applies training's random transforms, with new draws on each pass. A loader option that is
+        left out keeps the value that validation has, except `on_error`.
         """
         loader = loader_for_new(self._pipeline, self._options, items, with_labels, get_x, augment, options)
         self._test_loaders.add(loader)

@@ -11,11 +11,12 @@ from blocks.core.lists import one_or_many
 from blocks.core.options import LoaderKeywords, LoaderOptions
 from blocks.dataset import Role
 from blocks.loaders.loader import Loader
+from blocks.loading.idle import idle_options
 from blocks.loading.skipping import SkipLog
 from blocks.pipeline import Pipeline
 
 # What keeps a test loader ordered, complete and unsharded.
-_TEST_OPTIONS: dict[str, Any] = {
+TEST_OPTIONS: dict[str, Any] = {
     "shuffle": False,
     "drop_last": False,
     "weights": None,
@@ -34,7 +35,7 @@ def loader_for_new(
     given: LoaderKeywords,
 ) -> Loader:
     asked: dict[str, Any] = dict(given)
-    for name, fixed in _TEST_OPTIONS.items():
+    for name, fixed in TEST_OPTIONS.items():
         if asked.get(name, fixed) is not fixed:
             raise DataError(f"A test loader is ordered, complete and unsharded, so it takes no `{name}`.")
     # Skipping would shift predictions against their items, so it must be asked for here.
@@ -42,7 +43,7 @@ def loader_for_new(
         "on_error": "raise",
         **({"bs": LoaderOptions().bs, "val_bs": None} if {"bs", "batch_size"} & {*asked} else {}),
     }
-    options = replace(inherited, **(kept | asked | _TEST_OPTIONS))
+    options = replace(inherited, **(kept | asked | TEST_OPTIONS))
     count = len(pipeline.encoders) if require_flag("with_labels", with_labels) else pipeline.n_inp
     own_getters = tuple(require_callable("get_x", getter) for getter in one_or_many(get_x))
     if own_getters and len(own_getters) != pipeline.n_inp:
@@ -55,5 +56,6 @@ def loader_for_new(
     reading, rows = pipeline.reading.for_new(items, count, own_getters)
     remarks, log = Remarks(), SkipLog()
     loader = Loader(bind_new(pipeline, reading, rows, options, remarks, role), options, log)
+    remarks.warnings += idle_options(given, loader._dataset)
     remarks.tell(log.add)
     return loader

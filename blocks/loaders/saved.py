@@ -9,10 +9,12 @@ from blocks.core.strict import strict
 from blocks.core.types import FilePath
 from blocks.loaders.fitted import FittedLoaders
 from blocks.pipeline import Pipeline
-from blocks.saving.container import read
+from blocks.saving.container import from_document, read, to_document
 from blocks.saving.packing import Packing, is_ours
 from blocks.saving.unpacking import unpack
 from blocks.sources.files import require_path
+
+_EXPORT = Path("export.pkl")
 
 
 @strict
@@ -27,24 +29,33 @@ def load(file: FilePath, *, functions: Mapping[str, Any] | None = None) -> "Save
     return SavedLoaders(read(path), dict(functions or {}), path)
 
 
+def _unpickle(document: bytes, functions: dict[str, Any]) -> "SavedLoaders":
+    """All of ours that a pickle such as fastai's export names, so its name and arguments are for good."""
+    return SavedLoaders(from_document(document, _EXPORT), functions, _EXPORT)
+
+
+# As `blocks._unpickle` it outlasts any move of this module.
+_unpickle.__module__ = "blocks"
+
+
 class SavedLoaders(FittedLoaders):
     """Prepares new inputs with `test_dl`, just as the loaders that were saved. It has no splits."""
 
     def __init__(self, content: Any, functions: dict[str, Any], file: Path) -> None:
-        self._made_from = (content, functions, file)
+        self._made_from = (content, functions)
         self._fitted, self._options = unpack(content, functions, file)
 
     def __repr__(self) -> str:
         return f"SavedLoaders({', '.join(self._pipeline.names)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A pickle, such as fastai's export, then names this class alone and lasts as long as a saved file.
-        return type(self), self._made_from
+        content, functions = self._made_from
+        return _unpickle, (to_document(content), functions)
 
     @classmethod
     def _of(cls, packing: Packing) -> Self:
         functions = {name: each for name, each in packing.functions.items() if not is_ours(each)}
-        return cls(packing.content, functions, Path("export.pkl"))
+        return cls(packing.content, functions, _EXPORT)
 
     @property
     def _pipeline(self) -> Pipeline:

@@ -17,14 +17,18 @@ _FORMAT = "blocks"
 _OPENING_BYTES = 256
 
 
+def to_document(content: Any) -> bytes:
+    document = {"format": _FORMAT, "version": VERSION, "sha256": _checksum(content), "content": content}
+    return json.dumps(document, separators=(",", ":")).encode() + b"\n"
+
+
 def write(content: Any, file: Path) -> None:
     """Replace `file`, so that a reader finds the old one or the new one, and never a part."""
-    document = {"format": _FORMAT, "version": VERSION, "sha256": _checksum(content), "content": content}
     target = Path(os.path.realpath(file))
     draft = target.parent / f".{secrets.token_hex(8)}.part"
     try:
         with draft.open("xb") as stream:
-            stream.write(json.dumps(document, separators=(",", ":")).encode() + b"\n")
+            stream.write(to_document(content))
             stream.flush()
             os.fsync(stream.fileno())
         draft.replace(target)
@@ -50,6 +54,10 @@ def read(file: Path) -> Any:
         raise DataError(
             f"Cannot load {excerpt(file)}: {error.strerror}. Name a file that dls.save() wrote."
         ) from error
+    return from_document(stored, file)
+
+
+def from_document(stored: bytes, file: Path) -> Any:
     try:
         document = json.loads(stored)
         checksum = _checksum(document.get("content"))

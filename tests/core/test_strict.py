@@ -12,6 +12,7 @@ from blocks import (
     BlocksError,
     CategoryBlock,
     DataBlock,
+    DataWarning,
     ImageBlock,
     ImageDataLoaders,
     Resize,
@@ -20,6 +21,7 @@ from blocks import (
 from blocks.core.options import LoaderKeywords, LoaderOptions
 from blocks.core.strict import strict
 from blocks.loaders.loader import Loader
+from tests.making import same_batches
 
 
 def public_callables():
@@ -72,6 +74,45 @@ def dataloaders(**options):
 def test_the_message_says_what_was_meant(call, keyword, advice):
     with pytest.raises(TypeError, match=advice):
         call(**{keyword: 1})
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: Resize(), r"Resize\(\) needs `size`"),
+        (lambda: DataBlock().dataloaders(bs=4), r"DataBlock.dataloaders\(\) needs `source`"),
+        (lambda: ImageDataLoaders.from_name_re(".", size=8), r"`fnames`, `pat`.*\(path, fnames, pat\)"),
+        (lambda: blocks.load(), "needs `file`"),
+        (
+            lambda: DataBlock(ImageBlock(8), len),
+            "2 arguments by position, but takes `blocks`.*name: get_items",
+        ),
+        (lambda: Resize(8, size=8), "`size` both by position and by name"),
+        (lambda: DataBlock.dataloaders(source=[1]), "Call it on an object"),
+    ],
+)
+def test_arguments_that_do_not_fit_the_signature_are_named(call, message):
+    with pytest.raises(BlocksError, match=message) as caught:
+        call()
+    assert isinstance(caught.value, TypeError)
+
+
+def test_a_type_error_inside_a_correct_call_comes_out_as_itself():
+    with pytest.raises(TypeError, match="has no len") as caught:
+        strict(lambda value, unit="m": len(value))(3)
+    assert not isinstance(caught.value, BlocksError)
+
+
+@pytest.mark.parametrize(("option", "value"), [("worker_type", "process"), ("cache", "./decoded")])
+def test_an_option_that_columns_in_memory_have_no_use_for_warns_and_changes_no_batch(option, value):
+    build = partial(ArrayDataLoaders.from_arrays, np.arange(40.0).reshape(20, 2), np.arange(20) % 2, seed=0)
+    with pytest.warns(DataWarning, match=f"Leave `{option}` out") as caught:
+        dls = build(**{option: value})
+    assert len(caught) == 1
+    assert same_batches(dls.train, build(num_workers=2, cache=False).train)
+    assert len(dls.test_dl(np.zeros((3, 2))).one_batch()[0]) == 3
+    with pytest.warns(DataWarning, match=f"Leave `{option}` out"):
+        dls.test_dl(np.zeros((3, 2)), **{option: value})
 
 
 def test_help_shows_the_loader_options_with_their_defaults():

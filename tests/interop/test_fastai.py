@@ -1,3 +1,5 @@
+import pickle
+import pickletools
 import warnings
 
 import matplotlib
@@ -205,6 +207,15 @@ def test_an_exported_learner_predicts_without_its_data(tmp_path):
     assert not hasattr(loaded.dls, "train")
 
 
+def test_an_export_names_none_of_our_modules_and_is_checked_like_a_saved_file():
+    pickled = pickle.dumps(colours(batch_tfms=aug_transforms()).new_empty(), protocol=2)
+    named = {name for code, name, _ in pickletools.genops(pickled) if code.name == "GLOBAL"}
+    assert named - {"_codecs encode"} == {"blocks _unpickle"}
+    assert pickle.loads(pickled).vocab == ["blue", "green", "red"]
+    with pytest.raises(DataError, match="newer version"):
+        pickle.loads(pickled.replace(b'"version":1', b'"version":9'))
+
+
 def test_show_results_and_interpretation_find_the_mislabelled_row(capsys):
     learn = seeing_learner(colours(bs=6))
     learn.show_results(shuffle=False)
@@ -268,7 +279,7 @@ def test_a_unet_trains_on_masks_and_passes_over_ignored_pixels():
 
 def test_images_as_targets_need_a_loss_and_n_out():
     dls = DataBlock((ImageBlock(32), ImageBlock(32)), **SPLIT).dataloaders([pixels(n) for n in range(10)])
-    assert dls.loss_func is None
+    assert dls.loss_func is None and not hasattr(dls, "vocab")
     with pytest.raises(AssertionError, match="n_out"):
         fastai.unet_learner(dls, small_body, pretrained=False)
     quiet(fastai.Learner(dls, nn.Conv2d(3, 3, 1), loss_func=fastai.MSELossFlat())).show_results(max_n=1)

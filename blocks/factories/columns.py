@@ -1,4 +1,4 @@
-"""What the text and tag factories share: finding the columns of a table."""
+"""Finds the columns of a table that a factory's arguments name."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +16,8 @@ def column_readers(
     table: "DataFrame", text_col: Any, label_col: Any, label_delim: str | None = None
 ) -> tuple[ColReader, ColReader]:
     """The getters of the texts and of the labels."""
-    texts = _columns(table, text_col, "text_col")
-    labels = _columns(table, label_col, "label_col")
+    texts = find_columns(table, text_col, "text_col")
+    labels = find_columns(table, label_col, "label_col")
     if both := [column for column in texts if column in labels]:
         raise DataError(
             f"The column {excerpt(both[0])} is both `text_col` and `label_col`, so the model would be shown "
@@ -26,7 +26,8 @@ def column_readers(
     return ColReader(texts), ColReader(labels, label_delim=label_delim)
 
 
-def _columns(table: "DataFrame", keys: Any, argument: str) -> list[Any]:
+def find_columns(table: "DataFrame", keys: Any, argument: str) -> list[Any]:
+    """The columns that one or several names or positions stand for."""
     keys = one_or_many(keys.tolist() if hasattr(keys, "tolist") else keys)
     if not keys:
         raise bad_value(argument, keys, "the name or the position of a column")
