@@ -18,7 +18,7 @@ from blocks.fields.cells import Cells
 from blocks.fields.features import refuse_target_among_features
 from blocks.fields.numbers import Mask, Numbers, flagged_rows, numbers_of, refuse_values
 from blocks.fields.predictions import per_item
-from blocks.sources.mapped import owns_memory, take_rows
+from blocks.sources.mapped import owns_memory, row_taker
 
 _DTYPES = ("float32", "float64", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool")
 
@@ -84,12 +84,12 @@ class ArrayColumn(Column):
         # Narrowing once makes every gather cheaper. Widening, or copying a file's worth, costs memory.
         if isinstance(array, np.ndarray) and self._stored.itemsize < array.itemsize and owns_memory(array):
             array = array.astype(self._stored, order="C")
-        self._array = array
+        self._take = row_taker(array)
         self._shape = None if shape == array.shape[1:] else shape
         self.classes = classes
 
     def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
-        picked = np.ascontiguousarray(take_rows(self._array, rows), self._stored)
+        picked = np.ascontiguousarray(self._take(rows), self._stored)
         batch = torch.from_numpy(picked if self._shape is None else picked.reshape(len(rows), *self._shape))
         return (batch if batch.dtype == self._dtype else batch.to(self._dtype),)
 

@@ -71,9 +71,9 @@ def fit_vocab(cells: Cells, labels: Labels, given: Vocab | None, add_na: bool, m
     elif levels.ordered:
         names = levels.names
     else:
-        _refuse_other_things(cells, levels)
         names = levels.names if cells.is_target else labels.of_rows(cells.train)
         require_within_limit(cells.name, len(names), max_vocab)
+        _refuse_other_things(cells, levels)
         names = levels.in_order(names)
         warn_of_case_clashes(cells, names, "classes")
         if labels.counts is None and cells.is_target:

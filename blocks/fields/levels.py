@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -40,17 +41,18 @@ class Levels:
             codes, distinct = values.cat.codes.to_numpy(), values.cat.categories
         else:
             codes, distinct = pd.factorize(_factorable(values))
-        names = [plain(name) for name in distinct.tolist()]
+        names = distinct.tolist()
+        if distinct.dtype.kind in "iu":
+            return cls(codes.astype(np.int64), names, bool(ordered))
+        names = list(map(plain, names))
         if untyped and all(name is None or _WHOLE.fullmatch(str(name)) for name in names):
             names = [None if name is None else int(spelling(name)) for name in names]
-        numbers: dict[str, int] = {}
-        merged: list[Any] = []
-        places = []
-        for name in names:
-            places.append(BLANK if name is None else numbers.setdefault(spelling(name), len(merged)))
-            if places[-1] == len(merged):
-                merged.append(name)
-        return cls(np.array([*places, BLANK], np.int64)[codes], merged, bool(ordered))
+        # A name's place is that of its spelling, and the first name with each spelling stands for it.
+        spellings = [None if name is None else spelling(name) for name in names]
+        places, _ = pd.factorize(np.array(spellings, object))
+        found, firsts = np.unique(places, return_index=True)
+        merged = [names[first] for first in firsts[found != BLANK].tolist()]
+        return cls(np.append(places, BLANK).astype(np.int64)[codes], merged, bool(ordered))
 
     def places_in(self, vocab: Iterable[Any]) -> Ints:
         """Each value's number in `vocab`, or `BLANK` or `UNKNOWN`."""
@@ -62,7 +64,7 @@ class Levels:
         """The names that some of the values have."""
         present = np.zeros(len(self.names) + 1, bool)
         present[self.codes[rows]] = True
-        return [self.names[code] for code in np.flatnonzero(present[:-1])]
+        return list(compress(self.names, present.tolist()))
 
     def in_order(self, names: Sequence[Any]) -> list[Any]:
         """Some of the names, sorted: by number if all are numbers, and not at all in an ordered column."""
@@ -92,7 +94,7 @@ def spelling(name: Any) -> str:
     """What two names share if they are one label: `3` in a DataFrame is `3` or `3.0` in a file."""
     # macOS writes an accent apart from its letter.
     text = unicodedata.normalize("NFC", str(name))
-    whole = _WHOLE.fullmatch(text)
+    whole = _WHOLE.fullmatch(text) if text.endswith(".0") else None
     return whole[1] if whole else _TRUTHS.get(text.lower(), text)
 
 

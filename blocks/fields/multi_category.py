@@ -170,7 +170,9 @@ def _labels(cells: Cells) -> Labels:
 
 
 def _row_labels(value: Any) -> list[Any]:
-    if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
+    if isinstance(value, str):
+        if not (value.startswith("[") and value.endswith("]")):
+            return [value]
         # A column of lists that pandas has saved as text.
         try:
             value = ast.literal_eval(value)
@@ -183,16 +185,19 @@ def _check_inferred(cells: Cells, labels: Labels) -> None:
     names, counts = labels.levels.names, np.asarray(labels.counts)
     if not names:
         raise DataError(f"{cells.name}: no row has any label. Check the column or the getter.")
-    if set(map(spelling, names)) <= {"0", "1", "True", "False"} and counts.min() == counts.max() > 1:
+    if (
+        all(spelling(name) in ("0", "1", "True", "False") for name in names)
+        and counts.min() == counts.max() > 1
+    ):
         raise DataError(
             f"{cells.name}: every row is {counts[0]} zeros and ones, such as {excerpt(cells[0])}. If each "
             "stands for a class, use MultiCategoryBlock(encoded=True, vocab=[...])."
         )
-    known = set(names)
     for mark in ";|, " if counts.max() == 1 else "":
         joined = [name for name in names if isinstance(name, str) and mark in name]
-        if mark == " ":
-            joined = [name for name in joined if known & set(name.split())]
+        if mark == " " and joined:
+            known = set(names)
+            joined = [name for name in joined if known.intersection(name.split())]
         if joined:
             cells.warn(
                 f"{cells.name}: each row has one label, such as {excerpt(joined[0])}. If that is several, "

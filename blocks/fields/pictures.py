@@ -13,7 +13,8 @@ import torch
 from blocks.core.errors import DataError
 from blocks.core.lists import is_list
 from blocks.fields.cells import Cells
-from blocks.imaging.header import MAX_PIXELS, Header, read_header
+from blocks.imaging.header import Header, read_header
+from blocks.imaging.limit import MAX_PIXELS
 from blocks.imaging.source import Source, as_source, is_pil, is_url, unwrapped
 from blocks.sources.files import missing_file_hint
 from blocks.sources.mapped import Picked

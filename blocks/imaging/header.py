@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple
 import numpy as np
 
 from blocks.core.types import Size
-from blocks.imaging.limit import MAX_PIXELS as MAX_PIXELS
-from blocks.imaging.limit import pillow_limit, require_within_limit
+from blocks.imaging.limit import MAX_PIXELS, pillow_limit, require_within_limit
 from blocks.imaging.orientation import EXIF_TAG, known_orientation, turned_size
 from blocks.imaging.source import Source, as_source, blaming, fault, is_pil, stream
 

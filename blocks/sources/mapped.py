@@ -2,8 +2,10 @@
 
 import mmap
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from operator import getitem
 from pathlib import Path
 from typing import Any, Self
 
@@ -61,13 +63,17 @@ class Picked(Stack):
         is_several = isinstance(rows, np.ndarray)
         if self.columns is not None:
             return self.array[rows[:, None] if is_several else rows, self.columns]
-        return take_rows(self.array, rows) if is_several else self.array[rows]
+        return self._take(rows) if is_several else self.array[rows]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (by_file_name(self.array), self.rows, self.columns)
 
     def among(self, rows: Ints) -> Self:
         return replace(self, rows=rows if self.rows is None else self.rows[rows])
+
+    @cached_property
+    def _take(self) -> Callable[[Ints], Any]:
+        return row_taker(self.array)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,12 +116,12 @@ def pickable(column: Any) -> Any:
     return Picked(column) if may_be_mapped and column.ndim > 1 else column
 
 
-def take_rows(array: Any, rows: Ints) -> Any:
-    """A copy of some rows of an array, a tensor or a `Stack`."""
+def row_taker(array: Any) -> Callable[[Ints], Any]:
+    """The fastest function from positions to a copy of those rows of an array, a tensor or a `Stack`."""
     # `take` is the faster, but it would first copy the whole of a strided or unaligned array.
     if isinstance(array, np.ndarray) and array.flags.c_contiguous and array.flags.aligned:
-        return array.take(rows, axis=0)
-    return array[rows]
+        return partial(array.take, axis=0)
+    return partial(getitem, array)
 
 
 def is_mapped(value: Any) -> bool:

@@ -1,10 +1,13 @@
 import json
 import pickle
+from collections import Counter
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL import Image
 
 from blocks import (
@@ -19,6 +22,7 @@ from blocks import (
     TabularBlock,
     TextBlock,
 )
+from blocks.fields.tokens.word_vocabulary import fit_word_vocabulary
 
 BERT = "google-bert/bert-base-cased"
 TEXTS = [
@@ -252,3 +256,14 @@ def test_the_tokenizer_pads_and_cuts_as_the_batches_do_and_goes_to_transformers(
     wrapped = PreTrainedTokenizerFast(tokenizer_object=dls.tokenizer)
     assert (wrapped.pad_token_id, wrapped(TEXTS, padding=True).input_ids) == (1, ids)
     assert dls.tokenizer.truncation["max_length"] == 512
+
+
+CHARACTERS = st.sampled_from("aΣİß中 ,\x1c\u200b\xa0\u0301") | st.characters(codec="utf-8")
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.lists(st.text(CHARACTERS), max_size=4), st.booleans())
+def test_the_word_vocabulary_holds_the_very_words_that_its_tokenizer_makes(texts, keep_words):
+    fitted = fit_word_vocabulary(Counter(texts), keep_words=keep_words, pair=False, min_freq=1, max_vocab=999)
+    met = {token for text in texts for token in fitted.backend.encode(text).tokens}
+    assert met == set(fitted.vocabulary()[2:])

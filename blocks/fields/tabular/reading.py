@@ -94,6 +94,8 @@ class ReadLevels:
     def __call__(self, cells: Cells) -> Levels:
         column = _column_of(cells, self.name, "cat_names")
         levels = Levels.of(column, untyped=cells.rows.file is not None)
+        if not self.na_values and NA not in levels.names:
+            return levels
         gaps = {NA, *map(spelling, self.na_values)}
         kept = [name for name in levels.names if spelling(name) not in gaps]
         if len(kept) == len(levels.names):

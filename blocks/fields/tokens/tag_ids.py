@@ -25,7 +25,7 @@ _MANY_ROWS = 20
 def read_tags(cells: Cells) -> Coded:
     """Every row's tags, as stripped strings."""
     tags = Coded.of(read_rows(cells, tags_in, "have tags that cannot be read"))
-    names = ["" if is_missing(tag) else str(tag).strip() for tag in tags.distinct]
+    names = [str(tag).strip() if type(tag) is str or not is_missing(tag) else "" for tag in tags.distinct]
     if len(rows := tags.rows_with([not name for name in names])):
         cells.refuse(rows, "have a blank among their tags", "Tag every word.", lambda row: excerpt(tags[row]))
     return Coded(names, tags.codes)
@@ -33,9 +33,11 @@ def read_tags(cells: Cells) -> Coded:
 
 def infer_vocab(cells: Cells, *, with_inside_tags: bool, max_vocab: int) -> Vocab:
     """The tags of all rows in their usual order; for whole numbers, all from 0 to the largest."""
-    names = {name for name in cells.once(read_tags).distinct if _number(name) != IGNORED}
-    numbers = [number for name in names if (number := _number(name)) is not None]
-    is_numbered = len(numbers) == len(names)
+    names = set(cells.once(read_tags).distinct)
+    numerals = {name: _number(name) or 0 for name in filter(_WHOLE_NUMBER.fullmatch, names)}
+    is_numbered = len(numerals) == len(names)
+    names -= {name for name, number in numerals.items() if number == IGNORED}
+    numbers = [number for number in numerals.values() if number != IGNORED]
     if with_inside_tags:
         names |= {inside_tag(name) for name in names}
     size = max(numbers, default=0) + 1 if is_numbered else len(names)

@@ -1,6 +1,8 @@
 """The built-in tokenizer: one id for each word of the training rows."""
 
 from collections import Counter
+from collections.abc import Callable
+from typing import Any
 
 from blocks.core.errors import DataError
 from blocks.fields.tokens.tokenization import Tokenization
@@ -21,11 +23,12 @@ def fit_word_vocabulary(
     normalizer = normalizers.BertNormalizer(strip_accents=False, lowercase=True)
     splitter = pre_tokenizers.WhitespaceSplit() if keep_words else pre_tokenizers.BertPreTokenizer()
     specials = [PAD, UNKNOWN, SEPARATOR] if pair else [PAD, UNKNOWN]
-    totals: Counter[str] = Counter()
+    spacing = _Spacing(str if keep_words else normalizer.normalize_str, splitter.pre_tokenize_str)
+    totals: dict[str, int] = {}
     for text, count in counts.items():
-        for word, _ in splitter.pre_tokenize_str(text if keep_words else normalizer.normalize_str(text)):
-            totals[word] += count
-    kept = [word for word, count in totals.items() if count >= min_freq and word not in specials]
+        for word in text.translate(spacing).split(" "):
+            totals[word] = totals.get(word, 0) + count
+    kept = [word for word, count in totals.items() if count >= min_freq and word and word not in specials]
     if len(kept) > max_vocab:
         raise DataError(
             f"The training texts hold {len(kept)} different words, and the limit is max_vocab={max_vocab}. "
@@ -44,3 +47,19 @@ def fit_word_vocabulary(
             single="$A", pair=f"$A {SEPARATOR} $B:1", special_tokens=[(SEPARATOR, ids[SEPARATOR])]
         )
     return Tokenization(backend.to_str(), ids[PAD], ids[UNKNOWN])
+
+
+class _Spacing(dict[int, str]):
+    """For `str.translate`: each character as the tokenizer spells it, with a space wherever that splits.
+
+    Its steps treat a character alike wherever it stands, and asking them once per word is far slower.
+    """
+
+    def __init__(
+        self, normalize: Callable[[str], str], split: Callable[[str], list[tuple[str, Any]]]
+    ) -> None:
+        self._normalize, self._split = normalize, split
+
+    def __missing__(self, code: int) -> str:
+        words = self._split(self._normalize(f"a{chr(code)}a"))
+        return self.setdefault(code, " ".join(word for word, _ in words)[1:-1])
