@@ -1,6 +1,5 @@
 """From the command line to the output and the exit status."""
 
-import io
 import os
 import sys
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 from blocks.cli.arguments import Given, WrongCall, parser
 from blocks.cli.checking import check_path
 from blocks.core.errors import excerpt, printable
+from blocks.core.locales import say
 
 CLEAN, FAULTS, WRONG_CALL, INTERRUPTED = 0, 1, 2, 130
 
@@ -40,11 +40,8 @@ def _require_page_path(file: Path) -> None:
 
 
 def _print(text: str) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # Where the output cannot spell a name, an escape keeps the printed code right.
-        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        print(text, flush=True)
+        say(text)
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Python would flush again on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

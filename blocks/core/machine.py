@@ -81,6 +81,6 @@ def _numbers(file: Path) -> list[int]:
 
 def _text(file: Path) -> str:
     try:
-        return file.read_text()
+        return os.fsdecode(file.read_bytes())
     except OSError:
         return ""

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from blocks.core.lists import is_list
+from blocks.core.locales import respelt
 from blocks.core.types import Ints
 from blocks.fields.numbers import as_numpy
 from blocks.sources.rows import is_frame, is_series
@@ -78,7 +79,7 @@ class Levels:
 def plain(label: Any) -> Any:
     """A label as a stripped string, a bool, an int or a float with a fraction; `None` if it is blank."""
     if type(label) is str:
-        return label.strip() or None
+        return respelt(label).strip() or None
     if isinstance(label, np.generic) and label.dtype.kind in "biufSU":
         label = label.item()
     if isinstance(label, float):

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from blocks.core.errors import DataError, excerpt
+from blocks.core.locales import locale_hint
 from blocks.core.types import Array
 
 Source: TypeAlias = Any
@@ -81,6 +82,8 @@ def blaming(source: Source) -> Iterator[None]:
     except Exception as error:
         if is_url(source):
             raise fault(source, "is a URL. Download the images first, and pass their paths.") from error
+        if isinstance(source, str) and (hint := locale_hint(source)):
+            raise fault(source, f"cannot be opened. {hint}") from error
         if isinstance(error, FileNotFoundError):
             raise fault(source, "does not exist.") from error
         if isinstance(source, str) and os.path.isdir(source):  # noqa: PTH112 - Path raises on a long name

@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+from blocks.core.locales import say
 from blocks.core.spec import IMAGE
 from blocks.inspection.pictures import draw_grid
 from blocks.inspection.table import SampleTable
@@ -25,4 +26,4 @@ def display(thing: Any) -> None:
     if hasattr(shell, "kernel"):
         sys.modules["IPython"].display.display(thing)
     else:
-        print(thing)
+        say(str(thing))

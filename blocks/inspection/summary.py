@@ -13,6 +13,7 @@ from blocks.assembly.binding import Remarks
 from blocks.assembly.build import Recipe, bind_splits, refit
 from blocks.assembly.splits import Splits
 from blocks.core.errors import counted, excerpt, printable
+from blocks.core.locales import say
 from blocks.core.options import LoaderOptions
 from blocks.core.spec import IMAGE
 from blocks.core.types import Batch, run_in_turn
@@ -51,7 +52,7 @@ def first_batch(dataset: Dataset, size: int) -> Batch:
 
 
 def _follow_getters(recipe: Recipe, rows: Rows, row: int) -> None:
-    print(f"\nOne sample: {printable(rows.where(row))}")
+    say(f"\nOne sample: {printable(rows.where(row))}")
     for name, getter in zip(recipe.names, recipe.reading.getters, strict=True):
         with _step(f"getter of {name}") as tell:
             tell.append(_described(Lazy(rows, getter)[row]))
@@ -168,4 +169,4 @@ def _mark(name: str, error: Exception) -> None:
 
 def _tell(name: str, lines: Sequence[str], mark: str = " ") -> None:
     for place, line in enumerate(lines):
-        print(printable(f"{mark} {'' if place else name:<{_MARGIN}}  {line}"), flush=True)
+        say(printable(f"{mark} {'' if place else name:<{_MARGIN}}  {line}"))

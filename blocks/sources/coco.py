@@ -12,6 +12,7 @@ import numpy as np
 
 from blocks.core.checks import bad_value
 from blocks.core.errors import DataError, counted, excerpt, listing, report, warn
+from blocks.core.locales import locale_hint
 from blocks.core.strict import strict
 from blocks.core.types import FilePath, Ints
 from blocks.sources.annotations import Annotations, bounds_of, stated_size
@@ -240,7 +241,7 @@ def _locate(names: list[str], file: Path, roots: list[Path], split: str | None) 
     if not any(len(match) == 1 for match in matches):
         raise DataError(
             f"The images that {file} lists, such as {excerpt(names[0])}, are not in {root}. "
-            "Pass the folder that holds them as images=."
+            f"{locale_hint(names[0]) or 'Pass the folder that holds them as images=.'}"
         )
     uses = Counter(match[0] for match in matches if len(match) == 1)
     return [

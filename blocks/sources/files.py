@@ -13,6 +13,7 @@ from typing import Any
 from blocks.core.checks import bad_value, did_you_mean, require_flag, require_text
 from blocks.core.errors import DataError, counted, excerpt, listing, warn
 from blocks.core.lists import L, as_l, one_or_many
+from blocks.core.locales import locale_hint
 from blocks.core.strict import strict
 from blocks.core.types import FilePath
 
@@ -90,6 +91,8 @@ def require_folder(name: str, value: Any) -> Path:
 
 def what_is_instead(path: Path) -> str:
     """What the nearest folder above a missing path holds, and the name in it that may be meant."""
+    if hint := locale_hint(path):
+        return hint
     above = nearest_folder(path)
     absent = path.absolute().relative_to(above.absolute()).parts[0]
     try:
