@@ -1,7 +1,7 @@
-"""Recognises fastai's own objects, which share our names, without importing fastai."""
+"""Keeps fastai's objects and ours, which share their names, out of each other's loaders. It never imports fastai."""
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from blocks.core.errors import DataError
 
@@ -31,6 +31,24 @@ _BLOCKS_BY_TRANSFORM = {
     "RegressionSetup": "RegressionBlock",
     "Numericalize": "TextBlock",
 }
+
+
+class RefusesFastai:
+    """For the steps of a table, which fastai's `TabularPandas` would take and then leave out in silence."""
+
+    # Hidden from type checkers, which would then allow any attribute.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, attribute: str) -> Any:
+            # fastai asks for this when it wraps something as one of its transforms.
+            if attribute == "order":
+                name = type(self).__name__
+                raise DataError(
+                    f"This {name} is blocks', and does nothing in fastai's own pipelines. Use "
+                    f"TabularDataLoaders.from_df or a DataBlock, or take {name} from fastai again: "
+                    f"from fastai.tabular.all import {name}."
+                )
+            return object.__getattribute__(self, attribute)
 
 
 def refuse_fastai(value: Any, place: str) -> None:

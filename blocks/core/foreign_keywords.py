@@ -47,6 +47,12 @@ ADVICE: dict[str, str] = {
     "align_corners": "is not needed: images and targets share exact pixel coordinates. Leave it out.",
     "cls": 'is not needed: for grey images write ImageBlock(mode="L"), and for another format `reader`.',
     "sort": "is not needed: a given `vocab` keeps its order, and an inferred one is sorted.",
+    "add_na": "belongs to CategoryBlock() or MultiCategoryBlock(). Box labels always have #na# as class 0.",
+    "cuda": "is not needed: everything follows the loader option `device`.",
+    "skipinitialspace": "is not needed: the spaces around a cell are always stripped.",
+    "is_lm": "has no counterpart: there are no language-model batches.",
+    "tok_tfm": "is not taken here: pass a Hugging Face name, folder or tokenizer as `tokenizer`.",
+    "text_vocab": "is not taken here: pass tokenizer=other.tokenizer to share the tokens of other loaders.",
     "valid_idx": "is not taken here: pass splitter=IndexSplitter(positions).",
     "verbose": "is not needed: DataBlock.summary(source) shows each step.",
 }

@@ -21,13 +21,22 @@ _USUAL_CALLS = ("ImageBlock", "Resize", "CategoryBlock", "TextBlock", "RandomSpl
 
 
 def strict(target: Target) -> Target:
-    """Make a function, or a class's constructor and public methods, refuse unknown keywords."""
+    """Make a function, or a class's constructor and public methods, refuse a call that does not fit."""
+    return _strict(target, target.__qualname__.rpartition("<locals>.")[2])
+
+
+def strict_as(shown: str) -> Callable[[Target], Target]:
+    """`strict` for a private base class or one of its methods, which messages call by the name that users know."""
+    return lambda target: _strict(target, shown)
+
+
+def _strict(target: Target, shown: str) -> Target:
     if not isinstance(target, type):
-        return cast(Target, _guard(target, target.__qualname__))
+        return cast(Target, _guard(target, shown))
     for name, member in list(vars(target).items()):
         if name.startswith("_") and name not in ("__init__", "__call__"):
             continue
-        label = target.__name__ if name.startswith("_") else f"{target.__name__}.{name}"
+        label = shown if name.startswith("_") else f"{shown}.{name}"
         if isinstance(member, classmethod | staticmethod):
             setattr(target, name, type(member)(_guard(member.__func__, label)))
         elif inspect.isfunction(member):

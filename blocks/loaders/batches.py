@@ -7,7 +7,7 @@ import torch
 
 from blocks.core.checks import require_whole
 from blocks.core.options import LoaderOptions
-from blocks.core.strict import strict
+from blocks.core.strict import strict_as
 from blocks.core.types import Batch
 from blocks.core.vocab import Vocab
 from blocks.inspection.decoding import decode_blocks
@@ -37,7 +37,7 @@ class KnowsBatches(ABC):
         refuse_text_learners()
         return self._pipeline.vocab
 
-    @strict
+    @strict_as("DataLoaders.decode_batch")
     def decode_batch(self, b: Batch, max_n: int | None = None) -> list[tuple[Any, ...]]:
         """One tuple per sample of the batch `b`, with a readable value for each block."""
         most = None if max_n is None else require_whole("max_n", max_n)

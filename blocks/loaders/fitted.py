@@ -9,7 +9,7 @@ from weakref import WeakSet
 import torch
 
 from blocks.core.options import LoaderKeywords, LoaderOptions, require_device
-from blocks.core.strict import forwards, strict
+from blocks.core.strict import forwards, strict_as
 from blocks.core.vocab import Vocab
 from blocks.interop.fastai import takes_fastai_keywords
 from blocks.loaders.batches import KnowsBatches
@@ -46,24 +46,24 @@ class FittedLoaders(KnowsBatches):
         """The number of embedding rows that each categorical column of a `TabularBlock` needs."""
         return self._pipeline.attribute("cardinalities", "TabularBlock")
 
-    @strict
+    @strict_as("DataLoaders.to")
     def to(self, device: str | int | torch.device) -> Self:
         """Make every loader give its batches on `device`."""
         self._move_to(require_device(device))
         return self
 
-    @strict
+    @strict_as("DataLoaders.cpu")
     def cpu(self) -> Self:
         """`to("cpu")`."""
         return self.to("cpu")
 
-    @strict
+    @strict_as("DataLoaders.cuda")
     def cuda(self) -> Self:
         """`to("cuda")`."""
         return self.to("cuda")
 
     @takes_fastai_keywords
-    @strict
+    @strict_as("DataLoaders.test_dl")
     @forwards(LoaderOptions, **TEST_OPTIONS)
     def test_dl(
         self,

@@ -9,6 +9,7 @@ from torch import Tensor
 from blocks.core.checks import bad_value
 from blocks.core.draws import Draws
 from blocks.core.errors import DataError, counted
+from blocks.core.foreign import RefusesFastai
 from blocks.core.spec import IMAGE, Spec
 from blocks.core.strict import declaration, settle
 from blocks.transforms.base import Transform
@@ -20,7 +21,7 @@ mnist_stats = ([0.131], [0.308])
 
 
 @declaration
-class Normalize(Toning):
+class Normalize(Toning, RefusesFastai):
     """Subtract `mean` and divide by `std`: one number each, or one per channel.
 
     With neither, both are measured on up to 2048 training rows when the loaders are built. Among a table's

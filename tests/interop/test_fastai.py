@@ -372,6 +372,12 @@ def test_fastais_own_transforms_and_blocks_are_refused_by_naming_ours(declared, 
         DataBlock(**{"blocks": (ImageBlock(8), CategoryBlock)} | declared)
 
 
+@pytest.mark.parametrize("step", [blocks.Categorify, blocks.FillMissing, Normalize])
+def test_our_steps_are_refused_by_fastais_table_which_would_leave_them_out(step):
+    with pytest.raises(DataError, match=f"from fastai.tabular.all import {step.__name__}"):
+        fastai_tabular.TabularPandas(table(), [step], cont_names=["age"])
+
+
 def test_fastais_own_loaders_are_sent_to_its_own_class():
     loader = fastai.DataLoader([1, 2], bs=1)
     with pytest.raises(DataError, match="from fastai.data.core import DataLoaders"):

@@ -9,6 +9,7 @@ import numpy as np
 
 from blocks.core.checks import bad_value, require_choice, require_flag, require_number
 from blocks.core.errors import DataError
+from blocks.core.foreign import RefusesFastai
 from blocks.core.lists import one_or_many
 from blocks.core.strict import declaration, settle
 from blocks.core.types import Floats
@@ -19,12 +20,12 @@ FillStrategy = SimpleNamespace(median="median", mode="mode", constant="constant"
 
 
 @declaration
-class Categorify:
+class Categorify(RefusesFastai):
     """Number the levels of each categorical column from 1. A gap, or a level new to training, is 0."""
 
 
 @declaration
-class FillMissing:
+class FillMissing(RefusesFastai):
     """Fill the gaps of continuous columns.
 
     With `add_col`, a column that has gaps in training gets a categorical partner, `<name>_na`, that marks

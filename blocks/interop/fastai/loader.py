@@ -10,7 +10,7 @@ import numpy as np
 from blocks.core.checks import require_choice, require_flag, require_whole
 from blocks.core.errors import DataError
 from blocks.core.options import LoaderOptions
-from blocks.core.strict import strict
+from blocks.core.strict import strict_as
 from blocks.core.types import Batch
 from blocks.dataset import Dataset, Role
 from blocks.inspection.layout import require_layout
@@ -18,7 +18,7 @@ from blocks.interop.fastai.results import as_fastai_samples, show_beside_targets
 from blocks.loading.skipping import SkipLog
 
 
-@strict
+@strict_as("Loader")
 class FastaiLoader(ABC):
     """The part of a loader that only fastai uses."""
 

@@ -8,14 +8,14 @@ from typing import Any
 from blocks.core.checks import require_choice
 from blocks.core.errors import DataError
 from blocks.core.lists import as_l, one_or_many
-from blocks.core.strict import strict
+from blocks.core.strict import strict_as
 from blocks.interop.fastai.split import FastaiSplit
 from blocks.pipeline import Pipeline
 from blocks.transforms.normalize import Normalize
 from blocks.transforms.vision import Torchvision
 
 
-@strict
+@strict_as("DataLoaders")
 class FastaiLoaders(ABC):
     """The part of `DataLoaders` that only fastai uses."""
 

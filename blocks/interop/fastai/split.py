@@ -7,7 +7,7 @@ from typing import Any, NoReturn, Self
 from blocks.core.checks import require_choice
 from blocks.core.errors import DataError
 from blocks.core.spec import CATEGORY, MASK, MULTI_CATEGORY, POINTS
-from blocks.core.strict import strict
+from blocks.core.strict import strict_as
 from blocks.core.vocab import NA, Vocab
 from blocks.dataset import Dataset, Role
 from blocks.fields.regression import REGRESSION
@@ -20,7 +20,7 @@ class _NotForPredict(DataError, AttributeError):
     """An AttributeError too, so that tools which list an object's attributes pass over it."""
 
 
-@strict
+@strict_as("Split")
 class FastaiSplit:
     """The part of a split that only fastai uses."""
 
