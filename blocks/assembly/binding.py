@@ -12,7 +12,7 @@ from blocks.core.options import LoaderOptions
 from blocks.core.types import Array, Ints
 from blocks.dataset import Table
 from blocks.fields.base import Column, Encoder
-from blocks.fields.cells import Cells
+from blocks.fields.cells import AMONG_ROWS_THAT, Cells
 from blocks.sources.rows import Getter, Rows
 
 _MOST_FURTHER_FAULTS = 4
@@ -136,6 +136,7 @@ def _bind_all(
         {name: new_number[part[kept[part]]] for name, part in splits.items()},
     )
     attempt = remarks.attempts[-1] = Attempt()
+    _refuse_ragged(rows)
     read: list[Cells] = []
     warnings: list[str] = []
     # Every getter runs before any block is fitted, so that a misspelt column does not wait for a long scan.
@@ -150,3 +151,18 @@ def _bind_all(
     remarks.warnings += warnings
     table = Table(rows, tuple(done.column for done in attempt.encoded))
     return Bound(table, tuple(done.encoder for done in attempt.encoded), splits)
+
+
+def _refuse_ragged(rows: Rows) -> None:
+    """Refuse the rows whose cells the reader of their file could not make out."""
+    if (origin := rows.origin) is None or not origin.ragged:
+        return
+    lines = rows.source.index[rows.positions]
+    if bad := np.flatnonzero(lines.isin(list(origin.ragged))).tolist():
+        raise BadRows(
+            f'{origin.complaint} To leave these rows out, pass on_error="skip".',
+            bad,
+            lambda row: (
+                f"{origin.ragged[lines[row]]}{AMONG_ROWS_THAT}have another number of cells than the first"
+            ),
+        )

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import starmap
 from statistics import median, mode
 
 from blocks.core.errors import DataError, excerpt, listing
@@ -16,6 +17,13 @@ _USUAL_NAME = re.compile(
     r"|target|tag|text|sentence|token|word|content|review|sentiment|split|is_valid)s?",
     re.IGNORECASE,
 )
+_NAME_ENDING = re.compile(
+    rf"(?<![a-z])(?:{_USUAL_NAME.pattern}|(?:utterance|intent|question|answer|query|comment|message|tweet|post"
+    r"|title|headline|body|description|phrase|input|output|source|premise|hypothesis|topic|genre|type|kind"
+    r"|group|mood|emotion|language|species|breed|slot|x|y)s?)[0-9]?$",
+    re.IGNORECASE,
+)
+"""Words that are as likely a label as a name, so they count only where every cell of a row ends in one."""
 _SHAPES = {
     "number": re.compile(f"{DRESSED_NUMBER}|{DATE}"),
     "file": re.compile(r".+\.(?:jpe?g|png|gif|bmp|tiff?|webp|npy|txt|csv|wav|dcm)", re.IGNORECASE),
@@ -23,6 +31,7 @@ _SHAPES = {
     "list": re.compile(r"""\[\s*['"0-9-].*\]""", re.DOTALL),
 }
 _TITLE_ROWS = 20
+_ROWS_TO_JUDGE = 10
 _FEW_WORDS = 100
 _WORDS_OF_A_SENTENCE = 4
 
@@ -34,11 +43,11 @@ def refuse_title(name: str, rows: Sequence[tuple[int, Row]]) -> None:
     usual_width = mode(filled_width(row) for _, _, row in reversed(filled))
     is_sparse = filled_width(top) < usual_width
     stands_alone = is_sparse and filled_width(top) == 1 and len(top) < usual_length
-    if not is_sparse and any(map(_USUAL_NAME.fullmatch, top)):
+    if not is_sparse and any(map(is_usual_name, top)):
         return
     for position, (place, line, row) in enumerate(filled[:_TITLE_ROWS]):
         # A title as wide as the table can be told only by the usual names beneath it.
-        may_be_header = is_sparse or all(map(_USUAL_NAME.fullmatch, row))
+        may_be_header = is_sparse or all(map(is_usual_name, row))
         if filled_width(row) < usual_width or row == top or not may_be_header:
             continue
         names, data = _evidence(row, [later for _, _, later in filled[position + 1 :]])
@@ -50,22 +59,30 @@ def refuse_title(name: str, rows: Sequence[tuple[int, Row]]) -> None:
             )
 
 
-def has_header(name: str, first: Row, body: Sequence[Row]) -> bool:
-    """Whether `first` names the columns of `body`. Where that could go either way, the file is refused."""
-    if all(map(_USUAL_NAME.fullmatch, first)):
+def has_header(first: Row, body: Sequence[Row]) -> bool | None:
+    """Whether `first` names the columns of `body`; `None` where that could go either way."""
+    if all(map(is_usual_name, first)):
         return True
     names, data = _evidence(first, body)
-    if names != data and not (0 < names < data):
-        return names > data
-    reads_as_data = any(
-        shape_of(cell) or _is_prose(cell, _column(body, place)) for place, cell in enumerate(first)
-    )
-    if not (data or reads_as_data):
-        return True
-    raise DataError(
-        f"The first row of {name} could be column names or data: {listing(first, 5)}.\n"
-        "Pass header=0 if it names the columns, or header=None if it is data."
-    )
+    if names or data:
+        return None if 0 < names <= data else names > data
+    columns = [(cell, _column(body, place)) for place, cell in enumerate(first) if cell]
+    if any(shape_of(cell) or _is_prose(cell, below) for cell, below in columns):
+        return None
+    is_plain = all(_NAME_ENDING.search(cell) for cell, _ in columns) or any(starmap(_stands_out, columns))
+    return True if is_plain or not body else None
+
+
+def is_usual_name(cell: str) -> bool:
+    return _USUAL_NAME.fullmatch(cell) is not None
+
+
+def _stands_out(cell: str, below: Sequence[str]) -> bool:
+    """Whether a word that never comes again stands above labels that all do, or above sentences alone."""
+    if len(below) < _ROWS_TO_JUDGE:
+        return False
+    shortest = min(len(each.split()) for each in below)
+    return min(Counter(below).values()) > 1 or shortest >= len(cell.split()) + 2
 
 
 def _evidence(first: Row, body: Sequence[Row]) -> tuple[int, int]:
@@ -92,13 +109,13 @@ def _is_prose(cell: str, below: Sequence[str]) -> bool:
     if len(words) >= _WORDS_OF_A_SENTENCE or cell.endswith("!"):
         return True
     fits_column = max(lengths, default=0) > 1 and 2 * len(words) >= median(lengths)
-    return len(words) > 1 and fits_column and not any(map(_USUAL_NAME.fullmatch, words))
+    return len(words) > 1 and fits_column and not any(map(is_usual_name, words))
 
 
 def _vote(cell: str, below: Sequence[str]) -> str | None:
     if cell in below:
         return "data"
-    if _USUAL_NAME.fullmatch(cell):
+    if is_usual_name(cell):
         return "name"
     shapes = [shape_of(each) for each in below if not _is_gap(each)]
     shape = mode(shapes) if shapes else None

@@ -1,12 +1,12 @@
-"""Rows that are legal CSV but are not what they seem: swallowed rows, repeated names, totals."""
+"""Rows that are legal CSV but are not what they seem: swallowed or ragged rows, repeated names, totals."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from blocks.core.errors import DataError, excerpt, listing, warn
+from blocks.core.errors import DataError, counted, excerpt, listing, report, warn
 from blocks.core.types import Ints
 from blocks.sources.csv_header import shape_of
 from blocks.sources.csv_layout import Dialect, filled_width
@@ -38,6 +38,27 @@ def refuse_swallowed_rows(frame: "DataFrame", lines: Ints, dialect: Dialect) -> 
                     f"lines which look like rows: {excerpt(cell)}.\nIf quotes in this file are ordinary "
                     "text, pass quoting=3 (csv.QUOTE_NONE). If this really is one cell, pass quoting=1."
                 )
+
+
+def ragged_report(ragged: Mapping[int, str], dialect: Dialect, first_line: int) -> str:
+    return report(
+        f"{dialect.name} has {counted(len(ragged), 'row')} with another number of cells than line {first_line}.",
+        list(ragged),
+        f"Cells were split at {dialect.delimiter!r}; pass `delimiter=` if that is wrong, or `header=` if "
+        "the column names are further down, or quoting=3 if quotes are ordinary text. Otherwise put "
+        "double quotes around each cell that holds the separator, keep the separator of a blank cell, "
+        "and delete notes and totals.",
+        lambda line: f"line {line}: {ragged[line]}",
+    )
+
+
+def with_stand_ins(body: "DataFrame", ragged: Mapping[int, str]) -> "DataFrame":
+    """`body` with a sound row's cells in each ragged row, which keeps its position until it is refused.
+
+    Its own cells are in the wrong columns, and would mislead a splitter or a guess at what a column holds.
+    """
+    is_ragged = body.index.isin(list(ragged))
+    return body.take(np.where(is_ragged, is_ragged.argmin(), np.arange(len(body)))).set_axis(body.index)
 
 
 def refuse_repeated_names(names: Sequence[str], body: "DataFrame", file: str) -> None:

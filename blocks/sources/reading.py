@@ -118,7 +118,8 @@ class Reading:
         if is_folder and self.get_items is not None:
             return self.collect(path)
         if self.form == "table" and Path(path).suffix.lower() in _TABLE_SUFFIXES:
-            return Rows.of(read_table(path, **dict(self.table_options)))
+            options = dict(self.table_options)
+            return Rows.of(read_table(path, **options, expects_names=options.get("header") == "infer"))
         if is_folder:
             fix = f"List the folder's files, as in test_dl(get_image_files({excerpt(path)}))."
         elif is_file and self.form == "table":

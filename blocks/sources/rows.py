@@ -39,6 +39,14 @@ class Origin:
     file: str
     options: tuple[tuple[str, Any], ...] = ()
     """The keywords with which `read_table` reads another file of the same make."""
+    ragged: Mapping[int, str] = field(default_factory=dict)
+    """By line, what is wrong with each row whose cells could not be read. It holds another row's instead."""
+    complaint: str = ""
+    """The message that refuses those rows."""
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        # pandas copies `attrs` for each column that is taken from a frame.
+        return self
 
 
 class Zipped:

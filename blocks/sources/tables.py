@@ -14,17 +14,16 @@ from blocks.core.checks import bad_value, did_you_mean, require_choice, require_
 from blocks.core.errors import DataError, counted, excerpt, listing, printable
 from blocks.core.lists import one_or_many
 from blocks.core.types import FilePath
+from blocks.sources.csv_delimiter import guess_dialect
 from blocks.sources.csv_header import has_header, refuse_title
-from blocks.sources.csv_layout import (
-    Dialect,
-    cells_of_any_length,
-    filled_width,
-    first_rows,
-    guess_delimiter,
-    ragged_rows,
-    row_lines,
+from blocks.sources.csv_layout import Dialect, cells_of_any_length, filled_width, first_rows, row_lines
+from blocks.sources.csv_rows import (
+    ragged_report,
+    refuse_repeated_names,
+    refuse_swallowed_rows,
+    warn_of_total,
+    with_stand_ins,
 )
-from blocks.sources.csv_rows import refuse_repeated_names, refuse_swallowed_rows, warn_of_total
 from blocks.sources.encodings import opened_text, require_encoding
 from blocks.sources.files import require_path
 from blocks.sources.numerals import COMMA_NUMBER
@@ -48,35 +47,51 @@ def read_table(
     decimal: str = ".",
     names: Any = None,
     wanted: Iterable[Any] = (),
+    expects_names: bool = False,
 ) -> "DataFrame":
     """A CSV file as stripped strings, indexed by the line on which each row starts.
 
     Without a header or `names` the columns are 0, 1, 2 and so on. With `decimal=","` numbers are
     respelt with a point. `wanted` holds the caller's arguments that choose columns: a first row that has
-    the names among them is the header, whatever it looks like.
+    the names among them is the header, whatever it looks like, as is any if the caller `expects_names`.
+    A few ragged rows are left to whoever binds the table, to refuse or to skip: see `Origin.ragged`.
     """
     _check_options(delimiter, header, encoding, quoting, decimal)
     file = require_path("file", file)
     if not file.is_file():
         raise _no_such_file(file)
-    name, stated_delimiter = printable(str(file)), delimiter
+    name = printable(str(file))
     with opened_text(file, encoding) as text, cells_of_any_length():
-        delimiter = delimiter or guess_delimiter(list(islice(_from_line(text, 1), _ROWS_SAMPLED)), quoting)
-        dialect = Dialect(name, delimiter, quoting)
-        head = _table_head(text, dialect, header)
-        line, first = head[0]
-        lines = row_lines(_from_line(text, line), dialect, line, first)
-        frame = _read_cells(_from_line(text, line), dialect, len(first)).set_axis(lines)
+        if delimiter is None:
+            dialect = guess_dialect(name, list(islice(_from_line(text, 1), _ROWS_SAMPLED)), quoting)
+        else:
+            dialect = Dialect(name, delimiter, quoting)
+        (line, first), *below = _table_head(text, dialect, header)
+        if header != "infer" or expects_names or (names is None and _has_names(first, wanted)):
+            is_named: bool | None = header is not None
+        else:
+            is_named = has_header(first, [row for _, row in below])
+        width = filled_width(first) if is_named else len(first)
+        lines, ragged = row_lines(_from_line(text, line), dialect, line, first, width)
+        frame = _read_cells(_from_line(text, line), dialect, width).set_axis(lines)
     if quoting == csv.QUOTE_MINIMAL:
         refuse_swallowed_rows(frame, lines, dialect)
-    frame = frame[(frame != "").any(axis=1)]
-    body = [row for _, row in head[1:]]
-    if header == "infer":
-        is_named = (names is None and _has_names(first, wanted)) or has_header(name, first, body)
-    else:
-        is_named = header is not None
+    frame = frame[(frame != "").any(axis=1) | frame.index.isin(list(ragged))]
+    complaint = ragged_report(ragged, dialect, line) if ragged else ""
+    # If so many rows do not fit, it is the file that is misread, and skipping them would hide that.
+    if ragged and (is_named is None or 2 * len(ragged) >= len(frame) - is_named):
+        raise DataError(complaint)
+    if is_named is None:
+        raise DataError(
+            f"The first row of {name} could be column names or data: {listing(first, 5)}.\n"
+            "Pass header=0 if it names the columns, or header=None if it is data."
+        )
+    column_names = list(frame.iloc[0])
+    frame = frame.iloc[int(is_named) :]
+    if ragged:
+        frame = with_stand_ins(frame, ragged)
     if is_named:
-        frame = _named_by_first_row(frame, dialect)
+        frame = _named(frame, column_names, name)
     if frame.empty:
         raise DataError(f"{name} has column names but no rows. If its one line is data, pass header=None.")
     warn_of_total(frame, name)
@@ -90,8 +105,8 @@ def read_table(
         "quoting": quoting,
         "decimal": decimal,
     }
-    options |= {"delimiter": stated_delimiter, "names": None if names is None else tuple(frame.columns)}
-    frame.attrs["origin"] = Origin(name, tuple(options.items()))
+    options |= {"delimiter": delimiter, "names": None if names is None else tuple(frame.columns)}
+    frame.attrs["origin"] = Origin(name, tuple(options.items()), ragged, complaint)
     return frame
 
 
@@ -220,15 +235,9 @@ def _has_names(row: list[str], wanted: Iterable[Any]) -> bool:
     return bool(names) and names <= set(map(_folded, row))
 
 
-def _named_by_first_row(frame: "DataFrame", dialect: Dialect) -> "DataFrame":
-    names, body, line = list(frame.iloc[0]), frame.iloc[1:], int(frame.index[0])
-    width = filled_width(names)
-    if len(spilt := body[(body.iloc[:, width:] != "").any(axis=1)]):
-        rows = zip(spilt.index, spilt.to_numpy().tolist(), strict=True)
-        cases = [(at, filled_width(row), excerpt(dialect.delimiter.join(row))) for at, row in rows]
-        raise ragged_rows(dialect, cases, width, line)
-    refuse_repeated_names(names, body, dialect.name)
-    kept = [place for place in range(width) if names[place] or (body[place] != "").any()]
+def _named(body: "DataFrame", names: list[str], file: str) -> "DataFrame":
+    refuse_repeated_names(names, body, file)
+    kept = [place for place, name in enumerate(names) if name or (body[place] != "").any()]
     return body.take(kept, axis=1).set_axis([names[at] or f"Unnamed: {at}" for at in kept], axis=1)
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from blocks import DataError, DataWarning
+from blocks import DataError, DataWarning, TextDataLoaders
 from blocks.sources.tables import find_column, locate_csv, read_table
 
 CLEAN = "name,label\n005,cat\n006,NA\n007,café\n"
@@ -141,14 +141,81 @@ def test_real_line_breaks_and_inner_quotes_are_kept(read):
     assert list(frame["text"]) == ["Hello, you\nthere", 'a 5" nail', 'say "hi"']
 
 
-def test_ragged_rows_are_refused_together(read):
-    with pytest.raises(DataError, match=r"(?s)2 rows.*line 3: 3 cells.*line 5: 1 cell"):
-        read("text,label\nfine,a\nwell, well,b\nfine,a\nalone\nfine,b\n")
+RAGGED = "text,label,set\nfine,a,train\nwell, well,b,valid\ngood,b,train\nalone\nbad,a,valid\n,,,x\nso so,a,train\n"
 
 
-def test_a_value_beyond_the_last_name_is_refused(read):
-    with pytest.raises(DataError, match="line 3: 3 cells"):
-        read("text,label,\nfine,a,\nwell, well,b\nfine,a,\n")
+def texts_from(tmp_path, text, **options):
+    (tmp_path / "t.csv").write_text(text)
+    return TextDataLoaders.from_csv(tmp_path / "t.csv", **options)
+
+
+@pytest.mark.parametrize("text", [RAGGED, RAGGED.replace("set\n", "set,\n")])
+def test_ragged_rows_are_refused_together(tmp_path, text):
+    with pytest.raises(DataError, match=r"(?s)3 rows.*line 3: 4 cells, not 3.*line 5: 1 cell.*line 7.*skip"):
+        texts_from(tmp_path, text)
+
+
+def test_ragged_rows_are_skipped_and_listed_on_request(tmp_path):
+    with pytest.warns(DataWarning, match="Skipped 3"):
+        dls = texts_from(tmp_path, RAGGED, valid_col="set", on_error="skip", shuffle=False)
+    assert [(each.index, each.item) for each in dls.skipped] == [(1, "line 3"), (3, "line 5"), (5, "line 7")]
+    assert dls.decode_batch(dls.one_batch()) == [("fine", "a"), ("good", "b"), ("so so", "a")]
+    assert (list(dls.valid.indices), list(dls.valid_ds.items["text"])) == ([4], ["bad"])
+    with pytest.raises(DataError, match="line 3: 4 cells"):
+        dls.test_dl(tmp_path / "t.csv")
+
+
+def test_a_file_that_is_mostly_ragged_is_refused_even_when_skipping(tmp_path):
+    with pytest.raises(DataError, match=r"(?s)2 rows.*delimiter="):
+        texts_from(tmp_path, "text,label\na,b,c\nd,e,f,g\nh,i\n", on_error="skip")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "apple,fruit\ncarrot,vegetable\nsalmon,fish\n",
+        "great,positive\nbad film,negative\nawful,negative\n",
+        "red,small,yes\nblue,big,no\ngreen,big,no\n",
+        "help,rare\n" + "top up,card\n" * 10 + "thanks,bye\n",
+    ],
+)
+def test_a_first_row_of_single_words_is_never_lost_as_names(read, text):
+    with pytest.raises(DataError, match=r"header=0.*header=None"):
+        read(text)
+    assert cells(read(text, header=None)) == [line.split(",") for line in text.splitlines()]
+
+
+@pytest.mark.parametrize("row", ["wort{0},{1}", "das ist satz {0},thema{0}"])
+def test_unusual_names_stand_out_above_enough_rows(read, row):
+    frame = read("Satz,Thema\n" + "".join(row.format(n, "ab"[n % 2]) + "\n" for n in range(10)))
+    assert (list(frame.columns), len(frame)) == (["Satz", "Thema"], 10)
+
+
+def test_a_file_of_new_rows_has_names_if_the_training_file_had(tmp_path):
+    dls = texts_from(tmp_path, "Satz,Thema\ngut,a\nfein,b\n", text_col="Satz", valid_pct=0)
+    (tmp_path / "new.csv").write_text("Satz\nfein\n")
+    assert [dls.decode_batch(batch) for batch in dls.test_dl(tmp_path / "new.csv")] == [[("fein",)]]
+
+
+@pytest.mark.parametrize(
+    ("text", "last"),
+    [
+        ("a.png;cat,dog\nb.png;dog,cat\n", ["b.png", "dog,cat"]),
+        ("name;price, net\na;1,5\nb;2,5\n", ["b", "2,5"]),
+        ("last, first;label\nSmith, Al;a\nJones, Bo;b\n", ["Jones, Bo", "b"]),
+        ('"a,b";"c,d"\n"e,f";"c,d"\n', ["e,f", "c,d"]),
+        ("a.png|cat,dog\nb.png|dog,cat\n", ["b.png", "dog,cat"]),
+    ],
+)
+def test_a_tiny_file_with_a_comma_in_every_row_is_split_at_its_own_separator(read, text, last):
+    assert cells(read(text))[-1] == last
+
+
+def test_a_file_that_two_separators_fit_alike_asks(read):
+    text = "good, fine;pos\nbad, sad;neg\nok, so;pos\n"
+    with pytest.raises(DataError, match="delimiter=',' or delimiter=';'"):
+        read(text)
+    assert cells(read(text, delimiter=";"))[0] == ["good, fine", "pos"]
 
 
 def test_other_separators_inside_cells_do_not_split_them(read):

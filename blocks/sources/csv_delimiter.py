@@ -1,0 +1,70 @@
+"""Which character separates the cells of a CSV file."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from blocks.core.errors import DataError, excerpt
+from blocks.sources.csv_header import is_usual_name, shape_of
+from blocks.sources.csv_layout import Dialect, filled_width
+
+_DELIMITERS = ("\t", ",", ";", "|")
+
+
+def guess_dialect(name: str, head: Sequence[str], quoting: int) -> Dialect:
+    """By the separator that cuts the most of a file's first lines into the same number of cells."""
+    scores = {each: _agreement(each, head) for each in (Dialect(name, mark, quoting) for mark in _DELIMITERS)}
+    if not (best := max(scores.values())):
+        return Dialect(name, ",", quoting)
+    tied = [dialect for dialect, score in scores.items() if score == best]
+    # Text seldom holds a tab.
+    if len(tied) == 1 or tied[0].delimiter == "\t":
+        return tied[0]
+    for evidence in (_keeps_quotes_whole, _keeps_numbers_whole, _usual_names, _known_shapes):
+        found = [evidence(dialect, head) for dialect in tied]
+        tied = [dialect for dialect, each in zip(tied, found, strict=True) if each == max(found)]
+    if len(tied) > 1:
+        first = next(line.strip() for line in head if line.strip())
+        raise DataError(
+            f"The cells of {name} could be separated by {' or by '.join(repr(d.delimiter) for d in tied)}: "
+            f"its first line is {excerpt(first)}.\nPass {' or '.join(f'delimiter={d.delimiter!r}' for d in tied)}."
+        )
+    return tied[0]
+
+
+def _rows(dialect: Dialect, head: Sequence[str]) -> list[list[str]]:
+    return [row for row in dialect.reader(head) if filled_width(row)]
+
+
+def _agreement(dialect: Dialect, head: Sequence[str]) -> float:
+    widths = [len(row) for row in _rows(dialect, head)]
+    agreeing = max(Counter(width for width in widths if width > 1).values(), default=0)
+    share = agreeing / max(len(widths), 1)
+    # A separator that cuts only a few rows, and not the first, is part of their text.
+    return share if share > 0.5 or (agreeing and widths[0] > 1) else 0.0
+
+
+def _keeps_quotes_whole(dialect: Dialect, head: Sequence[str]) -> int:
+    try:
+        list(dialect.reader(head, strict=True))
+    except csv.Error:
+        return False
+    return True
+
+
+def _keeps_numbers_whole(dialect: Dialect, head: Sequence[str]) -> int:
+    """Commas that all stand between digits are decimal marks."""
+    return dialect.delimiter != "," or re.search(r"(?<![0-9]),|,(?![0-9])", "".join(head)) is not None
+
+
+def _usual_names(dialect: Dialect, head: Sequence[str]) -> int:
+    return sum(is_usual_name(cell.strip()) for cell in _rows(dialect, head)[0])
+
+
+def _known_shapes(dialect: Dialect, head: Sequence[str]) -> int:
+    """The number of columns that hold only numbers, file names, tags or lists, below a possible header."""
+    rows = _rows(dialect, head)
+    return sum(
+        all(shape_of(cell.strip()) for cell in column) for column in zip(*rows[1:] or rows, strict=False)
+    )
