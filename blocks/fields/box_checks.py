@@ -23,7 +23,10 @@ from blocks.sources.annotations import ImageBoxes
 
 FORMATS = ("xyxy", "xywh", "cxcywh")
 
-# Rounding, and tools that count pixels from 1, push a box this far over the edge.
+_ROUNDING_PIXELS = 0.5
+# What fractions are held to where the size of their image is not known.
+_USUAL_SIDE = 500
+# A hand that slips, or a tool that counts pixels from 1, pushes a box this far over the edge.
 _SLACK_PIXELS = 2
 _SLACK_SHARE = 0.05
 # With this share of boxes inside out, the rest are misread too, and skipping rows would hide it.
@@ -55,7 +58,7 @@ class CheckedBoxes:
 
 
 def check_boxes(cells: Cells, format: str, normalized: bool, clip: bool) -> CheckedBoxes:
-    """Refuse all bad rows together, cut boxes to their images, and drop those of no area with a warning."""
+    """Refuse all bad rows together, and with a warning cut boxes to their images and drop those of no area."""
     faults = Faults()
     values = row_values(cells)
     arrays = [_as_boxes(value, row, faults) for row, value in enumerate(values)]
@@ -70,6 +73,9 @@ def check_boxes(cells: Cells, format: str, normalized: bool, clip: bool) -> Chec
         origin = f" (xyxy) in {value.origin}" if isinstance(value, ImageBoxes) else ""
         image = f", on an image of {size_text(size.astype(int))}" if np.isfinite(size).all() else ""
         return f"box [{', '.join(f'{number:g}' for number in given[box])}]{origin}{image}"
+
+    def locate(box: int) -> str:
+        return f"{cells.rows.where(owners[box])}: {describe(box)}"
 
     def flag(is_bad: Any, fault: Fault) -> Ints:
         boxes = np.flatnonzero(is_bad)
@@ -92,31 +98,32 @@ def check_boxes(cells: Cells, format: str, normalized: bool, clip: bool) -> Chec
     examples = flag(is_inverted, inverted).tolist()
     if may_be_misread and len(examples) >= _MISREAD_ROWS and is_inverted.mean() >= _MISREAD_SHARE:
         headline = f"{cells.name}: {is_inverted.sum()} of {len(boxes)} boxes end before they start, as xyxy."
-        raise DataError(
-            report(
-                headline, examples, _FORMAT, lambda box: f"{cells.rows.where(owners[box])}: {describe(box)}"
-            )
-        )
+        raise DataError(report(headline, examples, _FORMAT, locate))
 
-    limits = np.ones((len(boxes), 4)) if normalized else np.tile(sizes[:, ::-1], 2)[owners]
+    extents = np.tile(sizes[:, ::-1], 2)[owners]
+    limits = np.ones_like(extents) if normalized else extents
     slack = np.maximum(_SLACK_SHARE * np.nan_to_num(limits, posinf=0), 0 if normalized else _SLACK_PIXELS)
+    overhang = np.maximum(-boxes, boxes - limits)
     if not clip:
         advice = f"They were read with format={format!r} and normalized={normalized}: check both. "
         outside = Fault("have a box outside their image", advice * (not is_from_files) + _CLIP)
-        flag(((boxes < -slack) | (boxes > limits + slack)).any(axis=1), outside)
+        flag((overhang > slack).any(axis=1), outside)
     faults.refuse(cells)
 
     clipped = boxes.clip(0, limits).astype(np.float32)
     kept = has_area(clipped)
-    if dropped := np.flatnonzero(~kept).tolist():
+    pixels = np.nan_to_num(extents, posinf=_USUAL_SIDE) if normalized else 1
+    if not clip and (
+        cut := np.flatnonzero(kept & (overhang * pixels > _ROUNDING_PIXELS).any(axis=1)).tolist()
+    ):
+        headline = f"{cells.name}: cut {counted(len(cut), 'box', 'boxes')} to the edge of the image."
         cells.warn(
-            report(
-                f"{cells.name}: dropped {counted(len(dropped), 'box', 'boxes')} of zero area in the image.",
-                dropped,
-                "Their labels are dropped too. Remove them from the annotations to end this warning.",
-                lambda box: f"{cells.rows.where(owners[box])}: {describe(box)}",
-            )
+            report(headline, cut, f"Check that the annotations belong to these images. {_CLIP}", locate)
         )
+    if dropped := np.flatnonzero(~kept).tolist():
+        headline = f"{cells.name}: dropped {counted(len(dropped), 'box', 'boxes')} of zero area in the image."
+        fix = "Their labels are dropped too. Remove them from the annotations to end this warning."
+        cells.warn(report(headline, dropped, fix, locate))
     return CheckedBoxes(clipped[kept], counts, kept)
 
 

@@ -48,7 +48,8 @@ class BBoxBlock(Block):
     Args:
         format: "xyxy" (two corners), "xywh" (top left corner and size) or "cxcywh" (centre and size).
         normalized: Whether they are fractions of the image's width and height, and not pixels.
-        clip: Whether to cut a box that reaches well past the edge of its image, and not to refuse it.
+        clip: Whether boxes are meant to reach past the edge of their image. They are then cut to it with no
+            warning, however far they reach.
     """
 
     format: str = "xyxy"

@@ -92,8 +92,17 @@ def test_pixels_given_as_fractions_are_refused():
         load([([BOX], ["cat"])], BBoxBlock(normalized=True))
 
 
-def test_a_box_is_cut_to_its_image_if_it_overhangs_a_little_or_on_request():
-    for block, box in ((BBoxBlock, [70, -1, 81, 12]), (BBoxBlock(clip=True), [70, -30, 120, 12])):
+@pytest.mark.parametrize(
+    ("block", "box"), [(BBoxBlock, [70, 0, 81, 12]), (BBoxBlock(normalized=True), [0.875, -0.04, 1, 0.3])]
+)
+def test_a_box_that_overhangs_a_little_is_cut_with_a_warning(block, box):
+    with pytest.warns(DataWarning, match=r"(?s)cut 1 box to the edge.*row 0.*clip=True"):
+        dls = load([([box], ["cat"])], block)
+    assert objects_of(dls, dls.train) == [[("cat", [70, 0, 80, 12])]]
+
+
+def test_a_box_is_cut_without_a_warning_if_it_was_rounded_or_on_request():
+    for block, box in ((BBoxBlock, [70, -0.01, 80.5, 12]), (BBoxBlock(clip=True), [70, -30, 120, 12])):
         dls = load([([box], ["cat"])], block)
         assert objects_of(dls, dls.train) == [[("cat", [70, 0, 80, 12])]]
 
