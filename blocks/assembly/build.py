@@ -57,14 +57,19 @@ class Recipe:
 
 def build(recipe: Recipe, source: Any, options: LoaderOptions, remarks: Remarks) -> list[Dataset]:
     """The training and validation sets, and the test set if there is one."""
+    datasets = bind_splits(*split_rows(recipe, source), options, remarks)
+    return refit(datasets, datasets[0]._pipeline, options)
+
+
+def split_rows(recipe: Recipe, source: Any) -> tuple[Recipe, Rows, Splits]:
+    """The recipe with its reading fitted, the source's rows, and their splits."""
     rows = recipe.reading.collect(source)
     recipe = replace(recipe, reading=recipe.reading.fitted(rows))
     splits = Splits.of(recipe.splitter, rows)
     guard_split_folders(
         source, rows.take(splits.rows["train"]), by_folder=parent_label in recipe.reading.getters
     )
-    datasets = bind_splits(recipe, rows, splits, options, remarks)
-    return refit(datasets, datasets[0]._pipeline, options)
+    return recipe, rows, splits
 
 
 def bind_splits(

@@ -2,25 +2,13 @@
 
 import argparse
 import csv
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from blocks.core.errors import printable
 from blocks.sources.encodings import require_encoding
 
-FORMATS = (
-    "images",
-    "masks",
-    "image-csv",
-    "tags",
-    "text",
-    "text-folders",
-    "table",
-    "conll",
-    "coco",
-    "voc",
-    "yolo",
-)
 _EXIT_STATUS = "Exit status: 0 if there is no fault, 1 if there is one, 2 for a wrong call."
 _FOR_EVERY_FORMAT = ("command", "path", "format", "json", "html", "workers")
 
@@ -67,7 +55,7 @@ def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def parser() -> argparse.ArgumentParser:
+def parser(formats: Sequence[str]) -> argparse.ArgumentParser:
     top = _Parser(prog="blocks", description="Files, tables and arrays to PyTorch batches.")
     about = "Read a whole data set, report its faults, and print the Python that loads it."
     check = top.add_subparsers(dest="command", required=True).add_parser(
@@ -75,7 +63,12 @@ def parser() -> argparse.ArgumentParser:
     )
     add = check.add_argument
     add("path", type=Path, help="a folder of images, a CSV file, or a CoNLL, COCO, VOC or YOLO set")
-    add("--format", choices=FORMATS, help="what the data is, if it is taken for something else")
+    add(
+        "--format",
+        choices=formats,
+        metavar="KIND",
+        help="what the data is, if the guess is wrong: %(choices)s",
+    )
     add("--json", action="store_true", help="print JSON in place of text")
     add("--html", type=Path, metavar="FILE", help="also write one page with thumbnails and charts")
     add("--workers", type=_count, metavar="N", help="threads to read with (default: one per core)")
@@ -85,6 +78,7 @@ def parser() -> argparse.ArgumentParser:
     add("--image-col", type=_column, metavar="COL", help="names of image files")
     add("--text-col", type=_column, metavar="COL", help="texts, or the words of a CoNLL file")
     add("--label-col", type=_column, metavar="COL", nargs="+", help="labels, tags or a table's target")
+    add("--sentence-col", type=_column, metavar="COL", help="each word's sentence, if a row is one word")
     add("--valid-col", type=_column, metavar="COL", help="train/valid/test, or True for validation")
 
     add = check.add_argument_group("CSV files").add_argument

@@ -1,5 +1,6 @@
 """Checks the data set at a path, through the factory that will load it."""
 
+import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -9,9 +10,9 @@ from blocks.cli.arguments import Given, flag
 from blocks.cli.plan import Plan
 from blocks.cli.recognise import plan_for
 from blocks.datablock import DataBlock
-from blocks.inspection.check import Report, check
 from blocks.inspection.check.findings import Contents, Finding, Section
-from blocks.inspection.check.run import collecting
+from blocks.inspection.check.messages import Messages
+from blocks.inspection.check.run import cut_short, examine
 
 _SKIPPING = 'on_error="skip"'
 _KEYWORDS_WITH_FLAGS = re.compile(
@@ -20,51 +21,55 @@ _KEYWORDS_WITH_FLAGS = re.compile(
 )
 
 
-def check_path(path: Path, given: Given) -> Report:
-    findings: list[Finding] = []
-    plan, contents = None, Contents()
-    with collecting(findings):
+def check_path(path: Path, given: Given) -> Contents:
+    messages, plan, contents = Messages(), None, None
+    with messages.caught():
         plan = plan_for(path, given)
     if plan is not None:
         given.refuse_unused(plan.kind)
-        contents = _check(plan, given.take("workers"), findings)
-    # A file that is read for a guess and again to be loaded, or a second try, says the same things twice.
-    distinct: dict[object, Finding] = {}
-    for finding in (*findings, *contents.findings):
-        distinct.setdefault((finding.headline, *finding.cases), _with_flags(finding))
-    contents = replace(contents, title=str(path), findings=list(distinct.values()))
+        contents = _examine(plan, given.take("workers"), messages)
+    if contents is None:
+        contents = Contents(findings=[cut_short("reading the files")])
+    findings = [*messages.findings(), *(plan.findings if plan else ()), *contents.findings]
+    contents = replace(contents, title=str(path), findings=list(map(_for_command_line, findings)))
     if plan is None:
-        return Report(contents)
-    faults = contents.of_severity("fault")
-    return Report(
-        replace(
-            contents,
-            title=f"{path}: {plan.kind}",
-            sections=[*[Section("Layout", plan.facts)] * bool(plan.facts), *contents.sections],
-            code=plan.code(skips=any(_SKIPPING in each.fix for each in faults), with_labels=not faults),
-        )
+        return contents
+    skips = any(_SKIPPING in each.fix for each in contents.of_severity("fault"))
+    facts = {name: _from_here(fact) for name, fact in plan.facts.items()}
+    return replace(
+        contents,
+        title=f"{path}: {plan.kind}",
+        sections=[*[Section("Layout", facts)] * bool(facts), *contents.sections],
+        code=plan.code(skips=skips, refused=contents.refused_splits),
     )
 
 
-def _check(plan: Plan, workers: int | None, findings: list[Finding]) -> Contents:
+def _examine(plan: Plan, workers: int | None, messages: Messages) -> Contents | None:
     others = {split: (each.table, each.labelled) for split, each in plan.companions.items()}
 
     def in_place_of_loading(block: DataBlock, source: Any, **options: Any) -> Contents:
-        return check(block._recipe, source, workers, others)._contents
+        return examine(block._recipe, source, workers, others)
 
     # Every factory ends in `from_dblock`.
     factory = plan.call.function
     checker = type("Checker", (factory.__self__,), {"from_dblock": staticmethod(in_place_of_loading)})
     # A factory that refuses something while it reads may still have the rest to offer.
     for call in (plan.call, plan.call.plus(on_error="skip")):
-        with collecting(findings):
+        with messages.caught():
             contents: Contents = call.run(getattr(checker, factory.__name__))
             return contents
-    return Contents()
+    return None
 
 
-def _with_flags(finding: Finding) -> Finding:
-    """The library's messages name keywords of Python."""
+def _for_command_line(finding: Finding) -> Finding:
+    """The library's messages name keywords of Python, and files by their whole path."""
     names = dict.fromkeys(map("".join, _KEYWORDS_WITH_FLAGS.findall(f"{finding.headline} {finding.fix}")))
     hint = f"On the command line: {', '.join(map(flag, names))}." if names else ""
-    return replace(finding, fix=f"{finding.fix} {hint}".strip())
+    cases = [replace(each, text=_from_here(each.text)) for each in finding.cases]
+    return Finding(finding.severity, _from_here(finding.headline), cases, f"{finding.fix} {hint}".strip())
+
+
+def _from_here(text: str) -> str:
+    """`text` with the paths beneath the working directory made relative."""
+    here = f"{os.getcwd()}{os.sep}"  # noqa: PTH109  For speed.
+    return re.sub(rf"(?<![^\s'(]){re.escape(here)}", "", text) if here in text else text

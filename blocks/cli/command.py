@@ -7,20 +7,23 @@ from pathlib import Path
 
 from blocks.cli.arguments import Given, WrongCall, parser
 from blocks.cli.checking import check_path
+from blocks.cli.recognise import FORMATS
 from blocks.core.errors import excerpt, printable
 from blocks.core.locales import say
+from blocks.inspection.check import Report, terminal
 
 CLEAN, FAULTS, WRONG_CALL, INTERRUPTED = 0, 1, 2, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and give its exit status."""
-    arguments = parser().parse_args(argv)
+    arguments = parser(FORMATS).parse_args(argv)
     try:
         if arguments.html is not None:
             _require_page_path(arguments.html)
-        report = check_path(arguments.path.expanduser(), Given(arguments))
-        _print(report.to_json() if arguments.json else repr(report))
+        contents = check_path(arguments.path.expanduser(), Given(arguments))
+        report = Report(contents)
+        _print(report.to_json() if arguments.json else terminal.text(contents, "--json"))
         if arguments.html is not None:
             arguments.html.write_text(report.to_html(), encoding="utf-8")
     except (WrongCall, OSError) as error:

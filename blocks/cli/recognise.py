@@ -5,8 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from blocks.cli import conll, detection, folders, tables
-from blocks.cli.arguments import FORMATS, Given, WrongCall
+from blocks.cli.arguments import Given, WrongCall
+from blocks.cli.formats import conll, detection, folders, masks
+from blocks.cli.formats.tables import planning as tables
 from blocks.cli.plan import Plan
 from blocks.core.errors import excerpt
 from blocks.sources.files import IMAGE_EXTENSIONS, get_files, get_text_files, what_is_in, what_is_instead
@@ -14,21 +15,22 @@ from blocks.sources.files import IMAGE_EXTENSIONS, get_files, get_text_files, wh
 _Planner = Callable[[Path, Given], Plan]
 _PLANNERS: dict[str, _Planner] = {
     "images": folders.plan_images,
-    "masks": folders.plan_masks,
+    "masks": masks.plan,
     "text-folders": folders.plan_texts,
     "conll": conll.plan,
     "coco": detection.plan_coco,
     "voc": detection.plan_voc,
     "yolo": detection.plan_yolo,
-    "csv": tables.plan,
     **{kind: partial(tables.plan, kind=kind) for kind in tables.KINDS},
 }
+FORMATS = tuple(_PLANNERS)
+_ANY_TABLE = "csv"
 _BY_SUFFIX = {
     ".json": "coco",
     ".xml": "voc",
     ".yaml": "yolo",
     ".yml": "yolo",
-    **dict.fromkeys((*tables.SUFFIXES, ".data", ".txt"), "csv"),
+    **dict.fromkeys((*tables.SUFFIXES, ".data", ".txt"), _ANY_TABLE),
 }
 # A table's folder may hold a few plots.
 _FEW_IMAGES = 10
@@ -45,7 +47,7 @@ def plan_for(path: Path, given: Given) -> Plan:
             f"{excerpt(path)} is not a data set of a known kind. {found} If it is one, name its kind with "
             f"--format: {', '.join(FORMATS)}."
         )
-    return _PLANNERS[format](path, given)
+    return (tables.plan if format == _ANY_TABLE else _PLANNERS[format])(path, given)
 
 
 def _of_file(file: Path) -> str | None:
@@ -61,14 +63,14 @@ def _of_folder(folder: Path, given: Given) -> str | None:
     images = [file for file in files if file.suffix.lower() in IMAGE_EXTENSIONS]
     if format := detection.format_of(files, images):
         return format
-    if images and folders.mask_folder(folder):
+    if images and masks.mask_folder(folder):
         return "masks"
     if any(map(conll.is_conll, get_files(folder, recurse=False))):
         return "conll"
     if get_files(folder, tables.SUFFIXES, recurse=False) and (
         len(images) < _FEW_IMAGES or tables.names_images(folder, given)
     ):
-        return "csv"
+        return _ANY_TABLE
     if images:
         return "images"
     texts = [file for file in get_text_files(folder) if file.parent != folder]

@@ -2,13 +2,16 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 CASES_SHOWN = 5
 _PACKAGE_FOLDER = str(Path(__file__).parent.parent / "_")[:-1]
+_cut_listings: ContextVar[dict[str, list[Any]] | None] = ContextVar("cut_listings", default=None)
 
 
 class BlocksError(Exception):
@@ -56,11 +59,23 @@ def warn(message: str) -> None:
     warnings.warn(message, DataWarning, stacklevel=level)
 
 
+@contextmanager
+def unabridged() -> Iterator[dict[str, list[Any]]]:
+    """Within this, `report` gives every case. The dict leads from each `listing` that was cut to all its values."""
+    listings: dict[str, list[Any]] = {}
+    token = _cut_listings.set(listings)
+    try:
+        yield listings
+    finally:
+        _cut_listings.reset(token)
+
+
 def report(headline: str, cases: Sequence[Any], fix: str, describe: Callable[[Any], str] = str) -> str:
     """A headline, the first few of `cases` on a line each, then the fix."""
-    lines = [f"  {printable(describe(case))}" for case in cases[:CASES_SHOWN]]
-    if len(cases) > CASES_SHOWN:
-        lines.append(f"  ... and {len(cases) - CASES_SHOWN} more")
+    most = CASES_SHOWN if _cut_listings.get() is None else len(cases)
+    lines = [f"  {printable(describe(case))}" for case in cases[:most]]
+    if len(cases) > most:
+        lines.append(f"  ... and {len(cases) - most} more")
     return "\n".join([headline, *lines, fix]).rstrip()
 
 
@@ -68,7 +83,11 @@ def listing(values: Iterable[Any], most: int = 10) -> str:
     """`'a', 'b' and 3 more`, for use inside a sentence."""
     values = list(values)
     shown = ", ".join(excerpt(value) for value in values[:most])
-    return shown if len(values) <= most else f"{shown} and {len(values) - most} more"
+    if len(values) > most:
+        shown += f" and {len(values) - most} more"
+        if (listings := _cut_listings.get()) is not None:
+            listings[shown] = values
+    return shown
 
 
 def excerpt(value: Any, width: int = 60) -> str:
@@ -85,6 +104,8 @@ def excerpt(value: Any, width: int = 60) -> str:
 
 def printable(text: str) -> str:
     """`text` with control characters spelt out, so that a file name cannot steer a terminal."""
+    if text.isprintable():
+        return text
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 

@@ -54,7 +54,7 @@ def test_an_image_table_finds_its_folder_and_suffix_and_reports_both_kinds_of_ga
     assert status == 1
     assert "099.png" in cases(report, "fault", "cannot be read")
     assert cases(report, "fault", "no label").startswith("line 5")
-    assert cases(report, "note", "gives a label to 1 image").endswith("011.png")
+    assert cases(report, "note", "does not list 1 image").endswith("011.png")
     dls = run_code(report)["dls"]
     assert (len(dls.train_ds) + len(dls.valid_ds), dls.vocab) == (10, ["a", "b"])
 

@@ -7,15 +7,15 @@ from tests.reports import cases, chart, command, facts, run_code, truncate
 pytestmark = pytest.mark.filterwarnings("ignore::blocks.DataWarning")
 
 ROWS = {
-    "ants_bees": (132, "imageNotFound.gif: GIF"),
+    "ants_bees": (132, "imageNotFound.gif: GIF", "the folder 'val'", "'.jpeg'"),
     "large_photos": (5, "6 to 22.1"),
     "exif": (9, "Landscape_0.jpg: orientation 0"),
     "pngsuite": (161, "s01n3p01.png: 1 x 1", "16-bit RGB with alpha", "1-bit grey", "palette"),
     "wnut17": (3394 + 1009 + 1287, "train 828", "white space"),
-    "movie_slots": (2297 + 981, "CRLF line ends; no labels", "'B_location' (2 words)"),
+    "movie_slots": (2297 + 981, "CRLF line ends; no labels", "'B_location' (2 words)", "B_ I_"),
     "banking77": (10003 + 3080, "line break", "grouped by class"),
     "titanic": (891, "'Age': 177 gaps", "'Cabin': 687 gaps", "'Embarked': 2 gaps"),
-    "coco_nuts": (18, "'Boxes': '165'"),
+    "coco_nuts": (18, "'Boxes': '165'", "image ids from 0 to 17; category ids from 1 to 3"),
     "voc_blood": (40, "BloodImage_00338.xml", "BloodImage_00343.xml"),
     "yolo_chess": (47, "does not resolve as written", "1 of 47 rows have no box"),
     "camvid": (11, "'Classes present': '12'"),
@@ -39,7 +39,11 @@ def test_a_sound_set_shows_its_oddities_and_loads_with_the_printed_code(data, ca
 def test_test_labels_that_are_spelt_otherwise_are_a_fault(data, capsys):
     status, report = command(capsys, data / "adult")
     assert status == 1
-    assert "line 1: '<=50K.'" in cases(report, "fault", "2000 of 2000 rows")
+    poorer = (data / "adult" / "test.csv").read_text().count("<=50K.")
+    assert cases(report, "fault", "spells its labels").split("\n") == [
+        f"'<=50K.' ({poorer} rows) for '<=50K'",
+        f"'>50K.' ({2000 - poorer} rows) for '>50K'",
+    ]
     assert "no header; a space after each separator" in facts(report)["train"]
     rows = [line.split(", ") for file in (data / "adult").iterdir() for line in file.read_text().splitlines()]
     assert sum(chart(report, "Gaps per column")["1"]) == sum(row[1:2] == ["?"] for row in rows)
@@ -70,7 +74,7 @@ def test_ten_planted_faults_are_all_found(data, tmp_path, capsys):
     assert [ants[2].name in undecoded, bees[0].name in undecoded, undecoded.count("\n")] == [True, True, 1]
     assert "leak.jpg" in cases(report, "fault", "1 image found in more than one split")
     assert "clash.jpg" in cases(report, "fault", "1 image found with different labels")
-    assert "'bee' (1 row) and 'bees'" in cases(report, "note", "nearly the same")
-    assert cases(report, "note", "no training example: 'wasps'") == ""
+    assert "'bee' (1 row) beside 'bees'" in cases(report, "fault", "spelt in a second way")
+    assert cases(report, "fault", "no training example") == "'wasps' (1 row)"
     assert bees[3].name in cases(report, "note", "no class folder")
     assert len(run_code(report)["dls"].skipped) == 3

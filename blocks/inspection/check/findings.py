@@ -1,7 +1,6 @@
 """What a report is made of."""
 
 import itertools
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -12,11 +11,11 @@ import numpy as np
 from blocks.core.types import Array
 
 Severity = Literal["fault", "note"]
+Colour = tuple[int, ...]
 Thumbnail = Callable[[], str]
 """Gives a picture as a data URL, or "" if it cannot be read. Only a page calls it."""
 
 _BINS = 12
-_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z][a-z]* [a-z`])")
 
 
 @dataclass(frozen=True)
@@ -35,15 +34,6 @@ class Finding:
     headline: str
     cases: Sequence[Case] = ()
     fix: str = ""
-
-    @classmethod
-    def _of_message(cls, severity: Severity, message: str) -> Self:
-        """From an error or a warning: a headline, indented cases, and the fix."""
-        headline, *lines = (
-            message.split("\n") if "\n" in message else _SENTENCE_END.split(message, maxsplit=1)
-        )
-        cases = [Case(line.strip()) for line in lines if line.startswith("  ")]
-        return cls(severity, headline, cases, " ".join(line for line in lines if not line.startswith("  ")))
 
 
 @dataclass(frozen=True)
@@ -94,6 +84,15 @@ class Section:
 
 
 @dataclass(frozen=True)
+class Sample:
+    """One row, as a page shows it."""
+
+    cells: dict[str, str]
+    """Its values in a few words each, by the name of their block or column."""
+    thumbnail: Thumbnail | None = None
+
+
+@dataclass(frozen=True)
 class Contents:
     """Everything in a report, for the modules that lay it out."""
 
@@ -101,7 +100,11 @@ class Contents:
     splits: dict[str, int] = field(default_factory=dict)
     findings: Sequence[Finding] = ()
     sections: Sequence[Section] = ()
-    samples: Sequence[Case] = ()
+    samples: Sequence[Sample] = ()
+    legend: dict[str, Colour] = field(default_factory=dict)
+    """The colours in which classes are drawn on the samples."""
+    refused_splits: frozenset[str] = frozenset()
+    """Those that were read as by `test_dl`, and would not load even without their bad rows."""
     code: str = ""
 
     def of_severity(self, severity: Severity) -> list[Finding]:

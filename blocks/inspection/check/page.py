@@ -1,12 +1,13 @@
 """A report as HTML, with no script and no link to any other file."""
 
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from importlib.resources import files
+from itertools import islice
 
 from blocks.core.errors import printable
-from blocks.inspection.check.findings import Case, Chart, Contents, Finding, Section
-from blocks.inspection.check.terminal import split_sizes, verdict
+from blocks.inspection.check.findings import Chart, Contents, Finding, Section, Thumbnail
+from blocks.inspection.check.terminal import advice, cut, split_sizes, verdict
 
 _OPEN_CASES = 6
 _MOST_CASES = 500
@@ -29,6 +30,7 @@ def fragment(contents: Contents) -> str:
         _leaf("h1", contents.title),
         _leaf("span", verdict(contents), "verdict fault" if faults else "verdict"),
         _leaf("span", split_sizes(contents) if contents.splits else "", "quiet"),
+        _leaf("p", advice(contents), "quiet"),
     ]
     code = "\n".join(map(_escaped, contents.code.split("\n")))
     parts = [
@@ -36,7 +38,7 @@ def fragment(contents: Contents) -> str:
         _node("header", header),
         _titled("Faults", map(_finding, faults)),
         _titled("Notes", map(_finding, notes)),
-        _titled("Samples", [_samples(contents.samples)] if contents.samples else []),
+        _titled("Samples", [_samples(contents)] if contents.samples else []),
         _titled("What the data holds", map(_section, contents.sections)),
         _titled("To load it", [_node("pre", [code])] if code else []),
     ]
@@ -48,10 +50,15 @@ def _finding(finding: Finding) -> str:
     first, rest = finding.cases[:_OPEN_CASES], finding.cases[_OPEN_CASES:_MOST_CASES]
     parts = [_leaf("h3", finding.headline)]
     if first:
-        parts.append(_node("ul", (_node("li", [*_images(case), _leaf("span", case.text)]) for case in first)))
+        parts.append(
+            _node(
+                "ul",
+                (_node("li", [*_images(case._thumbnails), _leaf("span", cut(case.text))]) for case in first),
+            )
+        )
     if rest:
         beyond = len(finding.cases) - _MOST_CASES
-        texts = [*(case.text for case in rest), *[f"... and {beyond} more"] * (beyond > 0)]
+        texts = [*(cut(case.text) for case in rest), *[f"... and {beyond} more"] * (beyond > 0)]
         summary = _leaf("summary", f"{len(finding.cases) - _OPEN_CASES} more")
         parts.append(_node("details", [summary, _node("ul", (_leaf("li", text) for text in texts))]))
     if finding.fix:
@@ -59,15 +66,28 @@ def _finding(finding: Finding) -> str:
     return _node("article", parts, f"card {finding.severity}")
 
 
-def _samples(samples: Sequence[Case]) -> str:
+def _samples(contents: Contents) -> str:
+    samples = contents.samples
+    if not samples[0].thumbnail:
+        names = list(dict.fromkeys(name for each in samples for name in each.cells))
+        rows = (_node("tr", (_leaf("td", each.cells.get(name, "")) for name in names)) for each in samples)
+        table = _node("table", [_node("tr", (_leaf("th", name) for name in names)), *rows])
+        return _node("div", [table], "card rows")
     figures = (
         _node(
             "figure",
-            [*_images(each), _node("figcaption", (_leaf("div", line) for line in each.text.split("\n")))],
+            [
+                *_images([each.thumbnail]),
+                _node("figcaption", (_leaf("div", text) for text in each.cells.values())),
+            ],
         )
         for each in samples
     )
-    return _node("div", figures, "card gallery" if samples[0]._thumbnails else "card rows")
+    keys = (
+        f'<span class="key" style="--series:rgb{colour}">{_escaped(name)}</span>'
+        for name, colour in islice(contents.legend.items(), _BARS)
+    )
+    return _node("div", [_node("div", figures, "gallery"), _node("div", keys, "legend")], "card")
 
 
 def _section(section: Section) -> str:
@@ -97,8 +117,8 @@ def _chart(chart: Chart) -> str:
     return _node("table", [head, *map(row, shown)])
 
 
-def _images(case: Case) -> list[str]:
-    return [f'<img alt="" src="{url}">' for thumbnail in case._thumbnails if (url := thumbnail())]
+def _images(thumbnails: Iterable[Thumbnail | None]) -> list[str]:
+    return [f'<img alt="" src="{url}">' for thumbnail in thumbnails if thumbnail and (url := thumbnail())]
 
 
 def _titled(title: str, parts: Iterable[str]) -> str:

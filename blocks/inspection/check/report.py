@@ -74,7 +74,7 @@ class Report:
         return page.document(self._contents)
 
     def __repr__(self) -> str:
-        return terminal.text(self._contents)
+        return terminal.text(self._contents, "to_df()")
 
     def _repr_html_(self) -> str:
         return page.fragment(self._contents)

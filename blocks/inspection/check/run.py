@@ -1,120 +1,84 @@
 """The steps of a check: build without the bad rows, inspect each block, and compare the rows."""
 
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from blocks.assembly.binding import Attempt, Remarks
-from blocks.assembly.build import Recipe, bind_new, bind_splits, refit
-from blocks.assembly.splits import Splits
-from blocks.core import spec
-from blocks.core.errors import DataError, DataWarning
+from blocks.assembly.build import Recipe, bind_new, bind_splits, refit, split_rows
 from blocks.core.options import LoaderOptions
 from blocks.core.types import Array
 from blocks.dataset import Dataset
-from blocks.fields.cells import AMONG_ROWS_THAT
-from blocks.fields.tabular.encoder import CATEGORICAL
-from blocks.fields.text import TAGS, TEXT
-from blocks.inspection.check import arrays, classes, images, spatial, tables, tags, texts
-from blocks.inspection.check.comparing import duplicates, samples
-from blocks.inspection.check.findings import Case, Contents, Finding, Section
+from blocks.inspection.check.comparing import duplicates, giveaways
+from blocks.inspection.check.findings import Case, Contents, Finding
+from blocks.inspection.check.kinds import inspect
+from blocks.inspection.check.messages import Messages
 from blocks.inspection.check.report import Report
-from blocks.inspection.check.subject import Subject, Survey, located
+from blocks.inspection.check.samples import samples
+from blocks.inspection.check.subject import Subject, Survey
 from blocks.inspection.summary import first_batch
 from blocks.sources.rows import Rows
 
-_INSPECTORS: dict[str, Callable[[Subject], Survey]] = {
-    spec.IMAGE: images.inspect,
-    spec.CATEGORY: classes.inspect_one,
-    spec.MULTI_CATEGORY: classes.inspect_several,
-    spec.MASK: spatial.inspect_masks,
-    spec.POINTS: spatial.inspect_points,
-    spec.BOXES: spatial.inspect_boxes,
-    spec.BOX_LABELS: spatial.inspect_box_labels,
-    TEXT: texts.inspect,
-    TAGS: tags.inspect,
-    CATEGORICAL: tables.inspect,
-}
 _TRIAL_ROWS = 4
 
 Others = Mapping[str, tuple[Any, bool]]
 """More splits, to be read as by `test_dl`: by name, the items and whether they have labels."""
 
 
-def check(recipe: Recipe, source: Any, workers: int | None = None, others: Others | None = None) -> Report:
-    options = LoaderOptions(on_error="skip", cache=False, num_workers=workers)
-    others = others or {}
-    findings: list[Finding] = []
-    remarks, datasets = Remarks(), []
-    with collecting(findings):
-        rows = recipe.reading.collect(source)
-        recipe = replace(recipe, reading=recipe.reading.fitted(rows))
-        datasets = bind_splits(recipe, rows, Splits.of(recipe.splitter, rows), options, remarks)
-    attempts = list(zip(remarks.attempts, ("train", "test"), strict=False))
-    for name, (items, labelled) in others.items() if datasets else ():
-        reading = replace(
-            recipe.reading, getters=recipe.reading.getters[: None if labelled else recipe.n_inp]
-        )
-        with collecting(findings):
-            bind_new(datasets[0]._pipeline, reading, Rows.of(items), options, remarks)
-        attempts.append((remarks.attempts[-1], name))
-    findings = _with_remarks(findings, remarks)
-    if remarks.attempts and not datasets:
-        headline = f"The check could not get past {remarks.attempts[-1].at}."
-        findings.append(
-            Finding("note", headline, (), "There may be more to find. Check again once it loads.")
-        )
+def check(recipe: Recipe, source: Any, workers: int | None = None) -> Report:
+    return Report(examine(recipe, source, workers, {}))
 
-    surveys = [
-        _INSPECTORS.get(subject.encoder.specs[0].kind, arrays.inspect)(subject)
-        for subject in _subjects(attempts)
-    ]
+
+def examine(recipe: Recipe, source: Any, workers: int | None, others: Others) -> Contents:
+    options = LoaderOptions(on_error="skip", cache=False, num_workers=workers)
+    messages, train = Messages(), None
+    remarks = messages.remarks
+    with messages.caught():
+        train = bind_splits(*split_rows(recipe, source), options, remarks)[0]
+    attempts = list(zip(remarks.attempts, ("train", "test"), strict=False))
+    refused = set(others)
+    if train is not None:
+        for name, (items, labelled) in others.items():
+            with messages.caught():
+                _bind_other(train, Rows.of(items), labelled, options, remarks)
+                refused.remove(name)
+            attempts.append((remarks.attempts[-1], name))
+
+    surveys = list(map(inspect, _subjects(attempts)))
+    findings = [each for each in messages.findings() if not any(one.has_told(each) for one in surveys)]
     findings += [finding for survey in surveys for finding in survey.findings]
     if len(surveys) >= recipe.n_inp:
-        findings += duplicates(surveys[: recipe.n_inp], surveys[recipe.n_inp :])
-    if datasets and not any(each.severity == "fault" for each in findings):
-        findings += _try_transforms(datasets[0], options)
-    first = [survey.subject for survey in surveys[:1]]
-    return Report(
-        Contents(
-            splits={name: int((each.splits == name).sum()) for each in first for name in each.split_names},
-            findings=findings,
-            sections=[Section(each.subject.name, each.facts, each.charts) for each in surveys],
-            samples=samples(surveys),
-        )
+        inputs, targets = surveys[: recipe.n_inp], surveys[recipe.n_inp :]
+        findings += [*duplicates(inputs, targets), *giveaways(inputs, targets)]
+    if train is None and remarks.attempts:
+        findings.append(cut_short(remarks.attempts[-1].at))
+    elif train is not None and not any(each.severity == "fault" for each in findings):
+        findings += _try_transforms(train, options)
+    return Contents(
+        splits=_split_sizes(surveys),
+        findings=findings,
+        sections=[each.section for each in surveys],
+        samples=samples(surveys),
+        legend={name: colour for each in surveys for name, colour in each.legend.items()},
+        refused_splits=frozenset(refused),
     )
 
 
-@contextmanager
-def collecting(findings: list[Finding]) -> Iterator[None]:
-    """Turn a `DataError` into a fault, and each `DataWarning` into a note."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", DataWarning)
-        try:
-            yield
-        except DataError as error:
-            findings.append(Finding._of_message("fault", str(error)))
-    for each in caught:
-        if each.category is DataWarning:
-            findings.append(Finding._of_message("note", str(each.message)))
-        else:
-            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+def cut_short(obstacle: str) -> Finding:
+    fix = "There may be more to find. Check again once it loads."
+    return Finding("note", f"The check could not get past {obstacle}.", (), fix)
 
 
-def _with_remarks(findings: list[Finding], remarks: Remarks) -> list[Finding]:
-    refused = []
-    for message, skipped in remarks.refusals:
-        finding = Finding._of_message("fault", message)
-        # A reason ends with the problem that the headline has told already.
-        cases = [Case(located(each.item, each.reason.rpartition(AMONG_ROWS_THAT)[0])) for each in skipped]
-        refused.append(replace(finding, cases=cases))
-    # The error that no row is left only repeats a refusal.
-    rest = [each for each in findings if not any(each.fix.startswith(one.headline) for one in refused)]
-    return [*refused, *rest, *(Finding._of_message("note", each) for each in dict.fromkeys(remarks.warnings))]
+def _bind_other(train: Dataset, rows: Rows, labelled: bool, options: LoaderOptions, remarks: Remarks) -> None:
+    pipeline = train._pipeline
+    getters = pipeline.reading.getters[: None if labelled else pipeline.n_inp]
+    bind_new(pipeline, replace(pipeline.reading, getters=getters), rows, options, remarks)
+
+
+def _split_sizes(surveys: Sequence[Survey]) -> dict[str, int]:
+    return {name: int(rows.sum()) for each in surveys[:1] for name, rows in each.subject.by_split.items()}
 
 
 def _subjects(attempts: Sequence[tuple[Attempt, str]]) -> Iterator[Subject]:

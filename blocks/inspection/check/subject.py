@@ -1,8 +1,10 @@
 """What an inspector is given, and what it gives back."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +13,10 @@ import xxhash
 
 from blocks.assembly.binding import Encoded
 from blocks.core.types import Array, Size
-from blocks.inspection.check.findings import Case, Chart, Finding, Severity, Thumbnail
-from blocks.sources.annotations import bounds_of
+from blocks.inspection.check.findings import Case, Chart, Colour, Finding, Section, Severity, Thumbnail
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
     from PIL.Image import Image
 
 Overlay = Callable[[int, "Image", Size], None]
@@ -53,18 +55,19 @@ class Subject:
         return self.parts[0].cells.options.workers
 
     @cached_property
-    def split_names(self) -> list[str]:
-        return [name for name in ("train", "valid", "test") if (self.splits == name).any()]
+    def by_split(self) -> dict[str, Array]:
+        """For each split that has rows, which they are."""
+        return {name: rows for name in ("train", "valid", "test") if (rows := self.splits == name).any()}
 
     def locate(self, row: int) -> tuple[Any, int]:
         """The part that holds a row, and its number there."""
-        place = int(np.searchsorted(self.bounds, row, "right")) - 1
-        return self.parts[place], row - int(self.bounds[place])
+        place = bisect_right(self.bounds, row) - 1
+        return self.parts[place], row - self.bounds[place]
 
     def where(self, row: int) -> str:
         part, own = self.locate(row)
         rows = part.cells.rows
-        is_second_file = rows.file and rows.file != self.parts[0].cells.rows.file
+        is_second_file = part is not self.parts[0] and rows.file not in (None, self.parts[0].cells.rows.file)
         return f"{rows.where(own)} of {PurePath(rows.file).name}" if is_second_file else str(rows.where(own))
 
     def joined(self, read: Callable[[Any], Any]) -> Array:
@@ -75,9 +78,9 @@ class Subject:
         return (value for part in self.parts for value in read(part))
 
     @cached_property
-    def bounds(self) -> Array:
+    def bounds(self) -> list[int]:
         """Where each part starts, and where the last one ends."""
-        return bounds_of([len(part.cells) for part in self.parts])
+        return [0, *accumulate(len(part.cells) for part in self.parts)]
 
 
 @dataclass
@@ -85,15 +88,38 @@ class Survey:
     """What an inspector has found out about one block."""
 
     subject: Subject
-    keys: Array | None = None
+    title: str
+    """What the block holds, for someone who knows no block by name."""
+    keys: Array
     """A number for each row, which equal rows share."""
     caption: Callable[[int], str] | None = None
     """A row's value in a few words."""
     thumbnail: Callable[[int, Sequence[Overlay]], Thumbnail] | None = None
     overlay: Overlay | None = None
+    legend: dict[str, Colour] = field(default_factory=dict)
+    """The colour in which `overlay` draws each class."""
+    features: "DataFrame | None" = None
+    """The rows, if they have named columns."""
     facts: dict[str, str] = field(default_factory=dict)
     charts: list[Chart] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    topics: list[str] = field(default_factory=list)
+    """Words of the block's own warnings, on matters that `findings` tell more fully."""
+
+    @property
+    def section(self) -> Section:
+        return Section(f"{self.title} ({self.subject.name})", self.facts, self.charts)
+
+    def has_told(self, finding: Finding) -> bool:
+        is_own_note = finding.severity == "note" and finding.headline.startswith(f"{self.subject.name}:")
+        return is_own_note and any(words in finding.headline for words in self.topics)
+
+    def show(self, chart: Chart) -> None:
+        """A chart of one bar is better said in a word."""
+        if len(chart.labels) > 1:
+            self.charts.append(chart)
+        else:
+            self.facts[chart.title] = f"all {chart.labels[0]}"
 
     def find(self, severity: Severity, headline: str, cases: Iterable[str | Case], fix: str) -> None:
         listed = [Case(case) if isinstance(case, str) else case for case in cases]

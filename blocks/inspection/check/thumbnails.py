@@ -13,7 +13,7 @@ from blocks.fields.picture_column import PictureColumn
 from blocks.fields.spatial import image_column
 from blocks.imaging.header import Header
 from blocks.imaging.source import Source, fault
-from blocks.inspection.check.findings import Thumbnail
+from blocks.inspection.check.findings import Colour, Thumbnail
 from blocks.inspection.check.subject import Overlay, Subject
 
 _SIDE = 240
@@ -34,7 +34,7 @@ def opened(column: PictureColumn, row: int) -> tuple[Source, Header]:
     return source, header
 
 
-def colour(number: int) -> tuple[int, ...]:
+def colour(number: int) -> Colour:
     """Neighbouring numbers get hues that are far apart."""
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(number * _GOLDEN_TURN % 1, 0.85, 1))
 

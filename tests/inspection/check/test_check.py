@@ -23,7 +23,7 @@ from blocks import (
     get_image_files,
     parent_label,
 )
-from blocks.inspection.check.names import look_alikes
+from blocks.inspection.check.kinds.names import look_alikes
 from tests.reports import as_dict, cases, chart, facts, save_noise, truncate
 
 PHOTOS = DataBlock(
@@ -53,7 +53,7 @@ def test_clean_data_has_no_findings_and_is_counted_by_split(photos):
     assert report.ok
     assert report.notes == []
     assert chart(as_dict(report), "Rows per class") == {"cat": (3, 1), "dog": (2, 1)}
-    assert chart(as_dict(report), "Sizes (width x height)") == {"48 x 32": (7,)}
+    assert facts(as_dict(report))["Sizes (width x height)"] == "all 48 x 32"
 
 
 @pytest.mark.parametrize("workers", [0, 3])

@@ -1,4 +1,4 @@
-"""The plans for folders of images (flat, by class, or beside their masks) and of texts by class."""
+"""The plan for a folder of images beside a folder of their masks."""
 
 import re
 from collections.abc import Sequence
@@ -9,18 +9,14 @@ from typing import Any
 import numpy as np
 
 from blocks.cli.arguments import Given, WrongCall
-from blocks.cli.plan import IMAGE_SIZE, Call, Plan
+from blocks.cli.calls import Call
+from blocks.cli.formats.folders import require_folder
+from blocks.cli.plan import IMAGE_SIZE, Plan
 from blocks.core.errors import DataError, excerpt, listing
-from blocks.datablock import DataBlock
-from blocks.factories.images import ImageDataLoaders
 from blocks.factories.segmentation import SegmentationDataLoaders
-from blocks.factories.text import TextDataLoaders
-from blocks.fields.image import ImageBlock
 from blocks.fields.mask_ids import packed
 from blocks.imaging.decode import decode_stored
-from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.files import get_files, get_image_files, sub_folders
-from blocks.sources.layout import split_named
 
 _IMAGE_FOLDER = re.compile(r"(jpeg)?(images?|imgs?)", re.IGNORECASE)
 _MASK_FOLDER = re.compile(r"masks?|labels?|annotations?|segmentation(class)?|gt|trimaps", re.IGNORECASE)
@@ -30,28 +26,13 @@ _MOST_COLOURS = 64
 _WHITE = 255
 
 
-def plan_images(path: Path, given: Given) -> Plan:
-    _require_folder(path)
-    places = {file.parent for file in get_image_files(path)}
-    if len(places) > 1 and not all(place.parent == path and split_named(place.name) for place in places):
-        return Plan("images in class folders", Call(ImageDataLoaders.from_folder, path, size=IMAGE_SIZE))
-    block = Call(DataBlock, Call(ImageBlock, IMAGE_SIZE), get_items=get_image_files)
-    return Plan("images with no labels", Call(DataLoaders.from_dblock, block, path))
-
-
-def plan_texts(path: Path, given: Given) -> Plan:
-    _require_folder(path)
-    keywords = given.keywords("tokenizer", "max_len", "encoding")
-    return Plan("texts in class folders", Call(TextDataLoaders.from_folder, path, **keywords))
-
-
 def mask_folder(path: Path) -> Path | None:
     """A class may be called `mask`, but then the others are not called `images`."""
     return _named(path, _IMAGE_FOLDER) and _named(path, _MASK_FOLDER)
 
 
-def plan_masks(path: Path, given: Given) -> Plan:
-    _require_folder(path)
+def plan(path: Path, given: Given) -> Plan:
+    require_folder(path)
     images = given.take("images") or _named(path, _IMAGE_FOLDER) or path
     if (masks := given.take("masks") or _named(path, _MASK_FOLDER)) is None:
         raise WrongCall(f"No folder in {excerpt(path)} is called masks. Name theirs with --masks.")
@@ -63,11 +44,6 @@ def plan_masks(path: Path, given: Given) -> Plan:
     keywords |= guessed | given.keywords("ignore_index")
     call = Call(SegmentationDataLoaders.from_folder, images, masks, size=IMAGE_SIZE, **keywords)
     return Plan("images and their masks", call, facts)
-
-
-def _require_folder(path: Path) -> None:
-    if not path.is_dir():
-        raise WrongCall(f"{excerpt(path)} is a file. Pass the folder of the images.")
 
 
 def _named(path: Path, name: re.Pattern[str]) -> Path | None:

@@ -40,7 +40,7 @@ def inspect(subject: Subject) -> Survey:
 
     sweep(read, len(spans), workers=subject.workers, label=f"Reading {subject.name}")
     spec = subject.encoder.specs[0]
-    survey = Survey(subject, keys, facts={"Batch": str(spec)})
+    survey = Survey(subject, "Numbers", keys, facts={"Batch": str(spec)})
     survey.flag("fault", "cannot be loaded", errors, "Correct these items, or the code that reads them.")
     survey.flag("fault", "hold NaN or infinity", gaps, "One such value makes the loss NaN. Replace them.")
     known = ends[~np.isnan(ends[:, 0])]
@@ -67,7 +67,7 @@ def _spans(subject: Subject) -> list[range]:
     shape = subject.encoder.specs[0].shape
     is_plain = not subject.column.needs_workers and shape is not None and None not in shape
     step = 1 + _VALUES_AT_ONCE // max(math.prod(shape), 1) if is_plain else 1
-    parts = pairwise(subject.bounds.tolist())
+    parts = pairwise(subject.bounds)
     return [range(at, min(at + step, stop)) for start, stop in parts for at in range(start, stop, step)]
 
 

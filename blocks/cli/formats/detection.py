@@ -1,12 +1,18 @@
 """The plans for COCO, VOC and YOLO sets."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from blocks.cli.arguments import Given
-from blocks.cli.plan import IMAGE_SIZE, Call, Plan
-from blocks.core.errors import excerpt
+from blocks.cli.calls import Call
+from blocks.cli.formats.leftovers import unlisted_images
+from blocks.cli.plan import IMAGE_SIZE, Plan
+from blocks.core.errors import counted, excerpt, listing
 from blocks.factories.detection import DetectionDataLoaders
+from blocks.sources.coco import read_coco
+from blocks.sources.coco_schema import Coco
 from blocks.sources.documents import Documents
 from blocks.sources.layout import absolute
 from blocks.sources.yolo_config import find, read_config
@@ -34,7 +40,18 @@ def format_of(files: Sequence[Path], images: Sequence[Path]) -> str | None:
 
 def plan_coco(path: Path, given: Given) -> Plan:
     keywords = given.keywords("images", "clip", "encoding")
-    return Plan("boxes in COCO", Call(DetectionDataLoaders.from_coco, path, size=IMAGE_SIZE, **keywords))
+    documents = Documents(given.take("encoding"))
+    found = read_coco(path, given.take("images"), documents)
+    files = list(map(Path, dict.fromkeys(found.origins)))
+    above = os.path.commonpath([file.parent for file in files])
+    facts = {str(file.relative_to(above)): _numbering(documents.json(file, Coco, "COCO")) for file in files}
+    facts["Class ids"] = f"0 is padding; then, from 1: {listing(found.vocab or (), 5)}"
+    return Plan(
+        "boxes in COCO",
+        Call(DetectionDataLoaders.from_coco, path, size=IMAGE_SIZE, **keywords),
+        facts,
+        unlisted_images(found.files, "The COCO file" if len(files) == 1 else "The set"),
+    )
 
 
 def plan_voc(path: Path, given: Given) -> Plan:
@@ -59,6 +76,19 @@ def plan_yolo(path: Path, given: Given) -> Plan:
     return Plan(
         "boxes in YOLO", Call(DetectionDataLoaders.from_yolo, path, size=IMAGE_SIZE, **keywords), moved
     )
+
+
+def _numbering(coco: Coco) -> str:
+    crowds = sum(bool(each.iscrowd) for each in coco.annotations)
+    parts = [f"image ids {_span(coco.images)}", f"category ids {_span(coco.categories)}"]
+    return "; ".join([*parts, *[f"{counted(crowds, 'crowd region')}, left out"] * bool(crowds)])
+
+
+def _span(entries: Sequence[Any]) -> str:
+    ids = [each.id for each in entries]
+    if not ids or not all(isinstance(each, int) for each in ids):
+        return listing(ids, 3) or "none"
+    return f"from {min(ids)} to {max(ids)}" + " with gaps" * (max(ids) - min(ids) >= len(ids))
 
 
 def _ends(file: Path) -> bytes:

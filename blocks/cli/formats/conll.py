@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 
 from blocks.cli.arguments import Given, WrongCall
-from blocks.cli.plan import Call, Plan
-from blocks.cli.splits import files_by_split, left_out
+from blocks.cli.calls import Call
+from blocks.cli.formats.splits import files_by_split, left_out
+from blocks.cli.plan import Plan
 from blocks.core.errors import counted
 from blocks.factories.tags import TagDataLoaders
 from blocks.sources.files import IMAGE_EXTENSIONS, get_files
@@ -53,5 +54,7 @@ def plan(path: Path, given: Given) -> Plan:
 def _described(file: Path) -> str:
     with file.open("rb") as lines:
         spaced = sum(line.isspace() and bool(line.strip(b"\r\n")) for line in lines)
-    oddity = f"; {counted(spaced, 'separator')} between sentences with white space in them" if spaced else ""
+    oddity = (
+        f"; white space in {counted(spaced, 'blank line')}, each read as a sentence's end" if spaced else ""
+    )
     return file.name + oddity

@@ -1,6 +1,5 @@
 """Tags: their balance, and sequences that their scheme does not allow."""
 
-from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -8,8 +7,9 @@ import numpy as np
 from blocks.core.vocab import NA
 from blocks.fields.tokens.columns import TextColumn
 from blocks.fields.tokens.tag_ids import read_tags, tag_ids
-from blocks.inspection.check.classes import tally
+from blocks.inspection.check.kinds.tally import tally
 from blocks.inspection.check.subject import Subject, Survey, keys_of
+from blocks.inspection.spans import tag_spans
 from blocks.inspection.table import as_text
 from blocks.sources.tag_schemes import CLOSING, OPENING, OUTSIDE, TagParts, tag_parts
 
@@ -25,27 +25,27 @@ def inspect(subject: Subject) -> Survey:
 
     def caption(row: int) -> str:
         part, own = subject.locate(row)
-        pairs = zip(part.cells.partner(TextColumn).alignment.words[own], names(row), strict=True)
-        return as_text([pair for pair in pairs if pair[1] != OUTSIDE]) or "all O"
+        spans = tag_spans(list(part.cells.partner(TextColumn).alignment.words[own]), names(row))
+        return as_text([(span.text, span.label) for span in spans]) or "all O"
 
-    survey = Survey(subject, keys_of(rows), caption)
+    survey = Survey(subject, "Tags", keys_of(rows), caption)
     owners = np.repeat(np.arange(len(counts)), counts)
     # O would dwarf every other bar.
     is_counted = (ids >= 0) & (ids != vocab.o2i.get(OUTSIDE, -1))
     listed = [NA if tag == OUTSIDE else tag for tag in vocab]
-    tally(survey, listed, ids[is_counted], owners[is_counted], "word")
+    prefixed = [tag for tag in map(str, vocab) if tag_parts(tag).prefix]
+    tally(survey, listed, ids[is_counted], owners[is_counted], "word", are_words=bool(prefixed))
     survey.facts = {"Tags": str(len(vocab)), "Words": f"{len(ids)}, of which {(~is_counted).sum()} are O"}
+    if prefixed:
+        survey.facts["Prefixes"] = " ".join(dict.fromkeys(tag[:2] for tag in prefixed))
     # The block itself warns of an I with no B, which is all that BIO forbids.
-    if any(tag_parts(str(tag)).prefix in ("E", "L") for tag in vocab) and _has_openings(vocab):
+    # IOE has end tags too, but its entities start with I.
+    prefixes = {tag_parts(tag).prefix for tag in prefixed}
+    if "B" in prefixes and prefixes & {"E", "L"}:
         breaks = {row: why for row in range(len(rows)) if (why := _first_break(names(row)))}
         fix = "With end tags, an entity is one S or U, or runs from B to E or L. Correct these rows."
         survey.flag("fault", "have an invalid tag sequence", breaks, fix)
     return survey
-
-
-def _has_openings(vocab: Sequence[object]) -> bool:
-    """IOE has end tags too, but its entities start with I."""
-    return any(tag_parts(str(tag)).prefix == "B" for tag in vocab)
 
 
 def _first_break(tags: list[str]) -> str | None:

@@ -1,24 +1,29 @@
 """Images: each is decoded once, small, and only a few facts about it are kept."""
 
+import io
+import os
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
+import simplejpeg
 
 from blocks.core.errors import DataError
 from blocks.core.sweep import sweep
 from blocks.core.types import Size
 from blocks.imaging.header import Header, open_with_pillow
 from blocks.imaging.orientation import EXIF_TAG
-from blocks.imaging.source import Source, contents, is_pil, stream
+from blocks.imaging.source import Source, contents, is_pil
 from blocks.inspection.check.findings import Chart, spread
 from blocks.inspection.check.subject import Subject, Survey, key_of
 from blocks.inspection.check.thumbnails import opened, thumbnail
 
 _TINY_SIDE = 8
 _THIN = 10
+_SIZES_LISTED = 8
 _RARE_SHARE = 0.02
 _COLOURS = {1: "grey", 3: "RGB"}
 _FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".gif": "GIF", ".webp": "WEBP", ".bmp": "BMP"}
@@ -49,7 +54,7 @@ def inspect(subject: Subject) -> Survey:
             errors[row] = str(error) if isinstance(error, DataError) else f"{type(error).__name__}: {error}"
 
     sweep(read, len(subject), workers=subject.workers, label="Decoding images")
-    survey = Survey(subject, keys, partial(_name, subject), partial(thumbnail, subject))
+    survey = Survey(subject, "Images", keys, partial(_name, subject), partial(thumbnail, subject))
     fix = 'With on_error="skip" they are left out when their batch is loaded.'
     survey.flag("fault", "cannot be decoded", errors, fix)
     if looks:
@@ -66,12 +71,15 @@ def _look(column: Any, row: int) -> tuple[int, _Look]:
     eighth = max((height + 4) // 8, 1), max((width + 4) // 8, 1)
     pixels = column.decoder.decode(source, header, eighth if header.codec == "jpeg" else header.size)
     is_flat = _is_flat(pixels) and _is_flat(column.decoder.decode(source, header, header.size))
-    format, stored_mode, orientation = _stored(source, header)
-    suffix = PurePath(source).suffix.lower() if isinstance(source, str) else ""
-    look = _Look(header.size, suffix, format, _mode(header, stored_mode), orientation, is_flat)
+    data: Any
     if isinstance(source, str | bytes):
-        return key_of(contents(source)), look
-    return key_of(np.ascontiguousarray(source.convert("RGBA") if _has_palette(source) else source)), look
+        data = contents(source)
+        format, stored_mode, orientation = _stored(data, header)
+    else:
+        data = np.ascontiguousarray(source.convert("RGBA") if _has_palette(source) else source)
+        format, stored_mode, orientation = "in memory", getattr(source, "mode", ""), header.orientation
+    suffix = os.path.splitext(source)[1].lower() if isinstance(source, str) else ""  # noqa: PTH122  For speed.
+    return key_of(data), _Look(header.size, suffix, format, _mode(header, stored_mode), orientation, is_flat)
 
 
 def _has_palette(source: Source) -> bool:
@@ -82,20 +90,29 @@ def _is_flat(pixels: Any) -> bool:
     return bool((pixels[-1, -1] == pixels[0, 0]).all() and (pixels == pixels[0, 0]).all())
 
 
-def _stored(source: Source, header: Header) -> tuple[str, str, Any]:
+def _stored(data: bytes, header: Header) -> tuple[str, str, Any]:
     """The format, Pillow's mode and the EXIF orientation, which a header has no use for or has tidied."""
     if header.codec.startswith("tiff"):
         return "TIFF", "", header.orientation
-    if not isinstance(source, str | bytes):
-        return "in memory", getattr(source, "mode", ""), header.orientation
-    with stream(source) as file:
-        image = open_with_pillow(source, file)
-        try:
-            tag = image.getexif().get(EXIF_TAG, 1) if "exif" in image.info else header.orientation
-        except Exception:
-            # The pixels are sound, and are loaded as they are stored.
-            tag = "unreadable"
+    # Pillow takes longer to open a small picture than the decoder takes to read it.
+    if header.codec == "spng" and b"eXIf" not in data:
+        return "PNG", "", header.orientation
+    if header.codec == "jpeg" and b"Exif" not in data and _has_plain_colours(data):
+        return "JPEG", "", header.orientation
+    image = open_with_pillow(data, io.BytesIO(data))
+    try:
+        tag = image.getexif().get(EXIF_TAG, 1) if "exif" in image.info else header.orientation
+    except Exception:
+        # The pixels are sound, and are loaded as they are stored.
+        tag = "unreadable"
     return str(image.format).replace("MPO", "JPEG"), image.mode, tag
+
+
+def _has_plain_colours(jpeg: bytes) -> bool:
+    try:
+        return simplejpeg.decode_jpeg_header(jpeg)[2] not in ("CMYK", "YCCK")
+    except (ValueError, KeyError):
+        return False
 
 
 def _mode(header: Header, stored_mode: str) -> str:
@@ -108,18 +125,19 @@ def _mode(header: Header, stored_mode: str) -> str:
 
 def _describe(survey: Survey, looks: list[_Look]) -> None:
     heights, widths = np.array([look.size for look in looks]).T
-    survey.facts |= {"Width": spread(widths), "Height": spread(heights)}
-    if (megapixels := heights * widths / 1e6).max() >= 1:
-        survey.facts["Megapixels"] = spread(megapixels.round(1))
     sizes = Chart.of(
         "Sizes (width x height)", (f"{look.size[1]} x {look.size[0]}" for look in looks), "images"
     )
-    longer = Chart.histogram("Longer side, in pixels", np.maximum(heights, widths), "images")
-    survey.charts += [
-        sizes if len(sizes.labels) <= len(longer.labels) else longer,
-        Chart.of("Modes", (look.mode for look in looks), "images"),
-        Chart.of("File types", (look.suffix or look.format for look in looks), "images"),
-    ]
+    if len(sizes.labels) > 1:
+        survey.facts |= {"Width": spread(widths), "Height": spread(heights)}
+    if (megapixels := heights * widths / 1e6).max() >= 1:
+        survey.facts["Megapixels"] = spread(megapixels.round(1))
+    is_few = len(sizes.labels) <= _SIZES_LISTED
+    survey.show(
+        sizes if is_few else Chart.histogram("Longer side, in pixels", np.maximum(heights, widths), "images")
+    )
+    survey.show(Chart.of("Modes", (look.mode for look in looks), "images"))
+    survey.show(Chart.of("File types", (look.suffix or look.format for look in looks), "images"))
     if turned := sum(look.orientation in range(2, 9) for look in looks):
         survey.facts["Turned or mirrored by EXIF"] = str(turned)
 
@@ -127,7 +145,7 @@ def _describe(survey: Survey, looks: list[_Look]) -> None:
 def _doubt(survey: Survey, looks: dict[int, _Look]) -> None:
     formats = Counter(look.format for look in looks.values())
 
-    def note(problem: str, fix: str, detail: Any) -> None:
+    def note(problem: str, fix: str, detail: Callable[[_Look], Any]) -> None:
         survey.flag(
             "note", problem, {row: text for row, look in looks.items() if (text := detail(look))}, fix
         )

@@ -21,6 +21,7 @@ def inspect(subject: Subject) -> Survey:
     texts, lengths = list(subject.chained(_texts)), subject.joined(_whole_lengths)
     survey = Survey(
         subject,
+        "Texts",
         keys_of(" ".join(text.split()) for text in texts),
         lambda row: excerpt(texts[row], 100),
         facts={"Tokens per row": spread(lengths), "Vocabulary": str(len(subject.encoder.vocabulary))},
@@ -37,7 +38,7 @@ def inspect(subject: Subject) -> Survey:
     if subject.encoder.reader.as_words:
         marked = np.array([f" {text}".count(" #") for text in texts])
         if marked.any():
-            counts = (f"{name} {marked[subject.splits == name].sum()}" for name in subject.split_names)
+            counts = (f"{name} {marked[rows].sum()}" for name, rows in subject.by_split.items())
             survey.facts["Words that start with #"] = f"{', '.join(counts)}; read as words, not as comments"
     found = ((row, _GARBLED.search(text)) for row, text in enumerate(texts))
     garbled = {row: excerpt(texts[row][max(at.start() - 20, 0) :]) for row, at in found if at}

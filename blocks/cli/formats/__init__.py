@@ -1,0 +1,1 @@
+"""For each format on disk, how to tell it and the plan that loads it."""

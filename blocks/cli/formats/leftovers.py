@@ -1,0 +1,53 @@
+"""Findings on the files beside a data set's own, which loading would pass over."""
+
+import os
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from blocks.core.errors import counted
+from blocks.inspection.check.findings import Case, Finding
+from blocks.sources.files import get_image_files, sub_folders
+from blocks.sources.layout import absolute
+
+
+def unlisted_images(listed: Iterable[Path], listing: str) -> list[Finding]:
+    """The other images in the folders of those that the file called `listing` names."""
+    files = set(map(absolute, listed))
+    folders = filter(os.path.isdir, sorted({file.parent for file in files}))
+    spare = [file for each in folders for file in get_image_files(each, recurse=False) if file not in files]
+    headline = f"{listing} does not list {counted(len(spare), 'image')} in the folders of its own."
+    return _note(headline, spare, "They are not loaded or checked. List them, if they belong to the set.")
+
+
+def beside_classes(
+    root: Path, files: Collection[Path], extensions: tuple[str, ...], noun: str
+) -> list[Finding]:
+    """Files of another type in the class folders, and folders among those that have no `noun`.
+
+    `files` are all files beneath `root`.
+    """
+    own = [file for file in files if file.name.lower().endswith(extensions)]
+    places = {file.parent for file in own} - {root}
+    odd = [file for file in files if not file.name.lower().endswith(extensions) and file.parent in places]
+    # A file that is named after one of the set's, such as a caption, is no stray.
+    stems = {file.with_suffix("") for file in own} if odd else set()
+    odd = [file for file in odd if file.with_suffix("") not in stems]
+    filled = {above for place in places for above in (place, *place.parents)}
+    siblings = (each for parent in sorted({place.parent for place in places}) for each in sub_folders(parent))
+    empty = [each for each in siblings if each not in filled]
+    return [
+        *_note(
+            f"Passed over: {counted(len(odd), 'file')} in class folders, with an extension that no {noun} has.",
+            odd,
+            "If one belongs to the set, give it the extension of its format, or convert it.",
+        ),
+        *_note(
+            f"Passed over: {counted(len(empty), 'folder')} with no {noun}, beside the class folders.",
+            empty,
+            "Such a folder gives no class. If it should, its files are missing.",
+        ),
+    ]
+
+
+def _note(headline: str, paths: Collection[Path], fix: str) -> list[Finding]:
+    return [Finding("note", headline, [Case(str(path)) for path in paths], fix)] if paths else []

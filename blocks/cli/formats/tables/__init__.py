@@ -1,0 +1,1 @@
+"""The plans for a CSV file: of image labels, tags, words, texts, or features."""

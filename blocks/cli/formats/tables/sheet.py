@@ -1,0 +1,132 @@
+"""One CSV file, with what the command line says of it; and a way to read it as one kind of data."""
+
+import csv
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from blocks.cli.arguments import Given, WrongCall, flag
+from blocks.cli.calls import Call, Prepared
+from blocks.cli.formats.tables import columns
+from blocks.core.errors import DataError, counted
+from blocks.inspection.check.findings import Finding
+from blocks.sources.csv_delimiter import guess_dialect
+from blocks.sources.encodings import opened_text
+from blocks.sources.tables import find_column, read_table
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_READING = ("delimiter", "header", "encoding", "quoting")
+_LINES_SURVEYED = 500
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A CSV file, and what the command line says about it."""
+
+    file: Path
+    given: Given
+    others: Sequence["Sheet"] = ()
+    """The tables of the other splits."""
+
+    @cached_property
+    def table(self) -> "DataFrame":
+        return read_table(self.file, **self.options)
+
+    @property
+    def loaded_table(self) -> "DataFrame":
+        """With its decimal commas respelt, as a factory reads it."""
+        decimal = self.given.keywords("decimal")
+        return read_table(self.file, **self.options, **decimal) if decimal else self.table
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords with which a factory reads it."""
+        return self.given.keywords(*_READING)
+
+    @property
+    def pandas_options(self) -> dict[str, Any]:
+        """What `pandas.read_csv` needs to give the same cells."""
+        options = {"dtype": str, "keep_default_na": False, **self.options}
+        if self._delimiter != ",":
+            options["delimiter"] = self._delimiter
+        if self._is_spaced:
+            options["skipinitialspace"] = True
+        return options | ({"header": None} if self._is_headless else {})
+
+    @property
+    def description(self) -> str:
+        oddities = {
+            "no header": self._is_headless,
+            "a space after each separator": self._is_spaced,
+            "CRLF line ends": self._first_line.endswith(b"\r\n"),
+        }
+        size = f"{counted(len(self.table), 'row')}, {counted(self.table.shape[1], 'column')}"
+        return "; ".join([self.file.name, size, *(text for text, holds in oddities.items() if holds)])
+
+    @cached_property
+    def roots(self) -> list[Path]:
+        return [self.given.take("images")] if "images" in self.given else columns.folders_near(self.file)
+
+    @cached_property
+    def image_column(self) -> Any:
+        return self.column("image_col", lambda: columns.image_column(self.table, self.roots))
+
+    @cached_property
+    def split_column(self) -> Any:
+        return self.column("valid_col", lambda: columns.split_column(self.table))
+
+    def column(self, option: str, guess: Callable[[], Any]) -> Any:
+        return self._found(option, self.given.take(option)) if option in self.given else guess()
+
+    def labels(self, guess: Callable[[], list[Any]]) -> list[Any]:
+        return [self._found("label_col", key) for key in self.given.take("label_col", ())] or guess()
+
+    def rest(self, *taken: Any) -> list[Any]:
+        return [name for name in self.table.columns if name not in (*taken, self.split_column)]
+
+    @property
+    def _is_headless(self) -> bool:
+        return not isinstance(self.table.columns[0], str)
+
+    @property
+    def _is_spaced(self) -> bool:
+        return bool(self._first_line.count(f"{self._delimiter} ".encode()) >= self.table.shape[1] - 1 > 0)
+
+    @cached_property
+    def _first_line(self) -> bytes:
+        with self.file.open("rb") as stream:
+            return stream.readline()
+
+    @cached_property
+    def _delimiter(self) -> str:
+        with opened_text(self.file, self.options.get("encoding", "utf-8")) as text:
+            head = list(islice(text, _LINES_SURVEYED))
+        quoting = self.options.get("quoting", csv.QUOTE_MINIMAL)
+        return str(self.options.get("delimiter") or guess_dialect(self.file.name, head, quoting).delimiter)
+
+    def _found(self, option: str, key: Any) -> Any:
+        try:
+            # A column may be called 2024.
+            return find_column(self.table, str(key) if str(key) in self.table.columns else key, flag(option))
+        except DataError as error:
+            raise WrongCall(str(error)) from error
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A sheet as one kind of data."""
+
+    kind: str
+    call: Call
+    labels: list[Any]
+    facts: dict[str, str]
+    findings: Sequence[Finding] = ()
+    suits: Callable[[Sheet], bool] = lambda other: True
+    """Whether another split's file can be read in the same way."""
+    items: Callable[[Sheet], Path | Prepared] = lambda other: other.file
+    """What `test_dl` is given for such a file."""

@@ -1,0 +1,120 @@
+"""Points and boxes."""
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from blocks.core.errors import counted
+from blocks.core.types import Array, Size
+from blocks.fields.boxes import BoxColumn
+from blocks.fields.spatial import image_column
+from blocks.inspection.check.findings import Chart, spread
+from blocks.inspection.check.kinds.arrays import gathered, sample
+from blocks.inspection.check.kinds.classes import survey_of_lists
+from blocks.inspection.check.subject import Subject, Survey, keys_of
+from blocks.inspection.check.thumbnails import colour, thumbnail
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_SPECK_PIXELS = 2
+
+
+def inspect_points(subject: Subject) -> Survey:
+    sizes = _image_sizes(subject)
+    outside, missing = {}, 0
+    for row, points in enumerate(gathered(subject)):
+        missing += int(np.isnan(points[:, 0]).sum())
+        limits = 1 if subject.column.relative else sizes[row, ::-1]
+        if count := int(((points < 0) | (points > limits)).any(axis=1).sum()):
+            outside[row] = counted(count, "point") + " outside"
+    survey = Survey(
+        subject,
+        "Points",
+        keys_of(gathered(subject)),
+        None,
+        partial(thumbnail, subject),
+        partial(_draw_points, subject),
+    )
+    survey.facts |= {"Points per image": str(len(sample(subject, 0))), "Missing points": str(missing)}
+    fix = "They are kept. If most rows are listed, check that points are (x, y) on the upright image."
+    survey.flag("note", "have points outside their image", outside, fix)
+    return survey
+
+
+def inspect_boxes(subject: Subject) -> Survey:
+    counts = subject.joined(lambda part: np.diff(part.column.bounds))
+    corners = subject.joined(lambda part: part.column.checked.boxes)
+    boxes = np.split(corners, counts.cumsum()[:-1])
+    survey = Survey(
+        subject,
+        "Boxes",
+        keys_of(b"".join(sorted(box.tobytes() for box in own)) for own in boxes),
+        lambda row: counted(counts[row], "box", "boxes"),
+        partial(thumbnail, subject),
+        partial(_draw_boxes, subject, None),
+        facts={"Boxes": str(counts.sum()), "Boxes per image": spread(counts)},
+    )
+    survey.show(Chart.histogram("Boxes per image", counts, "images"))
+    empty = dict.fromkeys(np.flatnonzero(counts == 0).tolist(), "")
+    survey.flag(
+        "note", "have no box", empty, "They are loaded as background. Check that they were annotated."
+    )
+    extra = {row: len(own) - len({box.tobytes() for box in own}) for row, own in enumerate(boxes)}
+    twice = {row: counted(count, "repeat") for row, count in extra.items() if count}
+    fix = "A detector finds each object once. Keep one of each, with the right label."
+    survey.flag("note", "have the same box twice", twice, fix)
+    _doubt_specks(survey, corners, np.repeat(np.arange(len(counts)), counts))
+    return survey
+
+
+def inspect_box_labels(subject: Subject) -> Survey:
+    counts = subject.joined(lambda part: np.diff(part.column.bounds))
+    ids = subject.joined(lambda part: part.column.ids)
+    survey = survey_of_lists(subject, ids, counts, "object")
+    parts = [replace(part, column=part.cells.partner(BoxColumn)) for part in subject.parts]
+    survey.overlay = partial(_draw_boxes, replace(subject, parts=parts), subject)
+    survey.legend = {str(subject.encoder.vocabulary[each]): colour(each) for each in np.unique(ids).tolist()}
+    return survey
+
+
+def _doubt_specks(survey: Survey, corners: Array, owners: Array) -> None:
+    sides = corners[:, 2:] - corners[:, :2]
+    if survey.subject.column.relative:
+        sides = sides * _image_sizes(survey.subject)[owners, ::-1]
+    specks = np.flatnonzero(sides.max(axis=1) < _SPECK_PIXELS).tolist()
+    details = {int(owners[box]): "{:.2g} x {:.2g} pixels".format(*sides[box]) for box in specks}
+    fix = "It may be a slip of the mouse, or be given in fractions where the others are in pixels."
+    survey.flag("note", f"have a box of under {_SPECK_PIXELS} pixels each way", details, fix)
+
+
+def _image_sizes(subject: Subject) -> Array:
+    """Infinite where an image's header has not been read."""
+    headers = subject.chained(lambda part: image_column(part.cells).pictures.headers)
+    return np.array([(np.inf, np.inf) if header is None else header.size for header in headers])
+
+
+def _on_thumbnail(subject: Subject, row: int, image: "Image", size: Size) -> Any:
+    """A row's points, or its boxes' corners, in the pixels of `image`."""
+    scale = np.divide(image.size, 1 if subject.column.relative else size[::-1])
+    return sample(subject, row).reshape(-1, 2) * scale
+
+
+def _draw_points(subject: Subject, row: int, image: "Image", size: Size) -> None:
+    from PIL import ImageDraw
+
+    points = _on_thumbnail(subject, row, image, size)
+    for point in points[(np.abs(points) <= max(image.size)).all(axis=1)].tolist():
+        ImageDraw.Draw(image).circle(point, 1, colour(1))
+
+
+def _draw_boxes(subject: Subject, labels: Subject | None, row: int, image: "Image", size: Size) -> None:
+    from PIL import ImageDraw
+
+    boxes = _on_thumbnail(subject, row, image, size).reshape(-1, 4).tolist()
+    ids = [1] * len(boxes) if labels is None else sample(labels, row).tolist()
+    for box, label in zip(boxes, ids, strict=True):
+        if any(box):
+            ImageDraw.Draw(image).rectangle(box, outline=colour(label), width=2)
