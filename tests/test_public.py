@@ -11,6 +11,7 @@ import blocks
 from blocks.core.errors import Skipped
 from blocks.core.vocab import Vocab
 from blocks.inspection.check import Report
+from blocks.inspection.check.findings import Case, Finding
 from blocks.loaders.loader import Loader
 from blocks.loaders.saved import SavedLoaders
 from blocks.loaders.split import Datasets, Split
@@ -59,7 +60,8 @@ def surface():
     for cls in RETURNED:
         yield from members(cls)
     dls = blocks.DataBlock((blocks.ArrayBlock, blocks.CategoryBlock)).dataloaders([(1, "a")] * 5)
-    for made in (dls, dls.train, dls.train_ds, dls.new_empty(), dls.vocab, Skipped(0, "", "")):
+    records = Skipped(0, "", ""), Finding("note", ""), Case("")
+    for made in (dls, dls.train, dls.train_ds, dls.new_empty(), dls.vocab, *records):
         yield from (f"{type(made).__name__}.{name}" for name in vars(made) if not name.startswith("_"))
 
 

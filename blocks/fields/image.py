@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,7 @@ class ImageBlock(Block):
     reader: Callable[[Any], Any] | None = None
     views: int = 1
     independent: bool = False
+    _: KW_ONLY
     max_pixels: int = MAX_PIXELS
 
     def __post_init__(self) -> None:

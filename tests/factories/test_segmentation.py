@@ -3,7 +3,14 @@ import pytest
 import torch
 from PIL import Image
 
-from blocks import DataError, DataWarning, SegmentationDataLoaders, aug_transforms, get_image_files
+from blocks import (
+    DataError,
+    DataWarning,
+    ImageBlock,
+    SegmentationDataLoaders,
+    aug_transforms,
+    get_image_files,
+)
 from tests.annotated import HEIGHT, IN_ORDER, WIDTH, picture
 
 
@@ -29,6 +36,12 @@ def test_masks_are_paired_by_name_not_by_order(tmp_path, name):
         pair(tmp_path, f"{number}.jpg", name.format(number), number)
     dls = load(tmp_path, valid_pct=0)
     assert values(dls.train) == [int(file.stem) for file in dls.train_ds.items]
+
+
+def test_img_cls_chooses_the_channels(tmp_path):
+    pair(tmp_path, "a.jpg", "a.png", 1)
+    images, masks = load(tmp_path, img_cls=ImageBlock(mode="L"), valid_pct=0).one_batch()
+    assert (images.shape, masks.shape) == ((1, 1, 8, 8), (1, 8, 8))
 
 
 def test_split_folders_are_kept_and_a_test_folder_may_have_no_masks(tmp_path):

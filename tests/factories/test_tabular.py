@@ -123,6 +123,13 @@ def test_a_target_saved_as_0_point_0_and_1_point_0_is_still_classes(tmp_path):
         assert list(TabularDataLoaders.from_csv(tmp_path, y_names="y").vocab) == [0, 1]
 
 
+def test_path_is_where_a_learner_saves_and_by_default_the_files_folder(tmp_path):
+    file = tmp_path / "people.csv"
+    file.write_text("x,y\n5,a\n6,b\n")
+    assert TabularDataLoaders.from_csv(file, y_names="y").path == tmp_path
+    assert TabularDataLoaders.from_csv(file, path=tmp_path / "runs", y_names="y").path == tmp_path / "runs"
+
+
 def test_levels_that_differ_only_in_case_are_warned_of(df):
     with pytest.warns(DataWarning, match="'Rome', 'ROME'"):
         loaders(df.replace("Lima", "ROME"))
