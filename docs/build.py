@@ -84,7 +84,7 @@ def entry(path: str, value: Any) -> str:
     if not inspect.isclass(value):
         return f".. py:data:: {path}\n   :value: {value!r}"
     # What DataLoaders inherits is shown once, and not again under every factory.
-    hooks = "FastaiLoaders, FastaiLoader"
+    hooks = "FastaiLoaders, FastaiLoader, LightningLoader"
     inherited = f"\n   :inherited-members: {hooks}" if value in (blocks.DataLoaders, Loader) else ""
     undocumented = "\n   :undoc-members:" if value in (blocks.DataLoaders, Loader) else ""
     return f".. autoclass:: {path}\n   :members:{inherited}{undocumented}"
