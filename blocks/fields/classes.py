@@ -1,9 +1,11 @@
 """The vocabulary of a column of classes: how it is given or inferred, and what is checked about it."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import PurePath
 from typing import Any
 
@@ -75,7 +77,7 @@ def fit_vocab(cells: Cells, labels: Labels, given: Vocab | None, add_na: bool, m
         require_within_limit(cells.name, len(names), max_vocab)
         _refuse_other_things(cells, levels)
         names = levels.in_order(names)
-        warn_of_case_clashes(cells, names, "classes")
+        warn_of_lookalikes(cells, names, "classes")
         if labels.counts is None and cells.is_target:
             _warn_of_joined(cells, names)
     return Vocab([NA, *names] if add_na and NA not in names else names)
@@ -171,12 +173,13 @@ def _warn_of_joined(cells: Cells, names: Sequence[Any]) -> None:
                 return
 
 
-def warn_of_case_clashes(cells: Cells, names: Sequence[Any], noun: str) -> None:
+def warn_of_lookalikes(cells: Cells, names: Sequence[Any], noun: str) -> None:
     alike = defaultdict(list)
     for name in names:
-        alike[str(name).casefold()].append(name)
-    if clashes := [name for group in alike.values() if len(group) > 1 for name in group]:
+        alike[unicodedata.normalize("NFKC", str(name)).casefold().removesuffix(".")].append(name)
+    if groups := [group for group in alike.values() if len(group) > 1]:
+        is_case = all(len({str(name).casefold() for name in group}) == 1 for group in groups)
         cells.warn(
-            f"{cells.name}: some {noun} differ only in letter case: {listing(clashes)}. They are kept "
-            "apart. If they are the same, spell them alike, as with str.lower."
+            f"{cells.name}: some {noun} differ only in letter case{'' if is_case else ', width or a final period'}: "
+            f"{listing(chain(*groups))}. They are kept apart. If they are the same, spell them alike."
         )

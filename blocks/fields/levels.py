@@ -79,7 +79,7 @@ class Levels:
 def plain(label: Any) -> Any:
     """A label as a stripped string, a bool, an int or a float with a fraction; `None` if it is blank."""
     if type(label) is str:
-        return respelt(label).strip() or None
+        return _tidied(label)
     if isinstance(label, np.generic) and label.dtype.kind in "biufSU":
         label = label.item()
     if isinstance(label, float):
@@ -88,12 +88,11 @@ def plain(label: Any) -> Any:
         label = label.decode(errors="backslashreplace")
     if label is None or type(label) in (int, bool):
         return label
-    return int(label) if isinstance(label, int) else str(label).strip() or None
+    return int(label) if isinstance(label, int) else _tidied(str(label))
 
 
 def spelling(name: Any) -> str:
     """What two names share if they are one label: `3` in a DataFrame is `3` or `3.0` in a file."""
-    # macOS writes an accent apart from its letter.
     text = unicodedata.normalize("NFC", str(name))
     whole = _WHOLE.fullmatch(text) if text.endswith(".0") else None
     return whole[1] if whole else _TRUTHS.get(text.lower(), text)
@@ -108,6 +107,11 @@ def members(value: Any) -> list[Any]:
     """The labels in a collection."""
     value = as_numpy(value)
     return list(np.asarray(value).ravel() if is_frame(value) or isinstance(value, np.ndarray) else value)
+
+
+def _tidied(text: str) -> str | None:
+    # macOS writes an accent apart from its letter, which would also sort the classes differently.
+    return unicodedata.normalize("NFC", respelt(text).strip()) or None
 
 
 def _factorable(values: Any) -> Any:

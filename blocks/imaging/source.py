@@ -21,7 +21,7 @@ Source: TypeAlias = Any
 
 def as_source(value: Any) -> Source:
     """A user's picture as a `str`, `bytes`, a PIL image or an `[H, W, C]` array. No pixels are copied."""
-    if isinstance(value, str) and not value:
+    if value is None or (isinstance(value, str) and not value):
         raise DataError("The file name is empty.")
     if isinstance(value, str | bytes) or is_pil(value):
         return value

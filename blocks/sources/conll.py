@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from blocks.core.checks import bad_value
-from blocks.core.errors import DataError, counted, excerpt, listing, printable, report
+from blocks.core.errors import DataError, counted, excerpt, listing, printable, report, warn
 from blocks.sources.encodings import opened_text, require_encoding
 from blocks.sources.rows import Origin
-from blocks.sources.tag_schemes import tag_parts
+from blocks.sources.tag_schemes import OUTSIDE, tag_parts
 from blocks.sources.word_cells import BrokenCell
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ _NUMBERED_LINES_SURVEYED = 200
 _WORD_NUMBER = re.compile(r"[0-9]+([-.][0-9]+)?")
 # Not `str.split`: a no-break or an ideographic space can be a token.
 _FIELD = re.compile(r"[^ \t]+")
+_QUOTED = re.compile(r'"(.+)"')
 
 
 @dataclass
@@ -143,6 +144,7 @@ class _Layout:
 
     width: int
     is_tabbed: bool
+    is_quoted: bool
     is_numbered: bool
     tag_col: int
     tags: frozenset[str]
@@ -157,17 +159,23 @@ class _Layout:
         # On a tie, a line that lacks its tag is likelier than one with a column too many.
         width = max(widths, key=lambda each: (widths[each], each), default=1)
         rows = [row for row in rows if len(row) == width]
+        # R and spreadsheets may put every field in quotes.
+        is_quoted = bool(rows) and all(_QUOTED.fullmatch(each) for row in rows for each in row)
+        if is_quoted:
+            rows = [list(map(_unquoted, row)) for row in rows]
         is_numbered = width > 2 and _count_words(row[0] for row in rows[:_NUMBERED_LINES_SURVEYED])
         _check_columns(path, width, is_numbered, token_col, tag_col)
+        if tag_col == -1:
+            _doubt_last_column(path, rows, token_col % width)
         tags = frozenset(row[tag_col] for row in rows) if width > 1 else frozenset()
-        return cls(width, is_tabbed, is_numbered, tag_col, tags)
+        return cls(width, is_tabbed, is_quoted, is_numbered, tag_col, tags)
 
     def fields(self, line: str) -> list[str]:
         if line.isspace():
             return []
-        if "\t" in line and len(fields := _split_on_tabs(line)) == self.width:
-            return fields
-        return _FIELD.findall(line)
+        if "\t" not in line or len(fields := _split_on_tabs(line)) != self.width:
+            fields = _FIELD.findall(line)
+        return list(map(_unquoted, fields)) if self.is_quoted else fields
 
     def is_comment(self, line: str, fields: list[str], in_sentence: bool) -> bool:
         """Whether a line that starts with `#` is a comment, and not a hashtag or the word `#`."""
@@ -198,6 +206,11 @@ def _split_on_tabs(line: str) -> list[str]:
     return [stripped for cell in line.split("\t") if (stripped := cell.strip(" "))]
 
 
+def _unquoted(text: str) -> str:
+    match = _QUOTED.fullmatch(text)
+    return re.sub(r'["\\]"', '"', match[1]) if match else text
+
+
 def _count_words(firsts: Iterable[str]) -> bool:
     """Whether a column numbers the words of each sentence."""
     numbers = list(firsts)
@@ -221,3 +234,22 @@ def _check_columns(path: Path, width: int, is_numbered: bool, token_col: int, ta
         )
     if width > 1 and token_col % width == tag_col % width:
         raise DataError(f"token_col={token_col} and tag_col={tag_col} are the same column of {path}.")
+
+
+def _doubt_last_column(path: Path, rows: list[list[str]], token_col: int) -> None:
+    """Some files end each line with an offset, a remark or an annotator's name."""
+
+    def holds_entities(column: Iterable[str]) -> bool:
+        tags = set(column) - {OUTSIDE}
+        return bool(tags) and all(all(tag_parts(tag)) for tag in tags)
+
+    columns = list(zip(*rows, strict=True))
+    likely = [
+        place for place, column in enumerate(columns[:-1]) if place != token_col and holds_entities(column)
+    ]
+    if likely and not any(tag == OUTSIDE or tag_parts(tag).prefix for tag in set(columns[-1])):
+        warn(
+            f"The tags of {path} are taken from its last column, which holds "
+            f"{listing(dict.fromkeys(columns[-1]), 3)}, but column {likely[-1]} looks like tags. Pass "
+            f"tag_col={likely[-1]}, or tag_col={len(columns) - 1} to keep the last."
+        )

@@ -120,7 +120,7 @@ def test_bad_files_are_refused_together(tmp_path):
         "HTML",
         "absent.jpg does not exist",
         "a folder",
-        "row 5: None",
+        "row 5: The file name is empty",
     ):
         assert words in str(caught.value)
 

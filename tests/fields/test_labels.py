@@ -314,3 +314,13 @@ def test_a_class_that_lists_other_classes_is_warned_of():
     with pytest.warns(DataWarning, match="'cat; dog' is taken as one class.*label_delim=';'"):
         loaders(CategoryBlock, ["cat; dog", "cat"])
     assert loaders(CategoryBlock, ["R&amp;B", "pop"]).c == 2
+
+
+def test_a_class_has_one_name_and_number_on_every_system():
+    assert list(loaders(CategoryBlock, ["cafe\u0301", "caff"]).vocab) == ["caff", "caf\u00e9"]
+
+
+@pytest.mark.parametrize("other", ["cat.", "\uff43\uff41\uff54"])
+def test_a_class_that_only_looks_like_another_is_warned_of(other):
+    with pytest.warns(DataWarning, match="width or a final period"):
+        assert loaders(CategoryBlock, ["cat", other]).c == 2

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from blocks.core.errors import DataError
+from blocks.core.errors import DataError, DataWarning
 from blocks.sources.conll import read_conll
 
 WORDS = [["Ada", "is", "#", "1"], ["#win", "3-4", "today"]]
@@ -108,3 +108,18 @@ def test_written_sentences_come_back(tmp_path_factory, written, separator):
     file.write_text("\n\n".join("\n".join(map(separator.join, rows)) for rows in written), encoding="utf-8")
     read = read_conll(file)
     assert [list(zip(*each, strict=True)) for each in zip(read.words, read.tags, strict=True)] == written
+
+
+@pytest.mark.parametrize("quote", ['""', '\\"'])
+@pytest.mark.parametrize("mark", ["\t", " "])
+def test_quotes_around_every_field_are_no_part_of_it(tmp_path, mark, quote):
+    (tmp_path / "a.txt").write_text(f'"Ann"{mark}"B-PER"\n"{quote}"{mark}"O"\n')
+    sentences = read_conll(tmp_path / "a.txt")
+    assert (sentences.words, sentences.tags) == ([["Ann", '"']], [["B-PER", "O"]])
+
+
+def test_a_last_column_of_remarks_is_doubted_unless_it_is_asked_for(tmp_path):
+    (tmp_path / "a.txt").write_text("Ann B-PER checked\nsings O checked\n")
+    with pytest.warns(DataWarning, match="tag_col=1, or tag_col=2"):
+        read_conll(tmp_path / "a.txt")
+    assert read_conll(tmp_path / "a.txt", tag_col=2).tags == [["checked", "checked"]]

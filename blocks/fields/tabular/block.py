@@ -16,7 +16,7 @@ from blocks.core.vocab import NA, Vocab
 from blocks.fields.base import Encoder
 from blocks.fields.block import Block
 from blocks.fields.cells import Cells
-from blocks.fields.classes import MAX_VOCAB, require_within_limit, warn_of_case_clashes
+from blocks.fields.classes import MAX_VOCAB, require_within_limit, warn_of_lookalikes
 from blocks.fields.levels import is_several, members, plain
 from blocks.fields.tabular.encoder import CATEGORICAL, CONTINUOUS, Categorical, Continuous, TabularEncoder
 from blocks.fields.tabular.kinds import Kind, kind_of
@@ -126,7 +126,7 @@ class TabularBlock(Block):
         levels = cells.once(ReadLevels(name, self.na_values))
         seen = levels.among(cells.train)
         require_within_limit(f"The column {excerpt(name)}", len(seen), self.max_vocab)
-        warn_of_case_clashes(cells, levels.names, f"levels of {excerpt(name)}")
+        warn_of_lookalikes(cells, levels.names, f"levels of {excerpt(name)}")
         return Categorical(name, Vocab([NA, *levels.in_order(seen)]))
 
     def _fit_continuous(self, cells: Cells, name: Any, procs: Procs, constant: float) -> Continuous:
