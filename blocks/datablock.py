@@ -19,8 +19,9 @@ from blocks.loaders.loader import Loader
 from blocks.loaders.split import Datasets
 from blocks.loading.idle import idle_options
 from blocks.loading.skipping import SkipLog
+from blocks.sources.containers import is_frame
 from blocks.sources.reading import Reading
-from blocks.sources.rows import Getter, Zipped, is_frame
+from blocks.sources.rows import Getter, Zipped
 from blocks.transforms.lists import read_transforms
 
 if TYPE_CHECKING:

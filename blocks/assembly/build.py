@@ -20,9 +20,10 @@ from blocks.fields.cells import Cells
 from blocks.pipeline import Pipeline
 from blocks.rendering.checks import require_targets_follow
 from blocks.rendering.staging import Framing, Staging
+from blocks.sources.containers import is_blank
 from blocks.sources.getters import parent_label
 from blocks.sources.reading import Reading
-from blocks.sources.rows import Rows, is_blank
+from blocks.sources.rows import Rows
 from blocks.transforms.base import Transform
 
 

@@ -9,7 +9,8 @@ from blocks.core.foreign import refuse_fastai
 from blocks.core.lists import is_list, one_or_many
 from blocks.core.spec import BOX_LABELS
 from blocks.fields.block import Block, TransformBlock
-from blocks.sources.rows import Chained, Getter
+from blocks.sources.getters import Chained
+from blocks.sources.rows import Getter
 from blocks.sources.splitters import RandomSplitter
 from blocks.transforms.lists import called
 

@@ -9,8 +9,9 @@ import numpy as np
 from blocks.core.errors import DataError, counted, excerpt, listing, report, warn
 from blocks.core.lists import is_list
 from blocks.core.types import Ints
-from blocks.sources.rows import Rows, Unlabelled
+from blocks.sources.rows import Rows
 from blocks.sources.splitters import GrandparentSplitter
+from blocks.sources.splitters.base import Unlabelled
 
 NAMES = ("train", "valid", "test")
 

@@ -50,7 +50,7 @@ class Block:
 
     def _framing(self) -> tuple[Size | None, bool]:
         """For images: the size that the block itself asks for, and whether it draws apart from the others."""
-        return (getattr(self, "size", None), getattr(self, "independent", False))
+        return None, False
 
     def _fit(self, cells: Cells) -> Encoder:
         return fit_own(self, cells)

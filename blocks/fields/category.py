@@ -30,7 +30,7 @@ from blocks.fields.features import refuse_target_among_features
 from blocks.fields.levels import BLANK, Levels, is_several, members
 from blocks.fields.numbers import as_numpy
 from blocks.fields.predictions import per_item, per_sample, says_yes, wrong_shape
-from blocks.sources.rows import is_frame, is_series
+from blocks.sources.containers import is_frame, is_series
 
 _SPECS = (Spec(CATEGORY, "int64", ()),)
 _SEVERAL_FIX = (

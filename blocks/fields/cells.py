@@ -10,7 +10,8 @@ from blocks.core.errors import BadRows, DataError, report
 from blocks.core.options import LoaderOptions
 from blocks.core.sweep import sweep
 from blocks.core.types import Ints
-from blocks.sources.rows import Rows, value_at
+from blocks.sources.containers import value_at
+from blocks.sources.rows import Rows
 
 if TYPE_CHECKING:
     from blocks.fields.base import Column

@@ -5,7 +5,7 @@ from typing import Any
 from blocks.core.errors import DataError, listing
 from blocks.fields.base import Column
 from blocks.fields.cells import Cells
-from blocks.sources.rows import is_frame, is_series
+from blocks.sources.containers import is_frame, is_series
 
 
 class FeatureColumn(Column):

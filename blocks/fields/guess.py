@@ -14,8 +14,8 @@ from blocks.fields.multi_category import MultiCategoryBlock, is_indicator_table
 from blocks.fields.numbers import as_array, as_numpy, parse_numbers
 from blocks.fields.regression import RegressionBlock
 from blocks.fields.tabular.kinds import Kind, kind_of
+from blocks.sources.containers import is_series
 from blocks.sources.mapped import is_mapped
-from blocks.sources.rows import is_series
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -79,6 +79,9 @@ class ImageBlock(Block):
     def _specs(self) -> tuple[Spec, ...]:
         return _image_specs(None if self.mode is None else MODE_CHANNELS[self.mode], self.views)
 
+    def _framing(self) -> tuple[Size | None, bool]:
+        return None if self.size is None else require_size("size", self.size), self.independent
+
     def _fit(self, cells: Cells) -> Encoder:
         opening = Opening(self.exif, self.max_pixels, self.reader)
         channels = _usual_channels(cells, opening) if self.mode is None else MODE_CHANNELS[self.mode]

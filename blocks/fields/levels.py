@@ -13,7 +13,7 @@ from blocks.core.lists import is_list
 from blocks.core.locales import respelt
 from blocks.core.types import Ints
 from blocks.fields.numbers import as_numpy
-from blocks.sources.rows import is_frame, is_series
+from blocks.sources.containers import is_frame, is_series
 
 BLANK = -1
 UNKNOWN = -2

@@ -24,8 +24,9 @@ from blocks.fields.features import column_names, refuse_target_among_features
 from blocks.fields.levels import UNKNOWN, Levels, is_several, members, plain, spelling
 from blocks.fields.numbers import Numbers, as_numpy, numbers_of, parse_numbers, refuse_values
 from blocks.fields.predictions import per_item, says_yes, wrong_shape
+from blocks.sources.annotations import bounds_of
+from blocks.sources.containers import is_frame
 from blocks.sources.huggingface import NamedLabels
-from blocks.sources.rows import is_frame
 
 
 @declaration
@@ -121,7 +122,7 @@ class MultiHotColumn(Column):
 
     def __init__(self, ids: Ints, counts: Ints, width: int) -> None:
         self._ids = ids
-        self._bounds = np.concatenate([[0], counts.cumsum()])
+        self._bounds = bounds_of(counts)
         self._width = width
 
     def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:

@@ -16,9 +16,9 @@ from blocks.core.errors import DataError, excerpt
 from blocks.core.lists import is_list
 from blocks.core.types import Array, Ints
 from blocks.fields.cells import Cells
+from blocks.sources.containers import is_frame, is_series
 from blocks.sources.mapped import Picked, Stack, Views
 from blocks.sources.numerals import DRESSED_NUMBER, GAP_WORDS
-from blocks.sources.rows import is_frame, is_series
 
 if TYPE_CHECKING:
     from pandas import Series

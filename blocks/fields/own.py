@@ -14,7 +14,7 @@ from blocks.core.spec import ARRAY, Spec
 from blocks.core.types import Array, Ints, Member, Run
 from blocks.fields.base import Column, Encoder, Predicted, RowError
 from blocks.fields.cells import Cells
-from blocks.sources.rows import value_at
+from blocks.sources.containers import value_at
 
 # With verify=False, this many rows decide the dtype and the shape.
 _ROWS_SAMPLED = 16

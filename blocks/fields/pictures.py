@@ -16,9 +16,10 @@ from blocks.fields.cells import Cells
 from blocks.imaging.header import Header, read_header
 from blocks.imaging.limit import MAX_PIXELS
 from blocks.imaging.source import Source, as_source, is_pil, is_url, unwrapped
-from blocks.sources.files import missing_file_hint
+from blocks.sources.containers import value_at
 from blocks.sources.mapped import Picked
-from blocks.sources.rows import Lazy, value_at
+from blocks.sources.missing_files import missing_file_hint
+from blocks.sources.rows import Lazy
 
 _UNREADABLE = "cannot be read as images"
 

@@ -61,15 +61,13 @@ def _loaded_by_pillow(source: Source, header: Header, indices: bool) -> Array:
 def with_opencv(source: Source, header: Header) -> Array:
     import cv2
 
-    is_plain_colour = header.channels == 3 and header.dtype == "uint8"
-    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION if is_plain_colour else cv2.IMREAD_UNCHANGED
     data = contents(source)
-    pixels: Array | None = cv2.imdecode(np.frombuffer(data, np.uint8), flags) if data else None
+    pixels: Array | None = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED) if data else None
     if pixels is None:
         raise ValueError("its pixels cannot be decoded")
     if pixels.ndim == 2:
         return pixels[..., None]
-    return pixels if is_plain_colour else pixels[..., _FROM_OPENCV[_stored_channels(header)]]
+    return pixels[..., _FROM_OPENCV[_stored_channels(header)]]
 
 
 def with_spng(source: Source) -> Array:

@@ -21,7 +21,8 @@ from blocks.dataset import Dataset
 from blocks.imaging.source import is_pil
 from blocks.rendering.painting import Backend
 from blocks.rendering.staging import Framing
-from blocks.sources.rows import Lazy, Rows, is_series
+from blocks.sources.containers import is_series
+from blocks.sources.rows import Lazy, Rows
 from blocks.transforms.base import Transform
 from blocks.transforms.functions import Function, TrainOnly
 from blocks.transforms.item import Resize

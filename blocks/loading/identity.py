@@ -19,7 +19,7 @@ from blocks.core.plan import Plan
 from blocks.core.types import Ints, run_in_turn
 from blocks.dataset import Dataset
 from blocks.fields.base import Column
-from blocks.sources.rows import is_frame
+from blocks.sources.containers import is_frame
 
 _MOST_BYTES_PER_COLUMN = 32 << 20
 _BYTES_AT_ONCE = 1 << 20

@@ -10,7 +10,7 @@ from blocks.core.options import LoaderOptions
 from blocks.core.plan import Plan
 from blocks.core.types import Floats, Ints
 from blocks.dataset import Dataset, Role
-from blocks.sources.rows import is_frame
+from blocks.sources.containers import is_frame
 from blocks.sources.tables import find_column
 
 

@@ -27,13 +27,13 @@ from blocks.sources.files import get_files, get_image_files, get_text_files
 from blocks.sources.folders import FolderLabel
 from blocks.sources.getters import (
     AttrGetter,
+    Chained,
     ColReader,
     ItemGetter,
     RegexLabeller,
     _OnAttribute,
     parent_label,
 )
-from blocks.sources.rows import Chained
 from blocks.transforms.colour import Brightness, Contrast, Hue, Saturation
 from blocks.transforms.crops import RandomResizedCrop, RandomResizedCropGPU
 from blocks.transforms.erasing import RandomErasing

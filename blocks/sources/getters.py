@@ -17,8 +17,9 @@ from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.lists import as_l, is_list, one_or_many
 from blocks.core.strict import declaration, settle, strict
 from blocks.core.types import FilePath
+from blocks.sources.containers import is_frame, is_series
 from blocks.sources.mapped import Picked, pickable
-from blocks.sources.rows import Zipped, is_frame, is_series
+from blocks.sources.rows import Getter, Zipped
 from blocks.sources.tables import find_column
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
@@ -175,6 +176,18 @@ class _OnAttribute:
             guess = did_you_mean(self.name, dir(holder))
             raise DataError(f"using_attr: {excerpt(item)} has no attribute {self.name!r}. {guess}".rstrip())
         return self.function(getattr(holder, self.name))
+
+
+@dataclass(frozen=True)
+class Chained:
+    """Getters applied one after another."""
+
+    getters: tuple[Getter, ...]
+
+    def __call__(self, item: Any) -> Any:
+        for getter in self.getters:
+            item = getter(item)
+        return item
 
 
 def item_path(item: Any, reader: str) -> PurePath:

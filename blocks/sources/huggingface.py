@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from blocks.core.checks import bad_value
 from blocks.core.errors import DataError, excerpt, listing
-from blocks.sources.rows import is_frame
+from blocks.sources.containers import is_frame
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,9 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from blocks.core.checks import bad_value
 from blocks.core.errors import DataError
-from blocks.sources.files import what_is_instead
+from blocks.sources.files import require_path, what_is_instead
 
 _SPLIT_WORDS = {
     "train": "train",
@@ -24,9 +23,7 @@ _SPLIT_WORDS = {
 
 def existing(name: str, value: Any) -> Path:
     """An argument that must name a file or folder that is there, as an absolute path."""
-    if not isinstance(value, str | os.PathLike):
-        raise bad_value(name, value, "a path")
-    path = absolute(Path(value).expanduser())
+    path = absolute(require_path(name, value))
     if not os.path.exists(path):  # noqa: PTH110 (pathlib raises for a name that is too long)
         raise DataError(f"`{name}` is {str(value)!r}, but {path} does not exist. {what_is_instead(path)}")
     return path

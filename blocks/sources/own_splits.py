@@ -6,8 +6,8 @@ from typing import Any
 
 from blocks.core.errors import DataError
 from blocks.core.lists import as_l
-from blocks.sources.rows import Unlabelled
 from blocks.sources.splitters import RandomSplitter, Splits, Splitter, factory_splitter
+from blocks.sources.splitters.base import Unlabelled
 
 
 @dataclass(frozen=True)

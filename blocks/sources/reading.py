@@ -12,10 +12,11 @@ import numpy as np
 from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.core.lists import is_list
 from blocks.core.types import FilePath
+from blocks.sources.containers import is_frame, is_series
 from blocks.sources.files import what_is_in
 from blocks.sources.getters import ColReader, ItemGetter
 from blocks.sources.huggingface import as_source
-from blocks.sources.rows import Getter, Rows, Zipped, is_frame, is_series
+from blocks.sources.rows import Getter, Rows, Zipped
 from blocks.sources.tables import read_table
 
 Form = Literal["plain", "table", "tuples", "lists"]

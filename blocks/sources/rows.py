@@ -1,6 +1,5 @@
 """The one view that the library has of a source, whatever its type: numbered rows that getters read."""
 
-import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -16,7 +15,8 @@ from torch.utils.data import Subset
 from blocks.core.errors import DataError, excerpt
 from blocks.core.lists import as_l, is_list
 from blocks.core.types import Ints
-from blocks.sources.mapped import Picked, by_file_name, is_mapped, pickable
+from blocks.sources.containers import is_frame, is_series, value_at, values_at
+from blocks.sources.mapped import by_file_name, is_mapped, pickable
 
 Getter = Callable[[Any], Any]
 
@@ -146,7 +146,7 @@ class Rows:
             return Lazy(self, None)
         if is_list(self.source) or isinstance(self.source, Zipped) or is_mapped(self.source):
             return as_l(self.source[position] for position in self.positions.tolist())
-        return _values_at(self.source, self.positions)
+        return values_at(self.source, self.positions)
 
     def turn(self) -> AbstractContextManager[Any]:
         """Held while an item is read, so that threads take turns at a user's data set."""
@@ -172,7 +172,7 @@ class Rows:
             column = None if self.is_data_set or isinstance(source, Zipped) else source
         else:
             column = getter._whole_column(source) if isinstance(getter, ColumnGetter) else None
-        return None if column is None else _values_at(pickable(column), positions)
+        return None if column is None else values_at(pickable(column), positions)
 
     @cached_property
     def unwrapped(self) -> tuple[Any, Ints]:
@@ -192,56 +192,3 @@ class Rows:
     def _cells(self) -> Any:
         # In a row of mixed numbers pandas would turn the id 5 into 5.0.
         return self.source.astype(object)
-
-
-def is_frame(value: Any) -> bool:
-    """Whether `value` is a DataFrame, found out without importing pandas."""
-    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
-
-
-def is_series(value: Any) -> bool:
-    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].Series)
-
-
-def is_blank(value: Any) -> bool:
-    """Whether a cell holds nothing: `None`, NaN, pandas' NA or an empty string, or a row of those."""
-    if is_series(value) or is_list(value):
-        return all(map(is_blank, value))
-    if isinstance(value, str):
-        return not value.strip()
-    is_na = "pandas" in sys.modules and value is sys.modules["pandas"].NA
-    return value is None or is_na or (isinstance(value, float | np.floating) and bool(np.isnan(value)))
-
-
-@dataclass(frozen=True)
-class Chained:
-    """Getters applied one after another."""
-
-    getters: tuple[Getter, ...]
-
-    def __call__(self, item: Any) -> Any:
-        for getter in self.getters:
-            item = getter(item)
-        return item
-
-
-def value_at(column: Any, row: int) -> Any:
-    """The value at a position, also in pandas objects, whose `[]` goes by label."""
-    return column.iloc[row] if is_frame(column) or is_series(column) else column[row]
-
-
-def _values_at(column: Any, rows: Ints) -> Any:
-    """The values at some positions, in the same kind of container."""
-    if len(column) == len(rows) and np.array_equal(rows, np.arange(len(rows))):
-        return column
-    if is_frame(column) or is_series(column):
-        return column.iloc[rows]
-    if isinstance(column, Picked):
-        return column.among(rows)
-    if isinstance(column, np.ndarray | torch.Tensor):
-        return column[rows]
-    return [column[row] for row in rows.tolist()]
-
-
-class Unlabelled(list[int]):
-    """What a splitter gives as its third split when it knows that those items have no labels."""

@@ -2,14 +2,13 @@
 
 import ast
 import json
-import math
 import re
-import sys
 import warnings
 from typing import Any
 
 from blocks.core.errors import DataError, excerpt
 from blocks.core.lists import is_list
+from blocks.sources.containers import is_missing
 
 _QUOTED = r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\""""
 _ITEM = re.compile(rf"{_QUOTED}|-?\d++(?:\.\d++)?+")
@@ -26,13 +25,6 @@ class BrokenCell(list[str]):
     def __init__(self, words: list[str], fault: str) -> None:
         super().__init__(words)
         self.fault = fault
-
-
-def is_missing(cell: Any) -> bool:
-    """Whether a cell is `None`, NaN or pandas' NA."""
-    if isinstance(cell, float):
-        return math.isnan(cell)
-    return cell is None or ("pandas" in sys.modules and cell is sys.modules["pandas"].NA)
 
 
 def words_in(cell: Any) -> list[Any]:

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from blocks import DataError, DataWarning
-from blocks.sources.files import get_files, get_image_files, get_text_files, missing_file_hint
+from blocks.sources.files import get_files, get_image_files, get_text_files
+from blocks.sources.missing_files import missing_file_hint
 
 
 def touch(root, *names):

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from blocks import DataError, DataWarning
 from blocks.sources.getters import ItemGetter
-from blocks.sources.rows import Unlabelled, Zipped
+from blocks.sources.rows import Zipped
 from blocks.sources.splitters import (
     ColSplitter,
     EndSplitter,
@@ -31,6 +31,7 @@ from blocks.sources.splitters import (
     StratifiedSplitter,
     factory_splitter,
 )
+from blocks.sources.splitters.base import Unlabelled
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 LABEL, GROUP = itemgetter(0), itemgetter(1)

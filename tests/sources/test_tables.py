@@ -236,7 +236,7 @@ def test_a_cell_may_be_a_whole_document(read):
 
 
 def test_rows_pair_with_their_lines_across_chunks(read, monkeypatch):
-    monkeypatch.setattr("blocks.sources.tables._CELLS_PER_CHUNK", 4)
+    monkeypatch.setattr("blocks.sources.tables.reader._CELLS_PER_CHUNK", 4)
     frame = read("name,label,\n" + "\n" * 5 + "".join(f"{line},a\n" for line in range(7, 20)))
     assert list(frame.index) == [int(name) for name in frame["name"]] == list(range(7, 20))
 

@@ -13,7 +13,7 @@ from blocks.fields.cells import Cells
 from blocks.fields.levels import BLANK, Levels, spelling
 from blocks.fields.numbers import parse_numbers, refuse_values, spelling_advice
 from blocks.fields.tabular.kinds import holds_dates
-from blocks.sources.rows import is_frame, is_series
+from blocks.sources.containers import is_frame, is_series
 from blocks.sources.tables import find_column
 
 if TYPE_CHECKING:

@@ -11,9 +11,9 @@ from blocks.core.errors import DataError, excerpt
 from blocks.core.lists import is_list
 from blocks.fields.cells import Cells
 from blocks.fields.tokens.ragged import Coded
+from blocks.sources.containers import is_frame, is_missing
 from blocks.sources.encodings import opened_text
-from blocks.sources.rows import is_frame
-from blocks.sources.word_cells import is_missing, words_in
+from blocks.sources.word_cells import words_in
 
 _MISSING = "the text is missing"
 

@@ -15,8 +15,9 @@ from blocks.fields.classes import require_shared_class
 from blocks.fields.tokens.columns import IGNORED
 from blocks.fields.tokens.ragged import Coded
 from blocks.fields.tokens.reading import read_rows
+from blocks.sources.containers import is_missing
 from blocks.sources.tag_schemes import OUTSIDE, inside_tag, tag_order, tag_parts
-from blocks.sources.word_cells import is_missing, tags_in
+from blocks.sources.word_cells import tags_in
 
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,18})(\.0*)?")
 _MANY_ROWS = 20

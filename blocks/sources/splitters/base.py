@@ -7,7 +7,8 @@ import numpy as np
 
 from blocks.core.lists import as_l, is_list
 from blocks.core.types import Array, Ints
-from blocks.sources.rows import Getter, Lazy, Rows, is_frame, is_series
+from blocks.sources.containers import is_frame, is_series
+from blocks.sources.rows import Getter, Lazy, Rows
 
 Splits: TypeAlias = tuple[Sequence[int], ...]
 Splitter: TypeAlias = Callable[[Any], Sequence[Any]]
@@ -18,6 +19,10 @@ USUAL_NAMES = {
     VALID: ("valid", "val", "validation", "dev"),
     TEST: ("test", "testing"),
 }
+
+
+class Unlabelled(list[int]):
+    """What a splitter gives as its third split when it knows that those items have no labels."""
 
 
 def splits_of(parts: Array, *, with_test: bool = False) -> Splits:

@@ -13,13 +13,14 @@ from blocks.core.errors import DataError, counted, listing, report, warn
 from blocks.core.lists import one_or_many
 from blocks.core.strict import declaration
 from blocks.sources.getters import item_path
-from blocks.sources.rows import Rows, Unlabelled
+from blocks.sources.rows import Rows
 from blocks.sources.splitters.base import (
     TEST,
     TRAIN,
     USUAL_NAMES,
     VALID,
     Splits,
+    Unlabelled,
     distinct,
     row_values,
     splits_of,

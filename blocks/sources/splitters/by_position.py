@@ -9,7 +9,8 @@ from blocks.core.errors import DataError, listing
 from blocks.core.lists import as_l
 from blocks.core.strict import declaration
 from blocks.core.types import Array, Ints
-from blocks.sources.rows import Rows, is_frame
+from blocks.sources.containers import is_frame
+from blocks.sources.rows import Rows
 from blocks.sources.splitters.base import Splits, splits_of
 
 

@@ -1,15 +1,17 @@
 """Splitters that read each row's split from a column, a function or a list of names."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from blocks.core.checks import bad_value, require_callable, require_text
+from blocks.core.checks import bad_value, require_callable
 from blocks.core.errors import DataError, excerpt, listing, report, warn
 from blocks.core.lists import is_list, one_or_many
 from blocks.core.strict import declaration, settle
 from blocks.core.types import FilePath
+from blocks.sources.encodings import opened_text, require_encoding
 from blocks.sources.files import require_path
 from blocks.sources.getters import ColReader, cell_text, item_path
 from blocks.sources.rows import Getter, Rows
@@ -117,7 +119,7 @@ class FileSplitter:
 
     def __post_init__(self) -> None:
         settle(self, fname=require_path("fname", self.fname))
-        require_text("encoding", self.encoding)
+        require_encoding(self.encoding)
 
     def __call__(self, items: Any) -> Splits:
         listed = self._listed()
@@ -143,16 +145,8 @@ class FileSplitter:
         return splits_of(flags)
 
     def _listed(self) -> dict[tuple[str, ...], str]:
-        try:
-            text = require_path("fname", self.fname).read_text(self.encoding)
-        except OSError as error:
-            raise DataError(f"FileSplitter cannot read {self.fname}: {error.strerror}.") from error
-        except (UnicodeError, LookupError) as error:
-            raise DataError(
-                f"{self.fname} cannot be read as {self.encoding}. Save it as UTF-8, or pass encoding=, "
-                'such as encoding="cp1252" or encoding="utf-16".'
-            ) from error
-        lines = [name for line in text.splitlines() if (name := line.strip().strip('"'))]
+        with opened_text(Path(self.fname), self.encoding) as text:
+            lines = [name for line in text if (name := line.strip().strip('"'))]
         if not lines:
             raise DataError(f"{self.fname} is empty. It should list the validation files, one a line.")
         return {item_path(line, "FileSplitter").parts: line for line in lines}

@@ -13,9 +13,9 @@ from blocks.cli.calls import Call, Prepared
 from blocks.cli.formats.tables import columns
 from blocks.core.errors import DataError, counted
 from blocks.inspection.check.findings import Finding
-from blocks.sources.csv_delimiter import guess_dialect
 from blocks.sources.encodings import opened_text
 from blocks.sources.tables import find_column, read_table
+from blocks.sources.tables.delimiter import guess_dialect
 
 if TYPE_CHECKING:
     from pandas import DataFrame

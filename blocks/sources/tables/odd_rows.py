@@ -8,8 +8,8 @@ import numpy as np
 
 from blocks.core.errors import DataError, counted, excerpt, listing, report, warn
 from blocks.core.types import Ints
-from blocks.sources.csv_header import shape_of
-from blocks.sources.csv_layout import Dialect, filled_width
+from blocks.sources.tables.header import shape_of
+from blocks.sources.tables.layout import Dialect, filled_width
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -57,6 +57,8 @@ def with_stand_ins(body: "DataFrame", ragged: Mapping[int, str]) -> "DataFrame":
 
     Its own cells are in the wrong columns, and would mislead a splitter or a guess at what a column holds.
     """
+    if not ragged:
+        return body
     is_ragged = body.index.isin(list(ragged))
     return body.take(np.where(is_ragged, is_ragged.argmin(), np.arange(len(body)))).set_axis(body.index)
 

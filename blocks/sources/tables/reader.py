@@ -1,38 +1,37 @@
-"""The one CSV reader, and the ways to find a table's file and its columns."""
+"""A CSV file as a table of strings."""
 
 import csv
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from itertools import islice
 from numbers import Integral
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
 
-from blocks.core.checks import bad_value, did_you_mean, require_choice, require_text
-from blocks.core.errors import DataError, counted, excerpt, listing, printable
-from blocks.core.lists import one_or_many
+from blocks.core.checks import bad_value, require_choice, require_text
+from blocks.core.errors import DataError, printable
 from blocks.core.types import FilePath
-from blocks.sources.csv_delimiter import guess_dialect
-from blocks.sources.csv_header import has_header, refuse_title
-from blocks.sources.csv_layout import Dialect, cells_of_any_length, filled_width, first_rows, row_lines
-from blocks.sources.csv_rows import (
+from blocks.sources.encodings import opened_text, require_encoding
+from blocks.sources.files import require_path
+from blocks.sources.numerals import COMMA_NUMBER
+from blocks.sources.rows import Origin
+from blocks.sources.tables.columns import has_names
+from blocks.sources.tables.delimiter import guess_dialect
+from blocks.sources.tables.header import has_header, refuse_title, unclear_header
+from blocks.sources.tables.layout import Dialect, cells_of_any_length, filled_width, first_rows, row_lines
+from blocks.sources.tables.locating import no_such_file
+from blocks.sources.tables.odd_rows import (
     ragged_report,
     refuse_repeated_names,
     refuse_swallowed_rows,
     warn_of_total,
     with_stand_ins,
 )
-from blocks.sources.encodings import opened_text, require_encoding
-from blocks.sources.files import require_path
-from blocks.sources.numerals import COMMA_NUMBER
-from blocks.sources.rows import Origin
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-_DEFAULT_FILES = ("labels.csv", "train.csv")
 _ROWS_SAMPLED = 500
 _CELLS_PER_CHUNK = 2_000_000
 
@@ -59,7 +58,7 @@ def read_table(
     _check_options(delimiter, header, encoding, quoting, decimal)
     file = require_path("file", file)
     if not file.is_file():
-        raise _no_such_file(file)
+        raise no_such_file(file)
     name = printable(str(file))
     with opened_text(file, encoding) as text, cells_of_any_length():
         if delimiter is None:
@@ -67,7 +66,7 @@ def read_table(
         else:
             dialect = Dialect(name, delimiter, quoting)
         (line, first), *below = _table_head(text, dialect, header)
-        if header != "infer" or expects_names or (names is None and _has_names(first, wanted)):
+        if header != "infer" or expects_names or (names is None and has_names(first, wanted)):
             is_named: bool | None = header is not None
         else:
             is_named = has_header(first, [row for _, row in below])
@@ -82,16 +81,9 @@ def read_table(
     if ragged and (is_named is None or 2 * len(ragged) >= len(frame) - is_named):
         raise DataError(complaint)
     if is_named is None:
-        raise DataError(
-            f"The first row of {name} could be column names or data: {listing(first, 5)}.\n"
-            "Pass header=0 if it names the columns, or header=None if it is data."
-        )
-    column_names = list(frame.iloc[0])
-    frame = frame.iloc[int(is_named) :]
-    if ragged:
-        frame = with_stand_ins(frame, ragged)
-    if is_named:
-        frame = _named(frame, column_names, name)
+        raise unclear_header(name, first)
+    body = with_stand_ins(frame.iloc[int(is_named) :], ragged)
+    frame = _named(body, list(frame.iloc[0]), name) if is_named else body
     if frame.empty:
         raise DataError(f"{name} has column names but no rows. If its one line is data, pass header=None.")
     warn_of_total(frame, name)
@@ -110,52 +102,6 @@ def read_table(
     return frame
 
 
-def find_column(frame: "DataFrame", key: Any, argument: str) -> Any:
-    """The label of the column that `key` names or counts to. `argument` is what the user called `key`."""
-    labels: list[Any] = list(frame.columns)
-    is_position = isinstance(key, Integral) and not isinstance(key, bool)
-    if is_position and -len(labels) <= key < len(labels):
-        key = key if key in labels else labels[key]
-    elif not isinstance(key, Hashable) or isinstance(key, bool):
-        raise bad_value(argument, key, "the name or the position of a column")
-    found = [label for label in labels if label == key]
-    if not found and isinstance(key, str):
-        found = [label for label in labels if _folded(label) == _folded(key)]
-    if len(found) == 1:
-        return found[0]
-    origin = frame.attrs.get("origin")
-    table = origin.file if isinstance(origin, Origin) else "the table"
-    if found:
-        raise DataError(
-            f"{argument}={excerpt(key)} fits {len(found)} columns of {table}: {listing(found)}. Rename one."
-        )
-    hint = did_you_mean(key, labels)
-    if origin and labels == list(range(len(labels))) and isinstance(key, str):
-        hint = "The first row was read as data: give a position, or pass header=0 if it holds the names."
-    elif origin and len(labels) == 1:
-        hint = hint or "If the file has more columns, pass their separator as `delimiter=`."
-    raise DataError(
-        f"{argument}={excerpt(key)} is not a column of {table}, which has {counted(len(labels), 'column')}: "
-        f"{listing(labels, 30)}. {hint}".rstrip()
-    )
-
-
-def locate_csv(path: FilePath, csv_fname: FilePath) -> tuple[Path, Path]:
-    """The data's folder and its CSV file. `path` is that folder, or the file itself."""
-    path = require_path("path", path)
-    if path.is_file():
-        if csv_fname not in (*_DEFAULT_FILES, path.name):
-            raise DataError(
-                f"{excerpt(path)} is the table itself, so {excerpt(csv_fname)}, given as the name of a table "
-                "in that folder, has no use. Leave it out, and give columns by keyword."
-            )
-        return path.parent, path
-    file = path / require_path("csv_fname", csv_fname)
-    if not file.is_file():
-        raise _no_such_file(file if path.is_dir() else path)
-    return path, file
-
-
 def _check_options(delimiter: Any, header: Any, encoding: Any, quoting: Any, decimal: Any) -> None:
     if delimiter is not None and (len(require_text("delimiter", delimiter)) != 1 or delimiter in '"\r\n\0'):
         raise bad_value("delimiter", delimiter, 'one character, such as ";", "\\t" or " "')
@@ -172,13 +118,6 @@ def _require_names(names: Any, width: int, file: str) -> list[str]:
     if len(set(given)) != width or len(given) != width:
         raise bad_value("names", names, f"{width} different names, one for each column of {file}")
     return given
-
-
-def _no_such_file(file: Path) -> DataError:
-    folder = file if file.is_dir() else file.parent
-    tables = sorted(each.name for each in folder.glob("*.[cCtT][sS][vV]"))
-    there = f"The tables in {excerpt(folder)} are {listing(tables)}." if tables else "Check the path."
-    return DataError(f"There is no file {excerpt(file.absolute())}. {there}")
 
 
 def _from_line(text: TextIO, line: int) -> TextIO:
@@ -230,11 +169,6 @@ def _read_cells(text: TextIO, dialect: Dialect, width: int) -> "DataFrame":
     return pd.concat(stripped)
 
 
-def _has_names(row: list[str], wanted: Iterable[Any]) -> bool:
-    names = {_folded(key) for keys in wanted for key in one_or_many(keys) if isinstance(key, str)}
-    return bool(names) and names <= set(map(_folded, row))
-
-
 def _named(body: "DataFrame", names: list[str], file: str) -> "DataFrame":
     refuse_repeated_names(names, body, file)
     kept = [place for place, name in enumerate(names) if name or (body[place] != "").any()]
@@ -244,7 +178,3 @@ def _named(body: "DataFrame", names: list[str], file: str) -> "DataFrame":
 def _with_decimal_points(column: "Series[str]") -> "Series[str]":
     respelt = column.str.replace(".", "", regex=False).str.replace(",", ".", regex=False)
     return respelt.where(column.str.fullmatch(COMMA_NUMBER), column)
-
-
-def _folded(label: Any) -> str:
-    return re.sub(r"[\s_]", "", str(label)).casefold()

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from blocks.core.errors import DataError, excerpt
-from blocks.sources.csv_header import is_usual_name, shape_of
-from blocks.sources.csv_layout import Dialect, filled_width
+from blocks.sources.tables.header import is_usual_name, shape_of
+from blocks.sources.tables.layout import Dialect, filled_width
 
 _DELIMITERS = ("\t", ",", ";", "|")
 

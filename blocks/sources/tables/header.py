@@ -7,8 +7,8 @@ from itertools import starmap
 from statistics import median, mode
 
 from blocks.core.errors import DataError, excerpt, listing
-from blocks.sources.csv_layout import filled_width
 from blocks.sources.numerals import DATE, DRESSED_NUMBER, GAP_WORDS
+from blocks.sources.tables.layout import filled_width
 
 Row = Sequence[str]
 
@@ -71,6 +71,13 @@ def has_header(first: Row, body: Sequence[Row]) -> bool | None:
         return None
     is_plain = all(_NAME_ENDING.search(cell) for cell, _ in columns) or any(starmap(_stands_out, columns))
     return True if is_plain or not body else None
+
+
+def unclear_header(name: str, first: Row) -> DataError:
+    return DataError(
+        f"The first row of {name} could be column names or data: {listing(first, 5)}.\n"
+        "Pass header=0 if it names the columns, or header=None if it is data."
+    )
 
 
 def is_usual_name(cell: str) -> bool:
