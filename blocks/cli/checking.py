@@ -29,7 +29,7 @@ def check_path(path: Path, given: Given) -> Contents:
         given.refuse_unused(plan.kind)
         contents = _examine(plan, given.take("workers"), messages)
     if contents is None:
-        contents = Contents(findings=[cut_short("reading the files")])
+        contents = Contents(findings=[cut_short("the fault in the files")])
     findings = [*messages.findings(), *(plan.findings if plan else ()), *contents.findings]
     contents = replace(contents, title=str(path), findings=list(map(_for_command_line, findings)))
     if plan is None:

@@ -9,6 +9,7 @@ from blocks.cli.calls import Call, Prepared, arguments, source
 from blocks.inspection.check.findings import Finding
 
 IMAGE_SIZE = 224
+DRAWN = "drawn at random from the training data"
 _LINE_WIDTH = 100
 
 

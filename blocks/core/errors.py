@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-CASES_SHOWN = 5
+_CASES_SHOWN = 5
 _PACKAGE_FOLDER = str(Path(__file__).parent.parent / "_")[:-1]
 _cut_listings: ContextVar[dict[str, list[Any]] | None] = ContextVar("cut_listings", default=None)
 
@@ -72,7 +72,7 @@ def unabridged() -> Iterator[dict[str, list[Any]]]:
 
 def report(headline: str, cases: Sequence[Any], fix: str, describe: Callable[[Any], str] = str) -> str:
     """A headline, the first few of `cases` on a line each, then the fix."""
-    most = CASES_SHOWN if _cut_listings.get() is None else len(cases)
+    most = _CASES_SHOWN if _cut_listings.get() is None else len(cases)
     lines = [f"  {printable(describe(case))}" for case in cases[:most]]
     if len(cases) > most:
         lines.append(f"  ... and {len(cases) - most} more")

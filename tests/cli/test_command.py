@@ -1,7 +1,9 @@
 import json
+import re
 import subprocess
 import sys
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -54,7 +56,7 @@ def test_an_image_table_finds_its_folder_and_suffix_and_reports_both_kinds_of_ga
     assert status == 1
     assert "099.png" in cases(report, "fault", "cannot be read")
     assert cases(report, "fault", "no label").startswith("line 5")
-    assert cases(report, "note", "does not list 1 image").endswith("011.png")
+    assert cases(report, "note", "1 image that labels.csv does not list").endswith("011.png")
     dls = run_code(report)["dls"]
     assert (len(dls.train_ds) + len(dls.valid_ds), dls.vocab) == (10, ["a", "b"])
 
@@ -211,3 +213,70 @@ def test_texts_in_class_folders_are_known_and_an_empty_one_is_a_fault(here, caps
     (here / "reviews/good/blank.txt").touch()
     status, report = command(capsys, "reviews")
     assert (status, "blank.txt" in str(report["findings"])) == (1, True)
+
+
+def test_what_a_class_folder_would_lose_is_noted(here, capsys):
+    for number in range(6):
+        save_noise(here / "set" / "ab"[number % 2] / f"{number}.jpg", number)
+    (here / "set/a/0.jpg").rename(here / "set/a/bare")
+    write(here / "set/b/1.txt", "The caption of 1.jpg")
+    write(here / "set/README.md", "Six pictures")
+    (here / "set/c").mkdir()
+    status, report = command(capsys, "set")
+    assert (status, len(report["findings"])) == (0, 2)
+    assert Path(cases(report, "note", "1 file in class folders")) == Path("set/a/bare")
+    assert Path(cases(report, "note", "1 folder with no image")) == Path("set/c")
+
+
+def test_a_coco_set_shows_its_ids_its_specks_and_its_unlisted_images(here, capsys):
+    names = [save_noise(here / f"{number}.jpg", number).name for number in range(4)]
+    boxes = [[1, 1, 9, 9], [0.1, 0.2, 0.5, 0.25], [2, 2, 9, 9]]
+    coco = {
+        "images": [{"id": number, "file_name": names[number]} for number in range(3)],
+        "categories": [{"id": 1, "name": "cat"}, {"id": 7, "name": "dog"}],
+        "annotations": [{"image_id": row, "category_id": 7, "bbox": box} for row, box in enumerate(boxes)],
+    }
+    write(here / "set.json", json.dumps(coco))
+    status, report = command(capsys, ".")
+    assert (status, facts(report)["set.json"]) == (
+        0,
+        "image ids from 0 to 2; category ids from 1 to 7 with gaps",
+    )
+    assert cases(report, "note", "under 2 pixels") == "1.jpg: 0.5 x 0.25 pixels"
+    assert cases(report, "note", "does not list") == "3.jpg"
+
+
+def test_a_list_that_a_warning_cuts_short_is_whole_in_the_report(here, capsys):
+    for number in range(14):
+        save_noise(here / f"{number:02}.jpg", number)
+    box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>9</xmax><ymax>9</ymax></bndbox>"
+    for name in ("00", "01"):
+        xml = (
+            f"<annotation><filename>{name}.jpg</filename><object><name>cat</name>{box}</object></annotation>"
+        )
+        write(here / f"{name}.xml", xml)
+    assert re.findall(r"\d+(?=\.jpg)", cases(command(capsys, ".")[1], "note", "XML file")) == [
+        f"{number:02}" for number in range(2, 14)
+    ]
+    main(["check", "."])
+    assert "... and 2 more; --json has them all" in capsys.readouterr().out
+
+
+def test_the_code_gets_past_a_bad_row_of_the_test_file_and_keeps_its_labels(here, capsys):
+    write(here / "train.csv", *reviews())
+    write(here / "test.csv", "review,stars", "good value,a", ",b", "too loud,b")
+    status, report = command(capsys, ".")
+    assert (status, next(iter(run_code(report)["test"]))[1].tolist()) == (1, [0, 1])
+
+
+def test_the_code_goes_without_test_labels_that_are_all_unknown(here, capsys):
+    write(here / "train.csv", *reviews())
+    write(here / "test.csv", "review,stars", "good value,x", "too loud,y")
+    status, report = command(capsys, ".")
+    assert (status, len(next(iter(run_code(report)["test"])))) == (1, 1)
+
+
+def test_the_numbers_before_the_words_of_a_conll_file_are_not_the_words(here, capsys):
+    write(here / "data.conll", *["1\tAnn\tB-PER\n2\tsings\tO\n"] * 5)
+    dls = run_code(command(capsys, "data.conll")[1])["dls"]
+    assert dls.decode_batch(dls.one_batch())[0][1] == [("Ann", "B-PER"), ("sings", "O")]

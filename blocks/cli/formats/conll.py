@@ -14,6 +14,7 @@ from blocks.sources.files import IMAGE_EXTENSIONS, get_files
 _SUFFIXES = (".conll", ".conllu", ".bio", ".iob", ".iob2")
 _BYTES_SURVEYED = 20_000
 _TAGGED_WORD = re.compile(rb"[^ \t,;]+[ \t]+([^ \t]+[ \t]+){0,3}(O|[BIESLU][-_]\S+)\s*|\S+\t[A-Z$.,:]+\s*")
+_HEADER_OF_IDS = re.compile(rb"(id|sent(ence)?([ _]?(id|#))?)\t\S+\t\S+$", re.IGNORECASE)
 _FORM_COLUMN, _UPOS_COLUMN = 1, 3
 
 
@@ -23,12 +24,10 @@ def is_conll(file: Path) -> bool:
         return False
     if file.suffix.lower() in _SUFFIXES:
         return True
-    with file.open("rb") as stream:
-        lines = stream.read(_BYTES_SURVEYED).strip().splitlines()
+    lines = _first_lines(file)
     filled = [line for line in lines if line.strip()]
-    return len(lines) > len(filled) and sum(
-        bool(_TAGGED_WORD.fullmatch(each)) for each in filled
-    ) > 0.8 * len(filled)
+    is_tagged = sum(bool(_TAGGED_WORD.fullmatch(each)) for each in filled) > 0.8 * len(filled)
+    return len(lines) > len(filled) and is_tagged and not _HEADER_OF_IDS.match(filled[0])
 
 
 def plan(path: Path, given: Given) -> Plan:
@@ -38,6 +37,8 @@ def plan(path: Path, given: Given) -> Plan:
     columns = {}
     if files["train"].suffix.lower() == ".conllu":
         columns = {"token_col": _FORM_COLUMN, "tag_col": _UPOS_COLUMN}
+    elif _is_numbered(files["train"]):
+        columns = {"token_col": _FORM_COLUMN}
     asked = [given.take("text_col"), *given.take("label_col", [None])]
     if len(asked) > 2 or any(isinstance(each, str) for each in asked):
         raise WrongCall(
@@ -49,6 +50,17 @@ def plan(path: Path, given: Given) -> Plan:
     facts = {split: _described(file) for split, file in files.items()} | left_out(found, list(files.values()))
     keywords = columns | given.keywords("tokenizer", "max_len", "encoding")
     return Plan("tagged sentences in CoNLL", Call(TagDataLoaders.from_conll, **files, **keywords), facts)
+
+
+def _first_lines(file: Path) -> list[bytes]:
+    with file.open("rb") as stream:
+        return stream.read(_BYTES_SURVEYED).strip().splitlines()
+
+
+def _is_numbered(file: Path) -> bool:
+    """Whether a word comes after its number in the sentence, and before a tag."""
+    rows = [line.split() for line in _first_lines(file) if line.strip() and not line.startswith(b"#")]
+    return sum(len(row) > 2 and row[0].isdigit() for row in rows) > 0.9 * len(rows)
 
 
 def _described(file: Path) -> str:

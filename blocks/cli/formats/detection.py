@@ -50,7 +50,7 @@ def plan_coco(path: Path, given: Given) -> Plan:
         "boxes in COCO",
         Call(DetectionDataLoaders.from_coco, path, size=IMAGE_SIZE, **keywords),
         facts,
-        unlisted_images(found.files, "The COCO file" if len(files) == 1 else "The set"),
+        unlisted_images(found.files, files[0].name if len(files) == 1 else "the set"),
     )
 
 
@@ -88,7 +88,7 @@ def _span(entries: Sequence[Any]) -> str:
     ids = [each.id for each in entries]
     if not ids or not all(isinstance(each, int) for each in ids):
         return listing(ids, 3) or "none"
-    return f"from {min(ids)} to {max(ids)}" + " with gaps" * (max(ids) - min(ids) >= len(ids))
+    return f"from {min(ids)} to {max(ids)}{' with gaps' if max(ids) - min(ids) >= len(ids) else ''}"
 
 
 def _ends(file: Path) -> bytes:

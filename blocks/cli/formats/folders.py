@@ -5,7 +5,7 @@ from pathlib import Path
 from blocks.cli.arguments import Given, WrongCall
 from blocks.cli.calls import Call
 from blocks.cli.formats.leftovers import beside_classes
-from blocks.cli.plan import IMAGE_SIZE, Plan
+from blocks.cli.plan import DRAWN, IMAGE_SIZE, Plan
 from blocks.core.errors import excerpt
 from blocks.datablock import DataBlock
 from blocks.factories.images import ImageDataLoaders
@@ -48,4 +48,7 @@ def _split_folders(path: Path) -> dict[str, str]:
         for folder in folders
         if folder.casefold() in names
     }
-    return found if "train" in found else {}
+    if "train" not in found:
+        # The splits may be further down.
+        return {}
+    return found | {"valid": found.get("valid", DRAWN)}

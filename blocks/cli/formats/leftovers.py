@@ -15,7 +15,7 @@ def unlisted_images(listed: Iterable[Path], listing: str) -> list[Finding]:
     files = set(map(absolute, listed))
     folders = filter(os.path.isdir, sorted({file.parent for file in files}))
     spare = [file for each in folders for file in get_image_files(each, recurse=False) if file not in files]
-    headline = f"{listing} does not list {counted(len(spare), 'image')} in the folders of its own."
+    headline = f"Passed over: {counted(len(spare), 'image')} that {listing} does not list."
     return _note(headline, spare, "They are not loaded or checked. List them, if they belong to the set.")
 
 

@@ -12,6 +12,7 @@ from blocks.inspection.check.terminal import advice, cut, split_sizes, verdict
 _OPEN_CASES = 6
 _MOST_CASES = 500
 _BARS = 30
+_WRAPPED_COLUMNS = 3
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
@@ -72,7 +73,7 @@ def _samples(contents: Contents) -> str:
         names = list(dict.fromkeys(name for each in samples for name in each.cells))
         rows = (_node("tr", (_leaf("td", each.cells.get(name, "")) for name in names)) for each in samples)
         table = _node("table", [_node("tr", (_leaf("th", name) for name in names)), *rows])
-        return _node("div", [table], "card rows")
+        return _node("div", [table], "card rows wide" if len(names) > _WRAPPED_COLUMNS else "card rows")
     figures = (
         _node(
             "figure",

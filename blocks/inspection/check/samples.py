@@ -30,7 +30,7 @@ def cell_text(value: Any) -> str:
 
 
 def _sample(row: int, surveys: Sequence[Survey]) -> Sample:
-    cells = {}
+    cells: dict[str, str] = {}
     for survey in surveys:
         if survey.features is not None:
             cells |= {

@@ -11,6 +11,7 @@ from blocks import (
     CategoryBlock,
     ColReader,
     DataBlock,
+    DataWarning,
     GrandparentSplitter,
     ImageBlock,
     IndexSplitter,
@@ -244,3 +245,85 @@ def test_a_slip_of_one_letter_is_suspected_only_in_a_rare_class():
 )  # fmt: skip
 def test_names_that_only_resemble_each_other(names):
     assert look_alikes(names, [50, 2]) == []
+
+
+def test_every_case_of_a_warning_is_kept_and_later_warnings_are_short_again():
+    words, tags = [f"w{row} v" for row in range(9)], ["B-X O", *["O I-X"] * 8]
+    expected = [f"row {row}: I-X on word 2" for row in range(1, 9)]
+    assert cases(of_table(TextBlock, TagBlock, words, tags), "note", "no B tag").split("\n") == expected
+    with pytest.warns(DataWarning, match="and 3 more"):
+        DataBlock.from_columns((TextBlock, TagBlock), splitter=IndexSplitter([1])).datasets((words, tags))
+
+
+def test_every_copy_of_a_picture_is_named(photos):
+    for number in range(6):
+        shutil.copy(photos / "train" / "cat" / "0.jpg", photos / "train" / "cat" / f"copy{number}.jpg")
+    assert cases(as_dict(PHOTOS.check(photos)), "note", "more than once").count(".jpg") == 7
+
+
+def test_a_test_folder_that_would_become_a_class_is_a_fault(photos):
+    for number in range(5):
+        save_noise(photos / "test" / f"{number}.jpg", 20 + number)
+    block = DataBlock((ImageBlock(16), CategoryBlock), get_items=get_image_files, get_y=parent_label)
+    assert "would become a class" in block.check(photos).faults[0].headline
+
+
+@pytest.mark.parametrize(
+    ("usual", "other", "count", "severity"),
+    [
+        ("cat", "Cat", 5, "fault"),
+        ("cat", "cats", 5, "fault"),
+        ("cat", "Cat", 30, "note"),
+        ("a", "A", 5, "note"),
+        ("horse", "house", 5, "note"),
+    ],
+)
+def test_a_second_spelling_is_one_finding_and_a_fault_only_past_doubt(usual, other, count, severity):
+    labels = [usual] * 30 + [other] * count
+    (found,) = of_table(ArrayBlock, CategoryBlock, range(len(labels)), labels)["findings"]
+    assert (found["severity"], f"{other!r} ({count} rows)" in found["cases"][0]) == (severity, True)
+
+
+@pytest.mark.parametrize(("held_out", "severity"), [(50, "fault"), (200, "note")])
+def test_a_class_that_training_lacks_is_a_fault_if_it_spoils_the_score(held_out, severity):
+    labels = ["new", *"ab" * 150]
+    block = DataBlock.from_columns((ArrayBlock, CategoryBlock), splitter=IndexSplitter(range(held_out)))
+    (found,) = as_dict(block.check((np.arange(len(labels)), labels)))["findings"]
+    assert (found["severity"], found["cases"]) == (severity, ["'new' (1 row)"])
+
+
+def test_a_stray_number_a_misspelt_level_and_a_copy_of_the_target_are_noted():
+    table = pd.DataFrame(
+        {
+            "age": [-9999, *range(1, 120)],
+            "town": ["Leeds."] + ["Leeds", "York", "Hull"] * 39 + ["York"] * 2,
+            "code": [0, 1] * 60,
+            "y": ["no", "yes"] * 60,
+        }
+    )
+    report = DataBlock((TabularBlock(exclude="y"), CategoryBlock), get_y=ColReader("y")).check(table)
+    assert [case.text for each in report.notes for case in each.cases] == [
+        "row 0: -9999 in column 'age', whose median is 59.5",
+        "column 'town': 'Leeds' (39) and 'Leeds.' (1)",
+        "'code'",
+    ]
+    assert "<td>-9999</td><td>Leeds.</td><td>0</td><td>no</td>" in report.to_html()
+
+
+def test_modes_that_a_header_hides_are_told(photos):
+    Image.new("CMYK", (9, 9)).save(photos / "train" / "cat" / "print.jpg")
+    Image.new("P", (9, 9)).save(photos / "train" / "cat" / "few.png")
+    assert chart(as_dict(PHOTOS.check(photos)), "Modes") == {"8-bit RGB": (7,), "CMYK": (1,), "palette": (1,)}
+
+
+def test_a_jpeg_with_data_left_over_is_noted(photos):
+    file = photos / "train" / "cat" / "0.jpg"
+    file.write_bytes(file.read_bytes()[:-2] + bytes(range(1, 200)) + b"\xff\xd9")
+    assert "0.jpg: Corrupt JPEG data" in cases(as_dict(PHOTOS.check(photos)), "note", "left over")
+
+
+def test_a_text_that_is_far_too_long_or_only_a_number_is_noted():
+    texts = ["word " * 21, "1234", *(f"text {row}" for row in range(10))]
+    report = of_table(TextBlock, CategoryBlock, texts, list("ab" * 6))
+    assert cases(report, "note", "times as long") == "row 0: 21 tokens"
+    assert cases(report, "note", "only a number") == "row 1: '1234'"

@@ -10,7 +10,7 @@ from blocks.cli.formats.splits import files_by_split, left_out
 from blocks.cli.formats.tables import columns, features, images, texts, words
 from blocks.cli.formats.tables.companions import companion
 from blocks.cli.formats.tables.sheet import Reading, Sheet
-from blocks.cli.plan import Plan
+from blocks.cli.plan import DRAWN, Plan
 from blocks.core.errors import listing
 from blocks.sources.files import get_files
 
@@ -45,7 +45,7 @@ def plan(path: Path, given: Given, kind: str | None = None) -> Plan:
     elif "valid" in companions:
         splitting["valid_pct"] = 0
     else:
-        facts["valid"] = f"drawn at random from {train.file.name}"
+        facts["valid"] = DRAWN
     return Plan(reading.kind, reading.call.plus(**splitting), facts, findings, companions)
 
 

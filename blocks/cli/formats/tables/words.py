@@ -98,5 +98,5 @@ def _named(pattern: re.Pattern[str], names: list[Any]) -> Any:
 
 
 def _is_scheme(cells: "Series[str]") -> bool:
-    tags = set(cells)
+    tags = set(cells) - {""}
     return OUTSIDE in tags and 2 * sum(bool(tag_parts(tag).prefix) for tag in tags) >= len(tags)

@@ -1,54 +1,37 @@
-"""Images: each is decoded once, small, and only a few facts about it are kept."""
+"""Images: those that cannot be decoded, the sizes and modes of the rest, and the odd ones."""
 
-import io
-import os
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import simplejpeg
 
 from blocks.core.errors import DataError
 from blocks.core.sweep import sweep
-from blocks.core.types import Size
-from blocks.imaging.header import Header, open_with_pillow
-from blocks.imaging.orientation import EXIF_TAG
-from blocks.imaging.source import Source, contents, is_pil
 from blocks.inspection.check.findings import Chart, spread
-from blocks.inspection.check.subject import Subject, Survey, key_of
-from blocks.inspection.check.thumbnails import opened, thumbnail
+from blocks.inspection.check.kinds.image_looks import Look, look_at
+from blocks.inspection.check.subject import Subject, Survey
+from blocks.inspection.check.thumbnails import thumbnail
 
 _TINY_SIDE = 8
 _THIN = 10
 _SIZES_LISTED = 8
 _RARE_SHARE = 0.02
-_COLOURS = {1: "grey", 3: "RGB"}
 _FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".gif": "GIF", ".webp": "WEBP", ".bmp": "BMP"}
-
-
-class _Look(NamedTuple):
-    size: Size
-    suffix: str
-    format: str
-    mode: str
-    orientation: Any
-    """The EXIF value as it is stored."""
-    is_flat: bool
 
 
 def inspect(subject: Subject) -> Survey:
     keys = np.zeros(len(subject), np.uint64)
-    looks: dict[int, _Look] = {}
-    alike: dict[_Look, _Look] = {}
+    looks: dict[int, Look] = {}
+    alike: dict[Look, Look] = {}
     errors: dict[int, str] = {}
 
     def read(row: int) -> None:
         part, own = subject.locate(row)
         try:
-            keys[row], look = _look(part.column, own)
+            keys[row], look = look_at(part.column, own)
             looks[row] = alike.setdefault(look, look)
         except Exception as error:
             errors[row] = str(error) if isinstance(error, DataError) else f"{type(error).__name__}: {error}"
@@ -64,66 +47,7 @@ def inspect(subject: Subject) -> Survey:
     return survey
 
 
-def _look(column: Any, row: int) -> tuple[int, _Look]:
-    source, header = opened(column, row)
-    height, width = header.size
-    # At an eighth of its size a JPEG decodes fastest, and all of its data is still read.
-    eighth = max((height + 4) // 8, 1), max((width + 4) // 8, 1)
-    pixels = column.decoder.decode(source, header, eighth if header.codec == "jpeg" else header.size)
-    is_flat = _is_flat(pixels) and _is_flat(column.decoder.decode(source, header, header.size))
-    data: Any
-    if isinstance(source, str | bytes):
-        data = contents(source)
-        format, stored_mode, orientation = _stored(data, header)
-    else:
-        data = np.ascontiguousarray(source.convert("RGBA") if _has_palette(source) else source)
-        format, stored_mode, orientation = "in memory", getattr(source, "mode", ""), header.orientation
-    suffix = os.path.splitext(source)[1].lower() if isinstance(source, str) else ""  # noqa: PTH122  For speed.
-    return key_of(data), _Look(header.size, suffix, format, _mode(header, stored_mode), orientation, is_flat)
-
-
-def _has_palette(source: Source) -> bool:
-    return is_pil(source) and source.mode == "P"
-
-
-def _is_flat(pixels: Any) -> bool:
-    return bool((pixels[-1, -1] == pixels[0, 0]).all() and (pixels == pixels[0, 0]).all())
-
-
-def _stored(data: bytes, header: Header) -> tuple[str, str, Any]:
-    """The format, Pillow's mode and the EXIF orientation, which a header has no use for or has tidied."""
-    if header.codec.startswith("tiff"):
-        return "TIFF", "", header.orientation
-    # Pillow takes longer to open a small picture than the decoder takes to read it.
-    if header.codec == "spng" and b"eXIf" not in data:
-        return "PNG", "", header.orientation
-    if header.codec == "jpeg" and b"Exif" not in data and _has_plain_colours(data):
-        return "JPEG", "", header.orientation
-    image = open_with_pillow(data, io.BytesIO(data))
-    try:
-        tag = image.getexif().get(EXIF_TAG, 1) if "exif" in image.info else header.orientation
-    except Exception:
-        # The pixels are sound, and are loaded as they are stored.
-        tag = "unreadable"
-    return str(image.format).replace("MPO", "JPEG"), image.mode, tag
-
-
-def _has_plain_colours(jpeg: bytes) -> bool:
-    try:
-        return simplejpeg.decode_jpeg_header(jpeg)[2] not in ("CMYK", "YCCK")
-    except (ValueError, KeyError):
-        return False
-
-
-def _mode(header: Header, stored_mode: str) -> str:
-    colours = _COLOURS.get(header.channels - header.has_alpha, f"{header.channels} channels")
-    bits = 1 if header.dtype == "bool" else (255 // header.grey_step).bit_length()
-    depth = f"{bits}-bit" if header.dtype in ("uint8", "bool") else header.dtype.replace("uint16", "16-bit")
-    kind = {"P": "palette", "CMYK": "CMYK"}.get(stored_mode, f"{depth} {colours}")
-    return f"{kind} with alpha" if header.has_alpha else kind
-
-
-def _describe(survey: Survey, looks: list[_Look]) -> None:
+def _describe(survey: Survey, looks: list[Look]) -> None:
     heights, widths = np.array([look.size for look in looks]).T
     sizes = Chart.of(
         "Sizes (width x height)", (f"{look.size[1]} x {look.size[0]}" for look in looks), "images"
@@ -142,10 +66,10 @@ def _describe(survey: Survey, looks: list[_Look]) -> None:
         survey.facts["Turned or mirrored by EXIF"] = str(turned)
 
 
-def _doubt(survey: Survey, looks: dict[int, _Look]) -> None:
+def _doubt(survey: Survey, looks: dict[int, Look]) -> None:
     formats = Counter(look.format for look in looks.values())
 
-    def note(problem: str, fix: str, detail: Callable[[_Look], Any]) -> None:
+    def note(problem: str, fix: str, detail: Callable[[Look], Any]) -> None:
         survey.flag(
             "note", problem, {row: text for row, look in looks.items() if (text := detail(look))}, fix
         )
@@ -159,6 +83,11 @@ def _doubt(survey: Survey, looks: dict[int, _Look]) -> None:
         "are one flat colour",
         "Check that they are not failed downloads or exports.",
         lambda look: look.is_flat and min(look.size) >= _TINY_SIDE and "every pixel is the same",
+    )
+    note(
+        "have pixel data left over when the picture is full",
+        "They load. Some cameras write such files, but so does damage: look at them.",
+        lambda look: look.complaint,
     )
     note(
         "have a format that is rare in this set",

@@ -9,7 +9,6 @@ from blocks.fields.tokens.columns import TextColumn
 from blocks.fields.tokens.tag_ids import read_tags, tag_ids
 from blocks.inspection.check.kinds.tally import tally
 from blocks.inspection.check.subject import Subject, Survey, keys_of
-from blocks.inspection.spans import tag_spans
 from blocks.inspection.table import as_text
 from blocks.sources.tag_schemes import CLOSING, OPENING, OUTSIDE, TagParts, tag_parts
 
@@ -25,8 +24,8 @@ def inspect(subject: Subject) -> Survey:
 
     def caption(row: int) -> str:
         part, own = subject.locate(row)
-        spans = tag_spans(list(part.cells.partner(TextColumn).alignment.words[own]), names(row))
-        return as_text([(span.text, span.label) for span in spans]) or "all O"
+        pairs = zip(part.cells.partner(TextColumn).alignment.words[own], names(row), strict=True)
+        return as_text([pair for pair in pairs if pair[1] != OUTSIDE]) or "all O"
 
     survey = Survey(subject, "Tags", keys_of(rows), caption)
     owners = np.repeat(np.arange(len(counts)), counts)

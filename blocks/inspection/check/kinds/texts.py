@@ -13,6 +13,7 @@ from blocks.inspection.check.findings import Chart, spread
 from blocks.inspection.check.subject import Subject, Survey, keys_of
 
 _USUAL_LIMITS = (32, 64, 128, 256, 512)
+_FAR_LONGER = 10
 # What UTF-8 leaves behind when it is read as Windows-1252, or when bytes could not be read at all.
 _GARBLED = re.compile("Ã[\xa0-\xbf]|â€|\ufffd")
 
@@ -40,13 +41,27 @@ def inspect(subject: Subject) -> Survey:
         if marked.any():
             counts = (f"{name} {marked[rows].sum()}" for name, rows in subject.by_split.items())
             survey.facts["Words that start with #"] = f"{', '.join(counts)}; read as words, not as comments"
+    _doubt(survey, texts, lengths)
+    return survey
+
+
+def _doubt(survey: Survey, texts: list[str], lengths: Array) -> None:
+    usual = np.percentile(lengths, 99, method="lower")
+    long = {
+        row: counted(lengths[row], "token") for row in np.flatnonzero(lengths > _FAR_LONGER * usual).tolist()
+    }
+    fix = "Such a row may be several that ran together. It makes its batch as long, unless max_len= cuts it."
+    survey.flag("note", f"are over {_FAR_LONGER} times as long as nearly all others", long, fix)
+    numbers = {row: excerpt(text) for row, text in enumerate(texts) if text.isdecimal()}
+    # The block itself warns of a whole column of numbers, and a tagged sentence may well be one.
+    if len(numbers) < len(texts) and not survey.subject.encoder.reader.as_words:
+        survey.flag("note", "hold only a number", numbers, "Check that their cells are in the right columns.")
     found = ((row, _GARBLED.search(text)) for row, text in enumerate(texts))
     garbled = {row: excerpt(texts[row][max(at.start() - 20, 0) :]) for row, at in found if at}
     fix = (
         "The text was read or saved with the wrong encoding at some point. Check `encoding`, and its source."
     )
     survey.flag("note", "have garbled characters", garbled, fix)
-    return survey
 
 
 def _texts(part: Any) -> Iterator[str]:
