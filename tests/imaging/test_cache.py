@@ -16,7 +16,7 @@ import xxhash
 from PIL import Image
 from torch.utils.data import DataLoader
 
-from blocks import CategoryBlock, DataBlock, RandomResizedCrop, RandomSplitter
+from blocks import CategoryBlock, DataBlock, RandomResizedCrop, RandomSplitter, parent_label
 from blocks.core.errors import DataError, DataWarning
 from blocks.fields.image import ImageBlock
 from blocks.imaging import cache_budget
@@ -297,7 +297,7 @@ def test_cached_batches_equal_uncached_ones_and_crops_stay_random(photos, folder
     def two_epochs(**options):
         block = DataBlock(
             (ImageBlock, CategoryBlock),
-            get_y=lambda _: "scene",
+            get_y=parent_label,
             splitter=RandomSplitter(0),
             item_tfms=RandomResizedCrop(12),
         )
