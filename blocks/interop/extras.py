@@ -12,6 +12,6 @@ class MissingExtra(BlocksError, ImportError):
 def require_extra(extra: str, *packages: str) -> None:
     if missing := [package for package in packages if find_spec(package) is None]:
         raise MissingExtra(
-            f"This needs {' and '.join(missing)}, which the `{extra}` extra installs. In the folder that you "
-            f'installed blocks from, run: pip install ".[{extra}]"'
+            f"This needs {' and '.join(missing)}, which the `{extra}` extra installs. In a clone of blocks, "
+            f'run: pip install ".[{extra}]"'
         )

@@ -9,6 +9,7 @@ from blocks.core.checks import require_choice
 from blocks.core.errors import DataError
 from blocks.core.lists import as_l, one_or_many
 from blocks.core.strict import strict_as
+from blocks.interop.extras import require_extra
 from blocks.interop.fastai.split import FastaiSplit
 from blocks.pipeline import Pipeline
 from blocks.transforms.normalize import Normalize
@@ -22,6 +23,7 @@ class FastaiLoaders(ABC):
     @property
     def after_batch(self) -> Any:
         """Its `fs` holds fastai's `Normalize` for each of ours, so that a learner adds none of its own."""
+        require_extra("fastai", "fastai")
         from fastai.data import transforms
 
         twins = (transforms.Normalize.from_stats(*each, cuda=False) for each in _statistics(self._pipeline))

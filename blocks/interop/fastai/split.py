@@ -12,6 +12,7 @@ from blocks.core.vocab import NA, Vocab
 from blocks.dataset import Dataset, Role
 from blocks.fields.regression import REGRESSION
 from blocks.fields.text import TAGS
+from blocks.interop.extras import require_extra
 from blocks.interop.fastai.refusals import PREDICT_INSTEAD
 from blocks.pipeline import Pipeline
 
@@ -29,6 +30,7 @@ class FastaiSplit:
     @property
     def loss_func(self) -> Any:
         """fastai's usual loss for the target, or `None` if there are several targets or it has none."""
+        require_extra("fastai", "fastai")
         from fastai import losses
 
         if len(self._pipeline.targets) != 1:
