@@ -57,74 +57,88 @@ class CheckedBoxes:
     """Which of the given boxes are in `boxes`."""
 
 
-def check_boxes(cells: Cells, format: str, normalized: bool, clip: bool) -> CheckedBoxes:
-    """Refuse all bad rows together, and with a warning cut boxes to their images and drop those of no area."""
-    faults = Faults()
-    values = row_values(cells)
-    arrays = [_as_boxes(value, row, faults) for row, value in enumerate(values)]
-    counts = np.array([len(array) for array in arrays], np.int64)
-    given = np.concatenate([np.zeros((0, 4)), *arrays])
-    owners = np.repeat(np.arange(len(cells)), counts)
-    is_from_files = any(isinstance(value, ImageBoxes) for value in values)
-    sizes = _limits(cells, values, faults)
+class _Given:
+    """The boxes of all rows as they were written, end to end, and the faults that are found in them."""
 
-    def describe(box: int) -> str:
-        value, size = values[owners[box]], sizes[owners[box]]
+    def __init__(self, cells: Cells) -> None:
+        self.cells = cells
+        self.faults = Faults()
+        self._values = row_values(cells)
+        arrays = [_as_boxes(value, row, self.faults) for row, value in enumerate(self._values)]
+        self.counts = np.array([len(array) for array in arrays], np.int64)
+        self.numbers = np.concatenate([np.zeros((0, 4)), *arrays])
+        self.is_from_files = any(isinstance(value, ImageBoxes) for value in self._values)
+        self._owners = np.repeat(np.arange(len(cells)), self.counts)
+        self._sizes = _limits(cells, self._values, self.faults)
+
+    def extents(self) -> Floats:
+        """For each number, the side of the image that it runs along."""
+        return np.tile(self._sizes[:, ::-1], 2)[self._owners]
+
+    def flag(self, is_bad: Any, fault: Fault) -> list[int]:
+        """Give `fault` to the rows with a bad box, and return the first such box of each."""
+        boxes = np.flatnonzero(is_bad)
+        rows, first = np.unique(self._owners[boxes], return_index=True)
+        examples: list[int] = boxes[first].tolist()
+        for row, box in zip(rows.tolist(), examples, strict=True):
+            self.faults.add(row, fault, self._describe(box))
+        return examples
+
+    def report(self, headline: str, boxes: list[int], fix: str) -> str:
+        def locate(box: int) -> str:
+            return f"{self.cells.rows.where(self._owners[box])}: {self._describe(box)}"
+
+        return report(f"{self.cells.name}: {headline}.", boxes, fix, locate)
+
+    def _describe(self, box: int) -> str:
+        value, size = self._values[self._owners[box]], self._sizes[self._owners[box]]
         origin = f" (xyxy) in {value.origin}" if isinstance(value, ImageBoxes) else ""
         image = f", on an image of {size_text(size.astype(int))}" if np.isfinite(size).all() else ""
-        return f"box [{', '.join(f'{number:g}' for number in given[box])}]{origin}{image}"
+        return f"box [{', '.join(f'{number:g}' for number in self.numbers[box])}]{origin}{image}"
 
-    def locate(box: int) -> str:
-        return f"{cells.rows.where(owners[box])}: {describe(box)}"
 
-    def flag(is_bad: Any, fault: Fault) -> Ints:
-        boxes = np.flatnonzero(is_bad)
-        rows, first = np.unique(owners[boxes], return_index=True)
-        for row, box in zip(rows.tolist(), boxes[first].tolist(), strict=True):
-            faults.add(row, fault, describe(box))
-        return boxes[first]
-
+def check_boxes(cells: Cells, format: str, normalized: bool, clip: bool) -> CheckedBoxes:
+    """Refuse all bad rows together. With a warning, cut boxes to their images and drop those of no area."""
+    given = _Given(cells)
     # Boxes go to the renderer as float32, in which larger numbers are infinite.
-    is_finite = (np.abs(given) < np.finfo(np.float32).max).all(axis=1)
-    flag(~is_finite, _NOT_FINITE)
-    boxes = _corners(np.where(is_finite[:, None], given, 0), format)
+    is_finite = (np.abs(given.numbers) < np.finfo(np.float32).max).all(axis=1)
+    given.flag(~is_finite, _NOT_FINITE)
+    boxes = _corners(np.where(is_finite[:, None], given.numbers, 0), format)
     if not normalized and cells.splits:
-        refuse_fractions(cells, given, _TO_PIXELS if is_from_files else _NORMALIZED)
+        refuse_fractions(cells, given.numbers, _TO_PIXELS if given.is_from_files else _NORMALIZED)
+    _flag_inverted(given, boxes, format)
 
-    may_be_misread = format == "xyxy" and not is_from_files
-    is_inverted = (boxes[:, 2:] < boxes[:, :2]).any(axis=1)
-    fix = _AS_STORED if is_from_files else _FORMAT if may_be_misread else "Correct them."
-    inverted = Fault("have a box that ends before it starts", fix)
-    examples = flag(is_inverted, inverted).tolist()
-    if may_be_misread and len(examples) >= _MISREAD_ROWS and is_inverted.mean() >= _MISREAD_SHARE:
-        headline = f"{cells.name}: {is_inverted.sum()} of {len(boxes)} boxes end before they start, as xyxy."
-        raise DataError(report(headline, examples, _FORMAT, locate))
-
-    extents = np.tile(sizes[:, ::-1], 2)[owners]
+    extents = given.extents()
     limits = np.ones_like(extents) if normalized else extents
-    slack = np.maximum(_SLACK_SHARE * np.nan_to_num(limits, posinf=0), 0 if normalized else _SLACK_PIXELS)
     overhang = np.maximum(-boxes, boxes - limits)
     if not clip:
+        slack = np.maximum(_SLACK_SHARE * np.nan_to_num(limits, posinf=0), 0 if normalized else _SLACK_PIXELS)
         advice = f"They were read with format={format!r} and normalized={normalized}: check both. "
-        outside = Fault("have a box outside their image", advice * (not is_from_files) + _CLIP)
-        flag((overhang > slack).any(axis=1), outside)
-    faults.refuse(cells)
+        outside = Fault("have a box outside their image", advice * (not given.is_from_files) + _CLIP)
+        given.flag((overhang > slack).any(axis=1), outside)
+    given.faults.refuse(cells)
 
     clipped = boxes.clip(0, limits).astype(np.float32)
     kept = has_area(clipped)
-    pixels = np.nan_to_num(extents, posinf=_USUAL_SIDE) if normalized else 1
-    if not clip and (
-        cut := np.flatnonzero(kept & (overhang * pixels > _ROUNDING_PIXELS).any(axis=1)).tolist()
-    ):
-        headline = f"{cells.name}: cut {counted(len(cut), 'box', 'boxes')} to the edge of the image."
-        cells.warn(
-            report(headline, cut, f"Check that the annotations belong to these images. {_CLIP}", locate)
-        )
+    lost_pixels = overhang * (np.nan_to_num(extents, posinf=_USUAL_SIDE) if normalized else 1)
+    if not clip and (cut := np.flatnonzero(kept & (lost_pixels > _ROUNDING_PIXELS).any(axis=1)).tolist()):
+        headline = f"cut {counted(len(cut), 'box', 'boxes')} to the edge of the image"
+        cells.warn(given.report(headline, cut, f"Check that the annotations belong to these images. {_CLIP}"))
     if dropped := np.flatnonzero(~kept).tolist():
-        headline = f"{cells.name}: dropped {counted(len(dropped), 'box', 'boxes')} of zero area in the image."
+        headline = f"dropped {counted(len(dropped), 'box', 'boxes')} of zero area in the image"
         fix = "Their labels are dropped too. Remove them from the annotations to end this warning."
-        cells.warn(report(headline, dropped, fix, locate))
-    return CheckedBoxes(clipped[kept], counts, kept)
+        cells.warn(given.report(headline, dropped, fix))
+    return CheckedBoxes(clipped[kept], given.counts, kept)
+
+
+def _flag_inverted(given: _Given, boxes: Floats, format: str) -> None:
+    may_be_misread = format == "xyxy" and not given.is_from_files
+    is_inverted = (boxes[:, 2:] < boxes[:, :2]).any(axis=1)
+    fix = _AS_STORED if given.is_from_files else _FORMAT if may_be_misread else "Correct them."
+    examples = given.flag(is_inverted, Fault("have a box that ends before it starts", fix))
+    if may_be_misread and len(examples) >= _MISREAD_ROWS and is_inverted.mean() >= _MISREAD_SHARE:
+        headline = f"{is_inverted.sum()} of {len(boxes)} boxes end before they start, as xyxy"
+        raise DataError(given.report(headline, examples, _FORMAT))
 
 
 def _as_boxes(value: Any, row: int, faults: Faults) -> Floats:

@@ -79,7 +79,7 @@ class Levels:
 def plain(label: Any) -> Any:
     """A label as a stripped string, a bool, an int or a float with a fraction; `None` if it is blank."""
     if type(label) is str:
-        return _tidied(label)
+        return (label.strip() or None) if label.isascii() else _tidied(label)
     if isinstance(label, np.generic) and label.dtype.kind in "biufSU":
         label = label.item()
     if isinstance(label, float):

@@ -29,6 +29,10 @@ class Stack(Sequence[Any]):
     @abstractmethod
     def dtype(self) -> np.dtype[Any]: ...
 
+    @abstractmethod
+    def __getitem__(self, index: Any) -> Any:
+        """One row; or for a slice or an array of positions, an array of those rows."""
+
     @property
     def ndim(self) -> int:
         return len(self.shape)
