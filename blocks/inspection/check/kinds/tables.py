@@ -29,7 +29,7 @@ def inspect(subject: Subject) -> Survey:
     table = table[[name for name in subject.parts[0].cells.once(table_of) if name in table]]
     keys = pd.util.hash_pandas_object(table, index=False).to_numpy()
     survey = Survey(subject, "Features", keys, features=table)
-    arrays = [cells.to_numpy() for _, cells in table.items()][:_COLUMNS_QUOTED]
+    arrays = [cells.array for _, cells in table.items()][:_COLUMNS_QUOTED]
     survey.caption = lambda row: ", ".join(cell_text(each[row]) for each in arrays)
     for name, cells in table.items():
         survey.facts[f"Column {name}"] = (
@@ -94,13 +94,19 @@ def _note_spellings(survey: Survey, counts: dict[Any, Any]) -> None:
         survey.find("note", "some levels are nearly the same", cases, "If they mean the same, merge them.")
 
 
-def _levels(subject: Subject, name: Any) -> Array:
+def _levels(subject: Subject, name: Any) -> Any:
+    """As a pandas `Categorical`, which is hashed and counted by its codes."""
+    import pandas as pd
+
+    names: dict[str, int] = {}
+
     def of_part(part: Any) -> Array:
         levels = part.cells.once(ReadLevels(name, subject.encoder.na_values))
-        spelt: Array = np.array([*map(str, levels.names), None], object)
-        return spelt.take(np.where(levels.codes == BLANK, -1, levels.codes))
+        numbers = np.array([*(names.setdefault(str(each), len(names)) for each in levels.names), -1])
+        return numbers.take(np.where(levels.codes == BLANK, -1, levels.codes))
 
-    return subject.joined(of_part)
+    codes: Any = subject.joined(of_part)
+    return pd.Categorical.from_codes(codes, pd.Index(list(names), dtype=object)).remove_unused_categories()
 
 
 def _numbers(subject: Subject, name: Any) -> Array:
