@@ -181,5 +181,6 @@ def warn_of_lookalikes(cells: Cells, names: Sequence[Any], noun: str) -> None:
         is_case = all(len({str(name).casefold() for name in group}) == 1 for group in groups)
         cells.warn(
             f"{cells.name}: some {noun} differ only in letter case{'' if is_case else ', width or a final period'}: "
-            f"{listing(chain(*groups))}. They are kept apart. If they are the same, spell them alike."
+            f"{listing(chain(*groups))}. They are kept apart. If they are the same, spell them alike, "
+            "as with str.lower."
         )

@@ -122,6 +122,14 @@ def pickable(column: Any) -> Any:
 
 def row_taker(array: Any) -> Callable[[Ints], Any]:
     """The fastest function from positions to a copy of those rows of an array, a tensor or a `Stack`."""
+    # Only a mapped array needs its wrapper to be pickled.
+    if (
+        isinstance(array, Picked)
+        and array.rows is None
+        and array.columns is None
+        and not is_mapped(array.array)
+    ):
+        array = array.array
     # `take` is the faster, but it would first copy the whole of a strided or unaligned array.
     if isinstance(array, np.ndarray) and array.flags.c_contiguous and array.flags.aligned:
         return partial(array.take, axis=0)
