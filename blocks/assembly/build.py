@@ -59,7 +59,7 @@ class Recipe:
 def build(recipe: Recipe, source: Any, options: LoaderOptions, remarks: Remarks) -> list[Dataset]:
     """The training and validation sets, and the test set if there is one."""
     datasets = bind_splits(*split_rows(recipe, source), options, remarks)
-    return refit(datasets, datasets[0]._pipeline, options)
+    return refit(datasets, datasets[0].pipeline, options)
 
 
 def split_rows(recipe: Recipe, source: Any) -> tuple[Recipe, Rows, Splits]:
@@ -154,11 +154,11 @@ def bind_new(
 
 def refit(datasets: Sequence[Dataset], pipeline: Pipeline, options: LoaderOptions) -> list[Dataset]:
     """The data sets under `pipeline`, once its transforms are checked and have their statistics."""
-    train = replace(datasets[0], _pipeline=pipeline)
-    for scene in train._staging.scenes:
+    train = replace(datasets[0], pipeline=pipeline)
+    for scene in train.staging.scenes:
         require_targets_follow(scene)
     pipeline = with_statistics(train, options.workers)
-    return [replace(dataset, _pipeline=pipeline) for dataset in datasets]
+    return [replace(dataset, pipeline=pipeline) for dataset in datasets]
 
 
 def _has_no_labels(fields: Sequence[Field], rows: Rows, options: LoaderOptions) -> bool:

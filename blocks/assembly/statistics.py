@@ -20,24 +20,24 @@ _SMALLEST_STD = 1e-7
 
 def with_statistics(train: Dataset, workers: int) -> Pipeline:
     """The pipeline of `train`, in which every `Normalize` has its statistics."""
-    transforms = list(train._pipeline.batch_tfms)
+    transforms = list(train.pipeline.batch_tfms)
     for place, transform in enumerate(transforms):
         if isinstance(transform, Normalize) and transform.mean is None:
-            before = train._pipeline.with_batch_tfms(transforms[:place])
-            transforms[place] = _measured(replace(train, _pipeline=before, _role=Role.PLAIN), workers)
-    return train._pipeline.with_batch_tfms(transforms)
+            before = train.pipeline.with_batch_tfms(transforms[:place])
+            transforms[place] = _measured(replace(train, pipeline=before, role=Role.PLAIN), workers)
+    return train.pipeline.with_batch_tfms(transforms)
 
 
 def _measured(dataset: Dataset, workers: int) -> Normalize:
-    slot = min(dataset._staging.routes, default=0)
+    slot = min(dataset.staging.routes, default=0)
     # A fixed seed: the statistics belong to the data, and must be the same on every rank and in every run.
     chosen = np.sort(np.random.default_rng(0).permutation(len(dataset))[:_MOST_ROWS])
     run: Run = lambda task, count: sweep(task, count, workers=workers, label="Measuring")  # noqa: E731
     counts, means, variances = [], [], []
     for start in range(0, len(chosen), _ROWS_AT_ONCE):
-        staged = dataset._stage(chosen[start : start + _ROWS_AT_ONCE], 0, 0, Backend(), run)
+        staged = dataset.stage(chosen[start : start + _ROWS_AT_ONCE], 0, 0, Backend(), run)
         if len(staged.tickets):
-            batch = dataset._finish(staged)[slot]
+            batch = dataset.finish(staged)[slot]
             if batch.ndim < 2 or not batch.is_floating_point():
                 raise DataError(
                     "Normalize needs float inputs of shape [B, C, ...]. Use ArrayBlock(dtype=torch.float32)."

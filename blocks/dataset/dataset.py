@@ -37,61 +37,59 @@ class Role(Enum):
 class Dataset:
     """Some samples of a table, under a pipeline. Users see it through a `Split`."""
 
-    _pipeline: Pipeline
-    _table: Table
-    _samples: Ints
-    _role: Role
-    _on_error: str
+    pipeline: Pipeline
+    table: Table
+    samples: Ints
+    role: Role
+    on_error: str
 
     def __len__(self) -> int:
-        return len(self._samples)
+        return len(self.samples)
 
     def __getitem__(self, index: int) -> Batch:
         """One sample as validation would give it: transformed, but with no random draw."""
         ticket = np.array([range(len(self))[index]])
         plain = self._plain
-        batch = plain._finish(plain._stage(ticket, 0, 0, Backend(), run_in_turn))
+        batch = plain.finish(plain.stage(ticket, 0, 0, Backend(), run_in_turn))
         return tuple(map_member(lambda tensor: tensor[0], member) for member in batch)
 
     @cached_property
-    def _rows(self) -> Rows:
-        rows = self._table.rows_of(self._samples)
-        return self._table.rows.take(rows[np.diff(rows, prepend=-1) != 0])
+    def rows(self) -> Rows:
+        rows = self.table.rows_of(self.samples)
+        return self.table.rows.take(rows[np.diff(rows, prepend=-1) != 0])
 
     @cached_property
     def _plain(self) -> "Dataset":
-        return replace(self, _role=Role.PLAIN, _on_error="raise")
+        return replace(self, role=Role.PLAIN, on_error="raise")
 
-    def _augmenting(self, augments: bool) -> "Dataset":
+    def augmenting(self, augments: bool) -> "Dataset":
         """The same samples, none of them mixed or replaced, with or without training's random draws."""
-        return replace(self, _role=Role.AUGMENTED if augments else Role.PLAIN)
+        return replace(self, role=Role.AUGMENTED if augments else Role.PLAIN)
 
     @cached_property
-    def _whole(self) -> "Dataset":
+    def whole(self) -> "Dataset":
         """Every split that shares this one's table, in the source's order."""
-        return replace(self._plain, _samples=self._table.samples_of(np.arange(len(self._table.rows))))
+        return replace(self._plain, samples=self.table.samples_of(np.arange(len(self.table.rows))))
 
     @cached_property
-    def _staging(self) -> Staging:
-        staging = self._pipeline.staging(augments=self._role is not Role.PLAIN).for_blocks(
-            len(self._table.columns)
+    def staging(self) -> Staging:
+        staging = self.pipeline.staging(augments=self.role is not Role.PLAIN).for_blocks(
+            len(self.table.columns)
         )
-        return staging if self._role is Role.TRAIN else replace(staging, mixing=None)
+        return staging if self.role is Role.TRAIN else replace(staging, mixing=None)
 
     @cached_property
-    def _needs_workers(self) -> bool:
-        return any(column.needs_workers for column in self._table.columns)
+    def needs_workers(self) -> bool:
+        return any(column.needs_workers for column in self.table.columns)
 
     @cached_property
     def _gathered(self) -> list[tuple[Column, slice]]:
         """The columns that no scene reads, and their places."""
-        in_scenes = {
-            part.block for scene in self._staging.scenes for part in (*scene.views, *scene.followers)
-        }
-        pairs = zip(self._table.columns, self._pipeline.slots, strict=False)
+        in_scenes = {part.block for scene in self.staging.scenes for part in (*scene.views, *scene.followers)}
+        pairs = zip(self.table.columns, self.pipeline.slots, strict=False)
         return [pair for block, pair in enumerate(pairs) if block not in in_scenes]
 
-    def _stage(self, tickets: Ints, seed: int, epoch: int, backend: Backend, run: Run) -> Staged:
+    def stage(self, tickets: Ints, seed: int, epoch: int, backend: Backend, run: Run) -> Staged:
         """The workers' share of a batch."""
         skipped: list[Skipped] = []
         while len(tickets):
@@ -102,20 +100,20 @@ class Dataset:
             else:
                 staged.skipped = skipped
                 return staged
-            where = self._table.rows.where(row)
-            if self._on_error == "raise" or len(skipped) > _MOST_REPLACEMENTS_PER_ROW * len(tickets):
+            where = self.table.rows.where(row)
+            if self.on_error == "raise" or len(skipped) > _MOST_REPLACEMENTS_PER_ROW * len(tickets):
                 if where not in str(error):
                     error.add_note(f"Raised while loading {where}.")
                 raise error
             skipped.append(
-                Skipped(int(self._table.rows.positions[row]), where, f"{type(error).__name__}: {error}")
+                Skipped(int(self.table.rows.positions[row]), where, f"{type(error).__name__}: {error}")
             )
             tickets = self._without(row, tickets, seed, epoch)
         return Staged(tickets, skipped=skipped)
 
-    def _finish(self, staged: Staged) -> Batch:
+    def finish(self, staged: Staged) -> Batch:
         """The rest, on the device that `staged` is on."""
-        members, staging, draws = staged.members, self._staging, staged.draws
+        members, staging, draws = staged.members, self.staging, staged.draws
         if draws is None:
             return tuple(members)
         for scene, painted in zip(staging.scenes, staged.scenes, strict=True):
@@ -125,24 +123,24 @@ class Dataset:
             part, route = staging.array
             members[part.slot] = run_passes(Layers(members[part.slot]), route.passes, draws, ()).image
         if staging.mixing is not None:
-            mix_members(members, staging.mixing, self._pipeline.encoders, draws.fork(_MIXING))
+            mix_members(members, staging.mixing, self.pipeline.encoders, draws.fork(_MIXING))
         return tuple(members)
 
-    def _placement(self, tickets: Ints, seed: int, epoch: int, run: Run) -> Placement:
+    def placement(self, tickets: Ints, seed: int, epoch: int, run: Run) -> Placement:
         """Where these samples of the last input image lie in their originals."""
-        scene = [each for each in self._staging.scenes if each.views[0].block < self._pipeline.n_inp][-1]
+        scene = [each for each in self.staging.scenes if each.views[0].block < self.pipeline.n_inp][-1]
         scene = replace(scene, followers=(), traced=True)
-        rows = self._table.rows_of(self._samples[tickets % len(self)])
+        rows = self.table.rows_of(self.samples[tickets % len(self)])
         draws = self._draws(tickets, rows, seed, epoch)
-        layers = scene.finish(scene.stage(self._table.columns, rows, draws, Backend(), run), draws)[0]
+        layers = scene.finish(scene.stage(self.table.columns, rows, draws, Backend(), run), draws)[0]
         trace: Any = layers.marks[0]
         placement: Placement = trace.placement(layers.size)
         return placement
 
     def _stage_all(self, tickets: Ints, seed: int, epoch: int, backend: Backend, run: Run) -> Staged:
-        samples = self._samples.take(tickets, mode="wrap")
-        rows, staging, columns = self._table.rows_of(samples), self._staging, self._table.columns
-        members: list[Member] = [None] * self._pipeline.slots[len(columns) - 1].stop
+        samples = self.samples.take(tickets, mode="wrap")
+        rows, staging, columns = self.table.rows_of(samples), self.staging, self.table.columns
+        members: list[Member] = [None] * self.pipeline.slots[len(columns) - 1].stop
         for column, slots in self._gathered:
             members[slots] = column.gather(rows if column.parents is None else samples, run)
         if not staging.scenes and staging.array is None:
@@ -156,14 +154,14 @@ class Dataset:
         )
 
     def _draws(self, tickets: Ints, rows: Ints, seed: int, epoch: int) -> Draws:
-        if self._role is Role.PLAIN:
+        if self.role is Role.PLAIN:
             return Draws.centred(len(rows))
-        return Draws.for_rows(seed, epoch, self._table.rows.positions[rows], tickets // len(self))
+        return Draws.for_rows(seed, epoch, self.table.rows.positions[rows], tickets // len(self))
 
     def _without(self, row: int, tickets: Ints, seed: int, epoch: int) -> Ints:
         """In training a bad row gives way to one that depends only on (seed, epoch, row); elsewhere to none."""
-        rows = self._table.rows_of(self._samples.take(tickets, mode="wrap"))
-        if self._role is not Role.TRAIN:
+        rows = self.table.rows_of(self.samples.take(tickets, mode="wrap"))
+        if self.role is not Role.TRAIN:
             kept: Ints = tickets[rows != row]
             return kept
         stand_ins = self._draws(tickets, rows, seed, epoch).fork(_REPLACING).integers(len(self))

@@ -46,7 +46,8 @@ def _nearest(pixels: Array, size: Size) -> Array:
     rows, columns = (
         (2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(pixels.shape[:2], size, strict=True)
     )
-    return pixels.take(rows, axis=0).take(columns, axis=1)
+    nearest: Array = pixels.take(rows, axis=0).take(columns, axis=1)
+    return nearest
 
 
 def _with_torch(pixels: Array, size: Size, mode: str, scales: tuple[float, float] | None) -> Array:

@@ -17,7 +17,7 @@ from blocks.fields.base import Placement, Predicted
 def decode_predictions(
     preds: Any, dataset: Dataset, batches: list[Ints], seed: int, epoch: int, workers: int
 ) -> list[Any]:
-    pipeline = dataset._pipeline
+    pipeline = dataset.pipeline
     if not pipeline.targets:
         raise DataError("Every block is an input, so there is no target for predictions to be decoded as.")
     if not batches:
@@ -27,15 +27,15 @@ def decode_predictions(
 
     def placement() -> Placement:
         run = partial(sweep, workers=workers, label="Placing")
-        parts = [dataset._placement(tickets, seed, epoch, run) for tickets in batches]
+        parts = [dataset.placement(tickets, seed, epoch, run) for tickets in batches]
         sizes, matrices = (
             np.concatenate([p.sizes for p in parts]),
             np.concatenate([p.matrices for p in parts]),
         )
         return Placement(sizes, matrices, parts[0].size)
 
-    samples = dataset._samples.take(np.concatenate(batches), mode="wrap")
-    predicted = Predicted(samples, dataset._table.columns, pipeline.encoders, placement)
+    samples = dataset.samples.take(np.concatenate(batches), mode="wrap")
+    predicted = Predicted(samples, dataset.table.columns, pipeline.encoders, placement)
     return pipeline.targets[0].decode_preds(_on_cpu(preds), predicted)
 
 

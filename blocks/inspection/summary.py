@@ -42,14 +42,14 @@ def summarise(recipe: Recipe, source: Any, options: LoaderOptions) -> None:
         tell.append(", ".join(f"{name} {len(part)}" for name, part in splits.rows.items()))
     _follow_getters(recipe, rows, int(splits.rows["train"][0]))
     train = _fit(recipe, rows, splits, options)
-    if train._staging.scenes:
+    if train.staging.scenes:
         _follow_item_transforms(train)
     _follow_batch(train, options)
 
 
 def first_batch(dataset: Dataset, size: int) -> Batch:
     """The first samples of a data set, as a loader on the CPU would give them."""
-    return dataset._finish(dataset._stage(np.arange(min(size, len(dataset))), 0, 0, Backend(), run_in_turn))
+    return dataset.finish(dataset.stage(np.arange(min(size, len(dataset))), 0, 0, Backend(), run_in_turn))
 
 
 def _follow_getters(recipe: Recipe, rows: Rows, row: int) -> None:
@@ -82,7 +82,7 @@ def _tell_encoders(remarks: Remarks) -> None:
 
 def _follow_item_transforms(train: Dataset) -> None:
     print("\nItem transforms, on the sample")
-    pipeline = train._pipeline
+    pipeline = train.pipeline
     with _step("decode") as tell:
         tell += _images_after(train, (), [Framing(None, each.independent) for each in pipeline.framings])
     if any(each.size for each in pipeline.framings):
@@ -102,20 +102,20 @@ def _images_after(train: Dataset, transforms: Sequence[Transform], framings: Seq
         return image
 
     watched = (*transforms, Function(look, "item"), Resize(8, "squish"))
-    pipeline = replace(train._pipeline, framings=tuple(framings), item_tfms=watched, batch_tfms=())
-    first_batch(replace(train, _pipeline=pipeline), 1)
+    pipeline = replace(train.pipeline, framings=tuple(framings), item_tfms=watched, batch_tfms=())
+    first_batch(replace(train, pipeline=pipeline), 1)
     return seen
 
 
 def _follow_batch(train: Dataset, options: LoaderOptions) -> None:
     print(f"\nOne training batch of {min(options.bs, len(train))}")
-    pipeline = train._pipeline
+    pipeline = train.pipeline
     kinds = [spec.kind for specs in pipeline.specs for spec in specs]
     before: list[str] = []
     for count, name in enumerate(["collate", *map(_name, pipeline.batch_tfms)]):
         with _step(name) as tell:
             # Those that have run are taken as fitted, so that a `Normalize()` is measured once.
-            so_far = [*train._pipeline.batch_tfms, pipeline.batch_tfms[count - 1]] if count else []
+            so_far = [*train.pipeline.batch_tfms, pipeline.batch_tfms[count - 1]] if count else []
             train = refit([train], pipeline.with_batch_tfms(so_far), options)[0]
             members = _members(kinds, first_batch(train, options.bs))
             changed = [line for line in members if line not in before]

@@ -64,9 +64,9 @@ class Trainer(transformers.Trainer):
 
     def _prepared(self, loader: Any) -> DataLoader[Any]:
         self._refuse_unused_settings()
-        pipeline = loader._dataset._pipeline
+        pipeline = loader._dataset.pipeline
         inputs = pipeline.input_members
-        targets = pipeline.slots[len(loader._dataset._table.columns) - 1].stop - inputs
+        targets = pipeline.slots[len(loader._dataset.table.columns) - 1].stop - inputs
         naming = _Naming((*self._input_names(inputs), *self._label_names(targets)))
         prepared: DataLoader[Any] = self.accelerator.prepare(loader._to_torch(naming))
         return prepared

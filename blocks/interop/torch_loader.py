@@ -33,7 +33,7 @@ def torch_loader(
     arrange: Callable[[Batch], Any],
 ) -> data.DataLoader[Any]:
     samples = _Samples(dataset, plan, position)
-    processes = options.workers if options.worker_type == "process" and dataset._needs_workers else 0
+    processes = options.workers if options.worker_type == "process" and dataset.needs_workers else 0
     return data.DataLoader(
         samples,
         batch_sampler=_Batches(_Order(samples), plan.bs, plan.drop_last and plan.count >= plan.bs),
@@ -104,7 +104,7 @@ class _Batches(data.BatchSampler):
             samples.set_epoch(self.sampler.epoch)
         seed, place = samples.position.seed, samples.position.begin(self._share[1])
         batches = self._plan(samples).epoch(seed, place.epoch, *self._share)
-        is_random = samples.dataset._role is not Role.PLAIN
+        is_random = samples.dataset.role is not Role.PLAIN
         for step in range(place.step, len(batches)):
             tickets = batches[step].tolist()
             yield [(ticket, seed, place.epoch) for ticket in tickets] if is_random else tickets

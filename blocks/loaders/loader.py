@@ -87,7 +87,7 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
     @property
     def indices(self) -> list[int]:
         """The position in the source of each of `items`."""
-        positions: list[int] = self._dataset._rows.positions.tolist()
+        positions: list[int] = self._dataset.rows.positions.tolist()
         return positions
 
     @property
@@ -164,7 +164,7 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
 
     @property
     def _pipeline(self) -> Pipeline:
-        return self._dataset._pipeline
+        return self._dataset.pipeline
 
     def _share(self) -> tuple[int, int]:
         return rank_and_world() if self._options.shard else (0, 1)
@@ -180,7 +180,7 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
 
     def _rest(self, lap: Lap, start: int, world: int) -> Generator[tuple[int, Batch], None, None]:
         count = len(lap.batches)
-        if world == 1 or self._options.on_error == "raise" or self._dataset._role is Role.TRAIN:
+        if world == 1 or self._options.on_error == "raise" or self._dataset.role is Role.TRAIN:
             yield from self._load(lap, range(start, count))
             return
         # Where a batch is cut depends on the ones before it, so a resumed pass has to load those too.

@@ -25,20 +25,20 @@ class Split(FastaiSplit):
         return map(self.__getitem__, range(len(self)))
 
     def __repr__(self) -> str:
-        names = self._pipeline.names[: len(self._dataset._table.columns)]
+        names = self._pipeline.names[: len(self._dataset.table.columns)]
         return f"Split({len(self)} samples of {', '.join(names)})"
 
     @property
     def items(self) -> Any:
         """The source's items in this split, in order."""
-        return self._dataset._rows.items
+        return self._dataset.rows.items
 
 
 class Datasets(Split):
     """Every item that was loaded, in the source's order, and the splits that they form."""
 
     def __init__(self, *splits: Split) -> None:
-        super().__init__(splits[0]._dataset._whole)
+        super().__init__(splits[0]._dataset.whole)
         self._splits = splits
 
     def __repr__(self) -> str:

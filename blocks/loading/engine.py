@@ -36,7 +36,7 @@ class Lap:
     """What the batches that lost a bad row really held, by step."""
 
     def __call__(self, step: int, run: Run) -> Staged:
-        return self.dataset._stage(self.batches[step], self.seed, self.epoch, self.backend, run)
+        return self.dataset.stage(self.batches[step], self.seed, self.epoch, self.backend, run)
 
     def kept_batches(self) -> list[Ints]:
         """The tickets of each batch of the whole pass, as it really came."""
@@ -72,7 +72,7 @@ def load(
                 lap.shortened[step] = staged.tickets
                 on_skipped(staged.skipped)
             if len(staged.tickets):
-                yield step, lap.dataset._finish(staged)
+                yield step, lap.dataset.finish(staged)
 
 
 def _sent(lap: Lap, steps: range, options: LoaderOptions, transfer: Transfer) -> Generator[Sent, None, None]:
@@ -80,7 +80,7 @@ def _sent(lap: Lap, steps: range, options: LoaderOptions, transfer: Transfer) ->
         with transfer.on_device():
             return transfer.send(lap(step, run))
 
-    needs_workers = lap.dataset._needs_workers
+    needs_workers = lap.dataset.needs_workers
     workers = options.workers if needs_workers and steps else 0
     if not workers:
         for step in steps:

@@ -47,14 +47,14 @@ class Identity:
 
 def _contents(dataset: Dataset) -> Iterator[bytes]:
     """What can be known of a split without opening a file or running the user's code."""
-    table, samples = dataset._table, dataset._samples
+    table, samples = dataset.table, dataset.samples
     rows = table.rows_of(samples)
     yield table.rows.positions[rows].tobytes()
-    for encoder, column in zip(dataset._pipeline.encoders, table.columns, strict=False):
+    for encoder, column in zip(dataset.pipeline.encoders, table.columns, strict=False):
         yield from _bytes_of(list(encoder.vocabulary or ()))
         if not column.needs_workers:
             yield from _spread(partial(_gathered, column), rows if column.parents is None else samples, 1)
-    if dataset._needs_workers and not table.rows.is_data_set:
+    if dataset.needs_workers and not table.rows.is_data_set:
         yield from _spread(lambda some: table.rows.take(some).items, rows, _LEAST_BYTES_PER_ITEM)
 
 

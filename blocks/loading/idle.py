@@ -10,13 +10,13 @@ from blocks.dataset import Dataset
 
 def idle_options(given: LoaderKeywords, dataset: Dataset) -> Iterator[str]:
     """A warning for each. They are not refused, because any value of theirs must give the same batches."""
-    if given.get("worker_type") == "process" and not dataset._needs_workers:
+    if given.get("worker_type") == "process" and not dataset.needs_workers:
         yield (
             'worker_type="process" starts no process here: every column was encoded while building, so a '
             "batch is only gathered from memory. Leave `worker_type` out."
         )
     cache = given.get("cache", "auto")
-    specs = dataset._pipeline.specs[: len(dataset._table.columns)]
+    specs = dataset.pipeline.specs[: len(dataset.table.columns)]
     if not isinstance(cache, bool) and cache != "auto" and all(each[0].kind != IMAGE for each in specs):
         yield (
             f"Nothing is kept in the cache folder {os.fspath(cache)}: it holds decoded images, and no block "

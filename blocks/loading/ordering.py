@@ -15,7 +15,7 @@ from blocks.sources.tables import find_column
 
 
 def plan_for(dataset: Dataset, options: LoaderOptions) -> Plan:
-    if dataset._role is not Role.TRAIN:
+    if dataset.role is not Role.TRAIN:
         return Plan(len(dataset), options.val_bs or options.bs)
     return Plan(
         len(dataset),
@@ -28,10 +28,10 @@ def plan_for(dataset: Dataset, options: LoaderOptions) -> Plan:
 
 
 def _lengths(dataset: Dataset) -> Ints:
-    rows = dataset._table.rows_of(dataset._samples)
+    rows = dataset.table.rows_of(dataset.samples)
     lengths = [
-        column.lengths[rows if column.parents is None else dataset._samples]
-        for column in dataset._table.columns[: dataset._pipeline.n_inp]
+        column.lengths[rows if column.parents is None else dataset.samples]
+        for column in dataset.table.columns[: dataset.pipeline.n_inp]
         if column.lengths is not None
     ]
     if not lengths:
@@ -43,10 +43,10 @@ def _lengths(dataset: Dataset) -> Ints:
 
 
 def _weights(dataset: Dataset, given: Any) -> Floats:
-    rows = dataset._table.rows_of(dataset._samples)
+    rows = dataset.table.rows_of(dataset.samples)
     if isinstance(given, str) and given == "balanced":
         return _balanced(dataset, rows)
-    source = dataset._table.rows.source
+    source = dataset.table.rows.source
     wanted = '"balanced", the name of a column, or one number for each row of the source'
     if isinstance(given, str):
         if not is_frame(source):
@@ -61,9 +61,9 @@ def _weights(dataset: Dataset, given: Any) -> Floats:
             f"`weights` has shape {list(stated.shape)}, but the source has {len(source)} rows. Give one weight "
             "for each, in the source's order; those of validation rows are not used."
         )
-    weights: Floats = stated[dataset._table.rows.positions[rows]]
+    weights: Floats = stated[dataset.table.rows.positions[rows]]
     for index in np.flatnonzero(~np.isfinite(weights) | (weights < 0)):
-        where = dataset._table.rows.where(rows[index])
+        where = dataset.table.rows.where(rows[index])
         raise DataError(f"`weights` must be finite and not negative, but {where} has {weights[index]}.")
     if not weights.any():
         raise DataError("`weights` is 0 for every training row, so none could be drawn.")
@@ -71,7 +71,7 @@ def _weights(dataset: Dataset, given: Any) -> Floats:
 
 
 def _balanced(dataset: Dataset, rows: Ints) -> Floats:
-    for column in dataset._table.columns[dataset._pipeline.n_inp :]:
+    for column in dataset.table.columns[dataset.pipeline.n_inp :]:
         if column.classes is not None:
             classes = column.classes[rows]
             weights: Floats = 1 / np.bincount(classes)[classes]

@@ -72,7 +72,7 @@ def cut_short(obstacle: str) -> Finding:
 
 
 def _bind_other(train: Dataset, rows: Rows, labelled: bool, options: LoaderOptions, remarks: Remarks) -> None:
-    pipeline = train._pipeline
+    pipeline = train.pipeline
     getters = pipeline.reading.getters[: None if labelled else pipeline.n_inp]
     bind_new(pipeline, replace(pipeline.reading, getters=getters), rows, options, remarks)
 
@@ -99,7 +99,7 @@ def _split_names(count: int, splits: Mapping[str, Array], default: str) -> Array
 
 def _try_transforms(train: Dataset, options: LoaderOptions) -> list[Finding]:
     try:
-        first_batch(refit([replace(train, _on_error="raise")], train._pipeline, options)[0], _TRIAL_ROWS)
+        first_batch(refit([replace(train, on_error="raise")], train.pipeline, options)[0], _TRIAL_ROWS)
     except Exception as error:
         lines = [*f"{type(error).__name__}: {error}".split("\n"), *getattr(error, "__notes__", ())]
         fix = "DataBlock.summary shows the step that fails."

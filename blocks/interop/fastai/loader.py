@@ -28,7 +28,7 @@ class FastaiLoader(ABC):
     @property
     def get_idxs(self) -> Callable[[], list[int]]:
         """Only a training loader has this. `get_preds` then asks `new` for its rows in their order."""
-        if self._dataset._role is not Role.TRAIN:
+        if self._dataset.role is not Role.TRAIN:
             raise AttributeError("Only a training loader has `get_idxs`. See `indices`.")
         return lambda: list(range(len(self._dataset)))
 
@@ -59,10 +59,10 @@ class FastaiLoader(ABC):
                 "  other = block.new(item_tfms, batch_tfms).dataloaders(source)\n"
                 "  learn.tta(dl=other.valid)"
             )
-        dataset = self._dataset._augmenting(False)
+        dataset = self._dataset.augmenting(False)
         if require_flag("shuffle", shuffle):
             generator = np.random.default_rng(self._options.seed)
-            dataset = replace(dataset, _samples=generator.permutation(dataset._samples))
+            dataset = replace(dataset, samples=generator.permutation(dataset.samples))
         loader: Callable[..., Self] = type(self)
         return loader(dataset, replace(self._options, shard=False), self._skipped)
 
@@ -80,12 +80,12 @@ class FastaiLoader(ABC):
         """Show the batch `b` with the decoded predictions `out` beside its targets, as `show_batch` would."""
         layout = require_layout(nrows, ncols, figsize)
         most, show = require_whole("max_n", max_n), require_flag("show", show)
-        shown = show_beside_targets(self._dataset._pipeline, b, out, most, show=show, **layout)
+        shown = show_beside_targets(self._dataset.pipeline, b, out, most, show=show, **layout)
         return None if show else shown
 
     def _pre_show_batch(self, b: Batch, max_n: int = 9) -> tuple[Any, Any, Any]:
         """`plot_top_losses` calls this by name."""
-        return as_fastai_samples(self._dataset._pipeline, b, max_n)
+        return as_fastai_samples(self._dataset.pipeline, b, max_n)
 
     @property
     @abstractmethod

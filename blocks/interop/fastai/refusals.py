@@ -51,9 +51,9 @@ def refuse_text_learners() -> None:
 
 
 def _obstacle_to_predict(dataset: Dataset) -> str | None:
-    pipeline = dataset._pipeline
+    pipeline = dataset.pipeline
     if pipeline.input_members != pipeline.n_inp:
         return "an input of several tensors, such as a table's"
     if any(target.specs[0].kind == TAGS for target in pipeline.targets):
         return "one tag per word"
-    return "a text that is split into windows" if len(dataset) > len(dataset._rows) else None
+    return "a text that is split into windows" if len(dataset) > len(dataset.rows) else None

@@ -71,9 +71,9 @@ class FastaiSplit:
     def set_split_idx(self, i: int) -> Iterator[Self]:
         """Within this context, draw as in training (0) or not at all (1). `Learner.tta` does this."""
         before = self._dataset
-        if before._role is Role.TRAIN:
+        if before.role is Role.TRAIN:
             raise DataError("The passes over a training loader do not line up. Write learn.tta(ds_idx=0).")
-        self._dataset = before._augmenting(require_choice("i", i, (0, 1)) == 0)
+        self._dataset = before.augmenting(require_choice("i", i, (0, 1)) == 0)
         try:
             yield self
         finally:
@@ -81,4 +81,4 @@ class FastaiSplit:
 
     @property
     def _pipeline(self) -> Pipeline:
-        return self._dataset._pipeline
+        return self._dataset.pipeline
