@@ -107,7 +107,8 @@ def test_the_presets_draws_have_fastais_ranges():
     assert (degrees.min(), degrees.max()) == pytest.approx((-10, 10), abs=0.2)
     assert (zooms.min(), zooms.max()) == pytest.approx((1, 1.1), abs=0.005)
     assert (degrees.abs() > 0.01).float().mean() == pytest.approx(0.75, abs=0.04)
-    assert (zooms > 1.0005).float().mean() == pytest.approx(0.75, abs=0.04)
+    # OpenCV 4 samples at whole 32nds of a pixel, which hides the smallest zooms. A twentieth are under 1.005.
+    assert (zooms > 1.005).float().mean() == pytest.approx(0.75 * 0.95, abs=0.04)
 
 
 def test_lighting_draws_have_fastais_ranges():

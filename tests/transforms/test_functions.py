@@ -58,7 +58,8 @@ def test_geometry_after_a_function_gives_the_picture_that_it_gives_before():
     second = loaders([smooth(64, 64)], CropPad(64), [lambda x: x, Rotate(p=1, draw=15, size=24)]).one_batch()[
         0
     ]
-    assert (first - second).abs().max() < 2 / 255
+    # OpenCV 4 samples at whole 32nds of a pixel.
+    assert (first - second).abs().max() < 2.5 / 255
 
 
 @pytest.mark.parametrize("stage", ["item", "batch"])

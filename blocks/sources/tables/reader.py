@@ -72,7 +72,7 @@ def read_table(
             is_named = has_header(first, [row for _, row in below])
         width = filled_width(first) if is_named else len(first)
         lines, ragged = row_lines(_from_line(text, line), dialect, line, first, width)
-        frame = _read_cells(_from_line(text, line), dialect, width).set_axis(lines)
+        frame = _read_cells(text, line, dialect, width).set_axis(lines)
     if quoting == csv.QUOTE_MINIMAL:
         refuse_swallowed_rows(frame, lines, dialect)
     frame = frame[(frame != "").any(axis=1) | frame.index.isin(list(ragged))]
@@ -147,10 +147,20 @@ def _table_head(text: TextIO, dialect: Dialect, header: Any) -> list[tuple[int, 
     return head
 
 
-def _read_cells(text: TextIO, dialect: Dialect, width: int) -> "DataFrame":
+def _read_cells(text: TextIO, line: int, dialect: Dialect, width: int) -> "DataFrame":
+    from pandas.errors import ParserError
+
+    try:
+        # In chunks, so that only one chunk's cells are Python objects where pandas can keep strings in Arrow.
+        return _read_chunks(_from_line(text, line), dialect, width, max(_CELLS_PER_CHUNK // width, 1))
+    except ParserError:
+        # pandas 3.0 and older refuse a chunk whose rows are all blank or short. The first row is neither.
+        return _read_chunks(_from_line(text, line), dialect, width, None)
+
+
+def _read_chunks(text: TextIO, dialect: Dialect, width: int, rows: int | None) -> "DataFrame":
     import pandas as pd
 
-    # In chunks, so that only one chunk's cells are Python objects where pandas can keep strings in Arrow.
     chunks = pd.read_csv(
         text,
         sep=dialect.delimiter,
@@ -163,7 +173,8 @@ def _read_cells(text: TextIO, dialect: Dialect, width: int) -> "DataFrame":
         skip_blank_lines=False,
         skipinitialspace=True,
         low_memory=False,
-        chunksize=max(_CELLS_PER_CHUNK // width, 1),
+        iterator=True,
+        chunksize=rows,
     )
     stripped: list[DataFrame] = [chunk.apply(lambda column: column.str.strip()) for chunk in chunks]
     return pd.concat(stripped)
