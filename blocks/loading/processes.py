@@ -1,8 +1,10 @@
 """Worker processes, through torch's own machinery, for loaders whose time goes into Python code."""
 
+import atexit
 import os
 import pickle
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Callable, Generator
@@ -16,6 +18,9 @@ from blocks.core.errors import DataError
 from blocks.core.types import Run, run_in_turn
 
 Result = TypeVar("Result")
+
+# Less than the five seconds after which torch kills a worker that it has told to stop.
+_MOST_SECONDS_TO_SEND = 2
 
 
 @dataclass(frozen=True)
@@ -89,8 +94,16 @@ def prepare_worker(worker: int) -> None:
 
     # This process is ours, and each of its siblings has a core of its own.
     cv2.setNumThreads(0)
+    atexit.register(_finish_sending)
     if sys.platform == "linux":
         _reopen_inherited_files()
+
+
+def _finish_sending() -> None:
+    """A spawned worker aborts if it shuts down while its queue's thread is in torch, sharing a batch."""
+    for thread in threading.enumerate():
+        if thread.name == "QueueFeederThread":
+            thread.join(_MOST_SECONDS_TO_SEND)
 
 
 def _reopen_inherited_files() -> None:

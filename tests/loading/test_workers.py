@@ -309,3 +309,17 @@ def test_a_notebook_with_functions_of_its_own_loads_by_default(tmp_path):
     )
     nbclient.execute(nbformat.v4.new_notebook(cells=[cell]))
     assert [output.text for output in cell.outputs] == ["[5, 5]\n"]
+
+
+def test_spawned_workers_end_quietly_when_a_pass_is_broken_off(capfd):
+    items = [(np.zeros((8, 8, 3), np.uint8), "ab"[row % 2]) for row in range(200)]
+    block = DataBlock((ImageBlock(400), CategoryBlock))
+    usual = multiprocessing.get_start_method()
+    multiprocessing.set_start_method("spawn", force=True)
+    try:
+        batches = iter(block.dataloaders(items, bs=32, worker_type="process", num_workers=1).train)
+        assert next(batches)[0].shape == (32, 3, 400, 400)
+        batches.close()
+    finally:
+        multiprocessing.set_start_method(usual, force=True)
+    assert capfd.readouterr().err == ""
