@@ -48,6 +48,20 @@ jobs:
           unset CI
           make test-oldest
 
+  # The extras hold torch and other packages back, so a plain install gets versions that the jobs above never see.
+  without-extras:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.14"
+      - run: python -m pip install --editable . pytest pytest-timeout hypothesis pypng
+      - run: |
+          unset CI
+          python -m pytest tests/cli tests/imaging tests/inspection tests/rendering tests/saving
+
   lint-and-docs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
