@@ -22,6 +22,7 @@ from blocks.fields.box_predictions import decode_detections
 from blocks.fields.cells import Cells
 from blocks.fields.classes import MAX_VOCAB, Labels, check_splits, fit_vocab, require_vocab
 from blocks.fields.levels import Levels, is_several, members
+from blocks.fields.matching import matched
 from blocks.fields.pixels import CoordinateColumn
 from blocks.fields.spatial import (
     Fault,
@@ -157,7 +158,7 @@ class BoxLabelEncoder(Encoder):
         for row in np.flatnonzero(labels.counts != boxes.checked.counts).tolist():
             found = counted(boxes.checked.counts[row], "box", "boxes"), counted(labels.counts[row], "label")
             faults.add(row, _UNPAIRED, " and ".join(found))
-        ids = labels.levels.places_in(self.vocab)
+        ids = matched(cells, labels.levels, self.vocab, "classes")
         self._add_unknown(labels, np.flatnonzero(ids <= 0), faults)
         faults.refuse(cells)
         check_splits(cells, labels)

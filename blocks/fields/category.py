@@ -28,6 +28,7 @@ from blocks.fields.classes import (
 )
 from blocks.fields.features import refuse_target_among_features
 from blocks.fields.levels import BLANK, Levels, is_several, members
+from blocks.fields.matching import matched, warn_of_near_misses
 from blocks.fields.numbers import as_numpy
 from blocks.fields.predictions import per_item, per_sample, says_yes, wrong_shape
 from blocks.sources.containers import is_frame, is_series
@@ -87,8 +88,9 @@ class CategoryEncoder(Encoder):
 
     def encode(self, cells: Cells) -> Column:
         labels = cells.once(_labels)
-        ids = labels.levels.places_in(self.vocab)
+        ids = matched(cells, labels.levels, self.vocab, "classes")
         if self.add_na:
+            warn_of_near_misses(cells, labels.levels, ids, self.vocab, "classes")
             ids[ids < 0] = self.vocab.o2i[NA]
         if len(blank := np.flatnonzero(ids == BLANK)):
             cells.refuse(

@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import PurePath
 from typing import Any
 
@@ -163,14 +163,19 @@ def _refuse_other_things(cells: Cells, levels: Levels) -> None:
 def _warn_of_joined(cells: Cells, names: Sequence[Any]) -> None:
     """A class whose name lists other classes is likelier to be several labels."""
     known = set(map(str, names))
-    for mark in ";|":
-        for name in (name for name in names if isinstance(name, str) and mark in name):
-            if known.intersection(part.strip() for part in name.split(mark)):
-                cells.warn(
-                    f"{cells.name}: {excerpt(name)} is taken as one class. If it is several, pass "
-                    f"label_delim={mark!r} to the factory, or to the ColReader of a MultiCategoryBlock."
-                )
-                return
+    texts = [name for name in names if isinstance(name, str)]
+    joined = (
+        (name, mark)
+        for mark in ";|"
+        for name in texts
+        if mark in name and known.intersection(part.strip() for part in name.split(mark))
+    )
+    printed = ((name, ",") for name in texts if name.startswith(("['", '["')))
+    for name, mark in islice(chain(joined, printed), 1):
+        cells.warn(
+            f"{cells.name}: {excerpt(name)} is taken as one class. If it is several, pass "
+            f"label_delim={mark!r} to the factory, or to the ColReader of a MultiCategoryBlock."
+        )
 
 
 def warn_of_lookalikes(cells: Cells, names: Sequence[Any], noun: str) -> None:

@@ -1,7 +1,7 @@
 """Any number of classes per row."""
 
-import ast
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from itertools import chain
 from typing import Any, ClassVar
@@ -22,11 +22,13 @@ from blocks.fields.cells import Cells
 from blocks.fields.classes import MAX_VOCAB, Labels, check_splits, fit_vocab, refuse_unknown, require_vocab
 from blocks.fields.features import column_names, refuse_target_among_features
 from blocks.fields.levels import UNKNOWN, Levels, is_several, members, plain, spelling
+from blocks.fields.matching import matched, warn_of_near_misses
 from blocks.fields.numbers import Numbers, as_numpy, numbers_of, parse_numbers, refuse_values
 from blocks.fields.predictions import per_item, says_yes, wrong_shape
 from blocks.sources.annotations import bounds_of
 from blocks.sources.containers import is_frame
 from blocks.sources.huggingface import NamedLabels
+from blocks.sources.word_cells import printed_labels
 
 
 @declaration
@@ -90,8 +92,9 @@ class MultiCategoryEncoder(Encoder):
         if self.encoded:
             return ArrayColumn(self._in_vocab_order(cells, cells.once(_indicators)), "float32")
         labels = cells.once(_labels)
-        ids = labels.levels.places_in(self.vocab)
+        ids = matched(cells, labels.levels, self.vocab, "classes")
         if self.add_na:
+            warn_of_near_misses(cells, labels.levels, ids, self.vocab, "classes")
             ids[ids == UNKNOWN] = self.vocab.o2i[NA]
         refuse_unknown(cells, labels, ids, self.vocab)
         check_splits(cells, labels)
@@ -172,13 +175,9 @@ def _labels(cells: Cells) -> Labels:
 
 def _row_labels(value: Any) -> list[Any]:
     if isinstance(value, str):
-        if not (value.startswith("[") and value.endswith("]")):
-            return [value]
-        # A column of lists that pandas has saved as text.
-        try:
-            value = ast.literal_eval(value)
-        except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-            return [value]
+        with suppress(DataError):
+            if (labels := printed_labels(value)) is not None:
+                return labels
     return members(value) if is_several(value) else [value]
 
 

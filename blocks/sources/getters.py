@@ -21,7 +21,9 @@ from blocks.sources.containers import is_frame, is_series
 from blocks.sources.mapped import Picked, pickable
 from blocks.sources.rows import Getter, Zipped
 from blocks.sources.tables import find_column
+from blocks.sources.word_cells import printed_labels
 
+_BRACKETED = re.compile(r"\[[^\[\]]*\]")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 
@@ -65,7 +67,7 @@ class ColReader:
 
     `pref` and `suff` go before and after the cell's text. A `pref` that is a `Path`, or ends in a slash, is
     a folder: the cell may then use Windows separators, or be an absolute path. `label_delim` splits the
-    cell into a list of labels. A blank cell stays blank.
+    cell into a list of labels, unless it is a printed list already. A blank cell stays blank.
     """
 
     cols: Any
@@ -99,7 +101,13 @@ class ColReader:
         if any(column is None for column in columns):
             return None
         if not self._is_plain:
-            columns = [self._dressed(each.tolist() if hasattr(each, "tolist") else each) for each in columns]
+            try:
+                columns = [
+                    self._dressed(each.tolist() if hasattr(each, "tolist") else each) for each in columns
+                ]
+            except DataError:
+                # Read one by one, the faulty rows are named, and can be skipped.
+                return None
         if len(columns) == 1:
             return columns[0]
         if self._is_plain and isinstance(items, np.ndarray | torch.Tensor) and items.ndim > 1:
@@ -211,7 +219,10 @@ def cell_text(cell: Any) -> str:
 
 
 def _labels(cell: Any, delimiter: str) -> list[str]:
-    pieces = cell if is_list(cell) or isinstance(cell, np.ndarray) else cell_text(cell).split(delimiter)
+    pieces = cell if is_list(cell) or isinstance(cell, np.ndarray) else printed_labels(cell_text(cell))
+    if pieces is None:
+        text = cell_text(cell)
+        pieces = (text[1:-1] if _BRACKETED.fullmatch(text) else text).split(delimiter)
     return [label for piece in pieces if (label := cell_text(piece))]
 
 

@@ -1,9 +1,10 @@
-"""The words, or the tags, in one cell: a string, a list, or a list as Python, JSON or NumPy prints it."""
+"""The words, tags or labels in one cell: a string, a list, or a list as Python, JSON or NumPy prints it."""
 
 import ast
 import json
 import re
 import warnings
+from contextlib import suppress
 from typing import Any
 
 from blocks.core.errors import DataError, excerpt
@@ -55,6 +56,21 @@ def tags_in(cell: Any) -> list[Any]:
     if "," in text and _COMMA_SEPARATED.fullmatch(text):
         text = text.replace(",", " ")
     return text.split()
+
+
+def printed_labels(text: str) -> list[Any] | None:
+    """The labels of a list, a tuple or a set that was saved as text, or `None` if `text` is no such thing."""
+    is_quoted = "'" in text or '"' in text
+    if text[:1] + text[-1:] == "{}" and is_quoted:
+        text = f"[{text[1:-1]}]"
+    if not (text.startswith("[") or (text.startswith("(") and is_quoted and "," in text)):
+        return None
+    # Python would join the strings of a list that NumPy printed without commas.
+    if not (is_quoted and _LITERAL.fullmatch(text)):
+        with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+            if isinstance(value := ast.literal_eval(text), list):
+                return value
+    return _literal_items(text)
 
 
 def _members(cell: Any) -> list[Any]:

@@ -226,7 +226,7 @@ def test_new_rows_that_lack_a_column_or_share_no_level_are_pointed_out(df):
     with pytest.raises(DataError, match="'age' is not a column"):
         dls.test_dl(df[["town"]])
     with pytest.warns(DataWarning, match="no value of 'town'"):
-        dls.test_dl(pd.DataFrame({"town": ["ROME"] * 10, "age": 1}))
+        dls.test_dl(pd.DataFrame({"town": ["Lima"] * 10, "age": 1}))
 
 
 def test_a_split_column_is_not_a_feature(df):

@@ -123,3 +123,25 @@ def test_getters_survive_pickling():
 @pytest.mark.parametrize(("key", "value"), [(0, "b"), (7, "a"), (1, "b"), (2, "c"), (-1, "c")])
 def test_a_number_is_a_label_if_a_column_has_it_and_else_a_position(key, value):
     assert both_ways(ColReader(key), pd.DataFrame([list("abc")], columns=[7, 0, 5])) == [value]
+
+
+@pytest.mark.parametrize("delimiter", [",", " ", ";"])
+@pytest.mark.parametrize(
+    "cell", ["['a cat', 'dog']", '["a cat","dog"]', "['a cat' 'dog']", "('a cat', 'dog')", "{'a cat', 'dog'}"]
+)
+def test_a_printed_list_of_labels_is_not_split_again(cell, delimiter):
+    assert ColReader(0, label_delim=delimiter)([cell]) == ["a cat", "dog"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "labels"),
+    [
+        ("[]", []),
+        ("[1, 2]", ["1", "2"]),
+        ("[cat, dog]", ["cat", "dog"]),
+        ("[a],[b]", ["[a]", "[b]"]),
+        ("(1),b", ["(1)", "b"]),
+    ],
+)
+def test_only_brackets_around_all_labels_are_dropped(cell, labels):
+    assert ColReader(0, label_delim=",")([cell]) == labels

@@ -15,6 +15,8 @@ from blocks.fields.array import refuse_lossy_cast
 from blocks.fields.base import Column, Encoder
 from blocks.fields.cells import Cells
 from blocks.fields.features import FeatureColumn
+from blocks.fields.levels import BLANK, Levels
+from blocks.fields.matching import matched, warn_of_near_misses
 from blocks.fields.numbers import refuse_values
 from blocks.fields.tabular.reading import ReadLevels, ReadNumbers, table_of
 from blocks.sources.tables import find_column
@@ -26,6 +28,7 @@ CONTINUOUS = "continuous"
 _PRESENT, _FILLED = 1, 2
 _ROWS_TO_DOUBT = 10
 _FLOAT32_DIGITS = 9
+_GAPS_TO_PANDAS = ("NA", "N/A", "n/a", "None", "NULL", "null", "NaN", "nan")
 
 
 @dataclass(frozen=True)
@@ -36,14 +39,35 @@ class Categorical:
 
     def encode(self, cells: Cells, na_values: tuple[str, ...]) -> Ints:
         found = cells.once(ReadLevels(self.name, na_values))
-        ids = np.maximum(found.places_in(self.levels), 0)
-        repeats = 0 < 2 * len(found.names) <= len(ids)
-        if not cells.splits and len(ids) >= _ROWS_TO_DOUBT and repeats and not ids.any():
+        noun = f"levels of {excerpt(self.name)}"
+        places = matched(cells, found, self.levels, noun)
+        if not cells.splits:
+            self._doubt_gaps(cells, places)
+            if not warn_of_near_misses(cells, found, places, self.levels, noun):
+                self._doubt_strangers(cells, found, places)
+        return np.maximum(places, 0)
+
+    def _doubt_gaps(self, cells: Cells, places: Ints) -> None:
+        if cells.rows.file is not None or not (is_blank := places == BLANK).any():
+            return
+        lost = [word for word in _GAPS_TO_PANDAS if word in self.levels.o2i]
+        lost = [word for word in lost if not (places == self.levels.o2i[word]).any()]
+        if lost and cells.once(table_of)[self._column(cells)][is_blank].isna().any():
+            cells.warn(
+                f"{cells.name}: {excerpt(self.name)} has gaps, which count as unknown, and in training it had "
+                f"the level {listing(lost)}. pandas reads that as a gap unless it is given keep_default_na=False."
+            )
+
+    def _column(self, cells: Cells) -> Any:
+        return find_column(cells.once(table_of), self.name, "cat_names")
+
+    def _doubt_strangers(self, cells: Cells, found: Levels, places: Ints) -> None:
+        repeats = 0 < 2 * len(found.names) <= len(places)
+        if len(places) >= _ROWS_TO_DOUBT and repeats and places.max() <= 0:
             cells.warn(
                 f"{cells.name}: no value of {excerpt(self.name)} was seen in training, so all count as "
                 f"unknown. Here it has {listing(found.names, 5)}; there it had {listing(self.levels[1:], 5)}."
             )
-        return ids
 
 
 @dataclass(frozen=True)
