@@ -18,7 +18,7 @@ from blocks.fields.base import Column, Encoder, Predicted
 from blocks.fields.block import Block
 from blocks.fields.cells import Cells
 from blocks.fields.classes import require_vocab
-from blocks.fields.mask_ids import MAX_ID, MaskDecoder, packed
+from blocks.fields.mask_ids import MAX_ID, MaskDecoder, count_colours, packed
 from blocks.fields.mask_predictions import decode_masks
 from blocks.fields.picture_column import PictureColumn
 from blocks.fields.pictures import Opening, Pictures
@@ -34,9 +34,15 @@ _OTHER_SIZE = Fault(
 _ITSELF = Fault("have their own image as their mask", "Let get_y or label_func give the path of the mask.")
 _OTHER_VALUES = Fault(
     "have a mask that does not hold class ids",
-    "Turn stored values or colours into ids with mapping=, such as {0: 0, 255: 1} or {(0, 0, 0): 0, "
-    "(128, 0, 0): 1}; name a value that is no class with ignore_index=; or complete `codes`.",
+    "Name a value that is no class with ignore_index=; complete `codes`; or give every stored value or colour "
+    "an id with mapping=, such as {0: 0, 255: 1} or {(0, 0, 0): 0, (128, 0, 0): 1}.",
 )
+_SWAPPED = Fault(
+    "have a mask that looks like a photo, and an image that looks like a mask",
+    "Images and masks seem to be swapped: the images come first.",
+)
+_MOST_VALUES_IN_A_MASK = 32
+_MOST_VALUES_SPELT_OUT = 10
 
 
 @declaration
@@ -109,13 +115,9 @@ class MaskBlock(Block):
             Opening(image_column(cells).pictures.opening.exif, self.max_pixels, self.reader),
             MaskDecoder(classes, table or None, by_colour, self.ignore_index),
         )
-        ids = {*cells.once(reading), *mapping.values()} - {self.ignore_index}
-        if classes is None and not mapping and 255 in ids and len(ids) < 255:
-            cells.warn(
-                f"{cells.name}: the masks hold {listing(sorted(ids))}, so a model would need {max(ids) + 1} "
-                "classes. If 255 marks the object, pass mapping={0: 0, 255: 1}; if it marks pixels to leave "
-                "out, ignore_index=255; if these are noise from JPEG, save the masks as PNG."
-            )
+        ids = {each for each in (*cells.once(reading), *mapping.values()) if each != self.ignore_index}
+        if classes is None and not mapping:
+            _doubt_ids(cells, reading.opening, sorted(ids))
         return MaskEncoder(reading, self.codes, classes or (max(ids) + 1 if ids else None))
 
 
@@ -152,6 +154,8 @@ class MaskReading:
                     raise fault(source, objection)
                 ids.update(self.decoder.ids_in(source, header).tolist())
             except DataError as error:
+                if kind is _OTHER_VALUES and _look_swapped(images, masks, row):
+                    kind = _SWAPPED
                 # A decoder's own error is the cause of one about damaged pixels.
                 faults.add(row, _UNREAD if error.__cause__ else kind, str(error))
 
@@ -190,6 +194,38 @@ class MaskEncoder(Encoder):
         return decode_masks(
             preds, predicted, None if self.codes is None else self.classes, self.ignore_index or 0
         )
+
+
+def _doubt_ids(cells: Cells, opening: Opening, ids: list[int]) -> None:
+    if len(ids) > _MOST_VALUES_IN_A_MASK and _look_swapped(
+        image_column(cells).pictures, Pictures(cells.values, len(cells), opening), 0
+    ):
+        cells.warn(
+            f"{cells.name}: the masks hold {len(ids)} values, far more than the images. {_SWAPPED.fix}"
+        )
+    elif 255 in ids and len(ids) < 255:
+        ignoring = "If 255 marks pixels to leave out, such as outlines, pass ignore_index=255."
+        if len(ids) > _MOST_VALUES_SPELT_OUT:
+            fixes = [ignoring, "If these are noise from JPEG, save the masks as PNG."]
+        else:
+            numbered = {old: new for new, old in enumerate(sorted({0, *ids}))}
+            mapping = f"If each value is a class, pass mapping={numbered}."
+            fixes = [mapping, ignoring] if len(numbered) == 2 else [ignoring, mapping]
+        cells.warn(
+            f"{cells.name}: the masks hold {listing(ids)}, so a model would need {ids[-1] + 1} classes. "
+            + " ".join(fixes)
+        )
+
+
+def _look_swapped(images: Pictures, masks: Pictures, row: int) -> bool:
+    try:
+        return (
+            count_colours(*masks.open(row)) > 2 * _MOST_VALUES_IN_A_MASK
+            and count_colours(*images.open(row)) <= _MOST_VALUES_IN_A_MASK
+        )
+    except DataError:
+        # Whoever decodes the picture reports that.
+        return False
 
 
 def _mask_specs(ignore_index: int | None) -> tuple[Spec, ...]:

@@ -118,6 +118,14 @@ class MaskDecoder(Decoder):
         return table if 0 in table.values() else {0: 0} | table
 
 
+def count_colours(source: Source, header: Header) -> int:
+    """How many different values or colours a picture stores."""
+    stored = decode_stored(source, header)
+    if stored.shape[2] < 3:
+        return len(_distinct(stored[..., 0]))
+    return len(_distinct(packed(*np.split(stored[..., :3].astype(np.int64), 3, axis=2))))
+
+
 def _distinct(values: Array) -> Array:
     # Masks are long runs of one value, so there is little left to sort.
     flat = values.ravel()

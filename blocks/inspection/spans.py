@@ -1,10 +1,11 @@
 """From one tag per word to entities."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from blocks.core.errors import DataError, counted, excerpt
 from blocks.core.strict import strict
+from blocks.fields.levels import is_several
 from blocks.sources.tag_schemes import CLOSING, OPENING, OUTSIDE, tag_parts
 from blocks.sources.word_cells import tags_in, words_in
 
@@ -26,6 +27,11 @@ def tag_spans(words: str | Sequence[str], tags: str | Sequence[str | None]) -> l
     `-` or `_`. An `I-X` that continues nothing starts an entity, and a run of one plain tag is one entity.
     `O` and `None` are outside any entity.
     """
+    if _are_several(words, tags):
+        raise DataError(
+            "tag_spans() takes one sentence and its tags, but got several. Call it for each: "
+            "[tag_spans(words, own) for words, own in zip(sentences, tags)]."
+        )
     names, labels = [str(word) for word in words_in(words)], tags_in(tags)
     if len(names) != len(labels):
         raise DataError(
@@ -48,3 +54,13 @@ def tag_spans(words: str | Sequence[str], tags: str | Sequence[str | None]) -> l
         bounds.append((entity, start, position + 1))
         open_entity = None if prefix in CLOSING else entity
     return [Span(entity, start, end, " ".join(names[start:end])) for entity, start, end in bounds]
+
+
+def _are_several(words: Any, tags: Any) -> bool:
+    if any(is_several(each) and any(map(is_several, each)) for each in (words, tags)):
+        return True
+    if not (is_several(words) and is_several(tags)):
+        return False
+    # A word or a tag may hold a space, but hardly both in every place alike.
+    word_counts, tag_counts = ([len(str(text).split()) for text in each] for each in (words, tags))
+    return word_counts == tag_counts and 2 * sum(count > 1 for count in tag_counts) > len(tag_counts)

@@ -31,10 +31,15 @@ class MaskFolder:
             self._by_stem[file.stem].append(file)
         used = {self(image) for image in self.images}
         if used.isdisjoint(files):
+            fix = "Pass what the masks' names add as suffix=, or use from_label_func."
+            if all(
+                any(image.stem.startswith(file.stem) for file in files)
+                for image in self.images[:_IMAGES_TRIED]
+            ):
+                fix = f"If the two folders are swapped, put the images first. {fix}"
             raise DataError(
                 f"No mask is named after an image: the images are like {excerpt(self.images[0].name)}, the "
-                f"masks like {excerpt(files[0].name)}. Pass what the masks' names add as suffix=, or use "
-                "from_label_func."
+                f"masks like {excerpt(files[0].name)}. {fix}"
             )
         if spare := [file for file in files if file not in used and file.stem.endswith(self._suffix)]:
             headline = f"Left out for want of an image: {counted(len(spare), 'mask')}."

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -140,7 +142,7 @@ def test_a_sixteen_bit_mask_keeps_its_ids(load_mask):
 
 def test_values_beyond_the_codes_are_refused_until_mapped_or_ignored(load_mask):
     white, codes = Image.new("L", (WIDTH, HEIGHT), 255), ["sky", "road"]
-    with pytest.raises(DataError, match=r"(?s)a\.png.*255.*mapping=.*ignore_index="):
+    with pytest.raises(DataError, match=r"(?s)a\.png.*255.*ignore_index=.*mapping="):
         load_mask(white, codes=codes)
     assert values(load_mask(white, codes=codes, mapping={255: 1}).train) == [1]
     assert values(load_mask(white, codes=codes, ignore_index=255).train) == [255]
@@ -174,3 +176,42 @@ def test_real_palette_masks_hold_exactly_their_stored_ids(data):
             size=stored.shape,
         )
         assert np.array_equal(dls.one_batch()[1][0], stored)
+
+
+def photos_and_masks(root, values, shape=(24, 24, 3), suffix=""):
+    generator = np.random.default_rng(0)
+    for folder in ("photos", "ids"):
+        (root / folder).mkdir()
+    for name in "abc":
+        Image.fromarray(generator.integers(256, size=shape, dtype=np.uint8)).save(
+            root / "photos" / f"{name}.png"
+        )
+        Image.fromarray(generator.choice(np.uint8(values), shape[:2])).save(
+            root / "ids" / f"{name}{suffix}.png"
+        )
+    return root / "photos", root / "ids"
+
+
+@pytest.mark.parametrize("suffix", ["", "_mask"])
+def test_swapped_folders_are_called_so(tmp_path, suffix):
+    images, masks = photos_and_masks(tmp_path, [0, 1], suffix=suffix)
+    with pytest.raises(DataError, match="swapped") as caught:
+        SegmentationDataLoaders.from_folder(masks, images, size=8)
+    assert "mapping=" not in str(caught.value)
+
+
+def test_swapped_folders_of_grey_photos_are_warned_of(tmp_path):
+    images, masks = photos_and_masks(tmp_path, [0, 1], shape=(24, 24))
+    with pytest.warns(DataWarning, match="swapped"):
+        SegmentationDataLoaders.from_folder(masks, images, size=8, valid_pct=0)
+
+
+@pytest.mark.parametrize(("values", "classes"), [([0, 255], [2, 1]), ([0, 6, 15, 255], [16, 4])])
+def test_each_fix_for_the_value_255_works_and_the_likelier_comes_first(tmp_path, values, classes):
+    folders = photos_and_masks(tmp_path, values)
+    with pytest.warns(DataWarning) as caught:
+        SegmentationDataLoaders.from_folder(*folders, size=8, valid_pct=0)
+    fixes = [eval(f"dict({fix})") for fix in re.findall(r"pass (.*?)\.", str(caught[0].message))]
+    assert [
+        SegmentationDataLoaders.from_folder(*folders, size=8, valid_pct=0, **fix).c for fix in fixes
+    ] == classes

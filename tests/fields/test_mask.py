@@ -74,7 +74,7 @@ def test_padding_takes_the_ignored_value(load, ignore_index):
 @pytest.mark.parametrize(
     ("mask", "block", "suffix", "message"),
     [
-        (halves(0, 255), MaskBlock(CODES), "png", r"mask0.png.*: 255.*mapping=.*ignore_index="),
+        (halves(0, 255), MaskBlock(CODES), "png", r"mask0.png.*: 255.*ignore_index=.*mapping="),
         (np.roll(halves(0, 255), 3), MaskBlock(CODES, {0: 0, 255: 1}), "jpg", "JPEG"),
         (halves(RED, BLUE), MaskBlock, "png", r"\(200, 0, 0\).*mapping="),
         (halves(0, 2), MaskBlock(CODES, {1: 0, 2: 1}), "png", "not in `mapping`: 0"),

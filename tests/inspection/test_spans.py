@@ -30,3 +30,10 @@ def test_a_span_names_its_parts():
 def test_tags_that_do_not_fit_are_refused(tags, message):
     with pytest.raises(DataError, match=message):
         tag_spans("a b", tags)
+
+
+@pytest.mark.parametrize("words", [["a b", "c d"], [["a", "b"], ["c", "d"]]])
+@pytest.mark.parametrize("tags", [["O B-X", "O O"], [["O", "B-X"], ["O", "O"]]])
+def test_several_sentences_are_refused_with_the_loop_to_write(words, tags):
+    with pytest.raises(DataError, match="Call it for each"):
+        tag_spans(words, tags)

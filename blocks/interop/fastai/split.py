@@ -59,6 +59,10 @@ class FastaiSplit:
     @property
     def classes(self) -> dict[Any, Vocab]:
         """The levels of each of `cat_names`, from which `tabular_learner` sizes its embeddings."""
+        if not hasattr(self, "cat_names"):
+            raise AttributeError(
+                "The names of the classes are in `dls.vocab`. `classes` holds only the levels of a TabularBlock."
+            )
         own = {each.name: each.levels for each in self._pipeline.attribute("cats", "TabularBlock")}
         return {name: own.get(name, Vocab([NA, False, True])) for name in self.cat_names}
 
