@@ -2,19 +2,8 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """A value that is at hand already, and Python that gives its equal."""
-
-    value: Any
-    expression: str
-    definition: str = ""
-    """What has to come before `expression`, beside `import pandas as pd`."""
 
 
 class Call:
@@ -52,8 +41,6 @@ def source(value: Any) -> str:
     """Python that gives `value`."""
     if isinstance(value, Call):
         return f"{source(value.function)}({', '.join(value.arguments)})"
-    if isinstance(value, Prepared):
-        return value.expression
     if isinstance(value, PurePath):
         return source(value.as_posix())
     if isinstance(value, list):
@@ -67,6 +54,4 @@ def source(value: Any) -> str:
 
 
 def _value(value: Any) -> Any:
-    if isinstance(value, Prepared):
-        return value.value
     return value.run() if isinstance(value, Call) else value

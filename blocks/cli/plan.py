@@ -5,12 +5,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from blocks.cli.calls import Call, Prepared, arguments, source
+from blocks.cli.calls import Call, arguments, source
+from blocks.factories.tags import TagDataLoaders
+from blocks.factories.text import TextDataLoaders
 from blocks.inspection.check.findings import Finding
 
 IMAGE_SIZE = 224
 DRAWN = "drawn at random from the training data"
 _LINE_WIDTH = 100
+_NO_TOKENIZER = (
+    '# For a pretrained model add tokenizer="<its name>", or it gets word ids that it never learnt.'
+)
 
 
 @dataclass(frozen=True)
@@ -18,8 +23,7 @@ class Companion:
     """A table that holds another split."""
 
     table: Any
-    items: Path | Prepared
-    """What `test_dl` is given."""
+    file: Path
     labelled: bool
     has_faulty_labels: bool = False
 
@@ -41,19 +45,16 @@ class Plan:
         skipping = {"on_error": "skip"} if skips else {}
         call = self.call.plus(**skipping)
         lines = [_assignment("dls", source(call.function), call.arguments)]
+        if call.function.__self__ in (TagDataLoaders, TextDataLoaders) and "tokenizer" not in call.keywords:
+            lines.insert(0, _NO_TOKENIZER)
         for split, each in self.companions.items():
             is_faulty = each.has_faulty_labels or (each.labelled and split in refused)
             labels = {"with_labels": True} if each.labelled and not is_faulty else {}
             remark = "  # Add with_labels=True once its faults are corrected." * is_faulty
             lines.append(
-                _assignment(split, "dls.test_dl", arguments(each.items, **labels, **skipping)) + remark
+                _assignment(split, "dls.test_dl", arguments(each.file, **labels, **skipping)) + remark
             )
-        given = (*call.args, *(each.items for each in self.companions.values()))
-        prepared = [each for each in given if isinstance(each, Prepared)]
-        imports = ["import pandas as pd"] * bool(prepared)
-        imports.append(f"from blocks import {', '.join(sorted(set(call.imports())))}")
-        definitions = dict.fromkeys(each.definition for each in prepared if each.definition)
-        return "\n\n".join(["\n".join(imports), *definitions, "\n".join(lines)])
+        return "\n".join([f"from blocks import {', '.join(sorted(set(call.imports())))}", "", *lines])
 
 
 def _assignment(name: str, function: str, given: Sequence[str]) -> str:

@@ -1,14 +1,15 @@
 """Loaders for token tagging: named entities, slots, parts of speech."""
 
 import csv
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
+from blocks.core.errors import DataError, excerpt
 from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
-from blocks.factories.columns import column_readers
+from blocks.factories.columns import column_readers, find_columns
 from blocks.factories.keywords import TagKeywords
 from blocks.fields.tags import TagBlock
 from blocks.fields.text import TextBlock
@@ -18,7 +19,8 @@ from blocks.sources.files import require_path
 from blocks.sources.huggingface import as_table
 from blocks.sources.own_splits import SplitChoice
 from blocks.sources.splitters import Splitter, factory_splitter
-from blocks.sources.tables import locate_csv, read_table
+from blocks.sources.tables import find_column, locate_csv, read_table
+from blocks.sources.word_rows import WordRows
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -44,6 +46,7 @@ class TagDataLoaders(DataLoaders):
         valid_pct: float = 0.2,
         valid_col: str | int | None = None,
         *,
+        sentence_col: str | int | Sequence[str | int] | None = None,
         path: FilePath = ".",
         stride: int | None = None,
         pad_to: int | None = None,
@@ -52,13 +55,21 @@ class TagDataLoaders(DataLoaders):
         test_pct: float = 0.0,
         **options: Unpack[LoaderKeywords],
     ) -> Self:
-        """From a DataFrame or a Hugging Face data set whose cells hold a sentence's words, and its tags."""
+        """From a DataFrame or a Hugging Face data set whose cells hold a sentence's words, and its tags.
+
+        For a table with one word on each row, `sentence_col` names the sentences' ids, which may stand on every
+        row or on each first one only. Without ids, a blank row ends a sentence.
+        """
         blocks = TextBlock(tokenizer, max_len, stride, pad_to), TagBlock(vocab, subwords)
         split = factory_splitter(
             splitter, valid_pct=valid_pct, test_pct=test_pct, seed=options.get("seed"), valid_col=valid_col
         )
         table = as_table(df)
         get_x, get_y = column_readers(table, text_col, label_col)
+        if word_rows := _word_rows(table, sentence_col, get_x.cols, get_y.cols):
+            table = word_rows.sentences(
+                table, None if valid_col is None else find_column(table, valid_col, "valid_col")
+            )
         block = DataBlock(blocks, get_x=get_x, get_y=get_y, splitter=split)
         return cls.from_dblock(block, table, path=path, **options)
 
@@ -76,15 +87,19 @@ class TagDataLoaders(DataLoaders):
         valid_pct: float = 0.2,
         valid_col: str | int | None = None,
         *,
+        sentence_col: str | int | Sequence[str | int] | None = None,
         header: int | str | None = "infer",
         delimiter: str | None = None,
         quoting: int = csv.QUOTE_MINIMAL,
         encoding: str = "utf-8-sig",
         **options: Unpack[TagKeywords],
     ) -> Self:
-        """From a CSV file with a sentence and its tags on each row. `path` is the file, or its folder."""
+        """From a CSV file with a sentence and its tags on each row. `path` is the file, or its folder.
+
+        A file with one word on each row needs `sentence_col`, or a blank row after each sentence.
+        """
         folder, file = locate_csv(path, csv_fname)
-        wanted = text_col, label_col, valid_col
+        wanted = text_col, label_col, valid_col, sentence_col
         table = read_table(
             file, delimiter=delimiter, header=header, encoding=encoding, quoting=quoting, wanted=wanted
         )
@@ -97,6 +112,7 @@ class TagDataLoaders(DataLoaders):
             vocab,
             valid_pct,
             valid_col,
+            sentence_col=sentence_col,
             path=folder,
             **options,
         )
@@ -152,3 +168,20 @@ class TagDataLoaders(DataLoaders):
             splitter=choice.splitter(words, own, lambda row: tags[row] is not None),
             **options,
         )
+
+
+def _word_rows(
+    table: "DataFrame", sentence_col: Any, words: Sequence[Any], tags: Sequence[Any]
+) -> WordRows | None:
+    """The layout of a table that has one word on each row."""
+    if sentence_col is None:
+        return WordRows.between_blank_rows(table, *words, *tags) if len(words) == len(tags) == 1 else None
+    ids = find_columns(table, sentence_col, "sentence_col")
+    if both := [column for column in ids if column in (*words, *tags)]:
+        raise DataError(
+            f"The column {excerpt(both[0])} is `sentence_col`, so it cannot hold the words or the tags too. Name "
+            "those with `text_col` and `label_col`."
+        )
+    if len(words) != 1 or len(tags) != 1:
+        raise DataError("With `sentence_col`, `text_col` and `label_col` each name one column.")
+    return WordRows(tuple(ids), *words, *tags)

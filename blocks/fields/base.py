@@ -87,6 +87,9 @@ class Encoder(ABC):
         """How many numbers a model predicts for this target: `dls.c`."""
         return None if self.vocabulary is None else len(self.vocabulary)
 
+    def refuse_lone_item(self, items: Any) -> None:  # noqa: B027  Most kinds can tell from the rows alone.
+        """Refuse what `test_dl` was given for this block if it is one value, whose parts would pass as rows."""
+
     @abstractmethod
     def encode(self, cells: Cells) -> Column:
         """Check and encode all rows: those that were fitted on, or new ones for a `test_dl`."""

@@ -73,7 +73,7 @@ class Cells:
         place = f" in {self.rows.file}" if self.rows.file else ""
         headline = f"{self.name}: {len(bad)} of {len(self)} rows{place} {problem}."
         advice = f'{fix} To leave these rows out, pass on_error="skip".'.lstrip()
-        message = report(headline, bad, advice, lambda row: self._describe(row, detail(row)))
+        message = report(headline, bad, advice, lambda row: self.describe(row, detail(row)))
         raise BadRows(message, bad, lambda row: f"{detail(row)}{AMONG_ROWS_THAT}{problem}")
 
     def visit(
@@ -101,6 +101,7 @@ class Cells:
         if faults:
             self.refuse(sorted(faults), problem, fix, faults.__getitem__)
 
-    def _describe(self, row: int, detail: str) -> str:
+    def describe(self, row: int, detail: str) -> str:
+        """A row's line in a message."""
         where = self.rows.where(row)
         return detail if where in detail else f"{where}: {detail}"

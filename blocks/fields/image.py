@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 from blocks.core.checks import (
     bad_value,
@@ -16,6 +17,7 @@ from blocks.core.checks import (
     require_size,
     require_whole,
 )
+from blocks.core.errors import DataError
 from blocks.core.lists import is_list
 from blocks.core.spec import IMAGE, Spec
 from blocks.core.strict import declaration, settle
@@ -30,6 +32,7 @@ from blocks.imaging.limit import MAX_PIXELS
 
 # Undoing a normalisation leaves black and white this far outside 0..1.
 _ROUNDING = 1e-4
+_COLOUR_CHANNELS = (3, 4)
 
 
 @declaration
@@ -85,7 +88,8 @@ class ImageBlock(Block):
     def _fit(self, cells: Cells) -> Encoder:
         opening = Opening(self.exif, self.max_pixels, self.reader)
         channels = _usual_channels(cells, opening) if self.mode is None else MODE_CHANNELS[self.mode]
-        return ImageEncoder(opening, ImageDecoder(self.mode, channels, self.value_range), self.views)
+        decoder = ImageDecoder(self.mode, channels, self.value_range)
+        return ImageEncoder(opening, decoder, self.views, _are_grey(cells, opening, channels))
 
 
 @dataclass(frozen=True)
@@ -93,10 +97,36 @@ class ImageEncoder(Encoder):
     opening: Opening
     decoder: ImageDecoder
     views: int
+    grey: bool
+    """Whether the training images were stored with one channel, so that `[3, H, W]` is three of their kind."""
 
     @property
     def specs(self) -> tuple[Spec, ...]:
         return _image_specs(self.decoder.channels, self.views)
+
+    def refuse_lone_item(self, items: Any) -> None:
+        is_pixels = isinstance(items, torch.Tensor) or (
+            isinstance(items, np.ndarray) and items.dtype.kind in "buif"
+        )
+        if (
+            not is_pixels
+            or self.opening.reader is not None
+            or not self._is_one_image(shape := tuple(items.shape))
+        ):
+            return
+        stack = f" If it is {shape[0]} grey images, write test_dl(list(stack))." * (len(shape) == 3)
+        raise DataError(
+            f"test_dl takes a list of items, and an array of shape {shape} looks like one image. For one item, "
+            f"write test_dl([item]).{stack}"
+        )
+
+    def _is_one_image(self, shape: tuple[int, ...]) -> bool:
+        # `[1, H, W]` gives the same sample either way.
+        if len(shape) != 3 or shape[0] == 1:
+            return len(shape) == 2
+        channels = {*_COLOUR_CHANNELS, self.decoder.channels}
+        is_narrow = shape[2] in (1, *_COLOUR_CHANNELS) and shape[1] > max(_COLOUR_CHANNELS)
+        return is_narrow or (not self.grey and not channels.isdisjoint((shape[0], shape[2])))
 
     def encode(self, cells: Cells) -> Column:
         return PictureColumn(cells, self.opening, self.decoder)
@@ -132,6 +162,14 @@ def _usual_channels(cells: Cells, opening: Opening) -> int:
         )
     counts = Counter(header.channels for header in pictures.headers if header is not None)
     return counts.most_common(1)[0][0] if counts else first.channels
+
+
+def _are_grey(cells: Cells, opening: Opening, declared_channels: int) -> bool:
+    pictures = cells.once(opening)
+    headers = set(filter(None, pictures.headers))
+    if not headers and (cells.options.verify or pictures.is_stack):
+        headers = {pictures.first_header(cells)}
+    return all(header.channels == 1 for header in headers) if headers else declared_channels == 1
 
 
 def _readable_batch(batch: Member) -> list[Any]:

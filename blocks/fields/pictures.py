@@ -56,6 +56,7 @@ class Pictures:
         self._values = values
         self.headers: list[Header | None] = [None] * count
         self._distinct: dict[Header, Header] = {}
+        self._first: Header | None = None
 
     def source(self, row: int) -> Source:
         """One picture, which runs the user's getter or reader if there is one."""
@@ -80,12 +81,13 @@ class Pictures:
     def first_header(self, cells: Cells) -> Header:
         """The first row's header, for a block that has to see one picture to know its shape."""
         try:
-            return self.headers[0] or self.open(0)[1]
+            self._first = self._first or self.headers[0] or self.open(0)[1]
         except Exception as error:
             if not isinstance(error, DataError) and cells.options.on_error == "raise":
                 error.add_note(f"Raised in {cells.name} for {cells.rows.where(0)}.")
                 raise
             cells.refuse([0], _UNREADABLE, "", {0: str(error)}.__getitem__)
+        return self._first
 
     def verify(self, cells: Cells) -> None:
         """Read the headers, and refuse together the rows that have none."""

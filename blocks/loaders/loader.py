@@ -7,13 +7,14 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, NoReturn
 
+import numpy as np
 from torch.utils.data import DataLoader
 
 from blocks.core.checks import require_flag, require_whole
 from blocks.core.errors import DataError
 from blocks.core.options import LoaderOptions
 from blocks.core.strict import strict
-from blocks.core.types import Batch
+from blocks.core.types import Batch, Ints
 from blocks.dataset import Dataset, Role
 from blocks.inspection.decoding import decode_blocks
 from blocks.inspection.layout import require_layout
@@ -31,9 +32,10 @@ from blocks.loading.ordering import plan_for
 from blocks.loading.position import Position
 from blocks.loading.ranks import rank_and_world
 from blocks.loading.shortfall import made_up_to
-from blocks.loading.skipping import SkipLog
+from blocks.loading.skipping import Losses, SkipLog
 from blocks.loading.state import read_state, write_state
 from blocks.pipeline import Pipeline
+from blocks.sources.rows import Rows
 
 _NO_ROWS = "This split has no rows, so there is no batch. Check `valid_pct` or the splitter."
 
@@ -45,7 +47,7 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
     def __init__(self, dataset: Dataset, options: LoaderOptions, skipped: SkipLog) -> None:
         self.dataset = Split(dataset)
         self._options = options
-        self._skipped = skipped
+        self._losses = Losses(skipped)
         self._plan = plan_for(dataset, options)
         self._position = Position(options.seed)
         self._last_lap: Lap | None = None
@@ -56,6 +58,8 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
     def __iter__(self) -> Iterator[Batch]:
         rank, world = self._share()
         place = self._position.begin(world)
+        is_whole = place.step == 0
+        self._losses.begin_pass()
         with agreed(self._terms(), rank, world) if world > 1 else nullcontext():
             lap = self._last_lap = self._lap(place.epoch)
             with closing(self._rest(lap, place.step, world)) as batches:
@@ -63,6 +67,8 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
                     place.step = step + 1
                     yield batch
         self._position.finish(place)
+        if is_whole:
+            self._losses.end_whole_pass()
 
     def __getitem__(self, index: Any) -> NoReturn:
         raise DataError(
@@ -81,19 +87,19 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
 
     @property
     def items(self) -> Any:
-        """The source's items in this split, in order."""
-        return self.dataset.items
+        """The source's items in this split, in order. Outside training, less those that the last pass skipped."""
+        return self._rows.items
 
     @property
     def indices(self) -> list[int]:
         """The position in the source of each of `items`."""
-        positions: list[int] = self._dataset.rows.positions.tolist()
+        positions: list[int] = self._rows.positions.tolist()
         return positions
 
     @property
     def skipped(self) -> list[Any]:
         """What `on_error="skip"` has left out so far: each has an `index`, an `item` and a `reason`."""
-        return self._skipped.entries
+        return self._losses.log.entries
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch. Passes count on by themselves, so this is seldom needed."""
@@ -154,9 +160,8 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         lap = self._last_lap
         if lap is None or lap.dataset is not self._dataset:
             lap = self._lap(self._position.coming.epoch)
-        return decode_predictions(
-            preds, lap.dataset, lap.kept_batches(), lap.seed, lap.epoch, self._options.workers
-        )
+        batches = [kept for tickets in lap.kept_batches() if len(kept := self._spared(tickets))]
+        return decode_predictions(preds, lap.dataset, batches, lap.seed, lap.epoch, self._options.workers)
 
     @property
     def _dataset(self) -> Dataset:
@@ -165,6 +170,21 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
     @property
     def _pipeline(self) -> Pipeline:
         return self._dataset.pipeline
+
+    @property
+    def _rows(self) -> Rows:
+        rows = self._dataset.rows
+        if self._dataset.role is Role.TRAIN:
+            return rows
+        return rows.take(np.flatnonzero(self._losses.spares(rows.positions)))
+
+    def _spared(self, tickets: Ints) -> Ints:
+        dataset = self._dataset
+        if dataset.role is Role.TRAIN:
+            return tickets
+        rows = dataset.table.rows_of(dataset.samples[tickets])
+        kept: Ints = tickets[self._losses.spares(dataset.table.rows.positions[rows])]
+        return kept
 
     def _share(self) -> tuple[int, int]:
         return rank_and_world() if self._options.shard else (0, 1)
@@ -189,7 +209,7 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
 
     def _to_torch(self, arrange: Callable[[Batch], Any]) -> DataLoader[Any]:
         position = deepcopy(self._position)
-        return torch_loader(self._dataset, self._plan, position, self._options, self._skipped.add, arrange)
+        return torch_loader(self._dataset, self._plan, position, self._options, self._losses.add, arrange)
 
     def _lap(self, epoch: int) -> Lap:
         seed = self._position.seed
@@ -197,7 +217,7 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         return Lap(self._dataset, batches, seed, epoch, backend_for(self.device, self._options))
 
     def _load(self, lap: Lap, steps: range) -> Generator[tuple[int, Batch], None, None]:
-        return load(lap, steps, self._options, self.device, self._skipped.add)
+        return load(lap, steps, self._options, self.device, self._losses.add)
 
     def _first_item(self, times: int) -> Batch:
         if not len(self.dataset):

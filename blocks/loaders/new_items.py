@@ -54,7 +54,10 @@ def loader_for_new(
     # A saved file may lack a transform of training. That is refused now, and not with the first batch.
     pipeline.staging(augments=augment)
     reading, rows = pipeline.reading.for_new(items, count, own_getters)
-    remarks, log = Remarks(), SkipLog()
+    if count == pipeline.n_inp:
+        for encoder, column in zip(pipeline.encoders, reading.bare_columns(rows), strict=False):
+            encoder.refuse_lone_item(column)
+    remarks, log = Remarks(), SkipLog("The `.skipped` of the loader that test_dl returned")
     loader = Loader(bind_new(pipeline, reading, rows, options, remarks, role), options, log)
     remarks.warnings += idle_options(given, loader._dataset)
     remarks.tell(log.add)

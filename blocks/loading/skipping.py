@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from blocks.core.errors import Skipped, counted, report, warn
+from blocks.core.types import Array, Ints
 
 
 class SkipLog:
-    def __init__(self) -> None:
+    def __init__(self, shown_as: str = "dls.skipped") -> None:
+        self._shown_as = shown_as
         self._by_item: dict[tuple[int, str], Skipped] = {}
 
     @property
@@ -19,7 +23,32 @@ class SkipLog:
         if new:
             self._by_item |= new
             headline = f"Skipped {counted(len(new), 'bad item')}."
-            warn(report(headline, list(new.values()), "dls.skipped lists them all.", _describe))
+            warn(report(headline, list(new.values()), f"{self._shown_as} lists them all.", _describe))
+
+
+class Losses:
+    """The rows that the passes over one split leave out, by their positions in the source."""
+
+    def __init__(self, log: SkipLog) -> None:
+        self.log = log
+        self._lost: set[int] = set()
+        self._lost_in_pass: set[int] = set()
+
+    def add(self, skipped: Sequence[Skipped]) -> None:
+        self._lost.update(each.index for each in skipped)
+        self._lost_in_pass.update(each.index for each in skipped)
+        self.log.add(skipped)
+
+    def begin_pass(self) -> None:
+        self._lost_in_pass = set()
+
+    def end_whole_pass(self) -> None:
+        """A row that failed before, and has now been read, counts again."""
+        self._lost = set(self._lost_in_pass)
+
+    def spares(self, positions: Ints) -> Array:
+        """Which of these rows are not lost."""
+        return np.isin(positions, list(self._lost), invert=True)
 
 
 def _describe(skipped: Skipped) -> str:

@@ -34,6 +34,7 @@ from blocks.sources.getters import (
     _OnAttribute,
     parent_label,
 )
+from blocks.sources.word_rows import WordRows
 from blocks.transforms.colour import Brightness, Contrast, Hue, Saturation
 from blocks.transforms.crops import RandomResizedCrop, RandomResizedCropGPU
 from blocks.transforms.erasing import RandomErasing
@@ -78,6 +79,7 @@ CLASSES: dict[str, Any] = {
     "using_attr": _OnAttribute,
     "chained": Chained,
     "folder label": FolderLabel,
+    "word rows": WordRows,
     # Transforms
     "BatchMix": BatchMix,
     "Brightness": Brightness,

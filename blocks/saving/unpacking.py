@@ -72,6 +72,7 @@ class _Unpacking:
                 per_block("getter"),
                 content["form"],
                 self._value(content["table_options"]),
+                self._value(content["word_rows"]),
             ),
             n_inp=content["n_inp"],
             item_tfms=self._value(content["item_tfms"]),

@@ -1,5 +1,6 @@
 """CoNLL and CoNLL-U files: one word a line, in columns, and a blank line after each sentence."""
 
+from array import array
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
@@ -11,7 +12,7 @@ from blocks.core.checks import bad_value
 from blocks.core.errors import DataError, counted, excerpt, listing, printable, report
 from blocks.sources.conll_layout import DOCUMENT_START, LineLayout, is_unspoken
 from blocks.sources.encodings import opened_text, require_encoding
-from blocks.sources.rows import Origin
+from blocks.sources.rows import Origin, WordPlaces
 from blocks.sources.word_cells import BrokenCell
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ class Sentences:
     width: int
     """The number of columns. A file of one column has no tags."""
     lines: list[int] = field(default_factory=list)
+    word_lines: list["array[int]"] = field(default_factory=list)
     words: list[list[str]] = field(default_factory=list)
     tags: list[list[str]] = field(default_factory=list)
 
@@ -63,6 +65,7 @@ def read_conll(
             if not in_sentence:
                 in_sentence = True
                 sentences.lines.append(number)
+                sentences.word_lines.append(array("I"))
                 sentences.words.append([])
                 sentences.tags.append([])
             if len(fields) != layout.width:
@@ -70,6 +73,7 @@ def read_conll(
                 fault = f"line {number} has {counted(len(fields), 'column')}: {excerpt(line)}"
                 sentences.words[-1] = BrokenCell(sentences.words[-1], fault)
                 continue
+            sentences.word_lines[-1].append(number)
             sentences.words[-1].append(shared.setdefault(fields[token_col], fields[token_col]))
             if layout.width > 1:
                 sentences.tags[-1].append(shared.setdefault(fields[tag_col], fields[tag_col]))
@@ -126,6 +130,8 @@ def read_conll_splits(
         ],
     )
     frame.attrs["origin"] = Origin(printable(", ".join(map(str, files.values()))))
+    word_lines = (lines for each in read.values() for lines in each.word_lines)
+    frame.attrs["word_places"] = WordPlaces(dict(zip(frame.index, word_lines, strict=True)))
     return frame
 
 

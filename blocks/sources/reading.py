@@ -18,6 +18,7 @@ from blocks.sources.getters import ColReader, ItemGetter
 from blocks.sources.huggingface import as_source
 from blocks.sources.rows import Getter, Rows, Zipped
 from blocks.sources.tables import read_table
+from blocks.sources.word_rows import WordRows
 
 Form = Literal["plain", "table", "tuples", "lists"]
 _TABLE_SUFFIXES = (".csv", ".tsv")
@@ -34,6 +35,8 @@ class Reading:
     """What the training items were, which tells how new items are meant."""
     table_options: tuple[tuple[str, Any], ...] = ()
     """How the training table's file was read, so that a file of new rows is read alike."""
+    word_rows: WordRows | None = None
+    """How the training table's rows were gathered into sentences, if each held one word."""
 
     def collect(self, source: Any) -> Rows:
         items = source
@@ -63,7 +66,11 @@ class Reading:
                 name if isinstance(name, str) else place for place, name in enumerate(rows.source.columns)
             ]
             filled = self._filled(lambda place: ColReader(keys[place]), "table")
-            return replace(filled, table_options=rows.origin.options if rows.origin else ())
+            return replace(
+                filled,
+                table_options=rows.origin.options if rows.origin else (),
+                word_rows=rows.source.attrs.get("word_rows"),
+            )
         first = _first_readable(rows)
         is_row = isinstance(first, tuple) or (is_list(first) and not all(map(np.isscalar, first)))
         if count > 1 and is_list(first) and len(first) == count:
@@ -86,13 +93,15 @@ class Reading:
         """How to read the first `count` blocks from new items, which may be rows as in training or bare inputs."""
         rows = self._collect_new(items, count)
         reading = replace(self, getters=get_x + self.getters[len(get_x) : count])
-        if get_x or self.form == "plain" or is_frame(rows.source):
+        if not get_x and is_frame(rows.source):
+            return reading, self._table_rows(rows.source)
+        if get_x or self.form == "plain":
             return reading, rows
         first = _first_readable(rows)
         if self.form == "table" and (isinstance(first, Mapping) or is_series(first)):
             import pandas as pd
 
-            return reading, Rows.of(pd.DataFrame(list(rows.source)))
+            return reading, self._table_rows(pd.DataFrame(list(rows.source)))
         is_list_row = self.form == "lists" and is_list(first) and len(first) == len(self.getters)
         if is_list_row or (self.form != "table" and isinstance(first, tuple)):
             return reading, rows
@@ -104,10 +113,26 @@ class Reading:
             )
         return bare.fitted(rows), rows
 
+    def bare_columns(self, rows: Rows) -> list[Any]:
+        """For each block, the user's own collection of its values, or `None` if a getter has to find them."""
+        if isinstance(rows.source, Zipped):
+            pairs = enumerate(zip(self.getters, rows.source.columns, strict=False))
+            return [column if getter == ItemGetter(place) else None for place, (getter, column) in pairs]
+        return [rows.source if getter is None else None for getter in self.getters]
+
+    def _table_rows(self, table: Any) -> Rows:
+        return Rows.of(table if self.word_rows is None else self.word_rows.new_sentences(table))
+
+    def _is_one_row(self, items: Any) -> bool:
+        """Whether `items` is a table's row, such as `df.iloc[0]`, and not one of its columns."""
+        names = [name for getter in self.getters if isinstance(getter, ColReader) for name in getter.cols]
+        return is_series(items) and any(isinstance(name, str) and name in items.index for name in names)
+
     def _collect_new(self, items: Any, count: int) -> Rows:
         if isinstance(items, str | os.PathLike):
             return self._collect_path(items)
-        if isinstance(items, bytes | Mapping) or hasattr(items, "getbands") or np.isscalar(items):
+        is_one = isinstance(items, bytes | Mapping) or hasattr(items, "getbands") or np.isscalar(items)
+        if is_one or self._is_one_row(items):
             raise DataError("test_dl takes a list of items. For one item, write test_dl([item]).")
         if count > 1 and _is_columns(items, count):
             items = Zipped(*items)

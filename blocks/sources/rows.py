@@ -49,6 +49,20 @@ class Origin:
         return self
 
 
+@dataclass(frozen=True, eq=False)
+class WordPlaces:
+    """Where the words of a table's sentences stood, if each had a line or a row of its own.
+
+    Readers leave it in `frame.attrs["word_places"]`. The frame's index then holds the place of each first word.
+    """
+
+    by_sentence: Mapping[Any, Any]
+    """From a label of the index to a number for each word."""
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+
 class Zipped:
     """Columns of equal length, seen as rows of tuples without being copied."""
 
@@ -163,7 +177,17 @@ class Rows:
             return f"line {self.source.index[position]}"
         if is_list(self.source) and isinstance(item := self.source[position], PurePath):
             return str(item)
-        return f"row {position}"
+        return f"row {position if self._word_places is None else self.source.index[position]}"
+
+    def at_word(self, row: int, word: int, detail: str) -> str:
+        """`detail`, led by the place of one of a sentence's words if that differs from the sentence's own."""
+        if self._word_places is None:
+            return detail
+        numbers = self._word_places.by_sentence.get(self.source.index[self.positions[row]], ())
+        if not 0 < word < len(numbers):
+            return detail
+        unit = "row" if self.file is None else "line"
+        return f"{unit} {numbers[word]}, in the sentence from {self.where(row)}: {detail}"
 
     def whole_column(self, getter: Getter | None) -> Any:
         """Every row's value if `getter` can read them at once, else `None`."""
@@ -182,6 +206,10 @@ class Rows:
             positions = np.asarray(source.indices)[positions]
             source = source.dataset
         return source, positions
+
+    @property
+    def _word_places(self) -> WordPlaces | None:
+        return self.source.attrs.get("word_places") if is_frame(self.source) else None
 
     @cached_property
     def _takes_turns(self) -> bool:

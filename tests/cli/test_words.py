@@ -36,8 +36,17 @@ def decoded(dls):
         ),
         ("doc;sent;token;ner", lambda n, at, word, tag: f"d{n // 3};{n % 3};{word};{tag}"),
         ("id\tw\tt", lambda n, at, word, tag: f"{n}\t{word}\t{tag}" + "\n\t\t" * (at == 2)),
+        ("word,tag", lambda n, at, word, tag: f"{word},{tag}" + "\n," * (at == 2)),
+        ("w;t", lambda n, at, word, tag: f"{word};{tag}" + "\n" * (at == 2)),
     ],
-    ids=["plain", "ids on first words only", "ids that start again", "tabs and blank rows"],
+    ids=[
+        "plain",
+        "ids on first words only",
+        "ids that start again",
+        "tabs and blank rows",
+        "rows of blank cells",
+        "empty lines",
+    ],
 )
 def test_a_table_of_words_is_checked_and_loaded_as_sentences(tmp_path, capsys, header, row):
     status, report = command(capsys, save(tmp_path / "words.csv", header, row))
@@ -45,14 +54,14 @@ def test_a_table_of_words_is_checked_and_loaded_as_sentences(tmp_path, capsys, h
     assert decoded(run_code(report)["dls"]) == sorted(SENTENCES)
 
 
-def test_a_sentence_is_named_by_its_first_line(tmp_path, capsys):
+def test_a_faulty_word_is_named_by_its_line(tmp_path, capsys):
     file = save(
         tmp_path / "words.csv",
         "id,word,tag",
         lambda n, at, word, tag: f"{n},{word},{tag * ((n, at) != (2, 1))}",
     )
     status, report = command(capsys, file)
-    assert (status, cases(report, "fault", "blank among their tags")[:7]) == (1, "line 8:")
+    assert (status, cases(report, "fault", "blank among their tags")[:7]) == (1, "line 9,")
     assert len(run_code(report)["dls"].skipped) == 1
 
 
@@ -71,3 +80,12 @@ def test_options_name_columns_that_say_nothing(tmp_path, capsys):
     assert "table of features" in command(capsys, file)[1]["title"]
     report = command(capsys, file, "--sentence-col", "a", "--text-col", "b", "--label-col", "c")[1]
     assert run_code(report)["dls"].vocab == ["N", "V"]
+
+
+def test_the_printed_code_names_the_ids_and_says_that_a_pretrained_model_needs_its_tokenizer(
+    tmp_path, capsys
+):
+    file = save(tmp_path / "words.csv", "id,word,tag", lambda n, at, word, tag: f"{n},{word},{tag}")
+    code = command(capsys, file)[1]["code"]
+    assert 'sentence_col="id"' in code
+    assert "# For a pretrained model add tokenizer=" in code

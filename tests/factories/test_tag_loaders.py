@@ -1,5 +1,3 @@
-import re
-
 import pandas as pd
 import pytest
 
@@ -164,14 +162,3 @@ def test_a_missing_sentence_is_named_by_its_line(tmp_path):
 def test_a_test_file_that_withholds_its_tags_is_untagged(conll):
     dls = TagDataLoaders.from_conll(conll("train", 10), test=conll("test", 3, "\t_"))
     assert (dls.vocab, len(dls.test.one_batch())) == (["O"], 1)
-
-
-def test_a_table_with_a_row_per_word_is_warned_of_with_the_way_to_group_it():
-    rows = [row for number in range(10) for row in [(number, "in", "O"), (None, "Rome", "B-LOC")]]
-    df = pd.DataFrame(rows, columns=["sentence", "word", "tag"])
-    with pytest.warns(DataWarning, match="each of the 20 rows has one word") as caught:
-        TagDataLoaders.from_df(df, "word", "tag")
-    sentences = eval(re.search(r"df\.groupby.*\(list\)", str(caught[0].message))[0], {"df": df})
-    assert (
-        pairs_in(TagDataLoaders.from_df(sentences, "word", "tag")) == [[("in", "O"), ("Rome", "B-LOC")]] * 8
-    )

@@ -81,6 +81,10 @@ class Coded:
         """The rows that hold a value for which `marked`, a flag per distinct value, is set."""
         return self.codes.rows_with(np.array(marked, bool)[self.codes.values])
 
+    def first_with(self, row: int, marked: list[bool]) -> int:
+        """The place in one of those rows of its first such value."""
+        return next(place for place, code in enumerate(self.codes[row].tolist()) if marked[code])
+
 
 def places(lengths: Array) -> Ints:
     """0, 1, 2 and so on within each row: `[2, 3]` gives `[0, 1, 0, 1, 2]`."""

@@ -59,12 +59,13 @@ def _read_words(cells: Cells, *, encoding: str) -> Coded:
     if is_frame(cells.values):
         raise DataError(f"{cells.name} got several columns, but tags go with the words of one.")
     words = Coded.of(read_rows(cells, some_words, "have no text that can be read"))
-    if len(rows := words.rows_with([not _is_text(word) for word in words.distinct])):
+    is_lost = [not _is_text(word) for word in words.distinct]
+    if len(rows := words.rows_with(is_lost)):
         cells.refuse(
             rows,
             "hold a word that is missing or is not text",
-            'pandas reads the words "NA" and "null" as gaps unless it is given keep_default_na=False.',
-            lambda row: excerpt(words[row]),
+            'Fill it in. pandas reads the words "NA" and "null" as gaps unless it is given keep_default_na=False.',
+            lambda row: cells.rows.at_word(row, words.first_with(row, is_lost), excerpt(words[row])),
         )
     return Coded([str(word) for word in words.distinct], words.codes)
 

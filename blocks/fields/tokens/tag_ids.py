@@ -27,8 +27,14 @@ def read_tags(cells: Cells) -> Coded:
     """Every row's tags, as stripped strings."""
     tags = Coded.of(read_rows(cells, tags_in, "have tags that cannot be read"))
     names = [str(tag).strip() if type(tag) is str or not is_missing(tag) else "" for tag in tags.distinct]
-    if len(rows := tags.rows_with([not name for name in names])):
-        cells.refuse(rows, "have a blank among their tags", "Tag every word.", lambda row: excerpt(tags[row]))
+    is_blank = [not name for name in names]
+    if len(rows := tags.rows_with(is_blank)):
+        cells.refuse(
+            rows,
+            "have a blank among their tags",
+            "Tag every word.",
+            lambda row: cells.rows.at_word(row, tags.first_with(row, is_blank), excerpt(tags[row])),
+        )
     return Coded(names, tags.codes)
 
 
@@ -66,12 +72,16 @@ def tag_ids(cells: Cells, vocab: Vocab) -> Array:
 
     ids = [id_of(name) for name in tags.distinct]
     if unknown := [name for name, number in zip(tags.distinct, ids, strict=True) if number is None]:
-        strangers = set(unknown)
+        strangers, is_unknown = set(unknown), [number is None for number in ids]
         cells.refuse(
-            tags.rows_with([number is None for number in ids]),
+            tags.rows_with(is_unknown),
             f"have tags outside the vocabulary {listing(vocab)}",
             f"{did_you_mean(unknown[0], vocab)} Correct them, or list every tag in `vocab`.".lstrip(),
-            lambda row: listing(dict.fromkeys(name for name in tags[row] if name in strangers)),
+            lambda row: cells.rows.at_word(
+                row,
+                tags.first_with(row, is_unknown),
+                listing(dict.fromkeys(name for name in tags[row] if name in strangers)),
+            ),
         )
     numbers: Array = np.array(ids, np.min_scalar_type(min(IGNORED, -len(vocab))))[tags.codes.values]
     return numbers
@@ -94,9 +104,8 @@ def _doubt_lone_words(cells: Cells) -> None:
     if len(cells) >= _MANY_ROWS and (cells.once(read_tags).codes.lengths == 1).all():
         cells.warn(
             f"{cells.name}: each of the {len(cells)} rows has one word, so a model would see no sentences. "
-            "If a table has a row per word, pass from_df its sentences, as from "
-            'df.groupby(df["sentence"].ffill(), sort=False).agg(list). In a CoNLL file, leave blank lines '
-            "only between sentences."
+            "If a table has a row per word, give TagDataLoaders.from_csv or from_df the column of its sentence "
+            "ids as sentence_col=. Without ids, and in a CoNLL file, leave a blank line after each sentence only."
         )
 
 
@@ -137,7 +146,9 @@ def _doubt_openings(cells: Cells, vocab: Vocab, ids: Array) -> None:
     def describe(row: int) -> str:
         start = rows.starts[row]
         place = int(is_stray[start : start + rows.lengths[row]].argmax())
-        return f"{cells.rows.where(row)}: {vocab[ids[start + place]]} on word {place + 1}"
+        return cells.describe(
+            row, cells.rows.at_word(row, place, f"{vocab[ids[start + place]]} on word {place + 1}")
+        )
 
     strays = rows.rows_with(is_stray).tolist()
     headline = f"{cells.name}: {len(strays)} of {len(cells)} rows have an I tag with no B tag before it."

@@ -19,7 +19,6 @@ from blocks.inspection.check.report import Report
 from blocks.inspection.check.samples import samples
 from blocks.inspection.check.subject import Subject, Survey
 from blocks.inspection.summary import first_batch
-from blocks.sources.rows import Rows
 
 _TRIAL_ROWS = 4
 
@@ -41,10 +40,11 @@ def examine(recipe: Recipe, source: Any, workers: int | None, others: Others) ->
     refused = set(others)
     if train is not None:
         for name, (items, labelled) in others.items():
+            earlier = len(remarks.attempts)
             with messages.caught():
-                _bind_other(train, Rows.of(items), labelled, options, remarks)
+                _bind_other(train, items, labelled, options, remarks)
                 refused.remove(name)
-            attempts.append((remarks.attempts[-1], name))
+            attempts += [(each, name) for each in remarks.attempts[earlier:]]
 
     surveys = list(map(inspect, _subjects(attempts)))
     findings = [each for each in messages.findings() if not any(one.has_told(each) for one in surveys)]
@@ -71,10 +71,10 @@ def cut_short(obstacle: str) -> Finding:
     return Finding("note", f"The check could not get past {obstacle}.", (), fix)
 
 
-def _bind_other(train: Dataset, rows: Rows, labelled: bool, options: LoaderOptions, remarks: Remarks) -> None:
+def _bind_other(train: Dataset, items: Any, labelled: bool, options: LoaderOptions, remarks: Remarks) -> None:
     pipeline = train.pipeline
-    getters = pipeline.reading.getters[: None if labelled else pipeline.n_inp]
-    bind_new(pipeline, replace(pipeline.reading, getters=getters), rows, options, remarks)
+    reading, rows = pipeline.reading.for_new(items, len(pipeline.encoders) if labelled else pipeline.n_inp)
+    bind_new(pipeline, reading, rows, options, remarks)
 
 
 def _split_sizes(surveys: Sequence[Survey]) -> dict[str, int]:

@@ -15,7 +15,7 @@ from blocks.core.types import Batch
 from blocks.dataset import Dataset, Role
 from blocks.inspection.layout import require_layout
 from blocks.interop.fastai.results import as_fastai_samples, show_beside_targets
-from blocks.loading.skipping import SkipLog
+from blocks.loading.skipping import Losses
 
 
 @strict_as("Loader")
@@ -23,7 +23,7 @@ class FastaiLoader(ABC):
     """The part of a loader that only fastai uses."""
 
     _options: LoaderOptions
-    _skipped: SkipLog
+    _losses: Losses
 
     @property
     def get_idxs(self) -> Callable[[], list[int]]:
@@ -64,7 +64,11 @@ class FastaiLoader(ABC):
             generator = np.random.default_rng(self._options.seed)
             dataset = replace(dataset, samples=generator.permutation(dataset.samples))
         loader: Callable[..., Self] = type(self)
-        return loader(dataset, replace(self._options, shard=False), self._skipped)
+        made = loader(dataset, replace(self._options, shard=False), self._losses.log)
+        if self._dataset.role is not Role.TRAIN:
+            # `get_preds` runs the new loader, and its results are paired with this one's items.
+            made._losses = self._losses
+        return made
 
     def show_results(
         self,

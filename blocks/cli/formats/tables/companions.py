@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from blocks.cli.calls import Prepared
 from blocks.cli.formats.tables.sheet import Reading, Sheet
 from blocks.cli.plan import Companion
 from blocks.core.errors import counted, excerpt
@@ -14,11 +13,10 @@ _MOST_CLASSES = 10_000
 
 
 def companion(sheet: Sheet, train: Sheet, reading: Reading) -> tuple[Companion, list[Finding]]:
-    items, names = reading.items(sheet), reading.labels
-    table = items.value if isinstance(items, Prepared) else sheet.loaded_table
+    names = reading.labels
     labelled = bool(names) and all(name in sheet.table and (sheet.table[name] != "").any() for name in names)
     faults = list(_respelt(sheet, train, names[0])) if labelled and len(names) == 1 else []
-    return Companion(table, items, labelled and not faults, bool(faults)), faults
+    return Companion(sheet.loaded_table, sheet.file, labelled and not faults, bool(faults)), faults
 
 
 def _respelt(sheet: Sheet, train: Sheet, name: Any) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from blocks.cli.arguments import Given, WrongCall, flag
-from blocks.cli.calls import Call, Prepared
+from blocks.cli.calls import Call
 from blocks.cli.formats.tables import columns
 from blocks.core.errors import DataError, counted
 from blocks.inspection.check.findings import Finding
@@ -47,16 +47,6 @@ class Sheet:
     def options(self) -> dict[str, Any]:
         """The keywords with which a factory reads it."""
         return self.given.keywords(*_READING)
-
-    @property
-    def pandas_options(self) -> dict[str, Any]:
-        """What `pandas.read_csv` needs to give the same cells."""
-        options = {"dtype": str, "keep_default_na": False, **self.options}
-        if self._delimiter != ",":
-            options["delimiter"] = self._delimiter
-        if self._is_spaced:
-            options["skipinitialspace"] = True
-        return options | ({"header": None} if self._is_headless else {})
 
     @property
     def description(self) -> str:
@@ -128,5 +118,3 @@ class Reading:
     findings: Sequence[Finding] = ()
     suits: Callable[[Sheet], bool] = lambda other: True
     """Whether another split's file can be read in the same way."""
-    items: Callable[[Sheet], Path | Prepared] = lambda other: other.file
-    """What `test_dl` is given for such a file."""
