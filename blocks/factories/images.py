@@ -252,6 +252,7 @@ class ImageDataLoaders(DataLoaders):
             options.get("img_cls"), options.get("size"), options.get("item_tfms"), options.get("batch_tfms")
         )
         path, file = locate_csv(path, csv_fname)
+        folder, suff = path / str(options.get("folder") or ""), options.get("suff", "")
         df = read_table(
             file,
             delimiter=delimiter,
@@ -260,6 +261,7 @@ class ImageDataLoaders(DataLoaders):
             quoting=quoting,
             decimal=decimal,
             wanted=(fn_col, label_col, valid_col),
+            is_item=lambda cell: os.path.isfile(f"{folder}/{cell}{suff}"),  # noqa: PTH113  It takes any text.
         )
         return cls.from_df(df, path, fn_col=fn_col, label_col=label_col, valid_col=valid_col, **options)
 

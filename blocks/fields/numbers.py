@@ -18,7 +18,7 @@ from blocks.core.types import Array, Ints
 from blocks.fields.cells import Cells
 from blocks.sources.containers import is_frame, is_series
 from blocks.sources.mapped import Picked, Stack, Views
-from blocks.sources.numerals import DRESSED_NUMBER, GAP_WORDS
+from blocks.sources.numerals import COMMA_NUMBER, DRESSED_NUMBER, GAP_WORDS, groups_thousands
 
 if TYPE_CHECKING:
     from pandas import Series
@@ -74,12 +74,17 @@ def parse_numbers(column: "Series[Any]", gap_words: Collection[str] = ()) -> tup
     return numbers, stray
 
 
-def spelling_advice(cell: Any) -> str:
-    """What to do about a cell that a person would read as a number; else nothing."""
-    if not isinstance(cell, str) or not re.fullmatch(DRESSED_NUMBER, cell.strip()):
+def spelling_advice(cell: Any, column: "Series[Any]") -> str:
+    """What to do about a cell of `column` that a person would read as a number; else nothing."""
+    if not isinstance(cell, str) or not re.fullmatch(DRESSED_NUMBER, cell := cell.strip()):
         return ""
-    comma = 'If the comma is a decimal mark, pass decimal="," where the file is read. ' if "," in cell else ""
-    return f"{comma}Write numbers with no units or thousands separators."
+    plain = "Write numbers with no units or thousands separators."
+    if groups_thousands(column):
+        return f"The commas seem to group thousands. {plain}"
+    if "," not in cell or not re.fullmatch(COMMA_NUMBER, cell):
+        return plain
+    meant = float(cell.replace(".", "").replace(",", "."))
+    return f'If {excerpt(cell)} means {meant}, pass decimal="," where the file is read. {plain}'
 
 
 def numbers_of(cells: Cells) -> Numbers:
@@ -151,7 +156,7 @@ def _refuse_words(cells: Cells, column: "Series[Any]", stray: Mask) -> NoReturn:
         np.flatnonzero(by_row.any(axis=1)),
         "hold something that is not a number"
         + ("" if column.name is None else f" in {excerpt(column.name)}"),
-        spelling_advice(first) or "Correct them. If the values are classes, use CategoryBlock.",
+        spelling_advice(first, column) or "Correct them. If the values are classes, use CategoryBlock.",
         lambda row: excerpt(column.iloc[row * by_row.shape[1] + int(by_row[row].argmax())]),
     )
 

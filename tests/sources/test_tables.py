@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
-from blocks import DataError, DataWarning, TextDataLoaders
+from blocks import DataError, DataWarning, ImageDataLoaders, TabularDataLoaders, TextDataLoaders
 from blocks.sources.tables import find_column, locate_csv, read_table
 
 CLEAN = "name,label\n005,cat\n006,NA\n007,café\n"
@@ -185,9 +186,8 @@ def test_a_first_row_of_single_words_is_never_lost_as_names(read, text):
     assert cells(read(text, header=None)) == [line.split(",") for line in text.splitlines()]
 
 
-@pytest.mark.parametrize("row", ["wort{0},{1}", "das ist satz {0},thema{0}"])
-def test_unusual_names_stand_out_above_enough_rows(read, row):
-    frame = read("Satz,Thema\n" + "".join(row.format(n, "ab"[n % 2]) + "\n" for n in range(10)))
+def test_unusual_names_stand_out_above_ids(read):
+    frame = read("Satz,Thema\n" + "".join(f"s{n},{'ab'[n % 2]}\n" for n in range(10)))
     assert (list(frame.columns), len(frame)) == (["Satz", "Thema"], 10)
 
 
@@ -339,3 +339,201 @@ def test_a_first_row_of_lists_is_data(read):
 
 def test_the_usual_names_are_a_header_even_if_one_comes_again(read):
     assert cells(read("text,label\ntext,a\nmore,b\n")) == [["text", "a"], ["more", "b"]]
+
+
+def rows_of(pattern, labels=("pos", "neg"), count=30):
+    return "".join(pattern.format(n, labels[n % 2]) + "\n" for n in range(1, count + 1))
+
+
+REVIEWS = rows_of("this is review {} of many,{}")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(
+            f"{first}\n{REVIEWS}"
+            for first in (
+                "Not bad,neutral",
+                "Meh,neutral",
+                "please look at my code,review",
+                "please look at my code,class",
+                "Why,question",
+                "good review,neutral",
+                "Hello,out_of_scope",
+                "message,pos",
+                "Nachricht,pos",
+            )
+        ),
+        "还可以吧,中性\n" + rows_of("这个电影很好{},{}", "好差"),
+        "Not bad,unknown\n" + rows_of("this is review {},{}", "01"),
+        "400,410,420,species\n" + rows_of("1.5,2.{},0.1,{}"),
+        "400,410,420,Art\n" + rows_of("7,{},3,{}"),
+        "1,2\n1.5,2.5\n3.5,0.5\n",
+        "question,faq\n" + rows_of("this is review {},{}", count=600) + "how do I pay,faq\n",
+    ],
+    ids=lambda text: text.split("\n")[0],
+)
+def test_a_first_row_is_asked_about_where_evidence_conflicts_or_is_absent(read, text):
+    with pytest.raises(DataError, match=r"header=0.*header=None"):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "p0,fox\n" + rows_of("p{},{}"),
+        "p0,pos fox\n" + rows_of("p{},{}"),
+        "a.png,fox_terrier\n" + rows_of("p{}.png,{}"),
+        "0a1b2c3d4e,fox\nff00e1d2c3,cat\n9e8d7c6b5a,dog\n",
+        "Hello,greet\n" + rows_of("book flight {},{}", count=600) + "Hi,greet\n",
+    ],
+    ids=lambda text: text.split("\n")[0],
+)
+def test_a_rare_label_does_not_cost_the_first_row(read, text):
+    assert cells(read(text)) == [line.split(",") for line in text.splitlines()]
+
+
+def test_a_first_row_that_names_an_image_is_data(tmp_path):
+    (tmp_path / "pets").mkdir()
+    for name in ("cover", "p1", "p2"):
+        Image.new("RGB", (4, 4)).save(tmp_path / "pets" / f"{name}.png")
+    (tmp_path / "labels.csv").write_text("cover,fox\np1,cat\np2,dog\n")
+    dls = ImageDataLoaders.from_csv(tmp_path, folder="pets", suff=".png", size=4, valid_pct=0)
+    assert list(dls.vocab) == ["cat", "dog", "fox"]
+
+
+@pytest.mark.parametrize("count", [3, 30])
+@pytest.mark.parametrize(
+    ("names", "row"),
+    [
+        ("comment_text,toxic", "you are number {},{}"),
+        ("tweet,airline_sentiment", "flight {} was late,{}"),
+        ("Category,Resume", "{1},worked {0} years"),
+        ("v1,v2", "{1},call me at {0}"),
+        ("OriginalTweet,Stimmung", "day {} at home,{}"),
+        ("Product Info,Preis", "a box of {0},{0}.5"),
+        ("文本,标签", "这个电影很好{},{}"),
+        ("id_code,diagnosis", "000c1434d8d{},{}"),
+        ("class,cap-shape,odor", "{1},{1},{1}"),
+        ("Unnamed: 0,Satz,Art", "{0},das ist {0},{1}"),
+    ],
+)
+def test_the_headers_of_public_files_need_no_option(read, names, row, count):
+    frame = read(f"{names}\n{rows_of(row, count=count)}")
+    assert (list(frame.columns), len(frame)) == (names.split(","), count)
+
+
+def test_a_name_that_is_also_one_of_many_words_is_not_taken_for_a_label(read):
+    words = "".join(f"{first}{second},n\n" for first in "abcdef" for second in "ghijkl")
+    with pytest.raises(DataError, match="header=0"):
+        read(f"Wort,Art\n{words}Wort,n\n")
+
+
+def test_a_last_column_without_a_name_may_hold_notes(read):
+    frame = read("text,label,\na b,x,\nc d,y,check\ne,x,\n")
+    assert list(frame.columns) == ["text", "label", "Unnamed: 2"]
+    assert cells(frame) == [["a b", "x", ""], ["c d", "y", "check"], ["e", "x", ""]]
+
+
+def test_cells_beyond_a_last_column_of_texts_are_kept_and_warned_of(read):
+    with pytest.warns(DataWarning, match="on line 4.*rest of a text"):
+        frame = read("v1,v2,,,\nham,go there,,,\nspam,win now,,,\nham,ok,then,more,\n")
+    assert cells(frame)[1:] == [["spam", "win now", "", ""], ["ham", "ok", "then", "more"]]
+
+
+@pytest.mark.parametrize("row", ["well, well,pos,", "well, well,pos", "well, well,rare"])
+def test_a_bare_comma_in_a_text_is_not_taken_for_a_note(tmp_path, row):
+    with pytest.raises(DataError, match=r"(?s)1 row.*line 2: .*well.*double quotes"):
+        texts_from(tmp_path, f"text,label,\n{row}\n" + rows_of("text {},{},"))
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        *(
+            ('"name","label"\n"1","005","cat"\n"2","006",NA\n"3","007","café"\n'.replace(",", mark), options)
+            for mark, options in ((",", {}), ("\t", {"header": 0}), (" ", {"delimiter": " "}))
+        ),
+        ("name\tlabel\n1\t005\tcat\n2\t006\tNA\n3\t007\tcafé\n", {}),
+    ],
+)
+def test_the_row_names_that_r_writes_are_no_column(read, text, options):
+    frame = read(text, **options)
+    assert (list(frame.columns), cells(frame)) == (["name", "label"], ROWS)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,price\n1,1,5\n2,2,5\n",
+        "id\tlabel\n1\ta\tseen\n2\tb\tok\n",
+        '"text","label"\n"a","x","ok"\n"b","y","ok"\n',
+    ],
+)
+def test_a_cell_too_many_in_every_row_is_not_taken_for_row_names(read, text):
+    with pytest.raises(DataError, match="3 cells, not 2"):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("cell", "mark"),
+    [("Rating\n1, would not buy", ","), ("It cost\n1,000 dollars", ","), ("def f():\n\treturn 1", "\t")],
+)
+def test_a_quoted_cell_whose_lines_were_typed_by_a_person_is_one_cell(read, cell, mark):
+    table = pd.DataFrame({"label": ["1", "0", "1"], "text": [cell, "fine", "good"]})
+    assert cells(read(table.to_csv(index=False, sep=mark))) == cells(table)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'label,text\n1,"Hello\n0,about 5"\n0,last\n',
+        'label, text\n1, "Hello\n0, about 5"\n0, last\n',
+        'id,text\n1,"Hello\n2,about 5"\n3,last\n',
+        'label\ttext\n1\t"Hello\n7\tabout 5"\n0\tlast\n',
+        'text,label,\n"Hello,a,\nabout 5",b,\nlast,a,\n',
+    ],
+)
+def test_stray_quotes_that_swallow_one_row_are_refused(read, text):
+    with pytest.raises(DataError, match=r"(?s)line 2.*quoting=3"):
+        read(text)
+
+
+@pytest.mark.parametrize("lines", [300, 600])
+def test_long_cells_full_of_semicolons_do_not_mislead_the_separator(read, lines):
+    table = pd.DataFrame(
+        {"id": list("123"), "func": "f() {\n" + "  x++;\n" * lines + "}", "target": list("xyx")}
+    )
+    assert cells(read(table.to_csv(index=False))) == cells(table)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["Satz,Art,a;b\nx y,p,1;2\nz,q,3;4\n", "Satz,Art,a|b\nx,p,A|C\nz,q,G|T\n", "Satz,Art\nx,p\nimage,word\n"],
+)
+def test_the_wanted_names_settle_the_separator_and_the_title(read, text):
+    assert cells(read(text, wanted=["Satz", "Art"])) == [line.split(",") for line in text.splitlines()[1:]]
+
+
+@pytest.mark.parametrize(
+    ("title", "wanted"), [("My data,", []), ("Reviews,", []), ("My data,", ["Art"]), ("Made by,me", ["Art"])]
+)
+def test_a_title_above_unusual_names_is_told_its_header(read, title, wanted):
+    with pytest.raises(DataError, match=r"(?s)title.*pass header=1\."):
+        read(f"{title}\nSatz,Art\n{REVIEWS}", wanted=wanted)
+
+
+def test_commas_that_group_thousands_are_not_called_decimal_marks(tmp_path, read):
+    text = 'area,y\n"1,200",u\n"13,400",v\n900,u\n'
+    with pytest.warns(DataWarning, match="'1,200'.*group thousands"):
+        read(text, decimal=",")
+    with pytest.raises(DataError, match="group thousands") as refusal:
+        TabularDataLoaders.from_csv(tmp_path / "table.csv", y_names="y", valid_pct=0)
+    assert "decimal=" not in str(refusal.value)
+
+
+def test_the_advice_on_a_decimal_comma_says_what_the_cell_would_become(tmp_path):
+    (tmp_path / "t.csv").write_text("area;y\n1,200;u\n0,5;v\n900;u\n")
+    with pytest.raises(DataError, match=r"If '1,200' means 1\.2, pass decimal="):
+        TabularDataLoaders.from_csv(tmp_path / "t.csv", y_names="y", valid_pct=0)

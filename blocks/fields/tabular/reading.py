@@ -71,7 +71,7 @@ class ReadNumbers:
         parsed, stray = parse_numbers(column, self.na_values)
         if len(bad := np.flatnonzero(stray)):
             word = column.iloc[bad[0]]
-            fix = spelling_advice(word) or f"If that marks a gap, pass na_values=[{excerpt(word)}]."
+            fix = spelling_advice(word, column) or f"If that marks a gap, pass na_values=[{excerpt(word)}]."
             cells.refuse(
                 bad,
                 f"hold something that is not a number in {excerpt(self.name)}",

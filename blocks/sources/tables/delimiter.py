@@ -3,20 +3,26 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from blocks.core.errors import DataError, excerpt
-from blocks.sources.tables.header import is_usual_name, shape_of
-from blocks.sources.tables.layout import Dialect, filled_width
+from blocks.sources.tables.columns import has_names
+from blocks.sources.tables.layout import ROWS_SAMPLED, TITLE_ROWS, Dialect, filled_width
+from blocks.sources.tables.spelling import is_usual_name, shape_of
 
 _DELIMITERS = ("\t", ",", ";", "|")
 
 
-def guess_dialect(name: str, head: Sequence[str], quoting: int) -> Dialect:
-    """By the separator that cuts the most of a file's first lines into the same number of cells."""
-    scores = {each: _agreement(each, head) for each in (Dialect(name, mark, quoting) for mark in _DELIMITERS)}
+def guess_dialect(name: str, head: Sequence[str], quoting: int, wanted: Iterable[Any] = ()) -> Dialect:
+    """Of the separators that give the `wanted` names, the one that cuts a file's first lines most evenly."""
+    dialects = [Dialect(name, mark, quoting) for mark in _DELIMITERS]
+    fitting = [
+        each for each in dialects if any(has_names(row, wanted) for row in _rows(each, head)[:TITLE_ROWS])
+    ]
+    scores = {each: _agreement(each, head) for each in fitting or dialects}
     if not (best := max(scores.values())):
-        return Dialect(name, ",", quoting)
+        return next((each for each in scores if each.delimiter == ","), next(iter(scores)))
     tied = [dialect for dialect, score in scores.items() if score == best]
     # Text seldom holds a tab.
     if len(tied) == 1 or tied[0].delimiter == "\t":
@@ -34,7 +40,9 @@ def guess_dialect(name: str, head: Sequence[str], quoting: int) -> Dialect:
 
 
 def _rows(dialect: Dialect, head: Sequence[str]) -> list[list[str]]:
-    return [row for row in dialect.reader(head) if filled_width(row)]
+    rows = [row for row in dialect.reader(head) if filled_width(row)]
+    # The sample may end inside a cell of many lines.
+    return rows[:-1] if len(head) >= ROWS_SAMPLED and len(rows) > 1 else rows
 
 
 def _agreement(dialect: Dialect, head: Sequence[str]) -> float:

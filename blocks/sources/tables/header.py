@@ -1,76 +1,85 @@
-"""Whether a table's first row is a title, the names of its columns, or already data."""
+"""Whether a table's first row is a title, the names of its columns, or already data.
+
+Each column is a witness. A label that never comes again proves nothing, for it may just be rare.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from itertools import starmap
-from statistics import median, mode
+from collections.abc import Callable, Iterable, Sequence
+from enum import Enum, auto
+from itertools import islice, pairwise
+from operator import eq
+from statistics import mode
+from typing import Any
 
 from blocks.core.errors import DataError, excerpt, listing
-from blocks.sources.numerals import DATE, DRESSED_NUMBER, GAP_WORDS
-from blocks.sources.tables.layout import filled_width
+from blocks.sources.numerals import NUMBER
+from blocks.sources.tables.columns import has_names
+from blocks.sources.tables.layout import TITLE_ROWS, filled_width
+from blocks.sources.tables.spelling import (
+    ends_like_a_name,
+    is_code,
+    is_gap,
+    is_only_a_name,
+    is_phrase,
+    is_short,
+    is_snake_case,
+    is_usual_name,
+    pattern_of,
+    shape_of,
+)
 
 Row = Sequence[str]
 
-_USUAL_NAME = re.compile(
-    r"(?:(?:image|img|file|class|ner|pos)[ _-]?)?(?:id|name|fname|file|path|image|img|label|class|category"
-    r"|target|tag|text|sentence|token|word|content|review|sentiment|split|is_valid)s?",
-    re.IGNORECASE,
-)
-_NAME_ENDING = re.compile(
-    rf"(?<![a-z])(?:{_USUAL_NAME.pattern}|(?:utterance|intent|question|answer|query|comment|message|tweet|post"
-    r"|title|headline|body|description|phrase|input|output|source|premise|hypothesis|topic|genre|type|kind"
-    r"|group|mood|emotion|language|species|breed|slot|x|y)s?)[0-9]?$",
-    re.IGNORECASE,
-)
-"""Words that are as likely a label as a name, so they count only where every cell of a row ends in one."""
-_SHAPES = {
-    "number": re.compile(f"{DRESSED_NUMBER}|{DATE}"),
-    "file": re.compile(r".+\.(?:jpe?g|png|gif|bmp|tiff?|webp|npy|txt|csv|wav|dcm)", re.IGNORECASE),
-    "tags": re.compile(r"(?:(?:O|[BIESLU][-_]\S+)(?:\s+|$))+"),
-    "list": re.compile(r"""\[\s*['"0-9-].*\]""", re.DOTALL),
-}
-_TITLE_ROWS = 20
 _ROWS_TO_JUDGE = 10
+_FEW_LABELS = 20
 _FEW_WORDS = 100
-_WORDS_OF_A_SENTENCE = 4
 
 
-def refuse_title(name: str, rows: Sequence[tuple[int, Row]]) -> None:
+class _Vote(Enum):
+    NAME = auto()
+    DATA = auto()
+    MAYBE_NAME = auto()
+    MAYBE_DATA = auto()
+    """A maybe decides nothing, but stands against the other verdict."""
+
+
+def refuse_title(name: str, rows: Sequence[tuple[int, Row]], wanted: Iterable[Any]) -> None:
     """Refuse a file whose first rows stand above the table, and say which `header=` passes over them."""
-    filled = [(place, line, row) for place, (line, row) in enumerate(rows) if filled_width(row)]
-    top, usual_length = filled[0][2], mode(len(row) for _, _, row in reversed(filled))
-    usual_width = mode(filled_width(row) for _, _, row in reversed(filled))
-    is_sparse = filled_width(top) < usual_width
-    stands_alone = is_sparse and filled_width(top) == 1 and len(top) < usual_length
-    if not is_sparse and any(map(is_usual_name, top)):
-        return
-    for position, (place, line, row) in enumerate(filled[:_TITLE_ROWS]):
-        # A title as wide as the table can be told only by the usual names beneath it.
-        may_be_header = is_sparse or all(map(is_usual_name, row))
-        if filled_width(row) < usual_width or row == top or not may_be_header:
-            continue
-        names, data = _evidence(row, [later for _, _, later in filled[position + 1 :]])
-        if stands_alone or (names and not data):
-            raise DataError(
-                f"{name} seems to start with a title: {excerpt(top[0])}. The table starts on line {line}, "
-                f"with {listing(row, 5)}.\nIf those are the column names, pass header={place}. If the first "
-                "line holds the names, pass header=0; if the file has none, header=None."
-            )
+    places = [place for place, (_, row) in enumerate(rows) if filled_width(row)]
+    filled = [rows[place][1] for place in places]
+    if start := _start_of_table(filled, wanted):
+        line, row = rows[places[start]]
+        raise DataError(
+            f"{name} seems to start with a title: {excerpt(filled[0][0])}. The table starts on line {line}, "
+            f"with {listing(row, 5)}.\nIf those are the column names, pass header={places[start]}. If the "
+            "first line holds the names, pass header=0; if the file has none, header=None."
+        )
 
 
-def has_header(first: Row, body: Sequence[Row]) -> bool | None:
-    """Whether `first` names the columns of `body`; `None` where that could go either way."""
-    if all(map(is_usual_name, first)):
+def has_header(
+    first: Row, body: Sequence[Row], rest: Iterable[Row] = (), is_item: Callable[[str], bool] | None = None
+) -> bool | None:
+    """Whether `first` names the columns of `body`; `None` where the evidence conflicts or is absent.
+
+    `rest` is searched for the first row's labels if the case is close. `is_item` knows a cell to be data.
+    """
+    if all(map(is_usual_name, filter(None, first))):
         return True
-    names, data = _evidence(first, body)
-    if names or data:
-        return None if 0 < names <= data else names > data
-    columns = [(cell, _column(body, place)) for place, cell in enumerate(first) if cell]
-    if any(shape_of(cell) or _is_prose(cell, below) for cell, below in columns):
-        return None
-    is_plain = all(_NAME_ENDING.search(cell) for cell, _ in columns) or any(starmap(_stands_out, columns))
-    return True if is_plain or not body else None
+    body = [row for row in body if row != first] or body
+    columns = [[row[at] for row in body if at < len(row) and row[at]] for at in range(len(first))]
+    votes = _votes(first, columns, is_item)
+    names, data = votes[_Vote.NAME], votes[_Vote.DATA]
+    if data and not names:
+        return None if votes[_Vote.MAYBE_NAME] else False
+    lead = names - data - votes[_Vote.MAYBE_DATA]
+    if lead > 1 or (not data and (not body or _reads_as_names(first, columns))):
+        return True
+    if echoes := list(
+        islice((row for row in rest if row != first and any(map(eq, row, first))), _FEW_LABELS)
+    ):
+        return has_header(first, [*body, *echoes], (), is_item)
+    return True if lead > 0 else None
 
 
 def unclear_header(name: str, first: Row) -> DataError:
@@ -80,59 +89,95 @@ def unclear_header(name: str, first: Row) -> DataError:
     )
 
 
-def is_usual_name(cell: str) -> bool:
-    return _USUAL_NAME.fullmatch(cell) is not None
+def _start_of_table(rows: Sequence[Row], wanted: Iterable[Any]) -> int:
+    named = [at for at, row in enumerate(rows) if has_names(row, wanted)]
+    if named and (named[0] == 0 or (len(named) == 1 and named[0] < TITLE_ROWS)):
+        return named[0]
+    top, width = rows[0], mode(map(filled_width, reversed(rows)))
+    full = [at for at, row in enumerate(rows[:TITLE_ROWS]) if filled_width(row) >= width and row != top]
+    if filled_width(top) >= width:
+        # A title as wide as the table can be told only by the usual names beneath it.
+        is_named = any(map(is_usual_name, top))
+        return next((at for at in full if not is_named and all(map(is_usual_name, rows[at]))), 0)
+    if full and filled_width(top) == 1:
+        # A spreadsheet pads its title, which then looks like a row whose label is blank.
+        is_padded = len(top) >= mode(map(len, reversed(rows)))
+        if not is_padded or all(has_header(rows[at], rows[at + 1 :]) is not False for at in (0, full[0])):
+            return full[0]
+    return next((at for at in full if rows[at + 1 :] and has_header(rows[at], rows[at + 1 :])), 0)
 
 
-def _stands_out(cell: str, below: Sequence[str]) -> bool:
-    """Whether a word that never comes again stands above labels that all do, or above sentences alone."""
-    if len(below) < _ROWS_TO_JUDGE:
-        return False
-    shortest = min(len(each.split()) for each in below)
-    return min(Counter(below).values()) > 1 or shortest >= len(cell.split()) + 2
-
-
-def _evidence(first: Row, body: Sequence[Row]) -> tuple[int, int]:
-    """In how many columns the first cell stands out as a name, and in how many it is like those below."""
-    body = [row for row in body if row != first] or body
+def _votes(
+    first: Row, columns: Sequence[Row], is_item: Callable[[str], bool] | None
+) -> Counter[_Vote | None]:
     counts_columns = _counts_columns(first)
-    votes: Counter[str | None] = Counter()
-    for place, cell in enumerate(first):
-        below = _column(body, place)
+    votes: Counter[_Vote | None] = Counter()
+    for cell, below in zip(first, columns, strict=True):
         if counts_columns and cell.isdecimal():
-            votes["name" if not all(map(str.isdecimal, below)) else None] += 1
+            votes[None if all(map(str.isdecimal, below)) else _Vote.NAME] += 1
         elif cell:
-            votes[_vote(cell, below)] += 1
-    return votes["name"], votes["data"]
+            is_known = is_item is not None and is_item(cell)
+            votes[_Vote.DATA if is_known else _by_likeness(cell, below) or _by_spelling(cell, below)] += 1
+    # pandas and R leave the column of row numbers without a name.
+    votes[_Vote.NAME] += not first[0] and columns[0][:2] in (["0", "1"], ["1", "2"])
+    votes[_Vote.MAYBE_NAME] += _is_a_scale(first, columns)
+    return votes
 
 
-def _column(body: Sequence[Row], place: int) -> list[str]:
-    return [row[place] for row in body if place < len(row) and row[place]]
-
-
-def _is_prose(cell: str, below: Sequence[str]) -> bool:
-    """Whether a cell is a sentence, or a phrase that could well be one of the short texts below it."""
-    words, lengths = cell.split(), [len(each.split()) for each in below]
-    if len(words) >= _WORDS_OF_A_SENTENCE or cell.endswith("!"):
-        return True
-    fits_column = max(lengths, default=0) > 1 and 2 * len(words) >= median(lengths)
-    return len(words) > 1 and fits_column and not any(map(is_usual_name, words))
-
-
-def _vote(cell: str, below: Sequence[str]) -> str | None:
-    if cell in below:
-        return "data"
-    if is_usual_name(cell):
-        return "name"
-    shapes = [shape_of(each) for each in below if not _is_gap(each)]
-    shape = mode(shapes) if shapes else None
-    if shape and shape == shape_of(cell):
-        return "data"
-    if shape and shapes.count(shape) >= 0.8 * len(shapes) and not _is_gap(cell):
-        return "name"
+def _by_likeness(cell: str, below: Row) -> _Vote | None:
+    """Whether a cell is of a kind with those below it, or they are all of a kind and it is not."""
+    values = [each for each in below if not is_gap(each)]
+    holds_labels = len(set(below)) <= max(_FEW_LABELS, len(below) // 2)
+    if holds_labels and cell in below:
+        return _Vote.DATA
+    if not values or is_gap(cell):
+        return None
+    shapes = [shape_of(each) for each in values]
+    if shape := mode(shapes):
+        if shape == shape_of(cell):
+            is_alone_whole = cell.isdecimal() and not any(map(str.isdecimal, values))
+            return None if is_alone_whole else _Vote.DATA
+        return _Vote.NAME if shapes.count(shape) >= 0.8 * len(shapes) else None
+    if any(map(str.isdigit, cell)) and pattern_of(cell) in map(pattern_of, values):
+        return _Vote.DATA
+    if len(set(values)) == len(values) > 1 and all(map(is_code, values)) and not is_code(cell):
+        return _Vote.NAME
     # Several labels or tags in a cell: the mix may be new, but its parts come again.
     parts, known = _parts(cell), _parts(" ".join(below))
-    return "data" if parts and parts <= known and len(known) <= _FEW_WORDS and len(parts) > 1 else None
+    return _Vote.DATA if len(parts) > 1 and parts <= known and len(known) <= _FEW_WORDS else None
+
+
+def _by_spelling(cell: str, below: Row) -> _Vote | None:
+    """Above labels, a word such as `review` or `top_up` could be one more. Above sentences it is a name."""
+    is_above_phrases = 2 * sum(map(is_phrase, below)) > len(below)
+    is_above_texts = is_above_phrases and len(set(below)) > len(below) // 2
+    is_one_name = not is_phrase(cell) and _is_spelt_as_name(cell, below)
+    if is_only_a_name(cell) or (is_above_texts and is_one_name):
+        return _Vote.NAME
+    if ends_like_a_name(cell) and len(cell) > 1:
+        return _Vote.MAYBE_NAME
+    if is_phrase(cell):
+        is_heading = cell.istitle() and not any(map(str.istitle, below))
+        return _Vote.MAYBE_DATA if is_above_phrases and not is_heading else None
+    is_lone_word = len(below) >= _ROWS_TO_JUDGE and all(map(is_phrase, below))
+    return _Vote.MAYBE_NAME if is_lone_word else None
+
+
+def _is_spelt_as_name(cell: str, below: Row) -> bool:
+    return ends_like_a_name(cell) or (is_snake_case(cell) and not any(map(is_snake_case, below)))
+
+
+def _reads_as_names(first: Row, columns: Sequence[Row]) -> bool:
+    """What a row of words shows only as a whole."""
+    filled = [(cell, below) for cell, below in zip(first, columns, strict=True) if cell]
+    cells = [cell for cell, _ in filled]
+    if any(map(shape_of, cells)) or not all(map(is_short, cells)):
+        return False
+    unspelt = [below for cell, below in filled if not _is_spelt_as_name(cell, below)]
+    is_series = len(set(map(pattern_of, cells))) == 1 < len(set(cells))
+    # One label may be rare, but hardly one in each of many columns.
+    are_labels = all(len(below) >= max(_ROWS_TO_JUDGE, 2 * len(set(below))) for below in unspelt)
+    return not unspelt or is_series or any(map(is_only_a_name, cells)) or (len(cells) > 3 and are_labels)
 
 
 def _counts_columns(row: Row) -> bool:
@@ -143,13 +188,17 @@ def _counts_columns(row: Row) -> bool:
     return numbers == [str(int(numbers[0]) + step) for step in range(len(numbers))]
 
 
-def shape_of(cell: str) -> str | None:
-    """Which of "number", "file", "tags" and "list" a cell looks like, if any."""
-    return next((shape for shape, pattern in _SHAPES.items() if pattern.fullmatch(cell)), None)
+def _is_a_scale(first: Row, columns: Sequence[Row]) -> bool:
+    """Whether the row's numbers rise, as wavelengths do, and all lie beyond those below them."""
+    numbered = [(float(cell), below) for cell, below in zip(first, columns, strict=True) if _is_number(cell)]
+    if len(numbered) < 3 or any(left >= right for (left, _), (right, _) in pairwise(numbered)):
+        return False
+    values = [float(each) for _, below in numbered for each in below if _is_number(each)]
+    return bool(values) and numbered[0][0] > max(values)
 
 
-def _is_gap(cell: str) -> bool:
-    return cell.casefold() in (*GAP_WORDS, "?", "-")
+def _is_number(cell: str) -> bool:
+    return re.fullmatch(NUMBER, cell) is not None
 
 
 def _parts(text: str) -> set[str]:

@@ -18,6 +18,8 @@ import numpy as np
 from blocks.core.errors import DataError, counted, excerpt
 from blocks.core.types import Ints
 
+ROWS_SAMPLED = 500
+TITLE_ROWS = 20
 _LONGEST_CELL = 2**31 - 1
 
 
@@ -54,22 +56,21 @@ def filled_width(row: Sequence[str]) -> int:
 
 
 def row_lines(
-    lines: Iterable[str], dialect: Dialect, first_line: int, first_row: Sequence[str], most: int
+    lines: Iterable[str], dialect: Dialect, first_line: int, least: int, most: int, width: int
 ) -> tuple[Ints, dict[int, str]]:
     """The line on which each row starts, blank rows included; and by line, each row that is ragged.
 
-    That is one with more than `most` cells filled, or too few to fill `first_row`. Stray quotes are refused.
+    A sound row has `width` cells; or else `least` or more, with none filled past the first `most`. Stray
+    quotes are refused.
     """
     reader = dialect.reader(_without_padded_quotes(lines, dialect), strict=True)
-    least = filled_width(first_row)
     ends = array("q", [0])
     ragged: dict[int, str] = {}
     try:
         for row in reader:
-            if len(row) != most and (filled := filled_width(row)) and (filled > most or len(row) < least):
-                cells = counted(filled if filled > most else len(row), "cell")
+            if len(row) != width and (filled := filled_width(row)) and (filled > most or len(row) < least):
                 ragged[first_line + ends[-1]] = (
-                    f"{cells}, not {least}: {excerpt(dialect.delimiter.join(row))}"
+                    f"{counted(len(row), 'cell')}, not {width}: {excerpt(dialect.delimiter.join(row))}"
                 )
             ends.append(reader.line_num)
     except csv.Error as error:
@@ -88,6 +89,13 @@ def first_rows(lines: Iterable[str], dialect: Dialect, count: int) -> list[tuple
             line = reader.line_num + 1
 
     return list(islice(numbered(), count))
+
+
+def pads_cells(lines: Iterable[str], dialect: Dialect) -> bool:
+    """Whether it is common, in the first rows, for a cell to start with a space."""
+    rows = csv.reader(lines, delimiter=dialect.delimiter, quoting=dialect.quoting)
+    padded = [any(cell.startswith(" ") for cell in row) for row in islice(rows, ROWS_SAMPLED)]
+    return 10 * sum(padded) > len(padded)
 
 
 def _without_padded_quotes(lines: Iterable[str], dialect: Dialect) -> Iterator[str]:

@@ -1,15 +1,17 @@
 """Rows that are legal CSV but are not what they seem: swallowed or ragged rows, repeated names, totals."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from blocks.core.errors import DataError, counted, excerpt, listing, report, warn
 from blocks.core.types import Ints
-from blocks.sources.tables.header import shape_of
-from blocks.sources.tables.layout import Dialect, filled_width
+from blocks.sources.tables.layout import ROWS_SAMPLED, Dialect, filled_width
+from blocks.sources.tables.spelling import kind_of, shape_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -17,27 +19,37 @@ if TYPE_CHECKING:
 _TOTALS = ("total", "totals", "grand total", "sum")
 
 
-def refuse_swallowed_rows(frame: "DataFrame", lines: Ints, dialect: Dialect) -> None:
+def refuse_swallowed_rows(frame: "DataFrame", lines: Ints, dialect: Dialect, *, is_padded: bool) -> None:
     """Two stray quotes can pair up into one cell whose lines are whole rows. `frame` has a row per line."""
     tall = frame[np.append(np.diff(lines) > 1, True)]
     width, mark = frame.shape[1], dialect.delimiter
+    kinds = cache(lambda place: set(map(kind_of, frame[place].unique())) - {""})
     for place in range(width if width > 1 else 0):
-        cells = tall[place][tall[place].str.contains("\n", regex=False)]
-        other = width - 1 if place < width - 1 else 0
-        known = set(frame[other].unique()) - {""} if len(cells) else set()
-        for line, cell in cells.items():
+        for line, cell in tall[place][tall[place].str.contains("\n", regex=False)].items():
             padded = mark * place + cell + mark * (width - place - 1)
             rows = [part.split(mark) for part in padded.split("\n") if part]
-            if any(len(row) != width for row in rows):
+            if any(len(row) != width for row in rows) or _is_typed(cell, mark, frame, is_padded=is_padded):
                 continue
-            # Prose has commas too, so what follows them must also fit the column that it would fall in.
-            beside = [row[other].strip() for row in rows]
-            if mark == "\t" or any(each in known or shape_of(each) in ("tags", "file") for each in beside):
+            # Text seldom holds a tab. What follows another separator must fit the column it would fall in.
+            beside = [(each.strip(), at) for row in rows for at, each in enumerate(row) if at != place]
+            if mark == "\t" or any(
+                shape_of(each) in ("tags", "file") or kind_of(each) in kinds(at) for each, at in beside
+            ):
                 raise DataError(
                     f"{dialect.name}, line {line}: a double quote opens a cell that swallows {len(rows)} "
                     f"lines which look like rows: {excerpt(cell)}.\nIf quotes in this file are ordinary "
                     "text, pass quoting=3 (csv.QUOTE_NONE). If this really is one cell, pass quoting=1."
                 )
+
+
+def _is_typed(cell: str, mark: str, frame: "DataFrame", *, is_padded: bool) -> bool:
+    """Whether a cell's separators are as people type them: a tab indents, and a comma has a space after it."""
+    if mark == "\t":
+        is_indented = not any("\t" in line.lstrip() for line in cell.split("\n"))
+        # Where rows start with a blank cell, they too look indented.
+        return is_indented and bool((frame[0].iloc[1:ROWS_SAMPLED] != "").mean() > 0.5)
+    ungrouped = re.sub(r"(?<=[0-9]),(?=[0-9]{3}\b)", "", cell)
+    return not is_padded and re.search(f"{re.escape(mark)}(?! )", ungrouped) is None
 
 
 def ragged_report(ragged: Mapping[int, str], dialect: Dialect, first_line: int) -> str:
@@ -47,7 +59,7 @@ def ragged_report(ragged: Mapping[int, str], dialect: Dialect, first_line: int) 
         f"Cells were split at {dialect.delimiter!r}; pass `delimiter=` if that is wrong, or `header=` if "
         "the column names are further down, or quoting=3 if quotes are ordinary text. Otherwise put "
         "double quotes around each cell that holds the separator, keep the separator of a blank cell, "
-        "and delete notes and totals.",
+        "give a column of notes a name, and delete totals.",
         lambda line: f"line {line}: {ragged[line]}",
     )
 
@@ -69,7 +81,7 @@ def refuse_repeated_names(names: Sequence[str], body: "DataFrame", file: str) ->
             f"{file} has more than one column named {listing(twice)}. Rename them, or pass header=None if "
             "the first row is data."
         )
-    alike = body[body[0] == names[0]]
+    alike = body[body.iloc[:, 0] == names[0]]
     again = alike.index[(alike.to_numpy() == np.array(names, object)).all(axis=1)]
     if len(again) and filled_width(names) > 1:
         raise DataError(
