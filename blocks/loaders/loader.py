@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, nullcontext
 from copy import deepcopy
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import Any, NoReturn
@@ -87,7 +88,10 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
 
     @property
     def items(self) -> Any:
-        """The source's items in this split, in order. Outside training, less those that the last pass skipped."""
+        """The source's items in this split, in order.
+
+        Outside training they are those of a pass: this rank's share, less any that the last pass skipped.
+        """
         return self._rows.items
 
     @property
@@ -157,6 +161,11 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         `preds` is one tensor, or a list with the output for each batch. Classes become labels, tags become
         one per original word, and masks, boxes and points go back to the original image's pixels.
         """
+        if self._share()[1] > 1 and self._dataset.table.parents is not None:
+            raise DataError(
+                "The windows of one text go to different ranks, so no rank has all the predictions for it. "
+                "Predict with `dls.test_dl(items)`, which is not sharded, or pass shard=False."
+            )
         lap = self._last_lap
         if lap is None or lap.dataset is not self._dataset:
             lap = self._lap(self._position.coming.epoch)
@@ -173,9 +182,11 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
 
     @property
     def _rows(self) -> Rows:
-        rows = self._dataset.rows
-        if self._dataset.role is Role.TRAIN:
-            return rows
+        dataset = self._dataset
+        if dataset.role is Role.TRAIN:
+            return dataset.rows
+        rank, world = self._share()
+        rows = (dataset if world == 1 else replace(dataset, samples=dataset.samples[rank::world])).rows
         return rows.take(np.flatnonzero(self._losses.spares(rows.positions)))
 
     def _spared(self, tickets: Ints) -> Ints:

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as distributed
 from torch.nn.parallel import DistributedDataParallel
 
-from blocks import DataError, DataWarning
+from blocks import DataBlock, DataError, DataWarning, EndSplitter, RegressionBlock, TextBlock
 from tests.training import numbered, numbered_photos, numbered_texts, photos, rows_in, targets_in
 
 EPOCHS, LAST_STEP_BEFORE_KILL = 3, (1, 2)
@@ -59,6 +59,7 @@ def sharding(folder, built_early):
     distributed.barrier()
     found["train"] = [rows_in(in_step(built_early.train)) for _ in range(2)]
     found["valid"] = rows_in(in_step(built_early.valid))
+    found["valid indices"] = built_early.valid.indices
     found["vocab"] = list(built_early.vocab)
     texts = numbered_texts(bucket=True, weights=np.arange(45), drop_last=False)
     found["weights and buckets"] = targets_in(in_step(texts.train))
@@ -66,6 +67,14 @@ def sharding(folder, built_early):
         sorted((folder / "damaged").iterdir(), key=lambda f: int(f.stem)), on_error="skip"
     )
     found["skipping"] = [targets_in(in_step(loader)) for loader in damaged]
+    found["skipping items"] = [int(file.stem) for file in damaged.valid.items]
+    windowed = DataBlock(
+        (TextBlock(max_len=4, stride=1), RegressionBlock), splitter=EndSplitter(0.5)
+    ).dataloaders([("a b c d e f g h", float(number)) for number in range(8)], bs=2)
+    try:
+        windowed.valid.decode_preds([batch[-1] for batch in windowed.valid])
+    except DataError as error:
+        found["windows"] = str(error)
     try:
         list(numbered(22 + rank).train)
     except DataError as error:

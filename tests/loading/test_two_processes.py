@@ -86,6 +86,17 @@ def test_steps_are_equal_with_weights_buckets_and_bad_files(first):
     assert_shared(valid, [number for number in range(13, 26) if number not in BAD_PHOTOS])
 
 
+def test_a_ranks_items_are_those_of_its_batches(first):
+    assert [rank["valid indices"] for rank in first] == [[23, 25, 27, 29, 31], [24, 26, 28, 30]]
+    for rank in first:
+        assert rank["valid indices"] == flat(rank["valid"])
+        assert rank["skipping items"] == flat(rank["skipping"][1])
+
+
+def test_a_share_of_a_texts_windows_is_not_decoded(first):
+    assert all("windows of one text go to different ranks" in rank["windows"] for rank in first)
+
+
 def test_one_rank_alone_does_not_wait(first):
     assert len(first[0]["alone"]) == 1
 
