@@ -1,7 +1,7 @@
 """The column that a name or a position stands for."""
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +44,7 @@ def find_column(frame: "DataFrame", key: Any, argument: str) -> Any:
     )
 
 
-def has_names(row: list[str], wanted: Iterable[Any]) -> bool:
+def has_names(row: Sequence[str], wanted: Iterable[Any]) -> bool:
     names = {_folded(key) for keys in wanted for key in one_or_many(keys) if isinstance(key, str)}
     return bool(names) and names <= set(map(_folded, row))
 
