@@ -23,7 +23,7 @@ def refuse_swallowed_rows(frame: "DataFrame", lines: Ints, dialect: Dialect, *, 
     """Two stray quotes can pair up into one cell whose lines are whole rows. `frame` has a row per line."""
     tall = frame[np.append(np.diff(lines) > 1, True)]
     width, mark = frame.shape[1], dialect.delimiter
-    kinds = cache(lambda place: set(map(kind_of, set(frame[place]))) - {""})
+    kinds = cache(lambda place: set(map(kind_of, frame.iloc[:, place].unique())) - {""})
     for place in range(width if width > 1 else 0):
         for line, cell in tall[place][tall[place].str.contains("\n", regex=False)].items():
             padded = mark * place + cell + mark * (width - place - 1)
