@@ -10,8 +10,10 @@ import tempfile
 import time
 from contextlib import redirect_stdout
 from pathlib import Path
+from statistics import median
 from typing import Any
 
+SIDES = ("blocks", "blocks_with_headers", "pycocotools")
 IMAGES, BOXES, CLASSES = 118_287, 860_001, 80
 WIDTH, HEIGHT = 640, 480
 POLYGON_CORNERS = 30
@@ -92,18 +94,26 @@ def peak_mb() -> int:
         import psutil
 
         return psutil.Process().memory_info().peak_wset // 10**6
+    if sys.platform == "linux":
+        # Here `ru_maxrss` starts from the peak of the parent process.
+        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 // 10**6
     import resource
 
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit // 10**6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 10**6
 
 
-def compare(scale: float) -> dict[str, Any]:
+def measure_apart(side: str, folder: str) -> dict[str, float]:
+    command = [sys.executable, "-m", "benchmarks.coco", "--measure", side, folder]
+    return dict(json.loads(subprocess.check_output(command, cwd=Path(__file__).parent.parent)))
+
+
+def compare(scale: float, builds: int = 3) -> dict[str, Any]:
+    """Each side's median of `builds` interleaved runs."""
     with tempfile.TemporaryDirectory() as folder:
         result: dict[str, Any] = generate(Path(folder), scale)
-        for side in ("pycocotools", "blocks", "blocks_with_headers"):
-            command = [sys.executable, "-m", "benchmarks.coco", "--measure", side, folder]
-            result[side] = json.loads(subprocess.check_output(command, cwd=Path(__file__).parent.parent))
+        rounds = [{side: measure_apart(side, folder) for side in SIDES} for _ in range(builds)]
+    for side in SIDES:
+        result[side] = {name: median(each[side][name] for each in rounds) for name in rounds[0][side]}
     ours = result["blocks"]["seconds"]
     return result | {
         "header_scan_seconds": round(result["blocks_with_headers"]["seconds"] - ours, 2),

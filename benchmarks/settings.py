@@ -16,7 +16,7 @@ class Settings:
     photos: Path | None = None
     large: Path | None = None
     sides: tuple[str, ...] = ()
-    rounds: int = 5
+    rounds: int = 11
     seconds: float = 1.0
     scale: float = 1.0
     device: str = "cuda"
@@ -27,6 +27,11 @@ class Settings:
 
     def wants(self, side: str) -> bool:
         return not self.sides or side in self.sides
+
+    @property
+    def builds(self) -> int:
+        """How often a job that times one long build repeats it."""
+        return min(self.rounds, 3)
 
     def scaled(self, count: int, unit: int = 1) -> int:
         """`count` times the scale, in whole units."""

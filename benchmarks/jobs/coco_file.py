@@ -10,7 +10,7 @@ from benchmarks.settings import Settings, Unavailable
 def run(settings: Settings) -> Result:
     if not find_spec("pycocotools"):
         raise Unavailable("pycocotools is not installed")
-    found = coco.compare(settings.scale)
+    found = coco.compare(settings.scale, settings.builds)
     title = f"a generated file of {found['file_mb']} MB, {found['images']} images and {found['boxes']} boxes"
     return Result(
         "coco",
@@ -22,7 +22,7 @@ def run(settings: Settings) -> Result:
                 "peak MB": found[side]["peak_mb"],
                 "MB after imports": found[side]["peak_mb_after_imports"],
             }
-            for side in ("blocks", "blocks_with_headers", "pycocotools")
+            for side in coco.SIDES
         ],
         checks=[
             Check("blocks' time / pycocotools'", found["share_of_pycocotools_time"], 1 / 3, at_most=True)

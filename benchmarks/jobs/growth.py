@@ -7,6 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from benchmarks import column_data, image_data
 from benchmarks.process import SideProcess
 from benchmarks.results import Check, Result
@@ -54,23 +56,31 @@ def table_rows(settings: Settings) -> Result:
 def _grow(
     result: Result, function: str, arguments: Callable[[int], dict[str, Any]], count: int, settings: Settings
 ) -> Result:
-    costs = []
-    for rows in (settings.scaled(count), 10 * settings.scaled(count)):
-        with SideProcess(settings.scratch) as process:
-            # A tiny build pays for the imports made on first use, which would flatter the ratio.
-            process.ask("load", function, arguments(100))
-            process.ask("start", None)
-            process.ask("load", function, arguments(rows))
-            process.peak_mb = before = process.memory_mb()
-            seconds = process.ask("start", None, watch=True)[0]
-            added, kept = process.peak_mb - before, process.memory_mb() - before
+    sizes = (settings.scaled(count), 10 * settings.scaled(count))
+    tiny, sources = arguments(100), [arguments(rows) for rows in sizes]
+    rounds = [[_cost(function, tiny, source, settings) for source in sources] for _ in range(settings.builds)]
+    costs = np.median(rounds, axis=0).tolist()
+    for rows, (seconds, added, kept) in zip(sizes, costs, strict=True):
         result.rows.append({"rows": rows, "build s": seconds, "peak MB added": added, "MB kept": kept})
-        costs.append((seconds, added))
-    (small_seconds, small_mb), (seconds, mb) = costs
+    (small_seconds, small_mb, _), (seconds, mb, _) = costs
     result.checks.append(Check("time at 10x the rows", seconds / small_seconds, _ABOUT_TEN, at_most=True))
     if small_mb > _LEAST_MB:
         result.checks.append(Check("memory at 10x the rows", mb / small_mb, _ABOUT_TEN, at_most=True))
     return result
+
+
+def _cost(
+    function: str, tiny: dict[str, Any], arguments: dict[str, Any], settings: Settings
+) -> tuple[float, float, float]:
+    """One build in a new process: its seconds, the most MB that it adds, and the MB that it keeps."""
+    with SideProcess(settings.scratch) as process:
+        # A tiny build pays for the imports made on first use, which would flatter the ratio.
+        process.ask("load", function, tiny)
+        process.ask("start", None)
+        process.ask("load", function, arguments)
+        process.peak_mb = before = process.memory_mb()
+        seconds = process.ask("start", None, watch=True)[0]
+        return seconds, process.peak_mb - before, process.memory_mb() - before
 
 
 def _linked(samples: list[Sample], count: int, scratch: Path) -> Path:
