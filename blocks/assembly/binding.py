@@ -130,11 +130,10 @@ def _bind_all(
     options: LoaderOptions,
     remarks: Remarks,
 ) -> Bound:
-    new_number = np.cumsum(kept) - 1
-    rows, splits = (
-        rows.take(np.flatnonzero(kept)),
-        {name: new_number[part[kept[part]]] for name, part in splits.items()},
-    )
+    rows = rows.take(np.flatnonzero(kept))
+    if not kept.all():
+        new_number = np.cumsum(kept) - 1
+        splits = {name: new_number[part[kept[part]]] for name, part in splits.items()}
     attempt = remarks.attempts[-1] = Attempt()
     _refuse_ragged(rows)
     read: list[Cells] = []

@@ -63,8 +63,10 @@ class Levels:
 
     def among(self, rows: Any) -> list[Any]:
         """The names that some of the values have."""
-        present = np.zeros(len(self.names) + 1, bool)
-        present[self.codes[rows]] = True
+        # A mask reads memory in order, where the shuffled positions of a split would not.
+        chosen, present = np.zeros(len(self.codes), bool), np.zeros(len(self.names) + 1, bool)
+        chosen[rows] = True
+        present[self.codes[chosen]] = True
         return list(compress(self.names, present.tolist()))
 
     def in_order(self, names: Sequence[Any]) -> list[Any]:

@@ -124,7 +124,7 @@ class TabularBlock(Block):
 
     def _fit_categorical(self, cells: Cells, name: Any) -> Categorical:
         levels = cells.once(ReadLevels(name, self.na_values))
-        seen = levels.among(cells.train)
+        seen = levels.among(cells.once(_in_training))
         require_within_limit(f"The column {excerpt(name)}", len(seen), self.max_vocab)
         warn_of_lookalikes(cells, levels.names, f"levels of {excerpt(name)}")
         return Categorical(name, Vocab([NA, *levels.in_order(seen)]))
@@ -143,10 +143,11 @@ class TabularBlock(Block):
             return Continuous(name, fill, marks_gaps)
         train[gaps] = fill or 0.0
         # Rounding gives a constant column a deviation that is tiny, but not 0.
-        if train.min() == train.max():
-            return Continuous(name, fill, marks_gaps, float(train[0]))
+        least, most = float(train.min()), float(train.max())
+        if least == most:
+            return Continuous(name, fill, marks_gaps, least)
         # In units of the largest value, the squares can neither overflow nor vanish.
-        unit = float(np.abs(train).max())
+        unit = max(-least, most)
         train /= unit
         return Continuous(name, fill, marks_gaps, float(train.mean()) * unit, float(train.std()) * unit)
 

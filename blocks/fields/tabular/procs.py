@@ -51,10 +51,11 @@ class FillMissing(RefusesFastai):
         settle(self, fill_vals=values)
 
     def _fill(self, present: Floats, constant: float) -> float:
+        """What stands in for a gap. It may reorder `present`."""
         if self.fill_strategy == FillStrategy.constant:
             return constant
         if self.fill_strategy == FillStrategy.median:
-            return float(np.median(present))
+            return float(np.median(present, overwrite_input=True))
         values, counts = np.unique(present, return_counts=True)
         return float(values[counts.argmax()])
 
