@@ -39,6 +39,6 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # Each extra is installed once, and again when pyproject.toml or the C source changes.
-$(VENV)/has-%: pyproject.toml blocks/imaging/_avx2.c | $(BIN)/python
+$(VENV)/has-%: pyproject.toml $(wildcard blocks/imaging/c/*) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-compile $(PIP_OPTIONS) --editable ".[$*]"
 	touch $@

@@ -1,26 +1,9 @@
-/* The two loops that every RGB photo goes through, for x86 processors with AVX2.
- *
- * The module is optional. Each loop gives exactly the result of the library call that stands in for it
- * elsewhere, reads a crop in place, and runs without the interpreter lock.
- */
-#include <Python.h>
-#include <immintrin.h>
+/* An antialiased bilinear resize of RGB bytes, in torch's integer arithmetic. It reads a crop in place. */
+#include "resize.h"
+
 #include <math.h>
-#include <stdint.h>
-#include <stdlib.h>
-#include <string.h>
 
-#ifdef __GNUC__
-#define AVX2 __attribute__((target("avx2")))
-#else
-#define AVX2
-#endif
-
-enum { RGB = 3, LEVELS = 256, VECTOR = 32, TAP_GROUP = 4, PIXEL_GROUP = 4, MOST_PRECISION = 22 };
-
-static Py_ssize_t round_up(Py_ssize_t count, Py_ssize_t unit) { return (count + unit - 1) / unit * unit; }
-AVX2 static inline __m256i load(const void *at) { return _mm256_loadu_si256((const __m256i *)at); }
-AVX2 static inline __m256i twice(__m128i half) { return _mm256_broadcastsi128_si256(half); }
+enum { TAP_GROUP = 4, PIXEL_GROUP = 4, MOST_PRECISION = 22 };
 
 AVX2 static inline __m256i two_weights(const int16_t *weights) {
     int32_t both;
@@ -149,8 +132,8 @@ AVX2 static void filter_down(const uint8_t **rows, const Filter *filter, Py_ssiz
 
 /* Rows are filtered across as they are needed, into a ring that is small enough to stay in the cache.
  * Vectors reach past the end of a row, so they touch only padded copies and never the caller's memory. */
-AVX2 static int resize_rgb(const Py_buffer *in, const Py_buffer *out, const Filter *down,
-                           const Filter *across) {
+AVX2 static int filter_both(const Py_buffer *in, const Py_buffer *out, const Filter *down,
+                            const Filter *across) {
     const Py_ssize_t in_bytes = in->shape[1] * RGB;
     const Py_ssize_t in_line = round_up(in_bytes + across->taps * RGB + VECTOR, VECTOR);
     const Py_ssize_t width = out->shape[1], out_bytes = width * RGB;
@@ -189,89 +172,12 @@ AVX2 static int resize_rgb(const Py_buffer *in, const Py_buffer *out, const Filt
     return 1;
 }
 
-static void look_up_planes(const Py_buffer *in, const float *tables, float *out) {
-    const Py_ssize_t height = in->shape[0], width = in->shape[1], step = in->strides[1];
-    for (Py_ssize_t channel = 0; channel < in->shape[2]; channel++) {
-        const float *table = tables + channel * LEVELS;
-        for (Py_ssize_t y = 0; y < height; y++, out += width) {
-            const uint8_t *level = (const uint8_t *)in->buf + y * in->strides[0] + channel * in->strides[2];
-            Py_ssize_t x = 0;
-            for (; x + 4 <= width; x += 4, level += 4 * step)
-                _mm_storeu_ps(out + x, _mm_setr_ps(table[level[0]], table[level[step]],
-                                                   table[level[2 * step]], table[level[3 * step]]));
-            for (; x < width; x++, level += step) out[x] = table[*level];
-        }
-    }
+int resize_rgb(const Py_buffer *in, const Py_buffer *out, double step_down, double step_across) {
+    Filter down = {0}, across = {0};
+    const int done = make_filter(&down, in->shape[0], out->shape[0], step_down) &&
+                     make_filter(&across, in->shape[1], out->shape[1], step_across) &&
+                     filter_both(in, out, &down, &across);
+    free_filter(&down);
+    free_filter(&across);
+    return done;
 }
-
-static int view(PyObject *array, Py_buffer *buffer, int flags, const char *format, int dimensions) {
-    if (PyObject_GetBuffer(array, buffer, flags | PyBUF_FORMAT) < 0) return 0;
-    if (buffer->ndim == dimensions && buffer->len > 0 && strcmp(buffer->format, format) == 0) return 1;
-    PyErr_Format(PyExc_ValueError, "Expected a filled array of type %s with %d dimensions.", format,
-                 dimensions);
-    return 0;
-}
-
-static int require(int holds, const char *message) {
-    if (!holds) PyErr_SetString(PyExc_ValueError, message);
-    return holds;
-}
-
-static PyObject *resize(PyObject *module, PyObject *arguments) {
-    PyObject *pixels, *target;
-    double step_down, step_across;
-    if (!PyArg_ParseTuple(arguments, "OOdd", &pixels, &target, &step_down, &step_across)) return NULL;
-    Py_buffer in = {0}, out = {0};
-    int done = view(pixels, &in, PyBUF_STRIDES, "B", 3) &&
-               view(target, &out, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE, "B", 3) &&
-               require(in.shape[2] == RGB && out.shape[2] == RGB, "Expected three channels.") &&
-               require(in.strides[2] == 1 && (in.strides[1] == RGB || in.shape[1] == 1),
-                       "Expected rows without gaps.") &&
-               require(step_down > 0 && step_across > 0 && isfinite(step_down + step_across),
-                       "Expected positive steps.");
-    if (done) {
-        Filter down = {0}, across = {0};
-        Py_BEGIN_ALLOW_THREADS;
-        done = make_filter(&down, in.shape[0], out.shape[0], step_down) &&
-               make_filter(&across, in.shape[1], out.shape[1], step_across) &&
-               resize_rgb(&in, &out, &down, &across);
-        free_filter(&down);
-        free_filter(&across);
-        Py_END_ALLOW_THREADS;
-        if (!done) PyErr_NoMemory();
-    }
-    PyBuffer_Release(&in);
-    PyBuffer_Release(&out);
-    return done ? Py_NewRef(Py_None) : NULL;
-}
-
-static PyObject *look_up(PyObject *module, PyObject *arguments) {
-    PyObject *pixels, *levels, *target;
-    if (!PyArg_ParseTuple(arguments, "OOO", &pixels, &levels, &target)) return NULL;
-    Py_buffer in = {0}, tables = {0}, out = {0};
-    int done =
-        view(pixels, &in, PyBUF_STRIDES, "B", 3) && view(levels, &tables, PyBUF_C_CONTIGUOUS, "f", 2) &&
-        view(target, &out, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE, "f", 3) &&
-        require(tables.shape[0] == in.shape[2] && tables.shape[1] == LEVELS,
-                "Expected a table per channel.") &&
-        require(out.shape[0] == in.shape[2] && out.shape[1] == in.shape[0] && out.shape[2] == in.shape[1],
-                "Expected a plane per channel.");
-    if (done) {
-        Py_BEGIN_ALLOW_THREADS;
-        look_up_planes(&in, tables.buf, out.buf);
-        Py_END_ALLOW_THREADS;
-    }
-    PyBuffer_Release(&in);
-    PyBuffer_Release(&tables);
-    PyBuffer_Release(&out);
-    return done ? Py_NewRef(Py_None) : NULL;
-}
-
-static PyMethodDef functions[] = {
-    {"resize", resize, METH_VARARGS, NULL},
-    {"look_up", look_up, METH_VARARGS, NULL},
-    {NULL, NULL, 0, NULL},
-};
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_avx2", NULL, 0, functions};
-
-PyMODINIT_FUNC PyInit__avx2(void) { return PyModuleDef_Init(&definition); }
