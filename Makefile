@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Packages are installed uncompiled. With this set, every new process would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest test-gpu lint docs bench
+.PHONY: demo test test-oldest test-gpu fuzz lint docs bench
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
@@ -22,6 +22,15 @@ test-oldest:
 test-gpu: $(VENV)/has-test $(VENV)/has-bench
 	$(BIN)/python -m pytest tests/gpu
 	$(BIN)/python -m benchmarks --jobs gpu $(if $(DATA),--photos "$(DATA)")
+
+# The JPEG decoder reads users' files in C. This needs clang, and starts from the JPEGs in DATA.
+fuzz: SECONDS ?= 300
+fuzz:
+	mkdir -p build/fuzz/found
+	clang -O2 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -Iblocks/imaging/c \
+		tests/imaging/fuzz_jpeg.c blocks/imaging/c/jpeg*.c -o build/fuzz/jpeg
+	build/fuzz/jpeg -max_total_time=$(SECONDS) -max_len=40000 -artifact_prefix=build/fuzz/ \
+		build/fuzz/found "$(or $(DATA),$(error Name a folder of small JPEGs: make fuzz DATA=folder))"
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -1,10 +1,13 @@
 """Image columns, built and read without a loader around them."""
 
 import io
+import os
+import platform
 import struct
 import zlib
 
 import numpy as np
+import pytest
 import tifffile
 from PIL import Image
 
@@ -13,7 +16,13 @@ from blocks.core.types import run_in_turn
 from blocks.fields.base import RowError
 from blocks.fields.cells import Cells
 from blocks.fields.image import ImageBlock
+from blocks.imaging import native
 from blocks.sources.rows import Lazy, Rows
+
+_must_be_built = os.environ.get("CI") and platform.machine() == "x86_64"
+needs_loops = pytest.mark.skipif(
+    not (native.LOOPS or _must_be_built), reason="the compiled loops are not built"
+)
 
 
 def cells_of(values, *, lazy=False, **options):

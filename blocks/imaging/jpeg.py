@@ -1,4 +1,4 @@
-"""JPEG through libjpeg-turbo: at reduced scale where that is nearly exact, and never with rows missing."""
+"""JPEG as libjpeg-turbo decodes it: reduced where that is nearly exact, and never with rows missing."""
 
 import io
 import re
@@ -8,6 +8,7 @@ import numpy as np
 import simplejpeg
 
 from blocks.core.types import Array, Size
+from blocks.imaging import native
 
 if TYPE_CHECKING:
     from PIL.JpegImagePlugin import JpegImageFile
@@ -19,6 +20,8 @@ _NO_END = "Premature end of JPEG file"
 _DAMAGE = re.compile(r"Corrupt JPEG data: (?!\d+ extraneous|bad ICC)|Premature end|Inconsistent progression")
 _LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
 _MOST_STRAY_BYTES = 1024
+# For a smaller file, the compiled decoder takes longer to build its tables than they save.
+_LEAST_NATIVE_BYTES = 6000
 
 
 def reduction(stored: Size, size: Size) -> tuple[int, bool]:
@@ -43,6 +46,15 @@ def scaled_size(stored: Size, factor: int) -> Size:
 
 def decode_jpeg(data: bytes, stored: Size, factor: int, grey: bool) -> Array:
     """`data` at `scaled_size(stored, factor)`, as RGB or grey. Raises `ValueError` or `OSError`."""
+    scaled = scaled_size(stored, factor)
+    if native.LOOPS and not grey and len(data) >= _LEAST_NATIVE_BYTES:
+        pixels = np.empty((*scaled, 3), np.uint8)
+        if native.LOOPS.decode_jpeg(data, factor, pixels):
+            return pixels
+    return _by_library(data, stored, factor, grey)
+
+
+def _by_library(data: bytes, stored: Size, factor: int, grey: bool) -> Array:
     scaled = scaled_size(stored, factor)
     try:
         return _turbo(data, scaled, grey)

@@ -1,6 +1,3 @@
-import os
-import platform
-
 import numpy as np
 import pytest
 import torch
@@ -11,11 +8,9 @@ from blocks import ImageDataLoaders, Normalize, RandomResizedCrop, Resize, aug_t
 from blocks.imaging import native
 from blocks.imaging.kernels import look_up
 from blocks.imaging.resample import resize
+from tests.pictures import needs_loops
 
-must_be_built = os.environ.get("CI") and platform.machine() == "x86_64"
-pytestmark = pytest.mark.skipif(
-    not (native.LOOPS or must_be_built), reason="the compiled loops are not built"
-)
+pytestmark = needs_loops
 sides = st.integers(1, 12) | st.integers(1, 300)
 spare = st.sampled_from([0, 0.125, 0.5, 0.875])
 
@@ -54,6 +49,8 @@ def test_looking_up_follows_any_strides(channels, view):
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [
+        ("decode_jpeg", (b"", 3, noise(4, 4, 3))),
+        ("decode_jpeg", (b"", 1, noise(4, 4, 1))),
         ("resize", (noise(4, 4, 1), noise(2, 2, 3), 2, 2)),
         ("resize", (noise(4, 4, 3)[:, ::-1], noise(2, 2, 3), 2, 2)),
         ("resize", (noise(4, 4, 3), noise(0, 2, 3), 2, 2)),

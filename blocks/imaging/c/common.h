@@ -10,10 +10,12 @@
 #define AVX2 __attribute__((target("avx2")))
 #define INLINED __attribute__((always_inline)) inline
 #define PRIVATE __attribute__((visibility("hidden")))
+#define UNROLLED _Pragma("GCC unroll 8")
 #else
 #define AVX2
 #define INLINED __forceinline
 #define PRIVATE
+#define UNROLLED
 #endif
 
 enum { RGB = 3, VECTOR = 32 };

@@ -5,6 +5,7 @@
  */
 #include <Python.h>
 
+#include "jpeg.h"
 #include "resize.h"
 
 enum { LEVELS = 256 };
@@ -82,7 +83,28 @@ static PyObject *look_up(PyObject *module, PyObject *arguments) {
     return done ? Py_NewRef(Py_None) : NULL;
 }
 
+static PyObject *decode_jpeg(PyObject *module, PyObject *arguments) {
+    PyObject *file, *target;
+    int factor, is_decoded = 0;
+    /* Only bytes, since they cannot change between being checked and being used. */
+    if (!PyArg_ParseTuple(arguments, "SiO", &file, &factor, &target)) return NULL;
+    Py_buffer out = {0};
+    const int fits = view(target, &out, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE, "B", 3) &&
+                     require(out.shape[2] == RGB, "Expected three channels.") &&
+                     require(factor > 0 && SIDE % factor == 0, "Expected a factor of 1, 2, 4 or 8.");
+    if (fits) {
+        const uint8_t *data = (const uint8_t *)PyBytes_AS_STRING(file);
+        const size_t length = PyBytes_GET_SIZE(file);
+        Py_BEGIN_ALLOW_THREADS;
+        is_decoded = decode_jpeg_rgb(data, length, factor, out.buf, out.shape[0], out.shape[1]);
+        Py_END_ALLOW_THREADS;
+    }
+    PyBuffer_Release(&out);
+    return fits ? PyBool_FromLong(is_decoded) : NULL;
+}
+
 static PyMethodDef functions[] = {
+    {"decode_jpeg", decode_jpeg, METH_VARARGS, NULL},
     {"resize", resize, METH_VARARGS, NULL},
     {"look_up", look_up, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
