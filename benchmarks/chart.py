@@ -10,7 +10,12 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from benchmarks.results import Result
 
-_COLOURS = {"blocks": "#1f6fb5", "blocks-cached": "#7db4e0", "decode-only": "#e6e6e6"}
+_COLOURS = {
+    "blocks": "#1f6fb5",
+    "blocks-cached": "#7db4e0",
+    "decode-only": "#e6e6e6",
+    "libjpeg-only": "#e6e6e6",
+}
 _PEER_COLOUR = "#999999"
 
 

@@ -48,6 +48,7 @@ def run(task: str, settings: Settings) -> Result:
         sides = [side for side in sides if side.name != "dali"]
     else:
         sides.append(Side("decode-only", "decode_only.Files", {"epoch": epoch}, None))
+        sides.append(Side("libjpeg-only", "decode_only.LibjpegFiles", {"epoch": epoch}, None))
     result = Result(task, f"{len(samples)} files of {origin}, {details.transforms}, batches of {epoch.bs}")
     timings = race(result, sides, epoch.bs, settings)
     if {"blocks", "decode-only"} <= timings.keys():

@@ -12,9 +12,13 @@ import simplejpeg
 
 from benchmarks.samples import Epoch
 from benchmarks.sides.with_blocks import images
+from blocks.core.types import Array, Size
+from blocks.imaging import decode, jpeg
 
 
 class Files:
+    """With the decoders of blocks."""
+
     def __init__(self, epoch: Epoch) -> None:
         self._epoch, self._calls = epoch, jpeg_calls(epoch)
 
@@ -26,24 +30,36 @@ class Files:
     def _decode(self, files: list[Path]) -> None:
         for file in files:
             if call := self._calls[file]:
-                simplejpeg.decode_jpeg(file.read_bytes(), *call[0], **call[1])
+                self._decode_jpeg(file.read_bytes(), *call)
             else:
                 imagecodecs.spng_decode(file.read_bytes())
+
+    def _decode_jpeg(self, data: bytes, stored: Size, factor: int, grey: bool) -> None:
+        jpeg.decode_jpeg(data, stored, factor, grey)
+
+
+class LibjpegFiles(Files):
+    """With libjpeg-turbo for every JPEG, which the peers use too."""
+
+    def _decode_jpeg(self, data: bytes, stored: Size, factor: int, grey: bool) -> None:
+        height, width = jpeg.scaled_size(stored, factor)
+        simplejpeg.decode_jpeg(
+            data, "GRAY" if grey else "RGB", min_height=height, min_width=width, strict=False
+        )
 
 
 def jpeg_calls(epoch: Epoch) -> dict[Path, Any]:
     """The arguments with which blocks decodes each JPEG, seen in one pass, so that the scale is the same."""
     distinct = {sample.image: sample for sample in epoch.samples}
-    calls, decode = {}, simplejpeg.decode_jpeg
+    calls = {}
 
-    def record(data: bytes, *arguments: Any, **keywords: Any) -> Any:
-        pixels = decode(data, *arguments, **keywords)
-        calls[hash(bytes(data))] = arguments, {key: keywords[key] for key in keywords.keys() - {"buffer"}}
-        return pixels
+    def record(data: bytes, stored: Size, factor: int, grey: bool) -> Array:
+        calls[hash(data)] = stored, factor, grey
+        return jpeg.decode_jpeg(data, stored, factor, grey)
 
-    with patch.object(simplejpeg, "decode_jpeg", record):
+    with patch.object(decode, "decode_jpeg", record):
         for _ in images(replace(epoch, samples=list(distinct.values())), cache=False, drop_last=False):
             pass
     if not calls and all(file.suffix.lower() != ".png" for file in distinct):
-        raise RuntimeError("blocks made no call to simplejpeg.decode_jpeg, so its scale is unknown.")
+        raise RuntimeError("blocks made no call to decode_jpeg, so its scale is unknown.")
     return {file: calls.get(hash(file.read_bytes())) for file in distinct}
