@@ -45,9 +45,12 @@ def warp(pixels: Array, matrix: Array, size: Size, mode: str, pad_mode: str, fil
         (cv2.warpAffine, matrix[:2] / matrix[2, 2]) if is_affine else (cv2.warpPerspective, matrix)
     )
     flags = _INTERPOLATIONS[mode] | cv2.WARP_INVERSE_MAP
-    return _by_channels(
-        kernel, pixels, matrix, size[::-1], None, flags, _BORDERS[pad_mode], (fill,) * _MOST_CHANNELS
-    )
+    arguments = matrix, size[::-1], None, flags, _BORDERS[pad_mode], (fill,) * _MOST_CHANNELS
+    if mode == "bilinear" and pixels.shape[2] == 3 and pixels.dtype.char == "B":
+        # OpenCV fetches four bytes at once but three one by one, which takes twice as long.
+        warped = kernel(cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA), *arguments)
+        return cv2.cvtColor(warped, cv2.COLOR_RGBA2RGB)
+    return _by_channels(kernel, pixels, *arguments)
 
 
 def look_up(pixels: Array, tables: Array, out: Array) -> None:
