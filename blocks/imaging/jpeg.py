@@ -46,12 +46,16 @@ def scaled_size(stored: Size, factor: int) -> Size:
 
 def decode_jpeg(data: bytes, stored: Size, factor: int, grey: bool) -> Array:
     """`data` at `scaled_size(stored, factor)`, as RGB or grey. Raises `ValueError` or `OSError`."""
-    scaled = scaled_size(stored, factor)
-    if native.LOOPS and not grey and len(data) >= _LEAST_NATIVE_BYTES:
-        pixels = np.empty((*scaled, 3), np.uint8)
-        if native.LOOPS.decode_jpeg(data, factor, pixels):
-            return pixels
-    return _by_library(data, stored, factor, grey)
+    pixels = None if grey else decode_usual_jpeg(data, stored, factor)
+    return _by_library(data, stored, factor, grey) if pixels is None else pixels
+
+
+def decode_usual_jpeg(data: bytes, stored: Size, factor: int) -> Array | None:
+    """libjpeg-turbo's RGB pixels in less time, or `None` if the compiled decoder is absent or declines."""
+    if not native.LOOPS or len(data) < _LEAST_NATIVE_BYTES:
+        return None
+    pixels = np.empty((*scaled_size(stored, factor), 3), np.uint8)
+    return pixels if native.LOOPS.decode_jpeg(data, factor, pixels) else None
 
 
 def _by_library(data: bytes, stored: Size, factor: int, grey: bool) -> Array:

@@ -10,6 +10,7 @@ import simplejpeg
 from blocks.core.types import Array, Size
 from blocks.fields.picture_column import PictureColumn
 from blocks.imaging.header import Header, open_with_pillow
+from blocks.imaging.jpeg import decode_usual_jpeg
 from blocks.imaging.orientation import EXIF_TAG
 from blocks.imaging.source import blaming, contents, is_pil
 from blocks.inspection.check.subject import key_of
@@ -43,7 +44,7 @@ def look_at(column: PictureColumn, row: int) -> tuple[int, Look]:
         return key_of(np.ascontiguousarray(source.convert("RGBA") if stored_mode == "P" else source)), look
     with blaming(source):
         data = contents(source)
-    small, complaint = _glance(data) if header.codec == "jpeg" else (None, "")
+    small, complaint = _glance(data, header) if header.codec == "jpeg" else (None, "")
     flat = (small is None or _is_flat(small)) and is_flat()
     format, stored_mode, orientation = _stored(data, header)
     suffix = os.path.splitext(source)[1].lower() if isinstance(source, str) else ""  # noqa: PTH122  For speed.
@@ -52,8 +53,10 @@ def look_at(column: PictureColumn, row: int) -> tuple[int, Look]:
     )
 
 
-def _glance(jpeg: bytes) -> tuple[Array | None, str]:
+def _glance(jpeg: bytes, header: Header) -> tuple[Array | None, str]:
     """A flawless JPEG at an eighth of its size, which is fastest and still reads all of its data."""
+    if (small := decode_usual_jpeg(jpeg, header.stored_size, 8)) is not None:
+        return small, ""
     try:
         return simplejpeg.decode_jpeg(jpeg, min_height=1, min_width=1, strict=True), ""
     except ValueError as error:
