@@ -2,23 +2,18 @@
 
 import io
 import re
-from typing import TYPE_CHECKING
+from contextlib import suppress
 
 import numpy as np
 import simplejpeg
 
 from blocks.core.types import Array, Size
 from blocks.imaging import native
+from blocks.imaging.jpeg_scans import NO_END, Scan, joined, scans_of
 
-if TYPE_CHECKING:
-    from PIL.JpegImagePlugin import JpegImageFile
-
-_END = b"\xff\xd9"
-_FILLER = bytes(range(1, 255))
 # From libjpeg's jerror.h. After its other warnings every pixel can still be right.
-_NO_END = "Premature end of JPEG file"
-_DAMAGE = re.compile(r"Corrupt JPEG data: (?!\d+ extraneous|bad ICC)|Premature end|Inconsistent progression")
-_LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
+_DAMAGE = re.compile(r"Corrupt JPEG data: (?!\d+ extraneous)|Premature end|Inconsistent progression")
+_LEFT_OVER = re.compile(r"(\d+) extraneous bytes")
 _MOST_STRAY_BYTES = 1024
 # For a smaller file, the compiled decoder takes longer to build its tables than they save.
 _LEAST_NATIVE_BYTES = 6000
@@ -60,43 +55,33 @@ def decode_usual_jpeg(data: bytes, stored: Size, factor: int) -> Array | None:
 
 def _by_library(data: bytes, stored: Size, factor: int, grey: bool) -> Array:
     scaled = scaled_size(stored, factor)
-    try:
+    with suppress(ValueError):
         return _turbo(data, scaled, grey)
+    scans = scans_of(data)
+    try:
+        return _turbo(joined(scans), scaled, grey)
     except ValueError as error:
         warning = str(error)
-    if _NO_END in warning or not _has_end(data):
-        data = _with_end(data)
+    if _LEFT_OVER.search(warning):
+        scans = [scan.without_padding() for scan in scans]
         try:
-            return _turbo(data, scaled, grey)
+            return _turbo(joined(scans), scaled, grey)
         except ValueError as error:
             warning = str(error)
-    body = data.removesuffix(_END)
-    if _DAMAGE.search(warning) or _ends_early(body, warning):
+    if _DAMAGE.search(warning) or _ends_early(scans, warning):
         raise ValueError(warning)
-    # Only the first warning is reported. A decoder that went on to run out of data would read the filler.
-    pixels, padded = (_lenient(body + tail + _END, stored, factor, grey) for tail in (b"", _FILLER))
+    # Later warnings are still hidden. A decoder that ran out of data anywhere would read the filler.
+    filled = [scan.with_filler() for scan in scans]
+    pixels, padded = (_lenient(joined(each), stored, factor, grey) for each in (scans, filled))
     if not np.array_equal(pixels, padded):
-        raise ValueError(_NO_END)
+        raise ValueError(NO_END)
     return pixels
 
 
-def _has_end(data: bytes) -> bool:
-    # A thumbnail in the header has an end marker of its own, which comes before the last scan starts.
-    return data.rfind(_END) > data.rfind(b"\xff\xda")
-
-
-def _with_end(data: bytes) -> bytes:
-    if _opened(data).info.get("progressive"):
-        # Nothing else tells whether more scans were to come.
-        raise ValueError(_NO_END)
-    # A download that broke off may be filled up with zeros, which would decode as a pattern.
-    return data[: len(data.rstrip(b"\0")) + 2] + _END
-
-
-def _ends_early(body: bytes, warning: str) -> bool:
-    """Whether the picture was full while much real data was left, as happens after a damaged stretch."""
+def _ends_early(scans: list[Scan], warning: str) -> bool:
+    """Whether data is left over because a damaged stretch filled the picture too soon."""
     found = _LEFT_OVER.search(warning)
-    return found is not None and len(body[-int(found[1]) :].strip(b"\0\xff")) > _MOST_STRAY_BYTES
+    return found is not None and (int(found[1]) > _MOST_STRAY_BYTES or any(scan.has_hole for scan in scans))
 
 
 def _turbo(data: bytes, scaled: Size, grey: bool, *, strict: bool = True) -> Array:
@@ -110,13 +95,9 @@ def _lenient(data: bytes, stored: Size, factor: int, grey: bool) -> Array:
     try:
         return _turbo(data, scaled_size(stored, factor), grey, strict=False)
     except ValueError:
+        from PIL.JpegImagePlugin import JpegImageFile
+
         # The TurboJPEG interface stops at any flaw in the header, and at rare chroma sampling.
-        image, mode = _opened(data), "L" if grey else "RGB"
+        image, mode = JpegImageFile(io.BytesIO(data)), "L" if grey else "RGB"
         image.draft(mode, (stored[1] // factor, stored[0] // factor))
         return np.atleast_3d(np.asarray(image.convert(mode)))
-
-
-def _opened(data: bytes) -> "JpegImageFile":
-    from PIL.JpegImagePlugin import JpegImageFile
-
-    return JpegImageFile(io.BytesIO(data))

@@ -1,8 +1,10 @@
 import io
+import re
 
 import cv2
 import numpy as np
 import pytest
+import simplejpeg
 from PIL import Image, ImageOps
 
 from blocks.core.errors import DataError
@@ -10,6 +12,8 @@ from tests.pictures import encoded, load, noise, psnr, scene
 
 END = b"\xff\xd9"
 WHOLE = encoded(noise(128, 160, 3), "JPEG")
+RESTARTING = encoded(noise(128, 160, 3), "JPEG", restart_marker_blocks=2)
+PROGRESSIVE = encoded(noise(128, 160, 3), "JPEG", progressive=True)
 
 
 def with_stray_header_bytes(file):
@@ -66,8 +70,15 @@ def test_a_tiny_jpeg_gives_every_size_up_to_its_own(stored):
         with_stray_header_bytes(WHOLE),
         with_stray_header_bytes(WHOLE)[:-2],
         with_zeroed_scan_parameters(WHOLE),
+        WHOLE.replace(b"JFIF\0\1", b"JFIF\0\3"),
+        WHOLE[:-2] + b"\xff" * 300 + END,
+        WHOLE[:-2] + b"stray \xff\x61 bytes" + END,
+        RESTARTING[:-2],
+        RESTARTING.replace(b"\xff\xd3", bytes(100) + b"\xff\xd3"),
+        RESTARTING.replace(b"\xff\xd3", b"stray bytes here\xff\xd3"),
+        with_stray_header_bytes(PROGRESSIVE) + b"a video \xff\xda follows",
     ],
-    ids=range(8),
+    ids=range(15),
 )
 def test_a_harmless_flaw_changes_no_pixel(file):
     for size in (None, (16, 20)):
@@ -99,9 +110,67 @@ def test_missing_data_is_refused_also_behind_a_harmless_flaw(file):
             load(file, size)
 
 
+def with_hole(file, at, length):
+    return file[:at] + bytes(length) + file[at + length :]
+
+
+def with_stray_scan_bytes(file):
+    return file.replace(b"\xff\xd0", b"stray bytes here\xff\xd0", 1)
+
+
+@pytest.mark.parametrize("flaw", [bytes, with_stray_header_bytes, with_stray_scan_bytes])
+def test_lost_intervals_are_refused_wherever_they_were(flaw):
+    file = flaw(RESTARTING)
+    starts = [found.start() for found in re.finditer(rb"\xff[\xd0-\xd7]", file)]
+    for at in range(starts[1], len(file) - 3000, 97):
+        for damaged in (
+            with_hole(file, at, 512),
+            with_hole(file, at, 2600),
+            file[:at].ljust(len(file), b"\0"),
+        ):
+            with pytest.raises(DataError, match="truncated or damaged"):
+                load(damaged)
+    # Eight lost intervals leave the markers in order, and so does half of one.
+    for damaged in (file[: starts[3]] + file[starts[11] :], file[: starts[5] - 150] + file[starts[5] :]):
+        with pytest.raises(DataError, match="truncated or damaged"):
+            load(damaged)
+
+
+@pytest.mark.parametrize("flaw", [bytes, with_stray_header_bytes, with_zeroed_scan_parameters])
+def test_a_zeroed_sector_is_refused_however_little_data_is_then_left_over(flaw):
+    noticed = 0
+    for at in range(1000, len(WHOLE) - 513, 61):
+        try:
+            simplejpeg.decode_jpeg(with_hole(WHOLE, at, 512))
+        except ValueError:
+            noticed += 1
+            with pytest.raises(DataError, match="truncated or damaged"):
+                load(flaw(with_hole(WHOLE, at, 512)))
+    assert noticed > 100
+
+
+def test_a_file_with_a_scan_per_component_needs_them_all():
+    grey = encoded(noise(16, 16), "JPEG")
+    frame, scan = grey.index(b"\xff\xc0"), grey.index(b"\xff\xda")
+    three = b"\xff\xc0\0\x11" + grey[frame + 4 : frame + 9] + b"\3\1\x11\0\2\x11\0\3\x11\0"
+    header = grey[:frame] + three + grey[frame + 13 : scan]
+    scans = [grey[scan : scan + 5] + bytes([name]) + grey[scan + 6 : -2] for name in (1, 2, 3)]
+    whole = header + b"".join(scans)
+    np.testing.assert_array_equal(load(whole), Image.open(io.BytesIO(whole + END)))
+    with pytest.raises(DataError, match="truncated or damaged"):
+        load(header + scans[0] + scans[1])
+
+
+def test_an_arithmetic_coded_file_needs_its_end_marker():
+    # Its decoder takes any bytes, and goes on without a warning when they run out.
+    with pytest.raises(DataError, match="Premature end"):
+        load(WHOLE.replace(b"\xff\xc0", b"\xff\xc9", 1)[:700])
+
+
+@pytest.mark.parametrize("flaw", [bytes, with_stray_header_bytes, with_stray_scan_bytes])
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 1}])
-def test_a_jpeg_cut_at_any_byte_is_refused_or_whole(options):
-    file = encoded(scene(24, 32), "JPEG", **options)
+def test_a_jpeg_cut_at_any_byte_is_refused_or_whole(options, flaw):
+    file = flaw(encoded(scene(24, 32), "JPEG", **options))
     whole = load(file)
     refused = 0
     for end in range(file.index(b"\xff\xda"), len(file)):

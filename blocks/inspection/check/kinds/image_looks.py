@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,7 +62,7 @@ def _glance(jpeg: bytes, header: Header) -> tuple[Array | None, str]:
         return simplejpeg.decode_jpeg(jpeg, min_height=1, min_width=1, strict=True), ""
     except ValueError as error:
         # Only left-over pixel data is a sign of damage. Cameras leave stray bytes in the header.
-        return None, str(error) if "before marker 0xd9" in str(error) else ""
+        return None, str(error) if re.search("before marker 0xd[0-79]", str(error)) else ""
 
 
 def _is_flat(pixels: Any) -> bool:
