@@ -4,7 +4,7 @@ libjpeg reports only its first warning, so a harmless flaw would hide any damage
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 NO_END = "Premature end of JPEG file"
@@ -14,6 +14,7 @@ _SEGMENT = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
 _RESTART = re.compile(rb"\xff([\xd0-\xd7])")
 _SCAN, _JFIF, _PROFILE = 0xDA, 0xE0, 0xE2
 _SEQUENTIAL_HUFFMAN = (0xC0, 0xC1)
+_ARITHMETIC = (0xC9, 0xCA)
 _EVERY_COEFFICIENT = bytes([0, 63, 0])
 # It starts with a one, because a decoder that runs out of data goes on with zeros.
 _FILLER = bytes(range(0xA5, 0xFF))
@@ -26,14 +27,17 @@ class Scan:
     """The segments since the scan before."""
     intervals: list[bytes]
     """Its data, split at the restart markers."""
+    is_arithmetic: bool
 
     def without_padding(self) -> Self:
         """Zeros may stand where data was lost, and would decode as a pattern. The last two may be data."""
-        return type(self)(self.header, [data[: len(data.rstrip(b"\0")) + 2] for data in self.intervals])
+        return replace(self, intervals=[data[: len(data.rstrip(b"\0")) + 2] for data in self.intervals])
 
     def with_filler(self) -> Self:
         """More bytes and one more interval, which a decoder reads only where real ones are missing."""
-        return type(self)(self.header, [data + _FILLER for data in (*self.intervals, b"")])
+        # An arithmetic coder leaves off its last zeros, so running out is no sign of damage there.
+        more = b"" if self.is_arithmetic else _FILLER
+        return replace(self, intervals=[*(data + more for data in self.intervals), _FILLER])
 
     @property
     def has_hole(self) -> bool:
@@ -52,7 +56,7 @@ def joined(scans: list[Scan]) -> bytes:
 def scans_of(data: bytes) -> list[Scan]:
     """Leaves out stray bytes and any trailer. Raises `ValueError` where a scan or an interval is missing."""
     scans: list[Scan] = []
-    header, at = b"", 0
+    header, at, is_arithmetic = b"", 0, False
     # Known only for a sequential file. For any other, nothing but its end marker says that no scan is missing.
     components_left = None
     while (found := _SEGMENT.search(data, at)) and found[0] != _END:
@@ -61,11 +65,14 @@ def scans_of(data: bytes) -> list[Scan]:
         if at > len(data):
             raise ValueError(NO_END)
         header += _mended(segment, is_sequential=components_left is not None)
+        is_arithmetic |= found[0][1] in _ARITHMETIC
         if found[0][1] in _SEQUENTIAL_HUFFMAN:
             components_left = int.from_bytes(segment[9:10])
         elif found[0][1] == _SCAN:
             following = _SEGMENT.search(data, at)
-            scan = Scan(header, _intervals(data[at : following.start() if following else None]))
+            scan = Scan(
+                header, _intervals(data[at : following.start() if following else None]), is_arithmetic
+            )
             scans.append(scan if following else scan.without_padding())
             header = b""
             if components_left is not None:

@@ -161,10 +161,16 @@ def test_a_file_with_a_scan_per_component_needs_them_all():
         load(header + scans[0] + scans[1])
 
 
-def test_an_arithmetic_coded_file_needs_its_end_marker():
+@pytest.mark.parametrize("sampling", [0x11, 0x31])
+def test_an_arithmetic_coded_file_may_run_out_but_needs_its_end_marker(sampling):
     # Its decoder takes any bytes, and goes on without a warning when they run out.
+    file = bytearray(encoded(noise(8, 8), "JPEG"))
+    frame = file.index(b"\xff\xc0")
+    file[frame + 1], file[frame + 11] = 0xC9, sampling
+    cut = bytes(file[: file.index(b"\xff\xda") + 12])
+    np.testing.assert_array_equal(load(cut + END), Image.open(io.BytesIO(cut + END)).convert("RGB"))
     with pytest.raises(DataError, match="Premature end"):
-        load(WHOLE.replace(b"\xff\xc0", b"\xff\xc9", 1)[:700])
+        load(cut)
 
 
 @pytest.mark.parametrize("flaw", [bytes, with_stray_header_bytes, with_stray_scan_bytes])
