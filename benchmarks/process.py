@@ -13,6 +13,7 @@ from typing import Any, Self
 import psutil
 
 _SECONDS_BETWEEN_SAMPLES = 0.1
+_SECONDS_TO_EXIT = 10
 
 
 class SideFailed(Exception):
@@ -24,7 +25,7 @@ class SideProcess:
         self._log = Path(tempfile.mkdtemp(dir=scratch), "log")
         with self._log.open("wb") as log:
             self._child: Any = subprocess.Popen(
-                [sys.executable, "-m", "benchmarks.runner"],
+                [sys.executable, "-X", "faulthandler", "-m", "benchmarks.runner"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -56,7 +57,7 @@ class SideProcess:
                 self.memory_mb()
             answer = reply.result()
         except (EOFError, BrokenPipeError):
-            raise SideFailed("\n".join(self._log.read_text(errors="replace").splitlines()[-12:])) from None
+            raise SideFailed(self._last_words()) from None
         # Listing the workers takes milliseconds, which those already known must not get for nothing.
         self._signal("suspend")
         self._find_workers()
@@ -70,6 +71,13 @@ class SideProcess:
         held = sum(map(_held_bytes, self._tree)) / 1e6
         self.peak_mb = max(self.peak_mb, held)
         return held
+
+    def _last_words(self) -> str:
+        # A process that a signal ends has printed nothing.
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(_SECONDS_TO_EXIT)
+        printed = self._log.read_text(errors="replace").splitlines()[-12:]
+        return "\n".join([*printed, f"Its exit status is {self._child.returncode}."])
 
     def _find_workers(self) -> None:
         with suppress(psutil.NoSuchProcess):

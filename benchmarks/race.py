@@ -82,7 +82,10 @@ def race(
                 result.failed = True
         for _ in range(settings.rounds):
             for name, timing in timings.items():
-                rate, step_seconds = processes[name].ask("round", settings.seconds, settings.cores)
+                try:
+                    rate, step_seconds = processes[name].ask("round", settings.seconds, settings.cores)
+                except SideFailed as error:
+                    raise SideFailed(f"{name} failed:\n{error}") from None
                 timing.rates.append(rate * bs)
                 timing.step_seconds.append(step_seconds)
                 timing.peak_mb = processes[name].peak_mb
