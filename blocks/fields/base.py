@@ -63,6 +63,8 @@ class Predicted:
     """The columns of the inputs, and of the targets if the rows are labelled."""
     encoders: Sequence["Encoder"]
     placement: Callable[[], Placement]
+    logits: bool | None = None
+    """Whether the user says that the scores are logits, and not probabilities."""
 
 
 class Encoder(ABC):

@@ -30,7 +30,7 @@ from blocks.fields.features import refuse_target_among_features
 from blocks.fields.levels import BLANK, Levels, is_several, members
 from blocks.fields.matching import matched, warn_of_near_misses
 from blocks.fields.numbers import as_numpy
-from blocks.fields.predictions import per_item, per_sample, says_yes, wrong_shape
+from blocks.fields.predictions import per_item, per_sample, threshold, wrong_shape
 from blocks.sources.containers import is_frame, is_series
 
 _SPECS = (Spec(CATEGORY, "int64", ()),)
@@ -112,7 +112,9 @@ class CategoryEncoder(Encoder):
         if scores.shape[1:] not in ((), (1,)) or (scores.is_floating_point() and count != 2):
             raise wrong_shape(scores, f"[N, {count}] scores or [N] integer ids")
         if scores.is_floating_point():
-            return self.decode([says_yes(per_item(scores.flatten(), predicted)).long()], ())
+            return self.decode(
+                [(per_item(scores.flatten(), predicted) > threshold(scores, predicted)).long()], ()
+            )
         ids = scores.flatten().long()
         if len(outside := ids[(ids < 0) | (ids >= count)]):
             raise DataError(f"A predicted id is {int(outside[0])}, but the ids run from 0 to {count - 1}.")

@@ -10,7 +10,7 @@ from torch import Tensor
 from blocks.core.lists import is_list
 from blocks.core.types import Floats, Size
 from blocks.fields.base import Predicted
-from blocks.fields.predictions import per_sample, says_yes, wrong_shape
+from blocks.fields.predictions import per_sample, threshold, wrong_shape
 
 # From OpenCV's (x, y), which counts the centres of pixels, to (y, x) counted from their edges.
 _FROM_OPENCV = np.array([[0, 1, 0.5], [1, 0, 0.5], [0, 0, 1]])
@@ -25,8 +25,8 @@ def decode_masks(preds: Any, predicted: Predicted, classes: int | None, fill: in
     are_logits = joined.ndim == 4 and classes in (None, joined.shape[1])
     if not (are_ids or are_logits or (joined.ndim == 3 and classes in (None, 1, 2))):
         raise wrong_shape(joined, f"[N, {classes or 'C'}, H, W] logits or [N, H, W] integer ids")
+    masks = joined if are_ids or are_logits else joined > threshold(joined, predicted)
     placement = predicted.placement()
-    masks = joined if are_ids or are_logits else says_yes(joined)
     return [
         _in_original(_ids(mask, placement.size), matrix, size, fill)
         for mask, matrix, size in zip(masks, placement.matrices, placement.sizes.tolist(), strict=True)

@@ -24,7 +24,7 @@ from blocks.fields.features import column_names, refuse_target_among_features
 from blocks.fields.levels import UNKNOWN, Levels, is_several, members, plain, spelling
 from blocks.fields.matching import matched, warn_of_near_misses
 from blocks.fields.numbers import Numbers, as_numpy, numbers_of, parse_numbers, refuse_values
-from blocks.fields.predictions import per_item, says_yes, wrong_shape
+from blocks.fields.predictions import per_item, per_sample, threshold, wrong_shape
 from blocks.sources.annotations import bounds_of
 from blocks.sources.containers import is_frame
 from blocks.sources.huggingface import NamedLabels
@@ -104,10 +104,10 @@ class MultiCategoryEncoder(Encoder):
         return [self.vocab[row.nonzero()[:, 0]] for row in members[0]]
 
     def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
-        scores = per_item(preds, predicted)
+        scores = per_sample(preds, predicted)
         if scores.shape[1:] != (len(self.vocab),):
             raise wrong_shape(scores, f"[N, {len(self.vocab)}] logits or probabilities")
-        return self.decode([says_yes(scores)], ())
+        return self.decode([per_item(scores, predicted) > threshold(scores, predicted)], ())
 
     def _in_vocab_order(self, cells: Cells, table: Numbers) -> Numbers:
         if table.shape[1] != len(self.vocab):

@@ -42,10 +42,21 @@ def per_item(preds: Any, predicted: Predicted) -> Tensor:
     return sums / items.bincount().reshape(-1, *[1] * (joined.ndim - 1))
 
 
-def says_yes(scores: Tensor) -> Tensor:
-    """Scores that all lie from 0 to 1 are probabilities; any others are logits."""
-    scores = scores.float()
-    return scores > (0.5 if bool(((scores >= 0) & (scores <= 1)).all()) else 0.0)
+def threshold(scores: Tensor, predicted: Predicted) -> float:
+    """What a score that stands alone for an answer must exceed to mean yes. Bools and integers are answers."""
+    if predicted.logits is None and scores.is_floating_point():
+        raise DataError(
+            "There is one score for each answer, and 0.3 means yes as a logit but no as a probability. Pass "
+            "logits=True for a model's raw output, or logits=False for scores that went through a sigmoid."
+        )
+    if predicted.logits:
+        return 0.0
+    if len(outside := scores[(scores < 0) | (scores > 1)]):
+        raise DataError(
+            f"The score {outside[0].item():g} is no probability, which lies from 0 to 1. For a model's raw "
+            "output, pass logits=True."
+        )
+    return 0.5
 
 
 def wrong_shape(preds: Tensor, wanted: str) -> DataError:

@@ -15,7 +15,13 @@ from blocks.fields.base import Placement, Predicted
 
 
 def decode_predictions(
-    preds: Any, dataset: Dataset, batches: list[Ints], seed: int, epoch: int, workers: int
+    preds: Any,
+    dataset: Dataset,
+    batches: list[Ints],
+    seed: int,
+    epoch: int,
+    workers: int,
+    logits: bool | None,
 ) -> list[Any]:
     pipeline = dataset.pipeline
     if not pipeline.targets:
@@ -35,7 +41,7 @@ def decode_predictions(
         return Placement(sizes, matrices, parts[0].size)
 
     samples = dataset.samples.take(np.concatenate(batches), mode="wrap")
-    predicted = Predicted(samples, dataset.table.columns, pipeline.encoders, placement)
+    predicted = Predicted(samples, dataset.table.columns, pipeline.encoders, placement, logits)
     return pipeline.targets[0].decode_preds(_on_cpu(preds), predicted)
 
 

@@ -155,12 +155,17 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         shown = show_samples(self._pipeline, decoded, show=require_flag("show", show), **layout)
         return None if show else shown
 
-    def decode_preds(self, preds: Any) -> list[Any]:
+    def decode_preds(self, preds: Any, *, logits: bool | None = None) -> list[Any]:
         """A readable prediction per item, from a model's outputs for one whole pass over this loader.
 
         `preds` is one tensor, or a list with the output for each batch. Classes become labels, tags become
         one per original word, and masks, boxes and points go back to the original image's pixels.
+
+        Where there is one score for each answer (two classes, several labels, a mask of one channel), `logits`
+        must say what the scores are: True for a model's raw output, False for probabilities.
         """
+        if logits is not None:
+            require_flag("logits", logits)
         if self._share()[1] > 1 and self._dataset.table.parents is not None:
             raise DataError(
                 "The windows of one text go to different ranks, so no rank has all the predictions for it. "
@@ -170,7 +175,9 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         if lap is None or lap.dataset is not self._dataset:
             lap = self._lap(self._position.coming.epoch)
         batches = [kept for tickets in lap.kept_batches() if len(kept := self._spared(tickets))]
-        return decode_predictions(preds, lap.dataset, batches, lap.seed, lap.epoch, self._options.workers)
+        return decode_predictions(
+            preds, lap.dataset, batches, lap.seed, lap.epoch, self._options.workers, logits
+        )
 
     @property
     def _dataset(self) -> Dataset:
