@@ -145,6 +145,7 @@ def _bind_all(
     for each, cells in zip(fields, read, strict=True):
         attempt.at = each.name
         cells.earlier = tuple(done.column for done in attempt.encoded)
+        cells.later = read[len(cells.earlier) + 1 :]
         encoder = each.encoder_for(cells)
         attempt.encoded.append(Encoded(cells, encoder, encoder.encode(cells)))
     remarks.warnings += warnings

@@ -39,6 +39,8 @@ class Cells:
     """The rows of "train", "valid" and "test", where they exist. Empty for the rows of a `test_dl`."""
     earlier: Sequence["Column"] = ()
     """The finished columns of the blocks before this one."""
+    later: Sequence["Cells"] = ()
+    """The raw values of the blocks after this one."""
     warnings: list[str] = field(default_factory=list)
     _derived: dict[Any, Any] = field(default_factory=dict)
 
