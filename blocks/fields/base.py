@@ -65,6 +65,8 @@ class Predicted:
     placement: Callable[[], Placement]
     logits: bool | None = None
     """Whether the user says that the scores are logits, and not probabilities."""
+    batch_sizes: Sequence[int] = ()
+    """How many of `samples` each batch held."""
 
 
 class Encoder(ABC):

@@ -41,7 +41,8 @@ def decode_predictions(
         return Placement(sizes, matrices, parts[0].size)
 
     samples = dataset.samples.take(np.concatenate(batches), mode="wrap")
-    predicted = Predicted(samples, dataset.table.columns, pipeline.encoders, placement, logits)
+    sizes = [len(tickets) for tickets in batches]
+    predicted = Predicted(samples, dataset.table.columns, pipeline.encoders, placement, logits, sizes)
     return pipeline.targets[0].decode_preds(_on_cpu(preds), predicted)
 
 

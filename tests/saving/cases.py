@@ -212,7 +212,7 @@ def outcome(name, loaders):
         preds = scores(*batch[0]["input_ids"].shape, loaders.c)
     else:
         preds = scores(2, loaders.c or 1, *((6, 6) if name == "masks" else ()))
-    found = {"inputs": batch, "decoded": loader.decode_preds(preds)}
+    found = {"inputs": batch, "decoded": loader.decode_preds(preds, logits=True)}
     return json.loads(json.dumps(found, default=lambda value: value.tolist()))
 
 
