@@ -61,7 +61,7 @@ class SegmentationDataLoaders(DataLoaders):
     def from_folder(
         cls,
         images: FilePath,
-        masks: FilePath,
+        masks: FilePath | None = None,
         codes: Any = None,
         *,
         size: int | Size | None = None,
@@ -78,6 +78,7 @@ class SegmentationDataLoaders(DataLoaders):
     ) -> Self:
         """From a folder of images, and a folder of masks that are named after them.
 
+        Without `masks`, they lie among the images, as `1_mask.png` or `1.png` does beside `1.jpg`.
         `suffix` is what the masks' names add, such as "_mask"; it is found if there is only one. Folders
         such as `train` and `val` inside `images` give the split, unless `valid_pct` or `splitter` is given.
         """
@@ -89,6 +90,7 @@ class SegmentationDataLoaders(DataLoaders):
 
         # A faulty declaration is refused before any folder is read.
         declare()
+        masks = images if masks is None else masks
         found = MaskFolder(images, masks, None if suffix is None else require_text("suffix", suffix))
         own = [split_of(image.parent, found.image_root) for image in found.images]
         split = choice.splitter(found.images, own, lambda row: found(found.images[row]).exists())

@@ -1,6 +1,7 @@
-"""A folder of images and a folder of their masks, paired by name."""
+"""Images and their masks, in two folders or in one, paired by name."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from blocks.core.errors import DataError, counted, excerpt, listing, report, warn
@@ -9,6 +10,7 @@ from blocks.sources.files import get_image_files, require_folder, what_is_in
 from blocks.sources.layout import absolute
 
 _IMAGES_TRIED = 20
+_LOSSY = (".jpg", ".jpeg")
 
 
 class MaskFolder:
@@ -18,13 +20,12 @@ class MaskFolder:
         self.image_root = absolute(require_folder("images", images))
         self._mask_root = absolute(require_folder("masks", masks))
         if self.image_root == self._mask_root:
-            raise DataError(
-                "`images` and `masks` are one folder, so they cannot be told apart. List the images yourself "
-                "and use from_label_func."
-            )
-        self.images = _pictures(self.image_root, without=self._mask_root)
-        files = _pictures(self._mask_root, without=self.image_root)
-        self._suffix = _usual_suffix(self.images, files) if suffix is None else suffix
+            self.images, files, self._suffix = _told_apart(self.image_root, suffix)
+        else:
+            self.images = _pictures(self.image_root, without=self._mask_root)
+            files = _pictures(self._mask_root, without=self.image_root)
+            self._suffix = _usual_suffix(self.images, files) if suffix is None else suffix
+        self.masks = files
         self._image_stems = Counter(image.stem for image in self.images)
         self._by_stem: defaultdict[str, list[Path]] = defaultdict(list)
         for file in files:
@@ -60,9 +61,37 @@ class MaskFolder:
         return found[0] if found else folder / f"{stem}.png"
 
 
-def _pictures(root: Path, without: Path) -> list[Path]:
-    is_nested = without.is_relative_to(root)
-    files = [file for file in get_image_files(root) if not (is_nested and file.is_relative_to(without))]
+def _told_apart(root: Path, suffix: str | None) -> tuple[list[Path], list[Path], str]:
+    """The images and the masks that share a folder, and what the masks' names add."""
+    files = _pictures(root, without=None)
+    endings = usual_endings(files, files)
+    suffix = _only(endings) if suffix is None else suffix
+    if suffix:
+        masks = [file for file in files if file.stem.endswith(suffix)]
+        # An image may have further companions, such as `1_depth.png`.
+        owners = {(mask.parent, mask.stem.removesuffix(suffix)) for mask in masks}
+        others = {(folder, stem + ending) for folder, stem in owners for ending in endings} - owners
+        images = [
+            each
+            for each in files
+            if not each.stem.endswith(suffix) and (each.parent, each.stem) not in others
+        ]
+    else:
+        # JPEG cannot hold a mask, so of `1.jpg` and `1.png` the first is the image.
+        images = [file for file in files if file.suffix.lower() in _LOSSY]
+        masks = [file for file in files if file.suffix.lower() not in _LOSSY]
+    if not images or not masks:
+        raise DataError(
+            f"The images and masks in {root} cannot be told apart by their names, which are like "
+            f"{listing(file.name for file in files[:3])}. Pass the masks' own folder as masks=, or what their "
+            "names add as suffix=; or list the images yourself and use from_label_func."
+        )
+    return images, masks, suffix
+
+
+def _pictures(root: Path, without: Path | None) -> list[Path]:
+    nested = without if without and without.is_relative_to(root) else None
+    files = [file for file in get_image_files(root) if not (nested and file.is_relative_to(nested))]
     if not files:
         raise DataError(f"There are no images in or beneath this folder. {what_is_in(root)}")
     return files
@@ -73,11 +102,24 @@ def _usual_suffix(images: list[Path], masks: list[Path]) -> str:
     stems = {mask.stem for mask in masks}
     if any(image.stem in stems or image.name in stems for image in images):
         return ""
+    return _only(usual_endings(images, masks))
+
+
+def usual_endings(images: Sequence[Path], masks: Sequence[Path]) -> list[str]:
+    """What the names of `masks` most often add to those of the first `images`."""
+    stems = {mask.stem for mask in masks}
     tried = {image.stem for image in images[:_IMAGES_TRIED]}
     endings = (stem.removeprefix(start) for start in tried for stem in stems if stem.startswith(start))
     # The mask of `10.jpg` also starts with `1`.
-    counts = Counter(ending for ending in endings if not ending[0].isdigit())
-    usual = sorted(ending for ending, count in counts.items() if count == max(counts.values()))
-    if len(usual) > 1:
-        raise DataError(f"Each image has several masks, ending in {listing(usual)}. Choose one with suffix=.")
-    return usual[0] if usual else ""
+    counts = Counter(ending for ending in endings if ending and not ending[0].isdigit())
+    most = max(counts.values(), default=0)
+    # An image that lacks one of its masks must not decide between two kinds.
+    return sorted(ending for ending, count in counts.items() if 2 * count > most)
+
+
+def _only(endings: list[str]) -> str:
+    if len(endings) > 1:
+        raise DataError(
+            f"Each image has several masks, ending in {listing(endings)}. Choose one with suffix=."
+        )
+    return endings[0] if endings else ""

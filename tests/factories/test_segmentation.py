@@ -215,3 +215,31 @@ def test_each_fix_for_the_value_255_works_and_the_likelier_comes_first(tmp_path,
     assert [
         SegmentationDataLoaders.from_folder(*folders, size=8, valid_pct=0, **fix).c for fix in fixes
     ] == classes
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"), [("{}.png", "{}_mask.png"), ("{}.jpg", "{}.png"), ("a{0}/{0}.tif", "a{0}/{0}-seg.tif")]
+)
+def test_masks_among_their_images_are_paired(tmp_path, image, mask):
+    for number in (1, 10, 2):
+        picture(tmp_path / image.format(number))
+        Image.new("L", (WIDTH, HEIGHT), number).save(tmp_path / mask.format(number))
+    for folders in ([tmp_path], [tmp_path, tmp_path]):
+        dls = SegmentationDataLoaders.from_folder(*folders, size=8, valid_pct=0, **IN_ORDER)
+        assert len(dls.train_ds) == 3
+        assert values(dls.train) == [int(file.stem) for file in dls.train_ds.items]
+
+
+def test_one_folder_with_no_masks_or_with_two_kinds_needs_a_suffix(tmp_path):
+    def load_here(**options):
+        return SegmentationDataLoaders.from_folder(tmp_path, size=8, valid_pct=0, **IN_ORDER, **options)
+
+    for name in "ab":
+        picture(tmp_path / f"{name}.png")
+    with pytest.raises(DataError, match="masks=.*suffix="):
+        load_here()
+    for name, value in {"a_ids": 1, "b_ids": 2, "a_depth": 7, "b_depth": 8}.items():
+        Image.new("L", (WIDTH, HEIGHT), value).save(tmp_path / f"{name}.png")
+    with pytest.raises(DataError, match="'_depth', '_ids'.*suffix="):
+        load_here()
+    assert sorted(values(load_here(suffix="_ids").train)) == [1, 2]
