@@ -1,6 +1,8 @@
 """A column of boxes as one flat xyxy array that lies within its images."""
 
+from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from blocks.fields.spatial import (
     Fault,
     Faults,
     has_area,
+    image_column,
     image_sizes,
     refuse_fractions,
     row_values,
@@ -23,13 +26,10 @@ from blocks.sources.annotations import ImageBoxes
 
 FORMATS = ("xyxy", "xywh", "cxcywh")
 
-_ROUNDING_PIXELS = 0.5
-# What fractions are held to where the size of their image is not known.
-_USUAL_SIDE = 500
 # A hand that slips, or a tool that counts pixels from 1, pushes a box this far over the edge.
 _SLACK_PIXELS = 2
 _SLACK_SHARE = 0.05
-# With this share of boxes inside out, the rest are misread too, and skipping rows would hide it.
+# With this share of boxes inside out or flat, the rest are misread too, and skipping rows would hide it.
 _MISREAD_SHARE = 0.25
 _MISREAD_ROWS = 3
 
@@ -38,8 +38,18 @@ _FORMAT = 'For x, y, width, height use BBoxBlock(format="xywh"); for a centre an
 _NORMALIZED = "For fractions from 0 to 1, use BBoxBlock(normalized=True)."
 _AS_STORED = "Correct them: a VOC file holds two corners, and COCO and YOLO hold a width and a height."
 _TO_PIXELS = "COCO and VOC files hold pixels: multiply them by each image's width and height."
+_LISTED_ONCE = "List each image once in the annotations, with all of its boxes."
+_GROUP_ROWS = (
+    "Each row would teach that the objects of the others are background. Give an image one row with all its "
+    'boxes, as table.groupby("file", as_index=False).agg(list) does for a box on each row. If every row is a '
+    "whole annotation of its own, pass BBoxBlock(repeats=True)."
+)
 _UNREAD = Fault("have annotations that cannot be read", "Correct the files.")
 _NOT_BOXES = Fault("do not hold boxes", "A row is a list of boxes, each of four numbers; [] if it has none.")
+_FLAT = Fault(
+    "have a box of zero area",
+    "So many are no slips of the mouse. Give each its width and height; for points, use PointBlock.",
+)
 _NOT_FINITE = Fault("have a box with a missing or infinite number", "Remove such boxes.")
 _OTHER_SIZE = Fault(
     "were annotated at another size than their image has",
@@ -55,6 +65,8 @@ class CheckedBoxes:
     """How many boxes each row was given."""
     kept: Array
     """Which of the given boxes are in `boxes`."""
+    overhang: Array
+    """For each of `boxes`, how far it reached past the left, top, right and bottom, unless `clip` allowed it."""
 
 
 class _Given:
@@ -98,7 +110,7 @@ class _Given:
 
 
 def check_boxes(cells: Cells, format: str, normalized: bool, clip: bool) -> CheckedBoxes:
-    """Refuse all bad rows together. With a warning, cut boxes to their images and drop those of no area."""
+    """Refuse all bad rows together. Cut boxes to their images and, with a warning, drop those of no area."""
     given = _Given(cells)
     # Boxes go to the renderer as float32, in which larger numbers are infinite.
     is_finite = (np.abs(given.numbers) < np.finfo(np.float32).max).all(axis=1)
@@ -107,6 +119,11 @@ def check_boxes(cells: Cells, format: str, normalized: bool, clip: bool) -> Chec
     if not normalized and cells.splits:
         refuse_fractions(cells, given.numbers, _TO_PIXELS if given.is_from_files else _NORMALIZED)
     _flag_inverted(given, boxes, format)
+    is_flat = is_finite & (boxes[:, 2:] == boxes[:, :2]).any(axis=1)
+    # A table that is padded with boxes of zeros loses nothing with them.
+    is_flat &= boxes.any(axis=1)
+    if cells.splits and is_flat.sum() >= max(_MISREAD_ROWS, _MISREAD_SHARE * len(boxes)):
+        given.flag(is_flat, _FLAT)
 
     extents = given.extents()
     limits = np.ones_like(extents) if normalized else extents
@@ -120,15 +137,39 @@ def check_boxes(cells: Cells, format: str, normalized: bool, clip: bool) -> Chec
 
     clipped = boxes.clip(0, limits).astype(np.float32)
     kept = has_area(clipped)
-    lost_pixels = overhang * (np.nan_to_num(extents, posinf=_USUAL_SIDE) if normalized else 1)
-    if not clip and (cut := np.flatnonzero(kept & (lost_pixels > _ROUNDING_PIXELS).any(axis=1)).tolist()):
-        headline = f"cut {counted(len(cut), 'box', 'boxes')} to the edge of the image"
-        cells.warn(given.report(headline, cut, f"Check that the annotations belong to these images. {_CLIP}"))
     if dropped := np.flatnonzero(~kept).tolist():
         headline = f"dropped {counted(len(dropped), 'box', 'boxes')} of zero area in the image"
         fix = "Their labels are dropped too. Remove them from the annotations to end this warning."
         cells.warn(given.report(headline, dropped, fix))
-    return CheckedBoxes(clipped[kept], given.counts, kept)
+    return CheckedBoxes(
+        clipped[kept], given.counts, kept, (overhang[kept].clip(0) * (not clip)).astype(np.float32)
+    )
+
+
+def require_one_row_per_image(cells: Cells) -> None:
+    """Where an image's boxes are spread over rows, each row teaches that the others' objects are background."""
+    # With a second input, such as a phrase, the same image may rightly have other targets.
+    if not cells.is_target or len(cells.earlier) > 1:
+        return
+    pictures = image_column(cells).pictures
+    rows = defaultdict(list)
+    for row in range(len(cells)):
+        if isinstance(file := pictures.original(row), str | bytes | PurePath):
+            rows[file].append(row)
+    if not (repeats := [own for own in rows.values() if len(own) > 1]):
+        return
+    values, faults = row_values(cells), Faults()
+
+    def boxes_of(row: int) -> frozenset[tuple[float, ...]]:
+        return frozenset(map(tuple, np.nan_to_num(_as_boxes(values[row], row, faults)).tolist()))
+
+    def describe(own: list[int]) -> str:
+        return f"{excerpt(pictures.original(own[0]), 200)}: {counted(len(own), 'row')}"
+
+    if spread := [own for own in repeats if any(boxes_of(row) != boxes_of(own[0]) for row in own[1:])]:
+        headline = f"{cells.name}: the boxes of {counted(len(spread), 'image')} are spread over several rows."
+        fix = _LISTED_ONCE if isinstance(values[0], ImageBoxes) else _GROUP_ROWS
+        raise DataError(report(headline, spread, fix, describe))
 
 
 def _flag_inverted(given: _Given, boxes: Floats, format: str) -> None:
@@ -183,9 +224,7 @@ def _limits(cells: Cells, values: list[Any], faults: Faults) -> Floats:
         return stated
     for row in np.flatnonzero(np.isfinite(stated[:, 0]) & (stated != real).any(axis=1)).tolist():
         is_turned = (stated[row] == real[row, ::-1]).all()
-        turned = (
-            " (annotations must refer to the image as its EXIF orientation turns it)" if is_turned else ""
-        )
+        turned = " (if the boxes were drawn without its EXIF orientation, pass exif=False)" * bool(is_turned)
         claim = f"{values[row].origin} says {size_text(values[row].size)}"
         faults.add(row, _OTHER_SIZE, f"{claim}, but the image is {size_text(real[row])}{turned}")
     return real.astype(np.float64)

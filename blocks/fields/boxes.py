@@ -17,7 +17,7 @@ from blocks.core.types import Array, Ints, Member, Run
 from blocks.core.vocab import NA, Vocab
 from blocks.fields.base import Column, Encoder, Predicted
 from blocks.fields.block import Block
-from blocks.fields.box_checks import FORMATS, CheckedBoxes, check_boxes
+from blocks.fields.box_checks import FORMATS, CheckedBoxes, check_boxes, require_one_row_per_image
 from blocks.fields.box_predictions import decode_detections
 from blocks.fields.cells import Cells
 from blocks.fields.classes import MAX_VOCAB, Labels, check_splits, fit_vocab, require_vocab
@@ -49,14 +49,16 @@ class BBoxBlock(Block):
     Args:
         format: "xyxy" (two corners), "xywh" (top left corner and size) or "cxcywh" (centre and size).
         normalized: Whether they are fractions of the image's width and height, and not pixels.
-        clip: Whether boxes are meant to reach past the edge of their image. They are then cut to it with no
-            warning, however far they reach.
+        clip: Whether boxes are meant to reach past the edge of their image. They are then cut to it however
+            far they reach.
+        repeats: Whether one image file is meant to be in several rows with different boxes.
     """
 
     format: str = "xyxy"
     normalized: bool = False
     _: KW_ONLY
     clip: bool = False
+    repeats: bool = False
 
     _lazy: ClassVar[bool] = False
 
@@ -66,6 +68,7 @@ class BBoxBlock(Block):
             format=require_choice("format", self.format, FORMATS),
             normalized=require_flag("normalized", self.normalized),
             clip=require_flag("clip", self.clip),
+            repeats=require_flag("repeats", self.repeats),
         )
 
     def _specs(self) -> tuple[Spec, ...]:
@@ -76,6 +79,8 @@ class BBoxBlock(Block):
         return self
 
     def _fit(self, cells: Cells) -> Encoder:
+        if not self.repeats:
+            require_one_row_per_image(cells)
         return BoxEncoder(self.format, self.normalized, self.clip)
 
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -12,9 +13,10 @@ from blocks import (
     ImageBlock,
     ItemGetter,
     Resize,
+    TextBlock,
     to_torchvision,
 )
-from tests.annotated import CAT, HEIGHT, IN_ORDER, WIDTH, objects_of
+from tests.annotated import CAT, HEIGHT, IN_ORDER, WIDTH, everything, objects_of, picture
 
 IMAGE = np.zeros((HEIGHT, WIDTH, 3), np.uint8)
 BOX = [8, 4, 24, 12]
@@ -95,13 +97,12 @@ def test_pixels_given_as_fractions_are_refused():
 @pytest.mark.parametrize(
     ("block", "box"), [(BBoxBlock, [70, 0, 81, 12]), (BBoxBlock(normalized=True), [0.875, -0.04, 1, 0.3])]
 )
-def test_a_box_that_overhangs_a_little_is_cut_with_a_warning(block, box):
-    with pytest.warns(DataWarning, match=r"(?s)cut 1 box to the edge.*row 0.*clip=True"):
-        dls = load([([box], ["cat"])], block)
+def test_a_box_that_overhangs_a_little_is_cut(block, box):
+    dls = load([([box], ["cat"])], block)
     assert objects_of(dls, dls.train) == [[("cat", [70, 0, 80, 12])]]
 
 
-def test_a_box_is_cut_without_a_warning_if_it_was_rounded_or_on_request():
+def test_a_box_is_cut_if_it_was_rounded_or_on_request():
     for block, box in ((BBoxBlock, [70, -0.01, 80.5, 12]), (BBoxBlock(clip=True), [70, -30, 120, 12])):
         dls = load([([box], ["cat"])], block)
         assert objects_of(dls, dls.train) == [[("cat", [70, 0, 80, 12])]]
@@ -160,3 +161,32 @@ def test_predictions_in_every_form_return_to_the_original_pixels(method):
     assert first["scores"].tolist() == [0.25, 0.5]
     with pytest.raises(DataError, match="predictions for 1 images"):
         loader.decode_preds(dicts[0])
+
+
+def test_many_boxes_of_zero_area_are_refused():
+    with pytest.raises(DataError, match=r"(?s)3 of 4 rows have a box of zero area.*PointBlock"):
+        load([([[5, 5, 5, 5]], ["cat"])] * 3 + [([BOX], ["cat"])])
+
+
+@pytest.mark.parametrize("image", [ImageBlock(16), ImageBlock(16, reader=lambda file: IMAGE)])
+def test_an_image_whose_boxes_are_spread_over_rows_is_refused(tmp_path, image):
+    file, other = picture(tmp_path / "a.jpg"), [40, 20, 60, 36]
+    table = pd.DataFrame({"file": [str(file)] * 2, "box": [BOX, other], "name": ["cat", "dog"]})
+
+    def build(rows, boxes=BBoxBlock, **options):
+        block = DataBlock((image, boxes, BBoxLblBlock), n_inp=1, splitter=everything)
+        dls = block.dataloaders(rows, **IN_ORDER, **options)
+        return objects_of(dls, dls.train)
+
+    with pytest.raises(DataError, match=r"(?s)a\.jpg': 2 rows.*groupby.*repeats=True"):
+        build(table, on_error="skip")
+    assert build(table.groupby("file", as_index=False).agg(list)) == [[*CAT, ("dog", other)]]
+    assert build(table, BBoxBlock(repeats=True)) == [CAT, [("dog", other)]]
+    assert build(table.iloc[[0, 0]]) == [CAT, CAT]
+
+
+def test_an_image_may_have_a_row_for_each_phrase_that_picks_a_box(tmp_path):
+    file = picture(tmp_path / "a.jpg")
+    rows = [(file, "the left one", [BOX]), (file, "the right one", [[40, 20, 60, 36]])]
+    block = DataBlock((ImageBlock(16), TextBlock, BBoxBlock), splitter=everything)
+    assert len(block.dataloaders(rows).train_ds) == 2

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 _SPECK_PIXELS = 2
+_ROUNDING_PIXELS = 0.5
 
 
 def inspect_points(subject: Subject) -> Survey:
@@ -66,7 +67,9 @@ def inspect_boxes(subject: Subject) -> Survey:
     twice = {row: counted(count, "repeat") for row, count in extra.items() if count}
     fix = "A detector finds each object once. Keep one of each, with the right label."
     survey.flag("note", "have the same box twice", twice, fix)
-    _doubt_specks(survey, corners, np.repeat(np.arange(len(counts)), counts))
+    owners = np.repeat(np.arange(len(counts)), counts)
+    _doubt_specks(survey, corners, owners)
+    _note_overhang(survey, owners)
     return survey
 
 
@@ -88,6 +91,20 @@ def _doubt_specks(survey: Survey, corners: Array, owners: Array) -> None:
     details = {int(owners[box]): "{:.2g} x {:.2g} pixels".format(*sides[box]) for box in specks}
     fix = "It may be a slip of the mouse, or be given in fractions where the others are in pixels."
     survey.flag("note", f"have a box of under {_SPECK_PIXELS} pixels each way", details, fix)
+
+
+def _note_overhang(survey: Survey, owners: Array) -> None:
+    overhang = survey.subject.joined(lambda part: part.column.checked.overhang)
+    if survey.subject.column.relative:
+        overhang = overhang * np.tile(np.nan_to_num(_image_sizes(survey.subject), posinf=0)[owners, ::-1], 2)
+    most = overhang.max(axis=1)
+    details = {
+        int(owners[box]): f"by {most[box]:.2g} pixels" for box in np.flatnonzero(most > _ROUNDING_PIXELS)
+    }
+    fix = (
+        "It is cut to the image. If most rows are listed, check that the annotations belong to these images."
+    )
+    survey.flag("note", "have a box that reaches past the edge", details, fix)
 
 
 def _image_sizes(subject: Subject) -> Array:
