@@ -1,25 +1,26 @@
 """Loaders of images, their boxes and the boxes' classes."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
-from typing import Any, Self, Unpack
+from typing import Any, Literal, Self, Unpack
 
-from blocks.core.checks import require_flag
-from blocks.core.errors import DataError, counted, report, warn
+from blocks.core.checks import require_choice, require_flag
+from blocks.core.errors import DataError, counted, listing, report, warn
 from blocks.core.options import LoaderKeywords, LoaderOptions, takes_loader_options
 from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath, Size
 from blocks.datablock import DataBlock
+from blocks.factories.image_blocks import image_block
 from blocks.factories.keywords import DetectionKeywords
 from blocks.fields.boxes import BBoxBlock, BBoxLblBlock
-from blocks.fields.image import ImageBlock
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.annotations import Annotations
 from blocks.sources.coco import read_coco
 from blocks.sources.documents import MAX_DEPTH, Documents
 from blocks.sources.own_splits import SplitChoice
 from blocks.sources.splitters import Splitter
-from blocks.sources.voc import read_voc
+from blocks.sources.voc import VocOptions, read_voc
 from blocks.sources.yolo import read_yolo
 
 
@@ -28,21 +29,28 @@ class DetectionDataLoaders(DataLoaders):
     """Batches of `(images, boxes, labels)`.
 
     A set's own splits are kept; `valid_pct` or `splitter` deals its training and validation images anew.
-    `vocab` is that of `BBoxLblBlock`, and `clip` that of `BBoxBlock`. `encoding` is that of the annotation
-    files, and `max_depth` the limit on their nesting.
+    `vocab` is that of `BBoxLblBlock`, `clip` that of `BBoxBlock`, and `exif` that of `ImageBlock`; `img_cls`
+    is an `ImageBlock` with other options. A rotated box gives the upright box around it, and `upright=True`
+    ignores whatever looks like an angle. `unannotated` says whether images that have no annotation are
+    "empty" of objects, or are to "skip". `encoding` is that of the annotation files, and `max_depth` the
+    limit on their nesting.
     """
 
     @classmethod
     @takes_loader_options
     def _from_reader(
         cls,
-        read: Callable[[Documents], Annotations],
+        read: Callable[[Documents, bool], Annotations],
         *,
         size: int | Size | None = None,
         item_tfms: Any = None,
         batch_tfms: Any = None,
         vocab: Any = None,
         clip: bool = False,
+        exif: bool = True,
+        img_cls: Any = None,
+        upright: bool = False,
+        unannotated: Literal["empty", "skip"] | None = None,
         valid_pct: float | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
@@ -50,17 +58,27 @@ class DetectionDataLoaders(DataLoaders):
         max_depth: int = MAX_DEPTH,
         **options: Unpack[LoaderKeywords],
     ) -> Self:
+        image = image_block(img_cls, size)
+        image = replace(image, exif=require_flag("exif", exif) and image.exif)
+
         def declare(normalized: bool = False, classes: Any = None, **source: Any) -> DataBlock:
             labels = BBoxLblBlock(classes if vocab is None else vocab)
-            blocks = ImageBlock(size), BBoxBlock(normalized=normalized, clip=clip), labels
+            blocks = image, BBoxBlock(normalized=normalized, clip=clip), labels
             return DataBlock(blocks, n_inp=1, item_tfms=item_tfms, batch_tfms=batch_tfms, **source)
 
         # Faulty arguments are refused before any file is read.
         declare()
+        require_choice("unannotated", unannotated, ("empty", "skip", None))
         choice = SplitChoice(splitter, valid_pct, test_pct, options.get("seed"))
         skips = LoaderOptions(**options).on_error == "skip"
-        found = read(Documents(encoding, max_depth))
+        found = read(Documents(encoding, max_depth), require_flag("upright", upright))
+        if found.shared_names and vocab is None:
+            raise DataError(
+                f"Several classes of the set have the same name: {listing(found.shared_names)}. Give each its "
+                "own, or pass vocab= with each name once to merge them."
+            )
         _require_whole_set(found, skips)
+        found = _settle_unannotated(found, unannotated, skips)
         split = choice.splitter(found.files, found.splits, found.is_labelled)
         block = declare(found.normalized, found.vocab or None, get_y=[found, found], splitter=split)
         return cls.from_dblock(block, found.files, **options)
@@ -71,13 +89,16 @@ class DetectionDataLoaders(DataLoaders):
         cls,
         annotations: FilePath | Mapping[str, FilePath],
         images: FilePath | Mapping[str, FilePath] | None = None,
+        *,
+        crowds: bool | None = None,
         **options: Unpack[DetectionKeywords],
     ) -> Self:
         """From a COCO file, a folder with one for each split, or `{"train": file, "valid": file}`.
 
         `images` is their folder, or one for each split; without it they are looked for near the file.
+        Crowd regions are left out unless `crowds` is true; where most annotations are such, it must be given.
         """
-        return cls._from_reader(partial(read_coco, annotations, images), **options)
+        return cls._from_reader(partial(read_coco, annotations, images, crowds=crowds), **options)
 
     @classmethod
     @forwards(_from_reader)
@@ -96,7 +117,10 @@ class DetectionDataLoaders(DataLoaders):
         exporters disagree on them; `one_based=True` takes 1 from `xmin` and `ymin`, as VOC defines them.
         """
         flags = require_flag("difficult", difficult), require_flag("one_based", one_based)
-        return cls._from_reader(lambda documents: read_voc(path, images, documents, *flags), **options)
+        return cls._from_reader(
+            lambda documents, upright: read_voc(path, images, documents, VocOptions(*flags, upright)),
+            **options,
+        )
 
     @classmethod
     @forwards(_from_reader)
@@ -114,3 +138,15 @@ def _require_whole_set(found: Annotations, skips: bool) -> None:
         warn(report(headline, found.strays, "They are left out."))
     if not len(found.boxes) and not found.faults:
         raise DataError(f"{found.origins[0]} and the rest of the set hold no boxes to train on.")
+
+
+def _settle_unannotated(found: Annotations, choice: str | None, skips: bool) -> Annotations:
+    if choice is None and found.unannotated and found.ambiguous_images:
+        files = [found.files[image] for image in found.unannotated]
+        headline = f"The set has {counted(len(files), 'image')} with {found.ambiguous_images}."
+        if not skips:
+            fix = 'Pass unannotated="empty" if they show no object, or unannotated="skip" to leave them out.'
+            raise DataError(report(headline, files, fix))
+        warn(report(headline, files, "They are left out."))
+        choice = "skip"
+    return found.without_unannotated() if choice == "skip" else found

@@ -1,16 +1,24 @@
 """The boxes of a whole set of images in flat arrays, whichever format they were read from."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import compress, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from blocks.core.errors import DataError, excerpt
 from blocks.core.types import Array, Floats, Ints, Size
+
+ANGLE_NAMES = ("rotation", "angle", "theta")
+"""What exporters call a box's rotation. The name does not tell its unit, nor what the box turns around."""
+UNKNOWN_ROTATION = (
+    "which may be a rotation, on whose unit and pivot tools differ; write the upright box around the object, "
+    "or pass upright=True if the box is right as it stands"
+)
 
 
 class ImageBoxes(NamedTuple):
@@ -48,6 +56,12 @@ class Annotations:
     faults: Mapping[int, str] = field(default_factory=dict)
     strays: Sequence[str] = ()
     """Faults that belong to no image."""
+    unannotated: Sequence[int] = ()
+    """The images of which the set says nothing."""
+    ambiguous_images: str = ""
+    """Why those cannot be taken to show no object, if they cannot."""
+    shared_names: Sequence[str] = ()
+    """The names that several of the set's classes have."""
 
     def __call__(self, file: Any) -> ImageBoxes:
         if not isinstance(file, str | Path) or (image := self._positions.get(Path(file).absolute())) is None:
@@ -61,6 +75,21 @@ class Annotations:
 
     def is_labelled(self, image: int) -> bool:
         return bool(self.bounds[image + 1] > self.bounds[image]) or image in self.faults
+
+    def without_unannotated(self) -> Self:
+        kept = np.ones(len(self.files), bool)
+        kept[list(self.unannotated)] = False
+        places = np.cumsum(kept) - 1
+        return replace(
+            self,
+            files=list(compress(self.files, kept)),
+            origins=list(compress(self.origins, kept)),
+            splits=list(compress(self.splits, kept)),
+            sizes=list(compress(self.sizes, kept)),
+            bounds=bounds_of(np.diff(self.bounds)[kept]),
+            faults={int(places[image]): why for image, why in self.faults.items()},
+            unannotated=(),
+        )
 
     def _whole_column(self, items: Any) -> list[ImageBoxes] | None:
         is_own = isinstance(items, list) and len(items) == len(self.files) and items == self.files
@@ -105,6 +134,27 @@ def image_boxes(
 ) -> ImageBoxes:
     corners = np.array(boxes, np.float64).reshape(-1, 4)
     return ImageBoxes(corners, np.array(labels, object), str(origin), size, fault)
+
+
+def around_rotated(boxes: Floats, radians: Any) -> Floats:
+    """The upright boxes around `[..., 4]` xyxy boxes that are turned about their centres."""
+    centres, halves = (boxes[..., :2] + boxes[..., 2:]) / 2, (boxes[..., 2:] - boxes[..., :2]) / 2
+    angles = np.asarray(radians)[..., None]
+    reach = halves * np.abs(np.cos(angles)) + halves[..., ::-1] * np.abs(np.sin(angles))
+    # A box that ends before it starts stays as it is, to be refused.
+    is_sound = (halves >= 0).all(axis=-1, keepdims=True)
+    return np.where(is_sound, np.concatenate([centres - reach, centres + reach], axis=-1), boxes)
+
+
+def number_in(value: Any) -> float | None:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def repeated(values: Iterable[Any]) -> list[Any]:
+    return [value for value, count in Counter(values).items() if count > 1]
 
 
 def bounds_of(counts: Any) -> Ints:

@@ -1,20 +1,28 @@
 """COCO JSON: one file, or one per split as the COCO download, Roboflow and CVAT lay them out."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain, compress, pairwise, repeat
+from itertools import chain, compress, count, pairwise, repeat
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from blocks.core.checks import bad_value
+from blocks.core.checks import bad_value, require_flag
 from blocks.core.errors import DataError, counted, excerpt, listing, report
 from blocks.core.strict import strict
-from blocks.core.types import FilePath, Ints
-from blocks.sources.annotations import Annotations, bounds_of, stated_size
+from blocks.core.types import FilePath, Floats, Ints
+from blocks.sources.annotations import (
+    ANGLE_NAMES,
+    UNKNOWN_ROTATION,
+    Annotations,
+    around_rotated,
+    bounds_of,
+    number_in,
+    repeated,
+    stated_size,
+)
 from blocks.sources.coco_files import annotation_files, by_split, image_roots, locate_images
 from blocks.sources.documents import MAX_DEPTH, Documents
 from blocks.sources.layout import existing
@@ -22,25 +30,29 @@ from blocks.sources.layout import existing
 if TYPE_CHECKING:
     from blocks.sources.coco_schema import Annotation, Coco
 
+_CHOOSE_FILES = 'To choose the files yourself, pass annotations={"train": ..., "valid": ...}.'
+
 
 @strict
 def get_annotations(
     fname: FilePath,
     prefix: FilePath | None = None,
     *,
+    crowds: bool | None = None,
+    upright: bool = False,
     encoding: str | None = None,
     max_depth: int = MAX_DEPTH,
 ) -> tuple[list[str], list[tuple[list[list[float]], list[str]]]]:
     """The images of a COCO file that have boxes: their names, and for each `(xyxy boxes, labels)`.
 
-    `prefix` is put before each name as it is. Crowd regions are left out.
+    `prefix` is put before each name as it is. `crowds` and `upright` are those of `from_coco`.
     """
     if not isinstance(prefix, str | os.PathLike | None):
         raise bad_value("prefix", prefix, "a string or a folder")
     start = f"{prefix}{os.sep}" if isinstance(prefix, os.PathLike) else prefix or ""
     file = existing("fname", fname)
     coco = _parse(file, Documents(encoding, max_depth))
-    flat = _flatten(coco, file, [], None)
+    flat = _flatten(coco, file, [], None, crowds, require_flag("upright", upright))
     if faults := [*flat.faults.values(), *flat.strays]:
         raise DataError(report(f"{counted(len(faults), 'fault')} in {file}.", faults, "Correct the file."))
     boxes, labels = flat.boxes.tolist(), flat.labels.tolist()
@@ -49,9 +61,11 @@ def get_annotations(
     return [start + name for name, _ in found], [(boxes[span], labels[span]) for _, span in found]
 
 
-def read_coco(annotations: Any, images: Any, documents: Documents) -> Annotations:
+def read_coco(
+    annotations: Any, images: Any, documents: Documents, upright: bool, crowds: bool | None
+) -> Annotations:
     """`annotations` is a file, a folder or `{split: file}`; `images` a folder or `{split: folder}`."""
-    files = annotation_files(annotations)
+    files, unplaced = annotation_files(annotations)
     folders = by_split("images", images) if isinstance(images, Mapping) else None
     if folders is not None and folders.keys() != files.keys():
         raise DataError(
@@ -60,10 +74,38 @@ def read_coco(annotations: Any, images: Any, documents: Documents) -> Annotation
     parts = []
     for split, file in files.items():
         coco = _parse(file, documents)
-        names = [image.file_name.replace("\\", "/") for image in coco.images]
         roots = image_roots(annotations, folders[split] if folders else images, file)
-        parts.append(_flatten(coco, file, locate_images(names, file, roots, split), split))
+        paths = locate_images(_file_names(coco), file, roots, split)
+        parts.append(_flatten(coco, file, paths, split, crowds, upright))
+        if split == "valid" and not coco.annotations:
+            raise DataError(f'{file} has no "annotations" to validate on. {_CHOOSE_FILES}')
+    if not isinstance(annotations, Mapping):
+        _require_clear_splits(parts, unplaced, documents)
     return parts[0] if len(parts) == 1 else _joined(parts)
+
+
+def _file_names(coco: "Coco") -> list[str]:
+    return [image.file_name.replace("\\", "/") for image in coco.images]
+
+
+def _require_clear_splits(parts: list[Annotations], unplaced: list[Path], documents: Documents) -> None:
+    """Files that were picked by their names neither share training images nor leave annotated ones out."""
+    train = set(parts[0].files) if len(parts) > 1 else set()
+    for part in parts[1:]:
+        if shared := [file.name for file in part.files if file in train]:
+            raise DataError(
+                f"{part.origins[0]} lists {counted(len(shared), 'image')} of the training split too "
+                f"({listing(shared, 3)}). Keep each in one file. {_CHOOSE_FILES}"
+            )
+    read = {file.name for part in parts for file in part.files} if unplaced else set()
+    for file in unplaced:
+        try:
+            coco = _parse(file, documents)
+        except DataError:
+            # Sets also hold JSON files of other kinds.
+            continue
+        if coco.annotations and not read.issuperset(name.rpartition("/")[2] for name in _file_names(coco)):
+            raise DataError(f"{file} annotates further images, but its name tells no split. {_CHOOSE_FILES}")
 
 
 def _parse(file: Path, documents: Documents) -> "Coco":
@@ -75,24 +117,34 @@ def _parse(file: Path, documents: Documents) -> "Coco":
         ("categories", [category.id for category in coco.categories]),
     ):
         if len(set(ids)) < len(ids):
-            twice = [each for each, count in Counter(ids).items() if count > 1]
+            twice = repeated(ids)
             raise DataError(f'In {file}, several "{key}" share an id: {listing(twice)}. Give each its own.')
     return coco
 
 
-def _flatten(coco: "Coco", file: Path, files: list[Path], split: str | None) -> Annotations:
+def _flatten(
+    coco: "Coco", file: Path, files: list[Path], split: str | None, crowds: bool | None, upright: bool
+) -> Annotations:
     entries = coco.annotations
     owners = _places(coco.images, map(attrgetter("image_id"), entries))
     classes = _places(coco.categories, map(attrgetter("category_id"), entries))
     given = [each.bbox or () for each in entries]
-    is_wanted = (owners >= 0) & ~np.fromiter(map(attrgetter("iscrowd"), entries), bool)
+    if upright:
+        given = [box[:4] if len(box) == 5 else box for box in given]
+    is_wanted = (owners >= 0) & ~_left_out_crowds(entries, file, crowds)
     is_sound = (classes >= 0) & (np.fromiter(map(len, given), np.int64) == 4)
+    degrees = np.zeros(len(entries)) if upright else _rotations(entries)
+    is_sound &= np.isfinite(degrees)
     kept = is_wanted & is_sound
     numbers = chain.from_iterable(compress(given, kept.tolist()))
     boxes = np.fromiter(numbers, np.float64, 4 * int(kept.sum())).reshape(-1, 4)
     boxes[:, 2:] += boxes[:, :2]
+    turned = np.flatnonzero(degrees[kept])
+    boxes[turned] = around_rotated(boxes[turned], np.radians(degrees[kept][turned]))
     order = np.argsort(owners[kept], kind="stable")
     names = np.array([str(category.name).strip() for category in coco.categories], object)
+    used = names[np.flatnonzero(np.bincount(classes[kept]))].tolist()
+    is_bare = np.bincount(owners[owners >= 0], minlength=len(coco.images)) == 0
     return Annotations(
         files,
         [str(file)] * len(coco.images),
@@ -101,7 +153,7 @@ def _flatten(coco: "Coco", file: Path, files: list[Path], split: str | None) -> 
         bounds_of(np.bincount(owners[kept], minlength=len(coco.images))),
         boxes.take(order, axis=0),
         names[classes[kept][order]],
-        vocab=_classes(coco, set(names[np.flatnonzero(np.bincount(classes[kept]))])),
+        vocab=_classes(coco, set(used)),
         faults={
             int(owners[n]): _fault(entries[n], file, is_known=classes[n] >= 0)
             for n in np.flatnonzero(is_wanted & ~is_sound)
@@ -110,7 +162,35 @@ def _flatten(coco: "Coco", file: Path, files: list[Path], split: str | None) -> 
             f'{file}: annotation {each.id} has image_id {each.image_id!r}, which is not in "images"'
             for each in (entries[n] for n in np.flatnonzero(owners < 0))
         ],
+        # A test file without any annotation is an unlabelled split.
+        unannotated=np.flatnonzero(is_bare).tolist() if entries else (),
+        # Roboflow's unused parent of all classes often has the name of one.
+        shared_names=repeated(used),
     )
+
+
+def _left_out_crowds(entries: Sequence["Annotation"], file: Path, crowds: bool | None) -> Any:
+    is_crowd = np.fromiter(map(attrgetter("iscrowd"), entries), bool)
+    if crowds is not None:
+        return is_crowd & (not require_flag("crowds", crowds))
+    if 2 * is_crowd.sum() > len(entries):
+        raise DataError(
+            f"In {file}, {is_crowd.sum()} of {len(entries)} annotations are marked `iscrowd`, as some tools mark "
+            "every mask. Pass crowds=True to load them as objects, or crowds=False to leave them out."
+        )
+    return is_crowd
+
+
+def _rotations(entries: Sequence["Annotation"]) -> Floats:
+    """By how many degrees each box is turned about its centre; NaN where that cannot be told."""
+    degrees = np.zeros(len(entries))
+    for n in compress(count(), map(attrgetter("attributes"), entries)):
+        degrees[n] = number_in(getattr(entries[n].attributes, "rotation", None)) or 0
+    for name in ANGLE_NAMES:
+        for n in compress(count(), map(attrgetter(name), entries)):
+            if number_in(getattr(entries[n], name)):
+                degrees[n] = np.nan
+    return degrees
 
 
 def _places(listed: Sequence[Any], ids: Iterable[Any]) -> Ints:
@@ -127,9 +207,14 @@ def _places(listed: Sequence[Any], ids: Iterable[Any]) -> Ints:
 
 def _fault(entry: "Annotation", file: Path, *, is_known: bool) -> str:
     start = f"annotation {entry.id} in {file} has"
-    if is_known:
-        return f"{start} the bbox {excerpt(entry.bbox)}, not [x, y, width, height]"
-    return f'{start} category_id {entry.category_id!r}, which is not in "categories"'
+    if not is_known:
+        return f'{start} category_id {entry.category_id!r}, which is not in "categories"'
+    for name in ANGLE_NAMES:
+        if number_in(getattr(entry, name)) and len(entry.bbox or ()) == 4:
+            return f'{start} "{name}": {excerpt(getattr(entry, name))}, {UNKNOWN_ROTATION}'
+    if len(entry.bbox or ()) == 5:
+        return f"{start} a fifth number in the bbox {excerpt(entry.bbox)}, {UNKNOWN_ROTATION}"
+    return f"{start} the bbox {excerpt(entry.bbox)}, not [x, y, width, height]"
 
 
 def _classes(coco: "Coco", used: set[str]) -> list[str]:
@@ -156,4 +241,6 @@ def _joined(parts: list[Annotations]) -> Annotations:
         vocab=list(dict.fromkeys(chained("vocab"))),
         faults={starts[n] + image: why for n, part in enumerate(parts) for image, why in part.faults.items()},
         strays=chained("strays"),
+        unannotated=[starts[n] + image for n, part in enumerate(parts) for image in part.unannotated],
+        shared_names=list(dict.fromkeys(chained("shared_names"))),
     )

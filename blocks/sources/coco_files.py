@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from blocks.core.checks import bad_value
-from blocks.core.errors import DataError, counted, excerpt, listing, warn
+from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.core.locales import locale_hint
 from blocks.sources.files import get_files, get_image_files, require_folder, sub_folders, what_is_in
 from blocks.sources.layout import Namesakes, absolute, existing, split_named, split_of
@@ -16,12 +16,13 @@ _NAMES_TRIED = 20
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "labels_")
 
 
-def annotation_files(annotations: Any) -> Mapping[str | None, Path]:
+def annotation_files(annotations: Any) -> tuple[Mapping[str | None, Path], list[Path]]:
+    """The file of each split, and the JSON files beside them whose names tell none."""
     if isinstance(annotations, Mapping):
-        return by_split("annotations", annotations)
+        return by_split("annotations", annotations), []
     path = existing("annotations", annotations)
     if not path.is_dir():
-        return {None: path}
+        return {None: path}, []
     found = list(get_files(path, extensions=".json"))
     found = [file for file in found if not file.name.startswith(_OTHER_TASKS)] or found
     if not found:
@@ -29,7 +30,7 @@ def annotation_files(annotations: Any) -> Mapping[str | None, Path]:
             f"There is no JSON file in or beneath the path. {what_is_in(path)} Pass the COCO file."
         )
     if len(found) == 1:
-        return {None: found[0]}
+        return {None: found[0]}, []
     splits = defaultdict(list)
     for file in found:
         splits[split_of(file.parent, path) or split_named(file.stem)].append(file)
@@ -40,12 +41,7 @@ def annotation_files(annotations: Any) -> Mapping[str | None, Path]:
             f"{listing(file.relative_to(path) for file in found)}. Pass the COCO file itself, or "
             'annotations={"train": ..., "valid": ...}.'
         )
-    if unplaced:
-        warn(
-            f"{listing(unplaced)} names no split and was not read. To choose the files, pass "
-            'annotations={"train": ..., "valid": ...}.'
-        )
-    return {split: splits[split][0] for split in ("train", "valid", "test") if split in splits}
+    return {split: splits[split][0] for split in ("train", "valid", "test") if split in splits}, unplaced
 
 
 def by_split(name: str, paths: Mapping[Any, Any]) -> dict[str | None, Path]:

@@ -1,5 +1,7 @@
 """The parts of a COCO file that detection needs. Polygons, which are most of a file, are never built."""
 
+from typing import Any
+
 from msgspec import Struct
 
 Id = int | float | str
@@ -12,6 +14,11 @@ class Image(Struct, gc=False):
     width: float | None = None
 
 
+class Attributes(Struct, gc=False):
+    rotation: Any = None
+    """As CVAT writes it: in degrees, about the box's centre."""
+
+
 class Annotation(Struct, gc=False):
     image_id: Id
     category_id: Id | None = None
@@ -19,6 +26,10 @@ class Annotation(Struct, gc=False):
     bbox: tuple[float | None, ...] | None = None
     iscrowd: bool | float | None = False
     id: Id | None = None
+    attributes: Attributes | list[Any] | str | float | bool | None = None
+    rotation: Any = None
+    angle: Any = None
+    theta: Any = None
 
 
 class Category(Struct, gc=False):

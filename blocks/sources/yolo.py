@@ -6,7 +6,7 @@ from pathlib import Path
 from blocks.core.errors import DataError, excerpt, listing, warn
 from blocks.core.sweep import sweep
 from blocks.core.types import FilePath
-from blocks.sources.annotations import Annotations, ImageBoxes, gathered, image_boxes
+from blocks.sources.annotations import Annotations, ImageBoxes, gathered, image_boxes, repeated
 from blocks.sources.documents import Documents
 from blocks.sources.files import get_files, get_image_files
 from blocks.sources.layout import Namesakes, existing, split_named, split_of
@@ -18,36 +18,50 @@ _NOT_LABELS = ("classes", "readme", "license", "notes")
 _ROBOFLOW_TEST = "../test/images"
 
 
-def read_yolo(data_yaml: FilePath, documents: Documents) -> Annotations:
+def read_yolo(data_yaml: FilePath, documents: Documents, upright: bool) -> Annotations:
     """`data_yaml` is the file that describes the set, or the folder that holds it."""
     config = read_config(existing("data_yaml", data_yaml), documents)
     listed = _listed_images(config, documents) if config.entries else _all_images(config.roots[0])
     images = [image for image, _ in listed]
     labels, strays = _label_files(images, config.roots[0])
-    for split in {split for _, split in listed} - {"test"}:
-        own = [(image, label) for (image, its), label in zip(listed, labels, strict=True) if its == split]
-        if not any(label for _, label in own):
+    unannotated, is_ambiguous = [], False
+    for split in dict.fromkeys(split for _, split in listed):
+        own = [n for n, (_, its) in enumerate(listed) if its == split]
+        bare = [n for n in own if labels[n] is None]
+        if len(bare) < len(own):
+            unannotated += bare
+            # A few images of background are usual. Where most have no file, labelling may be unfinished.
+            is_ambiguous |= 2 * len(bare) > len(own)
+        elif split != "test":
             raise DataError(
-                f"No image in {own[0][0].parent} has a label file. For images/a.jpg it is labels/a.txt, or "
-                "a.txt beside the image."
+                f"No image in {images[own[0]].parent} has a label file. For images/a.jpg it is labels/a.txt, "
+                "or a.txt beside the image."
             )
     boxes: list[ImageBoxes] = []
 
     def read(index: int) -> None:
         file = labels[index]
-        boxes.append(_read(file, config, documents) if file else image_boxes(config.file))
+        boxes.append(_read(file, config, documents, upright) if file else image_boxes(config.file))
 
     sweep(read, len(images), workers=0, label="Reading annotations")
     vocab = list(dict.fromkeys(config.names))
     return gathered(
-        images, [split for _, split in listed], boxes, vocab=vocab, normalized=True, strays=strays
+        images,
+        [split for _, split in listed],
+        boxes,
+        vocab=vocab,
+        normalized=True,
+        strays=strays,
+        unannotated=unannotated,
+        ambiguous_images="no label file" * is_ambiguous,
+        shared_names=repeated(config.names),
     )
 
 
-def _read(file: Path, config: Config, documents: Documents) -> ImageBoxes:
+def _read(file: Path, config: Config, documents: Documents, upright: bool) -> ImageBoxes:
     try:
         return image_boxes(
-            file, *parse_labels(documents.text(file), str(file), config.names, config.pose_numbers)
+            file, *parse_labels(documents.text(file), str(file), config.names, config.pose_numbers, upright)
         )
     except DataError as error:
         return image_boxes(file, fault=str(error))
@@ -76,9 +90,13 @@ def _listed_images(config: Config, documents: Documents) -> list[tuple[Path, str
                 )
     if not any(splits.values()):
         raise DataError(f"{config.file} lists no images. It needs a line such as `train: images/train`.")
-    if splits["valid"] == splits["train"] != []:
-        warn(f"{config.file} validates on its training images. A random part of them is held out instead.")
-        splits["valid"] = []
+    # The format wants a `val` line, so a set without such a split repeats its training images there.
+    for split in ("valid", "test"):
+        train, held_out = set(splits["train"]), set(splits[split])
+        if train and train <= held_out:
+            splits[split] = [image for image in splits[split] if image not in train]
+        elif not train.isdisjoint(held_out):
+            splits["train"] = [image for image in splits["train"] if image not in held_out]
     return [(image, split) for split, images in splits.items() for image in images]
 
 
@@ -93,7 +111,7 @@ def _images_at(entry: str, config: Config, documents: Documents) -> list[Path]:
     lines = documents.lines(path)
     if unnamed := [line for line in lines if "\0" in line or not Path(line).stem]:
         raise DataError(f"{path} should list one image on each line, but holds {excerpt(unnamed[0])}.")
-    return [find(line, roots, least_parts=2) or path.parent / line for line in lines]
+    return [find(line, roots, least_parts=2) or path.parent / line.replace("\\", "/") for line in lines]
 
 
 def _label_files(images: list[Path], root: Path) -> tuple[list[Path | None], list[str]]:

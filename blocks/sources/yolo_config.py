@@ -1,9 +1,10 @@
 """What a YOLO set says of itself: in a `data.yaml`, a Darknet `obj.data`, or just a list of classes."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from itertools import dropwhile
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from blocks.core.errors import DataError, excerpt, listing
@@ -40,8 +41,13 @@ def read_config(path: Path, documents: Documents) -> Config:
     if not isinstance(settings, dict):
         raise DataError(f"{file} is not a YOLO data file: it needs the keys `train`, `val` and `names`.")
     settings = {key.lower(): value for key, value in settings.items() if value not in _NO_VALUE}
-    stated = [find(each, [folder, folder.parent]) for each in _texts(settings, "path", file)]
-    roots = list(dict.fromkeys([*filter(None, stated), folder]))
+    written = _texts(settings, "path", file)
+    stated = [find(each, [folder, folder.parent]) for each in written]
+    # Ultralytics also looks from the working directory, and in the folder that it downloads to.
+    usual = [absolute(Path(start, each)) for each in written for start in (".", "datasets")]
+    roots = list(
+        dict.fromkeys([*filter(None, stated), folder, *filter(os.path.isdir, usual * (not any(stated)))])
+    )
     entries = {
         split: _texts(settings, key, file)
         for key in settings
@@ -55,17 +61,26 @@ def read_config(path: Path, documents: Documents) -> Config:
 def find(written: str, roots: Sequence[Path], least_parts: int = 1) -> Path | None:
     """What a path in a set's files stands for here.
 
-    Exporters write `../train/images` for `train/images`, `data/` before every path, or the folders of another
-    machine, so leading folders are dropped until the rest exists. One that names a split is never dropped.
+    It counts as written wherever that exists. But exporters write `../train/images` for `train/images`,
+    `data/` before every path, or the folders of another machine, so leading folders are then dropped until
+    the rest exists. One that names a split is only dropped if the root itself is called so.
     """
-    parts = PurePosixPath(written.replace("\\", "/")).parts
-    climbs = next((index for index, part in enumerate(parts) if part != ".."), 0)
-    last = max([index for index, part in enumerate(parts) if split_named(part)], default=len(parts))
-    for start in dict.fromkeys([climbs, *range(min(last, len(parts) - least_parts) + 1)]):
-        for root in roots:
-            if os.path.exists(candidate := root.joinpath(*parts[start:])):  # noqa: PTH110
-                return absolute(candidate)
+    for candidate in _candidates(written, roots, least_parts):
+        if os.path.exists(candidate := absolute(candidate)):  # noqa: PTH110
+            return candidate
     return None
+
+
+def _candidates(written: str, roots: Sequence[Path], least_parts: int) -> Iterator[Path]:
+    yield from (root / written.replace("\\", "/") for root in roots)
+    # Both kinds of slash separate in a Windows path, and its anchor is any drive, share or leading slash.
+    path = PureWindowsPath(written)
+    parts = list(dropwhile("..".__eq__, path.parts[bool(path.anchor) :]))
+    last = max([index for index, part in enumerate(parts) if split_named(part)], default=len(parts))
+    for start in range(max(len(parts) - least_parts, 0) + 1):
+        for root in roots:
+            if parts and (start <= last or parts[start - 1] == root.name):
+                yield root.joinpath(*parts[start:])
 
 
 def _config_in(folder: Path) -> Path:

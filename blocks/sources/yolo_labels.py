@@ -4,13 +4,14 @@ import math
 from collections.abc import Sequence
 
 from blocks.core.errors import DataError, counted, excerpt
+from blocks.sources.annotations import UNKNOWN_ROTATION
 
 # A box may overhang its image, but a coordinate beyond this is no fraction of it.
 _LARGEST_FRACTION = 1.5
 
 
 def parse_labels(
-    text: str, file: str, names: Sequence[str], pose_numbers: int = 0
+    text: str, file: str, names: Sequence[str], pose_numbers: int, upright: bool
 ) -> tuple[list[list[float]], list[str]]:
     """The xyxy boxes, as fractions of the image, and their class names.
 
@@ -22,7 +23,7 @@ def parse_labels(
         if fields := line.partition("#")[0].split():
             try:
                 class_id, *values = map(_number, fields)
-                boxes.append(_box(values, pose_numbers))
+                boxes.append(_box(values, pose_numbers, upright))
                 labels.append(_name(class_id, names))
             except DataError as error:
                 raise DataError(f"line {number} of {file} {error}") from None
@@ -48,10 +49,12 @@ def _name(class_id: float, names: Sequence[str]) -> str:
     return names[int(class_id)]
 
 
-def _box(values: list[float], pose_numbers: int) -> list[float]:
-    # CVAT may end a line with the number of the object's track.
-    has_track = len(values) == 5 + pose_numbers and values[-1].is_integer()
-    if len(values) == 4 + pose_numbers or has_track:
+def _box(values: list[float], pose_numbers: int, upright: bool) -> list[float]:
+    # One more number is an angle in some exports, and in others a track's id or a score.
+    has_extra = len(values) == 5 + pose_numbers
+    if has_extra and values[-1] and not upright:
+        raise DataError(f"has {len(values) + 1} numbers and ends in {values[-1]:g}, {UNKNOWN_ROTATION}")
+    if len(values) == 4 + pose_numbers or has_extra:
         x, y, width, height = values = values[:4]
         box = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
     elif not pose_numbers and len(values) >= 6 and len(values) % 2 == 0:

@@ -5,10 +5,22 @@ import torch
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 import blocks
-from blocks import DataError, DetectionDataLoaders, FuncSplitter, aug_transforms, to_torchvision
-from tests.annotated import CAT, IN_ORDER, coco, names_of, objects_of, picture, voc, voc_object, write
+from blocks import DataError, DetectionDataLoaders, FuncSplitter, ImageBlock, aug_transforms, to_torchvision
+from tests.annotated import (
+    CAT,
+    IN_ORDER,
+    YOLO_CAT,
+    coco,
+    names_of,
+    objects_of,
+    picture,
+    voc,
+    voc_object,
+    write,
+)
 
 
 @pytest.fixture
@@ -126,3 +138,27 @@ def test_boxes_written_in_each_format_come_back(tmp_path_factory, objects):
     for read, source in [("from_coco", "coco.json"), ("from_voc", "images"), ("from_yolo", "data.yaml")]:
         dls = getattr(DetectionDataLoaders, read)(root / source, size=(40, 80), valid_pct=0, **IN_ORDER)
         assert objects_of(dls, dls.train) == [objects]
+
+
+@pytest.mark.parametrize(
+    ("read", "file", "content"),
+    [("from_coco", "a.json", coco()), ("from_voc", "a.xml", voc()), ("from_yolo", "a.txt", YOLO_CAT)],
+)
+def test_exif_false_keeps_boxes_on_the_image_as_it_is_stored(tmp_path, read, file, content):
+    image, exif = Image.new("RGB", (80, 40)), Image.Exif()
+    image.paste("white", (8, 4, 24, 12))
+    exif[0x0112] = 6
+    image.save(tmp_path / "a.jpg", exif=exif, quality=100)
+    write(tmp_path / file, content)
+    write(tmp_path / "classes.txt", "cat")
+    factory = getattr(DetectionDataLoaders, read)
+    if read != "from_yolo":
+        with pytest.raises(DataError, match="exif=False"):
+            factory(tmp_path, size=16)
+    dls = factory(tmp_path, size=(40, 80), exif=False, **IN_ORDER)
+    assert objects_of(dls, dls.train) == [CAT]
+    assert dls.one_batch()[0][0, :, 4:12, 8:24].min() > 0.9
+
+
+def test_img_cls_chooses_the_channels(folder):
+    assert load(folder, img_cls=ImageBlock(mode="L")).one_batch()[0].shape == (4, 1, 16, 16)

@@ -1,4 +1,5 @@
 import json
+import math
 from collections import Counter
 
 import pytest
@@ -192,3 +193,86 @@ def test_a_box_with_a_missing_number_costs_only_its_own_image(tmp_path, gap):
     with pytest.warns(DataWarning, match=r"a\.jpg"):
         dls = load(file, valid_pct=0, on_error="skip")
     assert objects_of(dls, dls.train) == [CAT]
+
+
+def objects_with(folder, entry, **options):
+    annotations = [{"image_id": 0, "category_id": 1, "bbox": [30, 16, 20, 8]} | entry]
+    dls = load(one_file(folder, ["a.jpg"], annotations), **options)
+    return [box for _, box in objects_of(dls, dls.train)[0]]
+
+
+@pytest.mark.parametrize("degrees", [0, 30, 90.0, "135", -200])
+def test_a_rotated_box_gives_the_upright_box_around_its_corners(tmp_path, degrees):
+    turn = complex(math.cos(math.radians(float(degrees))), math.sin(math.radians(float(degrees))))
+    corners = [complex(40, 20) + complex(x, y) * turn for x in (-10, 10) for y in (-4, 4)]
+    xs, ys = [each.real for each in corners], [each.imag for each in corners]
+    entry = {"attributes": {"occluded": False, "rotation": degrees}}
+    expected = pytest.approx([min(xs), min(ys), max(xs), max(ys)], abs=0.01)
+    assert objects_with(tmp_path, entry) == [expected]
+    assert get_annotations(tmp_path / "all.json")[1][0][0] == [expected]
+    assert objects_with(tmp_path, entry, upright=True) == [[30, 16, 50, 24]]
+
+
+@pytest.mark.parametrize("entry", [{"bbox": [30, 16, 20, 8, 0.7]}, {"rotation": 45}, {"angle": "1.2"}])
+def test_an_angle_of_an_unknown_kind_is_refused_until_it_is_ignored(tmp_path, entry):
+    with pytest.raises(DataError, match="rotation.*upright=True"):
+        objects_with(tmp_path, entry)
+    assert objects_with(tmp_path, entry, upright=True) == [[30, 16, 50, 24]]
+
+
+@pytest.mark.parametrize(
+    "entry", [{"attributes": [1, 2]}, {"attributes": {"rotation": "left"}}, {"attributes": ""}, {"angle": 0}]
+)
+def test_attributes_that_are_no_rotation_are_passed_over(tmp_path, entry):
+    assert objects_with(tmp_path, entry) == [[30, 16, 50, 24]]
+
+
+def test_two_classes_of_one_name_are_refused_unless_one_is_unused_or_a_vocab_merges_them(tmp_path):
+    categories = [{"id": 1, "name": "cat"}, {"id": 2, "name": "cat"}]
+    assert load(one_file(tmp_path, ["a.jpg"], None, categories)).vocab == ["#na#", "cat"]
+    annotations = [{"image_id": 0, "category_id": n, "bbox": [n, 4, 16, 8]} for n in (1, 2)]
+    file = one_file(tmp_path, ["a.jpg"], annotations, categories)
+    with pytest.raises(DataError, match="same name: 'cat'.*vocab="):
+        load(file)
+    assert load(file, vocab=["cat"]).one_batch()[2].tolist() == [[1, 1]]
+
+
+def test_a_file_of_mostly_crowds_needs_a_word_on_them(tmp_path):
+    annotations = [{"image_id": 0, "category_id": 1, "bbox": [n, 4, 16, 8], "iscrowd": n} for n in (0, 1, 1)]
+    file = one_file(tmp_path, ["a.jpg"], annotations)
+    with pytest.raises(DataError, match="2 of 3.*crowds=True"):
+        load(file)
+    assert [load(file, crowds=each).one_batch()[2].shape[1] for each in (True, False)] == [3, 1]
+
+
+def test_an_image_that_is_listed_once_for_each_box_is_refused(tmp_path):
+    annotations = [{"image_id": n, "category_id": 1, "bbox": [n, 4, 16, 8]} for n in range(2)]
+    with pytest.raises(DataError, match=r"(?s)a\.jpg.*List each image once"):
+        load(one_file(tmp_path, ["a.jpg", "a.jpg"], annotations))
+
+
+def test_images_without_annotations_can_be_left_out(tmp_path):
+    annotations = [{"image_id": 1, "category_id": 1, "bbox": [8, 4, 16, 8]}]
+    dls = load(one_file(tmp_path, ["a.jpg", "b.jpg", "c.jpg"], annotations), unannotated="skip")
+    assert (names_of(dls.train_ds), objects_of(dls, dls.train)) == (["b"], [CAT])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("info.json", "[]", None),
+        ("everything.json", coco(["a.jpg", "b.jpg"]), None),
+        ("more.json", coco(["c.jpg"]), "further images"),
+        ("val.json", coco(["a.jpg", "b.jpg"]), "training split too"),
+        ("val.json", coco(["b.jpg"], []), "to validate on"),
+    ],
+)
+def test_files_picked_by_their_names_lose_no_annotation_and_leak_no_image(tmp_path, name, content, message):
+    for split, image in (("train", "a.jpg"), ("val", "b.jpg")):
+        write(tmp_path / f"{split}.json", coco([picture(tmp_path / image).name]))
+    write(tmp_path / name, content)
+    if message is None:
+        assert names_of(load(tmp_path).valid_ds) == ["b"]
+    else:
+        with pytest.raises(DataError, match=f"{message}.*annotations="):
+            load(tmp_path)

@@ -88,10 +88,57 @@ def test_a_file_never_takes_the_image_of_another(tmp_path):
         objects_in(tmp_path, voc())
 
 
-def test_images_without_a_file_are_counted(tmp_path):
-    picture(tmp_path / "b.jpg")
-    with pytest.warns(DataWarning, match="1 image.*b.jpg"):
-        assert objects_in(tmp_path, voc()) == CAT
+@pytest.mark.parametrize("name", ["train/b.jpg", "valid/a.jpg"])
+def test_an_image_without_a_file_is_refused_until_it_is_called_empty_or_left_out(tmp_path, name):
+    picture(tmp_path / name)
+    picture(tmp_path / "docs/example.png")
+    picture(tmp_path / "train/a.jpg")
+    write(tmp_path / "train/a.xml", voc())
+    with pytest.raises(DataError, match=rf'(?s)1 image with no XML.*{name[-5:]}.*unannotated="empty"'):
+        load(tmp_path)
+    for choice, expected in (("empty", [CAT, []]), ("skip", [CAT])):
+        dls = load(tmp_path, unannotated=choice, valid_pct=0)
+        assert objects_of(dls, dls.train) == expected
+    with pytest.warns(DataWarning, match="left out"):
+        assert len(load(tmp_path, on_error="skip").train_ds) == 1
+
+
+@pytest.mark.parametrize("part", [("val", "b"), ("train", "a")])
+def test_trainval_gives_the_part_without_a_list_and_test_images_need_no_file(tmp_path, part):
+    for name in "abc":
+        picture(tmp_path / f"JPEGImages/{name}.jpg")
+    for name in "ab":
+        write(tmp_path / f"Annotations/{name}.xml", voc(""))
+    for name, content in [("trainval", "a\nb"), ("test", "c"), part]:
+        write(tmp_path / f"ImageSets/Main/{name}.txt", content)
+    dls = load(tmp_path)
+    assert (names_of(dls.train_ds), names_of(dls.valid_ds)) == (["a"], ["b"])
+    assert [len(batch) for batch in dls.test] == [1]
+
+
+CVAT_TURN = "<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes>"
+ROLABELIMG = "<robndbox><cx>40</cx><cy>20</cy><w>20</w><h>8</h><angle>1.570796</angle></robndbox>"
+
+
+@pytest.mark.parametrize(
+    "objects",
+    [voc_object(box=(30, 16, 50, 24), extra=CVAT_TURN), f"<object><name>cat</name>{ROLABELIMG}</object>"],
+)
+def test_a_rotated_box_gives_the_upright_box_around_it(tmp_path, objects):
+    assert objects_in(tmp_path, voc(objects=objects)) == [("cat", [36, 10, 44, 30])]
+    assert objects_in(tmp_path, voc(objects=objects), upright=True) == [("cat", [30, 16, 50, 24])]
+
+
+def test_an_angle_of_an_unknown_kind_is_refused_until_it_is_ignored(tmp_path):
+    content = voc().replace("</bndbox>", "<angle>30</angle></bndbox>")
+    with pytest.raises(DataError, match="<angle> 30.*upright=True"):
+        objects_in(tmp_path, content)
+    assert objects_in(tmp_path, content, upright=True) == CAT
+
+
+def test_an_object_with_two_boxes_keeps_both(tmp_path):
+    first = "<bndbox><xmin>1</xmin><ymin>2</ymin><xmax>3</xmax><ymax>4</ymax></bndbox>"
+    assert objects_in(tmp_path, voc(objects=voc_object(extra=first))) == [("cat", [1, 2, 3, 4]), *CAT]
 
 
 def test_real_files_have_the_counts_of_a_plain_search(data):

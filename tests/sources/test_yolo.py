@@ -1,4 +1,5 @@
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -81,10 +82,10 @@ def test_each_exporters_layout_keeps_its_splits(tmp_path, layout):
         "\ufeff\r\n0.0\t.2  2e-1 0.2 0.2 \r\n\r\n",
         "0 0.1 0.1 0.3 0.2 0.2 0.3",
         "0 0.1 0.1 0.3 0.1 0.3 0.3 0.1 0.3",
-        "0 0.2 0.2 0.2 0.2 17",
+        "0 0.2 0.2 0.2 0.2 0",
     ],
 )
-def test_spacing_polygons_oriented_boxes_and_tracks_give_the_same_box(tmp_path, labels):
+def test_spacing_polygons_oriented_boxes_and_an_angle_of_zero_give_the_same_box(tmp_path, labels):
     assert objects_in(tmp_path, labels) == CAT
 
 
@@ -115,8 +116,7 @@ def test_validating_on_the_training_images_is_replaced_by_a_split(tmp_path):
     for name in "bcde":
         picture(tmp_path / f"images/{name}.jpg")
         write(tmp_path / f"labels/{name}.txt", YOLO_CAT)
-    with pytest.warns(DataWarning, match="validates on its training images"):
-        dls = load(one_image(tmp_path, settings=NAMES + "\nval: images"))
+    dls = load(one_image(tmp_path, settings=NAMES + "\nval: images"))
     assert (len(dls.train_ds), len(dls.valid_ds)) == (4, 1)
 
 
@@ -172,3 +172,78 @@ def test_the_test_line_that_roboflow_always_writes_is_not_warned_of(tmp_path):
     config = write(tmp_path / "data.yaml", "train: ../train/images\ntest: ../test/images\nnames: [cat]")
     dls = DetectionDataLoaders.from_yolo(config, size=16, **IN_ORDER)
     assert (objects_of(dls, dls.train), dls.test) == ([CAT], None)
+
+
+def labelled(*images):
+    for image in images:
+        picture(image)
+        write(
+            Path(*("labels" if part == "images" else part for part in image.parts)).with_suffix(".txt"),
+            YOLO_CAT,
+        )
+
+
+def test_a_path_counts_as_written_before_its_dots_are_dropped(tmp_path):
+    labelled(
+        *(
+            tmp_path / each
+            for each in ("set/train/images/a.jpg", "set/valid/images/b.jpg", "valid/images/c.jpg")
+        )
+    )
+    dls = load(write(tmp_path / "set/data.yaml", "train: ../train/images\nval: ../valid/images" + NAMES))
+    assert (names_of(dls.train_ds), names_of(dls.valid_ds)) == (["a"], ["c"])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        r"train: .\images" + "\\",
+        r"train: C:\Users\test\pets\images",
+        r"train: \\server\share\pets\images",
+        "train: D:images",
+        "path: C:\\Users\\me\\pets\ntrain: images",
+        "train: list.txt",
+    ],
+)
+def test_windows_paths_are_found(tmp_path, settings):
+    labelled(tmp_path / "pets/images/a.jpg")
+    write(tmp_path / "pets/list.txt", "E:\\test\\pets\\images\\a.jpg\r\n")
+    dls = load(write(tmp_path / "pets/data.yaml", settings + NAMES))
+    assert objects_of(dls, dls.train) == [CAT]
+
+
+@pytest.mark.parametrize("place", ["pets", "datasets/pets"])
+def test_path_may_start_from_the_working_directory(tmp_path, monkeypatch, place):
+    monkeypatch.chdir(tmp_path)
+    labelled(tmp_path / place / "images/a.jpg")
+    dls = load(write(tmp_path / "src/config/pets.yaml", "path: pets\ntrain: images" + NAMES))
+    assert objects_of(dls, dls.train) == [CAT]
+
+
+def test_validation_images_inside_the_training_folder_are_not_trained_on(tmp_path):
+    labelled(tmp_path / "images/a.jpg", tmp_path / "images/val/b.jpg")
+    dls = load(write(tmp_path / "data.yaml", "train: images\nval: images/val" + NAMES))
+    assert (names_of(dls.train_ds), names_of(dls.valid_ds)) == (["a"], ["b"])
+
+
+def test_two_classes_of_one_name_are_refused_until_a_vocab_merges_them(tmp_path):
+    set_up = tmp_path, "2 .2 .2 .2 .2", "\nnames: [cat, dog, cat]"
+    with pytest.raises(DataError, match="same name: 'cat'.*vocab="):
+        objects_in(*set_up)
+    assert objects_in(*set_up, vocab=["cat", "dog"]) == CAT
+
+
+@pytest.mark.parametrize("last", ["90", "0.93"])
+def test_a_sixth_number_may_be_an_angle_and_is_refused_until_it_is_ignored(tmp_path, last):
+    with pytest.raises(DataError, match="rotation.*upright=True"):
+        objects_in(tmp_path, f"0 .2 .2 .2 .2 {last}")
+    assert objects_in(tmp_path, f"0 .2 .2 .2 .2 {last}", upright=True) == CAT
+
+
+def test_a_set_in_which_most_images_have_no_label_file_needs_a_word_on_them(tmp_path):
+    for name in "bc":
+        picture(tmp_path / f"images/{name}.jpg")
+    with pytest.raises(DataError, match="(?s)2 images with no label file.*unannotated="):
+        load(one_image(tmp_path))
+    sizes = [len(load(tmp_path, valid_pct=0, unannotated=each).train_ds) for each in ("empty", "skip")]
+    assert sizes == [3, 1]
