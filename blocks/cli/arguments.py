@@ -52,7 +52,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+    return "--no-exif" if name == "exif" else f"--{name.replace('_', '-')}"
 
 
 def parser(formats: Sequence[str]) -> argparse.ArgumentParser:
@@ -96,9 +96,14 @@ def parser(formats: Sequence[str]) -> argparse.ArgumentParser:
     add = check.add_argument_group("images").add_argument
     add("--images", type=Path, metavar="FOLDER", help="the images of a CSV file, masks, COCO or VOC")
     add("--masks", type=Path, metavar="FOLDER", help="masks that are named after the images")
+    add("--suffix", metavar="TEXT", help="what the masks' names add to the images', such as _mask")
     add("--codes", type=Path, metavar="FILE", help="the masks' class names, one on each line")
     add("--ignore-index", type=int, metavar="N", help="the value in masks that is no class")
     add("--clip", action="store_true", default=None, help="cut boxes that reach past their image")
+    add("--no-exif", dest="exif", action="store_false", default=None, help="boxes are on the image as stored")
+    add("--upright", action="store_true", default=None, help="ignore what looks like a box's angle")
+    add("--unannotated", choices=("empty", "skip"), help="what becomes of images with no annotation")
+    add("--crowds", action=argparse.BooleanOptionalAction, help="load COCO's crowd regions as objects")
     return top
 
 

@@ -14,9 +14,11 @@ from blocks.inspection.check.findings import Contents, Finding, Section
 from blocks.inspection.check.messages import Messages
 from blocks.inspection.check.run import cut_short, examine
 
-_SKIPPING = 'on_error="skip"'
+# Skipping bad rows also leaves out the images that have no annotation.
+_SKIPPING = re.compile('(on_error|unannotated)="skip"')
 _KEYWORDS_WITH_FLAGS = re.compile(
-    r"\b(encoding|delimiter|header|quoting|decimal|label_delim|na_values|max_len|images|ignore_index|clip)="
+    r"\b(encoding|delimiter|header|quoting|decimal|label_delim|na_values|max_len|images|ignore_index|clip"
+    r"|exif|upright|unannotated|crowds|suffix)="
     r"|`(text_col|label_col|codes)`"
 )
 
@@ -34,7 +36,7 @@ def check_path(path: Path, given: Given) -> Contents:
     contents = replace(contents, title=str(path), findings=list(map(_for_command_line, findings)))
     if plan is None:
         return contents
-    skips = any(_SKIPPING in each.fix for each in contents.of_severity("fault"))
+    skips = any(_SKIPPING.search(each.fix) for each in contents.of_severity("fault"))
     facts = {name: _from_here(fact) for name, fact in plan.facts.items()}
     return replace(
         contents,
@@ -63,7 +65,8 @@ def _examine(plan: Plan, workers: int | None, messages: Messages) -> Contents | 
 
 def _for_command_line(finding: Finding) -> Finding:
     """The library's messages name keywords of Python, and files by their whole path."""
-    names = dict.fromkeys(map("".join, _KEYWORDS_WITH_FLAGS.findall(f"{finding.headline} {finding.fix}")))
+    said = " ".join([finding.headline, *(each.text for each in finding.cases[:1]), finding.fix])
+    names = dict.fromkeys(map("".join, _KEYWORDS_WITH_FLAGS.findall(said)))
     hint = f"On the command line: {', '.join(map(flag, names))}." if names else ""
     cases = [replace(each, text=_from_here(each.text)) for each in finding.cases]
     return Finding(finding.severity, _from_here(finding.headline), cases, f"{finding.fix} {hint}".strip())

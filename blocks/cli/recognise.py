@@ -8,6 +8,7 @@ from pathlib import Path
 from blocks.cli.arguments import Given, WrongCall
 from blocks.cli.formats import conll, detection, folders, masks
 from blocks.cli.formats.tables import planning as tables
+from blocks.cli.formats.unread import require_no_annotations
 from blocks.cli.plan import Plan
 from blocks.core.errors import excerpt
 from blocks.sources.files import IMAGE_EXTENSIONS, get_files, get_text_files, what_is_in, what_is_instead
@@ -57,13 +58,13 @@ def _of_file(file: Path) -> str | None:
 
 
 def _of_folder(folder: Path, given: Given) -> str | None:
-    if "masks" in given:
+    if "masks" in given or "suffix" in given:
         return "masks"
     files = list(get_files(folder))
     images = [file for file in files if file.suffix.lower() in IMAGE_EXTENSIONS]
     if format := detection.format_of(files, images):
         return format
-    if images and masks.mask_folder(folder):
+    if images and (masks.mask_folder(folder) or masks.mask_ending(images)):
         return "masks"
     if any(map(conll.is_conll, get_files(folder, recurse=False))):
         return "conll"
@@ -72,6 +73,7 @@ def _of_folder(folder: Path, given: Given) -> str | None:
     ):
         return _ANY_TABLE
     if images:
+        require_no_annotations(folder, files, images)
         return "images"
     texts = [file for file in get_text_files(folder) if file.parent != folder]
     is_by_class = len({file.parent for file in texts}) > 1 and not conll.is_conll(texts[0])

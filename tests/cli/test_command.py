@@ -230,7 +230,7 @@ def test_what_a_class_folder_would_lose_is_noted(here, capsys):
 
 def test_a_coco_set_shows_its_ids_its_specks_and_its_unlisted_images(here, capsys):
     names = [save_noise(here / f"{number}.jpg", number).name for number in range(4)]
-    boxes = [[1, 1, 9, 9], [0.1, 0.2, 0.5, 0.25], [2, 2, 9, 9]]
+    boxes = [[-2, 1, 9, 9], [0.1, 0.2, 0.5, 0.25], [2, 2, 9, 9]]
     coco = {
         "images": [{"id": number, "file_name": names[number]} for number in range(3)],
         "categories": [{"id": 1, "name": "cat"}, {"id": 7, "name": "dog"}],
@@ -244,9 +244,10 @@ def test_a_coco_set_shows_its_ids_its_specks_and_its_unlisted_images(here, capsy
     )
     assert cases(report, "note", "under 2 pixels") == "1.jpg: 0.5 x 0.25 pixels"
     assert cases(report, "note", "does not list") == "3.jpg"
+    assert cases(report, "note", "past the edge") == "0.jpg: by 2 pixels"
 
 
-def test_a_list_that_a_warning_cuts_short_is_whole_in_the_report(here, capsys):
+def test_a_list_that_a_message_cuts_short_is_whole_in_the_report(here, capsys):
     for number in range(14):
         save_noise(here / f"{number:02}.jpg", number)
     box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>9</xmax><ymax>9</ymax></bndbox>"
@@ -255,11 +256,14 @@ def test_a_list_that_a_warning_cuts_short_is_whole_in_the_report(here, capsys):
             f"<annotation><filename>{name}.jpg</filename><object><name>cat</name>{box}</object></annotation>"
         )
         write(here / f"{name}.xml", xml)
-    assert re.findall(r"\d+(?=\.jpg)", cases(command(capsys, ".")[1], "note", "XML file")) == [
+    assert re.findall(r"\d+(?=\.jpg)", cases(command(capsys, ".")[1], "fault", "XML file")) == [
         f"{number:02}" for number in range(2, 14)
     ]
     main(["check", "."])
     assert "... and 2 more; --json has them all" in capsys.readouterr().out
+    assert len(run_code(command(capsys, ".")[1])["dls"].train_ds) == 2
+    status, report = command(capsys, ".", "--unannotated", "empty")
+    assert (status, sum(report["splits"].values())) == (0, 14)
 
 
 def test_the_code_gets_past_a_bad_row_of_the_test_file_and_keeps_its_labels(here, capsys):
@@ -280,3 +284,35 @@ def test_the_numbers_before_the_words_of_a_conll_file_are_not_the_words(here, ca
     write(here / "data.conll", *["1\tAnn\tB-PER\n2\tsings\tO\n"] * 5)
     dls = run_code(command(capsys, "data.conll")[1])["dls"]
     assert dls.decode_batch(dls.one_batch())[0][1] == [("Ann", "B-PER"), ("sings", "O")]
+
+
+@pytest.mark.parametrize(
+    ("image", "annotation"),
+    [
+        ("images/{}.jpg", "labels/{}.txt"),
+        ("images/{}.jpg", "masks/{}.npy"),
+        ("train/images/{}.jpg", "train/masks/{}.png"),
+        ("images/val/{}.jpg", "labels/val/{}.txt"),
+        ("TrainImages/{}.jpg", "TrainMask/{}.png"),
+        ("scans/{}.jpg", "ground_truth/{}_gt.png"),
+    ],
+)
+def test_annotations_of_an_unknown_layout_are_neither_a_class_nor_passed_over(
+    here, capsys, image, annotation
+):
+    for number in range(4):
+        save_noise(here / image.format(number), number)
+        file = here / annotation.format(number)
+        save_noise(file, 9 + number) if file.suffix == ".png" else write(file, "0 0.5 0.5 0.2 0.2")
+    status, report = command(capsys, ".")
+    assert (status, report["code"]) == (1, "")
+    assert "cannot tell" in report["findings"][0]["headline"]
+    assert "--format images" in report["findings"][0]["fix"]
+
+
+def test_masks_among_their_images_are_known(here, capsys):
+    for number in range(5):
+        save_noise(here / f"{number}.png", number)
+        Image.fromarray(255 * np.tri(32, 48, number, np.uint8)).save(here / f"{number}_mask.png")
+    status, report = command(capsys, ".")
+    assert (status, sum(report["splits"].values()), run_code(report)["dls"].c) == (0, 5, 2)

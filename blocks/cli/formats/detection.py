@@ -18,6 +18,7 @@ from blocks.sources.layout import absolute
 from blocks.sources.yolo_config import find, read_config
 
 YOLO_FILES = ("data.yaml", "obj.data", "obj.names", "classes.txt")
+_OPTIONS = ("clip", "exif", "upright", "unannotated", "encoding")
 _BYTES_SURVEYED = 50_000
 _FILES_SURVEYED = 20
 _SIGNS = (
@@ -39,12 +40,16 @@ def format_of(files: Sequence[Path], images: Sequence[Path]) -> str | None:
 
 
 def plan_coco(path: Path, given: Given) -> Plan:
-    keywords = given.keywords("images", "clip", "encoding")
+    keywords = given.keywords("images", "crowds", *_OPTIONS)
     documents = Documents(given.take("encoding"))
-    found = read_coco(path, given.take("images"), documents)
+    found = read_coco(
+        path, given.take("images"), documents, given.take("upright", False), given.take("crowds")
+    )
     files = list(map(Path, dict.fromkeys(found.origins)))
     above = os.path.commonpath([file.parent for file in files])
-    facts = {str(file.relative_to(above)): _numbering(documents.json(file, Coco, "COCO")) for file in files}
+    facts = {
+        str(file.relative_to(above)): _numbering(documents.json(file, Coco, "COCO"), given) for file in files
+    }
     facts["Class ids"] = f"0 is padding; then, from 1: {listing(found.vocab or (), 5)}"
     return Plan(
         "boxes in COCO",
@@ -59,7 +64,7 @@ def plan_voc(path: Path, given: Given) -> Plan:
         path = absolute(path).parent
     if absolute(path).name.lower() == "annotations":
         path = absolute(path).parent
-    keywords = given.keywords("images", "clip", "encoding")
+    keywords = given.keywords("images", *_OPTIONS)
     return Plan("boxes in Pascal VOC", Call(DetectionDataLoaders.from_voc, path, size=IMAGE_SIZE, **keywords))
 
 
@@ -72,14 +77,14 @@ def plan_yolo(path: Path, given: Given) -> Plan:
         if (found := find(entry, config.roots))
         and all(found != absolute(root / entry) for root in config.roots)
     }
-    keywords = given.keywords("clip", "encoding")
+    keywords = given.keywords(*_OPTIONS)
     return Plan(
         "boxes in YOLO", Call(DetectionDataLoaders.from_yolo, path, size=IMAGE_SIZE, **keywords), moved
     )
 
 
-def _numbering(coco: Coco) -> str:
-    crowds = sum(bool(each.iscrowd) for each in coco.annotations)
+def _numbering(coco: Coco, given: Given) -> str:
+    crowds = 0 if given.take("crowds") else sum(bool(each.iscrowd) for each in coco.annotations)
     parts = [f"image ids {_span(coco.images)}", f"category ids {_span(coco.categories)}"]
     return "; ".join([*parts, *[f"{counted(crowds, 'crowd region')}, left out"] * bool(crowds)])
 

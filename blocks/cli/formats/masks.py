@@ -1,4 +1,4 @@
-"""The plan for a folder of images beside a folder of their masks."""
+"""The plan for images with their masks, in a folder beside them or among them."""
 
 import re
 from collections.abc import Sequence
@@ -17,9 +17,11 @@ from blocks.factories.segmentation import SegmentationDataLoaders
 from blocks.fields.mask_ids import packed
 from blocks.imaging.decode import decode_stored
 from blocks.sources.files import get_files, get_image_files, sub_folders
+from blocks.sources.mask_folder import MaskFolder, usual_endings
 
 _IMAGE_FOLDER = re.compile(r"(jpeg)?(images?|imgs?)", re.IGNORECASE)
 _MASK_FOLDER = re.compile(r"masks?|labels?|annotations?|segmentation(class)?|gt|trimaps", re.IGNORECASE)
+_MASK_ENDING = re.compile(r"[-_. ]?(masks?|labels?|seg(mentation)?|gt)", re.IGNORECASE)
 _CODE_FILES = ("codes.txt", "classes.txt", "class_names.txt")
 _MASKS_SURVEYED = 50
 _MOST_COLOURS = 64
@@ -31,17 +33,32 @@ def mask_folder(path: Path) -> Path | None:
     return _named(path, _IMAGE_FOLDER) and _named(path, _MASK_FOLDER)
 
 
+def mask_ending(images: Sequence[Path]) -> str | None:
+    """What marks the masks among a folder's images, such as `_mask`, if a fair share of them has it."""
+    ending = next(filter(_MASK_ENDING.fullmatch, usual_endings(images, images)), None)
+    if ending is None:
+        return None
+    stems = {(file.parent, file.stem) for file in images}
+    paired = sum((folder, stem + ending) in stems for folder, stem in stems)
+    return ending if 5 * paired >= len(images) else None
+
+
 def plan(path: Path, given: Given) -> Plan:
     require_folder(path)
     images = given.take("images") or _named(path, _IMAGE_FOLDER) or path
-    if (masks := given.take("masks") or _named(path, _MASK_FOLDER)) is None:
-        raise WrongCall(f"No folder in {excerpt(path)} is called masks. Name theirs with --masks.")
+    masks = given.take("masks") or _named(path, _MASK_FOLDER) or images
+    files, suffix = list(get_image_files(masks)), given.take("suffix")
+    if masks == images:
+        if not (suffix := suffix or mask_ending(files)) and "masks" not in given:
+            raise WrongCall(
+                f"No folder in {excerpt(path)} is called masks. Name theirs with --masks, or what their "
+                "names add with --suffix."
+            )
+        files = MaskFolder(images, masks, suffix).masks
     lists = (file for file in get_files(path, ".txt", recurse=False) if file.name.lower() in _CODE_FILES)
     keywords = {"codes": codes} if (codes := given.take("codes") or next(lists, None)) else {}
-    guessed, facts = (
-        ({}, {}) if "ignore_index" in given else _meaning_of_values(get_image_files(masks), codes)
-    )
-    keywords |= guessed | given.keywords("ignore_index")
+    guessed, facts = ({}, {}) if "ignore_index" in given else _meaning_of_values(files, codes)
+    keywords |= guessed | given.keywords("ignore_index") | ({"suffix": suffix} if suffix else {})
     call = Call(SegmentationDataLoaders.from_folder, images, masks, size=IMAGE_SIZE, **keywords)
     return Plan("images and their masks", call, facts)
 
