@@ -127,7 +127,7 @@ class TagEncoder(Encoder):
     def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
         text = predicted.columns[self.text_position]
         assert isinstance(text, TextColumn)
-        return word_tags(preds, predicted.samples, text, _alignment(text), self.vocab)
+        return word_tags(preds, predicted, text, _alignment(text), self.vocab)
 
     def _later_ids(self) -> Array:
         return np.array([self.vocab.o2i[tag] for tag in _later_tags(self.vocab)], np.int32)

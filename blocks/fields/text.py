@@ -19,13 +19,19 @@ from blocks.core.vocab import Vocab
 from blocks.fields.base import Encoder
 from blocks.fields.block import Block
 from blocks.fields.cells import Cells
-from blocks.fields.tokens.columns import Alignment, TextColumn
+from blocks.fields.tokens.columns import IGNORED, Alignment, TextColumn
 from blocks.fields.tokens.layout import Layout
 from blocks.fields.tokens.pretrained import load_tokenization, require_tokenizer
 from blocks.fields.tokens.ragged import Coded, Ragged
 from blocks.fields.tokens.reading import Reader
 from blocks.fields.tokens.tokenization import Tokenization
-from blocks.fields.tokens.word_vocabulary import DEFAULT_MAX_WORDS, PAD, fit_word_vocabulary
+from blocks.fields.tokens.word_vocabulary import (
+    DEFAULT_MAX_WORDS,
+    PAD,
+    TrainingText,
+    fit_words,
+    word_tokenization,
+)
 from blocks.sources.encodings import require_encoding
 from blocks.sources.tag_schemes import OUTSIDE, tag_parts
 
@@ -34,20 +40,23 @@ if TYPE_CHECKING:
 
 TEXT = "text"
 TAGS = "tags"
+MOST_CHARACTERS = 200_000
+"""The longest text that is tokenised whole, unless `max_len` or `stride` asks for more."""
 
 
 @declaration
 class TextBlock(Block):
-    """Texts as a dict of int64 `[B,T]` tensors, `input_ids` and `attention_mask`, padded on the right.
+    """Texts as a dict of int64 `[B,T]` tensors, `input_ids` and `attention_mask`.
 
     A value is a string, or the `Path` of a text file in `encoding`. Before a `TagBlock` it is a row of words:
-    a list, or a string that is split on white space.
+    a list, or a string that is split on white space. Padding and cutting are on the tokenizer's sides. In a
+    target, `input_ids` is padded with -100.
 
     Args:
         tokenizer: A Hugging Face name, a folder, or a `tokenizers` or `transformers` tokenizer, which is left
-            unchanged. `None` fits a word vocabulary on the training rows.
+            unchanged. `None` fits a word vocabulary on the training rows, one for all such blocks together.
         max_len: The most tokens in a sample, special tokens included; by default the model's limit. Longer
-            rows are cut, with a warning.
+            rows are cut. Without it, tagged rows go into windows instead, and a longer target is refused.
         stride: Splits longer rows into windows instead, which overlap by this many tokens.
         pad_to: Pads each batch to a multiple of this. With `pad_to=max_len` all batches have one width.
         pair: Each value is two texts. Adds `token_type_ids` if the tokenizer's template has segments.
@@ -65,6 +74,8 @@ class TextBlock(Block):
     max_vocab: int = DEFAULT_MAX_WORDS
     encoding: str = "utf-8"
     _is_tagged: bool = field(default=False, init=False, repr=False)
+    _word_blocks: tuple[tuple[int, "TextBlock"], ...] = field(default=(), init=False, repr=False)
+    """The blocks that share the word vocabulary, with their positions."""
 
     _lazy: ClassVar[bool] = False
 
@@ -93,6 +104,16 @@ class TextBlock(Block):
         return (Spec(TEXT, "int64", (None,)),)
 
     def _among(self, blocks: Sequence[Block], position: int) -> Self:
+        placed = self._placed(blocks, position)
+        sharing = tuple(
+            (place, block._placed(blocks, place))
+            for place, block in enumerate(blocks)
+            if isinstance(block, TextBlock) and block.tokenizer is None
+        )
+        settle(placed, _word_blocks=sharing)
+        return placed
+
+    def _placed(self, blocks: Sequence[Block], position: int) -> Self:
         kinds = (spec.kind for block in blocks[position + 1 :] for spec in block._specs())
         placed = copy.copy(self)
         settle(placed, _is_tagged=TAGS in takewhile(lambda kind: kind != TEXT, kinds))
@@ -100,23 +121,40 @@ class TextBlock(Block):
             raise DataError("A TagBlock tags the words of one text, not of a pair. Leave out pair=True.")
         return placed
 
+    @property
+    def _reader(self) -> Reader:
+        return Reader(self._is_tagged, self.pair, self.encoding)
+
     def _fit(self, cells: Cells) -> "TextEncoder":
-        reader = Reader(self._is_tagged, self.pair, self.encoding)
-        content = cells.once(reader)
-        _doubt_column(cells, content)
+        _refuse_tags_as_words(cells, cells.once(self._reader))
         if self.tokenizer is not None:
             tokenization = load_tokenization(self.tokenizer)
         else:
-            tokenization = fit_word_vocabulary(
-                _training_counts(cells, content),
-                keep_words=self._is_tagged,
-                pair=self.pair,
-                min_freq=self.min_freq,
-                max_vocab=self.max_vocab,
-            )
+            tokenization = word_tokenization(self._words(cells), keep_words=self._is_tagged, pair=self.pair)
         self._check_lengths(tokenization)
-        max_len = self.max_len or tokenization.limit
-        return TextEncoder(tokenization, reader, max_len, self.stride, self.pad_to or 1)
+        max_len, stride = self.max_len or tokenization.limit, self.stride
+        if self._is_tagged and max_len and self.max_len is None:
+            stride = stride or 0
+        is_target = cells.is_target and not self._is_tagged
+        cuts = self.max_len is not None or (max_len is not None and not is_target)
+        return TextEncoder(tokenization, self._reader, max_len, stride, self.pad_to or 1, cuts, is_target)
+
+    def _words(self, cells: Cells) -> Sequence[str]:
+        """The first block without a tokenizer fits the words of them all, so that one embedding serves each."""
+        if (first := self._word_blocks[0][0]) < len(cells.earlier):
+            fitted = cells.earlier[first]
+            assert isinstance(fitted, TextColumn)
+            return list(fitted.tokenization.vocabulary())
+        columns, blocks = [], []
+        for place, block in self._word_blocks:
+            own = (cells, *cells.later)[place - first]
+            content = own.once(block._reader)
+            if block.max_len is None:
+                _refuse_endless(own, content)
+            columns.append(TrainingText(_training_counts(own, content), block._is_tagged, block.min_freq))
+            blocks.append(block)
+        most = max(block.max_vocab for block in blocks)
+        return fit_words(columns, pair=any(block.pair for block in blocks), max_vocab=most)
 
     def _check_lengths(self, tokenization: Tokenization) -> None:
         limit = tokenization.limit
@@ -155,19 +193,29 @@ class TextEncoder(Encoder):
     max_len: int | None
     stride: int | None
     pad_to: int
+    cuts: bool = True
+    """If not, a row past `max_len` is refused; or past `MOST_CHARACTERS`, where there is no `max_len`."""
+    is_target: bool = False
 
     @property
     def specs(self) -> tuple[Spec, ...]:
-        return (Spec(TEXT, "int64", (None,), self.tokenization.pad_id),)
+        return (Spec(TEXT, "int64", (None,), self._pad_id),)
+
+    @property
+    def _pad_id(self) -> int:
+        return IGNORED if self.is_target else self.tokenization.pad_id
 
     @cached_property
     def tokenizer(self) -> "Tokenizer":
         """A copy for the user, who may change it without changing any batch."""
-        own, pad_id = copy.deepcopy(self.tokenization.backend), self.tokenization.pad_id
+        known = self.tokenization
+        own, sides = copy.deepcopy(known.backend), ("right", "left")
+        own.encode_special_tokens = known.splits_specials
         # These two settings are where a `tokenizers.Tokenizer` keeps its pad token and its model's limit.
-        own.enable_padding(pad_id=pad_id, pad_token=own.id_to_token(pad_id) or PAD)
-        if self.tokenization.limit:
-            own.enable_truncation(self.tokenization.limit)
+        pad_token = own.id_to_token(known.pad_id) or PAD
+        own.enable_padding(direction=sides[known.pads_left], pad_id=known.pad_id, pad_token=pad_token)
+        if known.limit:
+            own.enable_truncation(known.limit, direction=sides[known.cuts_left])
         return own
 
     @cached_property
@@ -176,9 +224,12 @@ class TextEncoder(Encoder):
 
     def encode(self, cells: Cells) -> TextColumn:
         content = cells.once(self.reader)
+        if self.max_len is None and not self.cuts:
+            _refuse_endless(cells, content)
         if isinstance(content, Coded):
             return self._encode_words(cells, content)
-        texts = [self.tokenization.encode(each) for each in content]
+        clipped = [self._clipped(each) for each in content]
+        texts = [self.tokenization.encode(each) for each in clipped]
         layout = self._layout(texts)
         if len(empty := np.flatnonzero(layout.lengths == 0)):
             cells.refuse(
@@ -189,13 +240,25 @@ class TextEncoder(Encoder):
             )
         if layout.parents is None:
             lost = np.sum([text.lengths for text in texts], axis=0) - np.sum(layout.kept, axis=0)
-            self._warn_of_cuts(cells, lost, "token")
+            self._report_cuts(cells, lost, "token", "" if clipped == content else "over ")
         return self._column(texts, layout)
 
     def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
         body = self.tokenization.body(2 if self.reader.pair else 1)
         rows = zip(members[0]["input_ids"], members[0]["attention_mask"].bool(), strict=True)
         return [self.tokenization.decode(ids[is_token].tolist()[body]).strip() for ids, is_token in rows]
+
+    def _clipped(self, texts: list[str]) -> list[str]:
+        if (
+            self.max_len is None
+            or self.stride is not None
+            or max(map(len, texts), default=0) <= MOST_CHARACTERS
+        ):
+            return texts
+        return [
+            self.tokenization.clipped(text, self.max_len) if len(text) > MOST_CHARACTERS else text
+            for text in texts
+        ]
 
     def _encode_words(self, cells: Cells, words: Coded) -> TextColumn:
         # A word's pieces do not depend on its neighbours, so each distinct word is tokenised once.
@@ -206,17 +269,18 @@ class TextEncoder(Encoder):
         owners = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
         is_first = np.diff(owners, prepend=np.int32(-1)).astype(bool)
         alignment = Alignment(words, layout.arrange([owners], -1), layout.arrange([is_first], 0))
-        column = self._column([tokens], layout, alignment)
         if layout.parents is None:
-            self._warn_of_cuts(cells, alignment.counts - column.ids.sums(alignment.is_first), "word")
-        return column
+            kept = Ragged(alignment.is_first, layout.lengths).sums(alignment.is_first)
+            self._report_cuts(cells, alignment.counts - kept, "word")
+        return self._column([tokens], layout, alignment)
 
     def _layout(self, texts: Sequence[Ragged]) -> Layout:
         template = self.tokenization.template(len(texts))
         room = None if self.max_len is None else self.max_len - len(template) + len(texts)
-        if room is None or self.stride is None:
-            return Layout.cut(template, [text.lengths for text in texts], room)
-        return Layout.windows(template, texts[0].lengths, room, self.stride)
+        left = self.tokenization.cuts_left
+        if room is None or self.stride is None or texts[0].lengths.max(initial=0) <= room:
+            return Layout.cut(template, [text.lengths for text in texts], room, left=left)
+        return Layout.windows(template, texts[0].lengths, room, self.stride, left=left)
 
     def _column(
         self, texts: Sequence[Ragged], layout: Layout, alignment: Alignment | None = None
@@ -224,15 +288,23 @@ class TextEncoder(Encoder):
         return TextColumn(
             Ragged(layout.arrange([text.values for text in texts]), layout.lengths),
             self.tokenization,
+            pad_id=self._pad_id,
             pad_to=self.pad_to,
             parents=layout.parents,
             segments=layout.segments(),
             alignment=alignment,
         )
 
-    def _warn_of_cuts(self, cells: Cells, lost: Ints, unit: str) -> None:
+    def _report_cuts(self, cells: Cells, lost: Ints, unit: str, over: str = "") -> None:
         if not len(rows := np.flatnonzero(lost)):
             return
+        if not self.cuts:
+            cells.refuse(
+                rows,
+                f"have a target that is longer than the model's limit of {self.max_len} tokens",
+                f"To cut them, pass TextBlock(max_len={self.max_len}).",
+                lambda row: f"{over}{counted(int(lost[row]), unit)} too many",
+            )
         is_models = self.max_len == self.tokenization.limit
         fixes = [] if is_models else ["raise `max_len`"]
         if not self.reader.pair:
@@ -241,10 +313,10 @@ class TextEncoder(Encoder):
         cells.warn(
             report(
                 f"{cells.name}: {len(rows)} of {len(cells)} rows are longer than {bound} tokens and were "
-                f"cut, which loses {counted(int(lost.sum()), unit)}.",
+                f"cut, which loses {over}{counted(int(lost.sum()), unit)}.",
                 rows.tolist(),
                 f"To keep everything, {', or '.join(fixes)}." if fixes else "",
-                lambda row: f"{cells.rows.where(row)}: {counted(int(lost[row]), unit)} lost",
+                lambda row: f"{cells.rows.where(row)}: {over}{counted(int(lost[row]), unit)} lost",
             )
         )
 
@@ -260,17 +332,29 @@ def _training_counts(cells: Cells, content: Coded | list[list[str]]) -> Counter[
     return counts
 
 
-def _doubt_column(cells: Cells, content: Coded | list[list[str]]) -> None:
-    """Any column can be tokenised, so the wrong one would give batches in silence."""
+def _refuse_endless(cells: Cells, content: Coded | list[list[str]]) -> None:
+    """With nothing to cut it, one long text makes its whole batch as long."""
     if isinstance(content, Coded):
-        tags = (word for word in content.distinct if word != OUTSIDE)
-        if OUTSIDE in content.distinct and len(content.distinct) > 1 and all(all(tag_parts(t)) for t in tags):
-            raise DataError(
-                f"{cells.name} got tags where it needs words: {listing(content.distinct, 5)}. Swap the two "
-                "columns: `text_col` and `label_col`, or `token_col` and `tag_col`."
-            )
-    elif numbers := next((texts for texts in content if all(map(str.isdecimal, texts))), None):
-        cells.warn(
-            f"{cells.name}: every text is a whole number ({listing(numbers[:3])}), as in a column of ids. "
-            "Name the column of texts with `text_col` or `get_x`."
+        spaced = np.fromiter(map(len, content.distinct), np.int32) + 1
+        sizes = content.codes.sums(spaced[content.codes.values]) - 1
+    else:
+        sizes = np.max([np.fromiter(map(len, texts), np.int64, len(texts)) for texts in content], axis=0)
+    if len(rows := np.flatnonzero(sizes > MOST_CHARACTERS)):
+        cells.refuse(
+            rows,
+            f"are longer than the limit of {MOST_CHARACTERS:,} characters, and would make their batches as long",
+            "Pass `max_len`, such as max_len=512, to cut them, and `stride` too to keep them whole in windows.",
+            lambda row: f"{sizes[row]:,} characters",
+        )
+
+
+def _refuse_tags_as_words(cells: Cells, content: Coded | list[list[str]]) -> None:
+    """Any column can be tokenised, so the wrong one would give batches in silence."""
+    if not isinstance(content, Coded):
+        return
+    tags = (word for word in content.distinct if word != OUTSIDE)
+    if OUTSIDE in content.distinct and len(content.distinct) > 1 and all(all(tag_parts(t)) for t in tags):
+        raise DataError(
+            f"{cells.name} got tags where it needs words: {listing(content.distinct, 5)}. Swap the two "
+            "columns: `text_col` and `label_col`, or `token_col` and `tag_col`."
         )

@@ -1,4 +1,6 @@
+import copy
 import warnings
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from blocks import (
     ItemGetter,
     TagBlock,
     TextBlock,
+    load,
 )
 
 BERT = "google-bert/bert-base-cased"
@@ -164,10 +167,67 @@ def test_tokens_and_tags_are_cut_together_and_the_lost_words_counted(bert):
     assert tags_back(dls.train) == [["B-PER", "I-PER", None, None], ["O"]]
 
 
-def test_the_models_limit_cuts_too(bert):
-    with pytest.warns(DataWarning, match="limit of 512 .* loses 90 words"):
-        x, y = loaders([("a " * 600, "O " * 600)], TextBlock(bert, pad_to=48)).one_batch()
-    assert x["input_ids"].shape == y.shape == (1, 512)
+LONG = [("a " * 599 + "Rome", "O " * 599 + "B-LOC"), ("in Rome", "O B-LOC")]
+
+
+def test_tags_past_the_models_limit_go_into_windows(bert, tmp_path):
+    dls = loaders(LONG, TextBlock(bert, pad_to=48))
+    x, y = dls.one_batch()
+    assert x["input_ids"].shape == y.shape == (3, 512)
+    assert (y != -100).sum(1).tolist() == [510, 90, 2]
+    assert tags_back(dls.train) == [tags.split() for _, tags in LONG]
+
+    loaders(LONG[1:], TextBlock(bert)).save(tmp_path / "saved.json")
+    new = load(tmp_path / "saved.json").test_dl(LONG, with_labels=True)
+    assert tags_back(new) == [tags.split() for _, tags in LONG]
+
+
+def test_max_len_asks_for_the_cut_even_at_the_models_limit(bert):
+    with pytest.warns(DataWarning, match="loses 90 words"):
+        assert loaders(LONG, TextBlock(bert, 512)).one_batch()[1].shape == (2, 512)
+
+
+def test_a_tagged_row_that_would_make_an_endless_batch_is_refused():
+    with pytest.raises(DataError, match=r"(?s)row 0: 249,999 characters.*max_len="):
+        loaders([("word " * 50_000, "O " * 50_000)])
+
+
+@pytest.fixture(scope="module")
+def leftward(bert):
+    tokenizer = copy.deepcopy(bert)
+    tokenizer.padding_side = tokenizer.truncation_side = "left"
+    return tokenizer
+
+
+UNEVEN = [("in", "O"), ("Rome in", "B-LOC O"), ("in Qwzz in Rome", "O B-LOC O B-LOC"), ("Rome", "B-LOC")]
+
+
+def test_tags_follow_padding_and_cutting_on_the_left(leftward):
+    with pytest.warns(DataWarning, match="loses 2 words"):
+        dls = loaders(UNEVEN[2:], TextBlock(leftward, max_len=5))
+    _, y = dls.one_batch()
+    assert y.tolist() == [[-100, -100, 0, 1, -100], [-100, -100, -100, 1, -100]]
+    assert tags_back(dls.train) == [[None, None, "O", "B-LOC"], ["B-LOC"]]
+    assert dls.decode_batch(dls.one_batch())[1] == ("Rome", [("Rome", "B-LOC")])
+
+
+@pytest.mark.parametrize("lengths", [{}, {"pad_to": 3}, {"max_len": 5, "stride": 1}])
+def test_predictions_are_found_under_padding_on_the_left(leftward, lengths, tmp_path):
+    from transformers.trainer_pt_utils import torch_pad_and_concatenate
+
+    loaders(UNEVEN, TextBlock(leftward, **lengths), bs=2).save(tmp_path / "saved.json")
+    new = load(tmp_path / "saved.json").test_dl(UNEVEN, with_labels=True)
+    expected = [tags.split() for _, tags in UNEVEN]
+    logits = [torch.nn.functional.one_hot(y.clamp(min=0), 2).float() for _, y in new]
+    widest = max(each.shape[1] for each in logits)
+    filled_left = [torch.nn.functional.pad(each, (0, 0, widest - each.shape[1], 0)) for each in logits]
+    for preds in (logits, reduce(torch_pad_and_concatenate, logits), torch.cat(filled_left)):
+        assert new.decode_preds(preds) == expected
+
+
+def test_joined_ids_that_do_not_show_their_padding_are_refused(leftward):
+    with pytest.raises(DataError, match="pads on the left.*one tensor for each batch"):
+        loaders(UNEVEN, TextBlock(leftward), bs=2).train.decode_preds(torch.zeros(4, 8, dtype=torch.int64))
 
 
 def test_of_two_windows_the_one_with_more_context_decides():

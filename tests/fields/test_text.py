@@ -1,3 +1,4 @@
+import copy
 import json
 import pickle
 from collections import Counter
@@ -20,9 +21,11 @@ from blocks import (
     IndexSplitter,
     ItemGetter,
     TabularBlock,
+    TagBlock,
     TextBlock,
+    load,
 )
-from blocks.fields.tokens.word_vocabulary import fit_word_vocabulary
+from blocks.fields.tokens.word_vocabulary import TrainingText, fit_words, word_tokenization
 
 BERT = "google-bert/bert-base-cased"
 TEXTS = [
@@ -179,9 +182,81 @@ def test_a_row_without_a_text_is_named_or_skipped(bad, cause):
     assert (x["attention_mask"].sum(1).tolist(), y.tolist()) == ([1, 2, 3], [0, 1, 1])
 
 
-def test_a_column_of_ids_is_doubted():
-    with pytest.warns(DataWarning, match="column of ids"):
-        loaders([1, 2, 3])
+def test_numbers_that_are_named_as_the_texts_are_read():
+    assert first_inputs([7, 8, 7])["input_ids"] == [[2], [3], [2]]
+
+
+def test_a_text_that_would_make_an_endless_batch_is_refused_unless_it_is_cut():
+    texts = ["b a", "a " * 100_001]
+    with pytest.raises(
+        DataError, match=r"(?s)limit of 200,000 characters.*row 1: 200,002 characters.*max_len="
+    ):
+        loaders(texts)
+    with pytest.raises(DataError, match=r"(?s)row 0: 300,000 characters.*max_len="):
+        loaders(["b a", "a"]).test_dl([("東" * 300_000,)])
+    with pytest.warns(DataWarning, match="were cut"):
+        assert first_inputs(texts, max_len=3)["input_ids"] == [[3, 2, 0], [2, 2, 2]]
+    assert len(loaders(texts, max_len=1000, stride=0).train_ds) == 1 + 101
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_very_long_text_is_cut_as_transformers_cuts_it(bert, side):
+    tokenizer = copy.deepcopy(bert)
+    tokenizer.truncation_side = side
+    texts = [" " * 20_000 + " ".join(f"unusual{n}" for n in range(16_000)) + " " * 20_000, "short"]
+    with pytest.warns(DataWarning, match="loses over"):
+        ids = first_inputs(texts, tokenizer)["input_ids"]
+    assert ids == tokenizer(texts, truncation=True, padding=True).input_ids
+
+
+def of_blocks(blocks, rows, **keywords):
+    block = DataBlock(blocks, splitter=IndexSplitter([]), **keywords)
+    return block.dataloaders(rows, shuffle=False, drop_last=False, device="cpu")
+
+
+def test_the_texts_of_a_row_share_one_word_vocabulary(tmp_path):
+    dls = of_blocks((TextBlock, TextBlock), [("Owl hoots", "an owl, an owl")], n_inp=2)
+    assert list(dls.vocabs[0]) == list(dls.vocabs[1]) == ["[PAD]", "[UNK]", "owl", "an", ",", "hoots"]
+    assert [text["input_ids"].tolist() for text in dls.one_batch()] == [[[2, 5]], [[3, 2, 4, 3, 2]]]
+    dls.save(tmp_path / "saved.json")
+    new = load(tmp_path / "saved.json").test_dl([("an", "hoots")])
+    assert [text["input_ids"].tolist() for text in new.one_batch()] == [[[3]], [[5]]]
+
+
+def test_texts_that_are_read_in_different_ways_share_their_ids():
+    blocks = TextBlock(min_freq=2), TextBlock(pair=True), TextBlock, TagBlock
+    dls = of_blocks(blocks, [("Owl elk rare", ("elk", "owl"), "Owl elk", "B-X O")])
+    assert list(dls.vocabs[0]) == ["[PAD]", "[UNK]", "[SEP]", "elk", "owl", "Owl"]
+    assert [text["input_ids"].tolist() for text in dls.one_batch()[:3]] == [
+        [[4, 3, 1]],
+        [[3, 2, 4]],
+        [[5, 3]],
+    ]
+
+
+def test_a_target_is_padded_as_the_seq2seq_collator_pads_it(hub, tmp_path):
+    from transformers import AutoTokenizer, DataCollatorForSeq2Seq
+
+    t5 = AutoTokenizer.from_pretrained(hub("google-t5/t5-small"))
+    rows = [("Good morning to you all", "Guten Morgen"), ("Thanks", "Vielen herzlichen Dank dafür")]
+    expected = DataCollatorForSeq2Seq(t5)([t5(text, text_target=target) for text, target in rows])
+    dls = of_blocks((TextBlock(t5), TextBlock(t5)), rows)
+    dls.save(tmp_path / "saved.json")
+    for x, y in (dls.one_batch(), load(tmp_path / "saved.json").test_dl(rows, with_labels=True).one_batch()):
+        assert torch.equal(x["input_ids"], expected["input_ids"])
+        assert torch.equal(y["input_ids"], expected["labels"])
+    assert dls.decode_batch(dls.one_batch()) == rows
+
+
+def test_a_target_is_cut_only_on_request(bert):
+    rows = [("a", "a " * 600)]
+    with pytest.raises(DataError, match=r"(?s)row 0: 90 tokens too many.*max_len=512"):
+        of_blocks((TextBlock(bert), TextBlock(bert)), rows)
+    with pytest.warns(DataWarning, match="were cut"):
+        assert (
+            of_blocks((TextBlock(bert), TextBlock(bert, 512)), rows).one_batch()[1]["input_ids"].shape[1]
+            == 512
+        )
 
 
 @pytest.mark.parametrize(
@@ -264,6 +339,7 @@ CHARACTERS = st.sampled_from("aΣİß中 ,\x1c\u200b\xa0\u0301") | st.characters
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.lists(st.text(CHARACTERS), max_size=4), st.booleans())
 def test_the_word_vocabulary_holds_the_very_words_that_its_tokenizer_makes(texts, keep_words):
-    fitted = fit_word_vocabulary(Counter(texts), keep_words=keep_words, pair=False, min_freq=1, max_vocab=999)
+    words = fit_words([TrainingText(Counter(texts), keep_words, 1)], pair=False, max_vocab=999)
+    fitted = word_tokenization(words, keep_words=keep_words, pair=False)
     met = {token for text in texts for token in fitted.backend.encode(text).tokens}
     assert met == set(fitted.vocabulary()[2:])

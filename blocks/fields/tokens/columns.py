@@ -42,25 +42,28 @@ class TextColumn(Column):
         ids: Ragged,
         tokenization: Tokenization,
         *,
+        pad_id: int,
         pad_to: int,
         parents: Ints | None,
         segments: Array | None = None,
         alignment: Alignment | None = None,
     ) -> None:
         self.tokenization = tokenization
-        self.lengths = ids.lengths
+        self.lengths: Ints = ids.lengths
+        self.starts = ids.starts
         self.parents = parents
         self.alignment = alignment
+        self._pad_id = pad_id
         self._pad_to = pad_to
-        self._widest = self._width(ids.lengths)
-        self._padding = np.arange(2 * self._widest) >= self._widest
-        self.ids = Ragged(self.extended(ids.values), ids.lengths)
+        self._widest = self.width(ids.lengths)
+        self._padding = (np.arange(2 * self._widest) >= self._widest) != tokenization.pads_left
+        self._ids = self.extended(ids.values)
         self._segments = None if segments is None else self.extended(segments)
 
     def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
         starts, is_padding = self.locate(rows)
         member = {
-            "input_ids": _padded(self.ids.values, starts, is_padding, self.tokenization.pad_id),
+            "input_ids": _padded(self._ids, starts, is_padding, self._pad_id),
             "attention_mask": torch.from_numpy((~is_padding).astype(np.int64)),
         }
         if self._segments is not None:
@@ -68,15 +71,20 @@ class TextColumn(Column):
         return (member,)
 
     def locate(self, rows: Ints) -> tuple[Ints, Array]:
-        """Where each sample of a batch starts in the flat arrays, and which places of the batch are padding."""
-        lengths = self.ids.lengths[rows]
-        return self.ids.starts[rows], _slices(self._padding, self._widest - lengths, self._width(lengths))
+        """Where each row of a batch starts in the extended arrays, and which places of the batch are padding."""
+        lengths = self.lengths[rows]
+        width = self.width(lengths)
+        if self.tokenization.pads_left:
+            shifts = lengths + (self._widest - width)
+            return self.starts[rows] + shifts, _slices(self._padding, shifts, width)
+        return self.starts[rows], _slices(self._padding, self._widest - lengths, width)
 
     def extended(self, values: Array) -> Array:
-        """One value per token, with room after the last sample for a row of any batch."""
-        return np.pad(values, (0, self._widest))
+        """One value per token, with room on the side of the padding for a row of any batch."""
+        return np.pad(values, (self._widest, 0) if self.tokenization.pads_left else (0, self._widest))
 
-    def _width(self, lengths: Ints) -> int:
+    def width(self, lengths: Ints) -> int:
+        """The width of a batch whose samples have these lengths."""
         width = -(-int(lengths.max(initial=0)) // self._pad_to) * self._pad_to
         return min(width, self.tokenization.limit or width)
 

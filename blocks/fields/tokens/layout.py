@@ -24,28 +24,25 @@ class Layout:
     parents: Ints | None = None
 
     @classmethod
-    def cut(cls, template: Sequence[Slot], lengths: Sequence[Ints], room: int | None) -> Self:
-        """One sample a row, holding its first `room` tokens. Of a pair, the longer text loses first."""
-        starts = [np.cumsum(each) - each for each in lengths]
-        if room is None:
-            return cls(template, starts, lengths)
-        if len(lengths) == 1:
-            return cls(template, starts, [np.minimum(lengths[0], room)])
-        first, second = lengths
-        # An odd place goes to the longer text, and on a tie to the second, as in `tokenizers`.
-        half = np.where(first > second, room - room // 2, room // 2)
-        first = np.minimum(first, np.maximum(half, room - second))
-        return cls(template, starts, [first, np.minimum(second, room - first)])
+    def cut(cls, template: Sequence[Slot], lengths: Sequence[Ints], room: int | None, *, left: bool) -> Self:
+        """One sample a row, holding its first `room` tokens, or its last if it is cut on the `left`."""
+        kept = lengths if room is None else _kept(lengths, room)
+        starts = [
+            np.cumsum(each) - (part if left else each) for each, part in zip(lengths, kept, strict=True)
+        ]
+        return cls(template, starts, kept)
 
     @classmethod
-    def windows(cls, template: Sequence[Slot], lengths: Ints, room: int, overlap: int) -> Self:
-        """As many samples as a row needs, each repeating the last `overlap` tokens of the one before."""
+    def windows(cls, template: Sequence[Slot], lengths: Ints, room: int, overlap: int, *, left: bool) -> Self:
+        """As many samples as a row needs, each sharing `overlap` tokens with the next. The first is the cut."""
         step = room - overlap
         counts = 1 + np.maximum(0, -((room - lengths) // step))
         parents = np.repeat(np.arange(len(lengths)), counts)
         offsets = places(counts) * step
-        starts = (np.cumsum(lengths) - lengths)[parents] + offsets
-        return cls(template, [starts], [np.minimum(lengths[parents] - offsets, room)], parents)
+        kept = np.minimum(lengths[parents] - offsets, room)
+        ends = np.cumsum(lengths)[parents]
+        starts = ends - offsets - kept if left else ends - lengths[parents] + offsets
+        return cls(template, [starts], [kept], parents)
 
     @cached_property
     def lengths(self) -> Ints:
@@ -75,3 +72,14 @@ class Layout:
         for place, slot in enumerate(self.template):
             table[:, place] = (of_special or place) if slot.text is None else of_texts[slot.text]
         return table.ravel()
+
+
+def _kept(lengths: Sequence[Ints], room: int) -> list[Ints]:
+    """How many tokens of each text fit. Of a pair, the longer text loses first."""
+    if len(lengths) == 1:
+        return [np.minimum(lengths[0], room)]
+    first, second = lengths
+    # An odd place goes to the longer text, and on a tie to the second, as in `tokenizers`.
+    half = np.where(first > second, room - room // 2, room // 2)
+    first = np.minimum(first, np.maximum(half, room - second))
+    return [first, np.minimum(second, room - first)]

@@ -10,17 +10,28 @@ from typing import Any
 
 from blocks.core.checks import bad_value
 from blocks.core.errors import DataError
+from blocks.fields.tokens.settings import (
+    Settings,
+    is_wordpiece,
+    model_limit,
+    sides,
+    token_text,
+    with_settings,
+)
 from blocks.fields.tokens.tokenization import Tokenization, parsed
 
-# Hugging Face writes 1e30 where a tokenizer has no limit.
-_PLACEHOLDER_LIMIT = 10**9
 _PAD_TOKENS = ("[PAD]", "<pad>", "<|pad|>")
 _END_TOKENS = ("<|endoftext|>", "<|end_of_text|>", "</s>")
 _UNKNOWN_TOKENS = ("[UNK]", "<unk>")
-_WORDPIECE_MODELS = ("bert", "distilbert", "electra")
-_WORDPIECE_CLASSES = ("BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer")
+_ATTRIBUTES = (
+    "pad_token",
+    "eos_token",
+    "unk_token",
+    "padding_side",
+    "truncation_side",
+    "split_special_tokens",
+)
 
-Settings = dict[str, Any]
 Finder = Callable[[str], Path | None]
 
 
@@ -45,14 +56,25 @@ def load_tokenization(tokenizer: Any) -> Tokenization:
     if isinstance(tokenizer, str | os.PathLike):
         return _from_files(os.fspath(tokenizer))
     if hasattr(tokenizer, "backend_tokenizer"):
-        names = ("pad_token", "eos_token", "unk_token", "model_max_length")
-        settings = {name: getattr(tokenizer, name) for name in names}
+        settings = {name: getattr(tokenizer, name, None) for name in _ATTRIBUTES}
+        settings["model_max_length"] = _limit_of_object(tokenizer)
         return _described(_serialised(tokenizer.backend_tokenizer), settings, {})
     settings = {
-        "pad_token": (tokenizer.padding or {}).get("pad_token"),
         "model_max_length": (tokenizer.truncation or {}).get("max_length"),
+        "split_special_tokens": getattr(tokenizer, "encode_special_tokens", False),
     }
     return _described(_serialised(tokenizer), settings, {})
+
+
+def _limit_of_object(tokenizer: Any) -> int | None:
+    """The limit that a `transformers` tokenizer states, or else that of the model that it was loaded from."""
+    if (limit := model_limit({"model_max_length": tokenizer.model_max_length}, {})) is not None:
+        return limit
+    if not (name := tokenizer.name_or_path):
+        return None
+    is_local = Path(name).is_dir() or tokenizer.init_kwargs.get("is_local")
+    find: Finder = partial(_in_folder, Path(name)) if is_local else partial(_on_hub, name)
+    return model_limit(_settings(find("tokenizer_config.json")), _settings(find("config.json")))
 
 
 def _transformers_base() -> type | tuple[()]:
@@ -77,10 +99,20 @@ def _from_files(name: str) -> Tokenization:
     find: Finder = partial(_in_folder, folder) if is_local else partial(_on_hub, name)
     file = path if is_file else find("tokenizer.json")
     settings, model = _settings(find("tokenizer_config.json")), _settings(find("config.json"))
-    if file is not None:
-        return _described(_definition(file), settings, model)
-    if _is_wordpiece(settings, model) and (words := find("vocab.txt")):
-        return _described(_wordpiece(words, settings), settings, model)
+    if source := file or (find("vocab.txt") if is_wordpiece(settings, model) else None):
+        added = {}
+        # Before this setting existed, two files of their own held what it holds.
+        if "added_tokens_decoder" not in settings:
+            settings |= _settings(find("special_tokens_map.json"))
+            added = _settings(find("added_tokens.json"))
+        definition = _definition(source) if file else _wordpiece(source, settings)
+        try:
+            definition = with_settings(definition, settings, model, added)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise DataError(
+                f"The settings of the tokenizer {name!r} cannot be applied: {error!r}. Save or download it again."
+            ) from error
+        return _described(definition, settings, model)
     if settings or model:
         raise DataError(
             f"{name!r} has no tokenizer.json. Load its tokenizer with "
@@ -121,67 +153,50 @@ def _settings(file: Path | None) -> Settings:
 def _definition(file: Path) -> str:
     try:
         definition = file.read_text(encoding="utf-8-sig")
-        parsed(definition)
+        parsed(definition, False)
     except Exception as error:  # `tokenizers` raises nothing narrower.
         raise DataError(f"{file} is not a tokenizer.json: {error}. Save or download it again.") from error
     return definition
-
-
-def _is_wordpiece(settings: Settings, model: Settings) -> bool:
-    if named := settings.get("tokenizer_class") or model.get("tokenizer_class"):
-        return named.removesuffix("Fast") in _WORDPIECE_CLASSES
-    return model.get("model_type") in _WORDPIECE_MODELS
 
 
 def _wordpiece(words: Path, settings: Settings) -> str:
     """Older BERT models come with a list of pieces only."""
     from tokenizers.implementations.bert_wordpiece import BertWordPieceTokenizer
 
+    names = ("unk_token", "sep_token", "cls_token", "pad_token", "mask_token")
+    specials: Settings = {name: token_text(settings[name]) for name in names if settings.get(name)}
     try:
-        backend = BertWordPieceTokenizer(
-            str(words),
-            lowercase=settings.get("do_lower_case", True),
-            strip_accents=settings.get("strip_accents"),
-            handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
-        )
+        backend = BertWordPieceTokenizer(str(words), **specials)
     except Exception as error:  # `tokenizers` raises nothing narrower.
         raise DataError(f"{words} is not a BERT vocabulary: {error}. Save or download it again.") from error
     return _serialised(backend)
 
 
 def _described(definition: str, settings: Settings, model: Settings) -> Tokenization:
+    splits_specials = bool(settings.get("split_special_tokens"))
+    own = parsed(definition, splits_specials)
+
     def first_id(*tokens: Any, default: int) -> int:
-        ids = (_token_id(definition, token) for token in tokens)
-        return next((each for each in ids if each is not None), default)
+        """Settings give a token as its id or as its text."""
+        spelt = map(token_text, tokens)
+        ids = (own.backend.token_to_id(each) if isinstance(each, str) else each for each in spelt)
+        return next((each for each in ids if isinstance(each, int) and each >= 0), default)
 
     # GPT-2 has no pad token, and by custom pads with its end token. The attention mask hides either.
     pad_id = first_id(
         settings.get("pad_token"),
         model.get("pad_token_id"),
+        own.padding.get("pad_token"),
         *_PAD_TOKENS,
         settings.get("eos_token"),
         model.get("eos_token_id"),
         *_END_TOKENS,
         default=0,
     )
-    own_unknown = getattr(parsed(definition).model, "unk_token", None)
+    own_unknown = getattr(own.backend.model, "unk_token", None)
     unknown_id = first_id(own_unknown, settings.get("unk_token"), *_UNKNOWN_TOKENS, default=pad_id)
-    return Tokenization(definition, pad_id, unknown_id, _limit(settings, model))
-
-
-def _token_id(definition: str, token: Any) -> int | None:
-    """Settings give a token as its text, its id, or a dict that holds its text."""
-    if isinstance(token, dict):
-        token = token.get("content")
-    if isinstance(token, str):
-        token = parsed(definition).token_to_id(token)
-    return token if isinstance(token, int) and token >= 0 else None
-
-
-def _limit(settings: Settings, model: Settings) -> int | None:
-    positions = model.get("max_position_embeddings") or model.get("n_positions")
-    if isinstance(positions, int) and model.get("pad_token_id") == 1:
-        # RoBERTa and its kin number their positions from just past the pad id.
-        positions -= 2
-    stated = (settings.get("model_max_length"), settings.get("max_len"), positions)
-    return next((int(n) for n in stated if isinstance(n, int | float) and 0 < n < _PLACEHOLDER_LIMIT), None)
+    pads, cuts = sides(own, settings, model)
+    limit = model_limit(settings, model)
+    return Tokenization(
+        definition, pad_id, unknown_id, limit, pads == "left", cuts == "left", splits_specials
+    )

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass
 from functools import cached_property, lru_cache
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from blocks.core.errors import DataError
 from blocks.core.vocab import Vocab
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
 _TEXTS_PER_CALL = 1024
+# Tokens this far from where a text was clipped are those of the whole text.
+_SAFE_DISTANCE = 1024
 # No vocabulary has this id, so it shows where a template puts the text.
 _NO_TOKEN = 2**32 - 1
 
@@ -37,13 +39,17 @@ class Tokenization:
     unknown_id: int
     limit: int | None = None
     """The most tokens that the model takes, if that is known."""
+    pads_left: bool = False
+    cuts_left: bool = False
+    splits_specials: bool = False
+    """Whether a special token that a text spells out is read as ordinary characters."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), astuple(self)
 
     @cached_property
     def backend(self) -> "Tokenizer":
-        return parsed(self.definition)
+        return parsed(self.definition, self.splits_specials).backend
 
     def template(self, texts: int) -> tuple[Slot, ...]:
         """Where the special tokens go around one text, or around a pair."""
@@ -59,6 +65,15 @@ class Tokenization:
     def encode(self, texts: Iterable[str]) -> Ragged:
         """The ids of each text, with no special tokens around them."""
         return Ragged.of(self._ids(iter(texts)))
+
+    def clipped(self, text: str, tokens: int) -> str:
+        """Enough of a long text to give the `tokens` that a cut keeps. Tokenising all of it takes gigabytes."""
+        characters = needed = tokens + _SAFE_DISTANCE
+        while (characters := 8 * characters) < len(text):
+            part = text[-characters:] if self.cuts_left else text[:characters]
+            if self.encode([part]).lengths[0] >= needed:
+                return part
+        return text
 
     def encode_words(self, words: Iterable[str]) -> Ragged:
         """The pieces of each word as it stands inside a sentence. Every word gets at least one."""
@@ -96,12 +111,21 @@ class Tokenization:
         return together != bare + bare and together == bare + spaced
 
 
-@lru_cache(maxsize=2)
-def parsed(definition: str) -> "Tokenizer":
+class Parsed(NamedTuple):
+    backend: "Tokenizer"
     """The library's own copy of a tokenizer, which neither pads nor cuts. Users never get hold of it."""
+    padding: dict[str, Any]
+    truncation: dict[str, Any]
+    """How the definition would have it pad and cut."""
+
+
+@lru_cache(maxsize=2)
+def parsed(definition: str, splits_specials: bool, /) -> Parsed:
     from tokenizers import Tokenizer
 
     backend = Tokenizer.from_str(definition)
+    found = Parsed(backend, backend.padding or {}, backend.truncation or {})
     backend.no_padding()
     backend.no_truncation()
-    return backend
+    backend.encode_special_tokens = splits_specials
+    return found

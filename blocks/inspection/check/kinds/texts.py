@@ -53,8 +53,8 @@ def _doubt(survey: Survey, texts: list[str], lengths: Array) -> None:
     fix = "Such a row may be several that ran together. It makes its batch as long, unless max_len= cuts it."
     survey.flag("note", f"are over {_FAR_LONGER} times as long as nearly all others", long, fix)
     numbers = {row: excerpt(text) for row, text in enumerate(texts) if text.isdecimal()}
-    # The block itself warns of a whole column of numbers, and a tagged sentence may well be one.
-    if len(numbers) < len(texts) and not survey.subject.encoder.reader.as_words:
+    # A tagged sentence may well be one number.
+    if not survey.subject.encoder.reader.as_words:
         survey.flag("note", "hold only a number", numbers, "Check that their cells are in the right columns.")
     found = ((row, _GARBLED.search(text)) for row, text in enumerate(texts))
     garbled = {row: excerpt(texts[row][max(at.start() - 20, 0) :]) for row, at in found if at}
@@ -73,6 +73,6 @@ def _texts(part: Any) -> Iterator[str]:
 def _whole_lengths(part: Any) -> Array:
     column, limit = part.column, part.encoder.max_len
     if limit is not None and (column.parents is not None or column.lengths.max() >= limit):
-        column = replace(part.encoder, max_len=None, stride=None).encode(part.cells)
+        column = replace(part.encoder, max_len=None, stride=None, cuts=True).encode(part.cells)
     lengths: Array = column.lengths
     return lengths
