@@ -39,7 +39,8 @@ class DataBlock:
         get_y: The same for the targets.
         getters: One getter per block, in place of `get_x` and `get_y`.
         n_inp: How many of the blocks are inputs. By default, all but the last.
-        splitter: From the items to the positions of each split. By default `RandomSplitter()`.
+        splitter: From the items to the positions of each split. By default the splits that the data marks
+            are followed; without any, a random fifth is held out, and copies of one input stay on one side.
         item_tfms: Transforms of single images. One of them, or the `ImageBlock`, must fix their size.
         batch_tfms: Transforms of whole batches, such as `aug_transforms()` and `Normalize`.
     """

@@ -229,27 +229,6 @@ def test_bad_splits_are_refused(splits, message):
         DataBlock((ArrayBlock, CategoryBlock), splitter=lambda items: splits).dataloaders(PAIRS)
 
 
-def test_a_test_folder_never_slips_into_training(tmp_path):
-    for split in ("train", "test"):
-        write_photos(tmp_path / split)
-    declared = DataBlock((ImageBlock(8), CategoryBlock), get_items=get_image_files, get_y=parent_label)
-    with pytest.warns(DataWarning, match="into training.*GrandparentSplitter"):
-        declared.dataloaders(tmp_path)
-    for file in list(tmp_path.glob("test/*/*")):
-        file.rename(tmp_path / "test" / file.name)
-    with pytest.raises(DataError, match="'test' would become a class"):
-        declared.dataloaders(tmp_path)
-
-
-def test_sub_folders_that_parent_label_would_take_for_classes_are_warned_of(tmp_path):
-    write_photos(tmp_path / "train")
-    write_photos(tmp_path / "train" / "cat" / "indoors")
-    with pytest.warns(DataWarning, match="from_folder"):
-        DataBlock((ImageBlock(8), CategoryBlock), get_items=get_image_files, get_y=parent_label).dataloaders(
-            tmp_path
-        )
-
-
 def test_a_file_of_new_rows_is_read_as_the_training_file_was(tmp_path):
     (tmp_path / "train.csv").write_text("größe;y\n" + "1,5;a\n2,5;b\n" * 5, encoding="cp1252")
     (tmp_path / "new.csv").write_text("größe;y\n7,25;a\n", encoding="cp1252")

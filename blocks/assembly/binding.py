@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from blocks.assembly.values import read_values
+from blocks.assembly.values import Remembered, read_values
 from blocks.core.errors import BadRows, DataError, Skipped, warn
 from blocks.core.options import LoaderOptions
 from blocks.core.types import Array, Ints
@@ -27,6 +27,7 @@ class Field:
     lazy: bool
     is_target: bool
     encoder_for: Callable[[Cells], Encoder]
+    remembered: Remembered | None = None
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ def _other_faults(
 
 def cells_of(each: Field, rows: Rows, options: LoaderOptions, **context: Any) -> Cells:
     cells = Cells(None, rows, each.name, options, each.getter, each.is_target, **context)
-    cells.values = read_values(cells, lazy=each.lazy)
+    cells.values = read_values(cells, lazy=each.lazy, remembered=each.remembered)
     return cells
 
 

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from blocks.assembly.binding import Field, Remarks, bind, cells_of
+from blocks.assembly.default_split import default_splits
 from blocks.assembly.random_items import allow_for_random_items
-from blocks.assembly.split_folders import guard_split_folders
+from blocks.assembly.split_folders import require_class_folders
 from blocks.assembly.splits import Splits
 from blocks.assembly.statistics import with_statistics
+from blocks.assembly.values import Remembered
 from blocks.core.errors import DataError
 from blocks.core.options import LoaderOptions
 from blocks.dataset import Dataset, Role
@@ -24,6 +26,7 @@ from blocks.sources.containers import is_blank
 from blocks.sources.getters import parent_label
 from blocks.sources.reading import Reading
 from blocks.sources.rows import Rows
+from blocks.sources.splitters.default import DefaultSplitter
 from blocks.transforms.base import Transform
 
 
@@ -58,19 +61,28 @@ class Recipe:
 
 def build(recipe: Recipe, source: Any, options: LoaderOptions, remarks: Remarks) -> list[Dataset]:
     """The training and validation sets, and the test set if there is one."""
-    datasets = bind_splits(*split_rows(recipe, source), options, remarks)
+    datasets = bind_splits(*split_rows(recipe, source, options), options, remarks)
     return refit(datasets, datasets[0].pipeline, options)
 
 
-def split_rows(recipe: Recipe, source: Any) -> tuple[Recipe, Rows, Splits]:
+def split_rows(recipe: Recipe, source: Any, options: LoaderOptions) -> tuple[Recipe, Rows, Splits]:
     """The recipe with its reading fitted, the source's rows, and their splits."""
     rows = recipe.reading.collect(source)
     recipe = replace(recipe, reading=recipe.reading.fitted(rows))
-    splits = Splits.of(recipe.splitter, rows)
-    guard_split_folders(
-        source, rows.take(splits.rows["train"]), by_folder=parent_label in recipe.reading.getters
-    )
-    return recipe, rows, splits
+    return recipe, rows, splits_of(recipe, source, rows, options)
+
+
+def splits_of(recipe: Recipe, source: Any, rows: Rows, options: LoaderOptions) -> Splits:
+    splitter, getters, remembered = recipe.splitter, recipe.reading.getters, Remembered()
+    if isinstance(splitter, DefaultSplitter):
+        given = default_splits(splitter, recipe.blocks, getters, recipe.n_inp, rows, options, remembered)
+    else:
+        given = splitter(rows.source)
+    splits = Splits.of(splitter, given, rows, remembered)
+    for block, getter in zip(recipe.blocks, getters, strict=True):
+        if getter is parent_label and getattr(block, "vocab", None) is None:
+            require_class_folders(source, rows.take(splits.rows["train"]))
+    return splits
 
 
 def bind_splits(
@@ -79,7 +91,7 @@ def bind_splits(
     """The data sets of a recipe whose reading is fitted. No transform has run yet."""
     reading = recipe.reading
     fields = [
-        Field(name, getter, block._lazy, place >= recipe.n_inp, block._fit)
+        Field(name, getter, block._lazy, place >= recipe.n_inp, block._fit, splits.remembered)
         for place, (name, getter, block) in enumerate(
             zip(recipe.names, reading.getters, recipe.blocks, strict=True)
         )

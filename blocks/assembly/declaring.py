@@ -11,7 +11,7 @@ from blocks.core.spec import BOX_LABELS
 from blocks.fields.block import Block, TransformBlock
 from blocks.sources.getters import Chained
 from blocks.sources.rows import Getter
-from blocks.sources.splitters import RandomSplitter
+from blocks.sources.splitters.default import DefaultSplitter
 from blocks.transforms.lists import called
 
 
@@ -49,7 +49,7 @@ def read_getters(
 
 def read_splitter(given: Any) -> Callable[[Any], Any]:
     if given is None:
-        return RandomSplitter()
+        return DefaultSplitter()
     if isinstance(given, float):
         raise bad_value("splitter", given, "a splitter", f"Write RandomSplitter({given}).")
     return require_callable("splitter", called(given, "`splitter`") if isinstance(given, type) else given)

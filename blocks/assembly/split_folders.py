@@ -1,36 +1,48 @@
-"""Objects when a declaration passes over what the `train` and `test` folders of its source plainly mean."""
+"""Refuses the folders that `parent_label` would make classes of, though they plainly are none."""
 
 import os
 from pathlib import Path
 from typing import Any
 
-from blocks.core.errors import DataError, counted, warn
+from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.lists import is_list
+from blocks.sources.folder_names import holds_unlabelled, is_image_store
 from blocks.sources.rows import Rows
 
 
-def guard_split_folders(source: Any, training: Rows, *, by_folder: bool) -> None:
-    """`by_folder` tells that each file is labelled with the name of the folder that it is in."""
+def require_class_folders(source: Any, training: Rows) -> None:
     if not (isinstance(source, str | os.PathLike) and is_list(training.source) and Path(source).is_dir()):
         return
-    folders = {entry.name.casefold(): entry for entry in Path(source).iterdir() if entry.is_dir()}
-    if "train" not in folders:
-        return
-    files = [str(item) for item in training.items if isinstance(item, Path)]
-    if "test" in folders and (leaked := _depths(files, folders["test"])):
-        found = f"The splitter puts {counted(len(leaked), 'file')} of {folders['test']} into training"
-        fix = "To keep the folders apart, pass splitter=GrandparentSplitter()."
-        if by_folder and 0 in leaked:
-            raise DataError(f"{found}, where {folders['test'].name!r} would become a class. {fix}")
-        warn(f"{found}. {fix}")
-    if by_folder and (nested := sum(depth > 1 for depth in _depths(files, folders["train"]))):
-        warn(
-            f"In {folders['train']}, parent_label names {counted(nested, 'file')} after a sub-folder of a class "
-            "folder. To take the first level as the class, use ImageDataLoaders.from_folder."
+    root = Path(source)
+    names = {os.path.dirname(item) for item in training.items if isinstance(item, Path)}  # noqa: PTH120  For speed.
+    folders = {folder for name in names if (folder := Path(name)).is_relative_to(root)}
+    above = {parent for folder in folders for parent in folder.parents}
+    has_train = any(folder.parent == root and folder.name.casefold() == "train" for folder in above)
+    for folder in sorted(folders):
+        steps = [name.casefold() for name in folder.relative_to(root).parts]
+        if has_train and steps == ["test"]:
+            fix = "To keep the folders apart, leave `splitter` out."
+        elif folder != root and holds_unlabelled(folder.name):
+            fix = f"Its name says that they have no label. {_keep_to(folders - {folder}, root)}"
+        elif folder in above and steps in ([], ["train"]):
+            fix = (
+                f"They lie beside the class folders. Move them into one. {_keep_to(folders - {folder}, root)}"
+            )
+        elif (folder != root and is_image_store(folder.name)) or (
+            steps[:1] == ["train"] and len(steps) > 2 and folder.parent in folders
+        ):
+            fix = "To take the first level of folders as the classes, use a factory's from_folder."
+        else:
+            continue
+        raise DataError(
+            f"parent_label would make a class of {excerpt(folder)}, whose files are in the training split. {fix} "
+            "If it is a class, list the classes in the block's `vocab`, or pass a `get_y` of your own."
         )
 
 
-def _depths(files: list[str], folder: Path) -> list[int]:
-    """For each of `files` that is inside `folder`, the number of folders between the two."""
-    inside = f"{folder}{os.sep}"
-    return [file.count(os.sep, len(inside)) for file in files if file.startswith(inside)]
+def _keep_to(folders: set[Path], root: Path) -> str:
+    kept = sorted(each.relative_to(root).as_posix() for each in folders)
+    return (
+        f"To leave them out, list the other folders, such as {listing(kept, 2)}: "
+        "get_items=lambda path: get_files(path, extensions, folders=[...])."
+    )

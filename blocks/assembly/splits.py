@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from blocks.assembly.values import Remembered
 from blocks.core.errors import DataError, counted, excerpt, listing, report, warn
 from blocks.core.lists import is_list
 from blocks.core.types import Ints
@@ -22,10 +23,11 @@ class Splits:
 
     rows: dict[str, Ints]
     test_is_unlabelled: bool
+    remembered: Remembered
 
     @classmethod
-    def of(cls, splitter: Callable[[Any], Any], rows: Rows) -> Self:
-        given = splitter(rows.source)
+    def of(cls, splitter: Callable[[Any], Any], given: Any, rows: Rows, remembered: Remembered) -> Self:
+        """`given` is what `splitter` made of `rows`."""
         if not is_list(given) or len(given) not in (2, 3):
             raise DataError(
                 "A splitter must return two or three lists of positions (training, validation and perhaps "
@@ -48,7 +50,7 @@ class Splits:
             warn(report(headline, unused, "If that is not intended, check the splitter.", rows.where))
         if "test" in parts and not len(parts["test"]):
             del parts["test"]
-        return cls(parts, "test" in parts and isinstance(given[2], Unlabelled))
+        return cls(parts, "test" in parts and isinstance(given[2], Unlabelled), remembered)
 
 
 def _positions(name: str, part: Any, count: int) -> Ints:

@@ -5,14 +5,46 @@ from typing import Any
 
 import numpy as np
 
+from blocks.core.sweep import sweep
 from blocks.fields.cells import Cells
-from blocks.sources.rows import Lazy
+from blocks.sources.rows import Getter, Lazy, Rows
 
 # Rows on which a data set's `.targets` must agree with the getter, besides one of each class.
 _SPOT_CHECKS = 3
 
 
-def read_values(cells: Cells, *, lazy: bool) -> Any:
+class Remembered:
+    """What getters gave for all the rows of a source before it was split, so that they need not run twice."""
+
+    def __init__(self) -> None:
+        self._values: dict[int, list[Any]] = {}
+
+    def read(self, rows: Rows, getter: Getter | None, *, only_paths: bool) -> list[Any] | None:
+        """Every row's value, or `None` for a row that cannot be read."""
+        on_demand = Lazy(rows, getter)
+        if only_paths and not _starts_with_path(on_demand):
+            return None
+        values: list[Any] = [None] * len(rows)
+        failed = []
+
+        def read_one(row: int) -> None:
+            try:
+                values[row] = on_demand[row]
+            except Exception:
+                # The block reads this row again, and reports the error with the row's name.
+                failed.append(row)
+
+        sweep(read_one, len(rows), workers=0, label="Reading inputs")
+        if not failed:
+            self._values[id(getter)] = values
+        return values
+
+    def of(self, rows: Rows, getter: Getter | None) -> list[Any] | None:
+        values = self._values.get(id(getter))
+        return None if values is None else [values[position] for position in rows.positions.tolist()]
+
+
+def read_values(cells: Cells, *, lazy: bool, remembered: Remembered | None = None) -> Any:
     """The values of `cells`. If `lazy`, anything but paths is left to be read when its batch is."""
     rows, getter = cells.rows, cells.getter
     if (column := rows.whole_column(getter)) is not None:
@@ -20,6 +52,8 @@ def read_values(cells: Cells, *, lazy: bool) -> Any:
     on_demand = Lazy(rows, getter)
     if lazy and not _starts_with_path(on_demand):
         return on_demand
+    if remembered is not None and (known := remembered.of(rows, getter)) is not None:
+        return known
     if rows.is_data_set and (targets := _stated_targets(on_demand)) is not None:
         return targets
     values: list[Any] = [None] * len(rows)

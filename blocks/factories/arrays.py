@@ -26,7 +26,7 @@ class ArrayDataLoaders(DataLoaders):
         x: Any,
         y: Any,
         y_block: Any = None,
-        valid_pct: float = 0.2,
+        valid_pct: float | None = None,
         *,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,

@@ -100,7 +100,7 @@ class ImageDataBunch(ImageDataLoaders):
         folder: FilePath | None = None,
         label_delim: str | None = None,
         csv_labels: FilePath = "labels.csv",
-        valid_pct: float = 0.2,
+        valid_pct: float | None = None,
         seed: int | None = None,
         fn_col: str | int = 0,
         label_col: Any = 1,

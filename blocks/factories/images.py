@@ -34,8 +34,8 @@ class ImageDataLoaders(DataLoaders):
     """Loaders of images and their labels.
 
     Every factory needs `size`, which stands for `Resize(size)`, or `item_tfms` that fix the size. `img_cls`
-    is an `ImageBlock` with other options, such as `ImageBlock(mode="L")`. The rows are split at random by
-    `valid_pct`, `test_pct` and the loader option `seed`, unless a `splitter` is given.
+    is an `ImageBlock` with other options, such as `ImageBlock(mode="L")`. Splits that the data marks are
+    followed. Otherwise `valid_pct` (0.2), `test_pct` and the loader option `seed` draw them, or a `splitter` does.
     """
 
     @classmethod
@@ -76,6 +76,7 @@ class ImageDataLoaders(DataLoaders):
             test_pct=test_pct,
             seed=seed,
             splitter=splitter,
+            vocab=y_block.vocab,
         )
         block = declare(y_block, get_y=found.label, splitter=found.splitter)
         return cls.from_dblock(block, found.files, path=path, seed=seed, **options)
@@ -87,7 +88,7 @@ class ImageDataLoaders(DataLoaders):
         path: FilePath,
         fnames: Sequence[FilePath],
         label_func: Callable[[Any], Any],
-        valid_pct: float = 0.2,
+        valid_pct: float | None = None,
         seed: int | None = None,
         item_tfms: Any = None,
         batch_tfms: Any = None,
@@ -152,7 +153,7 @@ class ImageDataLoaders(DataLoaders):
         path: FilePath,
         fnames: Sequence[FilePath],
         labels: Any,
-        valid_pct: float = 0.2,
+        valid_pct: float | None = None,
         seed: int | None = None,
         y_block: Any = None,
         item_tfms: Any = None,
@@ -184,7 +185,7 @@ class ImageDataLoaders(DataLoaders):
         cls,
         df: "DataFrame",
         path: FilePath = ".",
-        valid_pct: float = 0.2,
+        valid_pct: float | None = None,
         seed: int | None = None,
         fn_col: str | int = 0,
         folder: FilePath | None = None,

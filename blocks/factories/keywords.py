@@ -23,7 +23,7 @@ class _SizeKeywords(_SplitKeywords, total=False):
 
 
 class ImageKeywords(_SizeKeywords, total=False):
-    valid_pct: float
+    valid_pct: float | None
     img_cls: Any
     y_block: Any
 
@@ -44,7 +44,7 @@ class DetectionKeywords(_SizeKeywords, total=False):
 
 
 class TabularKeywords(_SplitKeywords, total=False):
-    valid_pct: float
+    valid_pct: float | None
     valid_idx: Any
     procs: Any
     y_block: Any
@@ -62,7 +62,7 @@ class TagKeywords(_TokenKeywords, total=False):
 
 
 class TextKeywords(_TokenKeywords, total=False):
-    valid_pct: float
+    valid_pct: float | None
     tokenizer: Any
     max_len: int | None
     label_delim: str | None

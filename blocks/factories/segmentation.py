@@ -32,7 +32,7 @@ class SegmentationDataLoaders(DataLoaders):
         path: FilePath,
         fnames: Any,
         label_func: Callable[[Any], Any],
-        valid_pct: float = 0.2,
+        valid_pct: float | None = None,
         seed: int | None = None,
         codes: Any = None,
         item_tfms: Any = None,

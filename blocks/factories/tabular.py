@@ -41,7 +41,7 @@ class TabularDataLoaders(DataLoaders):
         y_block: Any = None,
         valid_idx: Any = None,
         *,
-        valid_pct: float = 0.2,
+        valid_pct: float | None = None,
         valid_col: str | int | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,

@@ -45,7 +45,7 @@ class TextDataLoaders(DataLoaders):
         cls,
         df: "DataFrame",
         path: FilePath = ".",
-        valid_pct: float = 0.2,
+        valid_pct: float | None = None,
         seed: int | None = None,
         text_col: Columns = 0,
         label_col: Columns = 1,
@@ -149,6 +149,7 @@ class TextDataLoaders(DataLoaders):
             test_pct=test_pct,
             seed=seed,
             splitter=splitter,
+            vocab=blocks[1].vocab,
         )
         block = DataBlock(blocks, get_y=found.label, splitter=found.splitter)
         return cls.from_dblock(block, found.files, path=path, seed=seed, **options)

@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from blocks.assembly.binding import Remarks
-from blocks.assembly.build import Recipe, bind_splits, refit
+from blocks.assembly.build import Recipe, bind_splits, refit, splits_of
 from blocks.assembly.splits import Splits
 from blocks.core.errors import counted, excerpt, printable
 from blocks.core.locales import say
@@ -38,7 +38,7 @@ def summarise(recipe: Recipe, source: Any, options: LoaderOptions) -> None:
         recipe = replace(recipe, reading=recipe.reading.fitted(rows))
         tell.append(counted(len(rows), "item"))
     with _step("splitter") as tell:
-        splits = Splits.of(recipe.splitter, rows)
+        splits = splits_of(recipe, source, rows, options)
         tell.append(", ".join(f"{name} {len(part)}" for name, part in splits.rows.items()))
     _follow_getters(recipe, rows, int(splits.rows["train"][0]))
     train = _fit(recipe, rows, splits, options)

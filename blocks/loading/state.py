@@ -56,7 +56,11 @@ def _require_form(state: Any) -> None:
 
 
 def _mismatch(state: Mapping[str, Any], identity: Identity, given_seed: int | None) -> str | None:
-    same_split = "Build the loaders from the same source and split, and give each loader its own state."
+    same_split = (
+        "Build the loaders from the same source and split, and give each loader its own state. If blocks 0.1 "
+        "saved it, its default split ignored marked splits and copies: splitter=RandomSplitter(valid_pct, seed) "
+        "gives that split."
+    )
     if given_seed not in (None, state["seed"]):
         return f"it was saved with seed={state['seed']}, not seed={given_seed}. Pass the seed of that run."
     if state["rows"] != identity.rows:

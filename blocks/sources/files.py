@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from blocks.core.checks import bad_value, did_you_mean, require_flag, require_text
-from blocks.core.errors import DataError, counted, excerpt, listing, warn
+from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.core.lists import L, as_l, one_or_many
 from blocks.core.locales import locale_hint
 from blocks.core.strict import strict
@@ -136,10 +136,9 @@ def _named_folders(root: Path, names: Collection[Any]) -> list[Path]:
         else:
             absent.append(name)
     if absent:
-        message = f"`folders` names {listing(absent)}, but {what_is_in(root)}"
-        if not found:
-            raise DataError(message)
-        warn(message)
+        raise DataError(
+            f"`folders` names {listing(absent)}, but {what_is_in(root)} Correct or drop that name."
+        )
     return sorted(found, key=lambda folder: folder.parts)
 
 

@@ -1,14 +1,17 @@
 """Working out which folders of a data set are splits, which are classes, and what is neither."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path, PurePath
+from typing import Any
 
-from blocks.core.errors import DataError, excerpt, listing, warn
-from blocks.core.lists import one_or_many
+from blocks.core.errors import DataError, excerpt, listing
+from blocks.core.lists import is_list, one_or_many
 from blocks.sources.files import require_folder, require_path, sub_folders, what_is_in
+from blocks.sources.folder_names import holds_annotations, holds_unlabelled, is_image_store
+from blocks.sources.layout import split_named
 from blocks.sources.splitters.base import TEST, TRAIN, USUAL_NAMES, VALID
 from blocks.sources.splitters.by_folder import LOOSE, FolderNames, is_unlabelled, split_folders
 
@@ -17,6 +20,7 @@ FileLister = Callable[..., Sequence[Path]]
 
 _ARGUMENTS = {TRAIN: "train", VALID: "valid", TEST: "test"}
 _SOUNDS_LIKE_TRAINING = re.compile(r"(?<![a-z])train(ing)?(set|data)?(?![a-z])", re.IGNORECASE)
+_WITHOUT_VALID = " To validate on a part of the training folder instead, pass valid=None."
 _AS_CLASSES = 'If they are classes, pass train=".".'
 
 
@@ -32,7 +36,11 @@ class Layout:
 class FolderTree:
     """A data set's folder. Sub-folders that hold none of the files sought do not count."""
 
-    def __init__(self, root: Path, list_files: FileLister, noun: str) -> None:
+    def __init__(
+        self, root: Path, list_files: FileLister, noun: str, classes: Collection[Any] | None
+    ) -> None:
+        """`classes` is the user's `vocab`, which settles whether a doubtful folder is a class."""
+        self._classes = None if classes is None else set(map(str, classes))
         self._root = root
         self._list_files = list_files
         self._noun = noun
@@ -44,12 +52,18 @@ class FolderTree:
         folders = self._split_folders("train" if is_root else train, valid, test)
         taken = list(chain(*folders.values()))
         spare = [top for top in self._tops if not any(each.is_relative_to(top) for each in taken)]
+        has_splits = any(map(self._has_classes, folders[TRAIN]))
         if test is None:
             spare = [top for top in spare if top.name.casefold() not in USUAL_NAMES[TEST]]
+        if valid is None and has_splits:
+            spare = [top for top in spare if top.name.casefold() not in USUAL_NAMES[VALID]]
         classes: dict[Path, list[Path]] = {}
         left_out = list(self._list_files(self._root, recurse=False))
-        if any(map(self._has_classes, folders[TRAIN])):
-            left_out += chain(*map(self._files, spare))
+        if has_splits:
+            if train == "train":
+                self._refuse_lost_classes(spare, folders)
+            # A list of training folders is the user's word that there are no others.
+            left_out += () if is_list(train) else chain(*map(self._files, spare))
         elif not spare or not (is_root or train == "train"):
             raise self._no_classes((folders[TRAIN] or [self._root])[0])
         else:
@@ -64,11 +78,17 @@ class FolderTree:
             for part in found
         }
         if names[VALID] == {LOOSE}:
-            raise self._no_classes(folders[VALID][0])
+            raise self._no_classes(folders[VALID][0], _WITHOUT_VALID)
+        if len(names[VALID]) == 1 and names[VALID].isdisjoint(names[TRAIN]):
+            raise DataError(
+                f"{excerpt(folders[VALID][0])} has only the folder {listing(names[VALID])}, which is no class of "
+                f"the training folder, so the two share no class.{_WITHOUT_VALID}"
+            )
         test_has_labels = not is_unlabelled(names[TEST], names[TRAIN])
         labelled = list(found) if test_has_labels else [TRAIN, VALID]
         for part in labelled:
             left_out += chain(*(found[part].pop(folder, []) for folder in folders[part]))
+        self._settle_doubtful(found, names, labelled)
         files = {part: list(chain(*by_class.values())) for part, by_class in found.items()}
         return Layout(files, [each for part in labelled for each in found[part]], test_has_labels, left_out)
 
@@ -100,11 +120,13 @@ class FolderTree:
     def _take_classes(self, spare: list[Path], folders: dict[int, list[Path]]) -> list[Path]:
         """The root's class folders. Those named like a split but without classes are taken from `folders`.
 
-        So `valid` beside `invalid` is a class, and `test` is one only where a single class would be left.
+        So `valid` beside `invalid` is a class, and `test` is one where `vocab` says so, or where
+        a single class would be left.
         """
         classes = list(spare)
         for part, group in folders.items():
-            if part != TEST or len(classes) == 1:
+            is_listed = any(each.name in (self._classes or ()) for each in group)
+            if part != TEST or len(classes) == 1 or is_listed:
                 classes += [each for each in group if not self._has_classes(each)]
                 folders[part] = [each for each in group if self._has_classes(each)]
         return sorted(classes, key=lambda folder: folder.parts)
@@ -118,18 +140,58 @@ class FolderTree:
                     f"{excerpt(self._root)} has the folders {names}, which look like splits. Name them: "
                     f'train="{top.name}", and valid= or test=. {_AS_CLASSES}'
                 )
-        if flat_train:
-            warn(
-                f"{excerpt(flat_train[0])} has no class folders, so {names} are taken as the classes. "
-                f"{_AS_CLASSES} If the labels are in the file names or a table, use another factory."
+        if flat_train and any(split_named(top.name) or holds_annotations(top.name) for top in spare):
+            raise DataError(
+                f"{excerpt(flat_train[0])} has no class folders, and {names} do not look like classes. "
+                f"{_AS_CLASSES} If the labels are in the file names, a table or masks, use another factory."
             )
-        elif len(self._tops) == 1 and self._has_classes(spare[0]):
+        if not flat_train and len(self._tops) == 1 and self._has_classes(spare[0]):
             raise DataError(
                 f"Every {self._noun} is in {excerpt(spare[0])}, which would be the only class. "
                 f"{what_is_in(spare[0])} Pass that folder as the path."
             )
 
-    def _no_classes(self, folder: Path) -> DataError:
+    def _refuse_lost_classes(self, spare: list[Path], folders: dict[int, list[Path]]) -> None:
+        """A folder beside the splits that has their classes holds labelled files, which must not go unused."""
+        classes = {name for each in folders[TRAIN] for name in self._by_class(each)} - {LOOSE}
+        for top in spare:
+            if not classes.isdisjoint(self._by_class(top)):
+                train = folders[TRAIN][0].relative_to(self._root).parts[0]
+                raise DataError(
+                    f"{excerpt(top)} has class folders as {train!r} has, but is no split by its name. Say what it "
+                    f'is: valid="{top.name}", test="{top.name}" or train=["{train}", "{top.name}"]. To leave it '
+                    f'out, pass train=["{train}"].'
+                )
+
+    def _settle_doubtful(
+        self, found: dict[int, dict[Path, list[Path]]], names: dict[int, set[str]], labelled: list[int]
+    ) -> None:
+        """Take out of `found` the training folders that seem to be no class and that `vocab` lacks."""
+        held_out = {name for part in labelled if part != TRAIN for name in names[part]}
+        total = sum(map(len, found[TRAIN].values()))
+        for folder, files in list(found[TRAIN].items()):
+            name = folder.name
+            if is_image_store(name):
+                why = "is named for what it holds"
+            elif name not in held_out and holds_unlabelled(name):
+                why = f"by its name holds {self._noun}s with no label"
+            elif len(held_out) > 1 and names[TRAIN] ^ held_out == {name} and 2 * len(files) > total:
+                why = f"holds most of the training {self._noun}s, and no other split has it"
+            else:
+                continue
+            if self._classes is None:
+                others = sorted(names[TRAIN] - {name, LOOSE})
+                leave = f" To leave it out, list the classes: vocab=[{listing(others)}]."
+                if is_image_store(name):
+                    leave = " If the labels are masks, boxes or a table, use the factory for those."
+                raise DataError(
+                    f"{excerpt(folder)} would become a class, but it {why}.{leave} If it is a class, list it in "
+                    "`vocab`."
+                )
+            if name not in self._classes and not is_image_store(name):
+                del found[TRAIN][folder]
+
+    def _no_classes(self, folder: Path, other_fix: str = "") -> DataError:
         if folder == self._root and self._tops:
             return DataError(
                 f"There is no training folder with {self._noun}s in it. {what_is_in(folder)} Fill it, or name "
@@ -140,6 +202,7 @@ class FolderTree:
         return DataError(
             f"The {self._noun}s have no class folders: {what_is_in(folder)} Put them in one folder per "
             "class. If their labels are in a table, use from_csv; if in their names, RegexLabeller."
+            + other_fix
         )
 
     def _by_class(self, folder: Path) -> dict[str, list[Path]]:

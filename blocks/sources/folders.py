@@ -1,8 +1,10 @@
 """Data sets laid out as one folder per class, with or without `train`, `valid` and `test` folders above."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from blocks.core.errors import counted, report, warn
 from blocks.core.lists import L, as_l
@@ -57,6 +59,7 @@ def read_class_folders(
     test_pct: float | None,
     seed: int | None,
     splitter: Splitter | None,
+    vocab: Collection[Any] | None,
 ) -> ClassFolders:
     """Find the files, classes and splits under `path`. `noun` is what messages call one file.
 
@@ -68,7 +71,7 @@ def read_class_folders(
         train, valid, test = splitter.train_name, splitter.valid_name, splitter.test_name
         choice = SplitChoice(None, None, None, seed)
     root = require_folder("path", path)
-    layout = FolderTree(root, list_files, noun).layout(train, valid, test)
+    layout = FolderTree(root, list_files, noun, vocab).layout(train, valid, test)
     files = [file for part in (TRAIN, VALID, TEST) for file in layout.files[part]]
     own = [USUAL_NAMES[part][0] for part in (TRAIN, VALID, TEST) for _ in layout.files[part]]
     inner = (

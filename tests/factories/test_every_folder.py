@@ -108,3 +108,24 @@ def test_a_class_with_no_training_example_is_kept_and_named(tmp_path, load):
 def test_no_training_rows_or_no_class_in_common_is_refused(tmp_path, load, folders, message):
     with pytest.raises(DataError, match=message):
         load(lay_out(tmp_path, *folders))
+
+
+@pytest.mark.parametrize("name", ["unsup", "Unlabeled"])
+def test_a_folder_of_unlabelled_files_is_no_class(tmp_path, name):
+    lay_out(tmp_path, *TRAIN, f"train/{name}", "test/cat", "test/dog")
+    with pytest.raises(DataError, match=rf"{name}.*vocab=\['cat', 'dog'\]"):
+        TextDataLoaders.from_folder(tmp_path)
+    with pytest.raises(DataError, match=f"{name}.*folders="):
+        DataBlock((ImageBlock(4), CategoryBlock), get_items=get_image_files, get_y=parent_label).datasets(
+            tmp_path
+        )
+    without = TextDataLoaders.from_folder(tmp_path, vocab=["cat", "dog"])
+    assert [len(loader.items) for loader in without] == [8, 2, 10]
+    kept = TextDataLoaders.from_folder(tmp_path, vocab=["cat", "dog", name])
+    assert [len(loader.items) for loader in kept] == [12, 3, 10]
+
+
+def test_a_large_folder_that_only_training_has_is_no_class(tmp_path):
+    lay_out(tmp_path, *TRAIN, *(f"train/rest/{part}" for part in "abc"), "valid/cat", "valid/dog")
+    with pytest.raises(DataError, match="rest.*no other split has it"):
+        TextDataLoaders.from_folder(tmp_path)

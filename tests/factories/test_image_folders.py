@@ -137,8 +137,9 @@ def test_junk_and_looping_links_make_no_class(tmp_path):
 def test_classes_may_be_named_like_splits(tmp_path):
     vehicles = lay_out(tmp_path / "vehicles", "bus", "train")
     assert load(vehicles, train=".").vocab == ["bus", "train"]
-    with pytest.warns(DataWarning, match='pass train="."'):
-        assert load(vehicles).vocab == ["bus", "train"]
+    assert load(vehicles).vocab == ["bus", "train"]
+    cricket = lay_out(tmp_path / "cricket", "odi", "t20", "test")
+    assert len(load(cricket, vocab=["odi", "t20", "test"])) == 2
     assert load(lay_out(tmp_path / "tickets", "invalid", "valid")).vocab == ["invalid", "valid"]
 
 
@@ -155,6 +156,10 @@ def test_classes_may_be_named_like_splits(tmp_path):
         ([f"train/{CLASSES}", f"holdout/{CLASSES}"], {"valid": "holdot"}, "Did you mean 'holdout'"),
         ([f"train/{CLASSES}"], {"valid": "train"}, "both training and validation"),
         (["train/cat", "valid/dog"], {}, "no class"),
+        (["train", "train_masks"], {}, 'do not look like classes.*train="."'),
+        (["images", "masks"], {}, "images' would become a class.*`vocab`"),
+        (["train/a/images", "train/b/images", "val/images"], {}, "only the folder 'images'.*valid=None"),
+        ([f"train/{CLASSES}", f"holdout/{CLASSES}"], {}, 'valid="holdout"'),
         ([CLASSES], {"splitter": FuncSplitter(bool)}, "training"),
         ([CLASSES], {"splitter": lambda files: (range(8), range(7, 10))}, "2.png: in train and valid"),
         ([CLASSES], {"splitter": EndSplitter(), "valid_pct": 0.3}, "Keep one"),
@@ -237,3 +242,10 @@ def test_an_empty_training_folder_is_called_empty(tmp_path):
     (tmp_path / "train").mkdir()
     with pytest.raises(DataError, match="no training folder with images in it"):
         load(lay_out(tmp_path, f"valid/{CLASSES}"))
+
+
+def test_the_argument_that_a_refused_layout_names_settles_it(tmp_path):
+    nested = load(lay_out(tmp_path / "a", "train/a/images", "train/b/images", "val/images"), valid=None)
+    assert nested.vocab == ["a", "b"] and all("train" in file.parts for file in nested.valid_ds.items)
+    spare = load(lay_out(tmp_path / "b", f"train/{CLASSES}", f"holdout/{CLASSES}"), train=["train"])
+    assert all("holdout" not in file.parts for loader in spare for file in loader.items)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from blocks import DataError, DataWarning
+from blocks import DataError
 from blocks.sources.files import get_files, get_image_files, get_text_files
 from blocks.sources.missing_files import missing_file_hint
 
@@ -82,8 +82,8 @@ def test_folders_and_recurse_narrow_the_search(tmp_path):
 
 def test_an_absent_name_among_folders_is_not_ignored(tmp_path):
     touch(tmp_path, "train/a.jpg", "val/b.jpg")
-    with pytest.warns(DataWarning, match="'valid'.*'val/'"):
-        assert len(get_image_files(tmp_path, folders=["train", "valid"])) == 1
+    with pytest.raises(DataError, match="'valid'.*'val/'"):
+        get_image_files(tmp_path, folders=["train", "valid"])
     with pytest.raises(DataError, match="'valid'.*'val/'"):
         get_image_files(tmp_path, folders="valid")
 

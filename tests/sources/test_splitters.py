@@ -239,7 +239,7 @@ def test_file_splitter_reads_lists_as_people_save_them(tmp_path, text):
 def test_file_splitter_reports_names_that_match_nothing(tmp_path):
     file = tmp_path / "valid.txt"
     file.write_text("b.jpg\nz.jpg")
-    with pytest.warns(DataWarning, match="1 of the 2 names.*\n  'z.jpg'"):
+    with pytest.raises(DataError, match="1 of the 2 names.*\n  'z.jpg'"):
         FileSplitter(file)(paths("a.jpg", "b.jpg"))
     with pytest.raises(DataError, match="2 of the 2 names"):
         FileSplitter(file)(paths("a.jpg"))
@@ -288,13 +288,13 @@ def test_absent_split_folders_are_reported():
         GrandparentSplitter()([Path("data/cat/1.jpg"), Path("data/dog/2.jpg")])
 
 
-def choose(splitter=None, valid_pct=0.2, test_pct=0, **others):
+def choose(splitter=None, valid_pct=None, test_pct=0, **others):
     return factory_splitter(splitter, valid_pct=valid_pct, test_pct=test_pct, seed=3, **others)
 
 
 def test_a_factory_gets_the_splitter_that_its_arguments_name():
-    assert choose(valid_pct=None) == RandomSplitter(0.2, 3)
-    assert choose(valid_pct=0, test_pct=0.1) == RandomSplitter(0, 3, 0.1)
+    assert plain(choose()(range(50))) == plain(RandomSplitter(0.2, 3)(range(50)))
+    assert plain(choose(valid_pct=0, test_pct=0.1)(range(50))) == plain(RandomSplitter(0, 3, 0.1)(range(50)))
     assert choose(EndSplitter()) == EndSplitter()
     assert choose(valid_col=0) == ColSplitter(0)
 
@@ -302,7 +302,7 @@ def test_a_factory_gets_the_splitter_that_its_arguments_name():
 @pytest.mark.parametrize(
     "arguments",
     [
-        {"splitter": EndSplitter(), "valid_pct": 0.3},
+        {"splitter": EndSplitter(), "valid_pct": 0.2},
         {"splitter": EndSplitter(), "test_pct": 0.1},
         {"valid_col": "a", "valid_idx": [0]},
         {"valid_idx": [0], "valid_pct": 0},

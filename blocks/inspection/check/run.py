@@ -35,7 +35,7 @@ def examine(recipe: Recipe, source: Any, workers: int | None, others: Others) ->
     messages, train = Messages(), None
     remarks = messages.remarks
     with messages.caught():
-        train = bind_splits(*split_rows(recipe, source), options, remarks)[0]
+        train = bind_splits(*split_rows(recipe, source, options), options, remarks)[0]
     attempts = list(zip(remarks.attempts, ("train", "test"), strict=False))
     refused = set(others)
     if train is not None:

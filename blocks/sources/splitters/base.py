@@ -1,5 +1,6 @@
 """What the splitters share: the three parts, their usual names, and reading one value per row."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -8,6 +9,7 @@ import numpy as np
 from blocks.core.lists import as_l, is_list
 from blocks.core.types import Array, Ints
 from blocks.sources.containers import is_frame, is_series
+from blocks.sources.getters import cell_text
 from blocks.sources.rows import Getter, Lazy, Rows
 
 Splits: TypeAlias = tuple[Sequence[int], ...]
@@ -19,6 +21,11 @@ USUAL_NAMES = {
     VALID: ("valid", "val", "validation", "dev"),
     TEST: ("test", "testing"),
 }
+PART_NAMED = {name: part for part, names in USUAL_NAMES.items() for name in names}
+NO_SPLIT = -1
+FLAGS = ("0", "1")
+"""False and True, as `cell_word` spells them."""
+_FLAG_WORDS = {"false": "0", "no": "0", "true": "1", "yes": "1"}
 
 
 class Unlabelled(list[int]):
@@ -29,6 +36,12 @@ def splits_of(parts: Array, *, with_test: bool = False) -> Splits:
     """The positions of each part, from every row's part. There is a third split if any row is in it."""
     kept = (TRAIN, VALID, TEST) if with_test or (parts == TEST).any() else (TRAIN, VALID)
     return tuple(as_l(np.flatnonzero(parts == part).tolist()) for part in kept)
+
+
+def cell_word(value: Any) -> str:
+    """One spelling for what a table may hold as True, "TRUE", 1, 1.0 or "1.0"."""
+    word = re.sub(r"^(-?\d+)\.0+$", r"\1", cell_text(value).casefold())
+    return _FLAG_WORDS.get(word, word)
 
 
 def row_values(rows: Rows, getter: Getter) -> Any:

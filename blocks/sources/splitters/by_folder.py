@@ -15,6 +15,7 @@ from blocks.core.strict import declaration
 from blocks.sources.getters import item_path
 from blocks.sources.rows import Rows
 from blocks.sources.splitters.base import (
+    NO_SPLIT,
     TEST,
     TRAIN,
     USUAL_NAMES,
@@ -29,7 +30,6 @@ from blocks.sources.splitters.base import (
 FolderNames = str | Sequence[str] | None
 LOOSE = ""
 """Stands for the class of a file that lies directly in its split folder."""
-_LEFT_OUT = -1
 
 
 @declaration
@@ -57,21 +57,19 @@ class GrandparentSplitter:
         tops = [parts[depth] if depth < len(parts) else "" for parts in folders]
         named = split_folders(set(tops), self.train_name, self.valid_name, self.test_name)
         placed = [
-            (named.get(top, _LEFT_OUT), parts[-1] if len(parts) > depth + 1 else LOOSE)
+            (named.get(top, NO_SPLIT), parts[-1] if len(parts) > depth + 1 else LOOSE)
             for top, parts in zip(tops, folders, strict=True)
         ]
-        classes = {
-            part: {name for each, name in placed if each == part} for part in (*USUAL_NAMES, _LEFT_OUT)
-        }
+        classes = {part: {name for each, name in placed if each == part} for part in (*USUAL_NAMES, NO_SPLIT)}
         unlabelled = bool(classes[TEST]) and is_unlabelled(classes[TEST], classes[TRAIN])
         # Beside class folders, a loose file would be labelled with the name of its split.
         mixed = {part for part, names in classes.items() if len(names) > 1} - (
             {TEST} if unlabelled else set()
         )
-        parts = np.array([_LEFT_OUT if name == LOOSE and part in mixed else part for part, name in placed])[
+        parts = np.array([NO_SPLIT if name == LOOSE and part in mixed else part for part, name in placed])[
             codes
         ]
-        self._account_for(rows, np.flatnonzero(parts == _LEFT_OUT).tolist(), bool(classes[VALID]))
+        self._account_for(rows, np.flatnonzero(parts == NO_SPLIT).tolist(), bool(classes[VALID]))
         splits = splits_of(parts)
         return (*splits[:TEST], Unlabelled(splits[TEST])) if unlabelled else splits
 

@@ -13,21 +13,21 @@ from blocks.core.strict import declaration, settle
 from blocks.core.types import FilePath
 from blocks.sources.encodings import opened_text, require_encoding
 from blocks.sources.files import require_path
-from blocks.sources.getters import ColReader, cell_text, item_path
+from blocks.sources.getters import ColReader, item_path
 from blocks.sources.rows import Getter, Rows
 from blocks.sources.splitters.base import (
+    PART_NAMED,
     TEST,
     TRAIN,
-    USUAL_NAMES,
     VALID,
     Splits,
+    cell_word,
     distinct,
     row_values,
     splits_of,
 )
 
-_FLAGS = {"false": "0", "no": "0", "true": "1", "yes": "1"}
-_PARTS = {"0": TRAIN, "1": VALID} | {name: part for part, names in USUAL_NAMES.items() for name in names}
+_PARTS = {"0": TRAIN, "1": VALID} | PART_NAMED
 
 
 @declaration
@@ -47,7 +47,7 @@ class ColSplitter:
     def __call__(self, items: Any) -> Splits:
         rows = Rows.of(items)
         codes, values = distinct(row_values(rows, ColReader(self.col)))
-        words = [_word(value) for value in values]
+        words = [cell_word(value) for value in values]
         if self.on is not None:
             return splits_of(np.array(self._chosen(words, values), np.int64)[codes])
         if "" in words:
@@ -60,11 +60,11 @@ class ColSplitter:
     def _chosen(self, words: list[str], values: list[Any]) -> list[int]:
         on = self.on.tolist() if hasattr(self.on, "tolist") else self.on
         wanted = list(on) if isinstance(on, set | range) else one_or_many(on)
-        if absent := [value for value in wanted if _word(value) not in words]:
+        if absent := [value for value in wanted if cell_word(value) not in words]:
             raise DataError(
                 f"`on` names {listing(absent)}, but the column {self.col!r} holds {listing(values)}."
             )
-        chosen = {_word(value) for value in wanted}
+        chosen = {cell_word(value) for value in wanted}
         return [VALID if word in chosen else TEST if _PARTS.get(word) == TEST else TRAIN for word in words]
 
     def _understood(self, words: list[str], values: list[Any]) -> list[int]:
@@ -136,12 +136,12 @@ class FileSplitter:
         flags = np.array(row_values(Rows.of(items), is_listed))
         if unseen := [line for parts, line in listed.items() if parts not in seen]:
             headline = f"{len(unseen)} of the {len(listed)} names in {self.fname} match no item."
-            message = report(
-                headline, unseen, "Each line should be a file's name or the end of its path.", excerpt
+            fix = (
+                "Each line should be a file's name or the end of its path. Correct or remove these, since the "
+                "files that they mean would be trained on. For a list that names more than is loaded, use "
+                "splitter=FuncSplitter(lambda file: file.name in names)."
             )
-            if not seen:
-                raise DataError(message)
-            warn(message)
+            raise DataError(report(headline, unseen, fix, excerpt))
         return splits_of(flags)
 
     def _listed(self) -> dict[tuple[str, ...], str]:
@@ -152,15 +152,9 @@ class FileSplitter:
         return {item_path(line, "FileSplitter").parts: line for line in lines}
 
 
-def _word(value: Any) -> str:
-    """One spelling for what a table may hold as True, "TRUE", 1, 1.0 or "1.0"."""
-    word = re.sub(r"^(-?\d+)\.0+$", r"\1", cell_text(value).casefold())
-    return _FLAGS.get(word, word)
-
-
 def _part(answer: Any) -> int:
-    if isinstance(answer, str) and _word(answer) in _PARTS:
-        return _PARTS[_word(answer)]
+    if isinstance(answer, str) and cell_word(answer) in _PARTS:
+        return _PARTS[cell_word(answer)]
     # Any text or list would count as true, and so put its row in validation.
     if isinstance(answer, str) or is_list(answer) or np.ndim(answer):
         raise DataError(

@@ -26,10 +26,15 @@ def by_class(classes: Ints, shares: Mapping[int, float], generator: Generator) -
 
 def by_group(groups: Ints, shares: Mapping[int, float], generator: Generator) -> Ints:
     """Each row's part, where a part takes whole groups: at least one, and as near its share as they come."""
+    order = generator.permutation(groups.max() + 1)
+    return groups_in_order(groups, order, {part: share * len(groups) for part, share in shares.items()})
+
+
+def groups_in_order(groups: Ints, order: Ints, counts: Mapping[int, float]) -> Ints:
+    """As `by_group`, for so many rows in each part, with the groups taken in `order`."""
     sizes = np.bincount(groups)
     parts = np.full(len(sizes), TRAIN)
-    order = generator.permutation(len(sizes))
-    wanted = {part: share * len(groups) for part, share in shares.items() if share}
+    wanted = {part: rows for part, rows in counts.items() if rows}
     for done, (part, rows) in enumerate(wanted.items()):
         free = order[parts[order] == TRAIN]
         taken = _filling(free, sizes, rows) or [free[sizes[free].argmin()]]

@@ -32,9 +32,8 @@ class RandomSplitter:
 
     def __call__(self, items: Any) -> Splits:
         count = len(Rows.of(items))
-        order = torch.randperm(count, generator=torch.Generator().manual_seed(self.seed or 0))
         n_valid, n_test = int(self.valid_pct * count), int(self.test_pct * count)
-        valid, test, train = order.tensor_split([n_valid, n_valid + n_test])
+        valid, test, train = np.split(random_order(count, self.seed), [n_valid, n_valid + n_test])
         return tuple(as_l(part.tolist()) for part in (train, valid, test)[: 3 if self.test_pct else 2])
 
 
@@ -132,6 +131,13 @@ class KFoldSplitter:
             )
         parts[rest[folds == self.fold]] = VALID
         return splits_of(parts, with_test=self.test_pct > 0)
+
+
+def random_order(count: int, seed: int | None) -> Ints:
+    """The permutation from which fastai takes its split."""
+    generator = torch.Generator().manual_seed(seed or 0)
+    order: Ints = torch.randperm(count, generator=generator, device="cpu").numpy()
+    return order
 
 
 def _check_draw(splitter: Any, valid_pct: Any) -> None:

@@ -7,9 +7,7 @@ from blocks.core.errors import DataError
 from blocks.sources.splitters.base import Splitter
 from blocks.sources.splitters.by_position import IndexSplitter
 from blocks.sources.splitters.by_value import ColSplitter
-from blocks.sources.splitters.drawn import RandomSplitter
-
-DEFAULT_VALID_PCT = 0.2
+from blocks.sources.splitters.default import DefaultSplitter
 
 
 class _ValidIdx(IndexSplitter):
@@ -25,14 +23,14 @@ def factory_splitter(
     valid_col: str | int | None = None,
     valid_idx: Any = None,
 ) -> Splitter:
-    """Refuses arguments that contradict each other. A `valid_pct` of 0.2 or `None` counts as not given."""
-    share = DEFAULT_VALID_PCT if valid_pct is None else require_probability("valid_pct", valid_pct)
+    """Refuses arguments that contradict each other."""
+    share = None if valid_pct is None else require_probability("valid_pct", valid_pct)
     test_share = 0.0 if test_pct is None else require_probability("test_pct", test_pct)
     fixed = {"splitter": splitter, "valid_col": valid_col, "valid_idx": valid_idx}
     given = [name for name, value in fixed.items() if value is not None]
     if not given:
-        return RandomSplitter(share, seed, test_share)
-    given += ["valid_pct"] * (share != DEFAULT_VALID_PCT) + ["test_pct"] * (test_share > 0)
+        return DefaultSplitter(share, seed, test_share)
+    given += ["valid_pct"] * (share is not None) + ["test_pct"] * (test_share > 0)
     if len(given) > 1:
         fix = "Keep one."
         if given[1] == "test_pct":

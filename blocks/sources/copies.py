@@ -1,0 +1,160 @@
+"""Finds the rows whose inputs are copies of one another: one text, one file, or files with the same bytes."""
+
+import os
+import stat
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_128, xxh3_128_digest
+
+from blocks.core.lists import is_list
+from blocks.core.sweep import sweep
+from blocks.core.types import Ints
+
+FEWEST_DISTINCT = 10
+"""Fewer different inputs than this are a toy, or a column of stock phrases, and could not be split fairly."""
+_SAMPLE_BYTES = 4096
+_BYTES_AT_ONCE = 1 << 20
+_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+
+
+def originals(values: Sequence[Any], *, strings_are_texts: bool, workers: int) -> Ints:
+    """For each row, the first row with the same text or the same bytes. Any other value is like no other."""
+    keys: list[Hashable] = [_key(value) for value in values]
+    kinds = os.PathLike if strings_are_texts else str | os.PathLike
+    if any(issubclass(kind, kinds) for kind in set(map(type, values))):
+        paths = {row: value for row, value in enumerate(values) if isinstance(value, kinds)}
+        for row, key in _file_keys(paths, workers).items():
+            keys[row] = key
+    firsts: dict[Hashable, int] = {}
+    return np.array(
+        [row if key is None else firsts.setdefault(key, row) for row, key in enumerate(keys)], np.int64
+    )
+
+
+def groups_of(columns: Sequence[Ints]) -> Ints | None:
+    """For each row, the first row of those that must share its split; `None` if every row is free.
+
+    Rows that share any one input stay together. Pairs of texts or pictures may chain most of a set into one such
+    group, which cannot be split. Then one input alone counts, or failing that, all of them together.
+    """
+    for groups, most in _groupings(columns):
+        sizes = np.bincount(groups)
+        if np.count_nonzero(sizes) >= FEWEST_DISTINCT and sizes.max() <= most * len(groups):
+            return groups if sizes.max() > 1 else None
+    return None
+
+
+def _groupings(columns: Sequence[Ints]) -> Iterator[tuple[Ints, float]]:
+    """Ways to group the rows, strictest first, each with the share of the rows that its largest group may have."""
+    if len(columns) > 1:
+        varied = [each for each in columns if np.count_nonzero(np.bincount(each)) >= FEWEST_DISTINCT]
+        if len(varied) > 1:
+            yield _linked(varied), 0.5
+        yield from ((each, 0.5) for each in varied)
+        _, firsts, codes = np.unique(
+            np.stack(columns, axis=1), axis=0, return_index=True, return_inverse=True
+        )
+        yield firsts[codes.ravel()], 1
+    else:
+        yield from ((each, 1) for each in columns)
+
+
+def _linked(columns: Sequence[Ints]) -> Ints:
+    """The connected components of the rows, by union-find."""
+    parents = list(range(len(columns[0])))
+
+    def root(row: int) -> int:
+        while parents[row] != row:
+            parents[row] = parents[parents[row]]
+            row = parents[row]
+        return row
+
+    for column in columns:
+        copies = np.flatnonzero(column != np.arange(len(column)))
+        for copy, original in zip(copies.tolist(), column[copies].tolist(), strict=True):
+            first, second = sorted((root(copy), root(original)))
+            parents[second] = first
+    return np.array([root(row) for row in range(len(parents))], np.int64)
+
+
+def _key(value: Any) -> Hashable:
+    if isinstance(value, str):
+        return value.strip() or None
+    if isinstance(value, bytes):
+        return value
+    if isinstance(value, dict):
+        # Hugging Face's Parquet files hold an image or a sound as such a record.
+        return _key(value.get("bytes") or value.get("path"))
+    if is_list(value) or (isinstance(value, np.ndarray) and value.dtype.kind in "OU"):
+        try:
+            return xxh3_128_digest(" ".join(value).encode(errors="surrogatepass"))
+        except TypeError:
+            return None
+    return None
+
+
+def _file_keys(paths: dict[int, Any], workers: int) -> dict[int, Hashable]:
+    """A key for each row that names a file, the same for files with the same bytes.
+
+    Only files of one size are opened, and only those that also agree in their middle are read whole.
+    """
+    identities: dict[int, Hashable] = {}
+    files: dict[Hashable, tuple[Any, int]] = {}
+    for row, path in paths.items():
+        try:
+            facts = os.stat(path)  # noqa: PTH116  It may be any text.
+        except (OSError, ValueError):
+            # The block reports a missing file, and its reader may know what to make of another name.
+            continue
+        if stat.S_ISREG(facts.st_mode):
+            identity = (
+                (facts.st_dev, facts.st_ino, facts.st_size, facts.st_mtime_ns) if facts.st_ino else path
+            )
+            files.setdefault(identity, (path, facts.st_size))
+            identities[row] = identity
+        else:
+            identities[row] = os.fspath(path)
+    found = list(files.values())
+    keys: list[Hashable] = [size for _, size in found]
+    _tell_apart(keys, lambda place: _middle(*found[place]), 0)
+    _tell_apart(keys, lambda place: found[place][1] > _SAMPLE_BYTES and _digest(found[place][0]), workers)
+    by_identity = dict(zip(files, keys, strict=True))
+    return {row: by_identity.get(identity, identity) for row, identity in identities.items()}
+
+
+def _tell_apart(keys: list[Hashable], look: Callable[[int], Hashable], workers: int) -> None:
+    """Add `look(place)` to each of `keys` that is not the only one of its value."""
+    firsts: dict[Hashable, int] = {}
+    codes = np.array([firsts.setdefault(key, place) for place, key in enumerate(keys)], np.int64)
+    alike = np.flatnonzero(np.bincount(codes)[codes] > 1).tolist()
+
+    def extend(index: int) -> None:
+        place = alike[index]
+        try:
+            keys[place] = keys[place], look(place)
+        except OSError:
+            keys[place] = None, place
+
+    if alike:
+        sweep(extend, len(alike), workers=workers, label="Comparing files")
+
+
+def _middle(path: Any, size: int) -> bytes:
+    # Uncompressed pictures of one size share their header, and often their borders.
+    file = os.open(path, _READ_ONLY)
+    try:
+        if size > _SAMPLE_BYTES:
+            os.lseek(file, (size - _SAMPLE_BYTES) // 2, os.SEEK_SET)
+        return xxh3_128_digest(os.read(file, _SAMPLE_BYTES))
+    finally:
+        os.close(file)
+
+
+def _digest(path: Any) -> bytes:
+    digest = xxh3_128()
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123  A Path costs more than the call does.
+        while part := file.read(_BYTES_AT_ONCE):
+            digest.update(part)
+    return digest.digest()

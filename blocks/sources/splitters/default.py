@@ -1,0 +1,96 @@
+"""The split that is made when no splitter is given: it follows the data's marks, and keeps copies together."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from blocks.core.errors import DataError
+from blocks.core.types import Ints
+from blocks.sources.rows import Rows
+from blocks.sources.splitters import dealing
+from blocks.sources.splitters.base import TEST, TRAIN, VALID, Splits, Unlabelled
+from blocks.sources.splitters.drawn import RandomSplitter, random_order
+
+DEFAULT_VALID_PCT = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """The splits that a set has of its own."""
+
+    parts: Ints
+    test_is_labelled: bool = True
+    without_test: str = ""
+    """How to go without the test split, for a message."""
+
+    def around(
+        self, deal: Callable[[Ints, bool], Sequence[Any]], pools: bool, where: Callable[[int], Any]
+    ) -> Splits:
+        """The splits, once `deal(pool, draws_valid)` has shared out the rows that are free, by place in `pool`.
+
+        With `pools` the validation rows are free too. The test rows never are.
+        """
+        train, valid, test = (np.flatnonzero(self.parts == part) for part in (TRAIN, VALID, TEST))
+        if not len(train):
+            # One folder is the whole set, whatever it is called.
+            train, valid, test = (valid, train, test) if len(valid) else (test, train, train)
+        keeps_valid = bool(len(valid)) and not pools
+        pool = train if keeps_valid or not len(valid) else np.union1d(train, valid)
+        splits: list[Any] = [pool[np.asarray(part, np.int64)] for part in deal(pool, not keeps_valid)]
+        if keeps_valid:
+            splits[:2] = np.sort(splits[0]), valid
+        if len(test):
+            if len(splits) > 2:
+                raise DataError(
+                    f"The set has a test split of its own, with {where(int(test[0]))}, but `test_pct` or the "
+                    f"splitter asks for another. Leave that out{self.without_test}."
+                )
+            splits.append(test if self.test_is_labelled else Unlabelled(test.tolist()))
+        return tuple(splits)
+
+
+@dataclass(frozen=True)
+class DefaultSplitter:
+    """Without marks and copies, this is `RandomSplitter`. `valid_pct` deals training and validation anew."""
+
+    valid_pct: float | None = None
+    seed: int | None = None
+    test_pct: float = 0.0
+    marks: Marks | None = None
+    """What a factory has found out already. Without them, the build looks for marks itself."""
+
+    def __post_init__(self) -> None:
+        # It refuses shares and seeds that cannot work.
+        RandomSplitter(self._share, self.seed, self.test_pct)
+
+    def __call__(
+        self,
+        items: Any,
+        groups_among: Callable[[Ints], Ints | None] = lambda pool: None,
+        shuffles: bool = True,
+    ) -> Splits:
+        """`groups_among(pool)` gives for each of some rows the place in `pool` of the first of its copies."""
+        rows = Rows.of(items)
+
+        def deal(pool: Ints, draws_valid: bool) -> Sequence[Ints]:
+            counts = {VALID: int(self._share * len(pool)) * draws_valid, TEST: int(self.test_pct * len(pool))}
+            order = random_order(len(pool), self.seed)
+            if not any(counts.values()):
+                dealt = [order if shuffles else np.arange(len(pool)), order[:0], order[:0]]
+            elif (groups := groups_among(pool)) is None:
+                valid, test, train = np.split(order, np.cumsum(list(counts.values())))
+                dealt = [train, valid, test]
+            else:
+                parts = dealing.groups_in_order(groups, order[groups[order] == order], counts)[order]
+                dealt = [order[parts == part] for part in (TRAIN, VALID, TEST)]
+            return dealt[: 3 if self.test_pct else 2]
+
+        if self.marks is None:
+            return tuple(deal(rows.positions, True))  # type: ignore[arg-type]
+        return self.marks.around(deal, self.valid_pct is not None, rows.where)
+
+    @property
+    def _share(self) -> float:
+        return DEFAULT_VALID_PCT if self.valid_pct is None else self.valid_pct
