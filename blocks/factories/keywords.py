@@ -39,6 +39,10 @@ class DetectionKeywords(_SizeKeywords, total=False):
     valid_pct: float | None
     vocab: Any
     clip: bool
+    exif: bool
+    img_cls: Any
+    upright: bool
+    unannotated: Literal["empty", "skip"] | None
     encoding: str | None
     max_depth: int
 
