@@ -125,7 +125,7 @@ class TagDataLoaders(DataLoaders):
         valid: FilePath | None = None,
         test: FilePath | None = None,
         token_col: int = 0,
-        tag_col: int = -1,
+        tag_col: int | str | None = None,
         tokenizer: Any = None,
         max_len: int | None = None,
         vocab: Iterable[str | int] | None = None,
@@ -143,6 +143,7 @@ class TagDataLoaders(DataLoaders):
 
         Without `valid`, the training file is split. With `valid_pct` or a `splitter`, which gets each
         sentence's words, both files are pooled and split anew. A `test` file of one column is untagged.
+        `tag_col` is a position, by default the last, or the name of a feature in the last column.
         """
         given = {"train": train, "valid": valid, "test": test}
         files = {
@@ -152,7 +153,15 @@ class TagDataLoaders(DataLoaders):
         }
         choice = SplitChoice(splitter, valid_pct, test_pct, options.get("seed"))
         skips = options.get("on_error") == "skip"
-        table = read_conll_splits(files, token_col, tag_col, encoding, keep_broken=skips)
+        table = read_conll_splits(
+            files,
+            token_col,
+            tag_col,
+            encoding,
+            keep_broken=skips,
+            is_windowed=stride is not None,
+            will_split=splitter is None and (valid is None if valid_pct is None else valid_pct > 0),
+        )
         words, tags, own = (table[column].tolist() for column in ("words", "tags", "split"))
         return cls.from_df(
             table,

@@ -23,6 +23,7 @@ from blocks.fields.tokens.tag_ids import doubt_tags, infer_vocab, read_tags, tag
 from blocks.fields.tokens.tokenization import Tokenization
 from blocks.sources.huggingface import NamedLabels
 from blocks.sources.tag_schemes import inside_tag
+from blocks.sources.word_rows import FEW_WORDS
 
 DEFAULT_MAX_TAGS = 10_000
 _SPEC = Spec(TAGS, "int64", (None,), IGNORED)
@@ -66,6 +67,7 @@ class TagBlock(Block):
         return self
 
     def _fit(self, cells: Cells) -> "TagEncoder":
+        _require_sentences(cells)
         _require_a_tag_per_word(cells)
         if self.vocab is not None:
             vocab = Vocab(self.vocab)
@@ -147,6 +149,21 @@ def _alignment(text: TextColumn) -> Alignment:
 
 def _later_tags(vocab: Vocab) -> list[Any]:
     return [inside_tag(tag) if isinstance(tag, str) else tag for tag in vocab]
+
+
+def _require_sentences(cells: Cells) -> None:
+    """Refuse a table with a row for each word. A list of one tag is a sentence that was meant."""
+    if len(cells) < FEW_WORDS or not np.isscalar(cells[0]) or str(cells[0]).startswith("["):
+        return
+    # A word may hold a space, as "New York" does.
+    words = _alignment(cells.partner(TextColumn)).counts
+    if np.median(words) == 1 and cells.once(read_tags).codes.lengths.max() == 1:
+        raise DataError(
+            f"{cells.name}: each of the {len(cells)} rows has one word, so a model would see no sentences. Give "
+            "TagDataLoaders.from_csv or from_df the column of the sentences' ids as sentence_col=, or end each "
+            "sentence with a blank row; from_csv keeps those, but pandas.read_csv drops them. If each word is a "
+            "sentence, give each row an id of its own."
+        )
 
 
 def _require_a_tag_per_word(cells: Cells) -> None:

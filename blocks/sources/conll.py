@@ -3,13 +3,14 @@
 from array import array
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from blocks.core.checks import bad_value
 from blocks.core.errors import DataError, counted, excerpt, listing, printable, report
+from blocks.sources.conll_features import NOTHING, tags_among_features
 from blocks.sources.conll_layout import DOCUMENT_START, LineLayout, is_unspoken
 from blocks.sources.encodings import opened_text, require_encoding
 from blocks.sources.rows import Origin, WordPlaces
@@ -18,9 +19,10 @@ from blocks.sources.word_cells import BrokenCell
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-# What a test file holds in place of the tags that it withholds.
-_NO_TAG = "_"
 _LINES_SURVEYED = 20_000
+# A smaller file may be a toy, whatever its blank lines.
+_FEW = 20
+_LONGEST_LONE_SENTENCE = 1000
 
 
 @dataclass
@@ -33,10 +35,17 @@ class Sentences:
     word_lines: list["array[int]"] = field(default_factory=list)
     words: list[list[str]] = field(default_factory=list)
     tags: list[list[str]] = field(default_factory=list)
+    closed: list[int] = field(default_factory=list)
+    """The sentences that a blank line ends."""
 
 
 def read_conll(
-    path: Path, token_col: int = 0, tag_col: int = -1, encoding: str = "utf-8", *, keep_broken: bool = False
+    path: Path,
+    token_col: int = 0,
+    tag_col: int | None = None,
+    encoding: str = "utf-8",
+    *,
+    keep_broken: bool = False,
 ) -> Sentences:
     """Every sentence of a file, with the line on which it starts.
 
@@ -44,7 +53,7 @@ def read_conll(
     words of their sentence.
     """
     require_encoding(encoding)
-    for name, column in (("token_col", token_col), ("tag_col", tag_col)):
+    for name, column in (("token_col", token_col), ("tag_col", -1 if tag_col is None else tag_col)):
         if isinstance(column, bool) or not isinstance(column, Integral):
             raise bad_value(
                 name, column, "the position of a column, counted from 0, or from the end if negative"
@@ -57,7 +66,9 @@ def read_conll(
     in_sentence = False
     for number, line in enumerate(_lines(path, encoding), 1):
         fields = layout.fields(line)
-        if not fields or DOCUMENT_START in fields[:2]:
+        if not fields or DOCUMENT_START in fields[:2] or line == layout.header:
+            if in_sentence and not fields:
+                sentences.closed.append(len(sentences.words) - 1)
             in_sentence = False
         elif fields[0].startswith("#") and layout.is_comment(line, fields, in_sentence):
             continue
@@ -76,7 +87,7 @@ def read_conll(
             sentences.word_lines[-1].append(number)
             sentences.words[-1].append(shared.setdefault(fields[token_col], fields[token_col]))
             if layout.width > 1:
-                sentences.tags[-1].append(shared.setdefault(fields[tag_col], fields[tag_col]))
+                sentences.tags[-1].append(shared.setdefault(fields[layout.tag_col], fields[layout.tag_col]))
     if faults and not keep_broken:
         raise DataError(
             report(
@@ -94,16 +105,27 @@ def read_conll(
 
 
 def read_conll_splits(
-    files: Mapping[str, Path], token_col: int, tag_col: int, encoding: str, *, keep_broken: bool
+    files: Mapping[str, Path],
+    token_col: int,
+    tag_col: int | str | None,
+    encoding: str,
+    *,
+    keep_broken: bool,
+    is_windowed: bool,
+    will_split: bool,
 ) -> "DataFrame":
-    """The files of "train", "valid" and "test" as one table of `words`, `tags` and `split`."""
+    """The files of "train", "valid" and "test" as one table of `words`, `tags` and `split`.
+
+    With `is_windowed`, a file may be one long text. `will_split` is whether some training sentences validate.
+    """
     import pandas as pd
 
+    column = -1 if isinstance(tag_col, str) else tag_col
     read = {
-        split: read_conll(path, token_col, tag_col, encoding, keep_broken=keep_broken)
+        split: read_conll(path, token_col, column, encoding, keep_broken=keep_broken)
         for split, path in files.items()
     }
-    if "test" in read and all(tag == _NO_TAG for tags in read["test"].tags for tag in tags):
+    if "test" in read and all(tag == NOTHING for tags in read["test"].tags for tag in tags):
         read["test"].tags = [[] for _ in read["test"].tags]
     for split, sentences in read.items():
         if sentences.width == 1 and split != "test":
@@ -111,12 +133,24 @@ def read_conll_splits(
                 f"{files[split]} has one column, so no tags: it starts {listing(sentences.words[0], 1)}. "
                 "Columns are separated by tabs or spaces. Only a test file may go without tags."
             )
-        if sentences.width not in (1, read["train"].width) and min(token_col, tag_col) < 0:
+        if sentences.width not in (1, read["train"].width) and (column is None or min(token_col, column) < 0):
             raise DataError(
                 f"{files['train']} has {read['train'].width} columns and {files[split]} has "
                 f"{sentences.width}, so their last columns may hold different things. Count `token_col` and "
                 "`tag_col` from 0."
             )
+        if not is_windowed:
+            _require_sentence_ends(files[split], sentences, will_split and split == "train")
+    if len(read["train"].words) >= _FEW and all(len(words) == 1 for words in read["train"].words):
+        raise DataError(
+            f"{files['train']} has a blank line after every word, so a model would see no sentences. Leave one "
+            "after each sentence only. To give lone words a class, use TextDataLoaders."
+        )
+    cells = set(chain.from_iterable(tags for each in read.values() for tags in each.tags))
+    is_plain = tag_col is None and read["train"].width == 2
+    if held := tags_among_features(cells, 1 if is_plain else tag_col):
+        for each in read.values():
+            each.tags = [[held[cell] for cell in tags] for tags in each.tags]
     frame = pd.DataFrame(
         {
             "words": [words for each in read.values() for words in each.words],
@@ -133,6 +167,18 @@ def read_conll_splits(
     word_lines = (lines for each in read.values() for lines in each.word_lines)
     frame.attrs["word_places"] = WordPlaces(dict(zip(frame.index, word_lines, strict=True)))
     return frame
+
+
+def _require_sentence_ends(path: Path, sentences: Sentences, will_split: bool) -> None:
+    if sentences.closed and sentences.closed[0] < len(sentences.words) - 1:
+        return
+    longest = max(map(len, sentences.words))
+    if longest > (_LONGEST_LONE_SENTENCE if sentences.closed and not will_split else _FEW):
+        raise DataError(
+            f"{path} has no blank line between sentences, so {longest} words would be one sample. Restore the "
+            "blank lines, which spreadsheets and pandas may drop. If it is one long text, pass `stride` to split "
+            "it into windows, such as max_len=128, stride=0."
+        )
 
 
 def _lines(path: Path, encoding: str) -> Iterator[str]:

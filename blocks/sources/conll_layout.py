@@ -7,16 +7,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from blocks.core.errors import DataError, counted, listing, warn
-from blocks.sources.tag_schemes import OUTSIDE, tag_parts
+from blocks.core.errors import DataError, counted, listing
+from blocks.sources.tag_schemes import are_entity_tags, tag_parts
 
 DOCUMENT_START = "-DOCSTART-"
 _NUMBERED_LINES_SURVEYED = 200
+_LONGEST_HEADER = 200
 # CoNLL-U numbers its words, and gives `3-4` to a contraction and `8.1` to a word left unsaid.
 _WORD_NUMBER = re.compile(r"[0-9]+([-.][0-9]+)?")
 # Not `str.split`: a no-break or an ideographic space can be a token.
 _FIELD = re.compile(r"[^ \t]+")
 _QUOTED = re.compile(r'"(.+)"')
+_HEADER = re.compile(
+    r'(.*\s)?"?(words?|tokens?|form|text)"?\s(.*[\s_])?"?(tags?|labels?|u?pos|ner)"?(\s.*)?', re.I
+)
+# CoNLL-2003 and its kin have a column of phrases, tagged as entities are, before that of the entities.
+_PHRASES = frozenset({"NP", "VP", "NC", "VC", "NX"})
 
 
 @dataclass(frozen=True)
@@ -29,10 +35,15 @@ class LineLayout:
     is_numbered: bool
     tag_col: int
     tags: frozenset[str]
+    header: str | None
+    """The first line, if it names the columns."""
 
     @classmethod
-    def of(cls, path: Path, lines: list[str], token_col: int, tag_col: int) -> Self:
+    def of(cls, path: Path, lines: list[str], token_col: int, tag_col: int | None) -> Self:
+        """With no `tag_col`, the tags are in the last column, unless another may as well hold them."""
         filled = [line for line in lines if line.strip() and DOCUMENT_START not in line]
+        header = _header(filled)
+        filled = [line for line in filled if line != header]
         sure = [line for line in filled if not line.lstrip().startswith("#")] or filled
         is_tabbed = 2 * sum("\t" in line.strip(" \t") for line in sure) > len(sure)
         rows = [_split_on_tabs(line) if is_tabbed else _FIELD.findall(line) for line in sure]
@@ -45,11 +56,12 @@ class LineLayout:
         if is_quoted:
             rows = [list(map(_unquoted, row)) for row in rows]
         is_numbered = width > 2 and _count_words(row[0] for row in rows[:_NUMBERED_LINES_SURVEYED])
-        _check_columns(path, width, is_numbered, token_col, tag_col)
-        if tag_col == -1:
-            _doubt_last_column(path, rows, token_col % width)
-        tags = frozenset(row[tag_col] for row in rows) if width > 1 else frozenset()
-        return cls(width, is_tabbed, is_quoted, is_numbered, tag_col, tags)
+        column = -1 if tag_col is None else tag_col
+        _check_columns(path, width, is_numbered, token_col, column)
+        if tag_col is None and width > 2:
+            _require_tags_last(path, rows, token_col % width)
+        tags = frozenset(row[column] for row in rows) if width > 1 else frozenset()
+        return cls(width, is_tabbed, is_quoted, is_numbered, column, tags, header)
 
     def fields(self, line: str) -> list[str]:
         if line.isspace():
@@ -75,6 +87,14 @@ class LineLayout:
         if fields[0] != "#" and in_sentence:
             return False
         return self.is_tabbed or not tag.isupper() or "=" in fields
+
+
+def _header(lines: list[str]) -> str | None:
+    """The first line, if it has the usual names of columns and does not end in a tag that other lines use."""
+    if not lines or len(lines[0]) > _LONGEST_HEADER or not _HEADER.fullmatch(first := lines[0]):
+        return None
+    name = first.split()[-1]
+    return None if any(line.split()[-1] == name for line in lines if line != first) else first
 
 
 def _split_on_tabs(line: str) -> list[str]:
@@ -111,20 +131,17 @@ def _check_columns(path: Path, width: int, is_numbered: bool, token_col: int, ta
         raise DataError(f"token_col={token_col} and tag_col={tag_col} are the same column of {path}.")
 
 
-def _doubt_last_column(path: Path, rows: list[list[str]], token_col: int) -> None:
-    """Some files end each line with an offset, a remark or an annotator's name."""
-
-    def holds_entities(column: Iterable[str]) -> bool:
-        tags = set(column) - {OUTSIDE}
-        return bool(tags) and all(all(tag_parts(tag)) for tag in tags)
-
-    columns = list(zip(*rows, strict=True))
-    likely = [
-        place for place, column in enumerate(columns[:-1]) if place != token_col and holds_entities(column)
-    ]
-    if likely and not any(tag == OUTSIDE or tag_parts(tag).prefix for tag in set(columns[-1])):
-        warn(
-            f"The tags of {path} are taken from its last column, which holds "
-            f"{listing(dict.fromkeys(columns[-1]), 3)}, but column {likely[-1]} looks like tags. Pass "
-            f"tag_col={likely[-1]}, or tag_col={len(columns) - 1} to keep the last."
-        )
+def _require_tags_last(path: Path, rows: list[list[str]], token_col: int) -> None:
+    """Some files end each line with nested entities, a model's guess, an offset or a remark."""
+    *columns, last = zip(*rows, strict=True)
+    is_tagged = are_entity_tags(last)
+    for place, column in enumerate(columns):
+        if place == token_col or column == last or not are_entity_tags(column):
+            continue
+        entities = {entity for prefix, entity in map(tag_parts, set(column)) if prefix}
+        if entities and not (is_tagged and entities & _PHRASES):
+            raise DataError(
+                f"It cannot be told which column of {path} holds the tags. Column {place} has "
+                f"{listing(dict.fromkeys(column), 4)}, and the last has {listing(dict.fromkeys(last), 4)}. Pass "
+                f"tag_col={place}, or tag_col={len(columns)} for the last."
+            )

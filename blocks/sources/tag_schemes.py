@@ -1,6 +1,8 @@
 """What a tag means in the BIO family of schemes: IOB1, IOB2, BIOES, BILOU and BMES."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 OUTSIDE = "O"
@@ -22,6 +24,13 @@ class TagParts(NamedTuple):
 def tag_parts(tag: str) -> TagParts:
     match = _PREFIXED.fullmatch(tag)
     return TagParts(match[1] or match[3], match[2] or "") if match else TagParts("", tag)
+
+
+def are_entity_tags(tags: Iterable[str]) -> bool:
+    """Whether all but a few slips are `O` or have a prefix. `_` is how some files write `O`."""
+    counts = Counter(tags)
+    fitting = sum(count for tag, count in counts.items() if tag in (OUTSIDE, "_") or tag_parts(tag).prefix)
+    return fitting > 0.9 * counts.total()
 
 
 def inside_tag(tag: str) -> str:

@@ -14,6 +14,8 @@ from blocks.sources.tables import find_column
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
+FEW_WORDS = 10
+"""Fewer rows of one word each may be a toy's sentences."""
 _ROWS_TO_DOUBT = 20
 _ROWS_SURVEYED = 5000
 # A word may hold a space, as "New York" does, but most do not.
@@ -37,16 +39,17 @@ class WordRows:
             return None
         layout = cls((), words, tags)
         rows, starts = layout._starts(table)
-        if starts.sum() < 2:
+        is_parted = starts.sum() > 1
+        if not is_parted and len(rows) < FEW_WORDS:
             return None
         for name in table.columns.drop([words, tags]):
             ids = table[name].iloc[rows]
             if _are_single(ids, most=1) and holds_sentence_ids(ids) and id_starts(ids).sum() > starts.sum():
                 raise DataError(
-                    f"The table has one word on each row, but its blank rows part fewer sentences than the ids "
-                    f"in {excerpt(name)} do. Pass sentence_col={excerpt(name)}, or end each sentence with a blank row."
+                    f"The table has one word on each row, and {excerpt(name)} seems to number sentences that no blank "
+                    f"rows part. Pass sentence_col={excerpt(name)}, or end each sentence with a blank row."
                 )
-        return layout
+        return layout if is_parted else None
 
     def sentences(self, table: "DataFrame", whole: Any = None) -> "DataFrame":
         """A row for each sentence, with lists of its words and tags.

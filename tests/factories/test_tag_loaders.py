@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 
 from blocks import DataError, DataWarning, IndexSplitter, RandomSplitter, TagDataLoaders
+from blocks.cli.command import main
 
 
 @pytest.mark.filterwarnings("ignore::blocks.DataWarning")  # The real file has rare tags.
@@ -72,10 +73,71 @@ def test_a_malformed_line_is_refused_or_its_sentence_skipped(tmp_path):
     assert len(dls.skipped) == 2
 
 
-def test_a_row_of_column_names_in_a_conll_file_is_warned_of(tmp_path):
-    (tmp_path / "train.conll").write_text("word\ttag\na\tO\nb\tB-X\n")
-    with pytest.warns(DataWarning, match="not 'tag'.*row of column names"):
-        TagDataLoaders.from_conll(tmp_path / "train.conll")
+def sentences_of(count, end):
+    return "".join(f"Ann\tB-PER\nsang\tO\nsong{number}\tO\n{end}" for number in range(count))
+
+
+@pytest.mark.parametrize(
+    ("content", "keywords"),
+    [
+        (sentences_of(8, ""), {}),
+        (sentences_of(8, ""), {"valid_pct": 0, "max_len": 9, "on_error": "skip"}),
+        (sentences_of(8, "") + "\n\n", {}),
+        (sentences_of(400, "") + "\n", {"valid_pct": 0}),
+        (f"-DOCSTART-\tO\n{sentences_of(8, '')}" * 9, {}),
+    ],
+    ids=["plain", "cut", "closed", "long", "documents"],
+)
+def test_a_conll_file_that_lost_its_blank_lines_is_refused(tmp_path, content, keywords):
+    (tmp_path / "train.txt").write_text(content)
+    with pytest.raises(DataError, match="no blank line between sentences.*stride"):
+        TagDataLoaders.from_conll(tmp_path / "train.txt", **keywords)
+
+
+def test_one_long_text_loads_in_windows_or_as_a_closed_sentence(tmp_path):
+    file = tmp_path / "train.txt"
+    file.write_text(sentences_of(8, ""))
+    assert len(TagDataLoaders.from_conll(file, max_len=6, stride=0, valid_pct=0).train_ds) == 4
+    file.write_text(sentences_of(8, "") + "\n")
+    assert TagDataLoaders.from_conll(file, valid_pct=0).one_batch()[1].shape == (1, 24)
+
+
+@pytest.mark.parametrize("name", ["train.conll", "train.txt", "train.tsv"])
+def test_the_command_finds_that_blank_lines_were_lost(tmp_path, capsys, name):
+    (tmp_path / name).write_text(sentences_of(8, ""))
+    assert main(["check", str(tmp_path / name)]) == 1
+    assert "no blank line between sentences" in " ".join(capsys.readouterr().out.split())
+
+
+def test_a_blank_line_after_every_word_is_refused(conll):
+    with pytest.raises(DataError, match="blank line after every word"):
+        TagDataLoaders.from_conll(conll("train", 20))
+
+
+def from_features(tmp_path, *cells, **keywords):
+    lines = [f"{at}\tw{at}\t_\tNOUN\t_\tCase=Nom\t0\tdep\t_\t{cell}" for at, cell in enumerate(cells, 1)]
+    (tmp_path / "train.conllu").write_text("\n".join(lines))
+    dls = TagDataLoaders.from_conll(tmp_path / "train.conllu", token_col=1, valid_pct=0, **keywords)
+    return [tag for _, tag in pairs_in(dls)[0]]
+
+
+@pytest.mark.parametrize("tag_col", [None, -1, 9, "name"])
+def test_tags_are_found_among_the_features_of_the_last_column(tmp_path, tag_col):
+    cells = "name=B-PER", "SpaceAfter=No|name=I-PER", "Gloss=sings|name=O", "SpaceAfter=No", "_"
+    assert from_features(tmp_path, *cells, tag_col=tag_col) == ["B-PER", "I-PER", "O", "O", "O"]
+
+
+def test_features_that_hold_no_tags_or_several_need_tag_col(tmp_path):
+    for cells in (("_", "SpaceAfter=No"), ("_", "_")):
+        with pytest.raises(DataError, match="holds no tags.*tag_col=3"):
+            from_features(tmp_path, *cells)
+    assert from_features(tmp_path, "_", "_", tag_col=5) == ["Case=Nom"] * 2
+    nested = "inner=B-LOC|outer=B-ORG", "outer=I-ORG"
+    with pytest.raises(DataError, match="'inner', 'outer' each hold tags.*tag_col='inner'"):
+        from_features(tmp_path, *nested)
+    assert from_features(tmp_path, *nested, tag_col="outer") == ["B-ORG", "I-ORG"]
+    with pytest.raises(DataError, match="names no feature.*'inner', 'outer'"):
+        from_features(tmp_path, *nested, tag_col="ner")
 
 
 def test_a_column_given_in_the_place_of_the_file_name_is_not_ignored(tmp_path):

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import blocks
-from blocks import ColSplitter, DataError, DataWarning, TagDataLoaders
+from blocks import ColSplitter, DataError, TagDataLoaders
 
 SENTENCES = [
     [(name, "B-PER"), (word, "O"), ("New York", "B-LOC")][: 3 if word == "NA" else 2]
@@ -111,10 +111,18 @@ def test_other_columns_split_the_sentences():
         TagDataLoaders.from_df(df, **COLUMNS, sentence_col="id", valid_col="part")
 
 
-def test_without_ids_or_blank_rows_the_warning_names_sentence_col():
-    df = pd.DataFrame({"id": [row // 2 for row in range(20)], "word": "a", "tag": "O"})
-    with pytest.warns(DataWarning, match="each of the 20 rows has one word.*sentence_col="):
+def test_words_with_nothing_to_part_their_sentences_are_refused():
+    df = pd.DataFrame(
+        {"id": [row // 2 for row in range(12)], "word": [*"abcdefghijk", "New York"], "tag": "O"}
+    )
+    with pytest.raises(DataError, match="Pass sentence_col='id'"):
         TagDataLoaders.from_df(df, **COLUMNS)
+    lone = df.assign(id=range(12))
+    with pytest.raises(DataError, match="each of the 12 rows has one word.*sentence_col="):
+        TagDataLoaders.from_df(lone, **COLUMNS, on_error="skip")
+    with pytest.raises(DataError, match="each of the 12 rows has one word"):
+        blocks.DataBlock((blocks.TextBlock, blocks.TagBlock)).dataloaders(df[["word", "tag"]])
+    assert len(TagDataLoaders.from_df(lone, **COLUMNS, sentence_col="id", valid_pct=0).train_ds) == 12
 
 
 def test_layouts_that_would_give_false_sentences_are_refused(tmp_path):

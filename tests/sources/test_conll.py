@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from blocks.core.errors import DataError, DataWarning
+from blocks.core.errors import DataError
 from blocks.sources.conll import read_conll
 
 WORDS = [["Ada", "is", "#", "1"], ["#win", "3-4", "today"]]
@@ -118,8 +118,23 @@ def test_quotes_around_every_field_are_no_part_of_it(tmp_path, mark, quote):
     assert (sentences.words, sentences.tags) == ([["Ann", '"']], [["B-PER", "O"]])
 
 
-def test_a_last_column_of_remarks_is_doubted_unless_it_is_asked_for(tmp_path):
-    (tmp_path / "a.txt").write_text("Ann B-PER checked\nsings O checked\n")
-    with pytest.warns(DataWarning, match="tag_col=1, or tag_col=2"):
-        read_conll(tmp_path / "a.txt")
-    assert read_conll(tmp_path / "a.txt", tag_col=2).tags == [["checked", "checked"]]
+@pytest.mark.parametrize(
+    "last", [("checked", "checked"), ("O", "O"), ("B-LOC", "O"), ("_", "_"), ("NNP", "VBZ")]
+)
+def test_entities_before_the_last_column_need_tag_col(read, last):
+    content = f"Ann B-PER {last[0]}\nsings O {last[1]}\n"
+    with pytest.raises(DataError, match="tag_col=1, or tag_col=2"):
+        read(content)
+    assert read(content, tag_col=1).tags == [["B-PER", "O"]]
+    assert read(content, tag_col=2).tags == read(content, tag_col=-1).tags == [list(last)]
+
+
+@pytest.mark.parametrize("before", [("NNP B-NP", "VBZ B-VP"), ("O", "O"), ("B-PER", "O"), ("_", "_")])
+def test_phrases_or_an_idle_column_do_not_rival_the_last(read, before):
+    assert read(f"Ann {before[0]} B-PER\nsings {before[1]} O\n").tags == [["B-PER", "O"]]
+
+
+@pytest.mark.parametrize("header", ["word\ttag", "Token NER_tags", '"words"\t"labels"'])
+def test_a_line_of_column_names_is_no_word(read, header):
+    sentences = read(f"{header}\n{CLEAN}" * 2)
+    assert (sentences.words, sentences.tags) == (WORDS * 2, TAGS * 2)

@@ -19,7 +19,7 @@ _FORM_COLUMN, _UPOS_COLUMN = 1, 3
 
 
 def is_conll(file: Path) -> bool:
-    """By its extension, or because it has blank lines between lines that end in a tag."""
+    """By its extension, or because its lines end in a tag, and have blank ones between them or tag entities."""
     if file.suffix.lower() in IMAGE_EXTENSIONS or not file.is_file():
         return False
     if file.suffix.lower() in _SUFFIXES:
@@ -27,7 +27,18 @@ def is_conll(file: Path) -> bool:
     lines = _first_lines(file)
     filled = [line for line in lines if line.strip()]
     is_tagged = sum(bool(_TAGGED_WORD.fullmatch(each)) for each in filled) > 0.8 * len(filled)
-    return len(lines) > len(filled) and is_tagged and not _HEADER_OF_IDS.match(filled[0])
+    if not is_tagged or _HEADER_OF_IDS.match(filled[0]):
+        return False
+    return len(lines) > len(filled) or _lost_blank_lines(filled)
+
+
+def _lost_blank_lines(lines: list[bytes]) -> bool:
+    """Whether lines tag entities, and have neither the header nor the ids of a table of words."""
+    rows = [line.split() for line in lines]
+    tags = {row[-1][:2] for row in rows}
+    has_header = len(rows[0]) > 2 and not _TAGGED_WORD.fullmatch(lines[0])
+    has_ids = 2 * sum(len(row) > 2 and row[0][-1:].isdigit() for row in rows) > len(rows)
+    return b"O" in tags and not tags.isdisjoint((b"B-", b"B_", b"I-")) and not (has_header or has_ids)
 
 
 def plan(path: Path, given: Given) -> Plan:
