@@ -8,12 +8,12 @@ from blocks.core.checks import bad_value
 from blocks.core.errors import DataError
 from blocks.core.types import FilePath, Size
 from blocks.datablock import DataBlock
+from blocks.factories.columns import is_picture
 from blocks.fields.block import Block
 from blocks.fields.guess import block_for_array
 from blocks.fields.image import ImageBlock
 from blocks.fields.labels import CategoryBlock, MultiCategoryBlock
 from blocks.fields.levels import is_several
-from blocks.imaging.source import is_pil
 from blocks.sources.files import require_path
 from blocks.sources.getters import ColReader
 
@@ -51,17 +51,13 @@ def image_block(img_cls: Any, size: int | Size | None) -> ImageBlock:
 def image_reader(column: "Series[Any]", path: FilePath, folder: FilePath | None, suff: str) -> ColReader:
     """The getter for a column of file names, or of the pictures themselves."""
     home = require_path("path", path) / require_path("folder", folder or "")
-    if column.dtype != object or not any(map(_is_picture, column)):
+    if column.dtype != object or not any(map(is_picture, column)):
         return ColReader(column.name, pref=home, suff=suff)
     if folder or suff:
         raise DataError(
             f"The column {column.name!r} holds images, not file names. Leave out `folder` and `suff`."
         )
     return ColReader(column.name)
-
-
-def _is_picture(cell: Any) -> bool:
-    return isinstance(cell, bytes | dict) or is_pil(cell) or getattr(cell, "ndim", 0) > 1
 
 
 def with_vocab(block: Any, vocab: Any) -> Any:

@@ -7,11 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from blocks.core.checks import bad_value, require_callable
-from blocks.core.errors import DataError
 from blocks.core.options import UnseededKeywords, takes_loader_options
 from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath, Size
-from blocks.factories.columns import find_columns
+from blocks.factories.columns import choose_columns, decimal_for
 from blocks.factories.image_blocks import image_declaration, image_reader, label_block, with_vocab
 from blocks.factories.keywords import ImageKeywords, ImageTableKeywords
 from blocks.fields.labels import CategoryBlock, MultiCategoryBlock
@@ -187,10 +186,10 @@ class ImageDataLoaders(DataLoaders):
         path: FilePath = ".",
         valid_pct: float | None = None,
         seed: int | None = None,
-        fn_col: str | int = 0,
+        fn_col: str | int | None = None,
         folder: FilePath | None = None,
         suff: str = "",
-        label_col: Any = 1,
+        label_col: Any = None,
         label_delim: str | None = None,
         y_block: Any = None,
         valid_col: str | int | None = None,
@@ -208,14 +207,20 @@ class ImageDataLoaders(DataLoaders):
 
         The column `fn_col` names the file `path/folder/name + suff`, or holds the images themselves.
         `label_col` holds one class per image; or several, if it is a list of 0/1 columns, holds lists, or is
-        split by `label_delim`. `valid_col` holds train/valid/test, or True for validation.
+        split by `label_delim`. `valid_col` holds train/valid/test, or True for validation. A column that is
+        not given follows from the table's names and contents.
         """
         declare = image_declaration(img_cls, size, item_tfms, batch_tfms)
         df = as_table(df)
-        names = find_column(df, fn_col, "fn_col")
-        targets = find_columns(df, label_col, "label_col")
-        if names in targets:
-            raise DataError(f"`fn_col` and `label_col` are both the column {names!r}. Name one for each.")
+        [names], targets = choose_columns(
+            df,
+            None if fn_col is None else [fn_col],
+            label_col,
+            "images",
+            taken=[valid_col],
+            any_target=y_block is not None or label_delim is not None,
+            exists=_finder(path, folder, suff),
+        )
         if valid_col is not None:
             valid_col = find_column(df, valid_col, "valid_col")
         is_multi = len(targets) > 1 or label_delim is not None
@@ -241,9 +246,9 @@ class ImageDataLoaders(DataLoaders):
         quoting: int = csv.QUOTE_MINIMAL,
         *,
         encoding: str = "utf-8-sig",
-        decimal: str = ".",
-        fn_col: str | int = 0,
-        label_col: Any = 1,
+        decimal: str | None = None,
+        fn_col: str | int | None = None,
+        label_col: Any = None,
         valid_col: str | int | None = None,
         **options: Unpack[ImageTableKeywords],
     ) -> Self:
@@ -253,18 +258,23 @@ class ImageDataLoaders(DataLoaders):
             options.get("img_cls"), options.get("size"), options.get("item_tfms"), options.get("batch_tfms")
         )
         path, file = locate_csv(path, csv_fname)
-        folder, suff = path / str(options.get("folder") or ""), options.get("suff", "")
         df = read_table(
             file,
             delimiter=delimiter,
             header=header,
             encoding=encoding,
             quoting=quoting,
-            decimal=decimal,
+            decimal=decimal_for(decimal, options),
             wanted=(fn_col, label_col, valid_col),
-            is_item=lambda cell: os.path.isfile(f"{folder}/{cell}{suff}"),  # noqa: PTH113  It takes any text.
+            is_item=_finder(path, options.get("folder"), options.get("suff", "")),
         )
         return cls.from_df(df, path, fn_col=fn_col, label_col=label_col, valid_col=valid_col, **options)
+
+
+def _finder(path: FilePath, folder: FilePath | None, suff: str) -> Callable[[str], bool]:
+    """Tells whether a cell names a file."""
+    home = require_path("path", path) / require_path("folder", folder or "")
+    return lambda cell: os.path.isfile(home / f"{cell}{suff}".replace("\\", "/"))  # noqa: PTH113  It takes any text.
 
 
 def _listed(name: str, values: Any) -> Any:

@@ -4,12 +4,12 @@ import csv
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from blocks.core.errors import DataError, warn
+from blocks.core.errors import DataError
 from blocks.core.options import UnseededKeywords, takes_loader_options
 from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
-from blocks.factories.columns import column_readers
+from blocks.factories.columns import column_readers, decimal_for
 from blocks.factories.keywords import TextKeywords
 from blocks.fields.block import Block
 from blocks.fields.labels import CategoryBlock, MultiCategoryBlock
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
 
 Columns = str | int | Sequence[str | int]
 
-_ROWS_COMPARED = 1000
-
 
 @strict
 class TextDataLoaders(DataLoaders):
@@ -47,8 +45,8 @@ class TextDataLoaders(DataLoaders):
         path: FilePath = ".",
         valid_pct: float | None = None,
         seed: int | None = None,
-        text_col: Columns = 0,
-        label_col: Columns = 1,
+        text_col: Columns | None = None,
+        label_col: Columns | None = None,
         label_delim: str | None = None,
         y_block: Block | type[Block] | None = None,
         *,
@@ -64,20 +62,21 @@ class TextDataLoaders(DataLoaders):
     ) -> Self:
         """From a DataFrame or a Hugging Face data set. `text_col=[a, b]` gives pairs.
 
-        The target is one class. It is several with `label_delim`, with lists of labels, or with several 0/1
-        columns as `label_col`; and a number with `y_block=RegressionBlock`.
+        A column that is not given follows from the table's names and contents. The target is one class. It is
+        several with `label_delim`, with lists of labels, or with several 0/1 columns as `label_col`; and
+        a number with `y_block=RegressionBlock`.
         """
         split = factory_splitter(
             splitter, valid_pct=valid_pct, test_pct=test_pct, seed=seed, valid_col=valid_col
         )
         table = as_table(df)
-        get_x, get_y = column_readers(table, text_col, label_col, label_delim)
+        get_x, get_y = column_readers(
+            table, text_col, label_col, label_delim, taken=[valid_col], any_target=y_block is not None
+        )
         if len(get_x.cols) > 2:
             raise DataError(f"`text_col` names {len(get_x.cols)} columns. Name one, or two for a pair.")
         if y_block is not None and vocab is not None:
             raise DataError("`y_block` and `vocab` both describe the target. Give the vocab to the block.")
-        if len(get_x.cols) == len(get_y.cols) == 1 and label_delim is None:
-            _doubt_order(table, get_x.cols[0], get_y.cols[0])
         text = TextBlock(tokenizer, max_len, stride, pad_to, pair=len(get_x.cols) == 2)
         blocks = text, _label_block(table, get_y, vocab) if y_block is None else y_block
         block = DataBlock(blocks, get_x=get_x, get_y=get_y, splitter=split)
@@ -93,11 +92,11 @@ class TextDataLoaders(DataLoaders):
         delimiter: str | None = None,
         quoting: int = csv.QUOTE_MINIMAL,
         *,
-        text_col: Columns = 0,
-        label_col: Columns = 1,
+        text_col: Columns | None = None,
+        label_col: Columns | None = None,
         valid_col: str | int | None = None,
         encoding: str = "utf-8-sig",
-        decimal: str = ".",
+        decimal: str | None = None,
         **options: Unpack[TextKeywords],
     ) -> Self:
         """From a CSV file, as `from_df`. `path` is the file, or its folder."""
@@ -108,7 +107,7 @@ class TextDataLoaders(DataLoaders):
             header=header,
             encoding=encoding,
             quoting=quoting,
-            decimal=decimal,
+            decimal=decimal_for(decimal, options),
             wanted=(text_col, label_col, valid_col),
         )
         return cls.from_df(
@@ -160,18 +159,3 @@ def _label_block(table: "DataFrame", get_y: ColReader, vocab: Iterable[Any] | No
     if is_multi or any(map(is_several, table[get_y.cols[0]].iloc[:1])):
         return MultiCategoryBlock(vocab=vocab)
     return CategoryBlock(vocab)
-
-
-def _doubt_order(table: "DataFrame", text_col: Any, label_col: Any) -> None:
-    """Many files put the label first, and either order would give batches."""
-    sample = table.iloc[:: 1 + len(table) // _ROWS_COMPARED]
-    texts, labels = sample[text_col].tolist(), sample[label_col].tolist()
-    if not all(isinstance(label, str) for label in labels):
-        return
-    texts = list(map(str, texts))
-    is_wordier = len(" ".join(labels).split()) > 2 * len(" ".join(texts).split())
-    if is_wordier and len(set(labels)) > len(set(texts)):
-        warn(
-            f"The texts come from the column {text_col!r} and the labels from {label_col!r}, but the labels "
-            f"are longer and more varied. If swapped, pass text_col={label_col!r}, label_col={text_col!r}."
-        )

@@ -4,12 +4,35 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 COMMA_NUMBER = r"[+-]?(?:[1-9][0-9]{0,2}(?:\.[0-9]{3})+|[0-9]+)(?:,[0-9]+)?(?:[eE][+-]?[0-9]+)?"
 """A number where the decimal mark is a comma, and points may group the thousands."""
 DRESSED_NUMBER = "[-+\u2212(]?[$€£¥]? ?[-+]?[.,]?[0-9][0-9.,' \xa0\u202f]*(?:[eE][+-]?[0-9]+)?[%$€£¥)]?"
 """What a person reads as a number, with any decimal mark, grouping, currency or percent sign."""
-DATE = r"(?:[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}|[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{2,4})(?:[ T].*)?"
+_MONTH = (
+    r"(?i:jan(?:uary?|v|vier)?|feb(?:ruary?|rero)?|mar(?:ch|s|zo)?|apr(?:il)?|ma[yi]|mayo|jun[eio]?|jul[yi]?"
+    r"|aug(?:ust)?|sep(?:t|tember)?|o[ck]t(?:ober)?|nov(?:ember)?|de[cz](?:ember)?|mär|märz|mrz|févr?|février"
+    r"|avr|avril|juin|juil|juillet|août|déc|(?:sept|nov|déc)i?embre|oct[ou]bre|ene|enero|abr|abril|ju[nl]io"
+    r"|ago|agosto|dic|diciembre)\.?"
+)
+_DAY, _YEAR = r"[0-3]?[0-9](?:st|nd|rd|th|\.)?", r"(?:[0-9]{2}){1,2}"
+_FULL_DATES = (
+    r"[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}",
+    r"[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{2,4}",
+    r"[0-9]{4}年[0-9]{1,2}月(?:[0-9]{1,2}日)?",
+    rf"{_DAY}(?:[-/ ]| de )?{_MONTH}(?:[-/ ]|, | de )?{_YEAR}",
+    rf"{_MONTH}[-/ ]{_DAY}(?:[-/ ]|, ?)(?:[0-9:]{{8}} (?:\S+ )?)?{_YEAR}",
+    rf"[0-9]{{4}}[-/ ]{_MONTH}[-/ ]{_DAY}",
+)
+_PART_DATES = (
+    rf"{_DAY}[- ]{_MONTH}",
+    rf"{_MONTH}[-/ ](?:{_DAY}|{_YEAR})",
+    r"(?:19|20)[0-9]{2}[-/](?:0[1-9]|1[0-2])",
+    r"(?:0?[1-9]|1[0-2])/(?:19|20)[0-9]{2}",
+)
+_WEEKDAY = r"(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
+DATE = rf"(?:(?:{_WEEKDAY})?(?:{'|'.join(_FULL_DATES)})(?:,?[ T].*)?|{'|'.join(_PART_DATES)})"
+"""A day or a month, perhaps with a time. Arrow's regular expressions, which cannot look around, take it too."""
 
 GAP_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none")
 """What programs write, in any letter case, for a missing number. As labels these are ordinary words."""

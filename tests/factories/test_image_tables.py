@@ -194,8 +194,8 @@ def test_fold_numbers_are_refused_until_a_fold_is_named(root):
     [
         ({"label_col": "lable"}, "label_col='lable'.*Did you mean 'label'"),
         ({"fn_col": 2}, "fn_col=2"),
-        ({"fn_col": "label"}, "both the column"),
-        ({"valid_col": "label"}, "Keep one"),
+        ({"fn_col": "label", "label_col": 1}, "both `fn_col` and `label_col`"),
+        ({"valid_col": "label", "label_col": 1}, "Keep one"),
         ({"img_cls": Image.Image}, "ImageBlock"),
     ],
 )

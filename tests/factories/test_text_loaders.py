@@ -29,7 +29,7 @@ def decoded(**keywords):
 @pytest.mark.parametrize(
     ("keywords", "targets"),
     [
-        ({}, ["thanks", "sorry"]),
+        ({"label_col": 1}, ["thanks", "sorry"]),
         ({"label_col": "topics", "label_delim": ";"}, [["food", "price"], ["service"]]),
         ({"label_col": "lists"}, [["food", "price"], ["service"]]),
         ({"label_col": ["food", "late"]}, [["food", "late"], ["late"]]),
@@ -58,21 +58,13 @@ def test_two_text_columns_make_pairs():
 )
 def test_columns_that_cannot_work_are_refused(keywords, message):
     with pytest.raises(DataError, match=message):
-        decoded(**keywords)
+        decoded(label_col="reply", **keywords)
 
 
 def test_a_missing_text_is_named_by_its_line(tmp_path):
     (tmp_path / "labels.csv").write_text("text,label\nNA,a\n,b\nnull,b\n")
     with pytest.raises(DataError, match="1 of 3 rows.*\n  line 3: the text is missing"):
         TextDataLoaders.from_csv(tmp_path)
-
-
-def test_a_label_column_that_comes_first_is_doubted(tmp_path):
-    (tmp_path / "labels.csv").write_text(
-        "label,text\npos,It was great\nneg,Slow and cold\npos,Would come again\n"
-    )
-    with pytest.warns(DataWarning, match="pass text_col='text', label_col='label'"):
-        TextDataLoaders.from_csv(tmp_path, **IN_ORDER)
 
 
 def test_files_in_class_folders(tmp_path):

@@ -2,8 +2,12 @@
 
 import re
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from blocks.core.checks import bad_value, did_you_mean
 from blocks.core.errors import DataError, counted, excerpt, listing
@@ -16,15 +20,19 @@ if TYPE_CHECKING:
 
 def find_column(frame: "DataFrame", key: Any, argument: str) -> Any:
     """The label of the column that `key` names or counts to. `argument` is what the user called `key`."""
-    labels: list[Any] = list(frame.columns)
+    labels: Any = frame.columns
     is_position = isinstance(key, Integral) and not isinstance(key, bool)
     if is_position and -len(labels) <= key < len(labels):
         key = key if key in labels else labels[key]
     elif not isinstance(key, Hashable) or isinstance(key, bool):
         raise bad_value(argument, key, "the name or the position of a column")
-    found = [label for label in labels if label == key]
-    if not found and isinstance(key, str):
-        found = [label for label in labels if _folded(label) == _folded(key)]
+    if labels.is_unique and key in labels and isinstance(place := labels.get_loc(key), int):
+        label = labels[place]
+        return label.item() if isinstance(label, np.generic) else label
+    found = _by_folded_name(_Same(labels)).get(folded(key), []) if isinstance(key, str) else []
+    if len(found) != 1:
+        labels = labels.tolist()
+        found = [label for label in labels if label == key] or found
     if len(found) == 1:
         return found[0]
     origin = frame.attrs.get("origin")
@@ -45,9 +53,32 @@ def find_column(frame: "DataFrame", key: Any, argument: str) -> Any:
 
 
 def has_names(row: Sequence[str], wanted: Iterable[Any]) -> bool:
-    names = {_folded(key) for keys in wanted for key in one_or_many(keys) if isinstance(key, str)}
-    return bool(names) and names <= set(map(_folded, row))
+    names = {folded(key) for keys in wanted for key in one_or_many(keys) if isinstance(key, str)}
+    return bool(names) and names <= set(map(folded, row))
 
 
-def _folded(label: Any) -> str:
+@dataclass(frozen=True, eq=False)
+class _Same:
+    """A frame's labels, which never change, as a key that is quick to compare."""
+
+    labels: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.labels is self.labels
+
+    def __hash__(self) -> int:
+        return id(self.labels)
+
+
+@lru_cache(maxsize=1)
+def _by_folded_name(same: _Same) -> dict[str, list[Any]]:
+    """Kept, because each of a wide table's columns may be asked for in turn."""
+    found: dict[str, list[Any]] = {}
+    for label in same.labels.tolist():
+        found.setdefault(folded(label), []).append(label)
+    return found
+
+
+def folded(label: Any) -> str:
+    """A name without what does not matter in it: letter case, spaces and underscores."""
     return re.sub(r"[\s_]", "", str(label)).casefold()

@@ -103,7 +103,7 @@ def _without_padded_quotes(lines: Iterable[str], dialect: Dialect) -> Iterator[s
     padding = re.compile(f'" +(?={re.escape(dialect.delimiter)}|$)')
     for line in lines:
         if "\0" in line:
-            raise UnicodeError("it holds zero bytes")
+            raise DataError(f"{dialect.name} holds zero bytes, so it is damaged or no text. Save it anew.")
         yield padding.sub('"', line) if '" ' in line else line
 
 

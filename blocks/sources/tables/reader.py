@@ -56,7 +56,7 @@ def read_table(
     header: int | str | None = "infer",
     encoding: str = "utf-8-sig",
     quoting: int = csv.QUOTE_MINIMAL,
-    decimal: str = ".",
+    decimal: str | None = ".",
     names: Any = None,
     wanted: Iterable[Any] = (),
     expects_names: bool = False,
@@ -138,7 +138,7 @@ def _check_options(delimiter: Any, header: Any, encoding: Any, quoting: Any, dec
         raise bad_value("header", header, '"infer", None, or the number of the row of names, from 0')
     require_encoding(encoding)
     require_choice("quoting", quoting, (csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONE))
-    require_choice("decimal", decimal, (".", ","))
+    require_choice("decimal", decimal, (None, ".", ","))
 
 
 def _require_names(names: Any, width: int, file: str) -> list[str]:
