@@ -16,6 +16,7 @@ from blocks.transforms.normalize import Normalize
 _MOST_ROWS = 2048
 _ROWS_AT_ONCE = 64
 _SMALLEST_STD = 1e-7
+_MOST_COLOURS = 4
 
 
 def with_statistics(train: Dataset, workers: int) -> Pipeline:
@@ -24,11 +25,13 @@ def with_statistics(train: Dataset, workers: int) -> Pipeline:
     for place, transform in enumerate(transforms):
         if isinstance(transform, Normalize) and transform.mean is None:
             before = train.pipeline.with_batch_tfms(transforms[:place])
-            transforms[place] = _measured(replace(train, pipeline=before, role=Role.PLAIN), workers)
+            transforms[place] = _measured(
+                transform, replace(train, pipeline=before, role=Role.PLAIN), workers
+            )
     return train.pipeline.with_batch_tfms(transforms)
 
 
-def _measured(dataset: Dataset, workers: int) -> Normalize:
+def _measured(normalize: Normalize, dataset: Dataset, workers: int) -> Normalize:
     slot = min(dataset.staging.routes, default=0)
     # A fixed seed: the statistics belong to the data, and must be the same on every rank and in every run.
     chosen = np.sort(np.random.default_rng(0).permutation(len(dataset))[:_MOST_ROWS])
@@ -42,6 +45,9 @@ def _measured(dataset: Dataset, workers: int) -> Normalize:
                 raise DataError(
                     "Normalize needs float inputs of shape [B, C, ...]. Use ArrayBlock(dtype=torch.float32)."
                 )
+            if normalize.axis is None and not dataset.staging.scenes:
+                _require_channels_first(batch.shape[1:])
+            batch = batch.movedim(normalize._axis_in(batch.shape), 1)
             variance, mean = torch.var_mean(batch.double(), dim=[0, *range(2, batch.ndim)], correction=0)
             counts.append(len(batch))
             means.append(mean.numpy())
@@ -52,4 +58,16 @@ def _measured(dataset: Dataset, workers: int) -> Normalize:
         raise DataError(
             "Normalize() cannot measure inputs that hold NaN or infinity. Replace those, or give statistics."
         )
-    return Normalize(centre, np.where(std < _SMALLEST_STD, 1.0, std))
+    return Normalize(centre, np.where(std < _SMALLEST_STD, 1.0, std), axis=normalize.axis)
+
+
+def _require_channels_first(shape: tuple[int, ...]) -> None:
+    """Only the shape of a picture says where its channels are. `[T, F]` is as usual as `[C, T]`."""
+    first, *others = shape
+    is_picture = len(others) > 1 and (first < min(others) or first <= _MOST_COLOURS)
+    if others and first > 1 and not is_picture:
+        raise DataError(
+            f"Normalize() cannot tell which axis of [B, {', '.join(map(str, shape))}] holds the channels or "
+            f"features. Pass Normalize(axis=-1) for the last, of {shape[-1]}, as in [B, time, features], or "
+            f"Normalize(axis=1) for the {first}. For one mean over all, add an axis of one channel: x[:, None]."
+        )

@@ -30,16 +30,18 @@ from blocks.fields.spatial import (
 
 # A point may lie outside its image, but fractions do not run this far.
 _LARGEST_FRACTION = 3
+_VISIBILITIES = (0, 1, 2)
 
 
 @declaration
 class PointBlock(Block):
     """Keypoints, as float32 `[B, N, 2]`: (x, y) from -1 to 1, beyond that if out of view, NaN if missing.
 
-    A row is `[N, 2]`, a flat `x0, y0, x1, ...`, or `[N, 3]` with COCO's visibility, where 0 means missing.
+    A row is `[N, 2]`, or `[N, 3]` with COCO's visibility, where 0 means missing; or either as a flat list.
 
     Args:
         flip_pairs: Pairs of point numbers, such as the two eyes, that change places in a mirrored image.
+            A transform that mirrors needs it, and `[]` says that there are none.
         normalized: Whether the rows hold fractions of the image's width and height, and not pixels.
     """
 
@@ -64,7 +66,7 @@ class PointBlock(Block):
         return self
 
     def _fit(self, cells: Cells) -> Encoder:
-        points = cells.once(_points)
+        points = _points(cells, self.normalized)
         count, pairs = points.shape[1], self.flip_pairs or ()
         if beyond := [number for pair in pairs for number in pair if number >= count]:
             raise DataError(
@@ -73,14 +75,19 @@ class PointBlock(Block):
             )
         if not self.normalized:
             refuse_fractions(cells, points, "For fractions from 0 to 1, use PointBlock(normalized=True).")
-        return PointEncoder(count, pairs, self.normalized)
+        return PointEncoder(count, self.flip_pairs, self.normalized)
 
 
 @dataclass(frozen=True)
 class PointEncoder(Encoder):
     count: int
-    flip_pairs: tuple[tuple[int, int], ...]
+    flip_pairs: tuple[tuple[int, int], ...] | None
     normalized: bool
+
+    @property
+    def lacks_pairs(self) -> bool:
+        """Whether points might change places in a mirrored image, and nobody has said which."""
+        return self.flip_pairs is None and self.count > 1
 
     @property
     def specs(self) -> tuple[Spec, ...]:
@@ -91,7 +98,7 @@ class PointEncoder(Encoder):
         return 2 * self.count
 
     def encode(self, cells: Cells) -> Column:
-        points = cells.once(_points)
+        points = _points(cells, self.normalized, self.count)
         if points.shape[1] != self.count:
             raise DataError(
                 f"{cells.name}: these rows have {counted(points.shape[1], 'point')}, but the training rows "
@@ -102,7 +109,7 @@ class PointEncoder(Encoder):
             problem, fix = "hold pixels, not fractions", "For pixels, leave normalized=True out."
             refuse_values(cells, points, lambda values: np.abs(values) > _LARGEST_FRACTION, problem, fix)
         order = np.arange(self.count)
-        for left, right in self.flip_pairs:
+        for left, right in self.flip_pairs or ():
             order[[left, right]] = right, left
         return PointColumn(points, self.normalized, order if self.flip_pairs else None)
 
@@ -127,21 +134,53 @@ class PointColumn(CoordinateColumn):
         return (torch.from_numpy(self._points[rows]),)
 
 
-def _points(cells: Cells) -> Array:
-    """`[rows, N, 2]`, with both coordinates NaN where a point is missing."""
-    values = numbers_of(cells)[:].astype(np.float32)
+def _points(cells: Cells, normalized: bool, count: int | None = None) -> Array:
+    """`[rows, N, 2]`, with both coordinates NaN where a point is missing. `count` is N, once that is known."""
+    values = cells.once(numbers_of)[:].astype(np.float32)
     shape = values.shape[1:]
-    if len(shape) == 1 and shape[0] % 2 == 0:
-        values = values.reshape(len(values), shape[0] // 2, 2)
-    has_flags = values.ndim == 3 and values.shape[2] == 3 and np.isin(values[..., 2], (0, 1, 2)).all()
-    if not values.size or values.ndim != 3 or not (values.shape[2] == 2 or has_flags):
+    if len(shape) == 1:
+        is_known = count is not None and shape[0] in (2 * count, 3 * count)
+        width = shape[0] // count if count and is_known else _numbers_per_point(cells, values, normalized)
+        if shape[0] % width == 0:
+            values = values.reshape(len(values), shape[0] // width, width)
+    if not values.size or values.ndim != 3 or values.shape[2] not in (2, 3):
         raise DataError(
-            f"{cells.name}: each row has shape {shape}. Points are [N, 2] as (x, y), a flat list x0, y0, x1, "
-            "..., or [N, 3] with a visibility of 0, 1 or 2. For COCO's flat keypoints, use .reshape(-1, 3)."
+            f"{cells.name}: each row has shape {shape}. Points are [N, 2] as (x, y), or [N, 3] with a "
+            "visibility of 0, 1 or 2, or either as a flat list. Otherwise reshape them in the getter."
         )
     points = values[..., :2].copy()
-    points[np.isnan(points).any(axis=2) | (has_flags and values[..., 2] == 0)] = np.nan
+    is_missing = np.isnan(points).any(axis=2)
+    if values.shape[2] == 3:
+        refuse_values(
+            cells,
+            np.where(is_missing, 0, values[..., 2]),
+            lambda flags: ~np.isin(flags, _VISIBILITIES),
+            "have a visibility that is not 0, 1 or 2",
+            "If it is a score or a depth, leave it out in the getter: .reshape(-1, 3)[:, :2].",
+        )
+        is_missing |= values[..., 2] == 0
+    points[is_missing] = np.nan
     return points
+
+
+def _numbers_per_point(cells: Cells, rows: Array, normalized: bool) -> int:
+    """3 where every third number of flat rows is a visibility or a score, and so no coordinate. Else 2."""
+    if rows.shape[1] % 3 or rows.shape[1] % 2:
+        return 2 if rows.shape[1] % 3 else 3
+    # Zeros say nothing, because they also stand for the coordinates of a missing point.
+    sizes = np.abs(np.nan_to_num(rows)).reshape(-1, 3)
+    thirds, others = (part[part > 0] for part in (sizes[:, 2], sizes[:, :2]))
+    if not thirds.size:
+        return 2
+    if not normalized:
+        most = max(_VISIBILITIES)
+        return 3 if (thirds <= most).mean() > 0.5 and (others > most).any() else 2
+    if (thirds == 1).all():
+        raise DataError(
+            f"{cells.name}: every third number is 0 or 1, which may be a visibility or a place on the image's "
+            "edge. Give each row as [N, 3] or as [N, 2], with .reshape(-1, 3) or .reshape(-1, 2) in the getter."
+        )
+    return 3 if np.isin(thirds, _VISIBILITIES).mean() > 0.5 and (thirds == 2).any() else 2
 
 
 def _require_pairs(value: Any) -> tuple[tuple[int, int], ...]:

@@ -102,7 +102,12 @@ def _images_after(train: Dataset, transforms: Sequence[Transform], framings: Seq
         return image
 
     watched = (*transforms, Function(look, "item"), Resize(8, "squish"))
-    pipeline = replace(train.pipeline, framings=tuple(framings), item_tfms=watched, batch_tfms=())
+    # With no roles, the last resize is not held against a block's size.
+    plain = tuple(replace(each, role=None) for each in framings)
+    pipeline = replace(train.pipeline, framings=plain, item_tfms=watched, batch_tfms=())
+    if any(scene.is_target for scene in train.staging.scenes):
+        # A target image gets only some of the transforms, and may not take the others.
+        train = replace(train, table=replace(train.table, columns=train.table.columns[: pipeline.n_inp]))
     first_batch(replace(train, pipeline=pipeline), 1)
     return seen
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,15 +11,22 @@ from blocks.core.draws import Draws
 from blocks.core.errors import DataError, listing
 from blocks.core.types import Floats, Ints
 from blocks.transforms.base import Geometric
-from blocks.transforms.matrices import identity
+from blocks.transforms.matrices import scaling
 
 
 @dataclass(frozen=True)
 class Chain:
-    """Each step comes with the number of its stream of draws."""
+    """Each step comes with the number of its stream of draws.
+
+    An image that follows another is drawn for at the sizes of that one, its `guide`, and so shows the same
+    region at any scale. Without a guide, an input is taken to be `zoom` times as large as its leader.
+    """
 
     steps: tuple[tuple[int, Geometric], ...] = ()
-    has_marks: bool = False
+    unreflected: str | None = None
+    """What a reflection in the padding would do wrong, if anything."""
+    zoom: tuple[float, float] = (1.0, 1.0)
+    """How much larger the output is than the steps say."""
 
     @cached_property
     def aligned(self) -> bool:
@@ -37,30 +45,32 @@ class Chain:
         if not self.pads:
             return "border"
         asked = _agreed("pad_mode", {step._pad_mode for _, step in self.steps if step._pads} - {None})
-        if asked == "reflection" and self.has_marks:
+        if asked == "reflection" and self.unreflected:
             raise DataError(
-                'pad_mode="reflection" would show mirrored objects that have no box or point. '
-                'Leave `pad_mode` out, or use pad_mode="zeros".'
+                f'pad_mode="reflection" would {self.unreflected}. Leave `pad_mode` out, or use pad_mode="zeros".'
             )
-        return asked or ("zeros" if self.has_marks else "reflection")
+        return asked or ("zeros" if self.unreflected else "reflection")
 
     def frames(self, draws: Draws, sizes: Floats) -> Iterator[tuple[Floats, Floats]]:
         """The input, then the output of each step: its matrices back to the input, and its sizes."""
-        matrices = identity(len(sizes))
-        yield matrices, sizes
+        guide = self._unzoomed(sizes)
+        matrices = scaling(sizes / guide)
+        yield self._zoomed_frame(matrices, guide)
         for purpose, step in self.steps:
-            own, sizes = step._place(draws.fork(purpose), sizes)
+            own, guide = step._place(draws.fork(purpose), guide)
             matrices = matrices @ own
-            yield matrices, sizes
+            yield self._zoomed_frame(matrices, guide)
 
-    def resized(self, sizes: Floats) -> Floats:
+    def resized(self, sizes: Floats, guide: Ints | None = None) -> Floats:
+        sizes = self._unzoomed(sizes) if guide is None else guide.astype(float)
         for _, step in self.steps:
             sizes = step._resized(sizes)
-        return sizes
+        return self.zoomed(sizes)
 
-    def reach(self, sizes: Floats) -> Floats:
+    def reach(self, sizes: Floats, guide: Ints | None = None) -> Floats:
         """The most output pixels that any draw makes of one input pixel, along each input axis."""
-        reach, turned = np.ones_like(sizes), False
+        led = self._unzoomed(sizes) if guide is None else guide.astype(float)
+        reach, sizes, turned = led * self.zoom / sizes, led, False
         for _, step in self.steps:
             own = step._reach(sizes)
             if turned:
@@ -68,7 +78,7 @@ class Chain:
             reach, sizes, turned = reach * own, step._resized(sizes), turned or step._turns
         return reach
 
-    def working_sizes(self, sizes: Floats, shrink: Floats | float = 1.0) -> Ints:
+    def working_sizes(self, sizes: Floats, shrink: Floats | float = 1.0, guide: Ints | None = None) -> Ints:
         """The sizes at which whole images are decoded and cached, if the output is then scaled by `shrink`.
 
         They follow from the declaration and never from a draw, so a cached batch equals an uncached one.
@@ -76,7 +86,7 @@ class Chain:
         if self.mode != "bilinear":
             return sizes.astype(np.int64)
         turns = any(step._turns for _, step in self.steps)
-        reach = self.reach(sizes) * (np.max(shrink) if turns else shrink)
+        reach = self.reach(sizes, guide) * (np.max(shrink) if turns else shrink)
         if all(step._steady for _, step in self.steps):
             # The image is resized once and for all, and each epoch only takes a slice of it.
             return np.rint(sizes * reach).clip(1, sizes).astype(np.int64)
@@ -84,6 +94,20 @@ class Chain:
         divisors = 2 ** np.floor(-np.log2(reach.max(axis=1, keepdims=True))).clip(min=0)
         reduced: Ints = np.floor(sizes / divisors + 0.5).clip(min=1).astype(np.int64)
         return reduced
+
+    @property
+    def is_zoomed(self) -> bool:
+        return self.zoom != (1, 1)
+
+    def zoomed(self, sizes: Any) -> Any:
+        return np.rint(sizes * self.zoom).clip(min=1) if self.is_zoomed else sizes
+
+    def _unzoomed(self, sizes: Floats) -> Floats:
+        return np.rint(sizes / self.zoom).clip(min=1) if self.is_zoomed else sizes
+
+    def _zoomed_frame(self, matrices: Floats, sizes: Floats) -> tuple[Floats, Floats]:
+        zoomed = self.zoomed(sizes)
+        return matrices @ scaling(sizes / zoomed) if self.is_zoomed else matrices, zoomed
 
 
 def _agreed(name: str, values: set[str | None] | set[str]) -> str | None:

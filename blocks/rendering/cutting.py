@@ -23,6 +23,8 @@ class Layout:
     sizes: Ints
     matrices: Floats
     """What the recipes really do, after rounding, so that targets land exactly where their pixels do."""
+    shown: tuple[Floats, Floats]
+    """The corners of what shows of the source, after rounding."""
 
 
 class CutFrames(Frames):
@@ -47,13 +49,25 @@ def cut(
     fills: tuple[float, ...],
     shrink: Floats | float = 1.0,
     extents: Ints | None = None,
+    leaders_shrink: Floats | float = 1.0,
 ) -> Sheet:
     """`sheet` after `chain`, with nothing read yet.
 
     Before a warp, the result is scaled to `extents`, which are at most `shrink` times the chain's own size.
     """
     sizes = sheet.image.sizes.astype(float)
-    layout = _lay_out(chain, draws, sizes, chain.working_sizes(sizes, shrink), extents)
+    working, guide = chain.working_sizes(sizes, shrink, sheet.guide), sheet.guide
+    if guide is None or not (chain.is_zoomed or (guide != sizes).any()):
+        layout = _lay_out(*_view(chain, draws, sizes), sizes, working, extents)
+        guide = None if guide is None else layout.sizes
+    else:
+        # The leader rounds its crop to its own pixels. That crop is taken, so that the two are in register.
+        plain, led = replace(chain, zoom=(1.0, 1.0)), guide.astype(float)
+        leader = _lay_out(*_view(plain, draws, led), led, plain.working_sizes(led, leaders_shrink), None)
+        scale, resized = sizes / led, chain.zoomed(leader.sizes.astype(float))
+        matrices = scaling(scale) @ leader.matrices @ scaling(leader.sizes / resized)
+        low, high = (corner * scale for corner in leader.shown)
+        layout, guide = _lay_out(matrices, resized, low, high, sizes, working, extents), leader.sizes
     marks = sheet.marks
     if marks:
         unit_matrices = as_xy(to_unit(sizes) @ layout.matrices @ from_unit(layout.sizes))
@@ -63,15 +77,28 @@ def cut(
         for mask, fill in zip(sheet.masks, fills, strict=True)
     )
     image = CutFrames(sheet.image, layout, chain.mode, chain.pad_mode, 0)
-    return replace(sheet, image=image, masks=tuple(masks), marks=marks)
+    return replace(sheet, image=image, masks=tuple(masks), marks=marks, guide=guide)
 
 
-def _lay_out(chain: Chain, draws: Draws, sizes: Floats, working: Ints, extents: Ints | None) -> Layout:
+def _view(chain: Chain, draws: Draws, sizes: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """The matrices and the sizes of the outputs, and the corners of what shows of the source."""
     # What shows of the source is what lies inside every step's frame.
     low, high = np.zeros_like(sizes), sizes
     for matrices, resized in chain.frames(draws, sizes):
         start, stop = span(matrices, 0, resized)
         low, high = np.maximum(low, start), np.minimum(high, stop)
+    return matrices, resized, low, high
+
+
+def _lay_out(
+    matrices: Floats,
+    resized: Floats,
+    low: Floats,
+    high: Floats,
+    sizes: Floats,
+    working: Ints,
+    extents: Ints | None,
+) -> Layout:
     if extents is not None:
         matrices, resized = matrices @ scaling(resized / extents), extents.astype(float)
 
@@ -95,7 +122,12 @@ def _lay_out(chain: Chain, draws: Draws, sizes: Floats, working: Ints, extents: 
         @ affine(signs, signs.sum(axis=2) < 0)
         @ scaling(1 / shown, -inset / shown)
     )
-    return Layout(np.concatenate(recipes, axis=1).astype(np.int64).tolist(), resized.astype(np.int64), exact)
+    return Layout(
+        np.concatenate(recipes, axis=1).astype(np.int64).tolist(),
+        resized.astype(np.int64),
+        exact,
+        (start / scale, (start + length) / scale),
+    )
 
 
 def _whole_pixels(low: Floats, high: Floats, sizes: Array) -> tuple[Floats, Floats]:

@@ -38,7 +38,7 @@ def run_passes(layers: Layers, passes: Sequence[Pass], draws: Draws, fills: tupl
             layers = _resampled(layers, each.geometry, draws, fills)
         if each.tonings:
             for normalize in each.normalizers:
-                normalize._require_fitting(layers.image)
+                normalize._require_fitting(layers.image.shape)
             layers = replace(layers, image=each.tone(draws).apply(layers.image, bounded=False))
         for step in each.erasings:
             step.transform._erase(layers.image, draws.fork(step.purpose))

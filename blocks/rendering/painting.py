@@ -4,16 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from blocks.core.types import Array, Run, Size
-from blocks.imaging.kernels import look_up
+from blocks.core.types import Array, Ints, Run, Size
+from blocks.imaging.kernels import look_up, pad
 from blocks.rendering.buffers import Buffers
 from blocks.rendering.sheet import Sheet, as_sizes
 from blocks.rendering.warping import Warping
 from blocks.transforms.layers import Layers
 from blocks.transforms.tone import Tone
+
+_BICUBIC_RADIUS = 2
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class Painted:
     tone: Tone | None
     bounded: bool
     """Whether its values came from uint8, and so lie in 0..1."""
+    sizes: Ints
+    """Those of the originals."""
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Painted":
         image, masks, marks = self.layers.image, self.layers.masks, self.layers.marks
@@ -57,6 +62,7 @@ def paint(
     fills: tuple[float, ...],
     backend: Backend,
     run: Run,
+    originals: Ints,
 ) -> Painted:
     count, sizes, deep = len(sheet), as_sizes(sheet.image.sizes), sheet.image.deep
     warp = warping.on_arrays() if warping and backend.in_workers else None
@@ -81,11 +87,15 @@ def paint(
     def paint_sample(index: int) -> None:
         for frames, mode, fill, write in jobs:
             pixels = frames.read(index, sizes[index])
+            if left_to_warp and mode == "bicubic":
+                # Its kernel reaches past the picture, where the canvas's fill would draw a bright line.
+                below, beside = np.subtract(size, sizes[index]).clip(max=_BICUBIC_RADIUS).tolist()
+                pixels = pad(pixels, [0, below, 0, beside], left_to_warp.pad_mode, fill)
             write(index, warp(index, pixels, mode, fill) if warp else pixels)
 
     run(paint_sample, count)
     marks = warping.move(sheet.marks) if warping else sheet.marks
-    return Painted(Layers(image, masks, marks), left_to_warp, None if is_toned else tone, not deep)
+    return Painted(Layers(image, masks, marks), left_to_warp, None if is_toned else tone, not deep, originals)
 
 
 def _toning_writer(batch: Array, tone: Tone) -> Callable[[int, Array], None]:

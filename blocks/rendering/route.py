@@ -1,6 +1,6 @@
 """Sorts one image's transforms into the few stages that carry them out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -73,20 +73,20 @@ class Route:
         batch_tfms: Sequence[Transform],
         *,
         training: bool,
-        has_marks: bool,
+        unreflected: str | None = None,
     ) -> Self:
         """`own` is the resize that the block itself asks for, which comes first."""
         item_steps = tuple(_steps([*own, *item_tfms], spec, training, 1 - len(own)))
         stacked = replace(item_steps[-1].after if item_steps else spec, dtype="float32")
         batch_steps = tuple(_steps(batch_tfms, stacked, training, FIRST_BATCH_PURPOSE))
-        first, *later = _passes(batch_steps, has_marks)
-        none = Chain(has_marks=has_marks)
+        first, *later = _passes(batch_steps, unreflected)
+        none = Chain(unreflected=unreflected)
         stages: list[Chain | Step] = [none]
         for step in item_steps:
             if isinstance(step.transform, Function):
                 stages += [step, none]
             else:
-                _extend(stages, Chain(((step.purpose, step.transform),), has_marks))
+                _extend(stages, Chain(((step.purpose, step.transform),), unreflected))
         # An array is never cut or painted, so all of its geometry stays in its passes.
         folded = first.geometry if spec.kind == IMAGE else none
         if folded.aligned:
@@ -105,6 +105,38 @@ class Route:
             None if folded.aligned else folded,
             (replace(first, geometry=none) if spec.kind == IMAGE else first, *later),
         )
+
+    def without(self, purposes: Collection[int]) -> Self:
+        """With no steps of those purposes. The geometry keeps its stages, and so its rounding."""
+
+        def kept(stages: Sequence[Any]) -> tuple[Any, ...]:
+            return tuple(each for each in stages if not (isinstance(each, Step) and each.purpose in purposes))
+
+        passes = (
+            Pass(each.geometry, kept(each.tonings), kept(each.erasings), next(iter(kept([each.call])), None))
+            for each in self.passes
+        )
+        return replace(
+            self,
+            item_steps=kept(self.item_steps),
+            batch_steps=kept(self.batch_steps),
+            early=kept(self.early),
+            passes=tuple(passes),
+        )
+
+    def zoomed(self, zoom: tuple[float, float]) -> Self:
+        """Giving images that are `zoom` times as large at every stage."""
+        return replace(
+            self,
+            early=tuple(replace(each, zoom=zoom) if isinstance(each, Chain) else each for each in self.early),
+            last=replace(self.last, zoom=zoom),
+            warp=self.warp and replace(self.warp, zoom=zoom),
+            passes=tuple(replace(each, geometry=replace(each.geometry, zoom=zoom)) for each in self.passes),
+        )
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return (*self.item_steps, *self.batch_steps)
 
     @property
     def holds_whole_images(self) -> bool:
@@ -134,12 +166,12 @@ def _extend(stages: list[Chain | Step], more: Chain) -> None:
         stages[-1] = replace(current, steps=current.steps + more.steps)
 
 
-def _passes(steps: Sequence[Step], has_marks: bool) -> Iterator[Pass]:
+def _passes(steps: Sequence[Step], unreflected: str | None) -> Iterator[Pass]:
     def gathered(group: list[Step], call: Step | None) -> Pass:
         def of(kind: type) -> tuple[Step, ...]:
             return tuple(step for step in group if isinstance(step.transform, kind))
 
-        geometry = Chain(tuple((step.purpose, step.transform) for step in of(Geometric)), has_marks)
+        geometry = Chain(tuple((step.purpose, step.transform) for step in of(Geometric)), unreflected)
         return Pass(geometry, of(Toning), of(RandomErasing), call)
 
     group: list[Step] = []

@@ -42,6 +42,8 @@ class Sheet:
     image: Frames
     masks: tuple[Frames, ...]
     marks: tuple[Marks, ...]
+    guide: Ints | None = None
+    """For images that follow others, the sizes that those have at this point."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -102,12 +104,14 @@ def join_sheets(sheets: Sequence[Sheet]) -> Sheet:
             f"A function in item_tfms gave some images {channels[0]} channels and others {channels[1]}, which "
             "cannot be one batch. Return the same number for all."
         )
+    guides = [sheet.guide for sheet in sheets if sheet.guide is not None]
     return Sheet(
         np.concatenate([sheet.rows for sheet in sheets]),
         channels[0],
         joined([sheet.image for sheet in sheets]),
         tuple(map(joined, zip(*(sheet.masks for sheet in sheets), strict=True))),
         join_marks([sheet.marks for sheet in sheets]),
+        np.concatenate(guides) if guides else None,
     )
 
 

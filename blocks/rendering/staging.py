@@ -1,17 +1,22 @@
 """From the specs of a declaration to its scenes. This is where the size rule is derived."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import partial
+from typing import Any, Literal, Self
 
+from blocks.core.draws import Draws
 from blocks.core.errors import DataError
 from blocks.core.spec import ARRAY, CATEGORY, IMAGE, MASK, MOVES_WITH_IMAGE, MULTI_CATEGORY, Spec
-from blocks.core.types import Size
-from blocks.rendering.route import Route
-from blocks.rendering.scene import Scene
+from blocks.core.types import Ints, Run, Size
+from blocks.rendering.painting import Backend, Painted
+from blocks.rendering.route import FIRST_BATCH_PURPOSE, Route, Step
+from blocks.rendering.scene import Scene, out_of_register, same_shape
 from blocks.rendering.subject import Part
-from blocks.transforms.base import Transform
+from blocks.rendering.trials import effect_of
+from blocks.transforms.base import Geometric, Transform
 from blocks.transforms.functions import Function, TrainOnly
+from blocks.transforms.geometry import Stretch
 from blocks.transforms.item import CropPad, RandomCrop, Resize
 from blocks.transforms.mix import BatchMix
 from blocks.transforms.normalize import Normalize
@@ -23,6 +28,9 @@ class Framing:
 
     size: Size | None = None
     independent: bool = False
+    role: Literal["input", "target", "same"] | None = None
+    """A target that is an input image again is "same". Files from before there were roles have `None`: each
+    image then takes all the transforms for itself, and a mask is padded like its image."""
 
 
 @dataclass(frozen=True)
@@ -55,11 +63,7 @@ class Staging:
         flat = [(block, spec) for block, members in enumerate(specs) for spec in members]
         parts = [Part(block, slot, spec) for slot, (block, spec) in enumerate(flat)]
         mixes = tuple(each for each in map(_unwrapped, batch_tfms) if isinstance(each, BatchMix))
-        scenes = tuple(
-            _scene(views, followers, framings[views[0].block], parts, item_tfms, batch_tfms, training)
-            for views, followers in _groups(parts)
-        )
-        _require_one_window([scene for scene in scenes if not scene.stream])
+        scenes = tuple(_scenes(parts, framings, item_tfms, batch_tfms, training))
         array = None if scenes else _array_route(parts[0], item_tfms, batch_tfms, training)
         return cls(scenes, array, _mixing(mixes, parts, n_inp) if mixes else None)
 
@@ -70,6 +74,16 @@ class Staging:
             replace(s, followers=tuple(part for part in s.followers if part.block < count)) for s in kept
         )
         return replace(self, scenes=tuple(scenes))
+
+    def stage(
+        self, columns: Sequence[Any], rows: Ints, draws: Draws, backend: Backend, run: Run
+    ) -> list[list[Painted]]:
+        """The workers' share of each scene."""
+        painted: dict[int, list[Painted]] = {}
+        for scene in self.scenes:
+            led = painted[scene.leader.block][0].sizes if scene.leader else None
+            painted[scene.views[0].block] = scene.stage(columns, rows, draws, backend, run, led)
+        return list(painted.values())
 
     @property
     def routes(self) -> dict[int, Route]:
@@ -94,42 +108,152 @@ def _groups(parts: Sequence[Part]) -> list[tuple[list[Part], list[Part]]]:
     return list(groups.values())
 
 
-def _scene(
-    views: Sequence[Part],
-    followers: Sequence[Part],
-    framing: Framing,
+def _scenes(
     parts: Sequence[Part],
+    framings: Sequence[Framing],
     item_tfms: Sequence[Transform],
     batch_tfms: Sequence[Transform],
     training: bool,
-) -> Scene:
-    if followers and len(views) > 1:
-        raise DataError(
-            f"ImageBlock(views={len(views)}) draws each view apart, but its {followers[0].spec.kind} can "
-            "follow only one. Use views=1."
+) -> Iterator[Scene]:
+    groups = _groups(parts)
+    own = [framings[views[0].block] for views, _ in groups]
+    several_sizes = len({each.size for each in own if not each.independent}) > 1
+    # Where no input is an image, the transforms can only be meant for the target.
+    has_input = any(each.role == "input" for each in own)
+    first_input: Scene | None = None
+    leader: tuple[Scene, Framing] | None = None
+    for (views, followers), framing in zip(groups, own, strict=True):
+        if followers and len(views) > 1:
+            raise DataError(
+                f"ImageBlock(views={len(views)}) draws each view apart, but its {followers[0].spec.kind} can "
+                "follow only one. Use views=1."
+            )
+        # Images that share their draws must also share how they are resized and padded.
+        companions = [part for part in (followers if framing.independent else parts) if _follows_image(part)]
+        route_for = partial(
+            _route,
+            companions=companions,
+            item_tfms=item_tfms,
+            batch_tfms=batch_tfms,
+            training=training,
+            holds_size=several_sizes and not framing.independent,
         )
-    # Images that share their draws must also share how they are resized and padded.
-    companions = {part.spec.kind for part in (followers if framing.independent else parts)} & {
-        *MOVES_WITH_IMAGE
-    }
+        stream = views[0].block + 1 if framing.independent else 0
+        is_target = has_input and framing.role in ("target", "same")
+        led_by = leader if leader and not stream and (is_target or _is_alike(framing, leader[1])) else None
+        if first_input and framing.role == "target":
+            # The transforms were declared for the input, and may not even take the target's channels.
+            spec = first_input.views[0].spec
+            route = _moving_only(route_for(spec, led_by[1] if led_by else framing), spec)
+        else:
+            route = route_for(views[0].spec, led_by[1] if led_by else framing)
+        if led_by:
+            unsized = None if framing.size else _size_after(route_for(led_by[0].views[0].spec, framing))
+            route = _at_size(route, framing.size or unsized or _size_after(route), led_by[0].route)
+        scene = Scene(
+            tuple(views),
+            tuple(followers),
+            route,
+            stream,
+            leader=led_by[0].views[0] if led_by else None,
+            is_target=is_target,
+            keeps_values=is_target and framing.role == "target",
+        )
+        if framing.role == "input":
+            first_input = first_input or scene
+        if framing.role and not stream:
+            leader = leader or (scene, framing)
+        yield scene
+
+
+def _follows_image(part: Part) -> bool:
+    return part.spec.kind in MOVES_WITH_IMAGE
+
+
+def _is_alike(framing: Framing, leader: Framing) -> bool:
+    """Whether the blocks of two inputs allow that they are one picture at two scales."""
+    if framing.size is None or leader.size is None:
+        return framing.size == leader.size
+    return bool(same_shape(framing.size, leader.size))
+
+
+def _route(
+    spec: Spec,
+    framing: Framing,
+    *,
+    companions: Sequence[Part],
+    item_tfms: Sequence[Transform],
+    batch_tfms: Sequence[Transform],
+    training: bool,
+    holds_size: bool,
+) -> Route:
+    unreflected = None
+    if any(part.spec.kind != MASK for part in companions):
+        unreflected = "show mirrored objects that have no box or point"
+    elif framing.role and any(part.spec.pad for part in companions):
+        unreflected = "put classes where the mask is to hold its `ignore_index`"
     own = [Resize(framing.size, "squish" if companions else "crop")] if framing.size else []
-    spec = replace(views[0].spec, dtype=None)
-    route = Route.of(spec, own, item_tfms, batch_tfms, training=training, has_marks=bool(companions - {MASK}))
+    spec = replace(spec, dtype=None)
+    route = Route.of(spec, own, item_tfms, batch_tfms, training=training, unreflected=unreflected)
     if (route.item_steps[-1].after if route.item_steps else spec).size is None:
         raise _no_size(route, training)
-    return Scene(tuple(views), tuple(followers), route, views[0].block + 1 if framing.independent else 0)
+    if framing.size is None or framing.role is None:
+        return route
+    if not holds_size:
+        _require_size_counts(route, framing.size)
+    elif _size_after(route) != framing.size:
+        for step in route.item_steps:
+            if isinstance(step.transform, RandomCrop | CropPad):
+                raise DataError(
+                    f"{step.transform._name} would show different parts of images of different sizes. For patches, "
+                    "leave `size` out of the first block: the crop then counts in its pixels, and the other "
+                    "block's `size` is that of its own patch."
+                )
+        ending = (*batch_tfms, Stretch(framing.size))
+        route = Route.of(spec, own, item_tfms, ending, training=training, unreflected=unreflected)
+    return route
 
 
-def _require_one_window(scenes: Sequence[Scene]) -> None:
-    """A crop in pixels takes different parts of two images of different sizes, though they share its draw."""
-    steps = (step for scene in scenes for step in scene.route.item_steps if step.before.size)
-    first_met: dict[int, Size | None] = {}
-    for step in (step for step in steps if isinstance(step.transform, RandomCrop | CropPad)):
-        if (other := first_met.setdefault(step.purpose, step.before.size)) != step.before.size:
+def _size_after(route: Route) -> Size:
+    return next(step.after.size for step in reversed(route.steps) if step.after.size)
+
+
+def _require_size_counts(route: Route, size: Size) -> None:
+    """A crop or a smaller size in `batch_tfms` builds on a block's size. Any other would undo it."""
+    for step in route.steps[1:]:
+        name, after = step.transform._name, step.after.size or size
+        is_enlarged = name != "Pad" and max(after) > max(size) and after != step.before.size
+        if is_enlarged or (name == "Resize" and after not in (size, step.before.size) and _is_item(step)):
             raise DataError(
-                f"{step.transform._name} would show different parts of images of {other} and {step.before.size}. "
-                "Crop by share, as Zoom does, or give one block independent=True."
+                f"The images have size={size}, but {name} then makes them {after}. Give one size: leave `size` "
+                f"out, and for both steps write item_tfms=[Resize({size}), ...]."
             )
+
+
+def _is_item(step: Step) -> bool:
+    return step.purpose < FIRST_BATCH_PURPOSE
+
+
+def _moving_only(route: Route, spec: Spec) -> Route:
+    """What a target image gets of its input's `route`."""
+
+    def moves(step: Step) -> bool:
+        if isinstance(step.transform, Function):
+            return effect_of(step, spec.channels).moves
+        return isinstance(step.transform, Geometric)
+
+    return route.without({step.purpose for step in route.steps if not moves(step)})
+
+
+def _at_size(route: Route, size: Size, leader: Route) -> Route:
+    """`route`, which is at the scale of `leader`, giving images of `size`."""
+    height, width = _size_after(leader)
+    if size == (height, width):
+        return route
+    for step in route.steps:
+        if isinstance(step.transform, Function) and step.before.size != step.after.size:
+            raise out_of_register(step, f"{height}x{width} and {size[0]}x{size[1]}")
+    return route.zoomed((size[0] / height, size[1] / width))
 
 
 def _no_size(route: Route, training: bool) -> DataError:
@@ -170,7 +294,7 @@ def _array_route(
             f"{leading._name} needs floats, but the input is {first.spec}. For pixels from 0 to 255 use "
             "ImageBlock(size=...), which scales them to 0..1; else use ArrayBlock(dtype=torch.float32)."
         )
-    return first, Route.of(first.spec, (), (), batch_tfms, training=training, has_marks=False)
+    return first, Route.of(first.spec, (), (), batch_tfms, training=training)
 
 
 def _mixing(mixes: tuple[BatchMix, ...], parts: Sequence[Part], n_inp: int) -> Mixing:

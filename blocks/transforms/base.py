@@ -64,6 +64,10 @@ class Geometric(Transform, ABC):
         """
         return self._resized(sizes) / sizes
 
+    def _mirrors(self, spec: Spec) -> bool:
+        """Whether any draw may mirror an image of `spec`."""
+        return False
+
     def _resized(self, sizes: Floats) -> Floats:
         return sizes if self._size is None else np.broadcast_to(np.array(self._size, float), sizes.shape)
 

@@ -53,6 +53,21 @@ class Function(Transform):
         sides = one_or_many(getattr(self.function, "size", None))
         return max((side for side in sides if isinstance(side, int)), default=0)
 
+    @property
+    def parts(self) -> list["Function"]:
+        """The single transforms that it chooses among or runs in turn; usually itself."""
+        return [self]
+
+    @property
+    def family(self) -> str | None:
+        """One of "geometry", "colour" or "both", if that is known without a trial."""
+        return None
+
+    @property
+    def moves_targets(self) -> bool:
+        """Whether it is handed masks, boxes and points with their image."""
+        return False
+
     def _form(self, spec: Spec, training: bool) -> Transform | None:
         return self
 

@@ -21,7 +21,15 @@ from blocks.core.spec import Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.types import Floats, Size
 from blocks.transforms.base import MODES, Draw, Geometric, Transform, fixed_or, require_draw, require_pad_mode
-from blocks.transforms.matrices import SYMMETRIES, affine, from_unit, scaling, through_corners, to_unit
+from blocks.transforms.matrices import (
+    IS_MIRRORED,
+    SYMMETRIES,
+    affine,
+    from_unit,
+    scaling,
+    through_corners,
+    to_unit,
+)
 
 _CORNERS = np.array([[-1.0, -1.0], [1.0, -1.0], [-1.0, 1.0], [1.0, 1.0]])
 # When the two tilts add up to 1, the picture folds over itself.
@@ -91,6 +99,10 @@ class _Augmentation(Geometric):
         """In coordinates that run from -1 to 1 across the image."""
 
 
+def _may_mirror(p: float, draw: Draw) -> bool:
+    return p > 0 and (draw is None or bool(IS_MIRRORED[np.array(draw, int)].any()))
+
+
 @declaration
 class Flip(_Augmentation):
     """Mirror left and right, with probability `p`."""
@@ -107,6 +119,9 @@ class Flip(_Augmentation):
 
     def __post_init__(self) -> None:
         self._check(draw=partial(require_choice, choices=(0, 1)))
+
+    def _mirrors(self, spec: Spec) -> bool:
+        return _may_mirror(self.p, self.draw)
 
     def _unit_matrices(self, draws: Draws, sizes: Floats) -> Floats:
         return affine(SYMMETRIES[fixed_or(self.draw, np.ones(len(draws), int)) * draws.chance(self.p)])
@@ -127,6 +142,9 @@ class Dihedral(_Augmentation):
 
     def __post_init__(self) -> None:
         self._check(draw=partial(require_choice, choices=range(len(SYMMETRIES))))
+
+    def _mirrors(self, spec: Spec) -> bool:
+        return _may_mirror(self.p, self.draw)
 
     def _reach(self, sizes: Floats) -> Floats:
         reach: Floats = self._resized(sizes).max(axis=1, keepdims=True) / sizes

@@ -61,10 +61,8 @@ class Resize(_ItemGeometric):
     def __post_init__(self) -> None:
         settle(self, size=require_size("size", self.size), resamples=require_resamples(self.resamples))
         require_choice("method", self.method, tuple(vars(ResizeMethod).values()))
-        if require_pad_mode(self.pad_mode) and not self._pads:
-            warn(
-                f'Resize(method={self.method!r}) never pads, so `pad_mode` does nothing. Did you mean method="pad"?'
-            )
+        if require_pad_mode(self.pad_mode) and self.method == "squish":
+            warn('Resize(method="squish") never pads, so `pad_mode` does nothing. Leave it out.')
 
     @property
     def _pads(self) -> bool:
@@ -140,6 +138,9 @@ class FlipItem(_ItemGeometric):
     def __post_init__(self) -> None:
         require_probability("p", self.p)
 
+    def _mirrors(self, spec: Spec) -> bool:
+        return self.p > 0
+
     def _place(self, draws: Draws, sizes: Floats) -> tuple[Floats, Floats]:
         return symmetries(draws.chance(self.p).astype(int), sizes, sizes), sizes
 
@@ -155,6 +156,9 @@ class DihedralItem(_ItemGeometric):
 
     def __post_init__(self) -> None:
         require_probability("p", self.p)
+
+    def _mirrors(self, spec: Spec) -> bool:
+        return self.p > 0
 
     def _map(self, spec: Spec) -> Spec:
         is_square = spec.size is not None and spec.size[0] == spec.size[1]

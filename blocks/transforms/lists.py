@@ -12,6 +12,7 @@ from blocks.core.foreign import refuse_fastai
 from blocks.core.lists import is_list, one_or_many
 from blocks.transforms.base import Stage, Transform
 from blocks.transforms.functions import Function, TrainOnly
+from blocks.transforms.item import Resize
 from blocks.transforms.normalize import Normalize
 from blocks.transforms.presets import aug_transforms
 from blocks.transforms.vision import Torchvision, is_torchvision
@@ -37,6 +38,11 @@ def _read(entry: Any, stage: Stage) -> Iterator[Transform]:
                     "TrainOnly(Normalize) would give validation another scale than training. Unwrap it."
                 )
             yield TrainOnly(inner)
+    elif isinstance(entry, Resize) and entry.pad_mode and entry.method == "crop":
+        raise DataError(
+            f'Resize has pad_mode={entry.pad_mode!r}, but its method is "crop", which never pads. Pass '
+            'method="pad" to keep the whole image, or leave `pad_mode` out to crop it.'
+        )
     elif isinstance(entry, Transform):
         yield _in_its_place(entry, stage)
     elif is_torchvision(entry):

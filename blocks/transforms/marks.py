@@ -36,10 +36,11 @@ class Points(Marks):
         return self._arrived(xy, upload(np.linalg.det(matrices) < 0, xy.device))
 
     def as_boxes(self) -> Tensor:
-        return self.xy.repeat(1, 1, 2)
+        # torchvision may use a coordinate as an index, or put zeros in its place.
+        return self.xy.nan_to_num().repeat(1, 1, 2)
 
     def from_boxes(self, boxes: Tensor, mirrored: Tensor, size: Size) -> Self:
-        return self._arrived(boxes[..., :2], mirrored)
+        return self._arrived(torch.where(self.xy.isnan(), self.xy, boxes[..., :2]), mirrored)
 
     def _arrived(self, xy: Tensor, mirrored: Tensor) -> Self:
         xy = torch.where(xy.abs() < 1 + _ROUNDING, xy.clamp(-1, 1), xy)

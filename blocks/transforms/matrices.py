@@ -85,3 +85,4 @@ SYMMETRIES = np.array(
     ],
     dtype=np.float64,
 )
+IS_MIRRORED = np.linalg.det(SYMMETRIES) < 0

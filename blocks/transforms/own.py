@@ -3,13 +3,24 @@
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from blocks.core.draws import Draws
 from blocks.core.errors import DataError
+from blocks.core.spec import Spec
 from blocks.core.strict import declaration
 from blocks.core.types import Floats
 from blocks.transforms.base import Geometric
 from blocks.transforms.matrices import as_xy, scaling
+
+_TRIAL_BATCHES = (16, 64)
+
+
+class _EvenOdds(Draws):
+    """Draws in which a rare chance comes up half the time."""
+
+    def chance(self, p: float) -> NDArray[np.bool_]:
+        return super().chance(0.5 if 0 < np.max(p) < 1 else p)
 
 
 @declaration
@@ -32,6 +43,12 @@ class GeometricTransform(Geometric):
     @property
     def _pads(self) -> bool:
         return True
+
+    def _mirrors(self, spec: Spec) -> bool:
+        batches, count = _TRIAL_BATCHES
+        sizes = np.full((count, 2), spec.size or (256, 256), float)
+        trials = (_EvenOdds.for_rows(seed, 0, np.arange(count)) for seed in range(batches))
+        return any((np.linalg.det(self._place(draws, sizes)[0]) < 0).any() for draws in trials)
 
     def _place(self, draws: Draws, sizes: Floats) -> tuple[Floats, Floats]:
         forward = np.asarray(self.matrices(draws, int(sizes[0, 0]), int(sizes[0, 1])), float)

@@ -30,6 +30,8 @@ class Tone:
     """Per sample, in turns of the colour wheel."""
     standard: tuple[Floats, Floats] | None = None
     """Per channel, a scale and a shift."""
+    axis: int = 1
+    """The axis of the batch along which `standard` runs."""
 
     @property
     def mixes_channels(self) -> bool:
@@ -53,9 +55,8 @@ class Tone:
             # Lighting fixes 0 and 1, so values beyond them can be kept without a jump.
             images = lit if bounded else torch.where((images < 0) | (images > 1), images, lit)
         if self.standard is not None:
-            scale, shift = (
-                upload(each.reshape(-1, *[1] * (images.ndim - 2)), images.device) for each in self.standard
-            )
+            shape = along(self.axis, images.ndim)
+            scale, shift = (upload(each.reshape(shape), images.device) for each in self.standard)
             images = torch.addcmul(shift, images, scale)
         return images
 
@@ -80,6 +81,11 @@ class Toning(Transform, ABC):
     @abstractmethod
     def _adjust(self, tone: Tone, draws: Draws) -> Tone:
         """`tone` with this transform added."""
+
+
+def along(axis: int, axes: int) -> tuple[int, ...]:
+    """The shape in which a list of numbers runs along `axis` of a batch with that many axes."""
+    return (-1, *[1] * (axes - 1 - axis % axes))
 
 
 def _turn_hue(images: Tensor, turns: Tensor) -> Tensor:

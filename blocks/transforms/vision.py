@@ -17,6 +17,7 @@ from blocks.transforms.layers import Layers, join_marks, upload
 from blocks.transforms.seeding import Seeded
 
 _TRIALS = 6
+_FAMILIES = {"_geometry": "geometry", "_auto_augment": "both"}
 # Three points that turn the other way round once the image has been mirrored.
 _HANDED = np.array([[-0.1, -0.1], [0.1, -0.1], [-0.1, 0.1]])
 
@@ -37,6 +38,30 @@ class Torchvision(Function):
     """What a transform does to size and channels, and whether it is random, is learnt by trying it."""
 
     _behaviours: dict[Spec, _Behaviour] = field(default_factory=dict, repr=False)
+
+    @property
+    def parts(self) -> list[Function]:
+        inner = getattr(self.function, "transforms", None)
+        if inner is None:
+            return [self]
+        wrapped = ((Torchvision if is_torchvision(each) else Function)(each, self.stage) for each in inner)
+        return [part for each in wrapped for part in each.parts]
+
+    @property
+    def family(self) -> str | None:
+        from torchvision.transforms import v2
+
+        kind = type(self.function)
+        if not kind.__module__.startswith("torchvision.") or kind.__name__ == "Lambda":
+            return None
+        # v2 has a module for each family, and a twin of each older transform.
+        return _FAMILIES.get(getattr(v2, kind.__name__, kind).__module__.rpartition(".")[2], "colour")
+
+    @property
+    def moves_targets(self) -> bool:
+        from torchvision.transforms import v2
+
+        return isinstance(self.function, v2.Transform) and not isinstance(self.function, v2.Lambda)
 
     def _form(self, spec: Spec, training: bool) -> Transform | None:
         behaviour = self._behaviour(spec)
@@ -67,10 +92,7 @@ class Torchvision(Function):
         )
 
     def _on_sample(self, layers: Layers, seed: int) -> Layers:
-        from torchvision.transforms import v2
-
-        moves_targets = isinstance(self.function, v2.Transform) and not isinstance(self.function, v2.Lambda)
-        if moves_targets and (layers.masks or layers.marks):
+        if (layers.masks or layers.marks) and self.moves_targets:
             return self._with_targets(layers, seed)
         with Seeded(seed):
             image = self._checked(self.function(layers.image[0]), axes=3)[None]

@@ -156,5 +156,5 @@ def test_bad_values_are_refused(make, message):
 
 
 def test_a_pad_mode_that_would_do_nothing_is_warned_of():
-    with pytest.warns(DataWarning, match='method="pad"'):
-        Resize(8, pad_mode="zeros")
+    with pytest.warns(DataWarning, match="never pads"):
+        Resize(8, "squish", pad_mode="zeros")
