@@ -1,10 +1,10 @@
 """Loaders from a table of categorical and continuous columns."""
 
 import csv as csv_module
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from blocks.core.checks import bad_value
-from blocks.core.errors import warn
 from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath
@@ -46,13 +46,15 @@ class TabularDataLoaders(DataLoaders):
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
         na_values: Any = (),
+        levels: Mapping[Any, Any] | None = None,
         max_vocab: int = MAX_VOCAB,
         **options: Unpack[LoaderKeywords],
     ) -> Self:
         """Predict the columns `y_names` of a DataFrame or a Hugging Face data set from its others.
 
         Without a `y_block`, words are classes and floats are numbers to predict; whole numbers are classes
-        when there are few, and a warning says so. `valid_idx` holds positions. `df` is left as it is.
+        or numbers where their header or values make that plain, and are otherwise refused. `valid_idx` holds
+        positions. `df` is left as it is.
         """
         df = as_table(df)
         splitter = factory_splitter(
@@ -68,21 +70,24 @@ class TabularDataLoaders(DataLoaders):
             raise bad_value("y_names", y_names, "the target's column when there is a `y_block`")
         exclude = [*targets, splitter.col] if isinstance(splitter, ColSplitter) else targets
         features = TabularBlock(
-            cat_names, cont_names, procs, exclude=exclude, na_values=na_values, max_vocab=max_vocab
+            cat_names,
+            cont_names,
+            procs,
+            exclude=exclude,
+            na_values=na_values,
+            levels=levels,
+            max_vocab=max_vocab,
         )
-        df, doubt = with_gaps(df, targets, features.na_values), None
+        df = with_gaps(df, targets, features.na_values)
         if targets and y_block is None:
-            y_block, doubt = block_for_columns(df[targets])
+            y_block = block_for_columns(df[targets])
         block = DataBlock(
             (features, y_block) if targets else (features,),
             get_y=ColReader(targets) if targets else None,
             n_inp=1,
             splitter=splitter,
         )
-        loaders = cls.from_dblock(block, df, path=path, **options)
-        if doubt:
-            warn(doubt)
-        return loaders
+        return cls.from_dblock(block, df, path=path, **options)
 
     @classmethod
     @forwards(from_df)
@@ -96,6 +101,7 @@ class TabularDataLoaders(DataLoaders):
         cont_names: Any = None,
         y_names: Any = None,
         valid_col: str | int | None = None,
+        levels: Mapping[Any, Any] | None = None,
         header: int | str | None = "infer",
         names: Any = None,
         delimiter: str | None = None,
@@ -127,5 +133,6 @@ class TabularDataLoaders(DataLoaders):
             cont_names=cont_names,
             y_names=y_names,
             valid_col=valid_col,
+            levels=levels,
             **options,
         )

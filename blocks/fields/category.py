@@ -28,7 +28,7 @@ from blocks.fields.classes import (
 )
 from blocks.fields.features import refuse_target_among_features
 from blocks.fields.levels import BLANK, Levels, is_several, members
-from blocks.fields.matching import matched, warn_of_near_misses
+from blocks.fields.matching import matched
 from blocks.fields.numbers import as_numpy
 from blocks.fields.predictions import per_item, per_sample, threshold, wrong_shape
 from blocks.sources.containers import is_frame, is_series
@@ -90,7 +90,6 @@ class CategoryEncoder(Encoder):
         labels = cells.once(_labels)
         ids = matched(cells, labels.levels, self.vocab, "classes")
         if self.add_na:
-            warn_of_near_misses(cells, labels.levels, ids, self.vocab, "classes")
             ids[ids < 0] = self.vocab.o2i[NA]
         if len(blank := np.flatnonzero(ids == BLANK)):
             cells.refuse(

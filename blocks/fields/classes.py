@@ -1,11 +1,11 @@
 """The vocabulary of a column of classes: how it is given or inferred, and what is checked about it."""
 
 import re
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from functools import partial
+from itertools import chain
 from pathlib import PurePath
 from typing import Any
 
@@ -13,10 +13,11 @@ import numpy as np
 
 from blocks.core.checks import bad_value, did_you_mean
 from blocks.core.errors import DataError, counted, excerpt, listing
-from blocks.core.types import Ints
+from blocks.core.types import Array, Ints
 from blocks.core.vocab import NA, Vocab
 from blocks.fields.cells import Cells
 from blocks.fields.levels import UNKNOWN, Levels, is_several, members, plain, spelling
+from blocks.fields.spellings import Spellings, is_word, joined, meant, typed
 from blocks.sources.numerals import NUMBER
 
 MAX_VOCAB = 1_000_000
@@ -34,25 +35,36 @@ class Labels:
 
     def of_rows(self, rows: Ints) -> list[Any]:
         """The distinct labels of some rows."""
+        return self.levels.among(self.places_of(rows))
+
+    def places_of(self, rows: Ints) -> Array:
+        """An index of the labels of some rows."""
         if self.counts is None:
-            return self.levels.among(rows)
+            return rows
         chosen = np.zeros(len(self.counts), bool)
         chosen[rows] = True
-        return self.levels.among(np.repeat(chosen, self.counts))
+        return np.repeat(chosen, self.counts)
+
+    def first_in_rows(self, places: Ints) -> dict[int, Any]:
+        """By row, the first of the labels at some places."""
+        rows = places if self.counts is None else np.searchsorted(self.counts.cumsum(), places, "right")
+        rows, first = np.unique(rows, return_index=True)
+        codes = self.levels.codes[places[first]].tolist()
+        return {row: self.levels.names[code] for row, code in zip(rows.tolist(), codes, strict=True)}
 
 
-def require_vocab(value: Any) -> Vocab:
+def require_vocab(value: Any, argument: str = "vocab") -> Vocab:
     """A user's `vocab`, in its own order."""
     if isinstance(value, set | frozenset | Mapping | str) or not (
         is_several(value) or isinstance(value, Sequence)
     ):
-        raise bad_value("vocab", value, "a list of class names, in the order of their numbers")
+        raise bad_value(argument, value, "a list of class names, in the order of their numbers")
     given = members(value)
     names = [None if is_several(name) else plain(name) for name in given]
     if not names or None in names:
-        raise bad_value("vocab", value, "a list of class names, none of them blank")
+        raise bad_value(argument, value, "a list of class names, none of them blank")
     if twice := [name for name, count in Counter(map(spelling, names)).items() if count > 1]:
-        raise DataError(f"`vocab` lists {listing(twice)} more than once. Name each class once.")
+        raise DataError(f"`{argument}` lists {listing(twice)} more than once. Name each class once.")
     return Vocab(names)
 
 
@@ -73,14 +85,36 @@ def fit_vocab(cells: Cells, labels: Labels, given: Vocab | None, add_na: bool, m
     elif levels.ordered:
         names = levels.names
     else:
-        names = levels.names if cells.is_target else labels.of_rows(cells.train)
-        require_within_limit(cells.name, len(names), max_vocab)
+        present = levels.names if cells.is_target else labels.of_rows(cells.train)
+        require_within_limit(cells.name, len(present), max_vocab)
         _refuse_other_things(cells, levels)
-        names = levels.in_order(names)
-        warn_of_lookalikes(cells, names, "classes")
-        if labels.counts is None and cells.is_target:
-            _warn_of_joined(cells, names)
+        names = _inferred(cells, labels, present)
+        if cells.is_target:
+            _refuse_joined(cells, labels, names)
     return Vocab([NA, *names] if add_na and NA not in names else names)
+
+
+def classes_in_order(
+    cells: Cells,
+    spellings: Spellings,
+    present: Sequence[Any],
+    of_rows: Callable[[Ints], list[Any]],
+    counts: Callable[[], Mapping[Any, int]],
+    in_order: Callable[[list[Any]], list[Any]],
+) -> list[Any]:
+    """One spelling of each class. Those that only the test split has come last, so that they move no id."""
+    if not cells.is_target or "test" not in cells.splits:
+        return in_order(spellings.usual(present, counts))
+    taught = of_rows(np.concatenate([rows for split, rows in cells.splits.items() if split != "test"]))
+    names, seen = spellings.usual(taught, counts), set(taught)
+    rest = [name for name in present if name not in seen]
+    near = meant(rest, names, spellings.fold)
+    rest = [name for name, places in zip(rest, near, strict=True) if not places]
+    return [*in_order(names), *in_order(spellings.usual(rest, counts))]
+
+
+def vocab_argument(names: Sequence[Any]) -> str:
+    return f"vocab={typed(names)} (a factory without `vocab` takes it in its `y_block`)"
 
 
 def refuse_unknown(cells: Cells, labels: Labels, places: Ints, vocab: Vocab) -> None:
@@ -88,21 +122,16 @@ def refuse_unknown(cells: Cells, labels: Labels, places: Ints, vocab: Vocab) -> 
     unknown = np.flatnonzero(places == UNKNOWN)
     if not len(unknown):
         return
-    rows = unknown if labels.counts is None else np.searchsorted(labels.counts.cumsum(), unknown, "right")
-    bad, first = np.unique(rows, return_index=True)
-
-    def detail(row: int) -> str:
-        return excerpt(labels.levels.names[labels.levels.codes[unknown[first[bad.searchsorted(row)]]]])
-
-    example = labels.levels.names[labels.levels.codes[unknown[0]]]
+    bad = labels.first_in_rows(unknown)
+    example = next(iter(bad.values()))
     is_number = isinstance(example, int) and all(isinstance(name, str) for name in vocab)
     hint = "For numbered classes, let the getter give vocab[number]." if is_number else ""
     cells.refuse(
-        bad,
+        list(bad),
         f"have a label that is not in the vocabulary ({listing(vocab)})",
         f"{hint or did_you_mean(example, vocab[:1000])} Correct them, list them in `vocab`, or "
         f"{ADD_NA_FIX}".lstrip(),
-        detail,
+        lambda row: excerpt(bad[row]),
     )
 
 
@@ -111,9 +140,15 @@ def check_splits(cells: Cells, labels: Labels) -> None:
     if not cells.is_target or not cells.splits:
         return
     seen = {split: labels.of_rows(rows) for split, rows in cells.splits.items()}
+    trained = seen["train"]
+    taught = set(trained)
+    others = [name for name in labels.levels.names if name not in taught]
+    usual = {
+        name: trained[near[0]] for name, near in zip(others, meant(others, trained), strict=True) if near
+    }
+    seen = {split: [usual.get(name, name) for name in names] for split, names in seen.items()}
     require_shared_class(cells, seen, "To predict a number, use RegressionBlock.")
-    taught = set(seen["train"])
-    if untaught := [name for name in labels.levels.among(slice(None)) if name not in taught]:
+    if untaught := [name for name in dict.fromkeys(chain(*seen.values())) if name not in taught]:
         cells.warn(
             f"{cells.name}: {counted(len(untaught), 'class', 'classes')} with no training example: "
             f"{listing(untaught)}. A model cannot learn these. Add examples, or use StratifiedSplitter."
@@ -132,6 +167,16 @@ def require_shared_class(cells: Cells, seen: Mapping[str, Sequence[Any]], other_
                 "With very few rows, StratifiedSplitter keeps each class in training, and valid_pct=0 every "
                 f"row. {other_fix}"
             )
+
+
+def _inferred(cells: Cells, labels: Labels, present: list[Any]) -> list[Any]:
+    spellings = Spellings(cells.name, vocab_argument, lambda name: not cells.is_target and is_word(name))
+    counts = partial(_training_counts, cells, labels)
+    return classes_in_order(cells, spellings, present, labels.of_rows, counts, labels.levels.in_order)
+
+
+def _training_counts(cells: Cells, labels: Labels) -> dict[Any, int]:
+    return labels.levels.counts(labels.places_of(cells.train))
 
 
 def _refuse_other_things(cells: Cells, levels: Levels) -> None:
@@ -160,32 +205,18 @@ def _refuse_other_things(cells: Cells, levels: Levels) -> None:
             )
 
 
-def _warn_of_joined(cells: Cells, names: Sequence[Any]) -> None:
-    """A class whose name lists other classes is likelier to be several labels."""
-    known = set(map(str, names))
-    texts = [name for name in names if isinstance(name, str)]
-    joined = (
-        (name, mark)
-        for mark in ";|"
-        for name in texts
-        if mark in name and known.intersection(part.strip() for part in name.split(mark))
+def _refuse_joined(cells: Cells, labels: Labels, names: Sequence[Any]) -> None:
+    levels = labels.levels
+    marks = joined(names, lambda: levels.counts(slice(None)))
+    marks |= {name: "," for name in names if isinstance(name, str) and name.startswith(("['", '["'))}
+    if not marks:
+        return
+    bad = labels.first_in_rows(np.flatnonzero(levels.places_in(marks) >= 0))
+    mark = marks[next(iter(bad.values()))]
+    cells.refuse(
+        list(bad),
+        "have a label that joins several",
+        f"If a row may have several, pass label_delim={mark!r} to the factory, or to the ColReader of a "
+        "MultiCategoryBlock. If each is one class, list all the classes in `vocab`.",
+        lambda row: excerpt(bad[row]),
     )
-    printed = ((name, ",") for name in texts if name.startswith(("['", '["')))
-    for name, mark in islice(chain(joined, printed), 1):
-        cells.warn(
-            f"{cells.name}: {excerpt(name)} is taken as one class. If it is several, pass "
-            f"label_delim={mark!r} to the factory, or to the ColReader of a MultiCategoryBlock."
-        )
-
-
-def warn_of_lookalikes(cells: Cells, names: Sequence[Any], noun: str) -> None:
-    alike = defaultdict(list)
-    for name in names:
-        alike[unicodedata.normalize("NFKC", str(name)).casefold().removesuffix(".")].append(name)
-    if groups := [group for group in alike.values() if len(group) > 1]:
-        is_case = all(len({str(name).casefold() for name in group}) == 1 for group in groups)
-        cells.warn(
-            f"{cells.name}: some {noun} differ only in letter case{'' if is_case else ', width or a final period'}: "
-            f"{listing(chain(*groups))}. They are kept apart. If they are the same, spell them alike, "
-            "as with str.lower."
-        )

@@ -13,6 +13,7 @@ from blocks.core.lists import is_list
 from blocks.core.locales import respelt
 from blocks.core.types import Ints
 from blocks.fields.numbers import as_numpy
+from blocks.fields.spellings import visible
 from blocks.sources.containers import is_frame, is_series
 
 BLANK = -1
@@ -69,6 +70,11 @@ class Levels:
         present[self.codes[chosen]] = True
         return list(compress(self.names, present.tolist()))
 
+    def counts(self, rows: Any) -> dict[Any, int]:
+        """How many of some of the values have each name."""
+        counts = np.bincount(self.codes[rows] + 1, minlength=len(self.names) + 1)
+        return dict(zip(self.names, counts[1:].tolist(), strict=True))
+
     def in_order(self, names: Sequence[Any]) -> list[Any]:
         """Some of the names, sorted: by number if all are numbers, and not at all in an ordered column."""
         if self.ordered:
@@ -113,7 +119,8 @@ def members(value: Any) -> list[Any]:
 
 def _tidied(text: str) -> str | None:
     # macOS writes an accent apart from its letter, which would also sort the classes differently.
-    return unicodedata.normalize("NFC", respelt(text).strip()) or None
+    text = unicodedata.normalize("NFC", respelt(text).strip())
+    return text if text and (text.isprintable() or visible(text)) else None
 
 
 def _factorable(values: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Finds a column's values among known levels, also where one reader made numbers of what another kept as text."""
+"""Finds a column's values among known levels, also in another spelling, or as numbers where those are text."""
 
 import re
 from collections import defaultdict
@@ -7,38 +7,42 @@ from typing import Any
 
 import numpy as np
 
-from blocks.core.errors import DataError, excerpt, listing, report
+from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.types import Ints
 from blocks.fields.cells import Cells
 from blocks.fields.levels import BLANK, UNKNOWN, Levels
+from blocks.fields.spellings import folded, meant
 from blocks.sources.numerals import NUMBER
 
 _NUMERAL = re.compile(NUMBER)
 _DIGITS = re.compile(r"[+-]?[0-9]{1,100}")
+_BETWEEN_LETTERS = re.compile(r"(?<=[^\W\d_])[ _-]+(?=[^\W\d_])")
 
 
 def matched(cells: Cells, levels: Levels, known: Sequence[Any], noun: str) -> Ints:
-    """As `levels.places_in(known)`, but the number 1.5 and the text `1.50` find each other. Two texts do not."""
+    """As `levels.places_in(known)`, but a spelling that `known` lacks finds the one name that it matches."""
     places = Levels(np.arange(len(levels.names)), levels.names).places_in(known)
     if any(map(_is_number, levels.names)) or ((places == UNKNOWN).any() and any(map(_is_number, known))):
         _match_numbers(cells, levels.names, known, places, noun)
+    _match_spellings(cells, levels.names, known, places, noun)
     return np.append(places, BLANK)[levels.codes]
 
 
-def warn_of_near_misses(cells: Cells, levels: Levels, places: Ints, known: Sequence[Any], noun: str) -> bool:
-    """Warn of new rows' values that count as unknown only for their spelling. Says whether there are any."""
-    if cells.splits or not (strangers := levels.among(places == UNKNOWN)):
-        return False
-    meant = {_loosely(name): name for name in known}
-    if misses := [name for name in strangers if _loosely(name) in meant]:
-        headline = f"{cells.name}: some values count as unknown, though they are nearly {noun}."
-        fix = "If they mean the same, spell them as in training."
-        cells.warn(
-            report(
-                headline, misses, fix, lambda name: f"{excerpt(name)} is not {excerpt(meant[_loosely(name)])}"
+def _match_spellings(
+    cells: Cells, names: Sequence[Any], known: Sequence[Any], places: Ints, noun: str
+) -> None:
+    unknown = np.flatnonzero(places == UNKNOWN).tolist()
+    if all(_is_number(names[at]) for at in unknown) and all(map(_is_number, known)):
+        return
+    # Training keeps `not said` and `not_said` apart if it has both, so only new rows are matched more loosely.
+    fold = folded if cells.splits else _loosely
+    for index, near in zip(unknown, meant([names[at] for at in unknown], known, fold), strict=True):
+        if len(near) > 1:
+            raise DataError(
+                f"{cells.name}: {excerpt(names[index])} could be any of {listing(known[at] for at in near)}, "
+                f"which are different {noun}. Spell it as one of these."
             )
-        )
-    return bool(misses)
+        places[index] = near[0] if near else UNKNOWN
 
 
 def _match_numbers(cells: Cells, names: Sequence[Any], known: Sequence[Any], places: Ints, noun: str) -> None:
@@ -72,6 +76,7 @@ def _spelt_number(name: Any) -> int | float | None:
     return int(name) if _DIGITS.fullmatch(name) else float(name)
 
 
-def _loosely(name: Any) -> Any:
-    text = "".join(str(name).split()).casefold()
-    return text if (number := _spelt_number(text)) is None else number
+def _loosely(name: str) -> str:
+    """Without separators between letters, or the zeros that lead a code: `Not_said` is `not said`, `7` is `007`."""
+    text = folded(name)
+    return text.lstrip("0") or "0" if text.isdecimal() else _BETWEEN_LETTERS.sub("", text)

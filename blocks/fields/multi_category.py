@@ -22,9 +22,10 @@ from blocks.fields.cells import Cells
 from blocks.fields.classes import MAX_VOCAB, Labels, check_splits, fit_vocab, refuse_unknown, require_vocab
 from blocks.fields.features import column_names, refuse_target_among_features
 from blocks.fields.levels import UNKNOWN, Levels, is_several, members, plain, spelling
-from blocks.fields.matching import matched, warn_of_near_misses
+from blocks.fields.matching import matched
 from blocks.fields.numbers import Numbers, as_numpy, numbers_of, parse_numbers, refuse_values
 from blocks.fields.predictions import per_item, per_sample, threshold, wrong_shape
+from blocks.fields.spellings import SEPARATORS
 from blocks.sources.annotations import bounds_of
 from blocks.sources.containers import is_frame
 from blocks.sources.huggingface import NamedLabels
@@ -94,7 +95,6 @@ class MultiCategoryEncoder(Encoder):
         labels = cells.once(_labels)
         ids = matched(cells, labels.levels, self.vocab, "classes")
         if self.add_na:
-            warn_of_near_misses(cells, labels.levels, ids, self.vocab, "classes")
             ids[ids == UNKNOWN] = self.vocab.o2i[NA]
         refuse_unknown(cells, labels, ids, self.vocab)
         check_splits(cells, labels)
@@ -193,14 +193,19 @@ def _check_inferred(cells: Cells, labels: Labels) -> None:
             f"{cells.name}: every row is {counts[0]} zeros and ones, such as {excerpt(cells[0])}. If each "
             "stands for a class, use MultiCategoryBlock(encoded=True, vocab=[...])."
         )
-    for mark in ";|, " if counts.max() == 1 else "":
+    # A list, such as `label_delim` makes, has been split as the user wants it.
+    for mark in f"{SEPARATORS} " if counts.max() == 1 and _holds_strings(cells) else "":
         joined = [name for name in names if isinstance(name, str) and mark in name]
         if mark == " " and joined:
             known = set(names)
             joined = [name for name in joined if known.intersection(name.split())]
         if joined:
-            cells.warn(
+            raise DataError(
                 f"{cells.name}: each row has one label, such as {excerpt(joined[0])}. If that is several, "
-                f"pass label_delim={mark!r} to ColReader or the factory."
+                f"pass label_delim={mark!r} to ColReader or the factory. If it is one class, list all the "
+                "classes in `vocab`."
             )
-            return
+
+
+def _holds_strings(cells: Cells) -> bool:
+    return any(isinstance(value, str) and not value.startswith("[") for value in cells.values)

@@ -28,6 +28,12 @@ Check = Callable[[Array], Mask]
 Numbers = Array | Stack
 
 REAL_KINDS = "biuf"
+MEASURE = re.compile(
+    r"[-+\u2212~]?(?P<amount>[.,]?[0-9][0-9.,']*(?:\s[0-9]{3})*)\s?(?!(?:st|nd|rd|th)$)"
+    r"(?P<unit>(?:[^\W\d_]|[%°$€£¥₹\"])(?:[^\W\d_]|[ ./°%]){0,14}[23]?)"
+    r"|(?P<currency>[₹₽₩₺]|USD|EUR|GBP|CHF|INR|JPY|[RA]\$|US\$|Rs\.?|kr\.?)\s?(?P<price>[0-9][0-9.,']*)"
+)
+"""A number with a unit, such as `2250 kg` or `USD 30`, but not `3rd`."""
 _VALUES_PER_CHUNK = 1 << 20
 _TRUTHS = {"true": 1.0, "false": 0.0}
 
@@ -61,24 +67,29 @@ def parse_numbers(column: "Series[Any]", gap_words: Collection[str] = ()) -> tup
 
     stray = np.zeros(len(column), bool)
     if column.dtype.kind not in REAL_KINDS:
-        starts = range(0, max(len(column), 1), _VALUES_PER_CHUNK)
-        parts = [_parse_words(column.iloc[start : start + _VALUES_PER_CHUNK], gap_words) for start in starts]
+        starts = range(0, len(column), _VALUES_PER_CHUNK)
+        chunks = (
+            [column.iloc[start : start + _VALUES_PER_CHUNK] for start in starts] if starts[1:] else [column]
+        )
+        parts = [_parse_words(chunk, gap_words) for chunk in chunks]
         numbers, stray = (np.concatenate(each) for each in zip(*parts, strict=True))
     elif column.hasnans:
         numbers = column.to_numpy(np.float64, na_value=np.nan)
     else:
         numbers = column.to_numpy(getattr(column.dtype, "numpy_dtype", None))
     if gap_words:
-        marks = pd.to_numeric(pd.Series(list(gap_words)), errors="coerce").dropna()
+        marks = pd.to_numeric(np.array(list(gap_words), object), errors="coerce")
         numbers = np.where(np.isin(numbers, marks), np.nan, numbers)
     return numbers, stray
 
 
 def spelling_advice(cell: Any, column: "Series[Any]") -> str:
     """What to do about a cell of `column` that a person would read as a number; else nothing."""
-    if not isinstance(cell, str) or not re.fullmatch(DRESSED_NUMBER, cell := cell.strip()):
-        return ""
     plain = "Write numbers with no units or thousands separators."
+    if not isinstance(cell, str):
+        return ""
+    if not re.fullmatch(DRESSED_NUMBER, cell := cell.strip()):
+        return plain if MEASURE.fullmatch(cell) else ""
     if groups_thousands(column):
         return f"The commas seem to group thousands. {plain}"
     if "," not in cell or not re.fullmatch(COMMA_NUMBER, cell):
@@ -124,16 +135,22 @@ def _first_flagged(row: Array, is_bad: Check) -> str:
 def _parse_words(column: "Series[Any]", gap_words: Collection[str]) -> tuple[Array, Mask]:
     import pandas as pd
 
-    codes, distinct = pd.factorize(column.astype(str).mask(column.isna(), ""))
-    words = pd.Series(distinct).str.strip()
-    words = words.mask(words.isin(gap_words), "")
+    is_text = column.dtype != object and pd.api.types.is_string_dtype(column.dtype)
+    codes, distinct = pd.factorize((column if is_text else column.astype(str).mask(column.isna(), "")).array)
+    # Plain arrays, because a wide table pays for each call into pandas once per column.
+    words = np.asarray(distinct, object)
     numbers = pd.to_numeric(words, errors="coerce")
-    unread = words[numbers.isna()].str.lower()
-    stray = np.zeros(len(words), bool)
-    if len(unread):
-        numbers = numbers.fillna(unread.map(_TRUTHS))
-        stray[unread.index] = ~unread.isin([*GAP_WORDS, *_TRUTHS])
-    return numbers.to_numpy()[codes], stray[codes]
+    stray = np.zeros(len(words) + 1, bool)
+    if len(unread := np.flatnonzero(np.isnan(numbers))):
+        bare = [word.strip() for word in words[unread]]
+        numbers[unread] = pd.to_numeric(np.array(bare, object), errors="coerce")
+        for place, word in zip(unread.tolist(), bare, strict=True):
+            if word not in gap_words and np.isnan(numbers[place]):
+                numbers[place] = _TRUTHS.get(word.lower(), np.nan)
+                stray[place] = word.lower() not in (*GAP_WORDS, *_TRUTHS)
+    if (codes < 0).any():
+        numbers = np.append(numbers, np.nan)
+    return numbers[codes], stray[codes]
 
 
 def _parsed(cells: Cells, column: "Series[Any]") -> Array:

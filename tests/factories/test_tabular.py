@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from blocks import BlocksError, DataError, DataWarning
+from blocks import BlocksError, DataError
 from blocks.datablock import DataBlock
 from blocks.factories.tabular import TabularDataLoaders
 from blocks.fields.array import ArrayBlock
@@ -107,20 +107,61 @@ def test_valid_idx_that_holds_index_labels_is_refused(df):
         loaders(df.iloc[::-1])
 
 
+def with_target(name, values, **options):
+    return loaders(pd.DataFrame({"x": 0.5, name: values}), y_names=name, valid_idx=[], bs=2000, **options)
+
+
 @pytest.mark.parametrize(
-    ("classes", "guess", "dtype"), [(3, "classes", torch.int64), (50, "regression", torch.float32)]
+    ("name", "values"),
+    [
+        ("y", [0, 1, 2]),
+        ("y", [-1, 1] * 4),
+        ("y", [1, 2, 3] * 4),
+        ("y", list(range(10)) * 3),
+        ("Cover_Type", list(range(1, 8)) * 3),
+        ("productClass", list(range(100, 400, 10)) * 5),
+    ],
 )
-def test_an_integer_target_is_guessed_aloud(classes, guess, dtype):
-    table = pd.DataFrame({"x": np.arange(100.0), "y": np.arange(100) % classes})
-    with pytest.warns(DataWarning, match=guess):
-        assert loaders(table).one_batch()[2].dtype == dtype
-    assert loaders(table, y_block=RegressionBlock).one_batch()[2].dtype == torch.float32
+def test_whole_numbers_that_are_plainly_codes_are_classes(name, values):
+    dls = with_target(name, values)
+    assert dls.vocab[dls.one_batch()[2]] == values
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("y", [100, 250, 310, 420, 999]),
+        ("y", [10, 20, 20, 35, 50]),
+        ("y", [row * row % 997 for row in range(600)]),
+        ("y", [0.0, 1.0] * 4),
+        ("visit_count", [0, 1, 2, 3] * 9),
+    ],
+)
+def test_whole_numbers_that_are_plainly_amounts_are_regressed(name, values):
+    y = with_target(name, values).one_batch()[2]
+    assert (y.dtype, y.tolist()) == (torch.float32, values)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("stars", [1, 2, 3, 4, 5] * 4),
+        ("y", list(range(40)) * 9),
+        ("y", [*range(300), 0, 1, 2]),
+        ("y", [200, 301, 404, 500] * 5),
+        ("label", [0.0, 1.0, 2.0] * 4),
+    ],
+)
+def test_whole_numbers_that_may_be_either_need_a_y_block(name, values):
+    with pytest.raises(DataError, match=r"y_block=CategoryBlock.*y_block=RegressionBlock"):
+        with_target(name, values)
+    assert with_target(name, values, y_block=RegressionBlock).one_batch()[2].tolist() == values
+    assert with_target(name, values, y_block=CategoryBlock).c == len(set(values))
 
 
 def test_a_target_saved_as_0_point_0_and_1_point_0_is_still_classes(tmp_path):
     (tmp_path / "train.csv").write_text("x,y\n5,0.0\n6,1.0\n")
-    with pytest.warns(DataWarning, match="taken as classes"):
-        assert list(TabularDataLoaders.from_csv(tmp_path, y_names="y").vocab) == [0, 1]
+    assert list(TabularDataLoaders.from_csv(tmp_path, y_names="y").vocab) == [0, 1]
 
 
 def test_path_is_where_a_learner_saves_and_by_default_the_files_folder(tmp_path):
@@ -128,11 +169,6 @@ def test_path_is_where_a_learner_saves_and_by_default_the_files_folder(tmp_path)
     file.write_text("x,y\n5,a\n6,b\n")
     assert TabularDataLoaders.from_csv(file, y_names="y").path == tmp_path
     assert TabularDataLoaders.from_csv(file, path=tmp_path / "runs", y_names="y").path == tmp_path / "runs"
-
-
-def test_levels_that_differ_only_in_case_are_warned_of(df):
-    with pytest.warns(DataWarning, match="'Rome', 'ROME'"):
-        loaders(df.replace("Lima", "ROME"))
 
 
 def test_several_targets_are_numbers_or_indicators(df):
@@ -221,12 +257,12 @@ def test_new_rows_match_levels_however_they_are_typed(tmp_path):
         assert whole(dls.test_dl(items))[0].tolist() == [[2, 1], [1, 2]]
 
 
-def test_new_rows_that_lack_a_column_or_share_no_level_are_pointed_out(df):
+def test_new_rows_that_lack_a_column_or_all_its_values_are_refused(df):
     dls = loaders(df)
     with pytest.raises(DataError, match="'age' is not a column"):
         dls.test_dl(df[["town"]])
-    with pytest.warns(DataWarning, match="no value of 'town'"):
-        dls.test_dl(pd.DataFrame({"town": ["Lima"] * 10, "age": 1}))
+    with pytest.raises(DataError, match="'age' is blank in all 10 rows"):
+        dls.test_dl(pd.DataFrame({"town": ["Rome"] * 10, "age": None}))
 
 
 def test_a_split_column_is_not_a_feature(df):
@@ -234,11 +270,80 @@ def test_a_split_column_is_not_a_feature(df):
     assert rows(dls, dls.train)[0] == {"town": "Rome", "age": 10}
 
 
-def test_inference_speaks_up_about_ids_and_about_columns_left_out(df):
-    with pytest.warns(DataWarning, match="its own in 'name'"):
-        loaders(pd.DataFrame({"name": [f"n{row}" for row in range(60)], "y": 0.5}))
-    with pytest.warns(DataWarning, match="leaves out 'town'"):
-        loaders(df, cat_names=[])
+def features(dls):
+    return list(rows(dls, dls.train)[0])
+
+
+def shop(**first):
+    return pd.DataFrame({**first, "size": np.arange(30) % 4 + 0.5, "y": ["no", "yes"] * 15})
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"line": range(30)},
+        {"customer": range(5030, 5000, -1)},
+        {"OrderID": np.arange(30) ** 2},
+        {"Unnamed: 0": [*range(15), *range(15)]},
+        {"guest": [f"guest {row}" for row in range(30)]},
+        {"hash": [f"{row * 7919**3:x}z" for row in range(30)]},
+    ],
+)
+def test_a_row_number_or_an_id_is_a_feature_only_if_it_is_named(column):
+    (name,) = column
+    assert features(loaders(shop(**column))) == ["size"]
+    assert features(loaders(shop(**column), cat_names=[name])) == [name, "size"]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"year": range(1990, 2020)},
+        {"age": range(20, 50)},
+        {"income": np.arange(30) ** 2},
+        {"shop_id": [1, 2, 3] * 10},
+        {"term": ["36 months", "60 months"] * 15},
+        {"grade": [f"{row % 6 + 5}th" for row in range(30)]},
+        {"seat": [f"{row % 7 + 1}{'AB'[row % 2]}" for row in range(30)]},
+        {"month": ["May", "June"] * 15},
+        {"ages": ["20-29", "30-39"] * 15},
+    ],
+)
+def test_a_column_that_only_resembles_an_id_a_measure_or_a_date_is_a_feature(column):
+    assert features(loaders(shop(**column))) == [*column, "size"]
+
+
+def test_a_table_of_nothing_but_ids_says_so():
+    with pytest.raises(DataError, match=r"no features but 'id'.*`cont_names`"):
+        loaders(shop(id=range(30)).drop(columns="size"))
+
+
+@pytest.mark.parametrize("form", ["{} kg", "{}km/h", "{}.5 °C", "USD {}", "{} m²"])
+def test_numbers_with_a_unit_are_categories_only_if_named_so(form):
+    table = shop(load=[form.format(40 + row % 15) for row in range(30)])
+    for options in ({}, {"cat_names": []}, {"y_names": "load"}):
+        with pytest.raises(DataError, match=r"(?s)not a number in 'load'.*no units"):
+            loaders(table, **options)
+    assert loaders(table, cat_names="load").cardinalities == [16]
+
+
+@pytest.mark.parametrize(
+    "form", ["{}-May-24", "March {}, 2021", "{} Oct 1999", "{}:30", "Mon, {} Jan 2024 10:00"]
+)
+def test_dates_in_any_spelling_are_no_categories(form):
+    table = shop(when=[form.format(1 + row % 3) for row in range(30)])
+    with pytest.raises(DataError, match=r"'when' holds dates.*`cat_names`"):
+        loaders(table)
+    assert features(loaders(table, cat_names=[])) == ["size"]
+
+
+def test_named_categories_are_the_only_ones(df):
+    assert features(loaders(df, cat_names=[])) == ["age"]
+
+
+def test_a_table_past_the_limit_of_features_is_refused():
+    with pytest.raises(DataError, match="100001 features, past the limit of 100000"):
+        TabularDataLoaders.from_df(pd.DataFrame(np.zeros((2, 100_001))), valid_pct=0)
 
 
 @pytest.mark.parametrize(
@@ -253,6 +358,8 @@ def test_inference_speaks_up_about_ids_and_about_columns_left_out(df):
         ({"procs": [Categorify, Normalize(0.5, 0.5)]}, "training rows"),
         ({"procs": [print]}, "`procs`"),
         ({"procs": [Categorify, FillMissing("constant", fill_vals={"town": 0})]}, "only continuous"),
+        ({"levels": ["Rome"]}, "a dict from column to list"),
+        ({"levels": {"age": [10]}, "cont_names": ["age"]}, "must then be in `cat_names`"),
         ({"max_vocab": 1}, "max_vocab=2"),
     ],
 )
@@ -332,21 +439,17 @@ def test_adult_loads_whole_without_a_header_and_can_be_learnt(data):
     assert len(whole(dls.test_dl(pd.read_csv(data / "adult" / "test.csv", header=None)))[0]) == 2000
 
 
-@pytest.mark.parametrize(
-    ("targets", "dtype"),
-    [
-        ([100, 250, 310, 420, 999], torch.float32),
-        ([1, 2, 3, 4, 5], torch.float32),
-        ([10, 20, 20, 35, 50], torch.float32),
-        ([0, 1, 2], torch.int64),
-        ([1, 2, 3, 4, 5, 1], torch.int64),
-        ([10, 50, 10, 50], torch.int64),
-    ],
-)
-def test_whole_numbers_in_a_short_table_are_classes_only_if_they_repeat_or_count_up(targets, dtype):
-    with pytest.warns(DataWarning, match="is taken as"):
-        dls = loaders(pd.DataFrame({"x": 1.0, "y": targets}), valid_idx=[])
-    assert dls.one_batch()[2].dtype == dtype
+def test_titanic_needs_only_its_target(data):
+    dls = TabularDataLoaders.from_csv(data / "titanic" / "titanic.csv", y_names="Survived", **IN_ORDER)
+    assert list(dls.vocab) == [0, 1]
+    assert features(dls) == ["Sex", "Ticket", "Cabin", "Embarked", "Pclass", "Age", "SibSp", "Parch", "Fare"]
+
+
+def test_the_stop_after_adults_test_labels_makes_no_other_class(data):
+    dls = TabularDataLoaders.from_csv(data / "adult" / "train.csv", y_names=-1, device="cpu")
+    file = data / "adult" / "test.csv"
+    expected = [int(line.endswith(">50K.")) for line in file.read_text().splitlines()]
+    assert whole(dls.test_dl(file, with_labels=True))[2].tolist() == expected
 
 
 def test_a_named_target_settles_that_the_first_row_is_the_header(tmp_path):
@@ -355,10 +458,9 @@ def test_a_named_target_settles_that_the_first_row_is_the_header(tmp_path):
     assert dls.decode_batch(dls.one_batch()) == [({"a": "a", "b": "u"}, "y"), ({"a": "b", "b": "v"}, "n")]
 
 
-def test_row_numbers_saved_by_pandas_are_not_a_feature_in_silence(df, tmp_path):
+def test_row_numbers_saved_by_pandas_are_no_feature(df, tmp_path):
     df.to_csv(tmp_path / "train.csv")
-    with pytest.warns(DataWarning, match="row numbers"):
-        TabularDataLoaders.from_csv(tmp_path, y_names="y", valid_pct=0)
+    assert features(TabularDataLoaders.from_csv(tmp_path, y_names="y", valid_pct=0)) == ["town", "age"]
 
 
 def test_a_few_numbers_among_many_marks_do_not_become_levels():

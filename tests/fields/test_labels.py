@@ -87,10 +87,8 @@ def test_words_for_nothing_are_classes_like_any_other(from_cells):
     ]
 
 
-def test_spaces_are_stripped_and_a_case_clash_is_warned_of():
-    with pytest.warns(DataWarning, match="letter case: 'Cat', 'cat'"):
-        dls = loaders(CategoryBlock, ["cat", "cat ", "Cat"])
-    assert targets(dls).tolist() == [1, 1, 0]
+def test_spaces_are_stripped():
+    assert targets(loaders(CategoryBlock, ["cat", "cat ", " ant"])).tolist() == [1, 1, 0]
 
 
 def test_a_given_vocab_keeps_its_order(from_cells):
@@ -189,12 +187,16 @@ def test_a_category_that_is_an_input_sees_training_rows_only():
         torch.tensor([1, 0]),
         np.array([1, 0]),
         [1, 0],
-        torch.tensor([[0.2], [-2.0]]),
-        torch.tensor([0.9, 0.2]),
     ],
 )
 def test_class_predictions_decode_from_logits_or_ids(preds):
     assert loaders(CategoryBlock, list("abab"), valid=[2, 3]).valid.decode_preds(preds) == ["b", "a"]
+
+
+def test_one_score_for_two_classes_is_cut_as_the_caller_says():
+    valid = loaders(CategoryBlock, list("abab"), valid=[2, 3]).valid
+    assert valid.decode_preds(torch.tensor([[0.2], [-2.0]]), logits=True) == ["b", "a"]
+    assert valid.decode_preds(torch.tensor([0.9, 0.2]), logits=False) == ["b", "a"]
 
 
 @pytest.mark.parametrize("preds", [torch.zeros(3, 2), torch.zeros(2, 5), torch.tensor([0, -1]), "ab"])
@@ -223,9 +225,18 @@ def test_a_string_is_one_label_and_never_letters():
 
 
 @pytest.mark.parametrize("cell", ["cat;dog", "cat dog"])
-def test_labels_left_unsplit_are_warned_of(cell):
-    with pytest.warns(DataWarning, match="label_delim="):
+def test_labels_left_unsplit_are_refused_unless_the_vocab_lists_them(cell):
+    with pytest.raises(DataError, match=r"label_delim=.*`vocab`"):
         loaders(MultiCategoryBlock, [cell, "cat"])
+    assert targets(loaders(MultiCategoryBlock(vocab=["cat", cell]), [cell, "cat"])).tolist() == [
+        [0, 1],
+        [1, 0],
+    ]
+
+
+def test_a_given_delimiter_is_the_only_one(from_cells):
+    dls = from_cells(MultiCategoryBlock, ["cats, big", "dogs"], label_delim=";")
+    assert list(dls.vocab) == ["cats, big", "dogs"]
 
 
 @pytest.mark.parametrize("block", [MultiCategoryBlock, MultiCategoryBlock(encoded=True)])
@@ -256,8 +267,8 @@ def test_several_labels_that_cannot_be_right_are_refused(block, labels, message)
 
 def test_multi_label_predictions_decode_from_logits_or_probabilities():
     valid = loaders(MultiCategoryBlock, [["a", "b"], ["a"]], valid=[1]).valid
-    assert valid.decode_preds(torch.tensor([[-1.0, 0.3]])) == [["b"]]
-    assert valid.decode_preds(torch.tensor([[0.8, 0.3]])) == [["a"]]
+    assert valid.decode_preds(torch.tensor([[-1.0, 0.3]]), logits=True) == [["b"]]
+    assert valid.decode_preds(torch.tensor([[0.8, 0.3]]), logits=False) == [["a"]]
 
 
 @pytest.mark.parametrize(
@@ -310,17 +321,5 @@ def test_an_accent_is_one_class_however_it_is_stored():
     assert (list(dls.vocab), targets(dls).tolist()) == (["bar", "caf\u00e9"], [1, 1, 0])
 
 
-def test_a_class_that_lists_other_classes_is_warned_of():
-    with pytest.warns(DataWarning, match="'cat; dog' is taken as one class.*label_delim=';'"):
-        loaders(CategoryBlock, ["cat; dog", "cat"])
-    assert loaders(CategoryBlock, ["R&amp;B", "pop"]).c == 2
-
-
 def test_a_class_has_one_name_and_number_on_every_system():
     assert list(loaders(CategoryBlock, ["cafe\u0301", "caff"]).vocab) == ["caff", "caf\u00e9"]
-
-
-@pytest.mark.parametrize("other", ["cat.", "\uff43\uff41\uff54"])
-def test_a_class_that_only_looks_like_another_is_warned_of(other):
-    with pytest.warns(DataWarning, match="width or a final period"):
-        assert loaders(CategoryBlock, ["cat", other]).c == 2

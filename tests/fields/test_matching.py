@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from blocks import DataError, DataWarning, TabularDataLoaders, TextDataLoaders
+from blocks import DataError, TabularDataLoaders, TextDataLoaders
 
 OPTIONS = {"y_names": "y", "cat_names": ["c"], "cont_names": [], "valid_pct": 0}
 
@@ -42,20 +42,61 @@ def test_classes_are_matched_alike(tmp_path):
     assert from_frame.test_dl(file, with_labels=True).one_batch()[1].tolist() == [0, 1]
 
 
-def test_values_that_nearly_are_levels_get_one_warning(tmp_path):
-    dls = TabularDataLoaders.from_csv(saved(tmp_path, ["male", "not said", "007"]), **OPTIONS)
-    with pytest.warns(DataWarning) as caught:
-        new = dls.test_dl(pd.DataFrame({"c": ["Male", "not  said", "7", "other"] * 5}))
-    (message,) = (str(each.message) for each in caught)
-    assert message.splitlines()[1:-1] == [
-        "  'Male' is not 'male'",
-        "  'not  said' is not 'not said'",
-        "  '7' is not '007'",
-    ]
-    assert set(ids(new)) == {0}
+def test_another_spelling_of_a_level_is_brought_to_trainings(tmp_path):
+    dls = TabularDataLoaders.from_csv(saved(tmp_path, ["007", "f", "male", "not said"]), **OPTIONS)
+    new = ["Male", "not  said", "Not_Said", "7", "F", "male.", "other"]
+    assert ids(dls.test_dl(pd.DataFrame({"c": new}))) == [3, 4, 4, 1, 2, 3, 0]
 
 
-def test_a_level_that_pandas_made_a_gap_is_warned_of(tmp_path):
+def test_a_spelling_that_fits_two_levels_is_refused(tmp_path):
+    dls = TabularDataLoaders.from_csv(saved(tmp_path, ["mW", "MW"]), levels={"c": ["mW", "MW"]}, **OPTIONS)
+    assert ids(dls.test_dl(pd.DataFrame({"c": ["MW", "mW."]}))) == [2, 1]
+    with pytest.raises(DataError, match="'mw' could be any of 'mW', 'MW'"):
+        dls.test_dl(pd.DataFrame({"c": ["mw"]}))
+
+
+def test_a_new_level_is_0_alone_and_in_company(tmp_path):
+    dls = TabularDataLoaders.from_csv(saved(tmp_path, ["bus", "tram"] * 10), **OPTIONS)
+    assert ids(dls.test_dl(pd.DataFrame({"c": ["ferry"]}))) == [0]
+    assert ids(dls.test_dl(pd.DataFrame({"c": ["ferry", "tram", None]}))) == [0, 2, 0]
+
+
+@pytest.mark.parametrize(
+    ("new", "message"),
+    [
+        (["B", "T"], "no value of 'c' was seen"),
+        (["ferry"] * 30, "no value of 'c' was seen"),
+        ([1], "a number in 'c'"),
+        (["bus", 0], "a number in 'c'"),
+        ([None] * 30, "'c' is blank in all 30 rows"),
+    ],
+)
+def test_a_column_that_is_coded_another_way_is_refused(tmp_path, new, message):
+    dls = TabularDataLoaders.from_csv(saved(tmp_path, ["bus", "tram"] * 10), **OPTIONS)
+    with pytest.raises(DataError, match=message):
+        dls.test_dl(pd.DataFrame({"c": new}))
+    assert ids(dls.test_dl(pd.DataFrame({"c": ["#na#"] * 30}))) == [0] * 30
+
+
+def test_listed_levels_may_be_new_in_every_row(tmp_path):
+    file = saved(tmp_path, ["bus", "tram"] * 10)
+    dls = TabularDataLoaders.from_csv(file, levels={"c": ["tram", "bus", "ferry"]}, **OPTIONS)
+    assert ids(dls.test_dl(pd.DataFrame({"c": ["ferry"] * 3}))) == [3] * 3
+
+
+def test_a_column_of_names_may_be_new_in_every_row(tmp_path):
+    dls = TabularDataLoaders.from_csv(saved(tmp_path, [f"guest{row}" for row in range(20)]), **OPTIONS)
+    assert ids(dls.test_dl(pd.DataFrame({"c": [f"host{row}" for row in range(20)]}))) == [0] * 20
+
+
+def test_a_level_that_pandas_made_a_gap_is_refused_until_it_is_kept(tmp_path):
     file = saved(tmp_path, ["EU", "NA"])
-    with pytest.warns(DataWarning, match="'NA'.*keep_default_na=False"):
-        TabularDataLoaders.from_csv(file, **OPTIONS).test_dl(pd.read_csv(file))
+    dls = TabularDataLoaders.from_csv(file, **OPTIONS)
+    with pytest.raises(DataError, match=r"(?s)'NA'.*keep_default_na=False"):
+        dls.test_dl(pd.read_csv(file))
+    assert ids(dls.test_dl(pd.read_csv(file, keep_default_na=False))) == [1, 2]
+
+
+def test_nan_is_a_gap_where_training_had_it_beside_the_word():
+    table = pd.DataFrame({"c": ["None", "some", None], "y": "u"})
+    assert ids(TabularDataLoaders.from_df(table, **OPTIONS).test_dl(table)) == [1, 2, 0]

@@ -1,8 +1,9 @@
 """The declaration of a table's features, and their fitting."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,26 +17,29 @@ from blocks.core.vocab import NA, Vocab
 from blocks.fields.base import Encoder
 from blocks.fields.block import Block
 from blocks.fields.cells import Cells
-from blocks.fields.classes import MAX_VOCAB, require_within_limit, warn_of_lookalikes
-from blocks.fields.levels import is_several, members, plain
+from blocks.fields.classes import MAX_VOCAB, require_vocab, require_within_limit
+from blocks.fields.levels import BLANK, is_several, members, plain
+from blocks.fields.spellings import Spellings, is_word, typed
 from blocks.fields.tabular.encoder import CATEGORICAL, CONTINUOUS, Categorical, Continuous, TabularEncoder
+from blocks.fields.tabular.ids import is_numbered_id, is_text_id
 from blocks.fields.tabular.kinds import Kind, kind_of
 from blocks.fields.tabular.procs import FillStrategy, Procs
-from blocks.fields.tabular.reading import ReadLevels, ReadNumbers, WholeRow, refuse_dates, table_of
+from blocks.fields.tabular.reading import ReadLevels, ReadNumbers, WholeRow, column_of, refuse_dates, table_of
 from blocks.sources.tables import find_column
 
-_ROWS_TO_SPOT_AN_ID = 50
-_SAVED_INDEX = "Unnamed: 0"
+MAX_FEATURES = 100_000
+_GAPS_TO_PANDAS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "None", "NULL", "null", "NaN", "nan")
 
 
 @declaration
 class TabularBlock(Block):
     """Columns of a table, as two members of the batch: int64 `[B, n_cat]` and float32 `[B, n_cont]`.
 
-    With neither list of names, every column but those in `exclude` is a feature: numbers are continuous and
-    the rest categorical. With `cat_names` alone, the other numeric columns are continuous. `procs` defaults
-    to `[Categorify, FillMissing, Normalize]`. `na_values` lists what else, beside a blank, marks a gap.
-    `max_vocab` limits the levels of a column.
+    With neither list of names, every column is a feature but those in `exclude`, ids, and one that marks the
+    splits: numbers are continuous and the rest categorical. With `cat_names` alone, the other numeric columns
+    are continuous. `procs` defaults to `[Categorify, FillMissing, Normalize]`. `na_values` lists what else,
+    beside a blank, marks a gap. `levels` maps categorical columns to their levels, in order, in place of those
+    of the training rows. `max_vocab` limits the levels of a column.
     """
 
     cat_names: Any = None
@@ -44,6 +48,7 @@ class TabularBlock(Block):
     _: KW_ONLY
     exclude: Any = ()
     na_values: Any = ()
+    levels: Mapping[Any, Any] | None = None
     max_vocab: int = MAX_VOCAB
 
     _lazy: ClassVar[bool] = False
@@ -56,6 +61,7 @@ class TabularBlock(Block):
             cont_names=require_columns("cont_names", self.cont_names),
             exclude=require_columns("exclude", self.exclude) or (),
             na_values=_require_na_values(self.na_values),
+            levels=_require_levels(self.levels),
             max_vocab=require_whole("max_vocab", self.max_vocab),
         )
 
@@ -72,10 +78,13 @@ class TabularBlock(Block):
             raise DataError(f"The columns {listing(cat_names)} are categorical: add Categorify to `procs`.")
         given = (procs.fill_missing and procs.fill_missing.fill_vals) or {}
         constants = {find_column(table, name, "fill_vals"): value for name, value in given.items()}
-        if unused := [name for name in constants if name not in cont_names]:
+        if unused := constants.keys() - set(cont_names):
             raise DataError(f"`fill_vals` names {listing(unused)}, but only continuous features are filled.")
+        levels = {find_column(table, name, "levels"): names for name, names in (self.levels or {}).items()}
+        if unused := levels.keys() - set(cat_names):
+            raise DataError(f"`levels` names {listing(unused)}, which must then be in `cat_names` too.")
         return TabularEncoder(
-            tuple(self._fit_categorical(cells, name) for name in cat_names),
+            tuple(self._fit_categorical(cells, name, levels.get(name)) for name in cat_names),
             tuple(self._fit_continuous(cells, name, procs, constants.get(name, 0.0)) for name in cont_names),
             self.na_values,
         )
@@ -88,46 +97,71 @@ class TabularBlock(Block):
         )
         if twice := [name for name, count in Counter([*cats, *conts]).items() if count > 1]:
             raise DataError(f"`cat_names` and `cont_names` list {listing(twice)} more than once. Keep one.")
-        if self.cont_names is None:
-            rest = [name for name in table.columns if name not in cats and name not in excluded]
-            kinds = {
-                name: kind_of(table[find_column(table, name, "cont_names")], self.na_values) for name in rest
-            }
-            conts = [name for name in rest if kinds[name] in (Kind.INTEGERS, Kind.FRACTIONS)]
-            if _SAVED_INDEX in conts:
-                cells.warn(
-                    f"{cells.name}: the first column has no name, like the row numbers that pandas saves, "
-                    "and is taken as a feature. To leave it out, name the others in `cont_names`."
-                )
-            others = [name for name in rest if name not in conts]
-            if self.cat_names is None:
-                if dates := [name for name in rest if kinds[name] is Kind.DATES]:
-                    raise refuse_dates(dates[0])
-                cats = others
-                self._warn_of_ids(cells, cats)
-            elif others:
-                cells.warn(
-                    f"{cells.name} leaves out {listing(others)}: not numeric, and not in `cat_names`. Add "
-                    "them there, or name `cont_names` too."
-                )
+        named = {*cats, *excluded}
+        rest = [name for name in table.columns if name not in named] if self.cont_names is None else []
+        if (count := len(cats) + len(conts) + len(rest)) > MAX_FEATURES:
+            raise DataError(
+                f"{cells.name} would have {count} features, past the limit of {MAX_FEATURES}. Name fewer in "
+                "`cont_names`, or pass the numbers as one array to ArrayDataLoaders.from_arrays."
+            )
+        kinds, ids = self._inferred(cells, rest) if rest else ({}, [])
+        conts += [name for name, kind in kinds.items() if kind is not Kind.LEVELS]
+        cats += [name for name, kind in kinds.items() if kind is Kind.LEVELS]
         if not cats and not conts:
-            raise DataError(f"{cells.name} has no features. Name some in `cat_names` or `cont_names`.")
+            but = f" but {listing(ids)}, which only tells the rows apart" if ids else ""
+            raise DataError(f"{cells.name} has no features{but}. Name some in `cat_names` or `cont_names`.")
         return cats, conts
 
-    def _warn_of_ids(self, cells: Cells, names: list[Any]) -> None:
-        levels = {name: cells.once(ReadLevels(name, self.na_values)).names for name in names}
-        if ids := [name for name in names if len(levels[name]) == len(cells) >= _ROWS_TO_SPOT_AN_ID]:
-            cells.warn(
-                f"{cells.name}: every row has a value of its own in {listing(ids)}, from which a model can "
-                "learn nothing general. Choose the features with `cat_names` and `cont_names`."
-            )
+    def _inferred(self, cells: Cells, rest: list[Any]) -> tuple[dict[Any, Kind], list[Any]]:
+        """The features among the columns that the user has not named, and the ids that are left out."""
+        table, kinds, ids = cells.once(table_of), {}, []
+        declared = {find_column(table, name, "levels") for name in self.levels or ()}
+        for name in rest:
+            column = table[find_column(table, name, "cont_names")]
+            kind = Kind.LEVELS if name in declared else kind_of(column, self.na_values)
+            if self.cat_names is not None and kind in (Kind.LEVELS, Kind.DATES):
+                continue
+            if kind is Kind.DATES:
+                raise refuse_dates(name)
+            if kind is Kind.LEVELS:
+                is_id = name not in declared and is_text_id(
+                    name, cells.once(ReadLevels(name, self.na_values))
+                )
+            else:
+                # The only column that there is to learn from is meant as a feature, even if it counts up.
+                is_first = name == table.columns[0] and (len(rest) > 1 or bool(self.cat_names))
+                is_id = kind is Kind.INTEGERS and is_numbered_id(
+                    name, column, self.na_values, is_first=is_first
+                )
+            if is_id:
+                ids.append(name)
+            else:
+                kinds[name] = kind
+        return kinds, ids
 
-    def _fit_categorical(self, cells: Cells, name: Any) -> Categorical:
-        levels = cells.once(ReadLevels(name, self.na_values))
-        seen = levels.among(cells.once(_in_training))
-        require_within_limit(f"The column {excerpt(name)}", len(seen), self.max_vocab)
-        warn_of_lookalikes(cells, levels.names, f"levels of {excerpt(name)}")
-        return Categorical(name, Vocab([NA, *levels.in_order(seen)]))
+    def _fit_categorical(self, cells: Cells, name: Any, given: Vocab | None) -> Categorical:
+        levels, train = cells.once(ReadLevels(name, self.na_values)), cells.once(_in_training)
+        codes = levels.codes[train]
+        counts = np.bincount(codes[codes != BLANK], minlength=len(levels.names))
+        if given is None:
+            names = levels.among(train)
+            require_within_limit(f"The column {excerpt(name)}", len(names), self.max_vocab)
+            spellings = Spellings(
+                f"The column {excerpt(name)}", lambda kept: f"levels={{{name!r}: {typed(kept)}}}", is_word
+            )
+            if not levels.ordered:
+                names = levels.in_order(spellings.usual(names, lambda: levels.counts(train)))
+        else:
+            names = [level for level in given if level != NA]
+        vocab = Vocab([NA, *names])
+        lost = tuple(word for word in _GAPS_TO_PANDAS if word in vocab)
+        return Categorical(
+            name,
+            vocab,
+            new_share=float((counts == 1).sum() / counts.sum()) if counts.any() else 1.0,
+            gap_share=float((codes == BLANK).mean()),
+            gap_words=lost if lost and not column_of(cells, name, "cat_names").hasnans else (),
+        )
 
     def _fit_continuous(self, cells: Cells, name: Any, procs: Procs, constant: float) -> Continuous:
         # A mask reads memory in order, where the shuffled positions of the split would not.
@@ -139,17 +173,18 @@ class TabularBlock(Block):
             )
         fill = None if filler is None else filler._fill(train[~gaps], constant)
         marks_gaps = filler is not None and filler.add_col and bool(gaps.any())
+        fitted = partial(Continuous, name, fill, marks_gaps, gap_share=int(gaps.sum()) / len(gaps))
         if not procs.normalize:
-            return Continuous(name, fill, marks_gaps)
+            return fitted()
         train[gaps] = fill or 0.0
         # Rounding gives a constant column a deviation that is tiny, but not 0.
         least, most = float(train.min()), float(train.max())
         if least == most:
-            return Continuous(name, fill, marks_gaps, least)
+            return fitted(least)
         # In units of the largest value, the squares can neither overflow nor vanish.
         unit = max(-least, most)
         train /= unit
-        return Continuous(name, fill, marks_gaps, float(train.mean()) * unit, float(train.std()) * unit)
+        return fitted(float(train.mean()) * unit, float(train.std()) * unit)
 
 
 def require_columns(argument: str, value: Any) -> tuple[Any, ...] | None:
@@ -161,6 +196,12 @@ def require_columns(argument: str, value: Any) -> tuple[Any, ...] | None:
     if isinstance(value, set | frozenset) or any(type(key) not in (str, int) for key in keys):
         raise bad_value(argument, value, "a list of columns, by name or position")
     return tuple(keys)
+
+
+def _require_levels(value: Any) -> dict[Any, Vocab] | None:
+    if value is not None and not isinstance(value, Mapping):
+        raise bad_value("levels", value, 'a dict from column to list, such as {"grade": ["a", "A"]}')
+    return value and {name: require_vocab(names, f"levels[{name!r}]") for name, names in value.items()}
 
 
 def _require_na_values(value: Any) -> tuple[str, ...]:

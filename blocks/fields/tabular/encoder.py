@@ -1,34 +1,39 @@
 """A fitted table: from rows to ids and scaled values, and back."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from blocks.core.errors import excerpt, listing
+from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.spec import Spec
 from blocks.core.types import Array, Floats, Ints, Member, Run
-from blocks.core.vocab import Vocab
+from blocks.core.vocab import NA, Vocab
 from blocks.fields.array import refuse_lossy_cast
 from blocks.fields.base import Column, Encoder
 from blocks.fields.cells import Cells
 from blocks.fields.features import FeatureColumn
-from blocks.fields.levels import BLANK, Levels
-from blocks.fields.matching import matched, warn_of_near_misses
+from blocks.fields.levels import BLANK, UNKNOWN, Levels
+from blocks.fields.matching import matched
 from blocks.fields.numbers import refuse_values
-from blocks.fields.tabular.reading import ReadLevels, ReadNumbers, table_of
+from blocks.fields.tabular.reading import ReadLevels, ReadNumbers, column_of, table_of
+from blocks.sources.numerals import NUMBER
 from blocks.sources.tables import find_column
+
+if TYPE_CHECKING:
+    from pandas import Series
 
 CATEGORICAL = "categorical"
 CONTINUOUS = "continuous"
 
 # A `_na` column has the levels #na#, False and True.
 _PRESENT, _FILLED = 1, 2
-_ROWS_TO_DOUBT = 10
+_BLANK_ROWS_TO_REFUSE = 10
+_UNLIKELY = 0.001
 _FLOAT32_DIGITS = 9
-_GAPS_TO_PANDAS = ("NA", "N/A", "n/a", "None", "NULL", "null", "NaN", "nan")
 
 
 @dataclass(frozen=True)
@@ -36,38 +41,62 @@ class Categorical:
     name: Any
     levels: Vocab
     """`#na#`, then the levels of the training rows."""
+    new_share: float = 1.0
+    """The share of training's values that were alone in their level, which is the chance of a new one."""
+    gap_share: float = 1.0
+    gap_words: tuple[str, ...] = ()
+    """The levels that pandas reads as NaN, unless training had NaN too."""
 
     def encode(self, cells: Cells, na_values: tuple[str, ...]) -> Ints:
+        """A row's id follows from its own cell. The other rows can only get the column refused."""
         found = cells.once(ReadLevels(self.name, na_values))
-        noun = f"levels of {excerpt(self.name)}"
-        places = matched(cells, found, self.levels, noun)
-        if not cells.splits:
-            self._doubt_gaps(cells, places)
-            if not warn_of_near_misses(cells, found, places, self.levels, noun):
-                self._doubt_strangers(cells, found, places)
+        places = matched(cells, found, self.levels, f"levels of {excerpt(self.name)}")
+        if not cells.splits and places.min() < 0:
+            column = column_of(cells, self.name, "cat_names")
+            self._refuse_lost_words(cells, column)
+            self._refuse_codes(cells, found, places)
+            self._refuse_strangers(cells, found, places)
+            if not found.names and not column.isin([NA, *na_values]).any():
+                _refuse_blank_column(cells, self.name, self.gap_share, repr(NA))
         return np.maximum(places, 0)
 
-    def _doubt_gaps(self, cells: Cells, places: Ints) -> None:
-        if cells.rows.file is not None or not (is_blank := places == BLANK).any():
-            return
-        lost = [word for word in _GAPS_TO_PANDAS if word in self.levels.o2i]
-        lost = [word for word in lost if not (places == self.levels.o2i[word]).any()]
-        if lost and cells.once(table_of)[self._column(cells)][is_blank].isna().any():
-            cells.warn(
-                f"{cells.name}: {excerpt(self.name)} has gaps, which count as unknown, and in training it had "
-                f"the level {listing(lost)}. pandas reads that as a gap unless it is given keep_default_na=False."
+    def _refuse_lost_words(self, cells: Cells, column: "Series[Any]") -> None:
+        if self.gap_words and column.hasnans:
+            cells.refuse(
+                np.flatnonzero(column.isna()),
+                f"have NaN in {excerpt(self.name)}, where training had the level {listing(self.gap_words)}",
+                'pandas reads that level as NaN unless it is given keep_default_na=False. Write a true gap as "".',
+                lambda row: "NaN",
             )
 
-    def _column(self, cells: Cells) -> Any:
-        return find_column(cells.once(table_of), self.name, "cat_names")
-
-    def _doubt_strangers(self, cells: Cells, found: Levels, places: Ints) -> None:
-        repeats = 0 < 2 * len(found.names) <= len(places)
-        if len(places) >= _ROWS_TO_DOUBT and repeats and places.max() <= 0:
-            cells.warn(
-                f"{cells.name}: no value of {excerpt(self.name)} was seen in training, so all count as "
-                f"unknown. Here it has {listing(found.names, 5)}; there it had {listing(self.levels[1:], 5)}."
+    def _refuse_codes(self, cells: Cells, found: Levels, places: Ints) -> None:
+        """A number is no new level where all are words."""
+        numbers = [name for name in found.among(places == UNKNOWN) if re.fullmatch(NUMBER, str(name))]
+        if numbers and self.new_share < 1 and not any(re.search("[0-9]", str(name)) for name in self.levels):
+            cells.refuse(
+                np.flatnonzero(found.places_in(numbers) >= 0),
+                f"have a number in {excerpt(self.name)}, where training had {listing(self.levels[1:], 5)}",
+                "Spell them as in training.",
+                lambda row: excerpt(found.names[found.codes[row]]),
             )
+
+    def _refuse_strangers(self, cells: Cells, found: Levels, places: Ints) -> None:
+        """One row may have a new level, and in a column of names every row may."""
+        count = int((places != BLANK).sum())
+        if count > 1 and places.max() < 0 and self.new_share**count < _UNLIKELY:
+            raise DataError(
+                f"{cells.name}: no value of {excerpt(self.name)} was seen in training. Here it has "
+                f"{listing(found.names, 5)}; there it had {listing(self.levels[1:], 5)}.\nSpell them as in "
+                f"training. If all are new indeed, write {NA!r} in their place, or train with `levels` that list them."
+            )
+
+
+def _refuse_blank_column(cells: Cells, name: Any, gap_share: float, stand_in: str) -> None:
+    if len(cells) >= _BLANK_ROWS_TO_REFUSE and gap_share ** len(cells) < _UNLIKELY**2:
+        raise DataError(
+            f"{cells.name}: {excerpt(name)} is blank in all {len(cells)} rows, and in training it was in "
+            f"{gap_share:.0%}. Check how the column was read or joined. If it is not known, fill it with {stand_in}."
+        )
 
 
 @dataclass(frozen=True)
@@ -78,12 +107,16 @@ class Continuous:
     marks_gaps: bool
     mean: float = 0.0
     scale: float = 1.0
+    gap_share: float = 1.0
 
     def encode(self, cells: Cells, numbers: Floats) -> Floats:
         if self.fill is None:
             problem = f"have a gap in {excerpt(self.name)}"
             refuse_values(cells, numbers, np.isnan, problem, "Fill them, or add FillMissing to `procs`.")
-        scaled = self._scaled(np.where(np.isnan(numbers), self.fill or 0.0, numbers))
+        gaps = np.isnan(numbers)
+        if not cells.splits and gaps.all():
+            _refuse_blank_column(cells, self.name, self.gap_share, f"{self.fill:g}")
+        scaled = self._scaled(np.where(gaps, self.fill or 0.0, numbers))
         refuse_lossy_cast(cells, scaled, "float32", f"Rescale the column {excerpt(self.name)}.")
         return scaled
 

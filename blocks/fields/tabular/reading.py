@@ -43,7 +43,7 @@ def table_of(cells: Cells) -> "DataFrame":
     return pd.DataFrame([dict(row) for row in cells.values])
 
 
-def _column_of(cells: Cells, name: Any, argument: str) -> "Series[Any]":
+def column_of(cells: Cells, name: Any, argument: str) -> "Series[Any]":
     table = cells.once(table_of)
     column: Series[Any] = table[find_column(table, name, argument)]
     if holds_dates(column):
@@ -55,7 +55,7 @@ def refuse_dates(name: Any) -> DataError:
     return DataError(
         f"The column {excerpt(name)} holds dates or times, which are neither levels nor plain numbers. Add "
         f"the parts that matter, such as df['month'] = pd.to_datetime(df[{excerpt(name)}]).dt.month, and "
-        "name the features without it in `cat_names` and `cont_names`."
+        "name the categorical features without it in `cat_names`."
     )
 
 
@@ -67,7 +67,7 @@ class ReadNumbers:
     na_values: tuple[str, ...]
 
     def __call__(self, cells: Cells) -> Floats:
-        column = _column_of(cells, self.name, "cont_names")
+        column = column_of(cells, self.name, "cont_names")
         parsed, stray = parse_numbers(column, self.na_values)
         if len(bad := np.flatnonzero(stray)):
             word = column.iloc[bad[0]]
@@ -92,7 +92,7 @@ class ReadLevels:
     na_values: tuple[str, ...]
 
     def __call__(self, cells: Cells) -> Levels:
-        column = _column_of(cells, self.name, "cat_names")
+        column = column_of(cells, self.name, "cat_names")
         levels = Levels.of(column, untyped=cells.rows.file is not None)
         if not self.na_values and NA not in levels.names:
             return levels

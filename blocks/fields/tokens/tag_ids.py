@@ -1,17 +1,20 @@
 """A column of tags as numbers: reading, the vocabulary, and the faults that tags can have."""
 
 import re
-from collections import defaultdict
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from blocks.core.checks import did_you_mean
 from blocks.core.errors import DataError, counted, excerpt, listing, report
-from blocks.core.types import Array
+from blocks.core.types import Array, Ints
 from blocks.core.vocab import Vocab
 from blocks.fields.cells import Cells
-from blocks.fields.classes import require_shared_class
+from blocks.fields.classes import classes_in_order, require_shared_class
+from blocks.fields.spellings import Spellings, folded, joined, meant, typed
 from blocks.fields.tokens.columns import IGNORED
 from blocks.fields.tokens.ragged import Coded
 from blocks.fields.tokens.reading import read_rows
@@ -20,7 +23,6 @@ from blocks.sources.tag_schemes import OUTSIDE, inside_tag, tag_order, tag_parts
 from blocks.sources.word_cells import tags_in
 
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,18})(\.0*)?")
-_MANY_ROWS = 20
 
 
 def read_tags(cells: Cells) -> Coded:
@@ -45,15 +47,16 @@ def infer_vocab(cells: Cells, *, with_inside_tags: bool, max_vocab: int) -> Voca
     is_numbered = len(numerals) == len(names)
     names -= {name for name, number in numerals.items() if number == IGNORED}
     numbers = [number for number in numerals.values() if number != IGNORED]
-    if with_inside_tags:
-        names |= {inside_tag(name) for name in names}
     size = max(numbers, default=0) + 1 if is_numbered else len(names)
+    if not is_numbered and size <= max_vocab:
+        ordered = _named_tags(cells, names, with_inside_tags)
+        size = len(ordered)
     if size > max_vocab:
         raise DataError(
             f"{cells.name} would have {size} different tags, and the limit is max_vocab={max_vocab}. "
             f"Check that this is the column of tags, or raise the limit with TagBlock(max_vocab={size})."
         )
-    return Vocab(range(size) if is_numbered else sorted(names, key=tag_order))
+    return Vocab(range(size) if is_numbered else ordered)
 
 
 def tag_ids(cells: Cells, vocab: Vocab) -> Array:
@@ -61,18 +64,24 @@ def tag_ids(cells: Cells, vocab: Vocab) -> Array:
     tags = cells.once(read_tags)
     by_name = {str(tag): position for position, tag in enumerate(vocab)}
     has_numbers = any(_number(name) is not None for name in by_name)
-    has_names = any(name in by_name for name in tags.distinct)
+    are_all_numbers = all(_number(name) is not None for name in tags.distinct)
+    strangers = [name for name in tags.distinct if name not in by_name]
+    near = dict(zip(strangers, meant(strangers, vocab, _folded_tag), strict=True))
 
     def id_of(name: str) -> int | None:
-        if name in by_name or (number := _number(name)) is None:
-            return by_name.get(name)
-        # Among named tags, a lone "0" is a mistyped "O" and no position.
-        is_position = not has_numbers and not has_names and 0 <= number < len(vocab)
-        return number if number == IGNORED or is_position else by_name.get(str(number))
+        if name in by_name:
+            return by_name[name]
+        if (number := _number(name)) is not None:
+            # Among named tags, a "0" is a mistyped "O" and no position.
+            if number == IGNORED or (are_all_numbers and not has_numbers and 0 <= number < len(vocab)):
+                return number
+            if has_numbers:
+                return by_name.get(str(number))
+        return near[name][0] if len(near[name]) == 1 else None
 
     ids = [id_of(name) for name in tags.distinct]
     if unknown := [name for name, number in zip(tags.distinct, ids, strict=True) if number is None]:
-        strangers, is_unknown = set(unknown), [number is None for number in ids]
+        outside, is_unknown = set(unknown), [number is None for number in ids]
         cells.refuse(
             tags.rows_with(is_unknown),
             f"have tags outside the vocabulary {listing(vocab)}",
@@ -80,7 +89,7 @@ def tag_ids(cells: Cells, vocab: Vocab) -> Array:
             lambda row: cells.rows.at_word(
                 row,
                 tags.first_with(row, is_unknown),
-                listing(dict.fromkeys(name for name in tags[row] if name in strangers)),
+                listing(dict.fromkeys(name for name in tags[row] if name in outside)),
             ),
         )
     numbers: Array = np.array(ids, np.min_scalar_type(min(IGNORED, -len(vocab))))[tags.codes.values]
@@ -88,9 +97,7 @@ def tag_ids(cells: Cells, vocab: Vocab) -> Array:
 
 
 def doubt_tags(cells: Cells, vocab: Vocab, ids: Array) -> None:
-    """Warn, once for each kind, of what is legal but likely a slip. Refuse splits that share no tag."""
-    _doubt_lone_words(cells)
-    _doubt_spellings(cells, vocab)
+    """Refuse splits that share no tag, and tell of what is unusual but legal."""
     _doubt_openings(cells, vocab, ids)
     _check_splits(cells, vocab, ids)
 
@@ -100,29 +107,72 @@ def _number(name: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def _doubt_lone_words(cells: Cells) -> None:
-    if len(cells) >= _MANY_ROWS and (cells.once(read_tags).codes.lengths == 1).all():
-        cells.warn(
-            f"{cells.name}: each of the {len(cells)} rows has one word, so a model would see no sentences. "
-            "If a table has a row per word, give TagDataLoaders.from_csv or from_df the column of its sentence "
-            "ids as sentence_col=. Without ids, and in a CoNLL file, leave a blank line after each sentence only."
-        )
+def _folded_tag(tag: str) -> str:
+    """Also the same for `B_LOC` and `B-LOC`, and for `0` and `O`."""
+    key = folded(tag)
+    return "o" if key == "0" else f"{key[0]}-{key[2:]}" if tag_parts(key.upper()).prefix and key[2:] else key
 
 
-def _doubt_spellings(cells: Cells, vocab: Vocab) -> None:
-    spellings: defaultdict[Any, list[str]] = defaultdict(list)
-    for tag in vocab:
-        if isinstance(tag, str):
-            spellings[OUTSIDE if tag == "0" else tag.upper().replace("_", "-")].append(tag)
-    if clashes := [names for names in spellings.values() if len(names) > 1]:
-        headline = f"{cells.name}: some tags differ only in spelling, and are kept as different tags."
-        cells.warn(report(headline, clashes, "If they mean the same, spell them alike.", listing))
-    plain = [tag for tag in vocab if isinstance(tag, str) and not tag_parts(tag).prefix and tag != OUTSIDE]
-    strays = [tag for tag in plain if not any(tag in names for names in clashes)]
-    if strays and OUTSIDE in vocab and 2 * len(plain) < len(vocab):
-        cells.warn(
-            f"{cells.name}: most tags are O or have a prefix such as B-, but not {listing(strays)}. Each is "
-            "kept as a tag of its own. If it is a slip or a row of column names, correct the data."
+def _named_tags(cells: Cells, names: set[str], with_inside_tags: bool) -> list[str]:
+    tags = cells.once(read_tags)
+    has_scheme = any(tag_parts(name.upper()).prefix for name in names if len(name) > 1)
+
+    def counts(rows: Ints) -> Counter[str]:
+        found: Counter[str] = Counter()
+        for name, count in zip(tags.distinct, tags.counts(rows).tolist(), strict=True):
+            found[name] += count
+        return found
+
+    def of_rows(rows: Ints) -> list[str]:
+        return [name for name, count in counts(rows).items() if count and name in names]
+
+    def is_sure(name: str) -> bool:
+        return has_scheme and (_folded_tag(name) == "o" or bool(tag_parts(name.upper()).prefix))
+
+    def in_order(kept: list[str]) -> list[str]:
+        kept = _spelt_alike(kept, names, in_training()) if has_scheme else kept
+        return sorted({*kept, *map(inside_tag, kept if with_inside_tags else ())}, key=tag_order)
+
+    in_training = cache(partial(counts, cells.train))
+    spellings = Spellings(cells.name, lambda kept: f"vocab={typed(kept)}", is_sure, _folded_tag)
+    ordered = classes_in_order(cells, spellings, sorted(names), of_rows, in_training, in_order)
+    _refuse_strays(cells, ordered := list(dict.fromkeys(ordered)), partial(counts, np.arange(len(cells))))
+    return ordered
+
+
+def _spelt_alike(kept: list[str], names: set[str], counts: Counter[str]) -> list[str]:
+    """`I-loc` beside `B-LOC` is `I-LOC`, also where no row spells it so."""
+    entities: dict[str, str] = {}
+    for tag in sorted(kept, key=lambda tag: (-counts[tag], tag)):
+        entities.setdefault(folded(tag[2:]), tag[2:])
+    has_capitals = any(tag_parts(tag).prefix for tag in kept)
+
+    def respelt(tag: str) -> str:
+        if _folded_tag(tag) == "o":
+            return OUTSIDE if OUTSIDE in names else tag
+        if not tag_parts(tag.upper()).prefix:
+            return tag
+        return (tag[:2].upper() if has_capitals else tag[:2]) + entities[folded(tag[2:])]
+
+    return list(map(respelt, kept))
+
+
+def _refuse_strays(cells: Cells, names: Sequence[str], counts: Callable[[], Counter[str]]) -> None:
+    """Refuse a rare tag that joins two others, and a tag without a prefix where most have one."""
+    # Morphological features, as in `Case=Nom|Number=Sing`, are joined by design.
+    strays = set(joined([name for name in names if "=" not in name], counts, separators=""))
+    plain = [name for name in names if not tag_parts(name).prefix and name != OUTSIDE]
+    if OUTSIDE in names and 2 * len(plain) < len(names):
+        strays.update(plain)
+    tags = cells.once(read_tags)
+    if any(is_stray := [name in strays for name in tags.distinct]):
+        cells.refuse(
+            tags.rows_with(is_stray),
+            "have a tag that joins two others, or lacks the prefix that most have",
+            "Correct them. If these are tags of their own, list every tag in `vocab`.",
+            lambda row: cells.rows.at_word(
+                row, word := tags.first_with(row, is_stray), excerpt(tags[row][word])
+            ),
         )
 
 

@@ -87,8 +87,6 @@ def _note_spellings(survey: Survey, counts: dict[Any, Any]) -> None:
         for name, own in counts.items()
         if len(own) <= _MOST_LEVELS_COMPARED
         for group in look_alikes(own.index.tolist(), own.tolist())
-        # The block warns of a clash of letter case itself.
-        if len({own.index[at].casefold() for at in group}) > 1
     ]
     if cases:
         survey.find("note", "some levels are nearly the same", cases, "If they mean the same, merge them.")

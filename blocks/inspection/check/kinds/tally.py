@@ -81,7 +81,6 @@ def _doubt_names(survey: Survey, counts: _Counts, *, may_be_fault: bool) -> set[
         survey.find(
             "note", "some class names are nearly the same", unsure, "If they mean the same, merge them."
         )
-    survey.topics += ["differ only in letter case"]
     return wrong
 
 
