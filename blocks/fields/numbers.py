@@ -29,7 +29,7 @@ Numbers = Array | Stack
 
 REAL_KINDS = "biuf"
 MEASURE = re.compile(
-    r"[-+\u2212~]?(?P<amount>[.,]?[0-9][0-9.,']*(?:\s[0-9]{3})*)\s?(?!(?:st|nd|rd|th)$)"
+    r"[-+\u2212~]?(?P<amount>[.,]?[0-9]+(?:[.,'][0-9]+|\s[0-9]{3})*)\s?(?!(?:st|nd|rd|th)$)"
     r"(?P<unit>(?:[^\W\d_]|[%°$€£¥₹\"])(?:[^\W\d_]|[ ./°%]){0,14}[23]?)"
     r"|(?P<currency>[₹₽₩₺]|USD|EUR|GBP|CHF|INR|JPY|[RA]\$|US\$|Rs\.?|kr\.?)\s?(?P<price>[0-9][0-9.,']*)"
 )

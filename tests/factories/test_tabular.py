@@ -270,6 +270,12 @@ def test_a_split_column_is_not_a_feature(df):
     assert rows(dls, dls.train)[0] == {"town": "Rome", "age": 10}
 
 
+@pytest.mark.parametrize("column", [{"is_valid": [0, 0, 0, 0, 1, 1]}, {"set": ["train"] * 4 + ["val"] * 2}])
+@pytest.mark.parametrize("valid_idx", [None, [0, 1]])
+def test_a_column_that_marks_the_splits_is_no_feature_even_if_it_is_not_followed(df, column, valid_idx):
+    assert features(loaders(df.assign(**column), valid_idx=valid_idx)) == ["town", "age"]
+
+
 def features(dls):
     return list(rows(dls, dls.train)[0])
 

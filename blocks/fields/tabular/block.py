@@ -25,6 +25,7 @@ from blocks.fields.tabular.ids import is_numbered_id, is_text_id
 from blocks.fields.tabular.kinds import Kind, kind_of
 from blocks.fields.tabular.procs import FillStrategy, Procs
 from blocks.fields.tabular.reading import ReadLevels, ReadNumbers, WholeRow, column_of, refuse_dates, table_of
+from blocks.sources.splitters.marked import marking_columns
 from blocks.sources.tables import find_column
 
 MAX_FEATURES = 100_000
@@ -116,6 +117,8 @@ class TabularBlock(Block):
         """The features among the columns that the user has not named, and the ids that are left out."""
         table, kinds, ids = cells.once(table_of), {}, []
         declared = {find_column(table, name, "levels") for name in self.levels or ()}
+        marking = set(marking_columns(table))
+        rest = [name for name in rest if name not in marking]
         for name in rest:
             column = table[find_column(table, name, "cont_names")]
             kind = Kind.LEVELS if name in declared else kind_of(column, self.na_values)
