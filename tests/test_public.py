@@ -1,6 +1,6 @@
-"""A program written against a release keeps working. `public.txt` is only ever added to.
+"""`public.txt` records the public surface, so that no change to it is an accident.
 
-After adding a public name or argument, run `python -m tests.test_public` to record it.
+After a change, run `python -m tests.test_public`. A line that goes needs its upgrade step in CHANGELOG.md.
 """
 
 import inspect
@@ -82,6 +82,4 @@ def test_star_import_shadows_neither_fastais_transform_nor_its_data_loader():
 
 
 if __name__ == "__main__":
-    PROMISED.write_text(
-        "".join(f"{line}\n" for line in sorted(promised() | set(surface()))), encoding="utf-8"
-    )
+    PROMISED.write_text("".join(f"{line}\n" for line in sorted(set(surface()))), encoding="utf-8")
