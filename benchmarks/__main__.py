@@ -35,6 +35,7 @@ def parse(words: Sequence[str] | None) -> argparse.Namespace:
     add("--data", type=folder, default=data, help="the folder of data sets (default: BLOCKS_TEST_DATA)")
     add("--photos", type=folder, help="any folder of photos, for the photos and recipe jobs")
     add("--large", type=folder, help="any folder of large photos")
+    add("--baseline", type=folder, help="another checkout of blocks, built, to time beside this one")
     add("--jobs", nargs="+", choices=JOBS, default=list(JOBS), metavar="JOB", help=", ".join(JOBS))
     add("--sides", nargs="+", choices=SIDES, default=(), metavar="SIDE", help=", ".join(SIDES))
     add("--rounds", type=int, default=Settings.rounds, help="how many rounds each side runs")

@@ -3,6 +3,7 @@
 import random
 import re
 import string
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,21 @@ def sentences(settings: Settings, count: int) -> tuple[pd.DataFrame, str]:
     )
     repeated = frame.iloc[np.arange(count) % len(frame)].reset_index(drop=True)
     return repeated, folder.name if folder else "generated text"
+
+
+def texts(settings: Settings, count: int) -> pd.DataFrame:
+    """Sentences that a number makes different, save for a tenth that come again, and their labels."""
+    rows = np.arange(count) % (count - count // 10)
+    words = sentences(settings, count)[0]["words"].to_numpy()[rows]
+    numbered = [f"{row // 1000} {row % 1000} {text}" for row, text in zip(rows.tolist(), words, strict=True)]
+    return pd.DataFrame({"text": numbered, "label": np.array(["calm", "cross"])[rows % 2]})
+
+
+def wide_file(columns: int, scratch: Path) -> Path:
+    values = np.random.default_rng(0).standard_normal((500, columns)).round(3)
+    frame = pd.DataFrame(values).add_prefix("gene_").assign(outcome=["ill", "well"] * 250)
+    frame.to_csv(file := scratch / f"{columns} columns.csv", index=False)
+    return file
 
 
 def table(count: int) -> pd.DataFrame:

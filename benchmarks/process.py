@@ -21,15 +21,21 @@ class SideFailed(Exception):
 
 
 class SideProcess:
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, baseline: Path | None = None) -> None:
+        """With `baseline`, another checkout, the process imports that one's `blocks`."""
         self._log = Path(tempfile.mkdtemp(dir=scratch), "log")
+        home = Path(__file__).parent.parent
+        if baseline is not None:
+            (self._log.parent / "benchmarks").symlink_to(home / "benchmarks")
+            (self._log.parent / "blocks").symlink_to(baseline / "blocks")
+            home = self._log.parent
         with self._log.open("wb") as log:
             self._child: Any = subprocess.Popen(
                 [sys.executable, "-X", "faulthandler", "-m", "benchmarks.runner"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                cwd=Path(__file__).parent.parent,
+                cwd=home,
                 # It is killed at the end, and so cannot remove its own temporary files.
                 env=os.environ | {"TMPDIR": str(self._log.parent)},
             )

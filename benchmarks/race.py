@@ -11,7 +11,7 @@ highest sample, taken ten times a second while a side warms up and once after ea
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from statistics import median
 from typing import Any
@@ -21,6 +21,7 @@ from benchmarks.process import SideFailed, SideProcess
 from benchmarks.results import Check, Result
 from benchmarks.settings import Settings
 
+BASELINE = "-baseline"
 _PEERS = {"with_fastai": "fastai", "with_dali": "nvidia.dali", "with_transformers": "transformers"}
 
 
@@ -66,10 +67,16 @@ def race(
     """
     wanted = [side for side in sides if settings.wants(side.name)]
     present = [side for side in wanted if _is_installed(side)]
+    if settings.baseline:
+        ours = [side for side in present if side.function.startswith("with_blocks.")]
+        present += [replace(side, name=side.name + BASELINE) for side in ours]
     result.notes += [f"{side.name} is absent: it is not installed." for side in wanted if side not in present]
     timings: dict[str, Timing] = {}
     with ThreadPoolExecutor(settings.cores) as pool, ExitStack() as stack:
-        processes = {side.name: stack.enter_context(SideProcess(settings.scratch)) for side in present}
+        homes = {side.name: settings.baseline if side.name.endswith(BASELINE) else None for side in present}
+        processes = {
+            name: stack.enter_context(SideProcess(settings.scratch, home)) for name, home in homes.items()
+        }
         imports = [pool.submit(processes[s.name].ask, "load", s.function, s.arguments) for s in present]
         for each in imports:
             each.exception()
@@ -107,7 +114,7 @@ def tabulate(result: Result, timings: dict[str, Timing], unit: str, targets: Seq
         }
         for name, timing in timings.items()
     ]
-    for target in targets:
+    for target in (*targets, *(Target(name, (name + BASELINE,), 1) for name in timings)):
         peers = {name: timings[name].rate for name in target.peers if name in timings}
         if peers and target.side in timings:
             best = max(peers, key=peers.__getitem__)

@@ -15,6 +15,8 @@ class Settings:
     data: Path | None = None
     photos: Path | None = None
     large: Path | None = None
+    baseline: Path | None = None
+    """Another checkout of this project, which runs beside this one."""
     sides: tuple[str, ...] = ()
     rounds: int = 11
     seconds: float = 1.0

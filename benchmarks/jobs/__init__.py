@@ -15,8 +15,11 @@ JOBS: dict[str, Callable[[Settings], Result]] = {
     "training": training.run,
     "memory": memory.run,
     "setup": growth.files,
+    "setup-small": growth.small_files,
     "coco": coco_file.run,
+    "texts-build": growth.texts,
     "tags-build": growth.sentences,
     "tables-build": growth.table_rows,
+    "tables-wide": growth.table_columns,
     "gpu": gpu.run,
 }

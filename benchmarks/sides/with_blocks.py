@@ -47,6 +47,14 @@ def tags(frame: Any, tokenizer: str, bs: int) -> Any:
     return b.TagDataLoaders.from_df(frame, tokenizer=tokenizer, valid_pct=0, bs=bs, device="cpu").train
 
 
+def texts(frame: Any, bs: int) -> Any:
+    return b.TextDataLoaders.from_df(frame, bs=bs, device="cpu").train
+
+
+def table_file(file: Path, bs: int) -> Any:
+    return b.TabularDataLoaders.from_csv(file, y_names="outcome", bs=bs, device="cpu").train
+
+
 def table(frame: Any, columns: dict[str, Any], bs: int) -> Any:
     return b.TabularDataLoaders.from_df(frame, **columns, valid_pct=0, bs=bs, device="cpu").train
 

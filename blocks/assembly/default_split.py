@@ -25,7 +25,7 @@ from blocks.sources.splitters.base import TEST, TRAIN, Splits
 from blocks.sources.splitters.default import DefaultSplitter, Marks
 from blocks.sources.splitters.marked import column_marks, folder_marks
 
-_FILE = str | os.PathLike
+_FILE = (str, os.PathLike)
 
 
 def default_splits(
@@ -79,7 +79,7 @@ def _columns(rows: Rows, getter: Getter | None, is_text: bool, remembered: Remem
     if values is None or getattr(values, "ndim", 1) > 1:
         return []
     values = values.tolist() if hasattr(values, "tolist") else values
-    return [values] if is_list(values) and (is_text or isinstance(values[0], _FILE | bytes | dict)) else []
+    return [values] if is_list(values) and (is_text or isinstance(values[0], (*_FILE, bytes, dict))) else []
 
 
 def _item_files(rows: Rows, strings_are_texts: bool = False) -> Sequence[Any] | None:
