@@ -9,6 +9,9 @@ from collections.abc import Callable, Collection, Iterable
 from inspect import Parameter
 from typing import Any, TypeVar, cast, dataclass_transform, get_args
 
+import torch
+
+from blocks.core.devices import has_default_device
 from blocks.core.errors import KeywordError, counted
 from blocks.core.foreign_keywords import ADVICE, RENAMED
 
@@ -104,6 +107,10 @@ def _guard(function: Callable[..., Any], label: str) -> Callable[..., Any]:
                 "\n".join(_explain(label, key, names) for key in keywords if key not in allowed)
             )
         try:
+            # Every public call passes here, so none of the library's own tensors follows torch's default device.
+            if has_default_device():
+                with torch.device("cpu"):
+                    return function(*args, **keywords)
             return function(*args, **keywords)
         except TypeError:
             # Looking only now costs a correct call nothing.

@@ -1,8 +1,10 @@
 """One pass over many rows while building: on several threads, with a progress bar if it takes long."""
 
-import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from blocks.core.threads import Threads
 
 _ROWS_PER_TASK = 64
 _QUIET_SECONDS = 2.0
@@ -10,26 +12,74 @@ _QUIET_SECONDS = 2.0
 
 def sweep(task: Callable[[int], None], count: int, *, workers: int, label: str) -> None:
     """Call `task` on each of `count` rows. The first error, in row order, ends the pass and is raised."""
-    from tqdm import tqdm
-
-    stopped = threading.Event()
     width = max(1, min(_ROWS_PER_TASK, count // (4 * max(workers, 1))))
-
-    def run_from(start: int) -> int:
-        rows = range(start, min(start + width, count))
-        for row in rows:
-            if not stopped.is_set():
+    progress = _Progress(count, label)
+    try:
+        if workers > 1 and count > 1:
+            _on_threads(task, count, width, min(workers, count), progress)
+            return
+        for start in range(0, count, width):
+            progress.show(start)
+            for row in range(start, min(start + width, count)):
                 task(row)
-        return len(rows)
+    finally:
+        progress.close()
 
-    # Without this tqdm starts a monitoring thread that outlives the bar.
-    quiet_bar = type("Bar", (tqdm,), {"monitor_interval": 0})
-    with (
-        ThreadPoolExecutor(max(workers, 1), "blocks-sweep") as pool,
-        quiet_bar(total=count, desc=label, delay=_QUIET_SECONDS, leave=False, unit="row") as bar,
-    ):
+
+class _Progress:
+    """The bar is made only once it is due: tqdm's finalizers could swallow a Ctrl-C in each short pass."""
+
+    def __init__(self, count: int, label: str) -> None:
+        self._count, self._label = count, label
+        self._due = time.monotonic() + _QUIET_SECONDS
+        self._bar: Any = None
+
+    def show(self, done: int) -> None:
+        if self._bar is not None:
+            self._bar.update(done - self._bar.n)
+        elif time.monotonic() > self._due:
+            from tqdm import tqdm
+
+            # Without this tqdm starts a monitoring thread that outlives the bar.
+            quiet_bar = type("Bar", (tqdm,), {"monitor_interval": 0})
+            self._bar = quiet_bar(total=self._count, initial=done, desc=self._label, leave=False, unit="row")
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+def _on_threads(
+    task: Callable[[int], None], count: int, width: int, workers: int, progress: _Progress
+) -> None:
+    threads = Threads(workers, "blocks-sweep")
+    starts = iter(range(0, count, width))
+    done: list[int] = []
+    errors: dict[int, BaseException] = {}
+    idle: list[None] = []
+
+    def work() -> None:
+        row = 0
         try:
-            for done in (pool.map if workers > 1 else map)(run_from, range(0, count, width)):
-                bar.update(done)
+            for start in starts:
+                for row in range(start, min(start + width, count)):
+                    # The rows before a failed one still run, because one of them may fail too.
+                    if threads.stopped or (errors and row > min(errors)):
+                        return
+                    task(row)
+                done.append(start)
+        except BaseException as error:
+            errors[row] = error
         finally:
-            stopped.set()
+            idle.append(None)
+            threads.notify()
+
+    def waits() -> Iterator[None]:
+        while len(idle) < workers:
+            threads.wait()
+            progress.show(min(len(done) * width, count))
+        yield
+
+    list(threads.during(work, waits()))
+    if errors:
+        raise errors[min(errors)]

@@ -6,7 +6,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 
+from blocks.core.devices import has_default_device
 from blocks.core.draws import Draws
 from blocks.core.errors import Skipped
 from blocks.core.types import Batch, Ints, Member, Run, map_member, run_in_turn
@@ -91,6 +93,9 @@ class Dataset:
 
     def stage(self, tickets: Ints, seed: int, epoch: int, backend: Backend, run: Run) -> Staged:
         """The workers' share of a batch."""
+        if has_default_device():
+            with torch.device("cpu"):
+                return self.stage(tickets, seed, epoch, backend, run)
         skipped: list[Skipped] = []
         while len(tickets):
             try:
@@ -116,6 +121,9 @@ class Dataset:
         members, staging, draws = staged.members, self.staging, staged.draws
         if draws is None:
             return tuple(members)
+        if has_default_device():
+            with torch.device("cpu"):
+                return self.finish(staged)
         for scene, painted in zip(staging.scenes, staged.scenes, strict=True):
             for slot, member in scene.members(scene.finish(painted, draws)).items():
                 members[slot] = member

@@ -1,8 +1,9 @@
 """One pass over the batches of an epoch: in the caller, on threads or in processes."""
 
 from collections.abc import Callable, Generator
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,8 +14,8 @@ from blocks.core.plan import Epoch
 from blocks.core.types import Batch, Ints, Run, run_in_turn
 from blocks.dataset import Dataset, Staged
 from blocks.loading.crew import Crew
-from blocks.loading.inner_threads import one_inner_thread
-from blocks.loading.processes import in_processes
+from blocks.loading.inner_threads import on_one_inner_thread
+from blocks.loading.processes import Processes
 from blocks.loading.ranks import rank_and_world
 from blocks.loading.transfer import Sent, Transfer
 from blocks.rendering.buffers import Buffers
@@ -84,16 +85,15 @@ def _sent(lap: Lap, steps: range, options: LoaderOptions, transfer: Transfer) ->
     workers = options.workers if needs_workers and steps else 0
     if not workers:
         for step in steps:
-            # As in a worker, so that the number of workers cannot change the last bit of a sum.
-            with one_inner_thread() if needs_workers else nullcontext():
-                sent = make(step, run_in_turn)
-            yield sent
+            if needs_workers:
+                # As in a worker, so that the number of workers cannot change the last bit of a sum.
+                yield on_one_inner_thread(partial(make, step, run_in_turn))
+            else:
+                yield make(step, run_in_turn)
     elif options.worker_type == "process":
         key = np.random.SeedSequence(lap.seed, spawn_key=(lap.epoch, rank_and_world()[0], steps.start))
-        with closing(
-            in_processes(lap, steps, min(workers, len(steps)), int(key.generate_state(1)[0]))
-        ) as batches:
-            yield from map(transfer.send, batches)
+        seed = int(key.generate_state(1)[0])
+        yield from Processes(lap, transfer.send, steps, min(workers, len(steps)), seed).results()
     else:
         # Enough samples are in hand to keep every worker busy, also when batches are tiny.
         ahead = max(_LEAST_BATCHES_AHEAD, 2 + workers // 4, 2 * workers // len(lap.batches[0]))

@@ -21,10 +21,13 @@ def group_store() -> Any:
 
 
 def default_device() -> torch.device:
-    """This rank's GPU, else MPS, else the CPU."""
+    """This rank's GPU, else MPS outside a distributed job, else the CPU."""
     if not torch.cuda.is_available():
-        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
-    # A current device other than the first was chosen by the user or by their framework.
+        # No backend of torch.distributed takes MPS tensors. A launcher's job may not have made its group yet.
+        is_job = "WORLD_SIZE" in os.environ or (distributed.is_available() and distributed.is_initialized())
+        return torch.device("mps" if torch.backends.mps.is_available() and not is_job else "cpu")
+    # A current device other than the first was chosen by the user or by their framework. Torch does not tell
+    # whether the first was.
     chosen = torch.cuda.current_device() if torch.cuda.is_initialized() else 0  # type: ignore[no-untyped-call]
     stated = [int(os.environ[name]) for name in _LOCAL_RANK if os.environ.get(name, "").isdecimal()]
     local_rank = stated[0] if stated else rank_and_world()[0]

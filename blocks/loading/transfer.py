@@ -7,8 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from blocks.core.devices import to_device
 from blocks.core.errors import DataError
 from blocks.dataset import Staged
+
+_SIDE_STREAMS: dict[int, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class Sent:
 
 class Transfer:
     def __init__(self, device: torch.device) -> None:
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
+        self._stream = _side_stream(device) if device.type == "cuda" else None
         # Plain "cuda" means the caller's current GPU, which the workers' own threads do not know.
         self._device = device if self._stream is None else self._stream.device
 
@@ -32,8 +35,9 @@ class Transfer:
         """Start the copy, from any thread."""
         if self._stream is None:
             return Sent(staged)
-        with torch.cuda.stream(self._stream):
-            moved = staged.map(lambda tensor: tensor.pin_memory().to(self._device, non_blocking=True))
+        # Leaving a stream selects the GPU that was current before it, which opens a context on that GPU.
+        with self.on_device(), torch.cuda.stream(self._stream):
+            moved = staged.map(self._copied)
             return Sent(moved, self._stream.record_event())
 
     def receive(self, sent: Sent) -> Staged:
@@ -55,4 +59,12 @@ class Transfer:
     def _copied(self, tensor: Tensor) -> Tensor:
         if self._device.type == "mps" and tensor.dtype == torch.float64:
             raise DataError('MPS has no float64. Leave out the block\'s `dtype`, or pass device="cpu".')
-        return tensor.to(self._device)
+        return to_device(tensor, self._device)
+
+
+def _side_stream(device: torch.device) -> Any:
+    """One for each GPU, because torch reuses a stream's memory only for that same stream."""
+    index = torch.cuda.current_device() if device.index is None else device.index
+    if index not in _SIDE_STREAMS:
+        _SIDE_STREAMS[index] = torch.cuda.Stream(index)  # type: ignore[no-untyped-call]
+    return _SIDE_STREAMS[index]
