@@ -6,26 +6,28 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PurePosixPath
 
+import torch
+import torch.distributed as distributed
+
 _MEMBERSHIPS = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
-# As torchrun, Open MPI, MPICH and Slurm's srun state the number of ranks on this machine.
-_LOCAL_RANKS = (
-    "LOCAL_WORLD_SIZE",
-    "OMPI_COMM_WORLD_LOCAL_SIZE",
-    "MPI_LOCALNRANKS",
-    "SLURM_STEP_TASKS_PER_NODE",
-)
+# As Open MPI, MPICH and Slurm's srun state the number of processes on this machine, and in the whole job.
+_TASKS = {
+    "OMPI_COMM_WORLD_LOCAL_SIZE": "OMPI_COMM_WORLD_SIZE",
+    "MPI_LOCALNRANKS": "PMI_SIZE",
+    "SLURM_STEP_TASKS_PER_NODE": "SLURM_STEP_NUM_TASKS",
+}
+_LOOPBACK = ("localhost", "127.", "::1", "0.0.0.0")
 
 
 def usable_cores() -> int:
     """This rank's share of the cores that the job may run on."""
     machine = os.cpu_count() or 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
-    ranks = local_ranks()
-    # A launcher that pins each rank to its own cores has shared them out already.
-    is_pinned = allowed * ranks <= machine and "LOCAL_WORLD_SIZE" not in os.environ
-    share = min(allowed if is_pinned else allowed // ranks, _core_quota(_MEMBERSHIPS, _CGROUPS) / ranks)
-    return max(1, math.ceil(share))
+    ranks, tasks = local_ranks(), _tasks()[0] or 1
+    # A launcher that pins each of its processes to cores of its own has shared them out already.
+    sharers = max(1, ranks // tasks) if allowed * tasks <= machine else ranks
+    return max(1, math.ceil(min(allowed // sharers, _core_quota(_MEMBERSHIPS, _CGROUPS) / ranks)))
 
 
 def usable_memory() -> int:
@@ -39,20 +41,46 @@ def usable_memory() -> int:
     return min(limits) // local_ranks()
 
 
-def local_ranks() -> int:
-    """How many processes of a distributed job share this machine."""
-    for name in _LOCAL_RANKS:
-        # Slurm writes "4(x2),3" for three machines.
-        count = os.environ.get(name, "").replace(",", "(").partition("(")[0]
-        if count.isdecimal():
-            return max(1, int(count))
-    world = os.environ.get("WORLD_SIZE", "")
-    if world.isdecimal() and int(world) > 1:
-        # Lightning's launcher states only the whole job's size, and runs at most one rank per GPU.
-        import torch
+def job_size() -> int:
+    """The number of ranks in the process group, or in the one that a launcher has announced."""
+    return distributed.get_world_size() if _has_group() else _stated("WORLD_SIZE") or 1
 
-        return min(int(world), torch.cuda.device_count() or int(world))
-    return 1
+
+def local_ranks() -> int:
+    """How many processes of a distributed job share this machine. No other rank is asked."""
+    if stated := _stated("LOCAL_WORLD_SIZE"):
+        return stated
+    world, (here, everywhere) = job_size(), _tasks()
+    if here:
+        # Each of the launcher's processes may have spawned several ranks.
+        return here * max(1, world // (everywhere or world))
+    if world == 1 or _meets_on_this_machine():
+        return world
+    # `mp.spawn` and Lightning state only the whole job's size, and as a rule run one rank per GPU.
+    return min(world, torch.cuda.device_count() or world)
+
+
+def _has_group() -> bool:
+    return distributed.is_available() and distributed.is_initialized()
+
+
+def _tasks() -> tuple[int, int]:
+    stated = [(_stated(here), _stated(everywhere)) for here, everywhere in _TASKS.items()]
+    return next(iter([pair for pair in stated if pair[0]]), (0, 0))
+
+
+def _stated(variable: str) -> int:
+    # Slurm writes "4(x2),3" for three machines.
+    count = os.environ.get(variable, "").replace(",", "(").partition("(")[0]
+    return int(count) if count.isdecimal() else 0
+
+
+def _meets_on_this_machine() -> bool:
+    """Ranks that found each other on the loopback address are all here."""
+    store = distributed.distributed_c10d._get_default_store() if _has_group() else None
+    while isinstance(store, getattr(distributed, "PrefixStore", ())):
+        store = store.underlying_store
+    return str(getattr(store, "host", os.environ.get("MASTER_ADDR", ""))).startswith(_LOOPBACK)
 
 
 @cache

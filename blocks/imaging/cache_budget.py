@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from blocks.core.machine import usable_memory
+from blocks.core.machine import job_size, usable_memory
 
 SHARE_OF_MEMORY = 0.25
 _PAGE = 4096
@@ -20,12 +20,14 @@ class Budget:
 
     def __init__(self, limit: int | None = None) -> None:
         self._limit = limit
+        self._limit_by_job_size: dict[int, int] = {}
         self._in_memory = 0
         self._ledgers: tuple[Path, ...] = ()
         self.renew_lock()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_lock"}
+        # A spawned worker is in no process group, so it could not work out its rank's share.
+        return {name: value for name, value in vars(self).items() if name != "_lock"} | {"_limit": self.limit}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -37,9 +39,12 @@ class Budget:
 
     @property
     def limit(self) -> int:
-        if self._limit is None:
-            self._limit = int(usable_memory() * SHARE_OF_MEMORY)
-        return self._limit
+        if self._limit is not None:
+            return self._limit
+        # The group may be made after the first batch, or in a fork of the process that loaded it.
+        if (ranks := job_size()) not in self._limit_by_job_size:
+            self._limit_by_job_size[ranks] = int(usable_memory() * SHARE_OF_MEMORY)
+        return self._limit_by_job_size[ranks]
 
     @property
     def used(self) -> int:
@@ -69,7 +74,7 @@ class Budget:
         """Count a ledger from now on, until its file is removed."""
         ledger.touch()
         with self._lock:
-            self._ledgers = (*filter(Path.exists, self._ledgers), ledger)
+            self._ledgers = tuple({*filter(Path.exists, self._ledgers), ledger})
 
 
 BUDGET = Budget()

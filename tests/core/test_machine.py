@@ -12,7 +12,7 @@ MIB = 2**20
 @pytest.fixture
 def computer(tmp_path, monkeypatch):
     """`computer(membership, files)` is a machine of 64 cores with these control groups."""
-    for name in (*machine._LOCAL_RANKS, "WORLD_SIZE"):
+    for name in (*machine._TASKS, *machine._TASKS.values(), "LOCAL_WORLD_SIZE", "WORLD_SIZE", "MASTER_ADDR"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(machine, "_MEMBERSHIPS", tmp_path / "cgroup")
     monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
