@@ -11,6 +11,8 @@ from blocks.sources.rows import Getter, Lazy, Rows
 
 # Rows on which a data set's `.targets` must agree with the getter, besides one of each class.
 _SPOT_CHECKS = 3
+# Calls by which a getter that picks one of several files at random is found out.
+_REPEATS = 64
 
 
 class Remembered:
@@ -45,7 +47,7 @@ class Remembered:
 
 
 def read_values(cells: Cells, *, lazy: bool, remembered: Remembered | None = None) -> Any:
-    """The values of `cells`. If `lazy`, anything but paths is left to be read when its batch is."""
+    """The values of `cells`. If `lazy`, anything but fixed paths is left to be read when its batch is."""
     rows, getter = cells.rows, cells.getter
     if (column := rows.whole_column(getter)) is not None:
         return column
@@ -64,7 +66,16 @@ def read_values(cells: Cells, *, lazy: bool, remembered: Remembered | None = Non
         progress=f"Reading {cells.name}",
         in_turn=True,
     )
-    return values
+    return on_demand if lazy and getter is not None and _varies(on_demand, values) else values
+
+
+def _varies(on_demand: Lazy, values: list[Any]) -> bool:
+    rows = np.linspace(0, len(values) - 1, _REPEATS).astype(int).tolist()
+    try:
+        return any(os.fspath(on_demand[row]) != os.fspath(values[row]) for row in rows)
+    except Exception:
+        # Not all of them are paths, or the getter can be called only once for a row.
+        return False
 
 
 def _starts_with_path(values: Lazy) -> bool:

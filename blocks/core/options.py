@@ -15,7 +15,9 @@ from blocks.core.types import FilePath
 DEFAULT_BATCH_SIZE = 64
 # Past this many threads the interpreter lock, not decoding, sets the pace.
 MOST_DEFAULT_WORKERS = 16
-_NOT_FOLDERS = ("auto", "memory", "mem", "ram", "disk", "true", "false", "none", "on", "off", "yes", "no")
+IN_MEMORY = ("auto", "all")
+"""The values of `cache` that are no folder. "all" is the user's word that their reader is not random."""
+_NOT_FOLDERS = (*IN_MEMORY, "memory", "mem", "ram", "disk", "true", "false", "none", "on", "off", "yes", "no")
 
 
 class UnseededKeywords(TypedDict, total=False):
@@ -83,7 +85,7 @@ class LoaderOptions:
             settle(self, cache="auto")
         if not isinstance(self.cache, bool | str | os.PathLike) or self.cache == "":
             raise bad_value("cache", self.cache, '"auto", False or a folder')
-        if isinstance(self.cache, str) and self.cache != "auto" and self.cache.lower() in _NOT_FOLDERS:
+        if isinstance(self.cache, str) and self.cache not in IN_MEMORY and self.cache.lower() in _NOT_FOLDERS:
             hint = f'For a folder of that name, write "./{self.cache}".'
             raise bad_value("cache", self.cache, '"auto" (in memory), False or a folder', hint)
         if self.device is not None:

@@ -6,28 +6,36 @@ import tempfile
 import threading
 import weakref
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from torch.utils.data import get_worker_info
 from xxhash import xxh3_128_hexdigest
 
 from blocks.core.errors import DataError, warn
+from blocks.core.options import IN_MEMORY
 from blocks.core.types import Array, FilePath, Size
 from blocks.imaging import cache_budget
 from blocks.imaging.cache_budget import Budget
 from blocks.imaging.cache_files import VERSION_FOLDER, entry_file, read_entry, write_entry
+from blocks.imaging.cache_stamps import Stamp
 from blocks.imaging.header import Header
 
 # What Python, NumPy and torch keep about each array, which for small pictures is much of their weight.
-_BOOKKEEPING_BYTES = 640
+_BOOKKEEPING_BYTES = 720
+
+_Key: TypeAlias = tuple[int, Size]
+_Kept: TypeAlias = tuple[int, Array]
+"""The hash of the stamp, and the pixels."""
 
 
 class Cache(ABC):
     """One column's cache. It is used from several threads, and pickled."""
 
     @abstractmethod
-    def entry(self, row: int, original: Any, header: Header, size: Size) -> Any:
+    def entry(self, row: int, original: Any, stamp: Stamp | None, header: Header, size: Size) -> Any:
         """What `get` and `put` know a picture by. It is taken before `original`, a path or bytes, is read."""
 
     @abstractmethod
@@ -39,8 +47,8 @@ class Cache(ABC):
 
 
 def choose_cache(choice: FilePath, decoder_key: str, *, in_processes: bool) -> Cache:
-    """The cache for a loader's `cache` option, which is "auto" or a folder."""
-    if choice != "auto":
+    """The cache for a loader's `cache` option, which is not a flag."""
+    if choice not in IN_MEMORY:
         return FolderCache(choice, decoder_key)
     if in_processes:
         try:
@@ -58,22 +66,29 @@ class MemoryCache(Cache):
 
     def __init__(self) -> None:
         self._budget = cache_budget.BUDGET
-        self._pixels: dict[tuple[int, Size], Array] = {}
+        self._pixels: dict[_Key, _Kept] = {}
         weakref.finalize(self, _release, self._budget, self._pixels).atexit = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
 
-    def entry(self, row: int, original: Any, header: Header, size: Size) -> tuple[int, Size]:
-        return row, size
+    def entry(
+        self, row: int, original: Any, stamp: Stamp | None, header: Header, size: Size
+    ) -> tuple[_Key, int]:
+        return (row, size), hash(stamp)
 
-    def get(self, entry: tuple[int, Size]) -> Array | None:
-        return self._pixels.get(entry)
+    def get(self, entry: tuple[_Key, int]) -> Array | None:
+        kept = self._pixels.get(entry[0])
+        return kept[1] if kept is not None and kept[0] == entry[1] else None
 
-    def put(self, entry: tuple[int, Size], pixels: Array) -> None:
+    def put(self, entry: tuple[_Key, int], pixels: Array) -> None:
         # Each worker of a torch DataLoader would fill a copy of its own, and lose it with the epoch.
-        has_room = get_worker_info() is None and self._budget.take(_weight(pixels))
-        if has_room and self._pixels.setdefault(entry, pixels) is not pixels:
+        if get_worker_info() is not None:
+            return
+        key, kept = entry[0], (entry[1], pixels)
+        if (outdated := self._pixels.pop(key, None)) is not None:
+            self._budget.give_back(_weight(outdated[1]))
+        if self._budget.take(_weight(pixels)) and self._pixels.setdefault(key, kept) is not kept:
             self._budget.give_back(_weight(pixels))
 
 
@@ -83,26 +98,39 @@ class TemporaryCache(Cache):
     def __init__(self) -> None:
         self._folder = tempfile.mkdtemp(prefix="blocks-cache-")
         weakref.finalize(self, _remove, self._folder, os.getpid())
+        self._is_owner = True
+        """True in a fork too. A pickled copy may outlive the column, so it must not make the folder again."""
         self._writer = _Writer(self._folder)
         self._budget = cache_budget.BUDGET
         self._ledger = Path(self._folder, "ledger")
         self._budget.add_ledger(self._ledger)
 
-    def entry(self, row: int, original: Any, header: Header, size: Size) -> str:
-        return entry_file(self._folder, f"{row} {size}")
+    def __getstate__(self) -> dict[str, Any]:
+        with suppress(OSError):
+            self._restore_folder()
+        return vars(self) | {"_is_owner": False}
 
-    def get(self, entry: str) -> Array | None:
-        return read_entry(entry, "")
+    def entry(
+        self, row: int, original: Any, stamp: Stamp | None, header: Header, size: Size
+    ) -> tuple[str, str]:
+        return entry_file(self._folder, f"{row} {size}"), str(stamp)
 
-    def put(self, entry: str, pixels: Array) -> None:
-        try:
-            if self._writer.works and self._budget.take(_weight(pixels), self._ledger):
-                write_entry(entry, "", pixels)
-        except FileNotFoundError:
-            # This is a pickled copy, which has outlived the column that owned the folder.
-            self._writer.works = False
-        except OSError as error:
-            self._writer.give_up(error)
+    def get(self, entry: tuple[str, str]) -> Array | None:
+        return read_entry(*entry)
+
+    def put(self, entry: tuple[str, str], pixels: Array) -> None:
+        with self._writer.attempt():
+            self._restore_folder()
+            if self._writer.works and (
+                Path(entry[0]).exists() or self._budget.take(_weight(pixels), self._ledger)
+            ):
+                write_entry(*entry, pixels, make_folders=False)
+
+    def _restore_folder(self) -> None:
+        """The system may clear its temporary files during a long run."""
+        if self._is_owner and not self._ledger.exists():
+            Path(self._folder).mkdir(mode=0o700, exist_ok=True)
+            self._budget.add_ledger(self._ledger)
 
 
 class FolderCache(Cache):
@@ -122,29 +150,30 @@ class FolderCache(Cache):
         self._decoder_key = decoder_key
         # Images and masks in one folder share a writer, and so one warning.
         self._writer = _WRITERS.setdefault(self._folder, _Writer(str(given)))
-        self._writer.works = True
+        self._writer.works, self._writer.has_warned = True, False
 
-    def entry(self, row: int, original: Any, header: Header, size: Size) -> tuple[str, str] | None:
+    def entry(
+        self, row: int, original: Any, stamp: Stamp | None, header: Header, size: Size
+    ) -> tuple[str, str] | None:
         if isinstance(original, bytes):
-            item, stamp = xxh3_128_hexdigest(original), ""
+            item, version = xxh3_128_hexdigest(original), ""
+        elif stamp is None:
+            return None
         else:
-            try:
-                status = os.stat(original)  # noqa: PTH116 - a Path costs more than the call does
-            except OSError:
-                return None
-            item, stamp = original, f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+            # Without the inode, which may differ between the machines that share a folder.
+            item, version = original, f"{stamp[0]} {stamp[1]} {stamp[2]}"
         key = f"{self._decoder_key}\n{header.orientation} {size[0]} {size[1]}\n{item}"
-        return entry_file(self._folder, key), stamp
+        return entry_file(self._folder, key), version
 
     def get(self, entry: tuple[str, str] | None) -> Array | None:
         return None if entry is None else read_entry(*entry)
 
     def put(self, entry: tuple[str, str], pixels: Array) -> None:
-        try:
-            if self._writer.works:
-                write_entry(*entry, pixels)
-        except OSError as error:
-            self._writer.give_up(error)
+        with self._writer.attempt():
+            # To delete a folder that has filled the disk makes room.
+            if self._writer.works or not Path(self._folder).exists():
+                write_entry(*entry, pixels, make_folders=True)
+                self._writer.works = True
 
 
 class _Writer:
@@ -152,11 +181,21 @@ class _Writer:
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        self.works = True
+        self.works, self.has_warned = True, False
 
-    def give_up(self, error: OSError) -> None:
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            # The folder is being deleted. Only this entry is lost.
+            pass
+        except OSError as error:
+            self._give_up(error)
+
+    def _give_up(self, error: OSError) -> None:
         with _GIVING_UP:
-            is_first, self.works = self.works, False
+            is_first, self.works, self.has_warned = not self.has_warned, False, True
         if is_first:
             warn(
                 f"The cache in {self.folder} takes no more images: {error.strerror}. Batches stay correct, "
@@ -172,8 +211,8 @@ def _weight(pixels: Array) -> int:
     return pixels.nbytes + _BOOKKEEPING_BYTES
 
 
-def _release(budget: Budget, pixels: dict[Any, Array]) -> None:
-    budget.give_back(sum(map(_weight, pixels.values())))
+def _release(budget: Budget, kept: dict[_Key, _Kept]) -> None:
+    budget.give_back(sum(_weight(pixels) for _, pixels in kept.values()))
 
 
 def _remove(folder: str, owner: int) -> None:

@@ -42,12 +42,12 @@ def read_entry(file: str, stamp: str) -> Array | None:
     return checked[_HEADER.size - _CHECKED_FROM :].view(_DTYPES[dtype]).reshape(shape)
 
 
-def write_entry(file: str, stamp: str, pixels: Array) -> None:
+def write_entry(file: str, stamp: str, pixels: Array, *, make_folders: bool) -> None:
     """Write under a name of its own and then rename, so that no reader sees half. Raises `OSError`."""
     fields = _HEADER.pack(_MAGIC, 0, pixels.dtype.str.encode(), *pixels.shape)[_CHECKED_FROM:]
     checked = b"".join([fields, pixels.data])
     partial = Path(f"{file}.{uuid.uuid4().hex}.partial")
-    partial.parent.mkdir(exist_ok=True)
+    partial.parent.mkdir(parents=make_folders, exist_ok=True)
     try:
         with partial.open("xb") as opened:
             opened.write(_MAGIC + _checksum(checked, stamp).to_bytes(8, "little"))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from blocks.core.options import LoaderKeywords
+from blocks.core.options import IN_MEMORY, LoaderKeywords
 from blocks.core.spec import IMAGE
 from blocks.dataset import Dataset
 
@@ -17,7 +17,11 @@ def idle_options(given: LoaderKeywords, dataset: Dataset) -> Iterator[str]:
         )
     cache = given.get("cache", "auto")
     specs = dataset.pipeline.specs[: len(dataset.table.columns)]
-    if not isinstance(cache, bool) and cache != "auto" and all(each[0].kind != IMAGE for each in specs):
+    if (
+        not isinstance(cache, bool)
+        and cache not in IN_MEMORY
+        and all(each[0].kind != IMAGE for each in specs)
+    ):
         yield (
             f"Nothing is kept in the cache folder {os.fspath(cache)}: it holds decoded images, and no block "
             "is an ImageBlock. Leave `cache` out."

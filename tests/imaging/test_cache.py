@@ -2,6 +2,7 @@ import errno
 import gc
 import os
 import pickle
+import shutil
 import struct
 import subprocess
 import sys
@@ -16,13 +17,21 @@ import xxhash
 from PIL import Image
 from torch.utils.data import DataLoader
 
-from blocks import CategoryBlock, DataBlock, RandomResizedCrop, RandomSplitter, parent_label
+from blocks import (
+    CategoryBlock,
+    DataBlock,
+    MaskBlock,
+    RandomResizedCrop,
+    RandomSplitter,
+    RegressionBlock,
+    parent_label,
+)
 from blocks.core.errors import DataError, DataWarning
 from blocks.fields.image import ImageBlock
 from blocks.imaging import cache_budget
 from blocks.imaging.cache_budget import Budget
 from blocks.imaging.decode import ImageDecoder
-from tests.pictures import cells_of, column_of, encoded, noise, read, scene
+from tests.pictures import cells_of, column_of, encoded, noise, oriented, read, scene
 
 SIZE = (40, 50)
 PROCESSES = {"cache": "auto", "worker_type": "process", "num_workers": 2}
@@ -150,7 +159,7 @@ def test_with_no_temporary_folder_worker_processes_still_load(photos, temporary)
 
 def test_a_reader_may_reuse_its_buffer():
     buffer = np.zeros((2, 2, 3), np.uint8)
-    column = column_of([10, 20], ImageBlock(reader=lambda value: buffer.fill(value) or buffer), cache="auto")
+    column = column_of([10, 20], ImageBlock(reader=lambda value: buffer.fill(value) or buffer), cache="all")
     assert [read(column, row)[0, 0, 0] for row in (0, 1, 0, 1)] == [10, 20, 10, 20]
 
 
@@ -310,3 +319,158 @@ def test_cached_batches_equal_uncached_ones_and_crops_stay_random(photos, folder
         np.testing.assert_array_equal(
             two_epochs(cache=cache, num_workers=2, worker_type=worker_type), expected
         )
+
+
+@pytest.fixture(params=["none", "memory", "temporary", "folder"])
+def any_cache(request, folder):
+    kinds = {"none": {}, "memory": {"cache": "auto"}, "temporary": PROCESSES, "folder": {"cache": folder}}
+    return kinds[request.param]
+
+
+def test_a_file_that_is_written_again_and_again_is_always_read_as_it_is(tmp_path, any_cache):
+    file = tmp_path / "frame.bmp"
+    Image.new("RGB", (4, 4)).save(file)
+    column = column_of([file], **any_cache)
+    for level in range(20):
+        Image.new("RGB", (4, 4), (level,) * 3).save(file)
+        assert read(column).tolist() == [[[level] * 3] * 4] * 4
+
+
+def test_a_replaced_file_may_have_another_format_and_orientation(tmp_path, any_cache):
+    file = tmp_path / "photo.jpg"
+    Image.fromarray(scene()).save(file)
+    column = column_of([file], **any_cache)
+    read(column)
+    Image.fromarray(scene(seed=1)).save(file, "PNG", exif=oriented(3))
+    np.testing.assert_array_equal(read(column), scene(seed=1)[::-1, ::-1])
+    Image.new("RGBA", (64, 48), (9, 9, 9, 0)).save(file, "PNG")
+    np.testing.assert_array_equal(read(column), np.full((48, 64, 3), 255))
+
+
+@pytest.mark.parametrize(
+    ("pixels", "message"),
+    [
+        (scene(96, 128), "changed its size"),
+        (noise(48, 64, dtype=np.uint16), "bits"),
+        (None, "does not exist"),
+    ],
+)
+def test_a_file_that_no_longer_fits_is_refused_with_any_cache(tmp_path, any_cache, pixels, message):
+    file = tmp_path / "photo.png"
+    Image.fromarray(scene()).save(file)
+    column = column_of([file], **any_cache)
+    read(column, size=SIZE)
+    file.unlink()
+    if pixels is not None:
+        Image.fromarray(pixels).save(file)
+        read(column_of([file], **any_cache), size=SIZE)
+    with pytest.raises(DataError, match=rf"photo\.png.*{message}"):
+        read(column, size=SIZE)
+
+
+def test_a_replaced_file_gives_its_room_back(photos, room_for_four, decoded):
+    column = column_of(photos[:4], cache="auto")
+    epoch(column)
+    used = room_for_four.used
+    shutil.copy(photos[5], photos[0])
+    decoded.clear()
+    epoch(column), epoch(column)
+    assert (decoded, room_for_four.used) == ([str(photos[0])], used)
+
+
+def test_a_corrected_mask_shows_in_the_next_epoch(photos, tmp_path, any_cache):
+    mask = tmp_path / "mask.png"
+    Image.new("L", (64, 48), 1).save(mask)
+    block = DataBlock(
+        (ImageBlock(8), MaskBlock(list("abc"))), get_y=lambda _: mask, splitter=RandomSplitter(0)
+    )
+    train = block.dataloaders(photos, **({"cache": False} | any_cache)).train
+    assert [y.unique().tolist() for _, y in train] == [[1]]
+    Image.new("L", (64, 48), 2).save(mask)
+    assert [y.unique().tolist() for _, y in train] == [[2]]
+
+
+@pytest.mark.parametrize("form", [np.array, Image.fromarray])
+def test_pixels_that_are_changed_in_place_are_read_as_they_are(form, any_cache):
+    picture = form(scene())
+    column = column_of([picture], **any_cache)
+    read(column, size=SIZE)
+    picture.fill(7) if form is np.array else picture.paste((7, 7, 7), (0, 0, 64, 48))
+    assert np.unique(read(column, size=SIZE)).tolist() == [7]
+
+
+@pytest.mark.parametrize("verify", [True, False])
+@pytest.mark.parametrize("options", [{"cache": "auto"}, {"cache": True}, PROCESSES, {"cache": "kept"}])
+def test_a_reader_that_varies_only_at_times_is_never_frozen(photos, options, verify, monkeypatch):
+    monkeypatch.chdir(photos[0].parent)
+    level = 0
+    block = ImageBlock(reader=lambda _: np.full((4, 4, 3), level, np.uint8))
+    column = column_of(photos, block, verify=verify, **options)
+    for level in [0] * 20 + [5, 0]:
+        assert read(column).max() == level
+
+
+@pytest.mark.parametrize(("reader", "cache"), [(np.load, "auto"), (lambda file: np.load(file), "all")])
+def test_a_reader_that_is_known_to_be_fixed_is_cached_until_its_file_changes(
+    tmp_path, decoded, reader, cache
+):
+    np.save(tmp_path / "scan.npy", scene())
+    column = column_of([tmp_path / "scan.npy"], ImageBlock(reader=reader), cache=cache)
+    for seed in (1, 2):
+        np.save(tmp_path / "scan.npy", scene(seed=seed))
+        for _ in range(3):
+            np.testing.assert_array_equal(read(column), scene(seed=seed))
+    assert len(decoded) == 2
+
+
+def test_a_reader_that_changes_the_size_is_refused():
+    sides = iter(range(4, 9))
+    column = column_of([0], ImageBlock(reader=lambda _: np.zeros((next(sides), 4), np.uint8)), cache="auto")
+    with pytest.raises(DataError, match="item_tfms"):
+        read(column)
+
+
+def test_a_getter_that_picks_a_file_at_random_picks_anew_each_epoch(tmp_path):
+    for level in (0, 255):
+        Image.new("L", (4, 4), level).save(tmp_path / f"{level}.png")
+    rng = np.random.default_rng(0)
+    block = DataBlock(
+        (ImageBlock(4), RegressionBlock),
+        get_x=lambda _: tmp_path / f"{rng.choice([0, 255])}.png",
+        get_y=float,
+        splitter=RandomSplitter(0),
+    )
+    train = block.dataloaders([1], num_workers=0).train
+    assert {x.mean().item() for _ in range(30) for x, _ in train} == {0, 1}
+
+
+def test_a_deleted_folder_is_filled_again(photos, folder, decoded):
+    column = column_of(photos, cache=folder)
+    expected = epoch(column)
+    shutil.rmtree(folder)
+    for misses in (6, 0):
+        decoded.clear()
+        np.testing.assert_array_equal(epoch(column), expected)
+        assert (len(decoded), len(entries(folder))) == (misses, 6)
+
+
+def test_a_folder_that_filled_the_disk_is_filled_again_once_it_is_deleted(photos, folder, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    column = column_of(photos, cache=folder)
+    with monkeypatch.context() as patch, pytest.warns(DataWarning, match="No space left"):
+        patch.setattr(Path, "replace", full)
+        epoch(column)
+    shutil.rmtree(folder)
+    epoch(column)
+    assert len(entries(folder)) == 6
+
+
+@pytest.mark.parametrize("send", [lambda column: column, lambda column: pickle.loads(pickle.dumps(column))])
+def test_the_deleted_folder_of_worker_processes_is_filled_again(photos, temporary, send):
+    column = column_of(photos, **PROCESSES)
+    expected = epoch(column, workers=2)
+    shutil.rmtree(*temporary.glob("blocks-*"))
+    np.testing.assert_array_equal(epoch(send(column), workers=2), expected)
+    assert len(entries(temporary)) == 6
