@@ -1,7 +1,9 @@
 import hashlib
 import json
 import os
+import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -112,3 +114,34 @@ def test_saving_to_a_folder_or_into_none_is_refused(dls, tmp_path):
         with pytest.raises(DataError, match="Cannot save"):
             dls.save(path)
     assert list(tmp_path.iterdir()) == [tmp_path / "folder"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="files have no modes")
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o400])
+def test_saving_over_a_file_keeps_its_mode_and_a_new_one_follows_the_umask(dls, file, mode):
+    file.with_name("plain").touch()
+    assert file.stat().st_mode == file.with_name("plain").stat().st_mode
+    file.chmod(mode)
+    dls.save(file)
+    assert file.stat().st_mode & 0o777 == mode
+
+
+def test_the_next_save_clears_what_a_killed_one_left_and_nothing_else(dls, file):
+    killed = (
+        "import os, pathlib, sys; from blocks.saving.container import write\n"
+        "os.fsync = lambda _: os._exit(9); write([], pathlib.Path(sys.argv[1]))"
+    )
+    assert subprocess.run([sys.executable, "-c", killed, file]).returncode == 9
+    assert len(list(file.parent.glob(".*.part"))) == 1
+    others = [file.with_name(name) for name in ("film.part", ".0123456789abcdef.part")]
+    for other in others:
+        other.write_text("a download")
+    dls.save(file)
+    assert set(file.parent.iterdir()) == {file, *others}
+
+
+def test_saves_at_the_same_time_all_succeed(dls, file):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(dls.save, [file] * 60))
+    assert list(file.parent.iterdir()) == [file]
+    assert blocks.load(file).vocab == dls.vocab
