@@ -107,7 +107,7 @@ class TabularDataLoaders(DataLoaders):
         delimiter: str | None = None,
         encoding: str = "utf-8-sig",
         quoting: int = csv_module.QUOTE_MINIMAL,
-        decimal: str = ".",
+        decimal: str | None = None,
         **options: Unpack[TabularKeywords],
     ) -> Self:
         """As `from_df`, for the file `csv`, or for `csv_fname` if `csv` is a folder.

@@ -155,7 +155,7 @@ def typed(names: Sequence[Any], most: int = 10) -> str:
 
 
 def _is_rare(count: int, usual: int, share: float) -> bool:
-    return count <= share * usual or count == 1 < usual - 1
+    return count <= share * usual or count == 1 < usual
 
 
 def _neatest(group: Sequence[str]) -> str:

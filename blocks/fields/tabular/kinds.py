@@ -17,18 +17,7 @@ _ROWS_SAMPLED = 20_000
 _FEW_STRAY_WORDS = 3
 _FEW_UNITS = 5
 _FEW_AMOUNTS = 4
-_MONTH = (
-    "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"
-    r"|nov(?:ember)?|dec(?:ember)?)\.?"
-)
-_DAY = "[0-9]{1,2}(?:st|nd|rd|th|\\.)?"
-_TIME = r"[0-9]{1,2}:[0-5][0-9](?::[0-9.]+)?(?: ?[ap]m)?"
-_DATE = re.compile(
-    rf"{DATE}|{_TIME}|(?:19|20)[0-9]{{2}}[-/](?:0[1-9]|1[0-2])|(?:0?[1-9]|1[0-2])/(?:19|20)[0-9]{{2}}"
-    rf"|(?:[a-z]{{3,9}},? )?(?:{_DAY}[-/ ]?{_MONTH}|{_MONTH}[-/ ]{_DAY})(?:,?[-/ ]?[0-9]{{2,4}})?(?:,?[ :T][0-9].*)?"
-    rf"|[0-9]{{4}}[-/ ]{_MONTH}(?:[-/ ]{_DAY})?|[0-9]{{1,2}}\.? [^\W\d]{{3,10}}\.? (?:19|20)[0-9]{{2}}",
-    re.IGNORECASE,
-)
+_DATE = re.compile(rf"{DATE}|[0-9]{{1,2}}:[0-5][0-9](?::[0-9.]+)?(?: ?[AaPp][Mm])?")
 _NUMBER = re.compile(DRESSED_NUMBER)
 _WHOLE = re.compile(r"[-+]?[0-9]+(?:\.0)?")
 _CODE = re.compile("0[0-9]+")
