@@ -163,7 +163,5 @@ def _refuse_ragged(rows: Rows) -> None:
         raise BadRows(
             f'{origin.complaint} To leave these rows out, pass on_error="skip".',
             bad,
-            lambda row: (
-                f"{origin.ragged[lines[row]]}{AMONG_ROWS_THAT}have another number of cells than the first"
-            ),
+            lambda row: f"{origin.ragged[lines[row]]}{AMONG_ROWS_THAT}are no rows of the table",
         )

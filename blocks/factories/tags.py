@@ -38,8 +38,8 @@ class TagDataLoaders(DataLoaders):
     def from_df(
         cls,
         df: "DataFrame",
-        text_col: str | int = 0,
-        label_col: str | int = 1,
+        text_col: str | int | None = None,
+        label_col: str | int | None = None,
         tokenizer: Any = None,
         max_len: int | None = None,
         vocab: Iterable[str | int] | None = None,
@@ -57,6 +57,7 @@ class TagDataLoaders(DataLoaders):
     ) -> Self:
         """From a DataFrame or a Hugging Face data set whose cells hold a sentence's words, and its tags.
 
+        Without `text_col` and `label_col`, the columns follow from their names and contents.
         For a table with one word on each row, `sentence_col` names the sentences' ids, which may stand on every
         row or on each first one only. Without ids, a blank row ends a sentence.
         """
@@ -65,7 +66,9 @@ class TagDataLoaders(DataLoaders):
             splitter, valid_pct=valid_pct, test_pct=test_pct, seed=options.get("seed"), valid_col=valid_col
         )
         table = as_table(df)
-        get_x, get_y = column_readers(table, text_col, label_col)
+        get_x, get_y = column_readers(
+            table, text_col, label_col, holds="words", taken=[valid_col, sentence_col]
+        )
         if word_rows := _word_rows(table, sentence_col, get_x.cols, get_y.cols):
             table = word_rows.sentences(
                 table, None if valid_col is None else find_column(table, valid_col, "valid_col")
@@ -79,8 +82,8 @@ class TagDataLoaders(DataLoaders):
         cls,
         path: FilePath,
         csv_fname: FilePath = "labels.csv",
-        text_col: str | int = 0,
-        label_col: str | int = 1,
+        text_col: str | int | None = None,
+        label_col: str | int | None = None,
         tokenizer: Any = None,
         max_len: int | None = None,
         vocab: Iterable[str | int] | None = None,

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 TEXT = "text"
 TAGS = "tags"
-MOST_CHARACTERS = 200_000
+MOST_CHARACTERS = 500_000
 """The longest text that is tokenised whole, unless `max_len` or `stride` asks for more."""
 
 

@@ -131,7 +131,8 @@ def read_conll_splits(
         if sentences.width == 1 and split != "test":
             raise DataError(
                 f"{files[split]} has one column, so no tags: it starts {listing(sentences.words[0], 1)}. "
-                "Columns are separated by tabs or spaces. Only a test file may go without tags."
+                "Columns are separated by tabs or spaces; for commas or semicolons, use from_csv. Only a test "
+                "file may go without tags."
             )
         if sentences.width not in (1, read["train"].width) and (column is None or min(token_col, column) < 0):
             raise DataError(

@@ -51,8 +51,8 @@ class LineLayout:
         # On a tie, a line that lacks its tag is likelier than one with a column too many.
         width = max(widths, key=lambda each: (widths[each], each), default=1)
         rows = [row for row in rows if len(row) == width]
-        # R and spreadsheets may put every field in quotes.
-        is_quoted = bool(rows) and all(_QUOTED.fullmatch(each) for row in rows for each in row)
+        # R and spreadsheets may put every field in quotes, or all but the numbers.
+        is_quoted = 2 * sum(sum(map(_is_quoted, row)) >= min(width, 2) for row in rows) > len(rows)
         if is_quoted:
             rows = [list(map(_unquoted, row)) for row in rows]
         is_numbered = width > 2 and _count_words(row[0] for row in rows[:_NUMBERED_LINES_SURVEYED])
@@ -68,7 +68,9 @@ class LineLayout:
             return []
         if "\t" not in line or len(fields := _split_on_tabs(line)) != self.width:
             fields = _FIELD.findall(line)
-        return list(map(_unquoted, fields)) if self.is_quoted else fields
+        if not self.is_quoted:
+            return fields
+        return [] if set(fields) == {'""'} else list(map(_unquoted, fields))
 
     def is_comment(self, line: str, fields: list[str], in_sentence: bool) -> bool:
         """Whether a line that starts with `#` is a comment, and not a hashtag or the word `#`."""
@@ -99,6 +101,10 @@ def _header(lines: list[str]) -> str | None:
 
 def _split_on_tabs(line: str) -> list[str]:
     return [stripped for cell in line.split("\t") if (stripped := cell.strip(" "))]
+
+
+def _is_quoted(text: str) -> bool:
+    return len(text) > 1 and text[0] == text[-1] == '"'
 
 
 def _unquoted(text: str) -> str:

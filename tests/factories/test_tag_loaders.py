@@ -22,6 +22,14 @@ def test_new_sentences_need_no_table(items, columns):
     assert dls.test_dl(items).one_batch()[0]["input_ids"].tolist() == [[3, 2], [2, 0]]
 
 
+@pytest.mark.parametrize("order", [["id", "tokens", "pos_tags", "ner_tags"], ["ner_tags", "tokens"]])
+def test_words_and_tags_are_found_by_their_columns_names(order):
+    table = pd.DataFrame(
+        {"id": [7], "tokens": ["Ann sings"], "pos_tags": ["NNP VBZ"], "ner_tags": ["B-PER O"]}
+    )
+    assert pairs_in(TagDataLoaders.from_df(table[order], valid_pct=0)) == [[("Ann", "B-PER"), ("sings", "O")]]
+
+
 def test_a_bad_row_of_a_csv_is_named_by_its_line(tmp_path):
     (tmp_path / "labels.csv").write_text("text,tags\na b,O O\n\nc d e,O O\n")
     with pytest.raises(DataError, match="line 4: 3 words, 2 tags"):

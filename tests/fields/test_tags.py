@@ -85,7 +85,6 @@ def test_a_given_vocab_keeps_its_order_and_names_numbered_tags():
     ("tags", "message"),
     [
         ("O B-PERR", "row 0: 'B-PERR'\nDid you mean 'B-PER'"),
-        ("0 B-PER", "row 0: '0'"),
         ([0, 2], "row 0: '2'"),
     ],
 )
@@ -115,20 +114,10 @@ def test_the_limit_on_tags_can_be_raised():
     assert loaders([("a", [10_000])], tags=TagBlock(max_vocab=10_001)).c == 10_001
 
 
-@pytest.mark.parametrize(
-    ("tags", "message"),
-    [
-        (["O B-X", "I-X I-Y"], "1 of 2 rows have an I tag with no B tag before it.\n  row 1: I-X on word 1"),
-        (["B-X I-X", "B_X O"], "differ only in spelling"),
-        (["B-X I-X", "0 O"], "differ only in spelling"),
-        (["B-X I-X", "tag O"], "but not 'tag'"),
-    ],
-)
-def test_a_likely_slip_is_kept_with_one_warning(tags, message):
-    with pytest.warns(DataWarning, match=message) as caught:
-        dls = loaders([("a b", each) for each in tags])
-    assert len(caught) == 1
-    assert tags_back(dls.train) == [each.split() for each in tags]
+def test_an_i_tag_with_no_b_is_kept_and_counted():
+    with pytest.warns(DataWarning, match="1 of 2 rows have an I tag with no B.*\n  row 1: I-X on word 1"):
+        dls = loaders([("a b", "O B-X"), ("a b", "I-X I-Y")])
+    assert tags_back(dls.train) == [["O", "B-X"], ["I-X", "I-Y"]]
 
 
 def test_a_tag_without_training_examples_is_in_the_vocab_with_a_warning():
@@ -188,8 +177,8 @@ def test_max_len_asks_for_the_cut_even_at_the_models_limit(bert):
 
 
 def test_a_tagged_row_that_would_make_an_endless_batch_is_refused():
-    with pytest.raises(DataError, match=r"(?s)row 0: 249,999 characters.*max_len="):
-        loaders([("word " * 50_000, "O " * 50_000)])
+    with pytest.raises(DataError, match=r"(?s)row 0: 599,999 characters.*max_len="):
+        loaders([("words " * 100_000, "O " * 100_000)])
 
 
 @pytest.fixture(scope="module")

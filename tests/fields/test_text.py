@@ -187,23 +187,23 @@ def test_numbers_that_are_named_as_the_texts_are_read():
 
 
 def test_a_text_that_would_make_an_endless_batch_is_refused_unless_it_is_cut():
-    texts = ["b a", "a " * 100_001]
+    texts = ["b a", "a " * 250_001]
     with pytest.raises(
-        DataError, match=r"(?s)limit of 200,000 characters.*row 1: 200,002 characters.*max_len="
+        DataError, match=r"(?s)limit of 500,000 characters.*row 1: 500,002 characters.*max_len="
     ):
         loaders(texts)
-    with pytest.raises(DataError, match=r"(?s)row 0: 300,000 characters.*max_len="):
-        loaders(["b a", "a"]).test_dl([("東" * 300_000,)])
+    with pytest.raises(DataError, match=r"(?s)row 0: 600,000 characters.*max_len="):
+        loaders(["b a", "a"]).test_dl([("東" * 600_000,)])
     with pytest.warns(DataWarning, match="were cut"):
         assert first_inputs(texts, max_len=3)["input_ids"] == [[3, 2, 0], [2, 2, 2]]
-    assert len(loaders(texts, max_len=1000, stride=0).train_ds) == 1 + 101
+    assert len(loaders(texts, max_len=1000, stride=0).train_ds) == 1 + 251
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_a_very_long_text_is_cut_as_transformers_cuts_it(bert, side):
     tokenizer = copy.deepcopy(bert)
     tokenizer.truncation_side = side
-    texts = [" " * 20_000 + " ".join(f"unusual{n}" for n in range(16_000)) + " " * 20_000, "short"]
+    texts = [" " * 20_000 + " ".join(f"unusual{n}" for n in range(40_000)) + " " * 20_000, "short"]
     with pytest.warns(DataWarning, match="loses over"):
         ids = first_inputs(texts, tokenizer)["input_ids"]
     assert ids == tokenizer(texts, truncation=True, padding=True).input_ids

@@ -118,6 +118,11 @@ def test_quotes_around_every_field_are_no_part_of_it(tmp_path, mark, quote):
     assert (sentences.words, sentences.tags) == ([["Ann", '"']], [["B-PER", "O"]])
 
 
+def test_a_quoted_file_may_have_bare_numbers_and_rows_of_empty_fields(read):
+    sentences = read('"in"\t"O"\n1990\t"B-DATE"\n""\t""\n"Ann"\t"B-PER"\n')
+    assert (sentences.words, sentences.tags) == ([["in", "1990"], ["Ann"]], [["O", "B-DATE"], ["B-PER"]])
+
+
 @pytest.mark.parametrize(
     "last", [("checked", "checked"), ("O", "O"), ("B-LOC", "O"), ("_", "_"), ("NNP", "VBZ")]
 )
