@@ -22,6 +22,9 @@ from blocks.sources.numerals import NUMBER
 
 MAX_VOCAB = 1_000_000
 FEW_CLASSES = 20
+_IN_A_FACTORY = (
+    " A factory without `vocab` takes it in its `y_block`, as in y_block=CategoryBlock(vocab=[...])."
+)
 ADD_NA_FIX = f"count them as {NA} with the block's add_na=True (a factory takes the block as `y_block`)."
 
 
@@ -114,7 +117,7 @@ def classes_in_order(
 
 
 def vocab_argument(names: Sequence[Any]) -> str:
-    return f"vocab={typed(names)} (a factory without `vocab` takes it in its `y_block`)"
+    return f"vocab={typed(names)}"
 
 
 def refuse_unknown(cells: Cells, labels: Labels, places: Ints, vocab: Vocab) -> None:
@@ -170,7 +173,9 @@ def require_shared_class(cells: Cells, seen: Mapping[str, Sequence[Any]], other_
 
 
 def _inferred(cells: Cells, labels: Labels, present: list[Any]) -> list[Any]:
-    spellings = Spellings(cells.name, vocab_argument, lambda name: not cells.is_target and is_word(name))
+    spellings = Spellings(
+        cells.name, vocab_argument, lambda name: not cells.is_target and is_word(name), note=_IN_A_FACTORY
+    )
     counts = partial(_training_counts, cells, labels)
     return classes_in_order(cells, spellings, present, labels.of_rows, counts, labels.levels.in_order)
 

@@ -73,7 +73,7 @@ def parse_numbers(column: "Series[Any]", gap_words: Collection[str] = ()) -> tup
         )
         parts = [_parse_words(chunk, gap_words) for chunk in chunks]
         numbers, stray = (np.concatenate(each) for each in zip(*parts, strict=True))
-    elif column.hasnans:
+    elif not isinstance(column.dtype, np.dtype) and column.hasnans:
         numbers = column.to_numpy(np.float64, na_value=np.nan)
     else:
         numbers = column.to_numpy(getattr(column.dtype, "numpy_dtype", None))

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from blocks.core.errors import DataError, counted, excerpt, report
@@ -40,31 +41,32 @@ class Spellings:
 
     subject: str
     """How a message names the column."""
-    settle: Callable[[list[str]], str]
+    settle: Callable[[list[Any]], str]
     """The argument that lists some names, as the user would type it."""
     is_sure: Callable[[str], bool] = lambda name: False
     """Whether a name's other spellings mean the same however common they are."""
     fold: Fold = folded
+    note: str = ""
+    """What else the refusal has to say of the argument."""
 
     def usual(self, names: Iterable[Any], counts: Callable[[], Mapping[Any, int]]) -> list[Any]:
         """`names` without those that are another's slip, or a refusal. `counts` tells how often each occurs."""
         names = list(names)
-        texts = [name for name in names if isinstance(name, str)]
-        keys = list(map(self.fold, texts))
+        keys = [self.fold(str(name)) for name in names] if str in set(map(type, names)) else []
         if len(set(keys)) == len(keys):
             return names
-        groups, count = defaultdict(list), Counter(counts())
-        for key, name in zip(keys, texts, strict=True):
-            groups[key].append(name)
+        groups, count = defaultdict(list), Counter({str(name): times for name, times in counts().items()})
+        for key, name in zip(keys, names, strict=True):
+            groups[key].append(str(name))
         clashes = [
             sorted(group, key=lambda name: (-count[name], len(name), name))
             for group in groups.values()
             if len(group) > 1
         ]
-        slips = {name for group in clashes for name in group if name != _neatest(group)}
-        kept = [name for name in names if name not in slips]
+        slips = {name for group in clashes for name in set(group) - {_neatest(group)}}
+        kept = [name for name in names if str(name) not in slips]
         if unclear := [group for group in clashes if not self._are_one(group, count)]:
-            raise self._refusal(unclear, count, sorted(map(str, kept)))
+            raise self._refusal(unclear, count, kept)
         return kept
 
     def _are_one(self, group: Sequence[str], count: Counter[str]) -> bool:
@@ -79,13 +81,14 @@ class Spellings:
         # Capitals are rare among letters too, so being rare only tells against a word.
         return is_word(usual) and all(_is_rare(each, most, _SLIP_SHARE) for _, each in others)
 
-    def _refusal(self, groups: list[list[str]], count: Counter[str], kept: list[str]) -> DataError:
+    def _refusal(self, groups: list[list[str]], count: Counter[str], kept: list[Any]) -> DataError:
+        apart = sorted({*kept, *chain(*groups)}, key=str)
         return DataError(
             report(
                 f"{self.subject}: some names differ only in spelling, and may or may not mean the same.",
                 groups,
-                f"List the true ones, as in {self.settle(kept)}. Spellings that you list stay apart, and any "
-                "other goes to the one that it matches.",
+                f"List the true ones: {self.settle(apart)} keeps them apart, and "
+                f"{self.settle(sorted(kept, key=str))} takes each other spelling for the one that it matches.{self.note}",
                 lambda group: " and ".join(
                     f"{excerpt(name)} ({counted(count[name], 'time')} in training)" for name in group
                 ),

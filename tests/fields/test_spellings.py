@@ -97,6 +97,10 @@ def test_names_that_may_differ_are_refused_until_the_vocab_says(labels):
     assert last(classes(labels, CategoryBlock([first]))) == 0
 
 
+def test_a_number_in_another_spelling_is_that_number():
+    assert classes([1, 2] * 5 + ["1.", "\uff12"]).vocab == [1, 2]
+
+
 def test_a_wide_letter_goes_to_the_letter_of_its_case():
     assert last(classes(["\uff31"], CategoryBlock(["q", "Q"]))) == 1
 
@@ -156,7 +160,7 @@ def test_words_are_one_level_in_any_case():
 
 def test_short_levels_in_two_cases_are_refused_until_they_are_listed():
     values = ["BB", "Bb", "bb"] * 5
-    with pytest.raises(DataError, match=r"levels=\{'c': \['BB'\]\}"):
+    with pytest.raises(DataError, match=r"levels=\{'c': \['BB', 'Bb', 'bb'\]\} keeps them apart"):
         levels(values)
     assert levels(values, levels={"c": ["bb", "Bb", "BB"]}).one_batch()[0][:3, 0].tolist() == [3, 2, 1]
     assert levels(values, levels={"c": ["bb"]}).one_batch()[0][:3, 0].tolist() == [1, 1, 1]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY
 from functools import partial
+from itertools import compress
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,7 +19,7 @@ from blocks.fields.base import Encoder
 from blocks.fields.block import Block
 from blocks.fields.cells import Cells
 from blocks.fields.classes import MAX_VOCAB, require_vocab, require_within_limit
-from blocks.fields.levels import BLANK, is_several, members, plain
+from blocks.fields.levels import is_several, members, plain
 from blocks.fields.spellings import Spellings, is_word, typed
 from blocks.fields.tabular.encoder import CATEGORICAL, CONTINUOUS, Categorical, Continuous, TabularEncoder
 from blocks.fields.tabular.ids import is_numbered_id, is_text_id
@@ -119,8 +120,9 @@ class TabularBlock(Block):
         declared = {find_column(table, name, "levels") for name in self.levels or ()}
         marking = set(marking_columns(table))
         rest = [name for name in rest if name not in marking]
+        first = table.columns[0]
         for name in rest:
-            column = table[find_column(table, name, "cont_names")]
+            column = column_of(cells, name, "cont_names")
             kind = Kind.LEVELS if name in declared else kind_of(column, self.na_values)
             if self.cat_names is not None and kind in (Kind.LEVELS, Kind.DATES):
                 continue
@@ -132,7 +134,7 @@ class TabularBlock(Block):
                 )
             else:
                 # The only column that there is to learn from is meant as a feature, even if it counts up.
-                is_first = name == table.columns[0] and (len(rest) > 1 or bool(self.cat_names))
+                is_first = name == first and (len(rest) > 1 or bool(self.cat_names))
                 is_id = kind is Kind.INTEGERS and is_numbered_id(
                     name, column, self.na_values, is_first=is_first
                 )
@@ -144,10 +146,10 @@ class TabularBlock(Block):
 
     def _fit_categorical(self, cells: Cells, name: Any, given: Vocab | None) -> Categorical:
         levels, train = cells.once(ReadLevels(name, self.na_values)), cells.once(_in_training)
-        codes = levels.codes[train]
-        counts = np.bincount(codes[codes != BLANK], minlength=len(levels.names))
+        tally = np.bincount(levels.codes[train] + 1, minlength=len(levels.names) + 1)
+        gaps, counts = tally[0], tally[1:]
         if given is None:
-            names = levels.among(train)
+            names = list(compress(levels.names, counts.tolist()))
             require_within_limit(f"The column {excerpt(name)}", len(names), self.max_vocab)
             spellings = Spellings(
                 f"The column {excerpt(name)}", lambda kept: f"levels={{{name!r}: {typed(kept)}}}", is_word
@@ -162,7 +164,7 @@ class TabularBlock(Block):
             name,
             vocab,
             new_share=float((counts == 1).sum() / counts.sum()) if counts.any() else 1.0,
-            gap_share=float((codes == BLANK).mean()),
+            gap_share=float(gaps / tally.sum()),
             gap_words=lost if lost and not column_of(cells, name, "cat_names").hasnans else (),
         )
 

@@ -19,9 +19,8 @@ from blocks.fields.features import FeatureColumn
 from blocks.fields.levels import BLANK, UNKNOWN, Levels
 from blocks.fields.matching import matched
 from blocks.fields.numbers import refuse_values
-from blocks.fields.tabular.reading import ReadLevels, ReadNumbers, column_of, table_of
+from blocks.fields.tabular.reading import ReadLevels, ReadNumbers, column_of
 from blocks.sources.numerals import NUMBER
-from blocks.sources.tables import find_column
 
 if TYPE_CHECKING:
     from pandas import Series
@@ -175,8 +174,9 @@ class TabularEncoder(Encoder):
         for place, cont in enumerate(self._marked, len(self.cats)):
             ids[:, place] = _PRESENT + np.isnan(cells.once(ReadNumbers(cont.name, self.na_values)))
         names = [cat.name for cat in self.cats] + self.cont_names
-        table = cells.once(table_of)
-        return TabularColumn(ids, values, tuple(find_column(table, name, "TabularBlock") for name in names))
+        return TabularColumn(
+            ids, values, tuple(column_of(cells, name, "TabularBlock").name for name in names)
+        )
 
     def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
         ids, values = members[0].numpy(), members[1].float().numpy()

@@ -33,14 +33,16 @@ def is_numbered_id(name: Any, column: "Series[Any]", na_values: tuple[str, ...],
     if not is_named and not is_first and isinstance(name, str):
         return False
     numbers = parse_numbers(column, na_values)[0]
-    present = numbers[~np.isnan(numbers)]
-    distinct = np.unique(present)
     if is_named:
-        return len(distinct) > 1 and len(distinct) >= _UNIQUE_SHARE * len(present)
-    if len(distinct) < max(len(numbers), _ROWS_TO_TELL) or distinct[-1] - distinct[0] != len(distinct) - 1:
+        present = numbers[~np.isnan(numbers)]
+        return len(np.unique(present)) >= max(_UNIQUE_SHARE * len(present), 2)
+    count = len(numbers)
+    if count < _ROWS_TO_TELL or float(numbers.max()) - float(numbers.min()) != count - 1:
         return False
-    start = int(distinct[0])
-    return start in (0, 1) or len(distinct) >= _LONG_COUNT or (start >= 1000 and start not in _YEARS)
+    if len(np.unique(numbers)) < count:
+        return False
+    start = int(numbers.min())
+    return start in (0, 1) or count >= _LONG_COUNT or (start >= 1000 and start not in _YEARS)
 
 
 def is_text_id(name: Any, levels: Levels) -> bool:

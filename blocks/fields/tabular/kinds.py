@@ -21,9 +21,9 @@ _DATE = re.compile(rf"{DATE}|[0-9]{{1,2}}:[0-5][0-9](?::[0-9.]+)?(?: ?[AaPp][Mm]
 _NUMBER = re.compile(DRESSED_NUMBER)
 _WHOLE = re.compile(r"[-+]?[0-9]+(?:\.0)?")
 _CODE = re.compile("0[0-9]+")
-# A column's cells, each followed by a tab, so that the usual column takes one match and not one for each cell.
-_ALL_WHOLE = re.compile(r"(?:(?:-?(?:0|[1-9][0-9]*+)(?:\.0)?)?\t)*+")
-_ALL_PLAIN = re.compile(r"(?:(?:-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?)?\t)*+")
+# A column's cells, each followed by a NUL, so that the usual column takes one match and not one for each cell.
+_ALL_WHOLE = re.compile(r"(?:(?:-?(?:0|[1-9][0-9]*+)(?:\.0)?)?\0)*+")
+_ALL_PLAIN = re.compile(r"(?:(?:-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?)?\0)*+")
 
 
 class Kind(Enum):
@@ -37,8 +37,6 @@ def kind_of(column: "Series[Any]", na_values: tuple[str, ...]) -> Kind:
     """A column of numbers with units, or with a few words among them, counts as numbers, so that these get refused."""
     if holds_dates(column):
         return Kind.DATES
-    if column.dtype.kind == "b" or column.dtype.name == "category":
-        return Kind.LEVELS
     if column.dtype.kind in "iu":
         return Kind.INTEGERS
     if column.dtype.kind == "f":
@@ -47,13 +45,15 @@ def kind_of(column: "Series[Any]", na_values: tuple[str, ...]) -> Kind:
         gaps = np.isnan(numbers)
         were_integers = gaps.any() and (gaps | (np.floor(numbers) == numbers)).all()
         return Kind.INTEGERS if were_integers else Kind.FRACTIONS
+    if column.dtype.kind == "b" or column.dtype.name == "category":
+        return Kind.LEVELS
     if len(column) > _ROWS_SAMPLED:
         column = column[column.notna() & (column != "")]
     if len(column) > _ROWS_SAMPLED:
         column = column.iloc[np.random.default_rng(0).integers(len(column), size=_ROWS_SAMPLED)]
     cells = list(map(str, column.to_numpy(object, na_value="").tolist()))
     cells = [cell for cell in cells if cell not in na_values] if na_values else cells
-    if any(cells) and _ALL_PLAIN.fullmatch(text := "\t".join([*cells, ""])):
+    if any(cells) and _ALL_PLAIN.fullmatch(text := "\0".join([*cells, ""])):
         return Kind.INTEGERS if _ALL_WHOLE.fullmatch(text) else Kind.FRACTIONS
     words = Counter(map(str.strip, cells))
     return _kind_of_words(
@@ -69,7 +69,7 @@ def words_of(name: Any) -> str:
 
 
 def holds_dates(column: "Series[Any]") -> bool:
-    return column.dtype.kind in "mM" or column.dtype.name.startswith("period")
+    return column.dtype.kind in "mM" or (column.dtype.kind == "O" and column.dtype.name.startswith("period"))
 
 
 def _kind_of_words(words: Counter[str]) -> Kind:
@@ -102,4 +102,7 @@ def _vary_in_amount(measures: list[re.Match[str]], words: Counter[str]) -> bool:
     amounts = {found["amount"] or found["price"] for found in measures}
     are_letters = len(units) > 1 and units <= set("ABCDEF")
     are_many = len(amounts) > _FEW_AMOUNTS or len(amounts) == words.total() > 2
-    return are_many and len(units) <= _FEW_UNITS and not are_letters
+    are_exact = len(amounts) > 1 and any(
+        " " in found.string and len(found["amount"] or "") > 2 for found in measures
+    )
+    return (are_many or are_exact) and len(units) <= _FEW_UNITS and not are_letters

@@ -81,8 +81,8 @@ class Procs:
                 )
             if found.setdefault(type(proc), proc) is not proc:
                 raise DataError(f"`procs` lists {type(proc).__name__} twice. Keep one.")
-        if Normalize in found and found[Normalize].mean is not None:
+        if Normalize in found and found[Normalize] != Normalize():
             raise DataError(
-                "In `procs`, Normalize takes its statistics from the training rows. Give it none."
+                "In `procs`, Normalize takes its statistics from the training rows. Give it no arguments."
             )
         return cls(Categorify in found, found.get(FillMissing), Normalize in found)

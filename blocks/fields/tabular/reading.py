@@ -44,9 +44,20 @@ def table_of(cells: Cells) -> "DataFrame":
 
 
 def column_of(cells: Cells, name: Any, argument: str) -> "Series[Any]":
-    table = cells.once(table_of)
-    column: Series[Any] = table[find_column(table, name, argument)]
-    if holds_dates(column):
+    """Taken from the table only once, because that is much of what a wide table costs."""
+    taken = cells.once(_taken_columns)
+    if name not in taken:
+        table = cells.once(table_of)
+        taken[name] = table[find_column(table, name, argument)]
+    return taken[name]
+
+
+def _taken_columns(cells: Cells) -> dict[Any, "Series[Any]"]:
+    return {}
+
+
+def _undated_column(cells: Cells, name: Any, argument: str) -> "Series[Any]":
+    if holds_dates(column := column_of(cells, name, argument)):
         raise refuse_dates(name)
     return column
 
@@ -67,7 +78,7 @@ class ReadNumbers:
     na_values: tuple[str, ...]
 
     def __call__(self, cells: Cells) -> Floats:
-        column = column_of(cells, self.name, "cont_names")
+        column = _undated_column(cells, self.name, "cont_names")
         parsed, stray = parse_numbers(column, self.na_values)
         if len(bad := np.flatnonzero(stray)):
             word = column.iloc[bad[0]]
@@ -92,7 +103,7 @@ class ReadLevels:
     na_values: tuple[str, ...]
 
     def __call__(self, cells: Cells) -> Levels:
-        column = column_of(cells, self.name, "cat_names")
+        column = _undated_column(cells, self.name, "cat_names")
         levels = Levels.of(column, untyped=cells.rows.file is not None)
         if not self.na_values and NA not in levels.names:
             return levels

@@ -13,8 +13,8 @@ from blocks.core.errors import DataError, counted, excerpt, listing, report
 from blocks.core.types import Array, Ints
 from blocks.core.vocab import Vocab
 from blocks.fields.cells import Cells
-from blocks.fields.classes import classes_in_order, require_shared_class
-from blocks.fields.spellings import Spellings, folded, joined, meant, typed
+from blocks.fields.classes import classes_in_order, require_shared_class, vocab_argument
+from blocks.fields.spellings import Spellings, folded, joined, meant
 from blocks.fields.tokens.columns import IGNORED
 from blocks.fields.tokens.ragged import Coded
 from blocks.fields.tokens.reading import read_rows
@@ -134,7 +134,7 @@ def _named_tags(cells: Cells, names: set[str], with_inside_tags: bool) -> list[s
         return sorted({*kept, *map(inside_tag, kept if with_inside_tags else ())}, key=tag_order)
 
     in_training = cache(partial(counts, cells.train))
-    spellings = Spellings(cells.name, lambda kept: f"vocab={typed(kept)}", is_sure, _folded_tag)
+    spellings = Spellings(cells.name, vocab_argument, is_sure, _folded_tag)
     ordered = classes_in_order(cells, spellings, sorted(names), of_rows, in_training, in_order)
     _refuse_strays(cells, ordered := list(dict.fromkeys(ordered)), partial(counts, np.arange(len(cells))))
     return ordered
