@@ -9,6 +9,7 @@ import numpy as np
 from blocks.assembly.binding import Field, Remarks, bind, cells_of
 from blocks.assembly.default_split import default_splits
 from blocks.assembly.random_items import allow_for_random_items
+from blocks.assembly.same_images import with_same_images
 from blocks.assembly.split_folders import require_class_folders
 from blocks.assembly.splits import Splits
 from blocks.assembly.statistics import with_statistics
@@ -48,7 +49,10 @@ class Recipe:
 
     @property
     def framings(self) -> tuple[Framing, ...]:
-        return tuple(Framing(*block._framing()) for block in self.blocks)
+        return tuple(
+            Framing(*block._framing(), "input" if place < self.n_inp else "target")
+            for place, block in enumerate(self.blocks)
+        )
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -96,7 +100,7 @@ def bind_splits(
             zip(recipe.names, reading.getters, recipe.blocks, strict=True)
         )
     ]
-    fields = allow_for_random_items(fields, recipe.blocks, rows, remarks)
+    fields = allow_for_random_items(fields, recipe.blocks, rows)
     labelled = dict(splits.rows)
     unlabelled = None
     if "test" in labelled and (
@@ -108,7 +112,7 @@ def bind_splits(
         bound.encoders,
         recipe.names,
         tuple(each.lazy for each in fields),
-        recipe.framings,
+        with_same_images(recipe.framings, bound.table.columns),
         reading,
         recipe.n_inp,
         recipe.item_tfms,
@@ -168,7 +172,7 @@ def refit(datasets: Sequence[Dataset], pipeline: Pipeline, options: LoaderOption
     """The data sets under `pipeline`, once its transforms are checked and have their statistics."""
     train = replace(datasets[0], pipeline=pipeline)
     for scene in train.staging.scenes:
-        require_targets_follow(scene)
+        require_targets_follow(scene, pipeline.encoders)
     pipeline = with_statistics(train, options.workers)
     return [replace(dataset, pipeline=pipeline) for dataset in datasets]
 
