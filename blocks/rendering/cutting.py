@@ -63,7 +63,8 @@ def cut(
     else:
         # The leader rounds its crop to its own pixels. That crop is taken, so that the two are in register.
         plain, led = replace(chain, zoom=(1.0, 1.0)), guide.astype(float)
-        leader = _lay_out(*_view(plain, draws, led), led, plain.working_sizes(led, leaders_shrink), None)
+        view, decoded = _view(plain, draws, led), plain.working_sizes(led, leaders_shrink)
+        leader = _lay_out(*view, led, decoded, None if chain.is_zoomed else extents)
         scale, resized = sizes / led, chain.zoomed(leader.sizes.astype(float))
         matrices = scaling(scale) @ leader.matrices @ scaling(leader.sizes / resized)
         low, high = (corner * scale for corner in leader.shown)

@@ -190,7 +190,7 @@ def _route(
     unreflected = None
     if any(part.spec.kind != MASK for part in companions):
         unreflected = "show mirrored objects that have no box or point"
-    elif framing.role and any(part.spec.pad for part in companions):
+    elif framing.role and any(part.spec.pad is not None for part in companions):
         unreflected = "put classes where the mask is to hold its `ignore_index`"
     own = [Resize(framing.size, "squish" if companions else "crop")] if framing.size else []
     spec = replace(spec, dtype=None)

@@ -34,7 +34,7 @@ _SMALL = (32, 32)
 _WELL_IN_VIEW = 0.9
 _GREY, _LIGHT = 128, 200
 # The first is followed. The second only shows, by changing places with it, that they were mirrored.
-_SPOTS = torch.tensor([[[0.45, -0.3], [float("nan")] * 2]])
+_SPOTS = torch.tensor([[[0.45, -0.3], [float("nan")] * 2]], device="cpu")
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,9 @@ def parts_from_targets(step: Step, channels: int | None, masks: int) -> bool:
         return _moves(each, layers)
 
     for each in dict.fromkeys([function, *function.parts]):
+        if each.family in ("geometry", "both") and not each.moves_targets and each._name.startswith("Random"):
+            # Its movement may be too slight for a trial.
+            return True
         try:
             if _on_grey(step, channels, partial(parts, each)):
                 return True
@@ -86,7 +89,9 @@ def mirrors(step: Step, channels: int | None) -> bool:
         return any(_mark(run(layers)).isnan().all() for run in _runs(each))
 
     try:
-        moving = (each for each in step.transform.parts if each.moves_targets)
+        # Of torchvision's own transforms, only the flips can.
+        parts = (each for each in step.transform.parts if each.family is None or "Flip" in each._name)
+        moving = (each for each in parts if each.moves_targets)
         return any(_on_grey(step, channels, partial(swaps, each)) for each in moving)
     except _Objection:
         return False

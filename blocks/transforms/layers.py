@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from blocks.core.devices import to_device
 from blocks.core.types import Floats, Size
 
 
@@ -72,5 +73,4 @@ def join_marks(parts: Sequence[Sequence[Marks]]) -> tuple[Marks, ...]:
 def upload(values: Any, device: torch.device) -> Tensor:
     """A small array on `device`, without waiting for the device, and without float64, which MPS lacks."""
     array = np.array(values, np.float32 if np.asarray(values).dtype.kind == "f" else None, order="C")
-    tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+    return to_device(torch.from_numpy(array), device)

@@ -1,10 +1,12 @@
 import csv
+import json
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from torchvision.transforms import v2
 
 from blocks import (
     ColReader,
@@ -105,3 +107,56 @@ def test_real_landmarks_match_a_plain_read_of_their_table(data):
     sizes = np.array([Image.open(data / "faces" / row[0]).size for row in rows])
     pixels = np.array([row[1:] for row in rows], float).reshape(24, 68, 2)
     assert_points(dls.one_batch()[1], pixels / sizes[:, None] * 2 - 1)
+
+
+@pytest.mark.parametrize(
+    ("block", "row"),
+    [
+        (PointBlock, [20, 30, 2, 0, 0, 0]),
+        (PointBlock, [20, 30, 1, None, None, None]),
+        (PointBlock(normalized=True), [0.25, 0.75, 2, 0, 0, 0]),
+    ],
+)
+def test_a_flat_row_with_visibilities_is_read_in_threes(block, row):
+    assert_points(load([row], block).one_batch()[1], [[[-0.5, 0.5], [NAN, NAN]]])
+
+
+def test_a_flat_row_of_three_points_stays_in_twos_though_some_lie_on_the_edge():
+    rows = [[20, 30, 0, 10, 40, 1], *[[20, 30, 40, 10, 40, 20]] * 2]
+    dls = load(rows)
+    alone = dls.test_dl([(IMAGE, rows[0])], with_labels=True).one_batch()[1]
+    assert_points(alone, [[[-0.5, 0.5], [-1, -0.5], [0, -0.95]]])
+
+
+@pytest.mark.parametrize(
+    ("block", "row", "message"),
+    [
+        (PointBlock, [20, 30, 0.9, 40, 10, 0.7], "a score"),
+        (PointBlock(normalized=True), [0, 0, 1, 0, 0.5, 1], r"\[N, 3\] or as \[N, 2\]"),
+    ],
+)
+def test_a_flat_row_whose_third_numbers_are_in_doubt_is_refused(block, row, message):
+    with pytest.raises(DataError, match=message):
+        load([row], block)
+
+
+@pytest.mark.parametrize("transform", [Resize(64, "pad"), v2.RandomZoomOut(p=1), v2.ElasticTransform(5.0)])
+def test_a_missing_point_is_never_moved_into_view(transform):
+    points = load([[20, 30, 2, 0, 0, 0]], item_tfms=[SQUISH, transform, SQUISH]).one_batch()[1]
+    assert points.isnan().tolist() == [[[False, False], [True, True]]]
+
+
+def test_real_coco_keypoints_match_a_plain_read_of_their_file(data):
+    coco = json.loads(next((data / "coco_val/annotations").glob("person_keypoints*")).read_text())
+    images = {image["id"]: image for image in coco["images"]}
+    people = [(images[each["image_id"]], each["keypoints"]) for each in coco["annotations"][:24]]
+    rows = [(data / "coco_val/val2017" / image["file_name"], points) for image, points in people]
+    declared = DataBlock((ImageBlock(32), PointBlock), splitter=lambda items: (range(len(items)), []))
+    expected = [
+        [
+            [2 * x / image["width"] - 1, 2 * y / image["height"] - 1] if seen else [NAN, NAN]
+            for x, y, seen in zip(flat[::3], flat[1::3], flat[2::3], strict=True)
+        ]
+        for image, flat in people
+    ]
+    assert_points(declared.dataloaders(rows, **IN_ORDER).one_batch()[1], expected)

@@ -1,5 +1,7 @@
 """A drawn shape and its targets stay within a pixel of each other: transform, by kind, by back end."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -18,6 +20,7 @@ from blocks import (
     DihedralItem,
     Flip,
     FlipItem,
+    GeometricTransform,
     ImageBlock,
     MaskBlock,
     Normalize,
@@ -28,6 +31,7 @@ from blocks import (
     RandomResizedCropGPU,
     Resize,
     Rotate,
+    TrainOnly,
     Warp,
     Zoom,
     aug_transforms,
@@ -266,3 +270,84 @@ def test_predictions_go_back_through_the_draws_of_their_own_batch():
     items = [(picture(), [DOT])] * 6
     loader = declared.dataloaders(items).test_dl(items, with_labels=True, augment=True, bs=2)
     assert np.allclose(loader.decode_preds([points for _, points in loader]), DOT, atol=1e-2)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        v1.RandomHorizontalFlip(1e-4),
+        v1.RandomApply([v1.RandomRotation((20, 30))], p=1e-4),
+        v1.RandomChoice([v1.ColorJitter(0.2), v1.RandomVerticalFlip(1)], p=[1, 1e-4]),
+        v1.RandomAffine(0, translate=(0.01, 0.01)),
+        lambda image: image.flip(-1) if torch.rand(()) > 0.9999 else image,
+        lambda image: image.flip(-1) if random.random() < 0.01 else image,
+        lambda image: image.roll(1, -1),
+    ],
+)
+def test_a_rare_or_slight_movement_of_the_image_alone_is_refused(transform):
+    with pytest.raises(DataError, match="masks, boxes or points"):
+        scene([SQUISH, transform], None)
+
+
+@pytest.mark.parametrize("back_end", BACK_ENDS)
+@pytest.mark.parametrize("ignore_index", [255, 0])
+@pytest.mark.parametrize("transforms", [(Resize(32, "pad"), None), (Resize(32), Rotate(draw=45, p=1))])
+def test_by_default_a_mask_with_an_ignore_index_is_not_reflected(transforms, ignore_index, back_end):
+    blocks = (ImageBlock, MaskBlock(["a", "b"], ignore_index=ignore_index))
+    declared = DataBlock(blocks, splitter=twice, item_tfms=transforms[0], batch_tfms=transforms[1])
+    items = [(np.full((32, 64, 3), 255, np.uint8), np.ones((32, 64), np.uint8))] * 8
+    image, mask = first_batch(declared.dataloaders(items, seed=0).train, back_end)
+    assert (image == 0).float().mean() > 0.1
+    assert (mask[image[:, 0] == 0] == ignore_index).all()
+
+
+def test_reflection_is_refused_only_for_a_mask_with_an_ignore_index():
+    reflecting = Resize(8, "pad", "reflection")
+    DataBlock((ImageBlock, MaskBlock), item_tfms=reflecting)
+    with pytest.raises(DataError, match="ignore_index"):
+        DataBlock((ImageBlock, MaskBlock(ignore_index=255)), item_tfms=reflecting)
+
+
+class Stretching(GeometricTransform):
+    factor = 0.9
+
+    def matrices(self, draws, height, width):
+        matrices = np.tile(np.eye(3), (len(draws), 1, 1))
+        matrices[draws.chance(1e-4), 0, 0] = self.factor
+        return matrices
+
+
+class Mirroring(Stretching):
+    factor = -1
+
+
+EYES = ([[25, 10], [60, 30]],)
+
+
+@pytest.mark.parametrize(
+    ("item_tfms", "batch_tfms"),
+    [
+        (FlipItem(), None),
+        (DihedralItem(), None),
+        (v2.RandomVerticalFlip(1e-4), None),
+        (v2.RandomChoice([v2.ColorJitter(0.2), v2.RandomHorizontalFlip()], p=[1, 1e-4]), None),
+        (None, TrainOnly(Flip())),
+        (None, Dihedral()),
+        (None, aug_transforms()),
+        (None, v2.RandomApply([v2.RandomHorizontalFlip()])),
+        (None, Mirroring()),
+    ],
+)
+def test_a_mirror_needs_flip_pairs_and_an_empty_list_will_do(item_tfms, batch_tfms):
+    item_tfms = [*filter(None, [item_tfms]), SQUISH]
+    with pytest.raises(DataError, match="flip_pairs"):
+        one_image((PointBlock,), EYES, item_tfms, batch_tfms)
+    one_image((PointBlock(flip_pairs=[]),), EYES, item_tfms, batch_tfms)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [aug_transforms(do_flip=False), Flip(p=0), Dihedral(draw=3), v2.RandomRotation(180), Stretching()],
+)
+def test_what_cannot_mirror_needs_no_flip_pairs(transform):
+    assert one_image((PointBlock,), EYES, SQUISH, transform)[0].shape == (1, 2, 2)

@@ -101,3 +101,13 @@ def test_geometry_inverts_and_keeps_the_picture_unfolded(seed, height, width):
         points = resized[:, None] * np.array([[0, 0], [0.3, 1], [1, 0.6], [1, 1]])
         assert np.allclose(project(np.linalg.inv(matrices), project(matrices, points)), points, atol=1e-4)
         assert (np.linalg.det(matrices) > 0).all()
+
+
+@pytest.mark.parametrize("back_end", BACK_ENDS)
+@pytest.mark.parametrize("pad_mode", ["reflection", "border"])
+def test_a_bicubic_warp_that_shrinks_keeps_a_flat_image_flat(pad_mode, back_end):
+    transform = Rotate(40, p=1, size=24, mode="bicubic", pad_mode=pad_mode)
+    x, _ = first_batch(
+        loaders([np.full((96, 96, 3), 128, np.uint8)] * 8, Resize(96), transform).train, back_end
+    )
+    assert (x * 255 - 128).abs().max() < 0.01

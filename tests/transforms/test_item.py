@@ -158,3 +158,8 @@ def test_bad_values_are_refused(make, message):
 def test_a_pad_mode_that_would_do_nothing_is_warned_of():
     with pytest.warns(DataWarning, match="never pads"):
         Resize(8, "squish", pad_mode="zeros")
+
+
+def test_a_pad_mode_for_a_resize_that_crops_is_refused():
+    with pytest.raises(DataError, match='method="pad"'):
+        loaders([noise()], Resize(8, pad_mode="zeros"))
