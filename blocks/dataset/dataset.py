@@ -157,7 +157,7 @@ class Dataset:
         return Staged(
             tickets,
             members,
-            [scene.stage(columns, rows, draws, backend, run) for scene in staging.scenes],
+            staging.stage(columns, rows, draws, backend, run),
             draws,
         )
 

@@ -64,3 +64,22 @@ def test_cores_that_slurm_has_shared_out_are_not_divided_again(computer, monkeyp
     computer(allowed=16)
     monkeypatch.setenv("SLURM_STEP_TASKS_PER_NODE", "4(x2),3")
     assert (local_ranks(), usable_cores()) == (4, 16)
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({"MASTER_ADDR": "127.0.0.1"}, (16, 2)),
+        ({"MASTER_ADDR": "node-1"}, (4, 8)),
+        ({"SLURM_STEP_TASKS_PER_NODE": "1(x2)", "SLURM_STEP_NUM_TASKS": "2"}, (8, 4)),
+        ({"OMPI_COMM_WORLD_LOCAL_SIZE": "2", "OMPI_COMM_WORLD_SIZE": "4"}, (8, 8)),
+    ],
+)
+def test_ranks_that_no_launcher_counts_share_the_cores_of_their_parent(
+    computer, monkeypatch, variables, expected
+):
+    computer(allowed=32)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 4)
+    for name, value in (variables | {"WORLD_SIZE": "16"}).items():
+        monkeypatch.setenv(name, value)
+    assert (local_ranks(), usable_cores()) == expected

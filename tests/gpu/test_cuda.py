@@ -1,5 +1,9 @@
 """The CUDA path. `make test-gpu` runs these wherever there is a GPU."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -67,3 +71,31 @@ def test_no_batch_is_overwritten_while_a_slow_model_holds_it():
         torch.cuda._sleep(20_000_000)
         seen.append(torch.stack([x.mean(dim=(1, 2, 3)) * 255, y.float()], dim=1))
     assert torch.cat(seen).round().tolist() == [[level, level % 3] for level in range(240)]
+
+
+def test_later_passes_reuse_the_memory_of_the_first():
+    loader, reserved = loaders(IMAGES * 8, Resize(256), bs=64, device="cuda").train, []
+    for _ in range(40):
+        list(loader)
+        torch.cuda.synchronize()
+        reserved.append(torch.cuda.memory_reserved())
+    assert reserved[-1] < 1.5 * reserved[3]
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there is one GPU")
+@pytest.mark.parametrize("worker_type", ["thread", "process"])
+def test_a_loader_for_the_second_gpu_opens_no_context_on_the_first(worker_type):
+    code = (
+        "import torch; from tests.gpu.test_cuda import IMAGES, Resize, loaders\n"
+        f"list(loaders(IMAGES, Resize(32), bs=8, device='cuda:1', worker_type={worker_type!r}).train)\n"
+        "assert not torch._C._cuda_hasPrimaryContext(0)"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], check=True)
+
+
+@pytest.mark.parametrize("workers", [{"num_workers": 0}, {}, {"worker_type": "process"}])
+def test_cuda_as_torchs_default_device_changes_no_batch(workers):
+    expected = list(loaders(IMAGES, Resize(90), RECIPE, bs=8, device="cuda").train)
+    with torch.device("cuda"):
+        found = list(loaders(IMAGES, Resize(90), RECIPE, bs=8, device="cuda", **workers).train)
+    torch.testing.assert_close(found, expected)

@@ -147,11 +147,44 @@ def test_ctrl_c_while_waiting_leaves_nothing_running(workers, request):
 
 
 @needs_fork
-def test_a_killed_worker_process_is_an_error_and_no_hang():
-    dls = numbers(lambda number: os.kill(os.getpid(), signal.SIGKILL), num_workers=1, worker_type="process")
-    with pytest.raises(RuntimeError, match="worker"):
+@pytest.mark.parametrize(
+    ("end", "message"),
+    [
+        (lambda: os.kill(os.getpid(), signal.SIGKILL), "killed by SIGKILL.*memory runs out"),
+        (lambda: os._exit(3), "exited with status 3"),
+    ],
+)
+def test_a_worker_process_that_dies_is_an_error_with_its_cause(end, message):
+    dls = numbers(lambda number: end(), num_workers=1, worker_type="process")
+    with pytest.raises(RuntimeError, match=message):
         list(dls.train)
     assert not left_running()
+
+
+@needs_fork
+def test_a_worker_process_that_is_killed_with_batches_on_their_way_is_named_too():
+    dls = numbers(abs, count=400, num_workers=2, worker_type="process")
+    with pytest.raises(RuntimeError, match=r"(?i)worker.*kill"):
+        for step, _ in enumerate(dls.train):
+            if step == 2:
+                time.sleep(0.2)
+                multiprocessing.active_children()[0].kill()
+    assert not left_running()
+    assert len(list(dls.train)) == 100
+
+
+def test_a_worker_that_is_stuck_in_the_users_code_is_left_behind(monkeypatch):
+    monkeypatch.setattr("blocks.core.threads._MOST_SECONDS_TO_STOP", 0.1)
+    stuck, freed = threading.Event(), threading.Event()
+    dls = numbers(
+        lambda number: number if number < 4 else stuck.set() or freed.wait(), shuffle=False, num_workers=1
+    )
+    for _ in dls.train:
+        stuck.wait()
+        break
+    [worker] = left_running()
+    freed.set()
+    worker.join()
 
 
 def test_prefetch_is_bounded_and_starts_with_the_first_next():
