@@ -337,6 +337,13 @@ def test_a_data_set_that_draws_input_and_target_together_is_refused():
         DataBlock((ArrayBlock, RegressionBlock)).dataloaders(Random(paired=True))
 
 
+def test_a_random_value_that_its_block_would_read_once_is_refused_until_it_is_drawn():
+    declared, source = DataBlock((RegressionBlock, ArrayBlock)), Random(paired=False)
+    with pytest.raises(DataError, match="reads them once"):
+        declared.dataloaders(source)
+    assert len(declared.dataloaders([source[row] for row in range(len(source))]).train_ds) == 16
+
+
 def test_the_first_item_of_a_data_set_can_be_skipped():
     class Broken(Counting):
         def __getitem__(self, index):

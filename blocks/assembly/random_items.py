@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from blocks.assembly.binding import Field, Remarks
+from blocks.assembly.binding import Field
 from blocks.core.errors import DataError
 from blocks.fields.array import ArrayBlock
 from blocks.fields.block import Block, TransformBlock
@@ -18,9 +18,7 @@ from blocks.sources.rows import Lazy, Rows
 _READS = 8
 
 
-def allow_for_random_items(
-    fields: Sequence[Field], blocks: Sequence[Block], rows: Rows, remarks: Remarks
-) -> list[Field]:
+def allow_for_random_items(fields: Sequence[Field], blocks: Sequence[Block], rows: Rows) -> list[Field]:
     """`fields`, with a random array read anew for each batch. Each block reads the item for itself."""
     has_fixed_labels = len(fields) == 2 and fields[0].lazy and hasattr(rows.unwrapped[0], "targets")
     varying = _varying(fields, rows) if rows.is_data_set and not has_fixed_labels else []
@@ -35,9 +33,10 @@ def allow_for_random_items(
         if blocks[place] == ArrayBlock():
             allowed[place] = replace(fields[place], lazy=True, encoder_for=partial(fit_own, TransformBlock()))
         else:
-            remarks.warnings.append(
+            raise DataError(
                 f"The data set changes the values of {fields[place].name} at random, but that block reads "
-                "them once, so every epoch gets the same. For new ones each time, use TransformBlock."
+                "them once, so every epoch would get the same. For new ones each time, use TransformBlock. To "
+                "draw them once, pass [data_set[row] for row in range(len(data_set))] as the source."
             )
     return allowed
 

@@ -27,7 +27,7 @@ class DataError(BlocksError, ValueError):
 
 
 class DataWarning(UserWarning):
-    """A likely mistake that may be intended."""
+    """Something worth knowing, where the batches are right whatever the user meant."""
 
 
 class BadRows(DataError):
