@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Packages are installed uncompiled. With this set, every new process would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest test-gpu fuzz lint docs bench
+.PHONY: demo test test-oldest test-gpu sanitize fuzz lint docs bench
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
@@ -22,6 +22,18 @@ test-oldest:
 test-gpu: $(VENV)/has-test $(VENV)/has-bench
 	$(BIN)/python -m pytest tests/gpu
 	$(BIN)/python -m benchmarks --jobs gpu $(if $(DATA),--photos "$(DATA)")
+
+# The compiled loops' tests, on a second build that stops at any access out of bounds or undefined behaviour.
+# This needs gcc on Linux. Python is not built with the sanitisers, so their library has to be loaded first, and
+# libstdc++ with it for torch's exceptions. Python keeps memory at exit, which is no leak of ours.
+sanitize: $(VENV)/has-test
+	mkdir -p build/sanitized
+	gcc -shared -fPIC -O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
+		-I"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
+		blocks/imaging/c/*.c -o build/sanitized/_avx2.so
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so.6)" \
+		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc OMP_NUM_THREADS=1 BLOCKS_NATIVE=1 \
+		$(BIN)/python -m pytest -p tests.imaging.sanitized --capture=sys tests/imaging/test_native*.py
 
 # The JPEG decoder reads users' files in C. This needs clang, and starts from the JPEGs in DATA.
 fuzz: SECONDS ?= 300

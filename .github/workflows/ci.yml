@@ -62,6 +62,18 @@ jobs:
           unset CI
           python -m pytest tests/cli tests/imaging tests/inspection tests/rendering tests/saving
 
+  sanitizers:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: |
+          unset CI
+          make sanitize
+
   lint-and-docs:
     runs-on: ubuntu-latest
     timeout-minutes: 30

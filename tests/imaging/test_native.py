@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -21,6 +25,15 @@ def noise(*shape):
 
 def test_the_loops_are_built_where_they_can_be():
     assert native.LOOPS
+
+
+def test_an_environment_variable_keeps_the_extension_from_being_loaded():
+    code = "import sys; from blocks.imaging.native import LOOPS; print(LOOPS, 'blocks.imaging._avx2' in sys.modules)"
+    environment = {**os.environ, "BLOCKS_NATIVE": "0", "LD_PRELOAD": ""}
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment).split() == [
+        b"None",
+        b"False",
+    ]
 
 
 @settings(max_examples=300, deadline=None, derandomize=True, database=None)
