@@ -19,7 +19,9 @@ from blocks.fields.image import ImageBlock
 from blocks.imaging import native
 from blocks.sources.rows import Lazy, Rows
 
-_must_be_built = os.environ.get("CI") and platform.machine() == "x86_64"
+_must_be_built = (
+    os.environ.get("CI") and platform.machine() == "x86_64" and os.environ.get("BLOCKS_NATIVE") != "0"
+)
 needs_loops = pytest.mark.skipif(
     not (native.LOOPS or _must_be_built), reason="the compiled loops are not built"
 )
@@ -28,7 +30,13 @@ needs_loops = pytest.mark.skipif(
 def cells_of(values, *, lazy=False, **options):
     rows = Rows.of(values)
     options = LoaderOptions(**{"cache": False, "num_workers": 0, **options})
-    return Cells(Lazy(rows, None) if lazy else values, rows, "ImageBlock", options)
+    return Cells(
+        Lazy(rows, None) if lazy else values,
+        rows,
+        "ImageBlock",
+        options,
+        splits={"train": np.arange(len(rows))},
+    )
 
 
 def column_of(values, block=None, **options):
@@ -88,3 +96,23 @@ def claiming(width, height):
     file[16:24] = struct.pack(">II", width, height)
     file[29:33] = struct.pack(">I", zlib.crc32(file[12:29]))
     return bytes(file)
+
+
+def packed_tiff(values, bits, photometric=1):
+    """A grey TIFF of any depth, put together from the specification. With `photometric=0`, white is zero."""
+    rows = ([value >> bit & 1 for value in row for bit in reversed(range(bits))] for row in values.tolist())
+    pixels = b"".join(np.packbits(row).tobytes() for row in rows)
+    height, width = values.shape
+    tags = {
+        256: width,
+        257: height,
+        258: bits,
+        259: 1,
+        262: photometric,
+        273: 122,
+        277: 1,
+        278: height,
+        279: len(pixels),
+    }
+    entries = b"".join(struct.pack(">HHIH2x", tag, 3, 1, value) for tag, value in tags.items())
+    return b"MM\0*" + struct.pack(">IH", 8, len(tags)) + entries + bytes(4) + pixels

@@ -25,10 +25,12 @@ from blocks.core.types import Array, Member, Size
 from blocks.fields.base import Column, Encoder, Predicted
 from blocks.fields.block import Block
 from blocks.fields.cells import Cells
+from blocks.fields.image_scale import held, training_scale
 from blocks.fields.picture_column import PictureColumn
 from blocks.fields.pictures import Opening
 from blocks.imaging.decode import MODE_CHANNELS, ImageDecoder
 from blocks.imaging.limit import MAX_PIXELS
+from blocks.imaging.scale import HeldDecoder
 
 # Undoing a normalisation leaves black and white this far outside 0..1.
 _ROUNDING = 1e-4
@@ -48,10 +50,12 @@ class ImageBlock(Block):
         exif: Whether to turn images upright by their EXIF orientation.
         value_range: The stored values that become 0 and 1. Signed integers need it. Nothing is clipped.
         reader: A function from a row's value to an array, a tensor or a PIL image, such as `numpy.load`.
-            Its results are cached, so it must not be random.
+            It runs for every sample, so it may be random, unless `cache="all"` keeps its results.
         views: How many members of the batch each image gives, each with its own random draws.
         independent: Whether these images draw apart from the other images of their sample.
         max_pixels: Images with more pixels than this are refused before they are decoded.
+        frame: Which picture to read, from 0, of a file that holds several. Without it such a file is refused.
+        channels_first: Whether arrays and tensors are CHW and not HWC, where their shape does not show it.
     """
 
     size: int | Size | None = None
@@ -63,6 +67,8 @@ class ImageBlock(Block):
     independent: bool = False
     _: KW_ONLY
     max_pixels: int = MAX_PIXELS
+    frame: int | None = None
+    channels_first: bool | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.size, type):
@@ -77,6 +83,10 @@ class ImageBlock(Block):
             views=require_whole("views", self.views),
             independent=require_flag("independent", self.independent),
             max_pixels=require_whole("max_pixels", self.max_pixels),
+            frame=None if self.frame is None else require_whole("frame", self.frame, least=0),
+            channels_first=None
+            if self.channels_first is None
+            else require_flag("channels_first", self.channels_first),
         )
 
     def _specs(self) -> tuple[Spec, ...]:
@@ -86,10 +96,13 @@ class ImageBlock(Block):
         return None if self.size is None else require_size("size", self.size), self.independent
 
     def _fit(self, cells: Cells) -> Encoder:
-        opening = Opening(self.exif, self.max_pixels, self.reader)
+        opening = Opening(self.exif, self.max_pixels, self.reader, self.frame, self.channels_first)
         channels = _usual_channels(cells, opening) if self.mode is None else MODE_CHANNELS[self.mode]
         decoder = ImageDecoder(self.mode, channels, self.value_range)
-        return ImageEncoder(opening, decoder, self.views, _are_grey(cells, opening, channels))
+        grey = _are_grey(cells, opening, channels)
+        return ImageEncoder(
+            opening, decoder, self.views, grey, *training_scale(cells, cells.once(opening), decoder)
+        )
 
 
 @dataclass(frozen=True)
@@ -99,6 +112,9 @@ class ImageEncoder(Encoder):
     views: int
     grey: bool
     """Whether the training images were stored with one channel, so that `[3, H, W]` is three of their kind."""
+    kinds: tuple[str, ...] = ()
+    """The kinds of number that the training images held. With none, new images are held to nothing."""
+    span: tuple[float, float] = (0.0, 1.0)
 
     @property
     def specs(self) -> tuple[Spec, ...]:
@@ -129,7 +145,10 @@ class ImageEncoder(Encoder):
         return is_narrow or (not self.grey and not channels.isdisjoint((shape[0], shape[2])))
 
     def encode(self, cells: Cells) -> Column:
-        return PictureColumn(cells, self.opening, self.decoder)
+        plain = self.decoder
+        strict = HeldDecoder(plain.mode, plain.channels, plain.value_range, self.kinds, self.span)
+        is_held = self.kinds and held(cells, cells.once(self.opening), strict)
+        return PictureColumn(cells, self.opening, strict if is_held else plain)
 
     def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
         views = [_readable_batch(member) for member in members]
@@ -155,10 +174,19 @@ def _usual_channels(cells: Cells, opening: Opening) -> int:
     pictures = cells.once(opening)
     first = pictures.first_header(cells)
     height, width = first.stored_size
-    if first.codec == "array" and height != width == first.channels > 4:
-        cells.warn(
-            f"{cells.name}: the images are read as {height} high and {width} wide, with {width} channels. If "
-            f"they have {height} channels, move that axis: last in an array, first in a tensor."
+    # An array's square is its last two axes, and a tensor's its first two.
+    if (
+        first.codec == "array"
+        and opening.channels_first is None
+        and height != width
+        and first.channels in (height, width)
+        and first.channels > 4
+    ):
+        other = height + width - first.channels
+        raise DataError(
+            f"{cells.name}: the images would be {height} high and {width} wide, with {first.channels} channels, but "
+            f"may be square, with {other}. Pass ImageBlock(channels_first=True) if the channels are their first "
+            "axis, or channels_first=False if they are the last."
         )
     counts = Counter(header.channels for header in pictures.headers if header is not None)
     return counts.most_common(1)[0][0] if counts else first.channels

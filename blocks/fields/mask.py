@@ -18,14 +18,22 @@ from blocks.fields.base import Column, Encoder, Predicted
 from blocks.fields.block import Block
 from blocks.fields.cells import Cells
 from blocks.fields.classes import require_vocab
-from blocks.fields.mask_ids import MAX_ID, MaskDecoder, count_colours, packed
+from blocks.fields.mask_ids import (
+    MAX_ID,
+    WHITES,
+    MaskDecoder,
+    UnseenMaskDecoder,
+    count_colours,
+    packed,
+    white_objection,
+)
 from blocks.fields.mask_predictions import decode_masks
 from blocks.fields.picture_column import PictureColumn
 from blocks.fields.pictures import Opening, Pictures
 from blocks.fields.spatial import Fault, Faults, image_column, image_sizes, require_image_before, size_text
 from blocks.imaging.limit import MAX_PIXELS
 from blocks.imaging.source import fault
-from blocks.sources.documents import Documents
+from blocks.sources.class_lists import class_names
 
 _UNREAD = Fault("have no mask that can be read", "")
 _OTHER_SIZE = Fault(
@@ -42,7 +50,6 @@ _SWAPPED = Fault(
     "Images and masks seem to be swapped: the images come first.",
 )
 _MOST_VALUES_IN_A_MASK = 32
-_MOST_VALUES_SPELT_OUT = 10
 
 
 @declaration
@@ -58,6 +65,7 @@ class MaskBlock(Block):
         ignore_index: A value that is no class. Pixels that hold it keep it, and padding takes it.
         reader: A function from a row's value to an array, a tensor or a PIL image, such as `numpy.load`.
         max_pixels: Masks with more pixels than this are refused before they are decoded.
+        frame: Which picture to read, from 0, of a file that holds several; by default the `frame` of the image.
     """
 
     codes: Any = None
@@ -66,6 +74,7 @@ class MaskBlock(Block):
     _: KW_ONLY
     reader: Callable[[Any], Any] | None = None
     max_pixels: int = MAX_PIXELS
+    frame: int | None = None
 
     def __post_init__(self) -> None:
         settle(
@@ -76,6 +85,7 @@ class MaskBlock(Block):
             else _require_id("ignore_index", self.ignore_index),
             reader=None if self.reader is None else require_callable("reader", self.reader),
             max_pixels=require_whole("max_pixels", self.max_pixels),
+            frame=None if self.frame is None else require_whole("frame", self.frame, least=0),
         )
         if self.mapping is not None:
             if not isinstance(self.mapping, Mapping) or not self.mapping:
@@ -89,7 +99,7 @@ class MaskBlock(Block):
     def _id_of(self, target: Any) -> int:
         if isinstance(target, str) and target in (self.codes or ()):
             return int(self.codes.o2i[target])
-        end = MAX_ID if self.codes is None else len(self.codes)
+        end = MAX_ID + 1 if self.codes is None else len(self.codes)
         if isinstance(target, str) or not (
             0 <= _require_id("mapping", target) < end or target == self.ignore_index
         ):
@@ -111,14 +121,17 @@ class MaskBlock(Block):
         by_colour = any(isinstance(old, tuple) for old in mapping)
         table = tuple(sorted((packed(*old) if by_colour else old, new) for old, new in mapping.items()))
         classes = None if self.codes is None else len(self.codes)
+        images = image_column(cells).pictures.opening
+        frame = images.frame if self.frame is None else self.frame
         reading = MaskReading(
-            Opening(image_column(cells).pictures.opening.exif, self.max_pixels, self.reader),
+            Opening(images.exif, self.max_pixels, self.reader, frame),
             MaskDecoder(classes, table or None, by_colour, self.ignore_index),
         )
         ids = {each for each in (*cells.once(reading), *mapping.values()) if each != self.ignore_index}
         if classes is None and not mapping:
-            _doubt_ids(cells, reading.opening, sorted(ids))
-        return MaskEncoder(reading, self.codes, classes or (max(ids) + 1 if ids else None))
+            _require_plain_ids(cells, reading.opening, sorted(ids))
+        refuses_white = classes is None and not mapping and max(ids, default=0) < min(WHITES)
+        return MaskEncoder(reading, self.codes, classes or (max(ids) + 1 if ids else None), refuses_white)
 
 
 @dataclass(frozen=True)
@@ -169,6 +182,8 @@ class MaskEncoder(Encoder):
     reading: MaskReading
     codes: Vocab | None
     classes: int | None
+    refuses_white: bool = False
+    """Whether nothing has said or shown that 255 is a class, so that a mask which was not seen may not hold it."""
 
     @property
     def specs(self) -> tuple[Spec, ...]:
@@ -187,8 +202,11 @@ class MaskEncoder(Encoder):
         return self.classes
 
     def encode(self, cells: Cells) -> Column:
-        cells.once(self.reading)
-        return PictureColumn(cells, self.reading.opening, self.reading.decoder)
+        ids, decoder = cells.once(self.reading), self.reading.decoder
+        if self.refuses_white:
+            _refuse_white(cells, sorted(ids - {self.ignore_index}))
+            decoder = UnseenMaskDecoder(None, None, False, self.ignore_index) if not ids else decoder
+        return PictureColumn(cells, self.reading.opening, decoder)
 
     def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
         return decode_masks(
@@ -196,25 +214,21 @@ class MaskEncoder(Encoder):
         )
 
 
-def _doubt_ids(cells: Cells, opening: Opening, ids: list[int]) -> None:
+def _require_plain_ids(cells: Cells, opening: Opening, ids: list[int]) -> None:
+    """Without `codes` or `mapping`, the stored values have to look like class ids."""
     if len(ids) > _MOST_VALUES_IN_A_MASK and _look_swapped(
         image_column(cells).pictures, Pictures(cells.values, len(cells), opening), 0
     ):
-        cells.warn(
-            f"{cells.name}: the masks hold {len(ids)} values, far more than the images. {_SWAPPED.fix}"
+        raise DataError(
+            f"{cells.name}: the masks hold {len(ids)} values, far more than the images. {_SWAPPED.fix} If these "
+            f"are class ids, pass codes=range({ids[-1] + 1})."
         )
-    elif 255 in ids and len(ids) < 255:
-        ignoring = "If 255 marks pixels to leave out, such as outlines, pass ignore_index=255."
-        if len(ids) > _MOST_VALUES_SPELT_OUT:
-            fixes = [ignoring, "If these are noise from JPEG, save the masks as PNG."]
-        else:
-            numbered = {old: new for new, old in enumerate(sorted({0, *ids}))}
-            mapping = f"If each value is a class, pass mapping={numbered}."
-            fixes = [mapping, ignoring] if len(numbered) == 2 else [ignoring, mapping]
-        cells.warn(
-            f"{cells.name}: the masks hold {listing(ids)}, so a model would need {ids[-1] + 1} classes. "
-            + " ".join(fixes)
-        )
+    _refuse_white(cells, ids)
+
+
+def _refuse_white(cells: Cells, ids: list[int]) -> None:
+    if ids and ids[-1] in WHITES:
+        raise DataError(f"{cells.name}: the masks hold {white_objection(ids)}")
 
 
 def _look_swapped(images: Pictures, masks: Pictures, row: int) -> bool:
@@ -229,12 +243,12 @@ def _look_swapped(images: Pictures, masks: Pictures, row: int) -> bool:
 
 
 def _mask_specs(ignore_index: int | None) -> tuple[Spec, ...]:
-    return (Spec(MASK, "int64", (None, None), pad=ignore_index or 0),)
+    return (Spec(MASK, "int64", (None, None), pad=ignore_index),)
 
 
 def _require_codes(codes: Any) -> Vocab:
     if isinstance(codes, str | os.PathLike):
-        codes = Documents().text(Path(codes).expanduser()).rstrip().splitlines()
+        codes = class_names(Path(codes).expanduser())
     try:
         return require_vocab(codes)
     except DataError as error:

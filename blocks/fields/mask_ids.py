@@ -15,6 +15,10 @@ from blocks.imaging.source import Source, fault
 
 MAX_ID = 2**24
 """float32, in which ids beyond a byte are moved, holds every whole number up to this."""
+WHITES = (255, 65535)
+"""As a mask's highest value, these are far more often a drawn shape or an outline than a class id."""
+_MOST_VALUES_SPELT_OUT = 10
+_ANY_ID = f"class ids, which are whole numbers from 0 to the limit of {MAX_ID:,}"
 
 
 def packed(red: Any, green: Any, blue: Any) -> Any:
@@ -97,12 +101,12 @@ class MaskDecoder(Decoder):
             ids = [self._table.get(value) for value in found]
             wanted = "in `mapping`"
         else:
-            end = self.classes or MAX_ID
+            end = self.classes or MAX_ID + 1
             ids = [
                 each if (0 <= each < end and each % 1 == 0) or each == self.ignore_index else None
                 for each in found
             ]
-            wanted = f"among the ids 0 to {end - 1} of `codes`" if self.classes else "class ids"
+            wanted = f"among the ids 0 to {end - 1} of `codes`" if self.classes else _ANY_ID
         if odd := [value for value, new in zip(found, ids, strict=True) if new is None]:
             shown = listing(map(_colour, odd), 5) if self.by_colour else listing(odd)
             noise = " JPEG changes values near edges, so save masks as PNG." if header.codec == "jpeg" else ""
@@ -116,6 +120,35 @@ class MaskDecoder(Decoder):
             table.setdefault(self.ignore_index, self.ignore_index)
         # `{255: 1}` leaves no doubt about the background.
         return table if 0 in table.values() else {0: 0} | table
+
+
+class UnseenMaskDecoder(MaskDecoder):
+    """For masks that have no `codes` or `mapping`, and were not checked while building."""
+
+    def _translated(self, source: Source, header: Header, values: Array) -> tuple[Array, Ints]:
+        present, ids = super()._translated(source, header, values)
+        classes = ids[ids != self.ignore_index].tolist()
+        # A 16-bit mask was saved so to hold ids past 255, which may be the highest in this one.
+        if classes and classes[-1] in (WHITES[1:] if header.dtype == "uint16" else WHITES):
+            raise fault(source, f"holds {white_objection(classes)}")
+        return present, ids
+
+
+def white_objection(ids: list[int]) -> str:
+    """What is wrong with rising `ids` that end in white, and the fixes, as the words that follow "holds"."""
+    white = ids[-1]
+    numbered = {old: new for new, old in enumerate(sorted({0, *ids}))}
+    ignoring = f"If {white} marks pixels to leave out, such as outlines, pass ignore_index={white}."
+    if len(ids) > _MOST_VALUES_SPELT_OUT:
+        fixes = [
+            ignoring,
+            "If these are soft edges or noise from JPEG, give each value its class with mapping=.",
+        ]
+    else:
+        mapping = f"If each value is a class, pass mapping={numbered}."
+        fixes = [mapping, ignoring] if len(numbered) == 2 else [ignoring, mapping]
+    fixes.append(f"If there are that many, pass codes=range({white + 1}).")
+    return f"{listing(ids)}, so a model would need {white + 1} classes. {' '.join(fixes)}"
 
 
 def count_colours(source: Source, header: Header) -> int:

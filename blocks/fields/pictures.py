@@ -13,6 +13,7 @@ import torch
 from blocks.core.errors import DataError
 from blocks.core.lists import is_list
 from blocks.fields.cells import Cells
+from blocks.imaging.frames import Frame
 from blocks.imaging.header import Header, read_header
 from blocks.imaging.limit import MAX_PIXELS
 from blocks.imaging.source import Source, as_source, is_pil, is_url, unwrapped
@@ -31,6 +32,8 @@ class Opening:
     exif: bool = True
     max_pixels: int = MAX_PIXELS
     reader: Callable[[Any], Any] | None = field(default=None, hash=False)
+    frame: Frame = "first"
+    channels_first: bool | None = None
 
     def __call__(self, cells: Cells) -> "Pictures":
         pictures = Pictures(cells.values, len(cells), self)
@@ -61,7 +64,12 @@ class Pictures:
     def source(self, row: int) -> Source:
         """One picture, which runs the user's getter or reader if there is one."""
         value = _settled(self._values, row) if self.is_lazy else value_at(self._values, row)
-        return as_source(value if self.opening.reader is None else self.opening.reader(value))
+        opening = self.opening
+        return as_source(value if opening.reader is None else opening.reader(value), opening.channels_first)
+
+    def given(self, row: int) -> Any:
+        """A row's value as the block was given it, or `None` if the user's code would have to run for it."""
+        return None if self.is_lazy else value_at(self._values, row)
 
     def original(self, row: int) -> Any:
         """What a row is decoded from, or `None` if it is pixels already."""
@@ -72,8 +80,8 @@ class Pictures:
 
     def open(self, row: int) -> tuple[Source, Header]:
         """One picture and its header, read anew."""
-        source = self.source(row)
-        header = read_header(source, exif=self.opening.exif, max_pixels=self.opening.max_pixels)
+        source, opening = self.source(row), self.opening
+        header = read_header(source, exif=opening.exif, max_pixels=opening.max_pixels, frame=opening.frame)
         if not self.is_lazy:
             self.headers[row] = self._distinct.setdefault(header, header)
         return source, header

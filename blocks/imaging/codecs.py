@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from blocks.core.types import Array
+from blocks.imaging.convert import rescaled
 from blocks.imaging.header import Header, open_with_pillow
 from blocks.imaging.limit import MAX_PIXELS, pillow_limit
 from blocks.imaging.orientation import EXIF_TAG, as_stored, known_orientation
+from blocks.imaging.png_chunks import without_metadata
 from blocks.imaging.source import Source, contents, fault, is_pil, stream
 
 if TYPE_CHECKING:
@@ -35,11 +37,12 @@ class _Exhaustible(io.BytesIO):
         return data
 
 
-def with_pillow(source: Source, header: Header, *, indices: bool = False) -> Array:
-    """With `indices`, a palette picture gives its indices and not its colours."""
+def with_pillow(source: Source, header: Header, *, stored: bool = False) -> Array:
+    """The colours that a viewer shows. With `stored`, a palette's indices, and levels that are not stretched."""
     # The header has passed the block's own limit.
     with pillow_limit(source, max(MAX_PIXELS, math.prod(header.stored_size))):
-        return _loaded_by_pillow(source, header, indices)
+        pixels = _loaded_by_pillow(source, header, stored)
+    return rescaled(pixels, None, header.levels) if stored else pixels
 
 
 def _loaded_by_pillow(source: Source, header: Header, indices: bool) -> Array:
@@ -47,13 +50,15 @@ def _loaded_by_pillow(source: Source, header: Header, indices: bool) -> Array:
         with _LOADING[id(source) % len(_LOADING)]:
             source.load()
         return _pillow_pixels(source, header, indices)
-    data = contents(source)
+    data = _without_png_metadata(source)
     file = _Exhaustible(data)
     image = open_with_pillow(source, file)
     file.must_last = image.format in ("BMP", "GIF", "PPM")
     if image.format == "PNG":
         # Decoding alone checks no checksums, and may accept half a file.
         open_with_pillow(source, io.BytesIO(data)).verify()
+    if header.frame:
+        image.seek(header.frame)
     turned = known_orientation(image.getexif().get(EXIF_TAG)) if image.format == "TIFF" else 1
     return as_stored(_pillow_pixels(image, header, indices), turned)
 
@@ -61,7 +66,7 @@ def _loaded_by_pillow(source: Source, header: Header, indices: bool) -> Array:
 def with_opencv(source: Source, header: Header) -> Array:
     import cv2
 
-    data = contents(source)
+    data = _without_png_metadata(source)
     pixels: Array | None = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED) if data else None
     if pixels is None:
         raise ValueError("its pixels cannot be decoded")
@@ -74,27 +79,32 @@ def with_spng(source: Source) -> Array:
     """An 8-bit grey or RGB PNG, in two thirds of OpenCV's time."""
     import imagecodecs
 
-    return np.atleast_3d(imagecodecs.spng_decode(contents(source)))
+    data = contents(source)
+    try:
+        return np.atleast_3d(imagecodecs.spng_decode(data))
+    except imagecodecs.SpngError:
+        # libspng stops at a thousand chunks of metadata.
+        return np.atleast_3d(imagecodecs.spng_decode(without_metadata(data)))
 
 
 def with_tifffile(source: Source, header: Header) -> Array:
     from tifffile import PHOTOMETRIC, PLANARCONFIG, TIFF, TiffFile
 
     with stream(source) as file, TiffFile(file) as tiff:
-        page = tiff.pages.first
+        page = tiff.pages[header.frame or 0].aspage()
         ends = (start + count for start, count in zip(page.dataoffsets, page.databytecounts, strict=True))
         if max(ends) > tiff.filehandle.size:
             raise ValueError(_ENDS_EARLY)
-        is_whole_bytes = page.bitspersample in (8, 16, 32, 64)
-        if is_whole_bytes and page.compression in TIFF.DECOMPRESSORS and page.predictor in TIFF.UNPREDICTORS:
+        if page.compression in TIFF.DECOMPRESSORS and page.predictor in TIFF.UNPREDICTORS:
             planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
             return planes[0] if len(planes) == 1 else planes[..., 0].transpose(1, 2, 0)
         turned = known_orientation(page.tags.valueof(EXIF_TAG))
         is_interleaved_rgb = page.photometric == PHOTOMETRIC.RGB and page.planarconfig == PLANARCONFIG.CONTIG
-    # Packed samples and rare compressions are left to the libtiff in Pillow and OpenCV, for usual layouts.
+    # Rare compressions are left to the libtiff in Pillow and OpenCV, for usual layouts.
     if header.dtype == "uint8" and header.channels - header.has_alpha in (1, 3):
-        return with_pillow(source, header)
-    if header.channels == 1 or (header.channels in (3, 4) and is_interleaved_rgb):
+        return with_pillow(source, header, stored=True)
+    is_plain = not header.frame and header.levels is None
+    if is_plain and (header.channels == 1 or (header.channels in (3, 4) and is_interleaved_rgb)):
         return as_stored(with_opencv(source, header), turned)
     raise fault(source, "is a TIFF whose compression cannot be decoded. Save it with LZW or Deflate.")
 
@@ -107,7 +117,12 @@ def tiff_stack(source: Source, header: Header) -> Array:
         if sum(page is not None for page in tiff.series[0]) != tiff.series[0].shape[0]:
             raise ValueError(_ENDS_EARLY)
         pixels = tiff.asarray(maxworkers=1)
-    return pixels if pixels.shape == (*header.stored_size, header.channels) else pixels.transpose(1, 2, 0)
+    return pixels.transpose(1, 2, 0) if pixels.shape == (header.channels, *header.stored_size) else pixels
+
+
+def _without_png_metadata(source: Source) -> bytes:
+    data = contents(source)
+    return without_metadata(data) if data.startswith(b"\x89PNG") else data
 
 
 def _pillow_pixels(image: "Image", header: Header, indices: bool) -> Array:

@@ -1,6 +1,7 @@
 """From the channels and numbers that a picture has to those that were declared."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from blocks.core.types import Array
 
@@ -8,10 +9,15 @@ from blocks.core.types import Array
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
-def to_unit(pixels: Array, has_alpha: bool, value_range: tuple[float, float] | None) -> Array:
-    """float32 on its final scale: `value_range`, or else an unsigned type's whole range, becomes 0..1."""
-    full = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "ui" else 1
-    low, high = value_range or (0, full)
+def to_unit(
+    pixels: Array,
+    has_alpha: bool,
+    value_range: tuple[float, float] | None,
+    levels: tuple[int, int] | None = None,
+) -> Array:
+    """float32 on its final scale: `value_range`, or else black and white, become 0 and 1."""
+    full = white_of(pixels.dtype, levels)
+    low, high = value_range or levels or (0, full)
     # float32 cannot hold 32-bit values, which a narrow range may have to tell apart.
     scaled = pixels.astype(np.result_type(pixels.dtype, np.float32))
     scaled -= low
@@ -19,6 +25,24 @@ def to_unit(pixels: Array, has_alpha: bool, value_range: tuple[float, float] | N
     if has_alpha:
         scaled[..., -1] = pixels[..., -1] / full
     return scaled.astype(np.float32, copy=False)
+
+
+def white_of(dtype: DTypeLike, levels: tuple[int, int] | None) -> int:
+    """The largest value of a picture's scale."""
+    if levels:
+        return max(levels)
+    return int(np.iinfo(np.dtype(dtype).name).max) if np.dtype(dtype).kind in "ui" else 1
+
+
+def rescaled(pixels: Array, old: tuple[int, int] | None, new: tuple[int, int] | None) -> Array:
+    """Unsigned values whose black and white were `old`, with those at `new`. `None` is the dtype's range."""
+    if old == new:
+        return pixels
+    whole = (0, white_of(pixels.dtype, None))
+    (black, white), (new_black, new_white) = old or whole, new or whole
+    share = ((np.arange(whole[1] + 1) - black) / (white - black)).clip(0, 1)
+    table: Array = np.rint(new_black + share * (new_white - new_black)).astype(pixels.dtype)
+    return table[pixels]
 
 
 def on_white(pixels: Array) -> Array:

@@ -1,5 +1,6 @@
 """Decoding: a picture's stored values, or its colours at a size and in the channels that were declared."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
@@ -9,14 +10,19 @@ import numpy as np
 from blocks.core.errors import counted
 from blocks.core.types import Array, Size
 from blocks.imaging.codecs import tiff_stack, with_opencv, with_pillow, with_spng, with_tifffile
-from blocks.imaging.convert import on_white, plain, to_grey, to_unit, widened
+from blocks.imaging.convert import on_white, plain, rescaled, to_grey, to_unit, white_of, widened
+from blocks.imaging.frames import FRAME_FIX
 from blocks.imaging.header import Header, read_header
-from blocks.imaging.jpeg import decode_jpeg, reduction, scaled_size
+from blocks.imaging.jpeg import decode_jpeg, decode_rare_jpeg, reduction, scaled_size
 from blocks.imaging.orientation import turned_size, upright
 from blocks.imaging.resample import resize
 from blocks.imaging.source import Source, as_source, blaming, contents, fault
 
 MODE_CHANNELS = {"RGB": 3, "L": 1, "RGBA": 4}
+_OF_CHANNELS = {
+    "array": " Arrays are read as (height, width, channels), tensors as (channels, height, width).",
+    "tiff stack": f" These channels are the file's pages. {FRAME_FIX}",
+}
 
 
 class Decoder(ABC):
@@ -69,10 +75,9 @@ class ImageDecoder(Decoder):
                     'To convert them all, use ImageBlock(mode="RGB") or mode="L".'
                 )
         elif header.channels != self.channels and header.channels - header.has_alpha not in (1, 3):
-            layout = " Arrays are read as (height, width, channels), tensors as (channels, height, width)."
             return (
                 f"has {header.channels} channels of {header.dtype}, which cannot become {self.mode}. To keep "
-                f"them all, use ImageBlock(mode=None).{layout if header.codec == 'array' else ''}"
+                f"them all, use ImageBlock(mode=None).{_OF_CHANNELS.get(header.codec, '')}"
             )
         return None
 
@@ -93,20 +98,33 @@ class ImageDecoder(Decoder):
         return to_unit(pixels, False, None)
 
     def _converted(self, source: Source, header: Header) -> Array:
-        pixels = _colours(source, header)
+        # Optimisers save an 8-bit picture with fewer bits where they can, so those count as 8.
+        levels = None if header.dtype == "uint8" else header.levels
+        pixels = _colours(source, header, levels)
         if self.is_deep(header):
-            pixels = to_unit(pixels, header.has_alpha, self.value_range)
-            if header.dtype.startswith("float") and not np.isfinite(pixels).all():
-                raise fault(
-                    source,
-                    "holds NaN or infinite values, which resizing would spread. Replace them in a reader= "
-                    "function, such as with numpy.nan_to_num.",
-                )
+            self._require_values(source, header, pixels)
+            pixels = to_unit(pixels, header.has_alpha, self.value_range, levels)
         elif pixels.dtype == np.bool_:
             pixels = pixels * np.uint8(255)
         if header.has_alpha and self.mode in ("RGB", "L"):
             pixels = on_white(pixels)
         return to_grey(pixels) if self.mode == "L" and pixels.shape[2] == 3 else pixels
+
+    def _require_values(self, source: Source, header: Header, stored: Array) -> None:
+        if header.dtype.startswith("float"):
+            finite_span(source, stored)
+
+
+def finite_span(source: Source, stored: Array) -> tuple[float, float]:
+    """The lowest and the highest of a picture's values. Raises `DataError`."""
+    low, high = float(stored.min()), float(stored.max())
+    if not math.isfinite(high - low):
+        raise fault(
+            source,
+            "holds NaN or infinite values, which resizing would spread. Replace them in a reader= function, "
+            "such as with numpy.nan_to_num.",
+        )
+    return low, high
 
 
 def decode_stored(source: Any, header: Header | None = None) -> Array:
@@ -115,11 +133,9 @@ def decode_stored(source: Any, header: Header | None = None) -> Array:
     A palette gives its indices, one bit gives 0 and 1, and colours are RGB. An alpha channel stays, as the
     last, and is not applied. The array may be the caller's own, or read-only.
     """
-    source = as_source(source)
+    source = as_source(source, channels_first=False)
     header = header or read_header(source)
-    pixels = _whole(source, header, indices=True)
-    if header.grey_step > 1:
-        pixels = pixels // header.grey_step
+    pixels = _whole(source, header, stored=True)
     return upright(pixels.astype(np.uint8) if pixels.dtype == np.bool_ else pixels, header.orientation)
 
 
@@ -135,15 +151,19 @@ def _reduced_jpeg(source: Source, header: Header, size: Size, grey: bool) -> Arr
     return resize(pixels, size, covers=None if covers == scaled else covers)
 
 
-def _colours(source: Source, header: Header) -> Array:
+def _colours(source: Source, header: Header, levels: tuple[int, int] | None) -> Array:
+    """With black and white at `levels`, or else at the ends of the dtype."""
     pixels = _whole(source, header)
+    pixels = rescaled(pixels, None if header.codec == "pillow" else header.levels, levels)
     if header.transparent is None:
         return pixels
-    is_opaque = (pixels != np.multiply(header.transparent, header.grey_step)).any(axis=2)
-    return np.dstack([pixels, is_opaque * pixels.dtype.type(np.iinfo(pixels.dtype).max)])
+    transparent = rescaled(np.array(header.transparent).astype(pixels.dtype), header.levels, levels)
+    is_opaque = (pixels != transparent).any(axis=2)
+    return np.dstack([pixels, is_opaque * pixels.dtype.type(white_of(pixels.dtype, levels))])
 
 
-def _whole(source: Source, header: Header, *, indices: bool = False) -> Array:
+def _whole(source: Source, header: Header, *, stored: bool = False) -> Array:
+    """Every codec but Pillow gives the stored values even without `stored`."""
     if header.codec == "array":
         return _of_size(source, source, header.stored_size)
     with blaming(source):
@@ -157,10 +177,25 @@ def _whole(source: Source, header: Header, *, indices: bool = False) -> Array:
             case "tiff stack":
                 pixels = tiff_stack(source, header)
             case "pillow":
-                pixels = with_pillow(source, header, indices=indices)
+                pixels = with_pillow(source, header, stored=stored)
             case "jpeg":
                 pixels = decode_jpeg(contents(source), header.stored_size, 1, grey=header.channels == 1)
+            case "rare jpeg":
+                pixels = _rare_jpeg(source)
     return _of_size(source, pixels, header.stored_size)
+
+
+def _rare_jpeg(source: Source) -> Array:
+    try:
+        return decode_rare_jpeg(contents(source))
+    except RuntimeError as error:
+        if "color conversion" not in str(error):
+            raise
+    raise fault(
+        source,
+        "is a lossless JPEG whose header says YCbCr or YCCK, which libjpeg-turbo does not convert. Save it as "
+        "PNG, or pass reader= to its block.",
+    )
 
 
 def _of_size(source: Source, pixels: Array, size: Size) -> Array:

@@ -1,13 +1,19 @@
 """What a picture is, found out without decoding it."""
 
+import io
+import os
 import struct
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple
 
 import numpy as np
 
 from blocks.core.types import Size
+from blocks.imaging.frames import FRAME_FIX, Frame, chosen_frame, is_preview, pillow_frames, tiff_frames
+from blocks.imaging.jpeg_process import process_of
+from blocks.imaging.jpeg_scans import header_segments
 from blocks.imaging.limit import MAX_PIXELS, pillow_limit, require_within_limit
 from blocks.imaging.orientation import EXIF_TAG, known_orientation, turned_size
+from blocks.imaging.png_chunks import without_metadata
 from blocks.imaging.source import Source, as_source, blaming, fault, is_pil, stream
 
 if TYPE_CHECKING:
@@ -20,6 +26,14 @@ _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_DEPTH_AT = 24
 _PNG_CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}
 _MARKUP = (b"<", b"{")
+_DICOM, _DICOM_AT = b"DICM", 128
+_DICOM_POINTER = (
+    "is a DICOM file, whose values mean little without its header. Read it with pydicom: give its block a "
+    "reader= that returns pydicom.pixels.apply_modality_lut(scan.pixel_array, scan) for scan = "
+    "pydicom.dcmread(path), and the window as value_range=."
+)
+_JPEG_METADATA = 0xE1
+_EXIF, _XMP = b"Exif\0\0", b"http://ns.adobe.com/xap/1.0/\0"
 
 
 class Header(NamedTuple):
@@ -30,22 +44,32 @@ class Header(NamedTuple):
     """With alpha, and after a palette or CMYK has become RGB."""
     dtype: str
     has_alpha: bool
-    codec: Literal["array", "jpeg", "opencv", "pillow", "spng", "tiff", "tiff stack"]
+    codec: Literal["array", "jpeg", "opencv", "pillow", "rare jpeg", "spng", "tiff", "tiff stack"]
     orientation: int = 1
     transparent: tuple[int, ...] | None = None
     """The one stored grey or colour that stands for transparency, in a picture with no alpha channel."""
-    grey_step: int = 1
-    """What Pillow multiplies a stored value by, to stretch a grey of under 8 bits to 0..255."""
+    levels: tuple[int, int] | None = None
+    """The stored values of black and of white, unless they are 0 and the largest of `dtype`."""
+    frame: int | None = None
+    """The picture's place in a file that has others."""
 
     @property
     def size(self) -> Size:
         """The height and width of the upright picture."""
         return turned_size(self.stored_size, self.orientation)
 
+    @property
+    def variant(self) -> str:
+        """How a file is read where there is more than one way, as a folder cache tells entries apart."""
+        is_plain = self.levels is None and self.frame is None and self.codec != "tiff stack"
+        return "" if is_plain else f" {self.levels} {self.frame} {self.channels}"
 
-def read_header(source: Any, *, exif: bool = True, max_pixels: int = MAX_PIXELS) -> Header:
-    """The header of a path, bytes, a PIL image, an array or a tensor. Raises `DataError`."""
-    source = as_source(source)
+
+def read_header(
+    source: Any, *, exif: bool = True, max_pixels: int = MAX_PIXELS, frame: Frame = None
+) -> Header:
+    """The header of a path, bytes, a PIL image or an `[H, W, C]` array. Raises `DataError`."""
+    source = as_source(source, channels_first=False)
     with blaming(source):
         if isinstance(source, np.ndarray):
             height, width, channels = source.shape
@@ -53,10 +77,11 @@ def read_header(source: Any, *, exif: bool = True, max_pixels: int = MAX_PIXELS)
             has_alpha = channels == 4 and source.dtype == np.uint8
             header = Header((height, width), channels, source.dtype.name, has_alpha, "array")
         elif is_pil(source):
+            _require_at_frame(source, max_pixels, frame)
             header = _pillow_header(source)
         else:
             with stream(source) as file, pillow_limit(source, max_pixels):
-                header = _file_header(source, file)
+                header = _file_header(source, file, frame)
     if not all(header.stored_size):
         raise fault(source, "has no pixels.")
     require_within_limit(source, header.stored_size, max_pixels, header.channels)
@@ -72,31 +97,100 @@ def open_with_pillow(source: Source, file: BinaryIO) -> "ImageFile":
     if start.startswith(_JPEG):
         return JpegImagePlugin.JpegImageFile(file)
     if start.startswith(_PNG):
-        return PngImagePlugin.PngImageFile(file)
+        try:
+            return PngImagePlugin.PngImageFile(file)
+        except ValueError:
+            # Pillow unpacks text and colour profiles, and gives up at a megabyte.
+            file.seek(0)
+            return PngImagePlugin.PngImageFile(io.BytesIO(without_metadata(file.read())))
     try:
         image = Image.open(file)
     except UnidentifiedImageError:
-        raise fault(source, _what_instead(start)) from None
+        raise fault(source, _what_instead(source, start)) from None
     if image.format == "EPS":
         # Pillow would hand it to Ghostscript.
         raise fault(source, "is a PostScript program, not an image. Convert it to PNG.")
     return image
 
 
-def _file_header(source: Source, file: BinaryIO) -> Header:
+def _file_header(source: Source, file: BinaryIO, frame: Frame) -> Header:
     start = _peek(file)
+    # What comes before this mark is free, and may be the start of a TIFF.
+    if start.startswith(_DICOM, _DICOM_AT):
+        raise fault(source, _DICOM_POINTER)
     if start.startswith(_TIFF):
-        return _tiff_header(source, file)
-    image = open_with_pillow(source, file)
-    header = _pillow_header(image)
+        return _tiff_header(source, file, frame)
     if start.startswith(_JPEG):
-        return header._replace(codec="jpeg")
+        # What a camera appends to a JPEG is a preview, a depth map or the like.
+        chosen_frame(source, [0], frame)
+        return _jpeg_header(source, file)
+    image = open_with_pillow(source, file)
+    if place := chosen_frame(source, pillow_frames(image), frame):
+        image.seek(place)
+    header = _pillow_header(image)._replace(frame=place)
     if start.startswith(_PNG):
-        return _png_header(header, image, *start[_PNG_DEPTH_AT : _PNG_DEPTH_AT + 2])
-    if start.startswith(b"P6") and image.tile[0].args == ("RGB", 2**16 - 1):
-        # Pillow would cut it to 8 bits.
-        return header._replace(dtype="uint16", codec="opencv")
+        header = _png_header(header, image, *start[_PNG_DEPTH_AT : _PNG_DEPTH_AT + 2])
+        if place and header.codec == "opencv":
+            raise fault(source, "is an animation in 16-bit colour, of which only frame=0 can be read.")
+    elif start.startswith((b"P2", b"P3", b"P5", b"P6")) and isinstance(args := image.tile[0].args, tuple):
+        if header.channels == 3 and args[1] > 255:
+            # Pillow would cut it to 8 bits.
+            header = header._replace(dtype="uint16", codec="opencv")
+        header = header._replace(levels=_levels(int(args[1]), header.dtype))
     return header
+
+
+def _require_at_frame(image: "Image", max_pixels: int, frame: Frame) -> None:
+    """A PIL image is never moved, which would undo what was drawn on it. One that has been moved is meant so."""
+    if frame and frame not in ("first", image.tell()):
+        raise fault(
+            image, f"is a PIL image at frame {image.tell()}. Call its seek({frame}), or pass its path."
+        )
+    if frame is not None or image.tell() or image.format in ("MPO", "PSD"):
+        return
+    if image.format == "GIF" or (image.format == "TIFF" and vars(image).get("is_animated")):
+        # Counting these would move the image, so its file is opened again.
+        file = vars(image).get("_fp")
+        origin = (
+            file.getvalue()
+            if isinstance(file, io.BytesIO) and not file.closed
+            else vars(image).get("filename")
+        )
+        if origin and (isinstance(origin, bytes) or os.path.isfile(origin)):  # noqa: PTH113
+            read_header(origin, max_pixels=max_pixels)
+    elif vars(image).get("is_animated"):
+        chosen_frame(image, pillow_frames(image), frame)
+
+
+def _jpeg_header(source: Source, file: BinaryIO) -> Header:
+    """Pillow opens only 8-bit files, and does not say which of them are lossless."""
+    from PIL.Image import Image
+
+    segments = list(header_segments(file))
+    process = process_of(segments)
+    if kind := process.unread_kind:
+        raise fault(
+            source,
+            f"is {kind}, which libjpeg-turbo does not decode. Convert it, or pass reader= to its block.",
+        )
+    orientation = 1
+    if metadata := [body for marker, body in segments if marker == _JPEG_METADATA]:
+        holder = Image()
+        for name, mark in (("exif", _EXIF), ("xmp", _XMP)):
+            holder.info[name] = b"".join(body[len(mark) :] for body in metadata if body.startswith(mark))
+        orientation = _orientation(holder)
+    channels = 3 if process.components == 4 else process.components
+    if process.is_usual:
+        return Header(process.size, channels, "uint8", False, "jpeg", orientation)
+    dtype = "uint8" if process.bits <= 8 else "uint16"
+    levels = _levels(2**process.bits - 1, dtype)
+    return Header(process.size, channels, dtype, False, "rare jpeg", orientation, levels=levels)
+
+
+def _levels(largest: int, dtype: str, *, is_inverted: bool = False) -> tuple[int, int] | None:
+    if is_inverted:
+        return largest, 0
+    return None if largest == np.iinfo(dtype).max else (0, largest)
 
 
 def _pillow_header(image: "Image") -> Header:
@@ -118,7 +212,7 @@ def _pillow_header(image: "Image") -> Header:
         "pillow",
         _orientation(image),
         transparent,
-        255 if image.mode == "1" else 1,
+        (0, 1) if image.mode == "1" else None,
     )
 
 
@@ -140,7 +234,7 @@ def _png_header(header: Header, image: "Image", depth: int, colour_type: int) ->
     if colour_type not in _PNG_CHANNELS:
         return header
     if depth < 8:
-        return header._replace(grey_step=255 // (2**depth - 1))
+        return header._replace(levels=_levels(2**depth - 1, "uint8"))
     if depth == 16 and colour_type:
         # Pillow would cut these to 8 bits.
         channels = _PNG_CHANNELS[colour_type] + (header.transparent is not None)
@@ -149,47 +243,67 @@ def _png_header(header: Header, image: "Image", depth: int, colour_type: int) ->
     return header._replace(codec="spng") if is_plain else header
 
 
-def _tiff_header(source: Source, file: BinaryIO) -> Header:
+def _tiff_header(source: Source, file: BinaryIO, frame: Frame) -> Header:
     from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
     with TiffFile(file) as tiff:
         page = tiff.pages.first
+        if not isinstance(frame, int) and (tiff.is_shaped or tiff.is_imagej or tiff.is_ome):
+            stack, *others = tiff.series
+            is_alone = frame == "first" or all(is_preview(other.keyframe, page) for other in others)
+            if stack.size > page.size and is_alone:
+                return _stack_header(source, stack.shape, stack.dtype.name, tiff.is_imagej or tiff.is_ome)
+            if stack.size <= page.size and (tiff.imagej_metadata or {}).get("images", 1) > 1:
+                # tifffile makes do with the first page of such a stack.
+                raise ValueError("pages are missing")
+        place = None if frame == "first" else chosen_frame(source, tiff_frames(source, tiff), frame)
+        page = tiff.pages[place or 0].aspage()
         size = (page.imagelength, page.imagewidth)
         orientation = known_orientation(page.tags.valueof(EXIF_TAG))
-        is_array = tiff.is_shaped or tiff.is_imagej or tiff.is_ome
-        if is_array and (stack := tiff.series[0]).size > page.size:
-            return _stack_header(source, stack.shape, stack.dtype.name)
-        if (tiff.imagej_metadata or {}).get("images", 1) > 1:
-            # tifffile makes do with the first page of such a stack.
-            raise ValueError("pages are missing")
-    colours = {PHOTOMETRIC.MINISBLACK: 1, PHOTOMETRIC.RGB: 3}.get(PHOTOMETRIC(page.photometric))
-    is_premultiplied = EXTRASAMPLE.ASSOCALPHA in page.extrasamples and page.bitspersample == 8
-    if colours is None or page.dtype is None or page.bitspersample < 8 or is_premultiplied:
+    # tifffile stretches channels of unequal depths, as in RGB 565, to whole bytes.
+    bits = page.bitspersample if isinstance(page.bitspersample, int) else 8
+    is_inverted = page.photometric == PHOTOMETRIC.MINISWHITE
+    colours = (
+        1
+        if is_inverted
+        else {PHOTOMETRIC.MINISBLACK: 1, PHOTOMETRIC.RGB: 3}.get(PHOTOMETRIC(page.photometric))
+    )
+    is_premultiplied = EXTRASAMPLE.ASSOCALPHA in page.extrasamples and bits == 8
+    if colours is None or page.dtype is None or bits * page.samplesperpixel == 1 or is_premultiplied:
         file.seek(0)
-        return _pillow_header(open_with_pillow(source, file))._replace(
-            stored_size=size, orientation=orientation
-        )
-    if page.dtype.kind not in "uif" or page.imagedepth > 1:
+        image = open_with_pillow(source, file)
+        image.seek(place or 0)
+        header = _pillow_header(image)._replace(stored_size=size, orientation=orientation, frame=place)
+        return header._replace(levels=(2**bits - 1, 0)) if is_inverted else header
+    if page.dtype.kind not in "buif" or page.imagedepth > 1:
         raise fault(source, "holds a volume or complex numbers. Turn it into an image with reader=.")
     has_alpha = page.samplesperpixel == colours + 1 and any(page.extrasamples)
-    return Header(size, page.samplesperpixel, page.dtype.name, has_alpha, "tiff", orientation)
+    levels = (
+        _levels(2**bits - 1, page.dtype.name, is_inverted=is_inverted) if page.dtype.kind == "u" else None
+    )
+    return Header(
+        size, page.samplesperpixel, page.dtype.name, has_alpha, "tiff", orientation, None, levels, place
+    )
 
 
-def _stack_header(source: Source, shape: tuple[int, ...], dtype: str) -> Header:
+def _stack_header(source: Source, shape: tuple[int, ...], dtype: str, has_pages_first: bool) -> Header:
     if len(shape) != 3 or dtype.startswith("complex"):
-        raise fault(source, f"holds a {dtype} array of shape {shape}. Turn it into an image with reader=.")
-    # The file seldom says which axis holds the channels, but there are fewer of those than of pixels.
-    height, width, channels = shape if shape[2] < shape[0] else (*shape[1:], shape[0])
+        raise fault(
+            source, f"holds a {dtype} array of shape {shape}. Turn it into an image with reader=. {FRAME_FIX}"
+        )
+    # A plain array does not say which axis holds the channels, but there are fewer of those than of pixels.
+    is_channels_last = shape[2] < shape[0] and shape[2] != shape[1] and not has_pages_first
+    height, width, channels = shape if is_channels_last else (*shape[1:], shape[0])
     return Header((height, width), channels, dtype, False, "tiff stack")
 
 
 def _peek(file: BinaryIO) -> bytes:
-    start = file.read(32)
+    start = file.read(_DICOM_AT + len(_DICOM))
     file.seek(0)
     return start
 
 
-def _what_instead(start: bytes) -> str:
+def _what_instead(source: Source, start: bytes) -> str:
     if not start:
         return "is empty."
     if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(_MARKUP):
@@ -198,4 +312,6 @@ def _what_instead(start: bytes) -> str:
         return "is not an image but a Git LFS pointer. Run `git lfs pull`."
     if start.startswith(b"\x93NUMPY"):
         return "is a NumPy file. Pass reader=numpy.load to its block."
+    if isinstance(source, str) and source.lower().endswith((".dcm", ".dicom")):
+        return _DICOM_POINTER
     return "is not an image in a format that Pillow reads. For another format, pass reader= to its block."

@@ -9,7 +9,8 @@ import simplejpeg
 
 from blocks.core.types import Array, Size
 from blocks.imaging import native
-from blocks.imaging.jpeg_scans import NO_END, Scan, joined, scans_of
+from blocks.imaging.jpeg_process import process_of
+from blocks.imaging.jpeg_scans import NO_END, Scan, header_segments, joined, scans_of
 
 # From libjpeg's jerror.h. After its other warnings every pixel can still be right.
 _DAMAGE = re.compile(r"Corrupt JPEG data: (?!\d+ extraneous)|Premature end|Inconsistent progression")
@@ -53,7 +54,35 @@ def decode_usual_jpeg(data: bytes, stored: Size, factor: int) -> Array | None:
     return pixels if native.LOOPS.decode_jpeg(data, factor, pixels) else None
 
 
+def decode_rare_jpeg(data: bytes) -> Array:
+    """The stored values of a lossless or 12-bit JPEG at its full size, with CMYK as RGB."""
+    import imagecodecs
+
+    scans = scans_of(data)
+    # This decoder reports no warnings. One that ran out of data anywhere would read the filler.
+    filled = [scan.with_filler() for scan in scans]
+    pixels, padded = (np.atleast_3d(imagecodecs.jpeg8_decode(joined(each))) for each in (scans, filled))
+    if not np.array_equal(pixels, padded):
+        raise ValueError(NO_END)
+    if pixels.shape[2] != 4:
+        return pixels
+    # The inks are stored inverted, as in every CMYK JPEG.
+    white = 2 ** process_of(header_segments(io.BytesIO(data))).bits - 1
+    return ((pixels[..., :3].astype(np.uint32) * pixels[..., 3:] + white // 2) // white).astype(pixels.dtype)
+
+
+def require_scalable(data: bytes) -> None:
+    """Call this before asking `simplejpeg.decode_jpeg` for a reduced picture.
+
+    It sizes its buffer for the scale, but libjpeg-turbo ignores the scale of a lossless JPEG, and writes the
+    whole picture past the buffer's end. The header is no guard, since the file may have been replaced.
+    """
+    if not process_of(header_segments(io.BytesIO(data))).is_usual:
+        raise ValueError("it has become another kind of JPEG since the loaders were built")
+
+
 def _by_library(data: bytes, stored: Size, factor: int, grey: bool) -> Array:
+    require_scalable(data)
     scaled = scaled_size(stored, factor)
     with suppress(ValueError):
         return _turbo(data, scaled, grey)

@@ -4,15 +4,16 @@ libjpeg reports only its first warning, so a harmless flaw would hide any damage
 """
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import BinaryIO, Self
 
 NO_END = "Premature end of JPEG file"
 
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _SEGMENT = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
 _RESTART = re.compile(rb"\xff([\xd0-\xd7])")
-_SCAN, _JFIF, _PROFILE = 0xDA, 0xE0, 0xE2
+_FIRST_KIND, _SCAN, _JFIF, _PROFILE = 0xC0, 0xDA, 0xE0, 0xE2
 _SEQUENTIAL_HUFFMAN = (0xC0, 0xC1)
 _ARITHMETIC = (0xC9, 0xCA)
 _EVERY_COEFFICIENT = bytes([0, 63, 0])
@@ -51,6 +52,24 @@ def joined(scans: list[Scan]) -> bytes:
         for number, data in enumerate(scan.intervals[1:]):
             parts += [bytes([0xFF, _restart_kind(number)]), data]
     return b"".join([*parts, _END])
+
+
+def header_segments(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
+    """The kind and body of each segment before the first scan. Like libjpeg, it passes over stray bytes."""
+    while True:
+        marker = file.read(2)
+        while not _SEGMENT.match(marker):
+            if not (following := file.read(1)):
+                raise ValueError(NO_END)
+            marker = marker[1:] + following
+        if marker[1] < _FIRST_KIND:
+            raise ValueError(f"unknown marker 0x{marker[1]:02x}")
+        length = max(int.from_bytes(file.read(2)) - 2, 0)
+        if len(body := file.read(length)) < length:
+            raise ValueError(NO_END)
+        if marker[1] == _SCAN:
+            return
+        yield marker[1], body
 
 
 def scans_of(data: bytes) -> list[Scan]:

@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
@@ -19,7 +18,7 @@ Source: TypeAlias = Any
 """What `as_source` gives."""
 
 
-def as_source(value: Any) -> Source:
+def as_source(value: Any, channels_first: bool | None = None) -> Source:
     """A user's picture as a `str`, `bytes`, a PIL image or an `[H, W, C]` array. No pixels are copied."""
     if value is None or (isinstance(value, str) and not value):
         raise DataError("The file name is empty.")
@@ -30,10 +29,10 @@ def as_source(value: Any) -> Source:
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
     if isinstance(value, np.ndarray):
-        return _channels_last(np.asarray(value), usual_axis=2)
+        return _channels_last(np.asarray(value), channels_first, usual_axis=2)
     if isinstance(value, torch.Tensor):
         tensor = value.float() if value.dtype == torch.bfloat16 else value
-        return _channels_last(tensor.numpy(force=True), usual_axis=0)
+        return _channels_last(tensor.numpy(force=True), channels_first, usual_axis=0)
     if (held := unwrapped(value)) is not value:
         return as_source(held)
     hint = " Pick the image out of it with get_x." if isinstance(value, tuple | Mapping) else ""
@@ -62,7 +61,10 @@ def fault(source: Source, problem: str) -> DataError:
 
 
 def stream(source: str | bytes) -> BinaryIO:
-    return io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")
+    if isinstance(source, bytes):
+        return io.BytesIO(source)
+    # A Path costs more than the call does, and a stated buffer saves asking whether the file is a terminal.
+    return open(source, "rb", buffering=8192)  # noqa: PTH123
 
 
 def contents(source: str | bytes) -> bytes:
@@ -93,7 +95,7 @@ def blaming(source: Source) -> Iterator[None]:
         raise fault(source, f"is truncated or damaged ({error}). Replace or remove it.") from error
 
 
-def _channels_last(pixels: Array, usual_axis: int) -> Array:
+def _channels_last(pixels: Array, channels_first: bool | None, usual_axis: int) -> Array:
     if pixels.ndim not in (2, 3) or not pixels.size or pixels.dtype.kind not in "buif":
         raise DataError(
             f"An array of shape {pixels.shape} and dtype {pixels.dtype} is not an image, which is numbers of "
@@ -101,6 +103,8 @@ def _channels_last(pixels: Array, usual_axis: int) -> Array:
         )
     if pixels.ndim == 2:
         return pixels[..., None]
+    if channels_first is not None:
+        return pixels.transpose(1, 2, 0) if channels_first else pixels
     other_axis = 2 - usual_axis
     count = pixels.shape[other_axis]
     sides = pixels.shape[1], pixels.shape[usual_axis]

@@ -94,10 +94,20 @@ def test_flat_rows_are_refused_with_their_shape():
         column_of(noise(10, 784))
 
 
-def test_bands_first_in_an_array_are_warned_of():
-    cells = cells_of(noise(2, 13, 32, 32))
-    ImageBlock(mode=None)._fit(cells)
-    assert "If they have 13 channels" in cells.warnings[0]
+@pytest.mark.parametrize(
+    ("values", "first"), [(noise(2, 13, 32, 32), True), (torch.from_numpy(noise(2, 32, 32, 13)), False)]
+)
+def test_bands_that_seem_to_lie_at_the_other_end_need_channels_first(values, first):
+    with pytest.raises(DataError, match="square, with 13.*channels_first"):
+        column_of(values, ImageBlock(mode=None))
+    stored = np.asarray(values[1])
+    for word in (first, not first):
+        pixels = read(column_of(values, ImageBlock(mode=None, channels_first=word)), 1)
+        np.testing.assert_array_equal(pixels, np.moveaxis(stored, 0, 2) if word else stored)
+
+
+def test_channels_first_overrules_a_telling_shape():
+    assert load(noise(3, 32, 48), mode=None, channels_first=False).shape == (3, 32, 48)
 
 
 def test_unequal_channels_are_refused_when_all_are_kept():
@@ -199,7 +209,7 @@ def test_a_reader_gets_the_value_as_it_was_given(tmp_path, verify):
     np.save(tmp_path / "a.npy", scene())
     given = []
     block = ImageBlock(reader=lambda path: given.append(path) or np.load(path))
-    column = column_of([tmp_path / "a.npy"], block, verify=verify, cache="auto")
+    column = column_of([tmp_path / "a.npy"], block, verify=verify, cache="all")
     for _ in range(3):
         np.testing.assert_array_equal(read(column), scene())
     assert given == [tmp_path / "a.npy"] * (1 + verify)
@@ -247,6 +257,7 @@ def test_decoding_gives_pil_images_only_where_that_is_faithful():
         ({"size": (3, 8, 8)}, "height, width"),
         ({"value_range": (5, 5)}, "lowest, highest"),
         ({"value_range": 255}, "lowest, highest"),
+        ({"frame": -1}, "at least 0"),
         ({"views": 0}, "at least 1"),
         ({"reader": "npy"}, "a function"),
         ({"exif": "yes"}, "True or False"),

@@ -5,6 +5,7 @@ from PIL import Image
 
 from blocks import CropPad, DataBlock, DataError, DataWarning, ImageBlock, ItemGetter, MaskBlock, Resize
 from tests.annotated import HEIGHT, IN_ORDER, WIDTH, picture, write
+from tests.pictures import encoded, packed_tiff, tiff
 
 CODES = ["sky", "road"]
 RED, BLUE = (200, 0, 0), (0, 0, 200)
@@ -115,10 +116,121 @@ def test_unverified_masks_are_still_refused_when_loaded(load, mask, message):
         dls.one_batch()
 
 
-def test_without_codes_the_masks_give_the_number_of_classes_and_255_is_doubted(load):
+def test_without_codes_the_masks_give_the_number_of_classes(load):
     assert load([halves(0, 3), halves(255, 6)], MaskBlock(ignore_index=255)).c == 7
-    with pytest.warns(DataWarning, match="mapping="):
-        load([halves(0, 255)])
+    assert load([halves(0, 255, np.uint16), halves(254, 300, np.uint16)]).c == 301
+
+
+@pytest.mark.parametrize("verify", [True, False])
+@pytest.mark.parametrize(
+    ("mask", "words", "settled", "ids"),
+    [
+        (halves(0, 255), r"mapping=\{0: 0, 255: 1\}", {"mapping": {0: 0, 255: 1}}, [0, 1]),
+        (halves(0, 65535, np.uint16), r"mapping=\{0: 0, 65535: 1\}", {"mapping": {0: 0, 65535: 1}}, [0, 1]),
+        (halves(128, 255), r"mapping=\{0: 0, 128: 1, 255: 2\}", {"mapping": {0: 0, 128: 1, 255: 2}}, [1, 2]),
+        (paletted(4, 255), "ignore_index=255", {"ignore_index": 255}, [4, 255]),
+        (halves(4, 255), r"codes=range\(256\)", {"codes": range(256)}, [4, 255]),
+    ],
+)
+def test_white_is_no_class_id_until_an_argument_says_what_it_is(load, mask, words, settled, ids, verify):
+    with pytest.raises(DataError, match=words):
+        load([mask], verify=verify).one_batch()
+    assert load([mask], MaskBlock(**settled), verify=verify).one_batch()[1].unique().tolist() == ids
+
+
+def test_new_masks_may_not_bring_white_where_training_had_ids(load):
+    dls = load([halves(0, 1)])
+    with pytest.raises(DataError, match="mapping="):
+        dls.test_dl([(dls.train_ds.items[0][0], halves(0, 255))], with_labels=True)
+
+
+def loaded(mask, image=None, size=(2, 4), **arguments):
+    block = DataBlock((ImageBlock(size), MaskBlock(**arguments)), splitter=lambda items: ([0], []))
+    rows = [(np.zeros(size, np.uint8) if image is None else image, mask)]
+    return block.dataloaders(rows, **IN_ORDER).one_batch()[1][0].tolist()
+
+
+def test_grey_photos_given_as_masks_are_refused_unless_codes_are_given():
+    photo, shape = np.arange(100, dtype=np.uint8).reshape(10, 10), np.eye(10, dtype=np.uint8)
+    with pytest.raises(DataError, match=r"swapped.*codes=range\(100\)"):
+        loaded(photo, shape, (10, 10))
+    assert loaded(photo, shape, (10, 10), codes=range(100)) == photo.tolist()
+
+
+IDS = np.array([[0, 1, 2, 3], [3, 0, 0, 1]])
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        *(b"P5 4 2 %d\n" % most + IDS.astype("u1").tobytes() for most in (3, 7, 200, 255)),
+        *(b"P5 4 2 %d\n" % most + IDS.astype(">u2").tobytes() for most in (256, 1000, 65535)),
+        b"P2\n# classes\n4 2\n5\n0 1 2 3\n3 0 0 1\n",
+        b"P2 4 2 999\n0 1 2 3 3 0 0 1\n",
+        b"P6 4 2 3\n" + IDS.astype("u1").repeat(3).tobytes(),
+        *(packed_tiff(IDS, bits, photometric) for bits in (2, 4, 8, 12, 16) for photometric in (0, 1)),
+    ],
+)
+def test_a_mask_gives_its_stored_ids_whatever_grey_they_are_shown_as(file):
+    assert loaded(file) == IDS.tolist()
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        tiff,
+        lambda bools: tiff(bools, photometric="minisblack", compression="zlib"),
+        lambda bools: packed_tiff(bools.astype(int), 1, photometric=0),
+        lambda bools: encoded(bools, "TIFF", compression="group4"),
+        lambda bools: encoded(bools, "PPM"),
+    ],
+)
+def test_a_mask_of_bools_comes_back_as_it_was_saved(save):
+    assert loaded(save(IDS == 3)) == (IDS == 3).tolist()
+
+
+def test_an_id_past_the_limit_is_refused_with_the_limit():
+    assert loaded(IDS + 2**24 - 3) == (IDS + 2**24 - 3).tolist()
+    with pytest.raises(DataError, match="limit of 16,777,216: 16777217"):
+        loaded(IDS + 2**24 - 2)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# label:color_rgb:parts:actions\r\nsky:0,0,0::\r\nroad:128,64,128:lane,kerb:\r\n",
+        "sky:::\nroad:1,2,3::",
+        "# the classes of the town set\n\nsky\nroad\n",
+        "__ignore__\nsky\nroad\n",
+    ],
+)
+def test_what_tools_write_around_the_names_is_no_class(tmp_path, text):
+    assert MaskBlock(write(tmp_path / "labelmap.txt", text)).codes == CODES
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["name,r,g,b\nsky,0,0,0\nroad,9,9,9", "id;name\n0;sky\n1;road", "Class\nsky\nroad", "1 sky\n2 road"],
+)
+def test_a_file_whose_lines_would_get_the_wrong_ids_is_refused(tmp_path, text):
+    with pytest.raises(DataError, match=r"classes.txt.*codes=\["):
+        MaskBlock(write(tmp_path / "classes.txt", text))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["#", "#1", "b"],
+        ["0 sky", "1 road"],
+        ["none", "type 1", "type 2"],
+        ["none", "30 zone", "50 zone"],
+        ["3", "5"],
+    ],
+)
+def test_odd_names_in_a_file_are_kept(tmp_path, names):
+    assert list(MaskBlock(write(tmp_path / "codes.txt", "\n".join(names))).codes) == list(
+        MaskBlock(names).codes
+    )
 
 
 def test_codes_come_from_an_array_or_a_file(load, tmp_path):
@@ -149,8 +261,9 @@ def test_predictions_return_to_the_original_pixels(load):
     loader = dls.test_dl(list(dls.train_ds.items), with_labels=True)
     ((_, ids),) = loader
     logits = torch.stack([1.0 - ids, ids.float()], dim=1)
-    for preds in (ids, logits, [{"out": logits}], logits[:, :, ::2, ::2], logits[:, 1:] * 8 - 4):
+    for preds in (ids, logits, [{"out": logits}], logits[:, :, ::2, ::2]):
         assert loader.decode_preds(preds)[0].tolist() == mask.tolist()
+    assert loader.decode_preds(logits[:, 1:] * 8 - 4, logits=True)[0].tolist() == mask.tolist()
     with pytest.raises(DataError, match="logits"):
         loader.decode_preds(torch.zeros(1, 5, 40, 40))
 

@@ -1,17 +1,20 @@
 import io
+import struct
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
+import imagecodecs
 import numpy as np
 import png
 import pytest
-from PIL import Image, ImageFile, ImageOps
+from PIL import Image, ImageFile, ImageOps, PngImagePlugin
 
 from blocks.core.errors import DataError
 from blocks.imaging.decode import decode_stored
 from blocks.imaging.header import read_header
 from blocks.imaging.limit import pillow_limit
-from tests.pictures import claiming, encoded, load, noise, oriented, psnr, scene, tiff
+from tests.pictures import claiming, encoded, load, noise, oriented, packed_tiff, psnr, scene, tiff
 
 
 def test_pngsuite_has_the_colours_that_pypng_finds(data):
@@ -109,7 +112,6 @@ def test_unreadable_exif_leaves_the_picture_as_stored():
         ("MPO", "RGB", {"save_all": True, "append_images": [Image.new("RGB", (8, 8))]}),
         ("PNG", "P", {}),
         ("PNG", "1", {}),
-        ("PNG", "RGB", {"save_all": True, "append_images": [Image.new("RGB", (64, 48))]}),
         ("GIF", "P", {}),
         ("BMP", "RGB", {}),
         ("PPM", "RGB", {}),
@@ -297,3 +299,73 @@ def test_pillows_limit_holds_in_other_threads_while_a_picture_is_read(monkeypatc
     with pillow_limit(file, 600), ThreadPoolExecutor(1) as pool:
         assert Image.open(io.BytesIO(file)).size == (30, 20)
         assert isinstance(pool.submit(Image.open, io.BytesIO(file)).exception(), Image.DecompressionBombError)
+
+
+def chunk(kind, body):
+    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+
+LONG = zlib.compress(b"layer " * 1_500_000)
+
+
+@pytest.mark.parametrize("at", [33, -12], ids=["before the pixels", "after them"])
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        chunk(b"zTXt", b"workflow\0\0" + LONG),
+        chunk(b"iTXt", b"XML:com.adobe.xmp\0\1\0\0\0" + LONG),
+        chunk(b"iCCP", b"press\0\0" + LONG),
+        chunk(b"tEXt", b"prompt\0" + b"a" * 9_000_000),
+        chunk(b"tEXt", b"step\0one") * 1500,
+    ],
+    ids=["packed text", "XMP", "profile", "plain text", "many"],
+)
+@pytest.mark.parametrize(("channels", "dtype"), [(3, np.uint8), (4, np.uint8), (3, np.uint16)])
+def test_a_png_loads_whatever_the_size_of_its_metadata(metadata, at, channels, dtype):
+    stored = noise(6, 7, channels, dtype=dtype)
+    file = imagecodecs.png_encode(stored)
+    np.testing.assert_array_equal(decode_stored(file[:at] + metadata + file[at:]), stored)
+
+
+def test_long_metadata_does_not_hide_the_orientation():
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("workflow", "node " * 500_000, zip=True)
+    file = encoded(scene(6, 9), "PNG", pnginfo=notes, exif=oriented(6))
+    np.testing.assert_array_equal(load(file), np.rot90(scene(6, 9), -1))
+
+
+@pytest.mark.parametrize("bits", [2, 3, 4, 8, 10, 12, 16])
+@pytest.mark.parametrize("photometric", [0, 1])
+def test_a_tiff_of_any_depth_runs_from_black_to_white(bits, photometric):
+    stored = np.array([[0, 1, 2, 2**bits - 1, 3]])
+    pixels = load(packed_tiff(stored, bits, photometric), mode="L")[..., 0]
+    share = stored / (2**bits - 1) if photometric else 1 - stored / (2**bits - 1)
+    np.testing.assert_allclose(pixels, share if bits > 8 else np.rint(share * 255), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        packed_tiff(np.array([[0, 1000, 4095]]), 12),
+        b"P5 3 1 4095\n" + np.array([0, 1000, 4095], ">u2").tobytes(),
+        b"P6 3 1 4095\n" + np.array([0, 1000, 4095], ">u2").repeat(3).tobytes(),
+        b"P3 3 1 4095\n0 0 0 1000 1000 1000 4095 4095 4095\n",
+    ],
+    ids=["TIFF", "PGM", "PPM", "plain PPM"],
+)
+def test_twelve_bits_fill_the_scale_and_a_range_speaks_of_the_stored_values(file):
+    np.testing.assert_allclose(load(file)[0, :, 1], [0, 1000 / 4095, 1], atol=1e-6)
+    np.testing.assert_allclose(load(file, value_range=(0, 2000))[0, :, 1], [0, 0.5, 2.0475], atol=1e-6)
+
+
+def test_a_range_takes_a_picture_of_one_bit_as_one_of_eight():
+    file = encoded(np.array([[False, True]]), "PNG")
+    assert load(file, mode="L", value_range=(0, 510)).ravel().tolist() == [0, 0.5]
+
+
+def test_a_dicom_file_is_pointed_to_a_reader(data, tmp_path):
+    files = sorted((data / "ct_slice").glob("*.dcm"))
+    (tmp_path / "bare.dcm").write_bytes(files[0].read_bytes()[132:])
+    for file in (*files, tmp_path / "bare.dcm", b"II*\0" + files[1].read_bytes()[4:]):
+        with pytest.raises(DataError, match=r"is a DICOM file.*pydicom.*reader=.*value_range="):
+            load(file)

@@ -10,8 +10,9 @@ import simplejpeg
 
 from blocks.core.types import Array, Size
 from blocks.fields.picture_column import PictureColumn
+from blocks.imaging.convert import white_of
 from blocks.imaging.header import Header, open_with_pillow
-from blocks.imaging.jpeg import decode_usual_jpeg
+from blocks.imaging.jpeg import decode_usual_jpeg, require_scalable
 from blocks.imaging.orientation import EXIF_TAG
 from blocks.imaging.source import blaming, contents, is_pil
 from blocks.inspection.check.subject import key_of
@@ -59,6 +60,7 @@ def _glance(jpeg: bytes, header: Header) -> tuple[Array | None, str]:
     if (small := decode_usual_jpeg(jpeg, header.stored_size, 8)) is not None:
         return small, ""
     try:
+        require_scalable(jpeg)
         return simplejpeg.decode_jpeg(jpeg, min_height=1, min_width=1, strict=True), ""
     except ValueError as error:
         # Only left-over pixel data is a sign of damage. Cameras leave stray bytes in the header.
@@ -73,6 +75,8 @@ def _stored(data: bytes, header: Header) -> tuple[str, str, Any]:
     """The format, Pillow's mode and the EXIF orientation, which a header has no use for or has tidied."""
     if header.codec.startswith("tiff"):
         return "TIFF", "", header.orientation
+    if header.codec == "rare jpeg":
+        return "JPEG", "", header.orientation
     # Pillow takes longer to open a small picture than the decoder takes to read it.
     if header.codec == "spng" and b"eXIf" not in data:
         return "PNG", "", header.orientation
@@ -96,7 +100,7 @@ def _has_plain_colours(jpeg: bytes) -> bool:
 
 def _mode(header: Header, stored_mode: str) -> str:
     colours = _COLOURS.get(header.channels - header.has_alpha, f"{header.channels} channels")
-    bits = 1 if header.dtype == "bool" else (255 // header.grey_step).bit_length()
-    depth = f"{bits}-bit" if header.dtype in ("uint8", "bool") else header.dtype.replace("uint16", "16-bit")
+    bits = white_of(header.dtype, header.levels).bit_length()
+    depth = f"{bits}-bit" if header.dtype in ("bool", "uint8", "uint16") else header.dtype
     kind = {"P": "palette", "CMYK": "CMYK"}.get(stored_mode, f"{depth} {colours}")
     return f"{kind} with alpha" if header.has_alpha else kind
