@@ -121,6 +121,11 @@ def is_picture(cell: Any) -> bool:
     return isinstance(cell, bytes | dict) or is_pil(cell) or getattr(cell, "ndim", 0) > 1
 
 
+def is_printed_list(cell: Any) -> bool:
+    """Whether a cell is a list of labels as pandas saves it."""
+    return isinstance(cell, str) and cell.startswith(("['", '["')) and cell.endswith("]")
+
+
 def _known(table: "DataFrame", arguments: Iterable[Any]) -> Iterable[Any]:
     for key in (key for keys in arguments for key in one_or_many(keys)):
         try:

@@ -8,7 +8,7 @@ from blocks.core.checks import bad_value
 from blocks.core.errors import DataError
 from blocks.core.types import FilePath, Size
 from blocks.datablock import DataBlock
-from blocks.factories.columns import is_picture
+from blocks.factories.columns import is_picture, is_printed_list
 from blocks.fields.block import Block
 from blocks.fields.guess import block_for_array
 from blocks.fields.image import ImageBlock
@@ -80,6 +80,5 @@ def label_block(labels: Any, *, floats: bool) -> Block | type[Block]:
 
 def _is_list_of_labels(label: Any) -> bool:
     if isinstance(label, str):
-        # pandas saves a column of lists as text.
-        return label.startswith(("['", '["')) and label.endswith("]")
+        return is_printed_list(label)
     return is_several(label) and len(label) != 1

@@ -9,7 +9,7 @@ from blocks.core.options import UnseededKeywords, takes_loader_options
 from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
-from blocks.factories.columns import column_readers, decimal_for
+from blocks.factories.columns import column_readers, decimal_for, is_printed_list
 from blocks.factories.keywords import TextKeywords
 from blocks.fields.block import Block
 from blocks.fields.labels import CategoryBlock, MultiCategoryBlock
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 Columns = str | int | Sequence[str | int]
+
+_ROWS_SURVEYED = 1000
 
 
 @strict
@@ -156,6 +158,7 @@ class TextDataLoaders(DataLoaders):
 
 def _label_block(table: "DataFrame", get_y: ColReader, vocab: Iterable[Any] | None) -> Block:
     is_multi = len(get_y.cols) > 1 or get_y.label_delim is not None
-    if is_multi or any(map(is_several, table[get_y.cols[0]].iloc[:1])):
+    head = table[get_y.cols[0]].iloc[:_ROWS_SURVEYED].tolist()
+    if is_multi or any(map(is_several, head[:1])) or any(map(is_printed_list, head)):
         return MultiCategoryBlock(vocab=vocab)
     return CategoryBlock(vocab)

@@ -1,9 +1,11 @@
-"""Text files in the encoding that the user names."""
+"""Bytes as text: in the encoding that their byte-order mark states, or else the one that the user names."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import codecs
+import io
 from pathlib import Path
 from typing import Any, TextIO
+
+import webencodings
 
 from blocks.core.checks import bad_value, require_text
 from blocks.core.errors import DataError, printable
@@ -18,22 +20,44 @@ def require_encoding(encoding: Any) -> None:
         raise bad_value("encoding", encoding, 'an encoding such as "utf-8", "cp1252" or "utf-16"') from error
 
 
-@contextmanager
-def opened_text(file: Path, encoding: str) -> Iterator[TextIO]:
-    """`file`, open for reading. Whatever stops it from being read as text is a `DataError`."""
-    name = printable(str(file))
+def decoded(data: bytes, encoding: str = "utf-8") -> str:
+    """`data` without its UTF-8 or UTF-16 mark, which overrules `encoding`. Bad bytes raise a `UnicodeError`."""
+    codec = codecs.lookup(encoding)
+    if codec.name.startswith("utf-32"):
+        # The web has no UTF-32, and would take its mark for UTF-16's.
+        return data.decode(encoding).removeprefix("\ufeff")
+    # Python's own codec, because the web gives some names, such as latin-1, another meaning.
+    decoder = webencodings.IncrementalDecoder(webencodings.Encoding(codec.name, codec), "strict")
+    text: str = decoder.decode(data, final=True)
+    return text
+
+
+def read_text(file: Path, encoding: str = "utf-8") -> str:
+    """The text of `file`, with `\\n` for every line ending. Whatever stops that is a `DataError`."""
     try:
-        with file.open(encoding=encoding) as text:
-            # UTF-16 and binary files can be valid UTF-8, but full of zeros.
-            if "\0" in text.read(_CHARACTERS_PROBED):
-                raise UnicodeError("it holds zero bytes")
-            text.seek(0)
-            yield text
+        text = decoded(file.read_bytes(), encoding)
     except UnicodeError as error:
-        raise DataError(
-            f"{name} is not {encoding.removesuffix('-sig')} text ({getattr(error, 'reason', error)}). Pass "
-            'the encoding that it was saved in, such as encoding="cp1252" (Excel\'s CSV on Windows) or '
-            'encoding="utf-16" (its Unicode Text). Save a workbook as CSV, and unpack an archive, first.'
-        ) from error
+        raise not_text(str(file), encoding, getattr(error, "reason", str(error))) from error
     except OSError as error:
-        raise DataError(f"{name} cannot be read: {error.strerror}.") from error
+        raise DataError(f"{printable(str(file))} cannot be read: {error.strerror}.") from error
+    if "\0" in text[:_CHARACTERS_PROBED]:
+        raise not_text(str(file), encoding, "it holds zero bytes")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def opened_text(file: Path, encoding: str) -> TextIO:
+    """`read_text`, as a stream of lines."""
+    return as_stream(read_text(file, encoding))
+
+
+def as_stream(text: str) -> TextIO:
+    # A StringIO would take four bytes for each character.
+    return io.TextIOWrapper(io.BytesIO(text.encode(errors="surrogatepass")), "utf-8", "surrogatepass", "\n")
+
+
+def not_text(file: str, encoding: str, reason: str) -> DataError:
+    return DataError(
+        f"{printable(file)} is not {encoding.removesuffix('-sig')} text ({reason}). Pass the encoding that it "
+        'was saved in, such as encoding="cp1252" (Excel\'s CSV on Windows) or encoding="utf-16-le" (UTF-16 '
+        "without its mark). Save a workbook as CSV, and unpack an archive, first."
+    )

@@ -83,6 +83,8 @@ def labels_of(dls):
         CLEAN.replace("\n", "\n\n") + ",\n",
         CLEAN.replace(",", ", "),
         CLEAN.replace("name,label", "Name,LABEL"),
+        "Pets of the year\n" + CLEAN,
+        CLEAN.replace("3.png", "\ufeffName,Label\n3.png"),
     ],
 )
 def test_a_table_as_people_save_it_gives_the_clean_result(load, text):
@@ -96,24 +98,21 @@ def test_a_table_without_a_header_keeps_its_first_row(load):
 
 @every_factory
 @pytest.mark.parametrize(
-    ("labels", "title", "saved_as", "option", "value"),
+    ("labels", "saved_as", "option", "value"),
     [
-        (["cat", "été"], "", "cp1252", "encoding", "cp1252"),
-        (PETS, "Pets of the year\n", "utf-8", "header", 1),
-        (["cat", '"dog', "cat"], "", "utf-8", "quoting", 3),
+        (["cat", "été"], "cp1252", "encoding", "cp1252"),
+        (["cat", '"dog', "cat"], "utf-8", "quoting", 3),
     ],
 )
-def test_a_doubtful_table_is_refused_with_the_option_that_reads_it(
-    load, labels, title, saved_as, option, value
-):
+def test_a_doubtful_table_is_refused_with_the_option_that_reads_it(load, labels, saved_as, option, value):
     with pytest.raises(DataError, match=f"{option}="):
-        load(title + table(*labels), saved_as)
-    assert labels_of(load(title + table(*labels), saved_as, **{option: value})) == labels
+        load(table(*labels), saved_as)
+    assert labels_of(load(table(*labels), saved_as, **{option: value})) == labels
 
 
 @every_classifier
 def test_decimal_commas_are_named_and_then_read(load):
-    text = "name;label\n1.png;1,5\n2.png;2,25\n"
+    text = 'name,label\n1.png,"1,5"\n2.png,"2,25"\n'
     with pytest.raises(DataError, match="decimal="):
         load(text, y_block=RegressionBlock)
     assert load(text, y_block=RegressionBlock, decimal=",").one_batch()[-1].tolist() == [1.5, 2.25]
@@ -153,9 +152,8 @@ def test_continuous_values_are_not_taken_as_classes(load):
 
 
 @every_factory
-def test_spaces_are_stripped_and_a_case_clash_is_warned_of(load):
-    with pytest.warns(DataWarning, match="'Cat'"):
-        assert labels_of(load(table("cat", '"cat "', "Cat"))) == ["cat", "cat", "Cat"]
+def test_spaces_around_a_label_are_stripped_even_inside_its_quotes(load):
+    assert labels_of(load(table("cat", '"cat "', "dog"))) == ["cat", "cat", "dog"]
 
 
 @every_classifier

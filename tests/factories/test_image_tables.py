@@ -71,7 +71,7 @@ def test_a_table_without_a_header_keeps_its_first_row(root):
     ("text", "saved_as", "option", "value"),
     [
         (CLEAN.replace("dog", "été"), "cp1252", "encoding", "cp1252"),
-        ("Pets of the year\n" + CLEAN, "utf-8", "header", 1),
+        ("Pets, by hand\n" + CLEAN, "utf-8", "header", 1),
         (CLEAN.replace("2.png,dog", '2.png,"dog'), "utf-8", "quoting", 3),
     ],
 )
@@ -81,11 +81,10 @@ def test_a_doubtful_table_is_refused_with_the_option_that_reads_it(root, text, s
     assert shown(from_text(root, text, saved_as, **{option: value}).train)[0] == [1, 2, 3, 4]
 
 
-def test_decimal_commas_are_read_on_request(root):
+def test_commas_between_semicolons_are_decimal_marks_unless_they_part_labels(root):
     text = "name;age\n1.png;1,5\n2.png;2,25\n"
-    with pytest.raises(DataError, match="decimal="):
-        from_text(root, text, y_block=RegressionBlock)
-    assert shown(from_text(root, text, y_block=RegressionBlock, decimal=",").train)[1] == [1.5, 2.25]
+    assert shown(from_text(root, text, y_block=RegressionBlock).train)[1] == [1.5, 2.25]
+    assert shown(from_text(root, text, label_delim=",").train)[1] == [[1, 0, 1, 0], [0, 1, 0, 1]]
 
 
 def test_ids_open_the_files_that_they_spell(root):
@@ -139,10 +138,9 @@ def test_continuous_values_are_not_taken_as_classes(root):
         from_text(root, labelled(0.13, 2.71, 3.14, 1.41))
 
 
-def test_spaces_are_stripped_and_a_case_clash_is_warned_of(root):
-    frame = pd.DataFrame({"name": FILES[:3], "label": ["cat", "cat ", "Cat"]})
-    with pytest.warns(DataWarning, match="Cat"):
-        assert sorted(ImageDataLoaders.from_df(frame, root, **IN_ORDER).vocab) == ["Cat", "cat"]
+def test_spaces_around_a_label_are_stripped(root):
+    frame = pd.DataFrame({"name": FILES[:3], "label": ["cat", "cat ", "dog"]})
+    assert sorted(ImageDataLoaders.from_df(frame, root, **IN_ORDER).vocab) == ["cat", "dog"]
 
 
 def test_classes_sort_by_number_or_as_given(root):

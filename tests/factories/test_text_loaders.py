@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
-from blocks import DataError, DataWarning, IndexSplitter, MultiCategoryBlock, RegressionBlock, TextDataLoaders
+from blocks import DataError, IndexSplitter, MultiCategoryBlock, RegressionBlock, TextDataLoaders
 
 IN_ORDER = {"splitter": IndexSplitter([]), "shuffle": False, "device": "cpu"}
 TABLE = pd.DataFrame(
@@ -109,10 +109,8 @@ def test_banking77_loads_whole_and_a_small_model_beats_the_majority_class(data):
 
 def test_labels_that_were_saved_as_printed_lists():
     df = pd.DataFrame({"text": ["so good", "so bad"], "labels": ["['cat', 'dog']", "['dog' 'eel']"]})
-    for how in ({"label_delim": ","}, {"y_block": MultiCategoryBlock}):
+    for how in ({}, {"label_delim": ","}, {"y_block": MultiCategoryBlock}):
         assert TextDataLoaders.from_df(df, valid_pct=0, **how).vocab == ["cat", "dog", "eel"]
-    with pytest.warns(DataWarning, match="label_delim=','"):
-        TextDataLoaders.from_df(df, valid_pct=0)
     df.loc[1, "labels"] = "['dog', 'ee"
     with pytest.raises(DataError, match="row 1: a list that is cut short"):
         TextDataLoaders.from_df(df, valid_pct=0, label_delim=",")

@@ -1,5 +1,6 @@
 import csv
 import io
+from contextlib import suppress
 
 import pandas as pd
 import pytest
@@ -55,27 +56,35 @@ def test_the_index_is_the_line_on_which_each_row_starts(read, tmp_path):
     assert frame.attrs["origin"].file == str(tmp_path / "table.csv")
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-32"])
 def test_another_encoding_is_named_and_then_read(read, encoding):
     with pytest.raises(DataError, match="encoding="):
         read(CLEAN, encoding)
     assert cells(read(CLEAN, encoding, encoding=encoding)) == ROWS
 
 
-@pytest.mark.parametrize(
-    ("title", "header"),
-    [
-        ("Pets\n", 1),
-        ("Pets,\n", 1),
-        ("Pets\nExported today\n\n", 2),
-        ("Pets,\n,\n", 2),
-        ("Pets, by hand\n", 1),
-    ],
-)
-def test_a_title_is_refused_with_the_header_that_passes_over_it(read, title, header):
-    with pytest.raises(DataError, match=rf"(?s)title.*pass header={header}\."):
-        read(title + CLEAN)
-    assert cells(read(title + CLEAN, header=header)) == ROWS
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("options", [{}, {"encoding": "cp1252"}])
+def test_a_byte_order_mark_states_the_encoding(read, encoding, options):
+    assert cells(read("\ufeff" + CLEAN.replace("\n", "\r\n"), encoding, **options)) == ROWS
+
+
+@pytest.mark.parametrize("title", ["Pets\n", "Pets,\n", "Pets\nExported today\n\n", "Pets,\n,\n"])
+def test_a_title_above_plain_names_is_passed_over(read, title):
+    frame = read(title + CLEAN)
+    assert (cells(frame), frame.index[0]) == (ROWS, title.count("\n") + 2)
+
+
+@pytest.mark.parametrize("title", ["My data", "My data,", "Made by,me"])
+def test_a_title_above_the_wanted_names_is_passed_over(read, title):
+    frame = read(f"{title}\nSatz,Art\n{REVIEWS}", wanted=["Satz", "Art"])
+    assert (list(frame.columns), len(frame)) == (["Satz", "Art"], 30)
+
+
+def test_a_title_as_wide_as_the_table_is_refused_with_the_header_that_passes_over_it(read):
+    with pytest.raises(DataError, match=r"(?s)title.*pass header=1\."):
+        read("Pets, by hand\n" + CLEAN)
+    assert cells(read("Pets, by hand\n" + CLEAN, header=1)) == ROWS
 
 
 @pytest.mark.parametrize(
@@ -236,14 +245,44 @@ def test_a_cell_may_be_a_whole_document(read):
 
 
 def test_rows_pair_with_their_lines_across_chunks(read, monkeypatch):
-    monkeypatch.setattr("blocks.sources.tables.reader._CELLS_PER_CHUNK", 4)
+    monkeypatch.setattr("blocks.sources.tables.cells._CELLS_PER_CHUNK", 4)
     frame = read("name,label,\n" + "\n" * 5 + "".join(f"{line},a\n" for line in range(7, 20)))
     assert list(frame.index) == [int(name) for name in frame["name"]] == list(range(7, 20))
 
 
-def test_a_row_of_totals_is_warned_of(read):
-    with pytest.warns(DataWarning, match="line 4"):
-        read("name,price\na,1\nb,2\nTotal,3\n")
+@pytest.mark.parametrize("again", ["name,label", "\ufeffname,label", '\ufeff"name","label"', "NAME, Label"])
+def test_a_header_that_comes_again_is_no_row(read, again):
+    frame = read(f"{CLEAN}{again}\n008,cat\n")
+    assert (cells(frame), list(frame.index)) == ([*ROWS, ["008", "cat"]], [2, 3, 4, 6])
+
+
+@pytest.mark.parametrize("text", ["0,1\n1,1\n0,1\n", "a,b\na,a\nA,B\nb,b\n"])
+def test_a_row_whose_values_happen_to_be_the_names_is_kept(read, text):
+    assert len(read(text, header=0)) == text.count("\n") - 1
+
+
+@pytest.mark.parametrize("padding", ["", " "])
+@pytest.mark.parametrize(
+    "text", ["    return x\n", "\tone\n  two  \n", " a ", 'say "hi" , ok', '"  \n, b', "end "]
+)
+def test_a_quoted_text_is_kept_to_the_letter(tmp_path, read, text, padding):
+    quoted = text.replace('"', '""')
+    frame = read(f'text,label\n{padding}"{quoted}"{padding},{padding}a{padding}\n bare ,"b "\n')
+    assert cells(frame) == [[text, "a"], ["bare", "b "]]
+    dls = TextDataLoaders.from_csv(tmp_path / "table.csv", valid_pct=0)
+    assert (list(dls.vocab), text in list(dls.train_ds.items["text"])) == (["a", "b"], True)
+
+
+def test_a_wide_table_is_read(read):
+    rows = [[f"s{row}", *(str(row * place % 7) for place in range(3000))] for row in range(40)]
+    frame = read("\n".join(map(",".join, [["cell", *(f"g{place}" for place in range(3000))], *rows])))
+    assert (frame.columns[-1], cells(frame)) == ("g2999", rows)
+
+
+@pytest.mark.parametrize("piece", ["a", "7", "word ", "O ", "1.", '""'])
+def test_a_file_of_one_long_line_gets_an_answer(read, piece):
+    with suppress(DataError):
+        assert read(piece * (1_000_000 // len(piece))).shape == (1, 1)
 
 
 @pytest.mark.parametrize(
@@ -251,15 +290,18 @@ def test_a_row_of_totals_is_warned_of(read):
     [
         ("", {}, "no rows"),
         ("name,label\n", {}, "no rows"),
-        ("\n\ufeff", {}, "byte-order mark"),
+        ("\n\ufeff", {}, "no rows"),
+        (CLEAN + "x,y\n" * 2000 + "\0", {}, "zero bytes"),
+        ("1," * 100_000 + "1", {}, "100,001 cells.*100,000 columns"),
         (CLEAN, {"header": 9}, "no rows from header=9"),
-        (CLEAN + CLEAN, {}, "repeats its column names on line 5"),
+        (CLEAN + "label,name\ncat,008\n", {}, "in another order on line 5"),
         ("name,name\n1,2\n", {}, "more than one column named 'name'"),
         (CLEAN, {"header": True}, "`header`"),
         (CLEAN, {"delimiter": "\\t"}, "one character"),
         (CLEAN, {"encoding": "utf-9"}, "`encoding`"),
         (CLEAN, {"names": ["one"]}, "2 different names"),
     ],
+    ids=lambda value: str(value)[:30],
 )
 def test_refusals_name_their_cause(read, text, options, message):
     with pytest.raises(DataError, match=message):
@@ -277,7 +319,11 @@ def test_what_a_csv_writer_writes_is_read_back(tmp_path_factory, rows, mark):
     csv.writer(text, delimiter=mark).writerows([["id", "text", "label"], *rows])
     file = tmp_path_factory.getbasetemp() / "written.csv"
     file.write_bytes(text.getvalue().encode())
-    assert cells(read_table(file, quoting=csv.QUOTE_ALL)) == [[cell.strip() for cell in row] for row in rows]
+    kept = [
+        [cell if cell.strip() and {mark, '"', "\n"} & {*cell} else cell.strip() for cell in row]
+        for row in rows
+    ]
+    assert cells(read_table(file, quoting=csv.QUOTE_ALL)) == kept
 
 
 def test_a_column_is_found_by_name_in_any_case_or_by_position():
@@ -304,7 +350,7 @@ def test_the_path_may_be_the_folder_or_the_file(tmp_path):
 def test_real_files_read_as_the_csv_module_reads_them(data, name):
     with (data / name).open(encoding="utf-8") as file:
         header, *rows = ([cell.strip() for cell in row] for row in csv.reader(file))
-    frame = read_table(data / name)
+    frame = read_table(data / name, keep_spaces=False)
     assert (list(frame.columns), cells(frame)) == (header, rows)
 
 
@@ -436,10 +482,18 @@ def test_a_last_column_without_a_name_may_hold_notes(read):
     assert cells(frame) == [["a b", "x", ""], ["c d", "y", "check"], ["e", "x", ""]]
 
 
-def test_cells_beyond_a_last_column_of_texts_are_kept_and_warned_of(read):
-    with pytest.warns(DataWarning, match="on line 4.*rest of a text"):
-        frame = read("v1,v2,,,\nham,go there,,,\nspam,win now,,,\nham,ok,then,more,\n")
-    assert cells(frame)[1:] == [["spam", "win now", "", ""], ["ham", "ok", "then", "more"]]
+@pytest.mark.parametrize("row", ["pos,well, it was fine", "pos,well, it was fine,", "pos,so,so"])
+def test_a_bare_comma_in_a_last_column_of_texts_is_refused_or_skipped(tmp_path, row):
+    text = f"label,text,\n{row}\n" + rows_of("{1},review number {0},")
+    with pytest.raises(DataError, match=r"(?s)1 row.*line 2: .*double quotes.*skip"):
+        texts_from(tmp_path, text)
+    with pytest.warns(DataWarning, match="Skipped 1"):
+        assert len(texts_from(tmp_path, text, on_error="skip", valid_pct=0).train_ds) == 30
+
+
+def test_a_note_beside_labels_of_two_words_is_no_cut_text(read):
+    frame = read("text,label,\nfine,is good,check\n" + rows_of("text {},{},", ("is good", "is bad")))
+    assert (cells(frame)[0], frame.attrs["origin"].ragged) == (["fine", "is good", "check"], {})
 
 
 @pytest.mark.parametrize("row", ["well, well,pos,", "well, well,pos", "well, well,rare"])
@@ -516,9 +570,7 @@ def test_the_wanted_names_settle_the_separator_and_the_title(read, text):
     assert cells(read(text, wanted=["Satz", "Art"])) == [line.split(",") for line in text.splitlines()[1:]]
 
 
-@pytest.mark.parametrize(
-    ("title", "wanted"), [("My data,", []), ("Reviews,", []), ("My data,", ["Art"]), ("Made by,me", ["Art"])]
-)
+@pytest.mark.parametrize(("title", "wanted"), [("My data,", []), ("Reviews,", []), ("Made by,me", ["Art"])])
 def test_a_title_above_unusual_names_is_told_its_header(read, title, wanted):
     with pytest.raises(DataError, match=r"(?s)title.*pass header=1\."):
         read(f"{title}\nSatz,Art\n{REVIEWS}", wanted=wanted)
@@ -526,14 +578,13 @@ def test_a_title_above_unusual_names_is_told_its_header(read, title, wanted):
 
 def test_commas_that_group_thousands_are_not_called_decimal_marks(tmp_path, read):
     text = 'area,y\n"1,200",u\n"13,400",v\n900,u\n'
-    with pytest.warns(DataWarning, match="'1,200'.*group thousands"):
-        read(text, decimal=",")
+    assert list(read(text, decimal=",")["area"]) == ["1.200", "13.400", "900"]
     with pytest.raises(DataError, match="group thousands") as refusal:
         TabularDataLoaders.from_csv(tmp_path / "table.csv", y_names="y", valid_pct=0)
     assert "decimal=" not in str(refusal.value)
 
 
 def test_the_advice_on_a_decimal_comma_says_what_the_cell_would_become(tmp_path):
-    (tmp_path / "t.csv").write_text("area;y\n1,200;u\n0,5;v\n900;u\n")
+    (tmp_path / "t.csv").write_text("area\ty\n1,200\tu\n0,5\tv\n900\tu\n")
     with pytest.raises(DataError, match=r"If '1,200' means 1\.2, pass decimal="):
         TabularDataLoaders.from_csv(tmp_path / "t.csv", y_names="y", valid_pct=0)

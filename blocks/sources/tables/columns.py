@@ -1,6 +1,5 @@
 """The column that a name or a position stands for."""
 
-import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -53,8 +52,12 @@ def find_column(frame: "DataFrame", key: Any, argument: str) -> Any:
 
 
 def has_names(row: Sequence[str], wanted: Iterable[Any]) -> bool:
-    names = {folded(key) for keys in wanted for key in one_or_many(keys) if isinstance(key, str)}
-    return bool(names) and names <= set(map(folded, row))
+    names = wanted_names(wanted)
+    return 0 < len(names) <= len(row) and names <= set(map(folded, row))
+
+
+def wanted_names(wanted: Iterable[Any]) -> set[str]:
+    return {folded(key) for keys in wanted for key in one_or_many(keys) if isinstance(key, str)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,4 +84,4 @@ def _by_folded_name(same: _Same) -> dict[str, list[Any]]:
 
 def folded(label: Any) -> str:
     """A name without what does not matter in it: letter case, spaces and underscores."""
-    return re.sub(r"[\s_]", "", str(label)).casefold()
+    return "".join(str(label).replace("_", "").split()).casefold()

@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 from blocks.core.errors import DataError, excerpt
@@ -12,18 +13,27 @@ from blocks.sources.tables.layout import ROWS_SAMPLED, TITLE_ROWS, Dialect, fill
 from blocks.sources.tables.spelling import is_usual_name, shape_of
 
 _DELIMITERS = ("\t", ",", ";", "|")
+_COLUMNS_JUDGED = 60
+_SEPARATING_COMMA = re.compile(r"(?<![0-9]),(?! )|,(?![ 0-9])")
+"""A comma that people do not type: no space follows it, and it is not inside a number."""
 
 
 def guess_dialect(name: str, head: Sequence[str], quoting: int, wanted: Iterable[Any] = ()) -> Dialect:
-    """Of the separators that give the `wanted` names, the one that cuts a file's first lines most evenly."""
-    dialects = [Dialect(name, mark, quoting) for mark in _DELIMITERS]
-    fitting = [
-        each for each in dialects if any(has_names(row, wanted) for row in _rows(each, head)[:TITLE_ROWS])
-    ]
-    scores = {each: _agreement(each, head) for each in fitting or dialects}
+    """Of the separators that give the `wanted` or the usual names, the one that cuts a file's `head` most evenly."""
+    sample = "".join(head)
+    dialects = [Dialect(name, mark, quoting) for mark in _DELIMITERS if mark == "," or mark in sample]
+    rows = {each: _rows(each, head) for each in dialects}
+    fitting = [each for each in dialects if any(has_names(row, wanted) for row in rows[each][:TITLE_ROWS])]
+    scores = {each: _agreement(rows[each]) for each in fitting or dialects}
     if not (best := max(scores.values())):
         return next((each for each in scores if each.delimiter == ","), next(iter(scores)))
-    tied = [dialect for dialect, score in scores.items() if score == best]
+    named = [each for each, score in scores.items() if score and _usual_names(each, head) > 1]
+    if len(named) == 1:
+        return named[0]
+    # Commas in every row may all belong to texts and numbers, while a title or a short row upsets the other mark.
+    are_commas_typed = _SEPARATING_COMMA.search(sample) is None
+    is_close = are_commas_typed and scores.get(Dialect(name, ",", quoting)) == best
+    tied = [each for each, score in scores.items() if score == best or (is_close and score > 0.5)]
     # Text seldom holds a tab.
     if len(tied) == 1 or tied[0].delimiter == "\t":
         return tied[0]
@@ -45,8 +55,8 @@ def _rows(dialect: Dialect, head: Sequence[str]) -> list[list[str]]:
     return rows[:-1] if len(head) >= ROWS_SAMPLED and len(rows) > 1 else rows
 
 
-def _agreement(dialect: Dialect, head: Sequence[str]) -> float:
-    widths = [len(row) for row in _rows(dialect, head)]
+def _agreement(rows: Sequence[Sequence[str]]) -> float:
+    widths = [len(row) for row in rows]
     agreeing = max(Counter(width for width in widths if width > 1).values(), default=0)
     share = agreeing / max(len(widths), 1)
     # A separator that cuts only a few rows, and not the first, is part of their text.
@@ -67,12 +77,15 @@ def _keeps_numbers_whole(dialect: Dialect, head: Sequence[str]) -> int:
 
 
 def _usual_names(dialect: Dialect, head: Sequence[str]) -> int:
-    return sum(is_usual_name(cell.strip()) for cell in _rows(dialect, head)[0])
+    first = next(filter(filled_width, dialect.reader(head)), [])
+    return sum(is_usual_name(cell.strip()) for cell in first[:_COLUMNS_JUDGED])
 
 
 def _known_shapes(dialect: Dialect, head: Sequence[str]) -> int:
     """The number of columns that hold only numbers, file names, tags or lists, below a possible header."""
     rows = _rows(dialect, head)
-    return sum(
-        all(shape_of(cell.strip()) for cell in column) for column in zip(*rows[1:] or rows, strict=False)
-    )
+    # Commas cut numbers off `May 3, 2020` and `1,5` too.
+    cuts_texts = dialect.delimiter == "," and _SEPARATING_COMMA.search("".join(head)) is None
+    unknown = {None, "number"} if cuts_texts else {None}
+    columns = islice(zip(*rows[1:] or rows, strict=False), _COLUMNS_JUDGED)
+    return sum(unknown.isdisjoint(shape_of(cell.strip()) for cell in column) for column in columns)

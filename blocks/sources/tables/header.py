@@ -14,7 +14,7 @@ from typing import Any
 
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.sources.numerals import NUMBER
-from blocks.sources.tables.columns import has_names
+from blocks.sources.tables.columns import has_names, wanted_names
 from blocks.sources.tables.layout import TITLE_ROWS, filled_width
 from blocks.sources.tables.spelling import (
     ends_like_a_name,
@@ -34,6 +34,7 @@ Row = Sequence[str]
 _ROWS_TO_JUDGE = 10
 _FEW_LABELS = 20
 _FEW_WORDS = 100
+_COLUMNS_JUDGED = 60
 
 
 class _Vote(Enum):
@@ -44,17 +45,27 @@ class _Vote(Enum):
     """A maybe decides nothing, but stands against the other verdict."""
 
 
-def refuse_title(name: str, rows: Sequence[tuple[int, Row]], wanted: Iterable[Any]) -> None:
-    """Refuse a file whose first rows stand above the table, and say which `header=` passes over them."""
+def title_rows(name: str, rows: Sequence[tuple[int, Row]], wanted: Iterable[Any]) -> int:
+    """How many of `rows` stand above the column names. Rows that may as well be part of the table are refused."""
     places = [place for place, (_, row) in enumerate(rows) if filled_width(row)]
     filled = [rows[place][1] for place in places]
-    if start := _start_of_table(filled, wanted):
-        line, row = rows[places[start]]
-        raise DataError(
-            f"{name} seems to start with a title: {excerpt(filled[0][0])}. The table starts on line {line}, "
-            f"with {listing(row, 5)}.\nIf those are the column names, pass header={places[start]}. If the "
-            "first line holds the names, pass header=0; if the file has none, header=None."
-        )
+    start = _start_of_table(filled, wanted)
+    if not start:
+        return 0
+    line, row = rows[places[start]]
+    is_wider = all(sum(map(bool, title)) < sum(map(bool, row)) for title in filled[:start])
+    is_named = has_header(row, filled[start + 1 :])
+    if has_names(row, wanted):
+        is_plain = is_wider or is_named or len(wanted_names(wanted)) > 1
+    else:
+        is_plain = is_wider and is_named and not all(map(is_only_a_name, filter(None, filled[0])))
+    if is_plain:
+        return places[start]
+    raise DataError(
+        f"{name} seems to start with a title: {excerpt(filled[0][0])}. The table starts on line {line}, "
+        f"with {listing(row, 5)}.\nIf those are the column names, pass header={places[start]}. If the "
+        "first line holds the names, pass header=0; if the file has none, header=None."
+    )
 
 
 def has_header(
@@ -64,6 +75,9 @@ def has_header(
 
     `rest` is searched for the first row's labels if the case is close. `is_item` knows a cell to be data.
     """
+    if len(first) > _COLUMNS_JUDGED:
+        # Ids and labels stand at the ends of a wide table, and the columns between are all alike.
+        return has_header(_ends(first), [_ends(row) for row in body], map(_ends, rest), is_item)
     if all(map(is_usual_name, filter(None, first))):
         return True
     body = [row for row in body if row != first] or body
@@ -89,9 +103,16 @@ def unclear_header(name: str, first: Row) -> DataError:
     )
 
 
+def _ends(row: Row) -> Row:
+    half = _COLUMNS_JUDGED // 2
+    return [*row[:half], *row[half:][-half:]]
+
+
 def _start_of_table(rows: Sequence[Row], wanted: Iterable[Any]) -> int:
-    named = [at for at, row in enumerate(rows) if has_names(row, wanted)]
-    if named and (named[0] == 0 or (len(named) == 1 and named[0] < TITLE_ROWS)):
+    if has_names(rows[0], wanted):
+        return 0
+    named = [at for at, row in enumerate(rows[: 2 * TITLE_ROWS]) if has_names(row, wanted)]
+    if named and named[0] < TITLE_ROWS and all(rows[at] == rows[named[0]] for at in named):
         return named[0]
     top, width = rows[0], mode(map(filled_width, reversed(rows)))
     full = [at for at, row in enumerate(rows[:TITLE_ROWS]) if filled_width(row) >= width and row != top]

@@ -1,25 +1,19 @@
-"""The shape of a CSV file: its rows, and the line on which each starts.
-
-pandas reads the cells, but it pads a short row and lets a stray quote swallow rows without a word, and it
-keeps no line numbers. So the standard library's strict reader walks the file first.
-"""
+"""The shape of a CSV file: how it separates its cells, and its first rows."""
 
 import csv
-import re
-from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
-import numpy as np
-
-from blocks.core.errors import DataError, counted, excerpt
-from blocks.core.types import Ints
+from blocks.core.errors import DataError
 
 ROWS_SAMPLED = 500
 TITLE_ROWS = 20
+MOST_COLUMNS = 100_000
+_FEWEST_SAMPLED = TITLE_ROWS + 15
+_CELLS_SAMPLED = 100_000
+_CHARACTERS_SAMPLED = 1_000_000
 _LONGEST_CELL = 2**31 - 1
 
 
@@ -55,62 +49,38 @@ def filled_width(row: Sequence[str]) -> int:
     return width
 
 
-def row_lines(
-    lines: Iterable[str], dialect: Dialect, first_line: int, least: int, most: int, width: int
-) -> tuple[Ints, dict[int, str]]:
-    """The line on which each row starts, blank rows included; and by line, each row that is ragged.
-
-    A sound row has `width` cells; or else `least` or more, with none filled past the first `most`. Stray
-    quotes are refused.
-    """
-    reader = dialect.reader(_without_padded_quotes(lines, dialect), strict=True)
-    ends = array("q", [0])
-    ragged: dict[int, str] = {}
-    try:
-        for row in reader:
-            if len(row) != width and (filled := filled_width(row)) and (filled > most or len(row) < least):
-                ragged[first_line + ends[-1]] = (
-                    f"{counted(len(row), 'cell')}, not {width}: {excerpt(dialect.delimiter.join(row))}"
-                )
-            ends.append(reader.line_num)
-    except csv.Error as error:
-        raise _stray_quote(dialect, first_line + ends[-1], reader.line_num - ends[-1]) from error
-    return np.asarray(ends[:-1], np.int64) + first_line, ragged
+def first_lines(lines: Iterable[str]) -> list[str]:
+    """A sample of a file, which has fewer lines where they are long."""
+    head, characters = [], 0
+    for line in lines:
+        head.append(line)
+        characters += len(line)
+        if len(head) >= (_FEWEST_SAMPLED if characters > _CHARACTERS_SAMPLED else ROWS_SAMPLED):
+            break
+    return head
 
 
-def first_rows(lines: Iterable[str], dialect: Dialect, count: int) -> list[tuple[int, list[str]]]:
-    """The line and the stripped cells of the first `count` rows that are not empty lines."""
-
-    def numbered() -> Iterator[tuple[int, list[str]]]:
-        reader, line = dialect.reader(lines), 1
-        for row in reader:
-            if len(row) > 1 or filled_width(row):
-                yield line, [cell.strip() for cell in row]
-            line = reader.line_num + 1
-
-    return list(islice(numbered(), count))
+def first_rows(lines: Iterable[str], dialect: Dialect, above: int) -> list[tuple[int, list[str]]]:
+    """The line and the stripped cells of `above` rows and a sample of the next, without empty lines."""
+    rows: list[tuple[int, list[str]]] = []
+    reader, line, cells = dialect.reader(lines), 1, 0
+    for row in reader:
+        if len(row) > MOST_COLUMNS and len(rows) == above:
+            raise DataError(
+                f"{dialect.name}, line {line}: {len(row):,} cells, and a table may have {MOST_COLUMNS:,} "
+                "columns. Check that the file has its line breaks, and `delimiter=`. Load a matrix of numbers "
+                "with ArrayDataLoaders.from_arrays."
+            )
+        if len(row) > 1 or filled_width(row):
+            rows.append((line, [cell.strip() for cell in row]))
+        line, cells = reader.line_num + 1, cells + len(row)
+        if len(rows) - above >= (_FEWEST_SAMPLED if cells > _CELLS_SAMPLED else ROWS_SAMPLED):
+            break
+    return rows
 
 
 def pads_cells(lines: Iterable[str], dialect: Dialect) -> bool:
     """Whether it is common, in the first rows, for a cell to start with a space."""
-    rows = csv.reader(lines, delimiter=dialect.delimiter, quoting=dialect.quoting)
-    padded = [any(cell.startswith(" ") for cell in row) for row in islice(rows, ROWS_SAMPLED)]
+    rows = csv.reader(first_lines(lines), delimiter=dialect.delimiter, quoting=dialect.quoting)
+    padded = [any(cell.startswith(" ") for cell in row) for row in rows]
     return 10 * sum(padded) > len(padded)
-
-
-def _without_padded_quotes(lines: Iterable[str], dialect: Dialect) -> Iterator[str]:
-    """Spaces after a closing quote are harmless, but the strict reader would stop at them."""
-    padding = re.compile(f'" +(?={re.escape(dialect.delimiter)}|$)')
-    for line in lines:
-        if "\0" in line:
-            raise DataError(f"{dialect.name} holds zero bytes, so it is damaged or no text. Save it anew.")
-        yield padding.sub('"', line) if '" ' in line else line
-
-
-def _stray_quote(dialect: Dialect, line: int, span: int) -> DataError:
-    swallowed = f", so {span} lines would be read as one row" if span > 1 else ""
-    return DataError(
-        f"{dialect.name}, line {line}: a cell starts with a double quote but does not end with one"
-        f"{swallowed}.\nIf quotes in this file are ordinary text, pass quoting=3 (csv.QUOTE_NONE). Otherwise "
-        'put quotes around the whole cell and double those inside it: """Yes"" she said".'
-    )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from blocks.core.errors import counted, excerpt, listing, warn
+from blocks.core.errors import counted, excerpt
 from blocks.sources.tables.layout import Dialect, filled_width
 from blocks.sources.tables.spelling import ends_like_a_name, is_phrase, kind_of
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 Row = Sequence[str]
 
 _ROWS_PER_LABEL = 5
+_WORDS_OF_A_TEXT = 3
 
 
 def has_row_names(first: Row, body: Sequence[Row], dialect: Dialect, *, is_quoted: bool) -> bool:
@@ -53,11 +54,18 @@ def shifted_rows(body: "DataFrame", named: int, dialect: Dialect) -> dict[int, s
     return shifted
 
 
-def warn_of_cut_texts(body: "DataFrame", named: int, file: str) -> None:
-    """Beside a column of texts, nothing tells a note from the rest of a text that was cut at a separator."""
-    lines = body.index[(body.iloc[:, named:] != "").any(axis=1)]
-    if 0 < 2 * len(lines) <= len(body) and body[named - 1].str.contains(" ", regex=False).mean() > 0.5:
-        warn(
-            f"{file} has cells beyond its last named column on line {listing(lines, 5)}. They are read as "
-            "columns of their own. If they are the rest of a text, join them to it; if not, name their columns."
-        )
+def cut_texts(body: "DataFrame", named: int, dialect: Dialect) -> dict[int, str]:
+    """By line, the rows with cells beyond a last column of texts: notes, or the rest of a text cut at a separator."""
+    has_more = (body.iloc[:, named:] != "").any(axis=1)
+    texts, beyond = body[named - 1], body[named][has_more]
+    if not has_more.any() or texts.str.contains(" ", regex=False).mean() <= 0.5:
+        return {}
+    is_label = 2 * texts.nunique() <= len(texts) and texts.str.count(" ").mean() < _WORDS_OF_A_TEXT
+    is_column = has_more.all() or (
+        has_more.mean() > 0.5 and beyond.str.contains(" ", regex=False).mean() < 0.5
+    )
+    rows = body[has_more].iloc[: 0 if is_label or is_column else None, named - 1 :]
+    return {
+        line: f"a cell beyond the named ones: {excerpt(dialect.delimiter.join(row[: filled_width(row)]))}"
+        for line, row in zip(rows.index, rows.to_numpy().tolist(), strict=True)
+    }

@@ -1,4 +1,4 @@
-"""Rows that are legal CSV but are not what they seem: swallowed or ragged rows, repeated names, totals."""
+"""Rows that are legal CSV but are not what they seem: swallowed or ragged rows, and repeated names."""
 
 import re
 from collections import Counter
@@ -8,38 +8,38 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from blocks.core.errors import DataError, counted, excerpt, listing, report, warn
-from blocks.core.types import Ints
-from blocks.sources.tables.layout import ROWS_SAMPLED, Dialect, filled_width
+from blocks.core.errors import DataError, counted, excerpt, listing, report
+from blocks.sources.tables.cells import FileCells
+from blocks.sources.tables.columns import folded
+from blocks.sources.tables.layout import ROWS_SAMPLED, Dialect
 from blocks.sources.tables.spelling import kind_of, shape_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_TOTALS = ("total", "totals", "grand total", "sum")
+_COLUMNS_COMPARED = 5
 
 
-def refuse_swallowed_rows(frame: "DataFrame", lines: Ints, dialect: Dialect, *, is_padded: bool) -> None:
-    """Two stray quotes can pair up into one cell whose lines are whole rows. `frame` has a row per line."""
-    tall = frame[np.append(np.diff(lines) > 1, True)]
+def refuse_swallowed_rows(cells: FileCells, dialect: Dialect, *, is_padded: bool) -> None:
+    """Two stray quotes can pair up into one cell whose lines are whole rows."""
+    frame = cells.frame
     width, mark = frame.shape[1], dialect.delimiter
-    kinds = cache(lambda place: set(map(kind_of, frame.iloc[:, place].unique())) - {""})
-    for place in range(width if width > 1 else 0):
-        for line, cell in tall[place][tall[place].str.contains("\n", regex=False)].items():
-            padded = mark * place + cell + mark * (width - place - 1)
-            rows = [part.split(mark) for part in padded.split("\n") if part]
-            if any(len(row) != width for row in rows) or _is_typed(cell, mark, frame, is_padded=is_padded):
-                continue
-            # Text seldom holds a tab. What follows another separator must fit the column it would fall in.
-            beside = [(each.strip(), at) for row in rows for at, each in enumerate(row) if at != place]
-            if mark == "\t" or any(
-                shape_of(each) in ("tags", "file") or kind_of(each) in kinds(at) for each, at in beside
-            ):
-                raise DataError(
-                    f"{dialect.name}, line {line}: a double quote opens a cell that swallows {len(rows)} "
-                    f"lines which look like rows: {excerpt(cell)}.\nIf quotes in this file are ordinary "
-                    "text, pass quoting=3 (csv.QUOTE_NONE). If this really is one cell, pass quoting=1."
-                )
+    kinds = cache(lambda place: {kind_of(cell.strip()) for cell in frame.iloc[:, place].unique()} - {""})
+    for line, place, cell in cells.tall if width > 1 else ():
+        padded = mark * place + cell + mark * (width - place - 1)
+        rows = [part.split(mark) for part in padded.split("\n") if part]
+        if any(len(row) != width for row in rows) or _is_typed(cell, mark, frame, is_padded=is_padded):
+            continue
+        # Text seldom holds a tab. What follows another separator must fit the column it would fall in.
+        beside = [(each.strip(), at) for row in rows for at, each in enumerate(row) if at != place]
+        if mark == "\t" or any(
+            shape_of(each) in ("tags", "file") or kind_of(each) in kinds(at) for each, at in beside
+        ):
+            raise DataError(
+                f"{dialect.name}, line {line}: a double quote opens a cell that swallows {len(rows)} "
+                f"lines which look like rows: {excerpt(cell)}.\nIf quotes in this file are ordinary "
+                "text, pass quoting=3 (csv.QUOTE_NONE). If this really is one cell, pass quoting=1."
+            )
 
 
 def _is_typed(cell: str, mark: str, frame: "DataFrame", *, is_padded: bool) -> bool:
@@ -75,26 +75,51 @@ def with_stand_ins(body: "DataFrame", ragged: Mapping[int, str]) -> "DataFrame":
     return body.take(np.where(is_ragged, is_ragged.argmin(), np.arange(len(body)))).set_axis(body.index)
 
 
-def refuse_repeated_names(names: Sequence[str], body: "DataFrame", file: str) -> None:
+def summaries_report(rows: Mapping[int, str], file: str) -> str:
+    return report(
+        f"{file} has {counted(len(rows), 'row')} that may be totals or averages, and no samples.",
+        list(rows),
+        "Delete them. If the last row is a sample, move it further up.",
+        lambda line: f"line {line}: {rows[line]}",
+    )
+
+
+def without_repeated_names(body: "DataFrame", names: Sequence[str], file: str) -> "DataFrame":
+    """`body` without the rows that repeat the header, as files that were joined do."""
     if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise DataError(
             f"{file} has more than one column named {listing(twice)}. Rename them, or pass header=None if "
             "the first row is data."
         )
-    alike = body[body.iloc[:, 0] == names[0]]
-    again = alike.index[(alike.to_numpy() == np.array(names, object)).all(axis=1)]
-    if len(again) and filled_width(names) > 1:
+    places = [place for place, name in enumerate(names) if name][:_COLUMNS_COMPARED]
+    if len(places) < 2 or body.empty:
+        return body
+    meant = [folded(name) for name in names]
+    # The column with the fewest distinct cells is the quickest to search.
+    column = body.iloc[:, min(places, key=lambda place: body.iloc[:ROWS_SAMPLED, place].nunique())]
+    distinct = column.drop_duplicates()
+    suspects = distinct[
+        distinct.str.lower()
+        .str.replace(r"[\s_]", "", regex=True)
+        .isin([re.sub(r"[\s_]", "", name.lower()) for name in names if name])
+    ]
+    if suspects.empty or all(shape_of(name) == "number" for name in names if name):
+        return body
+    rows = body[column.isin(suspects)]
+    again, reordered, in_order = [], [], sorted(meant)
+    for line, row in zip(rows.index, rows.iloc[:, : len(names)].to_numpy().tolist(), strict=True):
+        cells = [folded(cell) for cell in row]
+        if cells == meant:
+            again.append(line)
+        elif sorted(cells) == in_order:
+            reordered.append(line)
+    others = body.drop([*again, *reordered]) if again or reordered else body
+    # Short names, such as `a` and `b`, may be values too.
+    if others is body or all((others.iloc[:, at].str.lower() == names[at].lower()).any() for at in places):
+        return body
+    if reordered:
         raise DataError(
-            f"{file} repeats its column names on line {listing(again)}, as files that were joined do. "
-            "Delete the repeats."
+            f"{file} repeats its column names in another order on line {listing(reordered)}, so the rows below "
+            "have their cells in other columns. Give the files that were joined one order."
         )
-
-
-def warn_of_total(frame: "DataFrame", file: str) -> None:
-    first, *rest = frame.iloc[-1]
-    is_sums = any(rest) and all(not cell or shape_of(cell) == "number" for cell in rest)
-    if first.casefold().rstrip(":") in _TOTALS and is_sums and (frame.iloc[:, 0] == first).sum() == 1:
-        warn(
-            f"{file}, line {frame.index[-1]}: the last row starts with {excerpt(first)} and is read as data. "
-            "If it sums the others, delete it."
-        )
+    return others

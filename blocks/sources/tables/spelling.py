@@ -29,6 +29,7 @@ _NAME_ENDING = re.compile(
     re.IGNORECASE,
 )
 _WORDS_OF_A_NAME = 3
+_LONGEST_NAME = 200
 
 
 def shape_of(cell: str) -> str | None:
@@ -44,7 +45,7 @@ def kind_of(cell: str) -> str:
 
 def pattern_of(cell: str) -> str:
     """What the ids of one series share, be they `p1` and `p20` or two hashes."""
-    return re.sub(r"(?=[a-f]*[0-9])[0-9a-f-]{8,}|[0-9]+", "0", cell)
+    return re.sub(r"(?=[a-f]*[0-9])[0-9a-f-]{8,}|[0-9]+", "0", cell[:_LONGEST_NAME])
 
 
 def is_code(cell: str) -> bool:
@@ -60,7 +61,7 @@ def is_phrase(cell: str) -> bool:
 
 
 def is_short(cell: str) -> bool:
-    return len(cell.split()) <= _WORDS_OF_A_NAME
+    return len(cell) <= _LONGEST_NAME and len(cell.split()) <= _WORDS_OF_A_NAME
 
 
 def is_only_a_name(cell: str) -> bool:

@@ -16,7 +16,9 @@ def companion(sheet: Sheet, train: Sheet, reading: Reading) -> tuple[Companion, 
     names = reading.labels
     labelled = bool(names) and all(name in sheet.table and (sheet.table[name] != "").any() for name in names)
     faults = list(_respelt(sheet, train, names[0])) if labelled and len(names) == 1 else []
-    return Companion(sheet.loaded_table, sheet.file, labelled and not faults, bool(faults)), faults
+    return Companion(
+        sheet.loaded_table(train, reading.call), sheet.file, labelled and not faults, bool(faults)
+    ), faults
 
 
 def _respelt(sheet: Sheet, train: Sheet, name: Any) -> Iterator[Finding]:

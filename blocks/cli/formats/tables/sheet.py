@@ -1,10 +1,8 @@
 """One CSV file, with what the command line says of it; and a way to read it as one kind of data."""
 
-import csv
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,16 +10,16 @@ from blocks.cli.arguments import Given, WrongCall, flag
 from blocks.cli.calls import Call
 from blocks.cli.formats.tables import columns
 from blocks.core.errors import DataError, counted
+from blocks.factories.columns import decimal_for
+from blocks.factories.tabular import TabularDataLoaders
 from blocks.inspection.check.findings import Finding
-from blocks.sources.encodings import opened_text
+from blocks.sources.encodings import decoded
 from blocks.sources.tables import find_column, read_table
-from blocks.sources.tables.delimiter import guess_dialect
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 _READING = ("delimiter", "header", "encoding", "quoting")
-_LINES_SURVEYED = 500
 
 
 @dataclass(frozen=True)
@@ -37,11 +35,16 @@ class Sheet:
     def table(self) -> "DataFrame":
         return read_table(self.file, **self.options)
 
-    @property
-    def loaded_table(self) -> "DataFrame":
-        """With its decimal commas respelt, as a factory reads it."""
-        decimal = self.given.keywords("decimal")
-        return read_table(self.file, **self.options, **decimal) if decimal else self.table
+    def loaded_table(self, train: "Sheet", call: Call) -> "DataFrame":
+        """With its numbers respelt as the factory `call`, which reads `train`, respells those of new rows."""
+        decimal = call.keywords.get("decimal")
+        if call.function != TabularDataLoaders.from_csv:
+            decimal = decimal_for(decimal, call.keywords)
+        if decimal is None:
+            decimal = dict(read_table(train.file, **self.options, decimal=None).attrs["origin"].options)[
+                "decimal"
+            ]
+        return self.table if decimal == "." else read_table(self.file, **self.options, decimal=decimal)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -53,7 +56,7 @@ class Sheet:
         oddities = {
             "no header": self._is_headless,
             "a space after each separator": self._is_spaced,
-            "CRLF line ends": self._first_line.endswith(b"\r\n"),
+            "CRLF line ends": self._first_line.endswith("\r\n"),
         }
         size = f"{counted(len(self.table), 'row')}, {counted(self.table.shape[1], 'column')}"
         return "; ".join([self.file.name, size, *(text for text, holds in oddities.items() if holds)])
@@ -85,19 +88,14 @@ class Sheet:
 
     @property
     def _is_spaced(self) -> bool:
-        return bool(self._first_line.count(f"{self._delimiter} ".encode()) >= self.table.shape[1] - 1 > 0)
+        marks = self.options.get("delimiter") or ",;|\t"
+        spaced = max(self._first_line.count(f"{mark} ") for mark in marks)
+        return bool(spaced >= self.table.shape[1] - 1 > 0)
 
     @cached_property
-    def _first_line(self) -> bytes:
-        with self.file.open("rb") as stream:
-            return stream.readline()
-
-    @cached_property
-    def _delimiter(self) -> str:
-        with opened_text(self.file, self.options.get("encoding", "utf-8")) as text:
-            head = list(islice(text, _LINES_SURVEYED))
-        quoting = self.options.get("quoting", csv.QUOTE_MINIMAL)
-        return str(self.options.get("delimiter") or guess_dialect(self.file.name, head, quoting).delimiter)
+    def _first_line(self) -> str:
+        line, end, _ = decoded(self.file.read_bytes(), self.options.get("encoding", "utf-8")).partition("\n")
+        return line + end
 
     def _found(self, option: str, key: Any) -> Any:
         try:

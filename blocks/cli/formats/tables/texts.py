@@ -23,6 +23,6 @@ def read_tagged(sheet: Sheet) -> Reading:
 def read_labelled(sheet: Sheet) -> Reading:
     texts = sheet.column("text_col", lambda: columns.wordiest(sheet.table)[0])
     labels, target = target_of(sheet, texts)
-    keywords = target | sheet.given.keywords("tokenizer", "max_len") | sheet.options
+    keywords = target | sheet.given.keywords("tokenizer", "max_len", "decimal") | sheet.options
     call = Call(TextDataLoaders.from_csv, sheet.file, text_col=texts, **keywords)
     return Reading("texts and their labels", call, labels, {"Texts": excerpt(texts)})

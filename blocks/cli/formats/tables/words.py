@@ -24,7 +24,8 @@ _ROWS_SURVEYED = 5000
 def holds_words(sheet: Sheet) -> bool:
     ids, words, tags = _guess(sheet)
     return "sentence_col" in sheet.given or (
-        None not in (words, tags) and (ids is not None or _has_blank_rows(sheet, words, tags))
+        None not in (words, tags)
+        and (ids is not None or _is_scheme(sheet.table[tags]) or _has_blank_rows(sheet, words, tags))
     )
 
 
@@ -32,7 +33,7 @@ def read(sheet: Sheet) -> Reading:
     guessed_ids, guessed_words, guessed_tags = _guess(sheet)
     ids = sheet.column("sentence_col", lambda: guessed_ids)
     words, tags = sheet.column("text_col", lambda: guessed_words), tag_column(sheet, guessed_tags)
-    if None in (words, tags) or (ids is None and not _has_blank_rows(sheet, words, tags)):
+    if None in (words, tags):
         raise WrongCall("Name the columns of a table of words: --sentence-col, --text-col and --label-col.")
 
     def suits(other: Sheet) -> bool:
