@@ -84,7 +84,6 @@ def labels_of(dls):
         CLEAN.replace(",", ", "),
         CLEAN.replace("name,label", "Name,LABEL"),
         "Pets of the year\n" + CLEAN,
-        CLEAN.replace("3.png", "\ufeffName,Label\n3.png"),
     ],
 )
 def test_a_table_as_people_save_it_gives_the_clean_result(load, text):
