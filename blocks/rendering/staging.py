@@ -10,7 +10,7 @@ from blocks.core.errors import DataError
 from blocks.core.spec import ARRAY, CATEGORY, IMAGE, MASK, MOVES_WITH_IMAGE, MULTI_CATEGORY, Spec
 from blocks.core.types import Ints, Run, Size
 from blocks.rendering.painting import Backend, Painted
-from blocks.rendering.route import FIRST_BATCH_PURPOSE, Route, Step
+from blocks.rendering.route import Route, Step
 from blocks.rendering.scene import Scene, out_of_register, same_shape
 from blocks.rendering.subject import Part
 from blocks.rendering.trials import effect_of
@@ -200,7 +200,9 @@ def _route(
     if framing.size is None or framing.role is None:
         return route
     if not holds_size:
-        _require_size_counts(route, framing.size)
+        # In validation a random crop stands in as a Resize, which the user never wrote.
+        if training:
+            _require_size_counts(route, framing.size)
     elif _size_after(route) != framing.size:
         for step in route.item_steps:
             if isinstance(step.transform, RandomCrop | CropPad):
@@ -220,18 +222,20 @@ def _size_after(route: Route) -> Size:
 
 def _require_size_counts(route: Route, size: Size) -> None:
     """A crop or a smaller size in `batch_tfms` builds on a block's size. Any other would undo it."""
-    for step in route.steps[1:]:
-        name, after = step.transform._name, step.after.size or size
-        is_enlarged = name != "Pad" and max(after) > max(size) and after != step.before.size
-        if is_enlarged or (name == "Resize" and after not in (size, step.before.size) and _is_item(step)):
-            raise DataError(
-                f"The images have size={size}, but {name} then makes them {after}. Give one size: leave `size` "
-                f"out, and for both steps write item_tfms=[Resize({size}), ...]."
-            )
-
-
-def _is_item(step: Step) -> bool:
-    return step.purpose < FIRST_BATCH_PURPOSE
+    resizes = [step for step in route.item_steps[1:] if step.transform._name == "Resize"]
+    undoing = [
+        step for step in resizes if step.after.size != size and route.item_steps[-1].after.size != size
+    ]
+    if max(_size_after(route)) > max(size):
+        grown = (
+            step for step in route.steps[1:] if max(step.after.size or size) > max(step.before.size or size)
+        )
+        undoing += [step for step in grown if step.transform._name != "Pad"]
+    for step in undoing:
+        raise DataError(
+            f"The images have size={size}, but {step.transform._name} then makes them {step.after.size}. Give "
+            f"one size, or leave `size` out and write both steps: item_tfms=[Resize({size}), ...]."
+        )
 
 
 def _moving_only(route: Route, spec: Spec) -> Route:

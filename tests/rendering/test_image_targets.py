@@ -224,7 +224,12 @@ def test_a_transform_that_would_undo_the_size_of_a_block_is_refused(transforms):
 
 @pytest.mark.parametrize(
     "transforms",
-    [(RandomCrop(24), None), (None, aug_transforms(size=24)), ([v2.Pad(4), v2.RandomCrop(24)], None)],
+    [
+        (RandomCrop(24), None),
+        (None, aug_transforms(size=24)),
+        ([v2.Pad(4), v2.RandomCrop(24)], None),
+        (v2.RandomResizedCrop(24), None),
+    ],
 )
 def test_a_crop_or_a_smaller_batch_size_builds_on_the_size_of_a_block(transforms):
     assert pairs((ImageBlock(32), CategoryBlock), (smooth(), "a"), *transforms).one_batch()[0].shape[-1] == 24
