@@ -14,7 +14,7 @@ from blocks.core.checks import require_flag, require_whole
 from blocks.core.errors import DataError, counted, excerpt, listing, report
 from blocks.core.spec import Spec
 from blocks.core.strict import declaration, settle
-from blocks.core.types import Ints, Member
+from blocks.core.types import Array, Ints, Member
 from blocks.core.vocab import Vocab
 from blocks.fields.base import Encoder
 from blocks.fields.block import Block
@@ -132,12 +132,12 @@ class TextBlock(Block):
         else:
             tokenization = word_tokenization(self._words(cells), keep_words=self._is_tagged, pair=self.pair)
         self._check_lengths(tokenization)
-        max_len, stride = self.max_len or tokenization.limit, self.stride
-        if self._is_tagged and max_len and self.max_len is None:
-            stride = stride or 0
+        max_len = self.max_len or tokenization.limit
         is_target = cells.is_target and not self._is_tagged
-        cuts = self.max_len is not None or (max_len is not None and not is_target)
-        return TextEncoder(tokenization, self._reader, max_len, stride, self.pad_to or 1, cuts, is_target)
+        cuts = self.max_len is not None or (max_len is not None and not is_target and not self._is_tagged)
+        return TextEncoder(
+            tokenization, self._reader, max_len, self.stride, self.pad_to or 1, cuts, is_target
+        )
 
     def _words(self, cells: Cells) -> Sequence[str]:
         """The first block without a tokenizer fits the words of them all, so that one embedding serves each."""
@@ -194,7 +194,8 @@ class TextEncoder(Encoder):
     stride: int | None
     pad_to: int
     cuts: bool = True
-    """If not, a row past `max_len` is refused; or past `MOST_CHARACTERS`, where there is no `max_len`."""
+    """Whether rows may be cut. If not, those past `max_len` go into windows if they are words, and else are
+    refused; and with no `max_len`, those past `MOST_CHARACTERS` are refused."""
     is_target: bool = False
 
     @property
@@ -265,22 +266,25 @@ class TextEncoder(Encoder):
         pieces = self.tokenization.encode_words(words.distinct)
         sizes = pieces.lengths.astype(np.int32)[words.codes.values]
         tokens = Ragged(pieces.take(words.codes.values), words.codes.sums(sizes))
-        layout = self._layout([tokens])
         owners = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
         is_first = np.diff(owners, prepend=np.int32(-1)).astype(bool)
+        layout = self._layout([tokens], is_first)
         alignment = Alignment(words, layout.arrange([owners], -1), layout.arrange([is_first], 0))
         if layout.parents is None:
             kept = Ragged(alignment.is_first, layout.lengths).sums(alignment.is_first)
             self._report_cuts(cells, alignment.counts - kept, "word")
         return self._column([tokens], layout, alignment)
 
-    def _layout(self, texts: Sequence[Ragged]) -> Layout:
+    def _layout(self, texts: Sequence[Ragged], is_first: Array | None = None) -> Layout:
         template = self.tokenization.template(len(texts))
         room = None if self.max_len is None else self.max_len - len(template) + len(texts)
         left = self.tokenization.cuts_left
-        if room is None or self.stride is None or texts[0].lengths.max(initial=0) <= room:
-            return Layout.cut(template, [text.lengths for text in texts], room, left=left)
-        return Layout.windows(template, texts[0].lengths, room, self.stride, left=left)
+        if room is not None and (lengths := texts[0].lengths).max(initial=0) > room:
+            if self.stride is not None:
+                return Layout.windows(template, lengths, room, self.stride, left=left)
+            if is_first is not None and not self.cuts:
+                return Layout.between_words(template, lengths, room, is_first)
+        return Layout.cut(template, [text.lengths for text in texts], room, left=left)
 
     def _column(
         self, texts: Sequence[Ragged], layout: Layout, alignment: Alignment | None = None

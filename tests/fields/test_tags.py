@@ -171,6 +171,17 @@ def test_tags_past_the_models_limit_go_into_windows(bert, tmp_path):
     assert tags_back(new) == [tags.split() for _, tags in LONG]
 
 
+def test_windows_that_were_not_asked_for_split_no_word_that_fits_one(bert):
+    short = copy.deepcopy(bert)
+    short.model_max_length = 6
+    rows = [("in in Qwzz in Qwzz", "O O B-X O B-X"), ("in", "O"), ("in a.b.c.d", "O B-X")]
+    dls = loaders(rows, TextBlock(short))
+    x, _ = dls.one_batch()
+    windows = [" ".join(bert.convert_ids_to_tokens(ids, skip_special_tokens=True)) for ids in x["input_ids"]]
+    assert windows == ["in in", "Q ##w ##zz in", "Q ##w ##zz", "in", "in", "a . b .", "c . d"]
+    assert tags_back(dls.train) == [tags.split() for _, tags in rows]
+
+
 def test_max_len_asks_for_the_cut_even_at_the_models_limit(bert):
     with pytest.warns(DataWarning, match="loses 90 words"):
         assert loaders(LONG, TextBlock(bert, 512)).one_batch()[1].shape == (2, 512)

@@ -44,6 +44,21 @@ class Layout:
         starts = ends - offsets - kept if left else ends - lengths[parents] + offsets
         return cls(template, [starts], [kept], parents)
 
+    @classmethod
+    def between_words(cls, template: Sequence[Slot], lengths: Ints, room: int, is_first: Array) -> Self:
+        """Windows that do not overlap, and end where a word does, unless one word fills a whole window."""
+        ends = np.cumsum(lengths)
+        starts = (ends - lengths).tolist()
+        for row in np.flatnonzero(lengths > room).tolist():
+            start = starts[row]
+            while ends[row] - start > room:
+                # `argmax` finds the last word that starts within reach, or gives 0 if there is none.
+                start += room - int(is_first[start + room : start : -1].argmax())
+                starts.append(start)
+        ordered = np.sort(starts)
+        kept = np.diff(ordered, append=ends[-1])
+        return cls(template, [ordered], [kept], np.searchsorted(ends, ordered, side="right"))
+
     @cached_property
     def lengths(self) -> Ints:
         """The length of each sample, special tokens included."""
