@@ -65,7 +65,16 @@ ENTITY = {"content": "<ent>", "lstrip": True, "special": True, "normalized": Fal
         ("bert", {CONFIG: {"padding_side": "left", "truncation_side": "left"}}),
         ("bert", {"tokenizer.json": LEFT_IN_FILE}),
         ("bert", {CONFIG: {"do_lower_case": True, "strip_accents": False, "tokenize_chinese_chars": False}}),
-        ("bert", {CONFIG: {"do_lower_case": True, "tokenizer_class": "PreTrainedTokenizerFast", "pad_token": "[PAD]"}}),
+        (
+            "bert",
+            {
+                CONFIG: {
+                    "do_lower_case": True,
+                    "tokenizer_class": "PreTrainedTokenizerFast",
+                    "pad_token": "[PAD]",
+                }
+            },
+        ),
         ("bert", {CONFIG: {"split_special_tokens": True}}),
         ("bert", {CONFIG: {"additional_special_tokens": ["<ent>"]}}),
         ("bert", {"added_tokens.json": {"Zorblax": 28997, "<ent>": 28996}}),
@@ -109,6 +118,11 @@ def test_pairs_windows_and_saved_loaders_keep_the_sides(hub, sides, tmp_path):
         == tokenizer.pad({"input_ids": windows.input_ids}, pad_to_multiple_of=4).input_ids
     )
     assert saved.decode_batch(saved.test_dl([("one",), ("one two",)]).one_batch()) == [("one",), ("one two",)]
+
+
+def test_spaces_at_the_ends_give_t5_no_token(hub):
+    name, texts = hub("google/flan-t5-small"), [" fill in <extra_id_0> here ", "two\n lines\n"]
+    assert first_inputs(texts, name)["input_ids"] == reference(name)(texts, padding=True).input_ids
 
 
 def test_an_object_with_no_limit_of_its_own_has_its_models(hub, folder):

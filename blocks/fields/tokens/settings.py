@@ -10,6 +10,8 @@ Settings = dict[str, Any]
 _PLACEHOLDER_LIMIT = 10**9
 _WORDPIECE = ("bert", "distilbert", "electra")
 _PADDED_LEFT = ("llama", "codellama", "cohere", "cohere2", "gemma", "gemma2", "gemma3", "siglip2", "xlnet")
+# `transformers` has these split on white space first, even where their tokenizer.json does not.
+_SPLIT_ON_SPACES = ("t5", "xlmroberta", "xlm-roberta")
 # These take a tokenizer.json as it is.
 _GENERIC = ("", "pretrained", "tokenizersbackend")
 # They have RoBERTa's pad id, but not its positions.
@@ -54,17 +56,23 @@ def token_text(token: Any) -> Any:
 
 def with_settings(definition: str, settings: Settings, model: Settings, added: dict[str, int]) -> str:
     """A tokenizer.json with the options of `settings`, their tokens, and those of an added_tokens.json."""
-    from tokenizers import Tokenizer
+    from tokenizers import Tokenizer, pre_tokenizers
 
     backend = parsed(definition, False).backend
-    options = [] if _family(settings, model) in _GENERIC else _changed_options(backend, settings)
+    family = _family(settings, model)
+    options = [] if family in _GENERIC else _changed_options(backend, settings)
+    lacks_split = family in _SPLIT_ON_SPACES and type(backend.pre_tokenizer).__name__ == "Metaspace"
     tokens = _missing_tokens(backend, settings, added)
     # Copying a large vocabulary takes a second, and most tokenizers need no change.
-    if not options and not tokens:
+    if not (options or tokens or lacks_split):
         return definition
     backend = Tokenizer.from_str(definition)
     for step, name, value in options:
         setattr(getattr(backend, step), name, value)
+    if lacks_split:
+        backend.pre_tokenizer = pre_tokenizers.Sequence(
+            [pre_tokenizers.WhitespaceSplit(), backend.pre_tokenizer]
+        )
     backend.add_tokens(tokens)
     return str(backend.to_str())
 
