@@ -41,6 +41,9 @@ class Opening:
             pictures.verify(cells)
         return pictures
 
+    def header(self, source: Source) -> Header:
+        return read_header(source, exif=self.exif, max_pixels=self.max_pixels, frame=self.frame)
+
 
 class Pictures:
     """A column's pictures, not yet decoded, and the headers that have been read so far."""
@@ -80,8 +83,8 @@ class Pictures:
 
     def open(self, row: int) -> tuple[Source, Header]:
         """One picture and its header, read anew."""
-        source, opening = self.source(row), self.opening
-        header = read_header(source, exif=opening.exif, max_pixels=opening.max_pixels, frame=opening.frame)
+        source = self.source(row)
+        header = self.opening.header(source)
         if not self.is_lazy:
             self.headers[row] = self._distinct.setdefault(header, header)
         return source, header

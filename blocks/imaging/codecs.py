@@ -91,7 +91,7 @@ def with_tifffile(source: Source, header: Header) -> Array:
     from tifffile import PHOTOMETRIC, PLANARCONFIG, TIFF, TiffFile
 
     with stream(source) as file, TiffFile(file) as tiff:
-        page = tiff.pages[header.frame or 0].aspage()
+        page = tiff.pages[header.frame].aspage() if header.frame else tiff.pages.first
         ends = (start + count for start, count in zip(page.dataoffsets, page.databytecounts, strict=True))
         if max(ends) > tiff.filehandle.size:
             raise ValueError(_ENDS_EARLY)

@@ -40,6 +40,9 @@ def pillow_frames(image: "Image") -> range:
 
 def tiff_frames(source: Source, tiff: "TiffFile") -> Iterator[int]:
     """The pages that are pictures of their own."""
+    if not (tiff.pages.is_multipage or tiff.pages.first.subifds):
+        yield 0
+        return
     main = None
     for place, each in enumerate(tiff.pages):
         page = each.aspage()

@@ -33,6 +33,8 @@ _DICOM_POINTER = (
     "pydicom.dcmread(path), and the window as value_range=."
 )
 _JPEG_METADATA = 0xE1
+# Where Pillow looks for an orientation. Looking takes a fifth of the time of a small file's header.
+_ORIENTATION_KEYS = {"exif", "xmp", "XML:com.adobe.xmp", "Raw profile type exif"}
 _EXIF, _XMP = b"Exif\0\0", b"http://ns.adobe.com/xap/1.0/\0"
 
 
@@ -222,6 +224,8 @@ def _orientation(image: "Image") -> int:
     if image.format == "TIFF":
         # Pillow turns these itself.
         return 1
+    if _ORIENTATION_KEYS.isdisjoint(image.info):
+        return 1
     try:
         # The PNG class's own method would decode the picture, to look for EXIF behind it.
         return known_orientation(Image.getexif(image).get(EXIF_TAG))
@@ -257,7 +261,7 @@ def _tiff_header(source: Source, file: BinaryIO, frame: Frame) -> Header:
                 # tifffile makes do with the first page of such a stack.
                 raise ValueError("pages are missing")
         place = None if frame == "first" else chosen_frame(source, tiff_frames(source, tiff), frame)
-        page = tiff.pages[place or 0].aspage()
+        page = tiff.pages[place].aspage() if place else page
         size = (page.imagelength, page.imagewidth)
         orientation = known_orientation(page.tags.valueof(EXIF_TAG))
     # tifffile stretches channels of unequal depths, as in RGB 565, to whole bytes.
