@@ -1,5 +1,6 @@
 """Loaders of images, their boxes and the boxes' classes."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -14,8 +15,9 @@ from blocks.datablock import DataBlock
 from blocks.factories.image_blocks import image_block
 from blocks.factories.keywords import DetectionKeywords
 from blocks.fields.boxes import BBoxBlock, BBoxLblBlock
+from blocks.fields.spellings import Spellings, folded, is_word, typed
 from blocks.loaders.dataloaders import DataLoaders
-from blocks.sources.annotations import Annotations
+from blocks.sources.annotations import Annotations, repeated
 from blocks.sources.coco import read_coco
 from blocks.sources.documents import MAX_DEPTH, Documents
 from blocks.sources.own_splits import SplitChoice
@@ -80,7 +82,8 @@ class DetectionDataLoaders(DataLoaders):
         _require_whole_set(found, skips)
         found = _settle_unannotated(found, unannotated, skips)
         split = choice.splitter(found.files, found.splits, found.is_labelled)
-        block = declare(found.normalized, found.vocab or None, get_y=[found, found], splitter=split)
+        classes = _own_classes(found) if vocab is None else None
+        block = declare(found.normalized, classes, get_y=[found, found], splitter=split)
         return cls.from_dblock(block, found.files, **options)
 
     @classmethod
@@ -127,6 +130,20 @@ class DetectionDataLoaders(DataLoaders):
     def from_yolo(cls, data_yaml: FilePath, **options: Unpack[DetectionKeywords]) -> Self:
         """From a YOLO `data.yaml` or `obj.data`, or a folder with one of these or a `classes.txt`."""
         return cls._from_reader(partial(read_yolo, data_yaml), **options)
+
+
+def _own_classes(found: Annotations) -> list[str] | None:
+    """The classes that the set lists, without those that are a slip for another. `a` and `A` are both meant."""
+    names = list(found.vocab or ())
+    words = list(filter(is_word, names))
+    if not repeated(map(folded, words)):
+        return names or None
+    counts = Counter(found.labels.tolist())
+    used = [name for name in words if name in counts]
+    others = [name for name in names if name not in counts or not is_word(name)]
+    spellings = Spellings("The set's classes", lambda kept: f"vocab={typed([*kept, *others])}")
+    slips = set(used) - set(spellings.usual(used, lambda: counts))
+    return [name for name in names if name not in slips]
 
 
 def _require_whole_set(found: Annotations, skips: bool) -> None:

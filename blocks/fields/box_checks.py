@@ -154,7 +154,7 @@ def require_one_row_per_image(cells: Cells) -> None:
     pictures = image_column(cells).pictures
     rows = defaultdict(list)
     for row in range(len(cells)):
-        if isinstance(file := pictures.original(row), str | bytes | PurePath):
+        if isinstance(file := pictures.given(row), str | bytes | PurePath):
             rows[file].append(row)
     if not (repeats := [own for own in rows.values() if len(own) > 1]):
         return
@@ -164,7 +164,7 @@ def require_one_row_per_image(cells: Cells) -> None:
         return frozenset(map(tuple, np.nan_to_num(_as_boxes(values[row], row, faults)).tolist()))
 
     def describe(own: list[int]) -> str:
-        return f"{excerpt(pictures.original(own[0]), 200)}: {counted(len(own), 'row')}"
+        return f"{excerpt(pictures.given(own[0]), 200)}: {counted(len(own), 'row')}"
 
     if spread := [own for own in repeats if any(boxes_of(row) != boxes_of(own[0]) for row in own[1:])]:
         headline = f"{cells.name}: the boxes of {counted(len(spread), 'image')} are spread over several rows."

@@ -1,6 +1,5 @@
 """Reading annotation files safely: no entity is expanded, no object is built, and nesting is limited."""
 
-import codecs
 import io
 import re
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import numpy as np
 
 from blocks.core.checks import require_whole
 from blocks.core.errors import DataError, printable
-from blocks.sources.encodings import require_encoding
+from blocks.sources.encodings import decoded, require_encoding
 
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
@@ -27,7 +26,7 @@ _DEPTH_STEPS[list(b"[{")] = 1
 _DEPTH_STEPS[list(b"]}")] = -1
 _JSON_CHUNK = 1 << 20
 _STRING_OR_NAN = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|NaN|-?Infinity', re.DOTALL)
-_XML_ENCODING = re.compile(rb"""<\?xml[^>]*?encoding\s*=\s*["']([\w.-]+)""")
+_XML_ENCODING = re.compile(rb"""\s*<\?xml[^>]*?encoding\s*=\s*["']([\w.-]+)""")
 _YAML_PLAIN_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|seq|map)")
 
 
@@ -36,7 +35,7 @@ class Documents:
     """How a set's files are read. Every failure is a `DataError` that names the file."""
 
     encoding: str | None = None
-    """`None` is UTF-8, or what an XML file declares."""
+    """`None` is UTF-8, or what an XML file declares. A byte-order mark overrules either."""
     max_depth: int = MAX_DEPTH
 
     def __post_init__(self) -> None:
@@ -45,13 +44,7 @@ class Documents:
             require_encoding(self.encoding)
 
     def text(self, file: Path) -> str:
-        try:
-            return _bytes_of(file).decode(self.encoding or "utf-8").removeprefix("\ufeff")
-        except UnicodeError as error:
-            raise DataError(
-                f"{file} is not {self.encoding or 'UTF-8'} text. Save it as UTF-8, or pass its encoding, "
-                'such as encoding="cp1252" or encoding="utf-16".'
-            ) from error
+        return _text(_bytes_of(file), self.encoding, file)
 
     def lines(self, file: Path) -> list[str]:
         """The lines that are not blank, stripped."""
@@ -61,7 +54,10 @@ class Documents:
         """The parts of a JSON file that `schema` names; the rest is skipped, not built."""
         import msgspec
 
-        data = self.text(file).encode() if self.encoding else _bytes_of(file).removeprefix(codecs.BOM_UTF8)
+        data = _bytes_of(file)
+        # The parser takes UTF-8, and two more copies of a large file would cost gigabytes.
+        if self.encoding or not data[:1].isascii():
+            data = _text(data, self.encoding, file).encode()
         if _json_is_deeper(data, self.max_depth):
             raise self._too_deep(file)
         decode = msgspec.json.Decoder(schema, strict=False).decode
@@ -105,14 +101,12 @@ class Documents:
         """The root element, with every tag in lower case and without its namespace."""
         from defusedxml import DefusedXmlException, ElementTree
 
-        data = self.text(file).lstrip() if self.encoding else _bytes_of(file).lstrip()
-        depth = 0
+        data, depth = _bytes_of(file), 0
+        # The parser itself knows no multi-byte encoding, such as GBK or Shift JIS.
+        declared = _XML_ENCODING.match(data)
         try:
-            # The parser itself knows no multi-byte encoding, such as GBK or Shift JIS.
-            if isinstance(data, bytes) and (declared := _XML_ENCODING.match(data)):
-                data = data.decode(declared[1].decode())
-            source = io.BytesIO(data) if isinstance(data, bytes) else io.StringIO(data)
-            for event, element in ElementTree.iterparse(source, ("start", "end")):
+            text = _text(data, self.encoding or (declared and declared[1].decode()), file)
+            for event, element in ElementTree.iterparse(io.StringIO(text.lstrip()), ("start", "end")):
                 depth += 1 if event == "start" else -1
                 if depth > self.max_depth:
                     raise self._too_deep(file)
@@ -139,6 +133,16 @@ class Documents:
             f"{file} is nested more than {self.max_depth} levels deep, far more than annotations need. "
             "If the file is sound, pass a larger max_depth=."
         )
+
+
+def _text(data: bytes, encoding: str | None, file: Path) -> str:
+    try:
+        return decoded(data, encoding or "utf-8")
+    except UnicodeError as error:
+        raise DataError(
+            f"{file} is not {encoding or 'UTF-8'} text. Save it as UTF-8, or pass its encoding, such as "
+            'encoding="cp1252".'
+        ) from error
 
 
 def _bytes_of(file: Path) -> bytes:

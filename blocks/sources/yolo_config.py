@@ -29,7 +29,7 @@ class Config:
 
 
 def read_config(path: Path, documents: Documents) -> Config:
-    file = _config_in(path) if path.is_dir() else path
+    file = _config_in(path, documents) if path.is_dir() else path
     folder = file.parent
     if file.suffix.lower() in _YAML:
         settings = documents.yaml(file)
@@ -83,7 +83,7 @@ def _candidates(written: str, roots: Sequence[Path], least_parts: int) -> Iterat
                 yield root.joinpath(*parts[start:])
 
 
-def _config_in(folder: Path) -> Path:
+def _config_in(folder: Path, documents: Documents) -> Path:
     """The one file that describes the set in `folder`."""
     files = list(get_files(folder, extensions=[*_YAML, ".data", ".names", ".labels", ".txt"]))
     top = [file for file in files if file.parent == folder]
@@ -100,7 +100,7 @@ def _config_in(folder: Path) -> Path:
     lists = [
         file for file in files if file.suffix in (".names", ".labels") or file.name.lower() == "classes.txt"
     ]
-    if len({tuple(file.read_bytes().split()) for file in lists}) > 1:
+    if len({tuple(documents.text(file).split()) for file in lists}) > 1:
         raise DataError(f"The lists of classes in {folder} differ: {listing(lists)}. Make them the same.")
     if not lists:
         raise DataError(

@@ -276,3 +276,17 @@ def test_files_picked_by_their_names_lose_no_annotation_and_leak_no_image(tmp_pa
     else:
         with pytest.raises(DataError, match=f"{message}.*annotations="):
             load(tmp_path)
+
+
+def test_a_slip_among_the_categories_is_no_class(tmp_path):
+    def load_with(names, used, **options):
+        categories = [{"id": n, "name": name} for n, name in enumerate(names)]
+        annotations = [{"image_id": 0, "category_id": n, "bbox": [at, 4, 9, 8]} for at, n in enumerate(used)]
+        return load(one_file(tmp_path, ["a.jpg"], annotations, categories), **options)
+
+    dls = load_with(["Cat", "dog", "cat"], [2] * 6 + [0, 1])
+    assert (dls.vocab, dls.one_batch()[2].tolist()) == (["#na#", "dog", "cat"], [[2] * 7 + [1]])
+    with pytest.raises(DataError, match=r"(?s)'Cat'.*vocab="):
+        load_with(["Cat", "cat"], [0, 1])
+    assert load_with(["Cat", "cat"], [0, 1], vocab=["cat"]).one_batch()[2].tolist() == [[1, 1]]
+    assert load_with(["a", "A"], [0, 1]).vocab == ["#na#", "a", "A"]

@@ -47,13 +47,20 @@ def test_yaml_builds_no_objects_and_keeps_words_as_typed(tmp_path):
     assert read("yaml", write(tmp_path / "a", "names: [no, 007, 1.50]")) == {"names": ["no", "007", "1.50"]}
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("kind", ["json", "yaml", "text", "xml"])
+def test_a_mark_tells_the_encoding(tmp_path, kind, encoding):
+    content = "<a>café</a>" if kind == "xml" else '["café"]'
+    found = read(kind, write(tmp_path / "a", f"\ufeff{content}".encode(encoding)))
+    assert getattr(found, "text", found) in ("café", ["café"], content)
+
+
 @pytest.mark.parametrize("kind", ["json", "yaml", "text"])
-def test_another_encoding_is_named_and_can_be_given(tmp_path, kind, encoding):
-    file = write(tmp_path / "a", '["café"]'.encode(encoding))
+def test_another_encoding_is_named_and_can_be_given(tmp_path, kind):
+    file = write(tmp_path / "a", '["café"]'.encode("cp1252"))
     with pytest.raises(DataError, match="encoding="):
         read(kind, file)
-    assert "café" in str(read(kind, file, encoding=encoding))
+    assert "café" in str(read(kind, file, encoding="cp1252"))
 
 
 def test_xml_is_read_in_the_encoding_that_it_declares_or_is_given(tmp_path):

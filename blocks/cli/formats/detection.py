@@ -32,7 +32,9 @@ def format_of(files: Sequence[Path], images: Sequence[Path]) -> str | None:
     """The format of the annotations among a folder's files, if there are any."""
     for format, suffixes, signs in _SIGNS:
         candidates = [file for file in files if file.suffix.lower() in suffixes][:_FILES_SURVEYED]
-        if any(sign in ends for ends in map(_ends, candidates) for sign in signs):
+        # A file's end has no mark to decode it by, and an ASCII sign in UTF-16 only has zeros between.
+        surveyed = (_ends(file).replace(b"\0", b"") for file in candidates)
+        if any(sign in ends for ends in surveyed for sign in signs):
             return format
     texts = {file.stem for file in files if file.suffix.lower() == ".txt"}
     has_classes = any(file.name.lower() in YOLO_FILES for file in files)

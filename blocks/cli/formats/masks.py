@@ -22,7 +22,7 @@ from blocks.sources.mask_folder import MaskFolder, usual_endings
 _IMAGE_FOLDER = re.compile(r"(jpeg)?(images?|imgs?)", re.IGNORECASE)
 _MASK_FOLDER = re.compile(r"masks?|labels?|annotations?|segmentation(class)?|gt|trimaps", re.IGNORECASE)
 _MASK_ENDING = re.compile(r"[-_. ]?(masks?|labels?|seg(mentation)?|gt)", re.IGNORECASE)
-_CODE_FILES = ("codes.txt", "classes.txt", "class_names.txt")
+_CODE_FILES = ("codes.txt", "classes.txt", "class_names.txt", "labelmap.txt")
 _MASKS_SURVEYED = 50
 _MOST_COLOURS = 64
 _WHITE = 255

@@ -271,10 +271,9 @@ def test_a_test_folder_that_would_become_a_class_is_a_fault(photos):
 @pytest.mark.parametrize(
     ("usual", "other", "count", "severity"),
     [
-        ("cat", "Cat", 5, "fault"),
+        ("cafe", "café", 5, "fault"),
         ("cat", "cats", 5, "fault"),
-        ("cat", "Cat", 30, "note"),
-        ("a", "A", 5, "note"),
+        ("cat", "cats", 30, "note"),
         ("horse", "house", 5, "note"),
     ],
 )
