@@ -31,11 +31,13 @@ class ArrayDataLoaders(DataLoaders):
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
         batch_tfms: Any = None,
+        allow_nan: bool = False,
         **options: Unpack[LoaderKeywords],
     ) -> Self:
         """Inputs `x` and targets `y`, with one row per sample along the first axis of each.
 
-        Without a `y_block`, one integer, bool or string per row is a class, and floats are regressed.
+        Without a `y_block`, one integer, bool or string per row is a class, and floats are regressed. NaN and
+        infinity in `x` are refused unless `allow_nan`.
         """
         for name, column in (("x", x), ("y", y)):
             if not (is_list(column) or isinstance(column, range) or len(getattr(column, "shape", ()))):
@@ -44,7 +46,7 @@ class ArrayDataLoaders(DataLoaders):
                 raise bad_value(name, column, "a dense array", f"Pass {name}.toarray().")
         source = Zipped(x, y)
         block = DataBlock(
-            (ArrayBlock, block_for_array(y) if y_block is None else y_block),
+            (ArrayBlock(allow_nan=allow_nan), block_for_array(y) if y_block is None else y_block),
             get_x=ItemGetter(0),
             get_y=ItemGetter(1),
             splitter=factory_splitter(

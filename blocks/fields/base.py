@@ -16,7 +16,7 @@ class Column(ABC):
     """One block's checked values for a set of rows. It is read from several threads, and pickled."""
 
     needs_workers: bool = False
-    """Whether `gather` reads files or runs the user's code. If it does, it raises `RowError` for a bad row."""
+    """Whether `gather` reads files or runs the user's code. It raises `RowError` for a bad row."""
     parents: Ints | None = None
     """Where rows are split into several samples (windows of a text), the row of each, in rising order.
     `gather` and `lengths` then go by sample."""
@@ -28,6 +28,10 @@ class Column(ABC):
     @abstractmethod
     def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
         """New CPU tensors for these rows, one member per spec. Work done row by row goes through `run`."""
+
+    def unchecked(self, rows: Ints, run: Run) -> tuple[Member, ...]:
+        """As `gather`, for a column that needs no workers, but never raising `RowError`."""
+        return self.gather(rows, run)
 
 
 class RowError(Exception):

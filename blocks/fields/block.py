@@ -1,11 +1,12 @@
 """The base class of every block, and the block for a user's own function."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY
 from typing import Any, ClassVar, Self
 
 from torch import Tensor
 
-from blocks.core.checks import require_callable
+from blocks.core.checks import require_callable, require_flag
 from blocks.core.lists import one_or_many
 from blocks.core.spec import ARRAY, Spec
 from blocks.core.strict import declaration, settle
@@ -25,6 +26,8 @@ class Block:
 
     pad_value: ClassVar[float | None] = None
     """What pads samples of different shapes to the largest in their batch. With `None` they are refused."""
+    allow_nan = False
+    """Whether `encode` may give NaN or infinity, for a model that masks them."""
     _lazy: ClassVar[bool] = True
     """Whether values that are not paths may be large, and so are read with their batch, not while building."""
 
@@ -60,12 +63,16 @@ class Block:
 class TransformBlock(Block):
     """Whatever `type_tfms`, a function or a list of them, makes of each value: a number, an array or a tensor.
 
-    The column is float32 if any of its values is floating, and int64 otherwise.
+    The column is float32 if any of its values is floating, and int64 otherwise. NaN and infinity are refused
+    unless `allow_nan`.
     """
 
     type_tfms: Callable[[Any], Any] | Sequence[Callable[[Any], Any]] | None = None
+    _: KW_ONLY
+    allow_nan: bool = False
 
     def __post_init__(self) -> None:
+        require_flag("allow_nan", self.allow_nan)
         settle(
             self, type_tfms=tuple(require_callable("type_tfms", each) for each in one_or_many(self.type_tfms))
         )

@@ -14,31 +14,36 @@ from blocks.core.spec import ARRAY, Spec
 from blocks.core.types import Array, Ints, Member, Run
 from blocks.fields.base import Column, Encoder, Predicted, RowError
 from blocks.fields.cells import Cells
+from blocks.fields.predictions import parents_of, per_item, require_count
 from blocks.sources.containers import value_at
 
 # With verify=False, this many rows decide the dtype and the shape.
 _ROWS_SAMPLED = 16
 _DTYPES = {"b": "int64", "i": "int64", "u": "int64", "f": "float32", "c": "complex64"}
 _WIDENING = ["int64", "float32", "complex64"]
+_NAN_FIX = (
+    "Fill them, as with numpy.nan_to_num. If the model masks them, pass allow_nan=True to TransformBlock, or "
+    "set allow_nan = True in your subclass of Block."
+)
 
 
 @dataclass(frozen=True)
 class _Survey:
-    """The dtype and shape of each row that is looked at while building."""
+    """The dtype and shape of each row that is looked at while building, and whether it is finite."""
 
     block: Any
 
     def __hash__(self) -> int:
         return id(self.block)
 
-    def __call__(self, cells: Cells) -> dict[int, tuple[str, tuple[int, ...]]]:
+    def __call__(self, cells: Cells) -> dict[int, tuple[str, tuple[int, ...], bool]]:
         stride = 1 if cells.options.verify else max(1, len(cells) // _ROWS_SAMPLED)
         found = {}
 
         def look(row: int) -> None:
             if row % stride == 0:
                 sample = _as_array(self.block.encode(cells[row]))
-                found[row] = (_DTYPES[sample.dtype.kind], sample.shape)
+                found[row] = (_DTYPES[sample.dtype.kind], sample.shape, bool(np.isfinite(sample).all()))
 
         cells.visit(
             look,
@@ -51,19 +56,20 @@ class _Survey:
 
 def fit_own(block: Any, cells: Cells) -> Encoder:
     found = cells.once(_Survey(block))
-    dtype = max((dtype for dtype, _ in found.values()), key=_WIDENING.index)
+    dtype = max((dtype for dtype, *_ in found.values()), key=_WIDENING.index)
     shapes = Counter(found[row][1] for row in sorted(found))
     usual = shapes.most_common(1)[0][0]
     shape = usual if block.pad_value is None else (None,) * len(usual)
     if block.pad_value is not None and not float(block.pad_value).is_integer():
         dtype = max(dtype, "float32", key=_WIDENING.index)
-    return OwnEncoder(block, Spec(ARRAY, dtype, shape, block.pad_value))
+    return OwnEncoder(block, Spec(ARRAY, dtype, shape, block.pad_value), bool(block.allow_nan))
 
 
 @dataclass(frozen=True)
 class OwnEncoder(Encoder):
     block: Any
     spec: Spec
+    allow_nan: bool = True
 
     @property
     def specs(self) -> tuple[Spec, ...]:
@@ -71,7 +77,7 @@ class OwnEncoder(Encoder):
 
     def encode(self, cells: Cells) -> Column:
         found = cells.once(_Survey(self.block))
-        faults = {row: fault for row in sorted(found) if (fault := _misfit(self.spec, *found[row]))}
+        faults = {row: fault for row in sorted(found) if (fault := _misfit(self.spec, *found[row][:2]))}
         if faults:
             fitting = next(
                 (f", as {cells.rows.where(row)} is" for row in sorted(found) if row not in faults), ""
@@ -79,22 +85,28 @@ class OwnEncoder(Encoder):
             problem = f"are not {self.spec.dtype} of shape {_sides(self.spec.shape or ())}{fitting}"
             fix = "Give all rows one shape, or pad them in a subclass of Block that sets `pad_value`."
             cells.refuse(list(faults), problem, fix, faults.__getitem__)
-        return _OwnColumn(self, cells.values)
+        if not self.allow_nan and (gaps := [row for row in sorted(found) if not found[row][2]]):
+            cells.refuse(gaps, "hold NaN or infinity", _NAN_FIX, lambda row: excerpt(cells[row]))
+        return _OwnColumn(self, cells.values, refuses_nan=not (self.allow_nan or cells.options.verify))
 
     def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
         return [self.block.decode(sample) for sample in members[0]]
 
     def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
-        return [
-            self.block.decode(sample) for batch in (preds if is_list(preds) else [preds]) for sample in batch
-        ]
+        if parents_of(predicted) is not None:
+            return self.decode([per_item(preds, predicted)], ())
+        # Each batch may be padded to a shape of its own, so they are not joined.
+        samples = [sample for batch in (preds if is_list(preds) else [preds]) for sample in batch]
+        require_count(len(samples), predicted)
+        return self.decode([samples], ())
 
 
 class _OwnColumn(Column):
     needs_workers = True
 
-    def __init__(self, encoder: OwnEncoder, values: Any) -> None:
+    def __init__(self, encoder: OwnEncoder, values: Any, *, refuses_nan: bool) -> None:
         self._block, self._spec, self._values = encoder.block, encoder.spec, values
+        self._refuses_nan = refuses_nan
 
     def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
         samples: list[Any] = [None] * len(rows)
@@ -113,6 +125,8 @@ class _OwnColumn(Column):
                     f"{type(self._block).__name__} gave a sample that {fault}, but the column was found to be "
                     f"{self._spec}. Return one dtype and shape, or build with verify=True, which looks at all rows."
                 )
+            if self._refuses_nan and not np.isfinite(sample).all():
+                raise DataError(f"{type(self._block).__name__} gave NaN or infinity. {_NAN_FIX}")
         except Exception as error:
             raise RowError(row) from error
         return sample

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from blocks.core.errors import DataError, excerpt
 from blocks.core.lists import is_list
+from blocks.core.types import Ints
 from blocks.fields.base import Predicted
 
 
@@ -23,19 +24,27 @@ def per_sample(preds: Any, predicted: Predicted) -> Tensor:
             f"Predictions must be a tensor with a row per sample, or a list with one for each batch, not "
             f"{excerpt(preds)}. For a Hugging Face model, pass its output's .logits."
         ) from error
-    if len(joined) != len(predicted.samples):
+    require_count(len(joined), predicted)
+    return joined
+
+
+def require_count(count: int, predicted: Predicted) -> None:
+    if count != len(predicted.samples):
         raise DataError(
-            f"There are predictions for {len(joined)} samples, but the loader has {len(predicted.samples)}. "
+            f"There are predictions for {count} samples, but the loader has {len(predicted.samples)}. "
             "Pass those of every batch, in order."
         )
-    return joined
+
+
+def parents_of(predicted: Predicted) -> Ints | None:
+    """The row of each sample of the table, where texts are split into windows."""
+    return next((each.parents for each in predicted.columns if each.parents is not None), None)
 
 
 def per_item(preds: Any, predicted: Predicted) -> Tensor:
     """As `per_sample`, but with the mean over its windows for a text that was split into several."""
     joined = per_sample(preds, predicted)
-    parents = next((each.parents for each in predicted.columns if each.parents is not None), None)
-    if parents is None:
+    if (parents := parents_of(predicted)) is None:
         return joined
     items = torch.from_numpy(np.cumsum(np.diff(parents[predicted.samples], prepend=-1) != 0) - 1)
     sums = torch.zeros(int(items[-1]) + 1, *joined.shape[1:]).index_add_(0, items, joined.float())
@@ -49,6 +58,8 @@ def threshold(scores: Tensor, predicted: Predicted) -> float:
             "There is one score for each answer, and 0.3 means yes as a logit but no as a probability. Pass "
             "logits=True for a model's raw output, or logits=False for scores that went through a sigmoid."
         )
+    if scores.isnan().any():
+        raise DataError("A score is NaN, which means neither yes nor no. Check the model and its inputs.")
     if predicted.logits:
         return 0.0
     if len(outside := scores[(scores < 0) | (scores > 1)]):

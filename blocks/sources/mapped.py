@@ -141,6 +141,11 @@ def is_mapped(value: Any) -> bool:
     return isinstance(value, np.ndarray) and any(isinstance(base, mmap.mmap) for base in _bases(value))
 
 
+def in_memory(array: Any) -> bool:
+    """Whether an array or a `Stack` can be read through without reading a file."""
+    return isinstance(array, np.ndarray) and not is_mapped(array)
+
+
 def owns_memory(array: Array) -> bool:
     """Whether NumPy itself has allocated the memory of an array, which therefore fits in memory."""
     *_, owner = _bases(array)

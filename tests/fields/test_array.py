@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import torch
 
-from blocks import DataError, DataWarning
+from blocks import DataError, TransformBlock, load
 from blocks.datablock import DataBlock
 from blocks.factories.arrays import ArrayDataLoaders
 from blocks.fields.array import ArrayBlock
@@ -77,9 +77,77 @@ def test_an_array_that_is_not_of_real_numbers_is_refused(dtype):
         loaders(np.zeros(2, dtype))
 
 
-def test_gaps_in_an_array_are_warned_of():
-    with pytest.warns(DataWarning, match="1 row, first in row 1"):
-        loaders(np.array([[1.0], [np.nan]]))
+@pytest.mark.parametrize("gap", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("width", [2, 100])
+@pytest.mark.parametrize("verify", [True, False])
+def test_nan_and_infinity_are_refused_unless_allowed(gap, width, verify):
+    x, y = np.ones((12, width)), np.arange(12) % 2
+    gapped = x.copy()
+    gapped[7, 1] = gap
+    with pytest.raises(DataError, match=r"(?s)1 of 12 rows hold NaN.*row 7.*allow_nan=True"):
+        ArrayDataLoaders.from_arrays(gapped, y, verify=verify)
+    with pytest.raises(DataError, match="allow_nan=True"):
+        ArrayDataLoaders.from_arrays(x, y, verify=verify).test_dl(gapped)
+    dls = ArrayDataLoaders.from_arrays(gapped, y, allow_nan=True, verify=verify)
+    np.testing.assert_array_equal(dls.test_dl(gapped).one_batch()[0], gapped)
+
+
+def test_a_gap_does_not_hide_a_value_that_overflows():
+    with pytest.raises(DataError, match="float32 cannot hold"):
+        ArrayDataLoaders.from_arrays(np.array([[np.nan, 1e39]] * 5), np.zeros(5), allow_nan=True)
+
+
+def test_an_unverified_file_shows_its_gap_with_the_batch(tmp_path):
+    x = np.memmap(tmp_path / "x", np.float32, "w+", shape=(6, 2))
+    x[:2], x[4, 0] = 3e38, np.nan
+    train = loaders(x, verify=False, bs=2).train
+    batches = iter(train)
+    assert next(batches)[0].tolist() == x[:2].tolist()
+    with pytest.raises(DataError, match=r"(?s)allow_nan=True.*row 4"):
+        list(batches)
+
+
+@pytest.mark.parametrize("verify", [True, False])
+def test_a_function_of_ones_own_may_give_nan_only_if_allowed(verify):
+    rows = [(np.nan if row == 33 else 1.0, 0.0) for row in range(64)]
+
+    def first_batch(**declared):
+        block = DataBlock((TransformBlock(abs, **declared), ArrayBlock), splitter=IndexSplitter([]))
+        return block.dataloaders(rows, verify=verify, shuffle=False).one_batch()[0]
+
+    with pytest.raises(DataError, match="allow_nan=True"):
+        first_batch()
+    assert first_batch(allow_nan=True).isnan().nonzero().tolist() == [[33]]
+
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (20, 8, 8), np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("trained", "new"),
+    [
+        (PIXELS / 255, PIXELS),
+        (PIXELS / 255, PIXELS * 1.0),
+        ((PIXELS - 128.0) / 74, PIXELS),
+        (PIXELS * 1.0, PIXELS / 255),
+        (PIXELS[:, 0, :3] / 255, np.full((2, 3), 200, np.uint8)),
+    ],
+)
+def test_new_rows_on_another_scale_are_refused(tmp_path, trained, new):
+    ArrayDataLoaders.from_arrays(trained, np.zeros(20)).save(tmp_path / "saved.json")
+    loaded = load(tmp_path / "saved.json")
+    with pytest.raises(DataError, match=r"(?s)range of the training rows.*verify=False"):
+        loaded.test_dl(new[:1])
+    np.testing.assert_allclose(loaded.test_dl(new, verify=False).one_batch()[0], new, rtol=1e-6)
+
+
+def test_new_rows_may_be_blank_faint_or_have_outliers():
+    spiked = PIXELS[0] / 255
+    spiked[3, 3] = 40
+    new = [np.zeros((8, 8)), PIXELS[0] / 2550, spiked, PIXELS[0] / 100, np.ones((8, 8), bool)]
+    assert len(ArrayDataLoaders.from_arrays(PIXELS / 255, np.zeros(20)).test_dl(new).dataset) == 5
+    features = ArrayDataLoaders.from_arrays(np.arange(1.0, 21)[:, None], np.zeros(20))
+    assert features.test_dl([[1e-6], [500]]).one_batch()[0].dtype == torch.float32
 
 
 def test_changing_a_batch_leaves_the_source_alone():

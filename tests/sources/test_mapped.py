@@ -16,7 +16,6 @@ from blocks import (
     ColReader,
     DataBlock,
     DataError,
-    DataWarning,
     ImageBlock,
     IndexSplitter,
     ItemGetter,
@@ -174,8 +173,8 @@ def test_a_bad_value_is_found_in_any_chunk_and_named_by_its_row(tmp_path):
     with pytest.raises(DataError, match=r"row 200: 1e\+39"):
         ArrayDataLoaders.from_arrays(x, np.zeros(ROWS))
     x[200, 9] = np.nan
-    with pytest.warns(DataWarning, match="first in row 200"):
-        from_columns(x, TARGETS)
+    with pytest.raises(DataError, match=r"(?s)NaN or infinity.*row 200"):
+        ArrayDataLoaders.from_arrays(x, np.zeros(ROWS))
 
 
 def test_mapped_classes_are_read_and_stratified(mapped):

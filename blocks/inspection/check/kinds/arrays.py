@@ -21,7 +21,6 @@ def inspect(subject: Subject) -> Survey:
     keys, ends = np.zeros(len(subject), np.uint64), np.full((len(subject), 2), np.nan)
     spans = _spans(subject)
     errors: dict[int, str] = {}
-    gaps: dict[int, str] = {}
 
     def read(index: int) -> None:
         rows = spans[index]
@@ -32,8 +31,6 @@ def inspect(subject: Subject) -> Survey:
             return
         keys[rows] = keys_of(row.tobytes() for row in values)
         finite = np.where(np.isfinite(values), values.real, np.nan)
-        counts = np.isnan(finite).sum(axis=1)
-        gaps.update({rows[at]: f"{counts[at]} of {values.shape[1]} values" for at in np.flatnonzero(counts)})
         ends[rows] = np.transpose(
             [pick.reduce(finite, axis=1, initial=np.nan) for pick in (np.fmin, np.fmax)]
         )
@@ -42,7 +39,6 @@ def inspect(subject: Subject) -> Survey:
     spec = subject.encoder.specs[0]
     survey = Survey(subject, "Numbers", keys, facts={"Batch": str(spec)})
     survey.flag("fault", "cannot be loaded", errors, "Correct these items, or the code that reads them.")
-    survey.flag("fault", "hold NaN or infinity", gaps, "One such value makes the loss NaN. Replace them.")
     known = ends[~np.isnan(ends[:, 0])]
     if known.size and spec.shape == ():
         survey.facts["Values"] = spread(known[:, 0])
