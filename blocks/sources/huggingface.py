@@ -1,7 +1,7 @@
 """Hugging Face data sets as sources, without importing `datasets`."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,18 @@ class NamedLabels(list[str | None]):
     def __init__(self, labels: Iterable[str | None], vocab: tuple[str, ...]) -> None:
         super().__init__(labels)
         self.vocab = vocab
+
+
+class NamedLabel(str):
+    """The name of a `ClassLabel` that lies within a cell. `vocab` is every name of the feature, in order."""
+
+    vocab: tuple[str, ...]
+
+
+def declared_names(values: Iterable[Any]) -> tuple[str, ...] | None:
+    """The names of the `ClassLabel` that these labels, or lists of them, come from, if they do."""
+    first = next((value for value in values if value is not None), None)
+    return first.vocab if isinstance(first, NamedLabel | NamedLabels) else None
 
 
 def as_source(source: Any) -> Any:
@@ -56,6 +68,8 @@ def as_source(source: Any) -> Any:
         elif isinstance(inner, datasets.ClassLabel):
             vocab = tuple(inner.names)
             frame[name] = [_named(cell, vocab) for cell in frame[name]]
+        elif (convert := _converter(feature, datasets)) is not None:
+            frame[name] = list(map(convert, source.with_format("arrow")[:][name].to_pylist()))
         elif hasattr(inner, "feature"):
             # pandas holds nested lists as arrays of arrays, which NumPy cannot stack.
             frame[name] = source.with_format("arrow")[:][name].to_pylist()
@@ -68,6 +82,29 @@ def as_table(df: Any) -> "pd.DataFrame":
     if not is_frame(table):
         raise bad_value("df", df, "a DataFrame or a Hugging Face Dataset", "For a file, use from_csv.")
     return table
+
+
+def _converter(feature: Any, datasets: Any) -> Callable[[Any], Any] | None:
+    """What gives a cell the names of the classes in it, and its images, at any depth. `None` if it has neither."""
+    if isinstance(feature, datasets.ClassLabel):
+        labels, vocab = [NamedLabel(name) for name in feature.names], tuple(feature.names)
+        for label in labels:
+            label.vocab = vocab
+        return lambda code: None if code is None or code < 0 else labels[code]
+    if isinstance(feature, datasets.Image):
+        return _image
+    if isinstance(feature, dict):
+        parts = {key: part for key, each in feature.items() if (part := _converter(each, datasets))}
+        if not parts:
+            return None
+        return lambda cell: cell and cell | {key: part(cell[key]) for key, part in parts.items()}
+    inner = getattr(feature, "feature", None)
+    if isinstance(inner, datasets.ClassLabel):
+        names = tuple(inner.names)
+        return lambda codes: _named(codes, names)
+    if inner is None or (convert := _converter(inner, datasets)) is None:
+        return None
+    return lambda cell: cell and list(map(convert, cell))
 
 
 def _classes(codes: "pd.Series[Any]", names: list[str]) -> "pd.Categorical[Any]":
@@ -86,6 +123,8 @@ def _image(cell: dict[str, Any] | None) -> bytes | Path | None:
 def _named(codes: Any, vocab: tuple[str, ...]) -> NamedLabels | None:
     if codes is None:
         return None
-    labels = NamedLabels((vocab[int(code)] if code >= 0 else None for code in codes.tolist()), vocab)
+    codes = codes if isinstance(codes, list) else codes.tolist()
+    names = (vocab[int(code)] if code is not None and code >= 0 else None for code in codes)
+    labels = NamedLabels(names, vocab)
     is_unlabelled = labels and labels.count(None) == len(labels)
     return None if is_unlabelled else labels

@@ -89,3 +89,25 @@ def test_a_function_that_picks_the_label_keeps_the_order_of_the_names(reviews):
 def test_a_data_set_is_a_table(reviews):
     dls = TabularDataLoaders.from_df(reviews.select([0, 1, 3]), y_names="label", valid_idx=[], shuffle=False)
     assert (dls.vocab, dls.one_batch()[2].tolist()) == (["pos", "neg"], [1, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("feature", "cell", "named"),
+    [
+        (
+            lambda label: {"kind": label, "n": datasets.Value("int8")},
+            {"kind": 1, "n": 1},
+            {"kind": "ant", "n": 1},
+        ),
+        (lambda label: {"kinds": datasets.List(label)}, {"kinds": [1, 0]}, {"kinds": ["ant", "wasp"]}),
+        (
+            lambda label: datasets.List({"kind": label}),
+            [{"kind": 0}, {"kind": -1}],
+            [{"kind": "wasp"}, {"kind": None}],
+        ),
+        (lambda label: datasets.List(datasets.List(label)), [[1], []], [["ant"], []]),
+    ],
+)
+def test_classes_within_a_cell_keep_their_names(feature, cell, named):
+    features = datasets.Features({"x": feature(datasets.ClassLabel(names=["wasp", "ant"]))})
+    assert list(as_source(datasets.Dataset.from_dict({"x": [cell, None]}, features))["x"]) == [named, None]
