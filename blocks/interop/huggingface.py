@@ -39,12 +39,13 @@ class Trainer(transformers.Trainer):
     def train(self, *args: Any, **keywords: Any) -> Any:
         loader: Any = self.train_dataset
         size = loader.bs if _is_loader(loader) else None
-        self._train_batch_size = size or self._train_batch_size
+        self._train_batch_size = size * self._devices if size else self._train_batch_size
         with self._batch_size("per_device_train_batch_size", size):
             return super().train(*args, **keywords)
 
     def evaluation_loop(self, dataloader: DataLoader[Any], *args: Any, **keywords: Any) -> Any:
-        with self._batch_size("per_device_eval_batch_size", batch_size_of(dataloader)):
+        size = batch_size_of(dataloader)
+        with self._batch_size("per_device_eval_batch_size", size and size // self._devices):
             return super().evaluation_loop(dataloader, *args, **keywords)
 
     def get_train_dataloader(self) -> DataLoader[Any]:
@@ -62,13 +63,18 @@ class Trainer(transformers.Trainer):
             return self._prepared(test_dataset)
         return super().get_test_dataloader(test_dataset)
 
+    @property
+    def _devices(self) -> int:
+        """Under DataParallel one batch feeds several GPUs."""
+        return max(1, int(self.args.n_gpu))
+
     def _prepared(self, loader: Any) -> DataLoader[Any]:
         self._refuse_unused_settings()
         pipeline = loader._dataset.pipeline
         inputs = pipeline.input_members
         targets = pipeline.slots[len(loader._dataset.table.columns) - 1].stop - inputs
-        naming = _Naming((*self._input_names(inputs), *self._label_names(targets)))
-        prepared: DataLoader[Any] = self.accelerator.prepare(loader._to_torch(naming))
+        naming = _Naming((*self._input_names(inputs), *self._label_names(targets)), inputs)
+        prepared: DataLoader[Any] = self.accelerator.prepare(loader._to_torch(naming, self._devices))
         return prepared
 
     def _input_names(self, count: int) -> list[str]:
@@ -132,14 +138,18 @@ class Trainer(transformers.Trainer):
 
 @dataclass(frozen=True)
 class _Naming:
-    """Turns a batch into a model's keywords. A text brings names of its own."""
+    """Turns a batch into a model's keywords. A text that is an input brings names of its own."""
 
     names: tuple[str, ...]
+    inputs: int
 
     def __call__(self, batch: Batch) -> dict[str, Any]:
         named: dict[str, Any] = {}
-        for name, member in zip(self.names, batch, strict=True):
-            added = member if isinstance(member, dict) else {name: member}
+        for place, (name, member) in enumerate(zip(self.names, batch, strict=True)):
+            if not isinstance(member, dict):
+                added = {name: member}
+            else:
+                added = member if place < self.inputs else {name: member["input_ids"]}
             if twice := named.keys() & added.keys():
                 raise DataError(
                     f"Two members of a batch would both reach the model as {listing(sorted(twice))}. For two "

@@ -1,13 +1,45 @@
 """What Lightning expects of a loader."""
 
-from typing import Self
+import sys
+from abc import ABC, abstractmethod
+from typing import Any
+
+from torch.utils.data import SequentialSampler
+
+from blocks.core.errors import DataError
+from blocks.core.plan import Plan
 
 
-class LightningLoader:
+class LightningLoader(ABC):
+    _plan: Plan
+
     batch_sampler = None
     """Lightning reads this wherever it finds a `sampler`."""
 
     @property
-    def sampler(self) -> Self:
-        """The loader itself, for code that calls `loader.sampler.set_epoch(epoch)`."""
+    def sampler(self) -> Any:
+        """For code that calls `loader.sampler.set_epoch(epoch)`."""
+        if not self._plan.shuffle:
+            return _InOrder(self)
+        # Lightning is about to rebuild the loader, and would complain only that it is no DataLoader.
+        if sys._getframe(1).f_code.co_qualname.startswith("_resolve_overfit_batches"):
+            raise DataError(
+                "overfit_batches needs the same rows in every epoch, and Lightning cannot stop this loader from "
+                "shuffling. Pass dls.train.to_torch(), or build the loaders with shuffle=False."
+            )
         return self
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def set_epoch(self, epoch: int) -> None: ...
+
+
+class _InOrder(SequentialSampler):
+    """Its class tells Lightning that the loader does not shuffle."""
+
+    data_source: LightningLoader
+
+    def set_epoch(self, epoch: int) -> None:
+        self.data_source.set_epoch(epoch)

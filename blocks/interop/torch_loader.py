@@ -17,32 +17,42 @@ from blocks.core.options import LoaderOptions
 from blocks.core.plan import Epoch, Plan
 from blocks.core.types import Batch, Ints
 from blocks.dataset import Dataset, Role
+from blocks.interop.passes import LastPass
 from blocks.loading.engine import Lap, backend_for, load
 from blocks.loading.position import Position
 from blocks.loading.processes import prepare_worker
+from blocks.loading.ranks import rank_and_world
+from blocks.rendering.painting import Backend
 
 _CPU = torch.device("cpu")
+# Without a process group, as on a TPU, there is no telling how many processes will share the batches.
+_PROCESSES_ALLOWED_FOR = 8
 
 
 def torch_loader(
     dataset: Dataset,
     plan: Plan,
     position: Position,
+    last_pass: LastPass,
     options: LoaderOptions,
     on_skipped: Callable[[list[Skipped]], None],
     arrange: Callable[[Batch], Any],
 ) -> data.DataLoader[Any]:
-    samples = _Samples(dataset, plan, position)
+    samples = _Samples(dataset, plan, position, last_pass)
     processes = options.workers if options.worker_type == "process" and dataset.needs_workers else 0
-    return data.DataLoader(
+    loader = data.DataLoader(
         samples,
-        batch_sampler=_Batches(_Order(samples), plan.bs, plan.drop_last and plan.count >= plan.bs),
+        batch_sampler=_Batches(_Order(samples), plan.bs, plan.drop_last),
         collate_fn=_Collate(
             dataset, replace(options, num_workers=0) if processes else options, on_skipped, arrange
         ),
         num_workers=processes,
         worker_init_fn=prepare_worker,
     )
+    if plan.shuffle and plan.count:
+        # Lightning reads from its class whether there is shuffling to turn off. It draws nothing.
+        vars(loader)["sampler"] = data.RandomSampler(samples)
+    return loader
 
 
 def batch_size_of(loader: Any) -> int | None:
@@ -63,6 +73,7 @@ class _Samples(data.Dataset[Batch]):
     dataset: Dataset
     plan: Plan
     position: Position
+    last_pass: LastPass
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -92,6 +103,18 @@ class _Order(data.SequentialSampler):
 class _Batches(data.BatchSampler):
     """Lightning makes a new one around a sampler of its own, which tells the rank and the epoch."""
 
+    @property
+    def drop_last(self) -> bool:
+        """Accelerate then drops a step that lacks a batch for some process, even if it is the only step."""
+        world = rank_and_world()[1]
+        processes = world if world > 1 else _PROCESSES_ALLOWED_FOR
+        samples = self._samples
+        return self._drops and (samples is None or len(samples) >= self.batch_size * processes)
+
+    @drop_last.setter
+    def drop_last(self, drops: bool) -> None:
+        self._drops = drops
+
     def __len__(self) -> int:
         samples = self._samples
         return super().__len__() if samples is None else self._plan(samples).steps(self._share[1])
@@ -104,6 +127,8 @@ class _Batches(data.BatchSampler):
             samples.set_epoch(self.sampler.epoch)
         seed, place = samples.position.seed, samples.position.begin(self._share[1])
         batches = self._plan(samples).epoch(seed, place.epoch, *self._share)
+        lap = Lap(samples.dataset, batches, seed, place.epoch, Backend())
+        samples.last_pass.begin(lap, self._share)
         is_random = samples.dataset.role is not Role.PLAIN
         for step in range(place.step, len(batches)):
             tickets = batches[step].tolist()
@@ -122,7 +147,10 @@ class _Batches(data.BatchSampler):
         return 0, 1
 
     def _plan(self, samples: _Samples) -> Plan:
-        return replace(samples.plan, bs=self.batch_size, drop_last=self.drop_last)
+        plan = replace(samples.plan, bs=self.batch_size, drop_last=self._drops)
+        # That is how Lightning turns shuffling off for `overfit_batches`.
+        in_order = type(self.sampler) is data.SequentialSampler or not getattr(self.sampler, "shuffle", True)
+        return replace(plan, shuffle=False, weights=None, lengths=None) if in_order else plan
 
 
 @dataclass(frozen=True)

@@ -15,14 +15,16 @@ from blocks.core.checks import require_flag, require_whole
 from blocks.core.errors import DataError
 from blocks.core.options import LoaderOptions
 from blocks.core.strict import strict
+from blocks.core.threads import interruptible
 from blocks.core.types import Batch, Ints
 from blocks.dataset import Dataset, Role
 from blocks.inspection.decoding import decode_blocks
 from blocks.inspection.layout import require_layout
 from blocks.inspection.predictions import decode_predictions
 from blocks.inspection.show import show_samples
-from blocks.interop.fastai import FastaiLoader
+from blocks.interop.fastai import FastaiLoader, Gathering
 from blocks.interop.lightning import LightningLoader
+from blocks.interop.passes import LastPass
 from blocks.interop.torch_loader import torch_loader
 from blocks.loaders.batches import KnowsBatches
 from blocks.loaders.split import Split
@@ -51,21 +53,28 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         self._losses = Losses(skipped)
         self._plan = plan_for(dataset, options)
         self._position = Position(options.seed)
-        self._last_lap: Lap | None = None
+        self._last_pass = LastPass()
 
     def __len__(self) -> int:
         return self._plan.steps(self._share()[1])
 
     def __iter__(self) -> Iterator[Batch]:
+        return interruptible(self._pass())
+
+    def _pass(self) -> Generator[Batch, None, None]:
         rank, world = self._share()
         place = self._position.begin(world)
         is_whole = place.step == 0
         self._losses.begin_pass()
         with agreed(self._terms(), rank, world) if world > 1 else nullcontext():
-            lap = self._last_lap = self._lap(place.epoch)
+            lap = self._lap(place.epoch)
+            self._last_pass.begin(lap, (rank, world))
+            gathering = self._gathering = Gathering(world) if world > 1 else None
             with closing(self._rest(lap, place.step, world)) as batches:
                 for step, batch in batches:
                     place.step = step + 1
+                    if gathering is not None:
+                        gathering.begin_step(batch)
                     yield batch
         self._position.finish(place)
         if is_whole:
@@ -88,11 +97,11 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
 
     @property
     def items(self) -> Any:
-        """The source's items in this split, in order.
+        """The source's items in this split, in order. Those of a table are a DataFrame that iterates by row.
 
-        Outside training they are those of a pass: this rank's share, less any that the last pass skipped.
+        Outside training they are those of the last pass: this rank's share, less any that were skipped.
         """
-        return self._rows.items
+        return self.dataset._items_of(self._rows)
 
     @property
     def indices(self) -> list[int]:
@@ -105,8 +114,13 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         """What `on_error="skip"` has left out so far: each has an `index`, an `item` and a `reason`."""
         return self._losses.log.entries
 
+    @property
+    def epoch(self) -> int:
+        """The epoch of the next pass, from 0."""
+        return self._position.coming.epoch
+
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass that epoch. Passes count on by themselves, so this is seldom needed."""
+        """Make the next pass that epoch. New loaders go on from others with `new.set_epoch(old.epoch)`."""
         self._position.set_epoch(require_whole("epoch", epoch, least=0))
 
     def state_dict(self) -> dict[str, Any]:
@@ -166,13 +180,20 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         """
         if logits is not None:
             require_flag("logits", logits)
-        if self._share()[1] > 1 and self._dataset.table.parents is not None:
+        dataset = self._dataset
+        if dataset.role is Role.TRAIN and not self._trains_in_order():
+            raise DataError(
+                "A pass over this training loader is shuffled, shared among ranks or has stand-ins for bad rows, "
+                "so its predictions would not pair with `items`. Predict with dls.test_dl(dls.train.items), "
+                "which gives every row in order."
+            )
+        if self._last_share()[1] > 1 and len(dataset.rows) < len(dataset):
             raise DataError(
                 "The windows of one text go to different ranks, so no rank has all the predictions for it. "
                 "Predict with `dls.test_dl(items)`, which is not sharded, or pass shard=False."
             )
-        lap = self._last_lap
-        if lap is None or lap.dataset is not self._dataset:
+        lap = self._last_pass.lap
+        if lap is None or lap.dataset.pipeline is not dataset.pipeline:
             lap = self._lap(self._position.coming.epoch)
         batches = [kept for tickets in lap.kept_batches() if len(kept := self._spared(tickets))]
         return decode_predictions(
@@ -192,7 +213,7 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         dataset = self._dataset
         if dataset.role is Role.TRAIN:
             return dataset.rows
-        rank, world = self._share()
+        rank, world = self._last_share()
         rows = (dataset if world == 1 else replace(dataset, samples=dataset.samples[rank::world])).rows
         return rows.take(np.flatnonzero(self._losses.spares(rows.positions)))
 
@@ -206,6 +227,15 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
 
     def _share(self) -> tuple[int, int]:
         return rank_and_world() if self._options.shard else (0, 1)
+
+    def _last_share(self) -> tuple[int, int]:
+        """A framework may have run every row on this rank."""
+        return self._last_pass.share or self._share()
+
+    def _trains_in_order(self) -> bool:
+        is_shuffled = self._plan.shuffle and len(self._dataset) > 1
+        is_whole = self._last_share()[1] == 1 and self._losses.spares(self._dataset.rows.positions).all()
+        return bool(is_whole and not is_shuffled)
 
     @cached_property
     def _identity(self) -> Identity:
@@ -225,9 +255,12 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         with closing(self._load(lap, range(count))) as batches:
             yield from islice(made_up_to(count, batches), start, None)
 
-    def _to_torch(self, arrange: Callable[[Batch], Any]) -> DataLoader[Any]:
-        position = deepcopy(self._position)
-        return torch_loader(self._dataset, self._plan, position, self._options, self._losses.add, arrange)
+    def _to_torch(self, arrange: Callable[[Batch], Any], devices: int = 1) -> DataLoader[Any]:
+        """A batch holds `bs` rows for each of `devices`."""
+        plan, position = replace(self._plan, bs=self.bs * devices), deepcopy(self._position)
+        return torch_loader(
+            self._dataset, plan, position, self._last_pass, self._options, self._losses.add, arrange
+        )
 
     def _lap(self, epoch: int) -> Lap:
         seed = self._position.seed

@@ -7,6 +7,9 @@ from blocks.core.types import Batch
 from blocks.core.vocab import Vocab
 from blocks.dataset import Dataset
 from blocks.interop.fastai import FastaiSplit
+from blocks.sources.containers import is_frame
+from blocks.sources.new_folders import READ_BY, marks
+from blocks.sources.rows import Rows
 
 
 class Split(FastaiSplit):
@@ -30,8 +33,18 @@ class Split(FastaiSplit):
 
     @property
     def items(self) -> Any:
-        """The source's items in this split, in order."""
-        return self._dataset.rows.items
+        """The source's items in this split, in order. Those of a table are a DataFrame that iterates by row."""
+        return self._items_of(self._dataset.rows)
+
+    def _items_of(self, rows: Rows) -> Any:
+        items = rows.items
+        if not is_frame(items):
+            return items
+        from blocks.loaders.table_items import TableItems
+
+        table = TableItems(items)
+        table.attrs = {READ_BY: marks(self._pipeline.reading.getters), **items.attrs}
+        return table
 
 
 class Datasets(Split):

@@ -16,6 +16,7 @@ from blocks.sources.containers import is_frame, is_series
 from blocks.sources.files import what_is_in
 from blocks.sources.getters import ColReader, ItemGetter
 from blocks.sources.huggingface import as_source
+from blocks.sources.new_folders import READ_BY, for_new_rows, marks
 from blocks.sources.rows import Getter, Rows, Zipped
 from blocks.sources.tables import read_table
 from blocks.sources.word_rows import WordRows
@@ -68,7 +69,7 @@ class Reading:
             filled = self._filled(lambda place: ColReader(keys[place]), "table")
             return replace(
                 filled,
-                table_options=rows.origin.options if rows.origin else (),
+                table_options=rows.origin.options if rows.origin else (("keep_spaces", True),),
                 word_rows=rows.source.attrs.get("word_rows"),
             )
         first = _first_readable(rows)
@@ -89,19 +90,27 @@ class Reading:
             return self._filled(ItemGetter, "tuples")
         return replace(self, form="tuples") if isinstance(first, tuple) else self
 
-    def for_new(self, items: Any, count: int, get_x: tuple[Getter, ...] = ()) -> tuple[Self, Rows]:
+    def for_new(
+        self, items: Any, count: int, get_x: tuple[Getter, ...] = (), n_inp: int = 1
+    ) -> tuple[Self, Rows]:
         """How to read the first `count` blocks from new items, which may be rows as in training or bare inputs."""
         rows = self._collect_new(items, count)
         reading = replace(self, getters=get_x + self.getters[len(get_x) : count])
-        if not get_x and is_frame(rows.source):
-            return reading, self._table_rows(rows.source)
+        if is_frame(rows.source):
+            # Whoever names the training folder for the inputs means it for the targets too.
+            settled = count if get_x and marks(get_x) == marks(self.getters[: len(get_x)]) else len(get_x)
+            return reading._for_table(rows if get_x else self._table_rows(rows.source), n_inp, settled)
         if get_x or self.form == "plain":
             return reading, rows
         first = _first_readable(rows)
         if self.form == "table" and (isinstance(first, Mapping) or is_series(first)):
             import pandas as pd
 
-            return reading, self._table_rows(pd.DataFrame(list(rows.source)))
+            table = pd.DataFrame(list(rows.source))
+            read_by = [getattr(item, "attrs", {}).get(READ_BY) for item in rows.source]
+            if read_by[0] and read_by.count(read_by[0]) == len(read_by):
+                table.attrs[READ_BY] = read_by[0]
+            return reading._for_table(self._table_rows(table), n_inp, 0)
         is_list_row = self.form == "lists" and is_list(first) and len(first) == len(self.getters)
         if is_list_row or (self.form != "table" and isinstance(first, tuple)):
             return reading, rows
@@ -119,6 +128,20 @@ class Reading:
             pairs = enumerate(zip(self.getters, rows.source.columns, strict=False))
             return [column if getter == ItemGetter(place) else None for place, (getter, column) in pairs]
         return [rows.source if getter is None else None for getter in self.getters]
+
+    def _for_table(self, rows: Rows, n_inp: int, settled: int) -> tuple[Self, Rows]:
+        """With getters that look in the folders of these rows, which are marked as read by them.
+
+        The first `settled` getters are left as they are.
+        """
+        known = rows.source.attrs.get(READ_BY, ())
+        getters = tuple(
+            getter if place < settled or mark in known else for_new_rows(getter, rows, is_input=place < n_inp)
+            for place, (getter, mark) in enumerate(zip(self.getters, marks(self.getters), strict=True))
+        )
+        table = rows.source.copy(deep=False)
+        table.attrs[READ_BY] = marks(getters)
+        return replace(self, getters=getters), replace(rows, source=table)
 
     def _table_rows(self, table: Any) -> Rows:
         return Rows.of(table if self.word_rows is None else self.word_rows.new_sentences(table))
@@ -144,7 +167,8 @@ class Reading:
         if is_folder and self.get_items is not None:
             return self.collect(path)
         if self.form == "table" and Path(path).suffix.lower() in _TABLE_SUFFIXES:
-            options = dict(self.table_options)
+            # A saved file that does not say has always had its cells stripped.
+            options: dict[str, Any] = {"keep_spaces": False} | dict(self.table_options)
             return Rows.of(read_table(path, **options, expects_names=options.get("header") == "infer"))
         if is_folder:
             fix = f"List the folder's files, as in test_dl(get_image_files({excerpt(path)}))."

@@ -4,6 +4,7 @@ import warnings
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from matplotlib import pyplot
@@ -394,3 +395,34 @@ def test_fastais_getters_and_splitters_work_as_they_are(tmp_path):
     )
     assert block.dataloaders(tmp_path).vocab == ["x", "y"]
     assert ImageDataLoaders.from_dblock(block, tmp_path).c == 2
+
+
+def test_predict_and_decode_preds_agree_on_several_labels():
+    learn = linear_learner(CASES["multi_category"](None))
+    loader = learn.dls.test_dl([pixels(number) for number in range(4)])
+    expected = [list(learn.predict(item)[0]) for item in loader.items]
+    for told, asked in (({"logits": False}, {}), ({"logits": True}, {"act": lambda scores: scores})):
+        assert (
+            list(map(list, loader.decode_preds(learn.get_preds(dl=loader, **asked)[0], **told))) == expected
+        )
+
+
+def test_a_learner_goes_on_with_new_loaders_from_the_epoch_of_the_old():
+    learn = linear_learner(colours())
+    learn.fit(2)
+    old, learn.dls = learn.dls, colours(bs=6)
+    learn.dls.train.set_epoch(old.train.epoch)
+    learn.fit(1)
+    assert learn.dls.train.epoch == 3
+
+
+def test_interpretation_reads_the_rows_of_a_table_from_their_own_folder(tmp_path):
+    for split, shown in (("train", [*COLOURS] * 3), ("test", ["red"] * 9)):
+        (tmp_path / split).mkdir()
+        for number, colour in enumerate(shown):
+            fastai.Image.fromarray(swatch(colour)).save(tmp_path / split / f"{number}.png")
+    frame = pd.DataFrame({"file": [f"{number}.png" for number in range(9)], "label": [*COLOURS] * 3})
+    dls = ImageDataLoaders.from_df(frame, tmp_path, folder="train", size=8, splitter=IndexSplitter([6, 7, 8]))
+    interpretation = fastai.ClassificationInterpretation.from_learner(seeing_learner(dls))
+    assert interpretation[[1, 2]][3].tolist() == [1, 0]
+    assert len(interpretation.top_losses(2, items=True)[2]) == 2

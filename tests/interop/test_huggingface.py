@@ -19,7 +19,7 @@ from blocks import (
     TextBlock,
 )
 from blocks.interop.huggingface import Trainer
-from tests.training import assert_same, flat, numbered, photos, rows_in, write_photos
+from tests.training import as_rank, assert_same, flat, numbered, photos, rows_in, write_photos
 
 SMALL_BERT = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -70,8 +70,34 @@ class TestAccelerate:
         share = prepare_data_loader(numbered(3).train.to_torch(), num_processes=2, process_index=1)
         assert set(flat(rows_in(share))) == {0, 1, 2}
 
+    @pytest.mark.parametrize(("rows", "processes", "steps"), [(6, 2, 1), (14, 4, 1), (22, 2, 2)])
+    def test_drop_last_leaves_every_process_a_step(self, rows, processes, steps):
+        stock = numbered(rows).train.to_torch()
+        for rank in range(processes):
+            with as_rank(rank, processes):
+                share = prepare_data_loader(stock, num_processes=processes, process_index=rank)
+            assert [len(batch) for batch in rows_in(share)] == [4] * steps == [4] * len(share)
+        assert len(list(prepare_data_loader(stock, num_processes=processes, process_index=0))) >= steps
+
 
 class TestTrainer:
+    def test_under_data_parallel_the_batch_size_is_per_device_and_the_loss_is_the_mean(self, arguments):
+        dls, model, args = numbered(valid=23, bs=5), Recorder(), arguments(max_steps=1)
+        model.weight.data = torch.tensor([1.0, 0.0])
+        trainer = Trainer(model, args, train_dataset=dls.train, eval_dataset=dls.valid)
+        # With no GPU, DataParallel hands the whole batch to the model.
+        args._n_gpu = 2
+        rows = np.arange(22, 45)
+        assert trainer.evaluate()["eval_loss"] == pytest.approx((rows * (rows % 2)).mean())
+        assert [len(batch["x"]) for batch in trainer.get_train_dataloader()] == [10, 10]
+
+    def test_a_text_that_is_a_target_reaches_the_model_as_labels(self, arguments):
+        dls = DataBlock((TextBlock, TextBlock)).dataloaders([(f"a b {n}", "b a") for n in range(20)], bs=4)
+        sizes = {"d_model": 8, "d_ff": 8, "d_kv": 4, "num_heads": 1, "num_layers": 1}
+        config = transformers.T5Config(vocab_size=40, decoder_start_token_id=0, **sizes)
+        model = transformers.T5ForConditionalGeneration(config)
+        assert Trainer(model, arguments(max_steps=2), train_dataset=dls.train).train().training_loss > 0
+
     def test_it_trains_on_the_loaders_own_batches_and_resumes_in_mid_epoch(self, files, arguments, tmp_path):
         def train(checkpoint=None):
             model, args = Recorder(), arguments(num_train_epochs=3, save_strategy="steps", save_steps=6)

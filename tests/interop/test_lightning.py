@@ -2,6 +2,7 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
+from blocks import DataError
 from tests.recorder import Recorder, quiet_trainer
 from tests.training import assert_same, flat, numbered, rows_in
 
@@ -50,3 +51,23 @@ def test_checkpoints_resume_to_the_same_weights(tmp_path, seed, saving, steps):
         resumed = fit(2, tmp_path / f"step={step}.ckpt")
         assert resumed.trained == unbroken.trained[step:], step
         assert_same(resumed.state_dict(), unbroken.state_dict())
+
+
+@pytest.mark.filterwarnings("ignore:You requested to overfit")
+@pytest.mark.parametrize(
+    "loaders",
+    [
+        lambda: numbered(shuffle=False),
+        lambda: [loader.to_torch() for loader in numbered()],
+        lambda: [loader.to_torch() for loader in numbered(weights="balanced")],
+    ],
+)
+def test_overfit_batches_repeats_the_first_rows(loaders):
+    model = Recorder()
+    quiet_trainer(max_epochs=3, overfit_batches=2).fit(model, *loaders())
+    assert model.trained == [[0, 1, 2, 3], [4, 5, 6, 7]] * 3
+
+
+def test_overfit_batches_on_a_shuffling_loader_is_refused_with_the_way():
+    with pytest.raises(DataError, match=r"to_torch\(\).*shuffle=False"):
+        quiet_trainer(max_epochs=1, overfit_batches=2).fit(Recorder(), *numbered())

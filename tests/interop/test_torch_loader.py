@@ -98,7 +98,7 @@ def test_the_images_of_a_batch_are_read_side_by_side_and_cached(files):
             read.append(together.wait())
         return np.array(Image.open(file))
 
-    stock = photos(files, reader=reader, num_workers=2).train.to_torch()
+    stock = photos(files, reader=reader, num_workers=2, cache="all").train.to_torch()
     read.append("built")
     list(stock), list(stock)
     assert len(read) == 1 + 16

@@ -1,5 +1,6 @@
 """What fastai's Learner expects of loaders. fastai itself is never changed."""
 
+from blocks.interop.fastai.gathering import Gathering
 from blocks.interop.fastai.loader import FastaiLoader
 from blocks.interop.fastai.loaders import FastaiLoaders
 from blocks.interop.fastai.refusals import refuse_text_learners, takes_fastai_keywords
@@ -10,6 +11,7 @@ __all__ = [
     "FastaiLoader",
     "FastaiLoaders",
     "FastaiSplit",
+    "Gathering",
     "refuse_text_learners",
     "shaped_as_targets",
     "takes_fastai_keywords",

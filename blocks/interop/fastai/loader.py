@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from torch import Tensor
 
 from blocks.core.checks import require_choice, require_flag, require_whole
 from blocks.core.errors import DataError
@@ -14,7 +15,10 @@ from blocks.core.strict import strict_as
 from blocks.core.types import Batch
 from blocks.dataset import Dataset, Role
 from blocks.inspection.layout import require_layout
+from blocks.interop.fastai.gathering import Gathering
 from blocks.interop.fastai.results import as_fastai_samples, show_beside_targets
+from blocks.interop.passes import LastPass
+from blocks.loading.ranks import rank_and_world
 from blocks.loading.skipping import Losses
 
 
@@ -24,12 +28,17 @@ class FastaiLoader(ABC):
 
     _options: LoaderOptions
     _losses: Losses
+    _last_pass: LastPass
+    _gathering: Gathering | None = None
+    """That of the latest pass, if it is sharded."""
 
     @property
     def get_idxs(self) -> Callable[[], list[int]]:
-        """Only a training loader has this. `get_preds` then asks `new` for its rows in their order."""
-        if self._dataset.role is not Role.TRAIN:
-            raise AttributeError("Only a training loader has `get_idxs`. See `indices`.")
+        """Only a training or sharded loader has this. `get_preds` then asks `new` for all its rows in order."""
+        if self._dataset.role is Role.AUGMENTED or (
+            self._dataset.role is Role.PLAIN and self._share()[1] == 1
+        ):
+            raise AttributeError("Only a training or sharded loader has `get_idxs`. See `indices`.")
         return lambda: list(range(len(self._dataset)))
 
     def new(
@@ -61,14 +70,37 @@ class FastaiLoader(ABC):
             )
         dataset = self._dataset.augmenting(False)
         if require_flag("shuffle", shuffle):
-            generator = np.random.default_rng(self._options.seed)
-            dataset = replace(dataset, samples=generator.permutation(dataset.samples))
+            # `show_results` gathers the ranks' batches, which must have one shape.
+            seed = self._options.seed if rank_and_world()[1] == 1 else self._options.seed or 0
+            rows = np.random.default_rng(seed).permutation(np.unique(dataset.table.rows_of(dataset.samples)))
+            dataset = replace(dataset, samples=dataset.table.samples_of(rows))
         loader: Callable[..., Self] = type(self)
         made = loader(dataset, replace(self._options, shard=False), self._losses.log)
         if self._dataset.role is not Role.TRAIN:
             # `get_preds` runs the new loader, and its results are paired with this one's items.
             made._losses = self._losses
+        if not shuffle:
+            made._last_pass.parent = self._last_pass
         return made
+
+    def to_detach(self, b: Any, cpu: bool = True, gather: bool = True) -> Any:
+        """The tensors in `b`, detached. In a sharded pass they are joined with those of the other ranks.
+
+        Without this, fastai gathers from every rank even where each has all the rows.
+        """
+        from fastai import torch_core
+
+        own = torch_core.to_detach(b, cpu, gather=False)
+        if not gather or (gathering := self._gathering) is None:
+            return own
+
+        def joined(value: Any) -> Any:
+            if not isinstance(value, Tensor):
+                return value
+            return gathering.gathered(value) if cpu else gathering.gathered(value).to(value)
+
+        # `apply` would round a mean to float32, and ranks that round apart might stop early apart.
+        return joined(own) if getattr(own, "ndim", None) == 0 else torch_core.apply(joined, own)
 
     def show_results(
         self,
@@ -94,3 +126,6 @@ class FastaiLoader(ABC):
     @property
     @abstractmethod
     def _dataset(self) -> Dataset: ...
+
+    @abstractmethod
+    def _share(self) -> tuple[int, int]: ...

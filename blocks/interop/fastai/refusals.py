@@ -14,7 +14,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 PREDICT_INSTEAD = (
     "Decode the predictions for a test loader instead:\n"
     "  dl = learn.dls.test_dl(items)\n"
-    "  dl.decode_preds(learn.get_preds(dl=dl)[0])"
+    "  dl.decode_preds(learn.get_preds(dl=dl)[0], logits=False)"
 )
 
 

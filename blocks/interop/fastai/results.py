@@ -16,6 +16,8 @@ from blocks.fields.array import ArrayEncoder
 from blocks.fields.text import TAGS
 from blocks.inspection.decoding import decode_blocks
 from blocks.inspection.show import show_samples
+from blocks.interop.fastai.gathering import rows_in
+from blocks.loading.ranks import rank_and_world
 from blocks.pipeline import Pipeline
 
 
@@ -32,7 +34,7 @@ def show_beside_targets(pipeline: Pipeline, batch: Batch, out: Any, most: int, *
     """The figure or the table of `show_results`."""
     truth = decode_blocks(pipeline, batch, most)
     inputs = pipeline.input_members
-    outputs, targets = list(one_or_many(out)), batch[inputs:]
+    outputs, targets = [_of_this_rank(each, batch) for each in one_or_many(out)], batch[inputs:]
     if len(outputs) != (wanted := pipeline.slots[-1].stop - inputs):
         raise DataError(
             f"show_results needs one prediction for each of the {wanted} targets, but got {len(outputs)}. "
@@ -78,6 +80,12 @@ def as_fastai_samples(pipeline: Pipeline, batch: Batch, most: int) -> tuple[Any,
     pictures = (TensorImage(np.atleast_3d(np.array(image)).transpose(2, 0, 1)) for image in images)
     samples = as_l(zip(pictures, map(types[1], targets), strict=True))
     return samples[0][0], types[0](batch[1]), samples
+
+
+def _of_this_rank(output: Any, batch: Batch) -> Any:
+    """Under several ranks, `Learner.show_results` has joined the outputs for all their batches."""
+    (rank, world), rows = rank_and_world(), rows_in(batch)
+    return output.chunk(world)[rank] if isinstance(output, Tensor) and len(output) == rows * world else output
 
 
 def _shaped(member: Any, spec: Spec) -> Any:
