@@ -136,7 +136,7 @@ def _parse_words(column: "Series[Any]", gap_words: Collection[str]) -> tuple[Arr
     import pandas as pd
 
     is_text = column.dtype != object and pd.api.types.is_string_dtype(column.dtype)
-    codes, distinct = pd.factorize((column if is_text else column.astype(str).mask(column.isna(), "")).array)
+    codes, distinct = (column if is_text else column.astype(str).mask(column.isna(), "")).array.factorize()
     # Plain arrays, because a wide table pays for each call into pandas once per column.
     words = np.asarray(distinct, object)
     numbers = pd.to_numeric(words, errors="coerce")

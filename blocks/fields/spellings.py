@@ -88,7 +88,8 @@ class Spellings:
                 f"{self.subject}: some names differ only in spelling, and may or may not mean the same.",
                 groups,
                 f"List the true ones: {self.settle(apart)} keeps them apart, and "
-                f"{self.settle(sorted(kept, key=str))} takes each other spelling for the one that it matches.{self.note}",
+                f"{self.settle(sorted(kept, key=str))} takes each other spelling for the one that it matches."
+                f"{self.note}",
                 lambda group: " and ".join(
                     f"{excerpt(name)} ({counted(count[name], 'time')} in training)" for name in group
                 ),

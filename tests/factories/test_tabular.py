@@ -159,6 +159,11 @@ def test_whole_numbers_that_may_be_either_need_a_y_block(name, values):
     assert with_target(name, values, y_block=CategoryBlock).c == len(set(values))
 
 
+def test_codes_with_a_closing_stop_are_not_regressed():
+    dls = with_target("y", ["0.", "1.", "2."] * 3)
+    assert (dls.vocab, dls.one_batch()[2].tolist()) == (["0.", "1.", "2."], [0, 1, 2] * 3)
+
+
 def test_a_target_saved_as_0_point_0_and_1_point_0_is_still_classes(tmp_path):
     (tmp_path / "train.csv").write_text("x,y\n5,0.0\n6,1.0\n")
     assert list(TabularDataLoaders.from_csv(tmp_path, y_names="y").vocab) == [0, 1]

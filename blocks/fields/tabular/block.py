@@ -116,7 +116,8 @@ class TabularBlock(Block):
 
     def _inferred(self, cells: Cells, rest: list[Any]) -> tuple[dict[Any, Kind], list[Any]]:
         """The features among the columns that the user has not named, and the ids that are left out."""
-        table, kinds, ids = cells.once(table_of), {}, []
+        table, ids = cells.once(table_of), []
+        kinds: dict[Any, Kind] = {}
         declared = {find_column(table, name, "levels") for name in self.levels or ()}
         marking = set(marking_columns(table))
         rest = [name for name in rest if name not in marking]
@@ -204,9 +205,11 @@ def require_columns(argument: str, value: Any) -> tuple[Any, ...] | None:
 
 
 def _require_levels(value: Any) -> dict[Any, Vocab] | None:
-    if value is not None and not isinstance(value, Mapping):
+    if value is None:
+        return None
+    if not isinstance(value, Mapping):
         raise bad_value("levels", value, 'a dict from column to list, such as {"grade": ["a", "A"]}')
-    return value and {name: require_vocab(names, f"levels[{name!r}]") for name, names in value.items()}
+    return {name: require_vocab(names, f"levels[{name!r}]") for name, names in value.items()}
 
 
 def _require_na_values(value: Any) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ _FEW_UNITS = 5
 _FEW_AMOUNTS = 4
 _DATE = re.compile(rf"{DATE}|[0-9]{{1,2}}:[0-5][0-9](?::[0-9.]+)?(?: ?[AaPp][Mm])?")
 _NUMBER = re.compile(DRESSED_NUMBER)
-_WHOLE = re.compile(r"[-+]?[0-9]+(?:\.0)?")
+_WHOLE = re.compile(r"[-+]?[0-9]+(?:\.0?)?")
 _CODE = re.compile("0[0-9]+")
 # A column's cells, each followed by a NUL, so that the usual column takes one match and not one for each cell.
 _ALL_WHOLE = re.compile(r"(?:(?:-?(?:0|[1-9][0-9]*+)(?:\.0)?)?\0)*+")
