@@ -114,7 +114,7 @@ class PictureColumn(PixelColumn):
     def _present_header(self, source: Source, known: Header) -> Header:
         """The header of a picture that may have changed. Its batch, masks and boxes rely on the `known` size."""
         opening = self.pictures.opening
-        header = read_header(source, exif=opening.exif, max_pixels=opening.max_pixels)
+        header = read_header(source, exif=opening.exif, max_pixels=opening.max_pixels, frame=opening.frame)
         if header.size != known.size or self.decoder.is_deep(header) != self.decoder.is_deep(known):
             change = "size" if header.size != known.size else "number of bits"
             hint = " A reader must not crop or resize at random: do that in item_tfms." * (

@@ -162,7 +162,7 @@ class FolderCache(Cache):
         else:
             # Without the inode, which may differ between the machines that share a folder.
             item, version = original, f"{stamp[0]} {stamp[1]} {stamp[2]}"
-        key = f"{self._decoder_key}\n{header.orientation} {size[0]} {size[1]}\n{item}"
+        key = f"{self._decoder_key}\n{header.orientation} {size[0]} {size[1]}{header.variant}\n{item}"
         return entry_file(self._folder, key), version
 
     def get(self, entry: tuple[str, str] | None) -> Array | None:
