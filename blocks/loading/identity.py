@@ -59,7 +59,7 @@ def _contents(dataset: Dataset) -> Iterator[bytes]:
 
 
 def _gathered(column: Column, rows: Ints) -> Any:
-    return column.gather(rows, run_in_turn)
+    return column.unchecked(rows, run_in_turn)
 
 
 def _spread(read: Callable[[Ints], Any], rows: Ints, least_bytes: int) -> Iterator[bytes]:

@@ -110,6 +110,16 @@ def what_is_in(folder: Path) -> str:
     return f"{excerpt(folder.absolute())} {'holds ' + ' and '.join(parts) if parts else 'is empty'}."
 
 
+def dicom_hint(folder: Path) -> str:
+    """What to add when a folder has no images, but has files that its owner would call so."""
+    if next(_walk(folder, (".dcm", ".dicom"), True, False, (folder.resolve(),)), None) is None:
+        return ""
+    return (
+        ' There are DICOM files: list them with get_files(path, ".dcm"), and give ImageBlock a reader= that uses '
+        "pydicom."
+    )
+
+
 def sub_folders(folder: Path) -> list[Path]:
     """The folders directly in `folder`, sorted, without junk and without links that lead back up."""
     trail = (folder.resolve(),)

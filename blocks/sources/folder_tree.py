@@ -9,7 +9,7 @@ from typing import Any
 
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.lists import is_list, one_or_many
-from blocks.sources.files import require_folder, require_path, sub_folders, what_is_in
+from blocks.sources.files import dicom_hint, require_folder, require_path, sub_folders, what_is_in
 from blocks.sources.folder_names import holds_annotations, holds_unlabelled, is_image_store
 from blocks.sources.layout import split_named
 from blocks.sources.splitters.base import TEST, TRAIN, USUAL_NAMES, VALID
@@ -198,7 +198,9 @@ class FolderTree:
                 "another with train=."
             )
         if not self._by_class(folder):
-            return DataError(f"There are no {self._noun}s in or beneath the path. {what_is_in(folder)}")
+            return DataError(
+                f"There are no {self._noun}s in or beneath the path. {what_is_in(folder)}{dicom_hint(folder)}"
+            )
         return DataError(
             f"The {self._noun}s have no class folders: {what_is_in(folder)} Put them in one folder per "
             "class. If their labels are in a table, use from_csv; if in their names, RegexLabeller."

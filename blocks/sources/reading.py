@@ -13,7 +13,7 @@ from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.core.lists import is_list
 from blocks.core.types import FilePath
 from blocks.sources.containers import is_frame, is_series
-from blocks.sources.files import what_is_in
+from blocks.sources.files import dicom_hint, what_is_in
 from blocks.sources.getters import ColReader, ItemGetter
 from blocks.sources.huggingface import as_source
 from blocks.sources.new_folders import READ_BY, for_new_rows, marks
@@ -48,6 +48,7 @@ class Reading:
             is_folder = isinstance(source, str | os.PathLike) and Path(source).is_dir()
             raise DataError(
                 f"`get_items` found no items in {excerpt(Path(source))}. {what_is_in(Path(source))}"
+                + dicom_hint(Path(source))
                 if is_folder
                 else "The source is empty, so there is nothing to load."
             )
