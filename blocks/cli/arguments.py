@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from blocks.core.errors import printable
+from blocks.fields.labels import CategoryBlock, MultiCategoryBlock, RegressionBlock
 from blocks.sources.encodings import require_encoding
 
+Y_BLOCKS = {block.__name__: block for block in (CategoryBlock, MultiCategoryBlock, RegressionBlock)}
 _EXIT_STATUS = "Exit status: 0 if there is no fault, 1 if there is one, 2 for a wrong call."
 _FOR_EVERY_FORMAT = ("command", "path", "format", "json", "html", "workers")
 
@@ -81,6 +83,10 @@ def parser(formats: Sequence[str]) -> argparse.ArgumentParser:
     add("--sentence-col", type=_column, metavar="COL", help="each word's sentence, if a row is one word")
     add("--valid-col", type=_column, metavar="COL", help="train/valid/test, or True for validation")
 
+    add = check.add_argument_group("targets").add_argument
+    add("--vocab", metavar="NAME", nargs="+", help="the classes, where the data leaves them in doubt")
+    add("--y-block", choices=Y_BLOCKS, metavar="BLOCK", help="what the target is: %(choices)s")
+
     add = check.add_argument_group("CSV files").add_argument
     add("--delimiter", type=_delimiter, help='between columns, such as ";" or tab')
     add("--header", type=_header, metavar="ROW", help="the row of column names, from 0, or none")
@@ -92,6 +98,7 @@ def parser(formats: Sequence[str]) -> argparse.ArgumentParser:
     add = check.add_argument_group("texts").add_argument
     add("--tokenizer", metavar="NAME", help="a Hugging Face name or a folder (default: words)")
     add("--max-len", type=_count, metavar="N", help="the most tokens in a sample")
+    add("--stride", type=_whole, metavar="N", help="split longer texts into windows that overlap by N tokens")
 
     add = check.add_argument_group("images").add_argument
     add("--images", type=Path, metavar="FOLDER", help="the images of a CSV file, masks, COCO or VOC")
@@ -110,6 +117,12 @@ def parser(formats: Sequence[str]) -> argparse.ArgumentParser:
 def _count(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
+def _whole(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
     return int(text)
 
 

@@ -1,12 +1,14 @@
 """Checks the data set at a path, through the factory that will load it."""
 
+import inspect
 import os
 import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from blocks.cli.arguments import Given, flag
+from blocks.cli.arguments import Y_BLOCKS, Given, flag
+from blocks.cli.calls import Call
 from blocks.cli.plan import Plan
 from blocks.cli.recognise import plan_for
 from blocks.datablock import DataBlock
@@ -18,8 +20,8 @@ from blocks.inspection.check.run import cut_short, examine
 _SKIPPING = re.compile('(on_error|unannotated)="skip"')
 _KEYWORDS_WITH_FLAGS = re.compile(
     r"\b(encoding|delimiter|header|quoting|decimal|label_delim|na_values|max_len|images|ignore_index|clip"
-    r"|exif|upright|unannotated|crowds|suffix)="
-    r"|`(text_col|label_col|codes)`"
+    r"|exif|upright|unannotated|crowds|suffix|vocab|y_block|stride)="
+    r"|`(text_col|label_col|codes|vocab|max_len|stride)`"
 )
 
 
@@ -28,6 +30,7 @@ def check_path(path: Path, given: Given) -> Contents:
     with messages.caught():
         plan = plan_for(path, given)
     if plan is not None:
+        plan = replace(plan, call=_with_shared_options(plan.call, given))
         given.refuse_unused(plan.kind)
         contents = _examine(plan, given.take("workers"), messages)
     if contents is None:
@@ -44,6 +47,19 @@ def check_path(path: Path, given: Given) -> Contents:
         sections=[*[Section("Layout", facts)] * bool(facts), *contents.sections],
         code=plan.code(skips=skips, refused=contents.refused_splits),
     )
+
+
+def _with_shared_options(call: Call, given: Given) -> Call:
+    """The options that mean the same for every factory that takes them."""
+    takes = inspect.signature(call.function).parameters
+    keywords = given.keywords(*(name for name in ("vocab", "y_block", "stride") if name in takes))
+    if "y_block" in keywords:
+        keywords["y_block"] = Y_BLOCKS[keywords["y_block"]]
+    if "vocab" in given and "vocab" not in takes and "y_block" in takes:
+        block = keywords.get("y_block", Y_BLOCKS["CategoryBlock"])
+        if "vocab" in inspect.signature(block).parameters:
+            keywords["y_block"] = Call(block, vocab=given.take("vocab"))
+    return call.plus(**keywords)
 
 
 def _examine(plan: Plan, workers: int | None, messages: Messages) -> Contents | None:

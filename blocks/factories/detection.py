@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self, Unpack
 
+import numpy as np
+
 from blocks.core.checks import require_choice, require_flag
 from blocks.core.errors import DataError, counted, listing, report, warn
 from blocks.core.options import LoaderKeywords, LoaderOptions, takes_loader_options
@@ -138,11 +140,11 @@ def _own_classes(found: Annotations) -> list[str] | None:
     words = list(filter(is_word, names))
     if not repeated(map(folded, words)):
         return names or None
-    counts = Counter(found.labels.tolist())
-    used = [name for name in words if name in counts]
-    others = [name for name in names if name not in counts or not is_word(name)]
+    used = set(words).intersection(found.labels.tolist())
+    others = [name for name in names if name not in used]
+    trains = np.repeat([split in (None, "train") for split in found.splits], np.diff(found.bounds))
     spellings = Spellings("The set's classes", lambda kept: f"vocab={typed([*kept, *others])}")
-    slips = set(used) - set(spellings.usual(used, lambda: counts))
+    slips = used - set(spellings.usual(sorted(used), lambda: Counter(found.labels[trains].tolist())))
     return [name for name in names if name not in slips]
 
 

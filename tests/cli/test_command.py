@@ -316,3 +316,33 @@ def test_masks_among_their_images_are_known(here, capsys):
         Image.fromarray(255 * np.tri(32, 48, number, np.uint8)).save(here / f"{number}_mask.png")
     status, report = command(capsys, ".")
     assert (status, sum(report["splits"].values()), run_code(report)["dls"].c) == (0, 5, 2)
+
+
+def test_greys_that_are_spread_up_to_white_are_each_a_class(here, capsys):
+    (here / "masks").mkdir()
+    for number in range(6):
+        save_noise(here / "images" / f"{number}.jpg", number)
+        Image.fromarray((128, 255)[number % 2] * np.tri(32, 48, 0, np.uint8)).save(
+            here / f"masks/{number}.png"
+        )
+    assert run_code(command(capsys, ".")[1])["dls"].c == 3
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "classes"),
+    [
+        (
+            [f"review number {n} was fine,{('good', 'Good', 'bad')[n % 3]}" for n in range(30)],
+            "--vocab bad good",
+            2,
+        ),
+        ([f"{n / 7},{('good', 'Good', 'bad')[n % 3]}" for n in range(30)], "--vocab bad good", 2),
+        ([f"{n / 7},{n % 25}" for n in range(500)], "--y-block CategoryBlock", 25),
+    ],
+)
+def test_a_refusal_of_the_target_names_the_option_that_ends_it(here, capsys, rows, options, classes):
+    write(here / "data.csv", "input,target", *rows)
+    status, report = command(capsys, "data.csv")
+    assert (status, options.split()[0] in report["findings"][0]["fix"]) == (1, True)
+    status, report = command(capsys, "data.csv", *options.split())
+    assert (status, run_code(report)["dls"].c) == (0, classes)

@@ -200,18 +200,18 @@ def test_swapped_folders_are_called_so(tmp_path, suffix):
     assert "mapping=" not in str(caught.value)
 
 
-def test_swapped_folders_of_grey_photos_are_warned_of(tmp_path):
+def test_swapped_folders_of_grey_photos_are_refused(tmp_path):
     images, masks = photos_and_masks(tmp_path, [0, 1], shape=(24, 24))
-    with pytest.warns(DataWarning, match="swapped"):
+    with pytest.raises(DataError, match="swapped"):
         SegmentationDataLoaders.from_folder(masks, images, size=8, valid_pct=0)
 
 
-@pytest.mark.parametrize(("values", "classes"), [([0, 255], [2, 1]), ([0, 6, 15, 255], [16, 4])])
+@pytest.mark.parametrize(("values", "classes"), [([0, 255], [2, 1, 256]), ([0, 6, 15, 255], [16, 4, 256])])
 def test_each_fix_for_the_value_255_works_and_the_likelier_comes_first(tmp_path, values, classes):
     folders = photos_and_masks(tmp_path, values)
-    with pytest.warns(DataWarning) as caught:
+    with pytest.raises(DataError) as caught:
         SegmentationDataLoaders.from_folder(*folders, size=8, valid_pct=0)
-    fixes = [eval(f"dict({fix})") for fix in re.findall(r"pass (.*?)\.", str(caught[0].message))]
+    fixes = [eval(f"dict({fix})") for fix in re.findall(r"pass (.*?)\.", str(caught.value))]
     assert [
         SegmentationDataLoaders.from_folder(*folders, size=8, valid_pct=0, **fix).c for fix in fixes
     ] == classes

@@ -26,6 +26,7 @@ _CODE_FILES = ("codes.txt", "classes.txt", "class_names.txt", "labelmap.txt")
 _MASKS_SURVEYED = 50
 _MOST_COLOURS = 64
 _WHITE = 255
+_LEAST_GREY_STEP = 10
 
 
 def mask_folder(path: Path) -> Path | None:
@@ -76,17 +77,27 @@ def _meaning_of_values(masks: Sequence[Path], codes: Path | None) -> tuple[dict[
         # The order of the colours need not be that of the names, and a rare colour may be in any mask.
         if codes or len(colours) > _MOST_COLOURS or len(colours := _colours(masks)) > _MOST_COLOURS:
             return {}, {}
-        mapping = {each: number for number, each in enumerate(sorted(colours))}
+        mapping: dict[Any, int] = {each: number for number, each in enumerate(sorted(colours))}
         return {"mapping": mapping}, {"Mask colours": f"each of {len(colours)} is taken as a class"}
     values = sorted(each[0] for each in colours)
     if values == [0, _WHITE]:
         return {"mapping": {0: 0, _WHITE: 1}}, {"Mask values": "0 and 255, taken as two classes"}
+    # Greys that are spread out to be seen are no ids, and their white is a class like the others.
+    if values[-1:] == [_WHITE] and _are_spread(values) and not codes:
+        values = sorted(each[0] for each in _colours(masks))
+        if _are_spread(values):
+            mapping = {each: number for number, each in enumerate(values)}
+            return {"mapping": mapping}, {"Mask values": f"{listing(values)}, each taken as a class"}
     # Noise from JPEG comes close to 255, and class ids do not.
     if len(values) > 1 and values[-1] == _WHITE and values[-2] < _WHITE - _MOST_COLOURS:
         return {"ignore_index": _WHITE}, {
             "Mask values": f"{listing(values[:-1])}; 255 is taken to mean ignore"
         }
     return {}, {}
+
+
+def _are_spread(values: Sequence[int]) -> bool:
+    return len(values) > 2 and values[-2] >= _MOST_COLOURS and min(np.diff(values)) >= _LEAST_GREY_STEP
 
 
 def _colours(masks: Sequence[Path]) -> set[tuple[int, ...]]:

@@ -16,6 +16,7 @@ from blocks.inspection.check.findings import Case, Contents, Finding
 from blocks.inspection.check.kinds import inspect
 from blocks.inspection.check.messages import Messages
 from blocks.inspection.check.report import Report
+from blocks.inspection.check.respelt import note_respelt
 from blocks.inspection.check.samples import samples
 from blocks.inspection.check.subject import Subject, Survey
 from blocks.inspection.summary import first_batch
@@ -47,6 +48,8 @@ def examine(recipe: Recipe, source: Any, workers: int | None, others: Others) ->
             attempts += [(each, name) for each in remarks.attempts[earlier:]]
 
     surveys = list(map(inspect, _subjects(attempts)))
+    for survey in surveys:
+        note_respelt(survey)
     findings = [each for each in messages.findings() if not any(one.has_told(each) for one in surveys)]
     findings += [finding for survey in surveys for finding in survey.findings]
     if len(surveys) >= recipe.n_inp:

@@ -261,11 +261,21 @@ def test_every_copy_of_a_picture_is_named(photos):
     assert cases(as_dict(PHOTOS.check(photos)), "note", "more than once").count(".jpg") == 7
 
 
-def test_a_test_folder_that_would_become_a_class_is_a_fault(photos):
+def test_a_flat_test_folder_is_a_split_and_no_class(photos):
     for number in range(5):
         save_noise(photos / "test" / f"{number}.jpg", 20 + number)
     block = DataBlock((ImageBlock(16), CategoryBlock), get_items=get_image_files, get_y=parent_label)
-    assert "would become a class" in block.check(photos).faults[0].headline
+    report = as_dict(block.check(photos))
+    assert (report["ok"], report["splits"]) == (True, {"train": 5, "valid": 2, "test": 5})
+    assert list(chart(report, "Rows per class")) == ["cat", "dog"]
+
+
+def test_a_slip_that_loading_corrects_is_still_noted():
+    report = of_table(ArrayBlock, CategoryBlock, range(41), ["cat", "dog"] * 20 + ["Cat"])
+    assert cases(report, "note", "taken for another") == "'Cat' is read as 'cat'"
+    texts = [f"to town{row}" for row in range(21)]
+    report = of_table(TextBlock, TagBlock, texts, ["O B-LOC"] * 20 + ["O B-loc"])
+    assert cases(report, "note", "taken for another") == "'B-loc' is read as 'B-LOC'"
 
 
 @pytest.mark.parametrize(
