@@ -117,6 +117,19 @@ def test_the_command_finds_that_blank_lines_were_lost(tmp_path, capsys, name):
     assert "no blank line between sentences" in " ".join(capsys.readouterr().out.split())
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_conll_file_with_a_byte_order_mark_is_recognised_and_read(tmp_path, capsys, encoding):
+    file = tmp_path / "train.txt"
+    file.write_text(sentences_of(8, "\n"), encoding=encoding, newline="\r\n")
+    assert TagDataLoaders.from_conll(file, valid_pct=0).train.items["words"].loc[1] == [
+        "Ann",
+        "sang",
+        "song0",
+    ]
+    assert main(["check", str(file)]) == 0
+    assert "from_conll" in capsys.readouterr().out
+
+
 def test_a_blank_line_after_every_word_is_refused(conll):
     with pytest.raises(DataError, match="blank line after every word"):
         TagDataLoaders.from_conll(conll("train", 20))

@@ -78,7 +78,7 @@ def test_unicode_spaces_and_line_separators_are_tokens(read):
         (CLEAN, {"token_col": 1}, "same column"),
         (CLEAN, {"encoding": "latin-99"}, "`encoding` must be"),
         ("café\tO\n".encode("cp1252"), {}, 'encoding="cp1252"'),
-        (CLEAN.encode("utf-16-le"), {}, 'encoding="utf-16"'),
+        (CLEAN.encode("utf-16-le"), {}, 'encoding="utf-16-le"'),
         ("\n\n", {}, "no sentences"),
     ],
 )

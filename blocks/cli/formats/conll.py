@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import webencodings
+
 from blocks.cli.arguments import Given, WrongCall
 from blocks.cli.calls import Call
 from blocks.cli.formats.splits import files_by_split, left_out
@@ -65,7 +67,13 @@ def plan(path: Path, given: Given) -> Plan:
 
 def _first_lines(file: Path) -> list[bytes]:
     with file.open("rb") as stream:
-        return stream.read(_BYTES_SURVEYED).strip().splitlines()
+        return _as_utf8(stream.read(_BYTES_SURVEYED)).strip().splitlines()
+
+
+def _as_utf8(content: bytes) -> bytes:
+    """Good enough to see the layout by, whatever the encoding. The factory reads the file strictly."""
+    text: str = webencodings.decode(content, "utf-8", "replace")[0]
+    return text.encode()
 
 
 def _is_numbered(file: Path) -> bool:
@@ -75,8 +83,7 @@ def _is_numbered(file: Path) -> bool:
 
 
 def _described(file: Path) -> str:
-    with file.open("rb") as lines:
-        spaced = sum(line.isspace() and bool(line.strip(b"\r\n")) for line in lines)
+    spaced = sum(map(bytes.isspace, _as_utf8(file.read_bytes()).splitlines()))
     oddity = (
         f"; white space in {counted(spaced, 'blank line')}, each read as a sentence's end" if spaced else ""
     )

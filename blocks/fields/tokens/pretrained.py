@@ -19,6 +19,7 @@ from blocks.fields.tokens.settings import (
     with_settings,
 )
 from blocks.fields.tokens.tokenization import Tokenization, parsed
+from blocks.sources.encodings import read_text
 
 _PAD_TOKENS = ("[PAD]", "<pad>", "<|pad|>")
 _END_TOKENS = ("<|endoftext|>", "<|end_of_text|>", "</s>")
@@ -152,7 +153,7 @@ def _settings(file: Path | None) -> Settings:
 
 def _definition(file: Path) -> str:
     try:
-        definition = file.read_text(encoding="utf-8-sig")
+        definition = read_text(file)
         parsed(definition, False)
     except Exception as error:  # `tokenizers` raises nothing narrower.
         raise DataError(f"{file} is not a tokenizer.json: {error}. Save or download it again.") from error

@@ -12,7 +12,7 @@ from blocks.core.lists import is_list
 from blocks.fields.cells import Cells
 from blocks.fields.tokens.ragged import Coded
 from blocks.sources.containers import is_frame, is_missing
-from blocks.sources.encodings import opened_text
+from blocks.sources.encodings import read_text
 from blocks.sources.word_cells import words_in
 
 _MISSING = "the text is missing"
@@ -91,7 +91,7 @@ def _parts(cell: Any) -> list[Any] | None:
 
 def _text(cell: Any, encoding: str) -> str:
     if isinstance(cell, os.PathLike):
-        cell = _file_text(Path(cell), encoding)
+        cell = read_text(Path(cell), encoding)
     if is_missing(cell) or (isinstance(cell, str) and (not cell or cell.isspace())):
         raise DataError(_MISSING)
     if not _is_text(cell):
@@ -108,8 +108,3 @@ def _is_text(value: Any) -> bool:
         return value.isascii() or bool(value.encode())
     except UnicodeError:
         return False
-
-
-def _file_text(file: Path, encoding: str) -> str:
-    with opened_text(file, encoding) as text:
-        return text.read().removeprefix("\ufeff")
