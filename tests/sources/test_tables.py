@@ -227,6 +227,27 @@ def test_a_file_that_two_separators_fit_alike_asks(read):
     assert cells(read(text, delimiter=";"))[0] == ["good, fine", "pos"]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Oslo;May 3, 2020\nRome;June 9, 2021\n",
+        "12, High Street;a\n7, Low Road;b\n",
+        "4,5;so, so;odd\n1,5;good, dry\n2,5;bad, wet\n3,5;fine, dry\n",
+        "text;label\n" + "well, fine;a\n" * 6 + "so; so, then;b\n" * 2,
+    ],
+)
+def test_a_small_file_of_semicolons_is_never_cut_at_its_commas(read, text):
+    with suppress(DataError):
+        assert not any(";" in cell for row in cells(read(text, header=None)) for cell in row)
+
+
+def test_new_rows_without_the_header_that_names_replaced_keep_their_first(tmp_path):
+    (tmp_path / "t.csv").write_text("Höhe,Art\n" + rows_of("{}.5,{}"))
+    (tmp_path / "new.csv").write_text(rows_of("{}.5,{}", count=3))
+    dls = TabularDataLoaders.from_csv(tmp_path / "t.csv", names=["x", "y"], y_names="y")
+    assert [len(dls.test_dl(tmp_path / name).one_batch()[1]) for name in ("t.csv", "new.csv")] == [30, 3]
+
+
 def test_other_separators_inside_cells_do_not_split_them(read):
     assert cells(read("a.png,cat;dog\nb.png,dog;bird\n")) == [["a.png", "cat;dog"], ["b.png", "dog;bird"]]
     assert cells(read("a.png;1,5\nb.png;2,5\n")) == [["a.png", "1,5"], ["b.png", "2,5"]]
@@ -415,6 +436,7 @@ REVIEWS = rows_of("this is review {} of many,{}")
         "Not bad,unknown\n" + rows_of("this is review {},{}", "01"),
         "400,410,420,species\n" + rows_of("1.5,2.{},0.1,{}"),
         "400,410,420,Art\n" + rows_of("7,{},3,{}"),
+        "0,1,2,pos\n" + rows_of("0.5,1.{},2.5,{}"),
         "1,2\n1.5,2.5\n3.5,0.5\n",
         "question,faq\n" + rows_of("this is review {},{}", count=600) + "how do I pay,faq\n",
     ],

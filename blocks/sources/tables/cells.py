@@ -19,7 +19,7 @@ from blocks.sources.tables.layout import Dialect, filled_width
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-_CELLS_PER_CHUNK = 2_000_000
+_CELLS_PER_CHUNK = 200_000
 
 
 @dataclass(frozen=True)

@@ -133,12 +133,15 @@ def _votes(
 ) -> Counter[_Vote | None]:
     counts_columns = _counts_columns(first)
     votes: Counter[_Vote | None] = Counter()
+    counting = 0
     for cell, below in zip(first, columns, strict=True):
         if counts_columns and cell.isdecimal():
-            votes[None if all(map(str.isdecimal, below)) else _Vote.NAME] += 1
+            counting += not all(map(str.isdecimal, below))
         elif cell:
             is_known = is_item is not None and is_item(cell)
             votes[_Vote.DATA if is_known else _by_likeness(cell, below) or _by_spelling(cell, below)] += 1
+    # Data may start with 0, 1, 2 as well.
+    votes[_Vote.MAYBE_NAME if votes[_Vote.DATA] else _Vote.NAME] += counting
     # pandas and R leave the column of row numbers without a name.
     votes[_Vote.NAME] += not first[0] and columns[0][:2] in (["0", "1"], ["1", "2"])
     votes[_Vote.MAYBE_NAME] += _is_a_scale(first, columns)

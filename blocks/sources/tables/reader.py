@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
@@ -88,10 +89,19 @@ def read_table(
         else:
             dialect = Dialect(name, delimiter, quoting)
         line, first, below, row_names, has_title = _table_head(text, dialect, header, wanted)
-        if header != "infer" or expects_names or row_names or has_title or has_names(first, wanted):
+        # Where `names` replaces the header, no look-up would miss one that is not there.
+        is_expected = expects_names and names is None
+        if header != "infer" or is_expected or row_names or has_title or has_names(first, wanted):
             is_named: bool | None = header is not None
         else:
             is_named = has_header(first, below, _rows_from(text, line, dialect), is_item)
+            is_named = True if is_named is None and expects_names else is_named
+        if (
+            is_named
+            and not below
+            and not any(map(filled_width, islice(_rows_from(text, line, dialect), 1, None)))
+        ):
+            raise _no_rows(name)
         least = filled_width(first) + row_names
         most = least if is_named else len(first)
         width = len(first) if is_named and leaves_room_for_notes(first, below) else most
@@ -121,7 +131,7 @@ def read_table(
     if is_named:
         frame = _named(frame.iloc[:, 1:] if row_names else frame, first[: width - row_names])
     if frame.empty:
-        raise DataError(f"{name} has column names but no rows. If its one line is data, pass header=None.")
+        raise _no_rows(name)
     if names is not None:
         frame = frame.set_axis(_require_names(names, frame.shape[1], name), axis=1)
     frame, decimal = with_decimal_points(frame, decimal, dialect.delimiter, name)
@@ -150,6 +160,10 @@ def _opened(file: Path, encoding: str) -> TextIO:
         raise not_text(str(file), encoding, "it holds zero bytes")
     # Files that were joined have the mark of each at the start of a line.
     return as_stream(re.sub("(?m)^\ufeff+", "", text) if "\ufeff" in text else text)
+
+
+def _no_rows(file: str) -> DataError:
+    return DataError(f"{file} has column names but no rows. If its one line is data, pass header=None.")
 
 
 def _check_options(delimiter: Any, header: Any, encoding: Any, quoting: Any, decimal: Any) -> None:

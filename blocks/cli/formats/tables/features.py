@@ -7,10 +7,16 @@ from blocks.cli.calls import Call
 from blocks.cli.formats.tables import columns
 from blocks.cli.formats.tables.sheet import Reading, Sheet
 from blocks.cli.formats.tables.targets import one_or_all
-from blocks.core.errors import counted, excerpt, listing
+from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.factories.tabular import TabularDataLoaders
+from blocks.fields.block import Block
 from blocks.fields.classes import FEW_CLASSES
+from blocks.fields.guess import block_for_columns
+from blocks.fields.labels import CategoryBlock, RegressionBlock
+from blocks.fields.levels import Levels
+from blocks.fields.tabular.ids import is_text_id
 from blocks.fields.tabular.kinds import Kind, kind_of
+from blocks.fields.tabular.reading import with_gaps
 from blocks.inspection.check.findings import Case, Finding
 
 _GAP_MARKS = ("?", "NA", "N/A", "NaN", "null")
@@ -25,16 +31,36 @@ def read(sheet: Sheet) -> Reading:
     kinds = {name: kind_of(table[name], tuple(marks)) for name in sheet.rest(*labels)}
     if dates := [name for name, kind in kinds.items() if kind is Kind.DATES]:
         facts["Dates"] = f"{listing(dates)}, which cannot be features as they are, and were not checked"
-        keywords["cat_names"] = [name for name, kind in kinds.items() if kind is Kind.LEVELS]
-        keywords["cont_names"] = [
-            name for name, kind in kinds.items() if kind not in (Kind.LEVELS, Kind.DATES)
+        # The numbers are left to the block, which keeps ids out.
+        keywords["cat_names"] = [
+            name for name, kind in kinds.items() if kind is Kind.LEVELS and not _is_id(name, table[name])
         ]
+    if labels and (block := _open_target(sheet, labels, marks)):
+        meaning = "classes" if block is CategoryBlock else "amounts"
+        facts["Labels"] = f"whole numbers that may be classes or amounts, checked as {meaning}"
+        keywords["y_block"] = block
     if marks:
         facts["Gaps"] = f"blank cells and {listing(marks)}"
         keywords["na_values"] = marks
     keywords |= sheet.given.keywords("decimal") | sheet.options
     call = Call(TabularDataLoaders.from_csv, sheet.file, **keywords)
     return Reading("a table of features", call, labels, facts, [] if labels else [_no_target(sheet, marks)])
+
+
+def _is_id(name: Any, cells: Any) -> bool:
+    return is_text_id(name, Levels.of(cells))
+
+
+def _open_target(sheet: Sheet, labels: list[Any], marks: Sequence[str]) -> type[Block] | None:
+    """The likelier block for whole numbers about which the factory would ask. The command has no flag for it."""
+    targets = with_gaps(sheet.table[labels], labels, tuple(marks))
+    if len(labels) > 1 or kind_of(targets[labels[0]], ()) not in (Kind.INTEGERS, Kind.FRACTIONS):
+        return None
+    try:
+        block_for_columns(targets)
+    except DataError:
+        return CategoryBlock if targets[labels[0]].nunique() <= FEW_CLASSES else RegressionBlock
+    return None
 
 
 def _gap_marks(sheet: Sheet) -> list[str]:
