@@ -32,6 +32,7 @@ from blocks.fields.matching import matched
 from blocks.fields.numbers import as_numpy
 from blocks.fields.predictions import per_item, per_sample, threshold, wrong_shape
 from blocks.sources.containers import is_frame, is_series
+from blocks.sources.huggingface import declared_names
 
 _SPECS = (Spec(CATEGORY, "int64", ()),)
 _SEVERAL_FIX = (
@@ -124,6 +125,8 @@ class CategoryEncoder(Encoder):
 
 def _labels(cells: Cells) -> Labels:
     levels = Levels.of(_one_per_row(cells), untyped=cells.rows.file is not None)
+    if isinstance(cells.values, list) and (names := declared_names(cells.values)):
+        return Labels(levels.under(names))
     if is_frame(table := cells.rows.source) and not is_series(cells.values):
         # A function that picks a cell hands over the label alone, without the order that its column declares.
         for _, column in table.select_dtypes("category").items():

@@ -72,12 +72,14 @@ def block_for_columns(targets: "DataFrame") -> Block:
             f"The target {excerpt(name)} holds dates or times. Turn them into numbers to predict, or pass "
             "y_block=CategoryBlock if each is a class."
         )
+    is_named_class = _CLASS_NAME.fullmatch(words) is not None
+    if _AMOUNT_NAME.fullmatch(words) or (kinds[0] is Kind.FRACTIONS and not is_named_class):
+        return RegressionBlock()
     numbers, stray = parse_numbers(targets.iloc[:, 0])
     distinct, repeats = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
     # RegressionBlock refuses a stray word, which CategoryBlock would make a class.
-    if stray.any() or not len(distinct) or (distinct % 1).any() or _AMOUNT_NAME.fullmatch(words):
+    if stray.any() or not len(distinct) or (distinct % 1).any():
         return RegressionBlock()
-    is_named_class = _CLASS_NAME.fullmatch(words) is not None
     if kinds[0] is Kind.FRACTIONS or _are_amounts(distinct, repeats):
         if not is_named_class:
             return RegressionBlock()

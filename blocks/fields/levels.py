@@ -62,6 +62,11 @@ class Levels:
         places = [BLANK if name is None else numbers.get(spelling(name), UNKNOWN) for name in self.names]
         return np.array([*places, BLANK], np.int64)[self.codes]
 
+    def under(self, declared: Iterable[Any]) -> Self:
+        """The same values, with the names and the order that their source declares."""
+        names = [plain(name) for name in declared]
+        return type(self)(self.places_in(names), names, ordered=True)
+
     def among(self, rows: Any) -> list[Any]:
         """The names that some of the values have."""
         # A mask reads memory in order, where the shuffled positions of a split would not.

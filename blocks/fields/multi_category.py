@@ -28,7 +28,7 @@ from blocks.fields.predictions import per_item, per_sample, threshold, wrong_sha
 from blocks.fields.spellings import SEPARATORS
 from blocks.sources.annotations import bounds_of
 from blocks.sources.containers import is_frame
-from blocks.sources.huggingface import NamedLabels
+from blocks.sources.huggingface import NamedLabels, declared_names
 from blocks.sources.word_cells import printed_labels
 
 
@@ -166,10 +166,11 @@ def _indicators(cells: Cells) -> Numbers:
 def _labels(cells: Cells) -> Labels:
     values = as_numpy(cells.values)
     rows = [_row_labels(value) for value in (values.to_numpy(object) if is_frame(values) else values)]
-    levels = Levels.of(list(chain.from_iterable(rows)), untyped=cells.rows.file is not None)
-    if declared := next((value.vocab for value in values if isinstance(value, NamedLabels)), None):
-        names = [plain(name) for name in declared]
-        levels = Levels(levels.places_in(names), names, ordered=True)
+    flat = list(chain.from_iterable(rows))
+    levels = Levels.of(flat, untyped=cells.rows.file is not None)
+    listed = next((value.vocab for value in values if isinstance(value, NamedLabels)), None)
+    if names := listed or declared_names(flat):
+        levels = levels.under(names)
     return Labels(levels, np.fromiter(map(len, rows), np.int64, len(rows)))
 
 

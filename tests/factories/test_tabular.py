@@ -204,13 +204,11 @@ def test_na_values_apply_to_numbers_levels_and_the_target(df):
         loaders(df.assign(y=list("ab?bab")), na_values=["?"])
 
 
-def test_decimal_commas_are_named_and_then_read(tmp_path):
+def test_decimal_commas_are_read(tmp_path):
     file = tmp_path / "prices.csv"
     file.write_text("size;price\n1,5;2,5\n3,25;4,75\n")
     options = {"y_names": "price", "valid_idx": [], "procs": [], **IN_ORDER}
-    with pytest.raises(DataError, match='decimal=","'):
-        TabularDataLoaders.from_csv(file, **options)
-    _, cont, y = TabularDataLoaders.from_csv(file, decimal=",", **options).one_batch()
+    _, cont, y = TabularDataLoaders.from_csv(file, **options).one_batch()
     assert (cont.tolist(), y.tolist()) == ([[1.5], [3.25]], [2.5, 4.75])
 
 

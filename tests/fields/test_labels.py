@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import datasets
 import numpy as np
 import pandas as pd
 import pytest
@@ -217,6 +218,23 @@ def test_a_list_of_class_labels_keeps_the_order_of_their_names():
     names = ("pos", "neg", "mixed")
     dls = loaders(MultiCategoryBlock, [NamedLabels(["neg"], names), NamedLabels(["pos", None], names)])
     assert (tuple(dls.vocab), targets(dls).tolist()) == (names, [[0, 1, 0], [1, 0, 0]])
+
+
+def test_a_class_label_inside_a_struct_keeps_the_order_of_its_names():
+    kind = datasets.ClassLabel(names=["pos", "neg", "mixed"])
+    rows = datasets.Dataset.from_dict(
+        {"x": [0.5, 1.5], "votes": [[{"kind": 1}], [{"kind": 0}, {"kind": 1}]]},
+        datasets.Features({"x": datasets.Value("float32"), "votes": [{"kind": kind}]}),
+    )
+    for block, get_y, expected in [
+        (CategoryBlock, lambda row: row["votes"][0]["kind"], [1, 0]),
+        (MultiCategoryBlock, lambda row: [vote["kind"] for vote in row["votes"]], [[0, 1, 0], [1, 1, 0]]),
+    ]:
+        declared = DataBlock(
+            (ArrayBlock, block), get_x=ColReader("x"), get_y=get_y, splitter=IndexSplitter([])
+        )
+        dls = declared.dataloaders(rows, **IN_ORDER)
+        assert (dls.vocab, targets(dls).tolist()) == (["pos", "neg", "mixed"], expected)
 
 
 def test_a_string_is_one_label_and_never_letters():

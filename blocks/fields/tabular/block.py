@@ -165,7 +165,7 @@ class TabularBlock(Block):
             name,
             vocab,
             new_share=float((counts == 1).sum() / counts.sum()) if counts.any() else 1.0,
-            gap_share=float(gaps / tally.sum()),
+            gap_share=float(gaps / max(tally.sum(), 1)),
             gap_words=lost if lost and not column_of(cells, name, "cat_names").hasnans else (),
         )
 
