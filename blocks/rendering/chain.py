@@ -65,7 +65,8 @@ class Chain:
         sizes = self._unzoomed(sizes) if guide is None else guide.astype(float)
         for _, step in self.steps:
             sizes = step._resized(sizes)
-        return self.zoomed(sizes)
+        resized: Floats = self.zoomed(sizes)
+        return resized
 
     def reach(self, sizes: Floats, guide: Ints | None = None) -> Floats:
         """The most output pixels that any draw makes of one input pixel, along each input axis."""

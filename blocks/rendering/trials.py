@@ -193,7 +193,7 @@ def _shifts_pixels(function: Function, grey: Tensor) -> bool:
     Draws from Python or NumPy cannot be steered, so a function that changes nothing is called many times.
     """
     image = _with_spot(grey[..., : _SMALL[0], : _SMALL[1]], _LIGHT)[0 if function.stage == "item" else ...]
-    levels = torch.cat([image.new_zeros(1), image.unique()])
+    levels = torch.stack([image.new_zeros(()), image.min(), image.max()])
     is_spot, changes = image == levels[-1], 0
     for call in range(_MOST_CALLS):
         try:

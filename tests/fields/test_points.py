@@ -140,7 +140,9 @@ def test_a_flat_row_whose_third_numbers_are_in_doubt_is_refused(block, row, mess
         load([row], block)
 
 
-@pytest.mark.parametrize("transform", [Resize(64, "pad"), v2.RandomZoomOut(p=1), v2.ElasticTransform(5.0)])
+@pytest.mark.parametrize(
+    "transform", [Resize(64, "pad"), v2.RandomZoomOut(p=1), v2.ElasticTransform(5.0, 1.0)]
+)
 def test_a_missing_point_is_never_moved_into_view(transform):
     points = load([[20, 30, 2, 0, 0, 0]], item_tfms=[SQUISH, transform, SQUISH]).one_batch()[1]
     assert points.isnan().tolist() == [[[False, False], [True, True]]]
