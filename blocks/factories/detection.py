@@ -83,6 +83,8 @@ class DetectionDataLoaders(DataLoaders):
             )
         _require_whole_set(found, skips)
         found = _settle_unannotated(found, unannotated, skips)
+        if valid_pct is not None or splitter is not None:
+            found = _without_test_images(found)
         split = choice.splitter(found.files, found.splits, found.is_labelled)
         classes = _own_classes(found) if vocab is None else None
         block = declare(found.normalized, classes, get_y=[found, found], splitter=split)
@@ -168,4 +170,11 @@ def _settle_unannotated(found: Annotations, choice: str | None, skips: bool) -> 
             raise DataError(report(headline, files, fix))
         warn(report(headline, files, "They are left out."))
         choice = "skip"
-    return found.without_unannotated() if choice == "skip" else found
+    return found.without(found.unannotated) if choice == "skip" else found
+
+
+def _without_test_images(found: Annotations) -> Annotations:
+    """Many sets test on their validation images, which must then not be dealt into training."""
+    tested = {file for file, split in zip(found.files, found.splits, strict=True) if split == "test"}
+    shared = [n for n, file in enumerate(found.files) if found.splits[n] == "valid" and file in tested]
+    return found.without(shared) if shared else found

@@ -21,7 +21,7 @@ from blocks.fields.box_checks import FORMATS, CheckedBoxes, check_boxes, require
 from blocks.fields.box_predictions import decode_detections
 from blocks.fields.cells import Cells
 from blocks.fields.classes import MAX_VOCAB, Labels, check_splits, fit_vocab, require_vocab
-from blocks.fields.levels import Levels, is_several, members
+from blocks.fields.levels import Levels, is_several, members, plain
 from blocks.fields.matching import matched
 from blocks.fields.pixels import CoordinateColumn
 from blocks.fields.spatial import (
@@ -34,6 +34,7 @@ from blocks.fields.spatial import (
     to_pixels,
 )
 from blocks.sources.annotations import ImageBoxes, bounds_of
+from blocks.sources.huggingface import declared_names
 
 _BOX_SPECS = (Spec(BOXES, "float32", (None, 4), pad=0),)
 _LABEL_SPECS = (Spec(BOX_LABELS, "int64", (None,), pad=0),)
@@ -215,9 +216,14 @@ def _padded(values: Array, bounds: Ints, rows: Ints) -> Tensor:
 
 
 def _labels(cells: Cells) -> Labels:
-    rows = [_row_labels(value) for value in row_values(cells)]
+    values = row_values(cells)
+    rows = [_row_labels(value) for value in values]
     flat = list(chain.from_iterable(rows))
-    return Labels(Levels.of(flat), np.array([len(labels) for labels in rows], np.int64))
+    levels = Levels.of(flat)
+    if declared := declared_names(values) or declared_names(flat):
+        names = [plain(name) for name in declared]
+        levels = Levels(levels.places_in(names), names, ordered=True)
+    return Labels(levels, np.array([len(labels) for labels in rows], np.int64))
 
 
 def _row_labels(value: Any) -> list[Any]:

@@ -76,19 +76,21 @@ class Annotations:
     def is_labelled(self, image: int) -> bool:
         return bool(self.bounds[image + 1] > self.bounds[image]) or image in self.faults
 
-    def without_unannotated(self) -> Self:
+    def without(self, images: Sequence[int]) -> Self:
         kept = np.ones(len(self.files), bool)
-        kept[list(self.unannotated)] = False
-        places = np.cumsum(kept) - 1
+        kept[list(images)] = False
+        places, counts = np.cumsum(kept) - 1, np.diff(self.bounds)
         return replace(
             self,
             files=list(compress(self.files, kept)),
             origins=list(compress(self.origins, kept)),
             splits=list(compress(self.splits, kept)),
             sizes=list(compress(self.sizes, kept)),
-            bounds=bounds_of(np.diff(self.bounds)[kept]),
-            faults={int(places[image]): why for image, why in self.faults.items()},
-            unannotated=(),
+            bounds=bounds_of(counts[kept]),
+            boxes=self.boxes[kept.repeat(counts)],
+            labels=self.labels[kept.repeat(counts)],
+            faults={int(places[image]): why for image, why in self.faults.items() if kept[image]},
+            unannotated=[int(places[image]) for image in self.unannotated if kept[image]],
         )
 
     def _whole_column(self, items: Any) -> list[ImageBoxes] | None:

@@ -294,6 +294,7 @@ def test_the_numbers_before_the_words_of_a_conll_file_are_not_the_words(here, ca
         ("train/images/{}.jpg", "train/masks/{}.png"),
         ("images/val/{}.jpg", "labels/val/{}.txt"),
         ("TrainImages/{}.jpg", "TrainMask/{}.png"),
+        ("{}.jpg", "labels/{}.json"),
         ("scans/{}.jpg", "ground_truth/{}_gt.png"),
     ],
 )
@@ -346,3 +347,10 @@ def test_a_refusal_of_the_target_names_the_option_that_ends_it(here, capsys, row
     assert (status, options.split()[0] in report["findings"][0]["fix"]) == (1, True)
     status, report = command(capsys, "data.csv", *options.split())
     assert (status, run_code(report)["dls"].c) == (0, classes)
+
+
+def test_unread_files_beside_unlabelled_images_are_noted(here, capsys):
+    for number in range(3):
+        save_noise(here / f"{number}.jpg", number)
+    write(here / "1.json", '{"shapes": []}')
+    assert cases(command(capsys, ".")[1], "note", "named after an image") == "1.json"

@@ -190,3 +190,22 @@ def test_an_image_may_have_a_row_for_each_phrase_that_picks_a_box(tmp_path):
     rows = [(file, "the left one", [BOX]), (file, "the right one", [[40, 20, 60, 36]])]
     block = DataBlock((ImageBlock(16), TextBlock, BBoxBlock), splitter=everything)
     assert len(block.dataloaders(rows).train_ds) == 2
+
+
+def test_a_nested_class_label_keeps_its_order_and_its_unused_classes(tmp_path):
+    import datasets
+
+    objects = {"bbox": datasets.List(datasets.List(datasets.Value("float32")))}
+    objects["category"] = datasets.List(datasets.ClassLabel(names=["zebra", "ant", "cat"]))
+    rows = datasets.Dataset.from_dict(
+        {"file": [str(picture(tmp_path / "a.jpg"))], "objects": [{"bbox": [BOX], "category": [2]}]},
+        datasets.Features({"file": datasets.Value("string"), "objects": objects}),
+    )
+    dls = DataBlock(
+        (ImageBlock(16), BBoxBlock, BBoxLblBlock),
+        get_x=lambda row: row["file"],
+        get_y=[lambda row: row["objects"]["bbox"], lambda row: row["objects"]["category"]],
+        n_inp=1,
+        splitter=everything,
+    ).dataloaders(rows, **IN_ORDER)
+    assert (dls.vocab, objects_of(dls, dls.train)) == (["#na#", "zebra", "ant", "cat"], [CAT])

@@ -247,3 +247,11 @@ def test_a_set_in_which_most_images_have_no_label_file_needs_a_word_on_them(tmp_
         load(one_image(tmp_path))
     sizes = [len(load(tmp_path, valid_pct=0, unannotated=each).train_ds) for each in ("empty", "skip")]
     assert sizes == [3, 1]
+
+
+def test_images_that_validate_and_test_are_not_dealt_into_training(tmp_path):
+    labelled(tmp_path / "images/train/a.jpg", tmp_path / "images/val/b.jpg")
+    file = write(tmp_path / "data.yaml", "train: images/train\nval: images/val\ntest: images/val" + NAMES)
+    assert names_of(load(file).valid_ds) == ["b"]
+    dls = load(file, valid_pct=0)
+    assert (names_of(dls.train_ds), objects_of(dls, dls.test)) == (["a"], [CAT])

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from blocks.cli.arguments import Given, WrongCall
 from blocks.cli.calls import Call
-from blocks.cli.formats.leftovers import beside_classes
+from blocks.cli.formats.leftovers import beside_classes, named_after_images
 from blocks.cli.plan import DRAWN, IMAGE_SIZE, Plan
 from blocks.core.errors import excerpt
 from blocks.datablock import DataBlock
@@ -22,7 +22,7 @@ def plan_images(path: Path, given: Given) -> Plan:
     places = {file.parent for file in files if file.name.lower().endswith(IMAGE_EXTENSIONS)}
     if len(places) < 2 or all(place.parent == path and split_named(place.name) for place in places):
         block = Call(DataBlock, Call(ImageBlock, IMAGE_SIZE), get_items=get_image_files)
-        return Plan("images with no labels", Call(DataLoaders.from_dblock, block, path))
+        return Plan("images with no labels", Call(DataLoaders.from_dblock, block, path), findings=named_after_images(files))
     call = Call(ImageDataLoaders.from_folder, path, size=IMAGE_SIZE)
     findings = beside_classes(path, files, IMAGE_EXTENSIONS, "image")
     return Plan("images in class folders", call, _split_folders(path), findings)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from blocks.core.errors import counted
 from blocks.inspection.check.findings import Case, Finding
-from blocks.sources.files import get_image_files, sub_folders
+from blocks.sources.files import IMAGE_EXTENSIONS, get_image_files, sub_folders
 from blocks.sources.layout import absolute
 
 
@@ -17,6 +17,14 @@ def unlisted_images(listed: Iterable[Path], listing: str) -> list[Finding]:
     spare = [file for each in folders for file in get_image_files(each, recurse=False) if file not in files]
     headline = f"Passed over: {counted(len(spare), 'image')} that {listing} does not list."
     return _note(headline, spare, "They are not loaded or checked. List them, if they belong to the set.")
+
+
+def named_after_images(files: Collection[Path]) -> list[Finding]:
+    """The files of another type that share an image's name, in a set that is read without labels."""
+    stems = {file.stem for file in files if file.name.lower().endswith(IMAGE_EXTENSIONS)}
+    unread = [file for file in files if file.stem in stems and not file.name.lower().endswith(IMAGE_EXTENSIONS)]
+    headline = f"Passed over: {counted(len(unread), 'file')} named after an image, in no format that the check knows."
+    return _note(headline, unread, "They are not checked. If they are YOLO's boxes, add a classes.txt.")
 
 
 def beside_classes(

@@ -26,6 +26,9 @@ def require_no_annotations(root: Path, files: Sequence[Path], images: Sequence[P
     for folder, own in held.items():
         if not _has_word(folder, _ANNOTATION_WORD):
             continue
+        loose = [image for image in pictured.get(folder.parent, images) if image.parent == folder.parent]
+        if _has_word(folder, _PLAIN_ANNOTATION_WORD) and _are_named_after(own, loose):
+            raise _cannot_tell(root, folder.parent, folder, own)
         for other in beside[folder.parent]:
             if _has_word(other, _IMAGE_WORD) or (
                 _has_word(folder, _PLAIN_ANNOTATION_WORD) and _are_named_after(own, pictured[other])

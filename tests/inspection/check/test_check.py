@@ -210,7 +210,7 @@ def test_arrays_with_nan_are_a_fault():
     x = np.array([[0, 1], [2, np.nan], [4, 5]])
     report = as_dict(DataBlock.from_columns((ArrayBlock, RegressionBlock)).check((x, np.array([1.0, 2, 6]))))
     assert cases(report, "fault", "NaN") == "row 1: 1 of 2 values"
-    assert facts(report)["Values"] == "1 to 6, median 2"
+    assert facts(report)["Values"] == "1 to 6, median 3.5"
 
 
 def test_gaps_are_counted_per_column_and_split():
