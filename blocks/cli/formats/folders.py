@@ -22,7 +22,11 @@ def plan_images(path: Path, given: Given) -> Plan:
     places = {file.parent for file in files if file.name.lower().endswith(IMAGE_EXTENSIONS)}
     if len(places) < 2 or all(place.parent == path and split_named(place.name) for place in places):
         block = Call(DataBlock, Call(ImageBlock, IMAGE_SIZE), get_items=get_image_files)
-        return Plan("images with no labels", Call(DataLoaders.from_dblock, block, path), findings=named_after_images(files))
+        return Plan(
+            "images with no labels",
+            Call(DataLoaders.from_dblock, block, path),
+            findings=named_after_images(files),
+        )
     call = Call(ImageDataLoaders.from_folder, path, size=IMAGE_SIZE)
     findings = beside_classes(path, files, IMAGE_EXTENSIONS, "image")
     return Plan("images in class folders", call, _split_folders(path), findings)

@@ -22,7 +22,9 @@ def unlisted_images(listed: Iterable[Path], listing: str) -> list[Finding]:
 def named_after_images(files: Collection[Path]) -> list[Finding]:
     """The files of another type that share an image's name, in a set that is read without labels."""
     stems = {file.stem for file in files if file.name.lower().endswith(IMAGE_EXTENSIONS)}
-    unread = [file for file in files if file.stem in stems and not file.name.lower().endswith(IMAGE_EXTENSIONS)]
+    unread = [
+        file for file in files if file.stem in stems and not file.name.lower().endswith(IMAGE_EXTENSIONS)
+    ]
     headline = f"Passed over: {counted(len(unread), 'file')} named after an image, in no format that the check knows."
     return _note(headline, unread, "They are not checked. If they are YOLO's boxes, add a classes.txt.")
 

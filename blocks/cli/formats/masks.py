@@ -97,7 +97,7 @@ def _meaning_of_values(masks: Sequence[Path], codes: Path | None) -> tuple[dict[
 
 
 def _are_spread(values: Sequence[int]) -> bool:
-    return len(values) > 2 and values[-2] >= _MOST_COLOURS and min(np.diff(values)) >= _LEAST_GREY_STEP
+    return len(values) > 2 and values[-2] >= _MOST_COLOURS and int(np.diff(values).min()) >= _LEAST_GREY_STEP
 
 
 def _colours(masks: Sequence[Path]) -> set[tuple[int, ...]]:

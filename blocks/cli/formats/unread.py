@@ -38,9 +38,10 @@ def require_no_annotations(root: Path, files: Sequence[Path], images: Sequence[P
 
 def _by_folder(root: Path, files: Sequence[Path]) -> dict[Path, list[Path]]:
     """The files at any depth beneath each folder under `root`."""
-    direct, found = defaultdict(list), defaultdict(list)
+    direct = defaultdict(list)
     for file in files:
         direct[file.parent].append(file)
+    found: dict[Path, list[Path]] = defaultdict(list)
     for place, own in direct.items():
         for folder in (place, *place.parents)[: len(place.parts) - len(root.parts)]:
             found[folder] += own
