@@ -126,7 +126,9 @@ class DataLoaders(FittedLoaders, FastaiLoaders):
 
         A `DataWarning` names any function of your own that `load` will have to be given.
         """
-        save(self._packed(), require_path("file", file))
+        path = require_path("file", file)
+        self._saved_as += (path.absolute(),)
+        save(self._packed(), path)
 
     def new_empty(self) -> SavedLoaders:
         """These loaders without their data, which is what fastai's `Learner.export` pickles."""

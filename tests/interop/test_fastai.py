@@ -426,3 +426,53 @@ def test_interpretation_reads_the_rows_of_a_table_from_their_own_folder(tmp_path
     interpretation = fastai.ClassificationInterpretation.from_learner(seeing_learner(dls))
     assert interpretation[[1, 2]][3].tolist() == [1, 0]
     assert len(interpretation.top_losses(2, items=True)[2]) == 2
+
+
+def one_score_learner(target, label, loss):
+    """Every score of its model is the logit 2."""
+    rows = [(swatch("red"), label(number)) for number in range(10)]
+    dls = DataBlock((ImageBlock(8), target), **SPLIT).dataloaders(rows, device="cpu")
+    is_mask = isinstance(target, blocks.MaskBlock)
+    layer = nn.Conv2d(3, dls.c if target is blocks.MultiCategoryBlock else 1, 1 if is_mask else 8)
+    nn.init.zeros_(layer.weight), nn.init.constant_(layer.bias, 2)
+    return quiet(
+        fastai.Learner(dls, layer if is_mask else nn.Sequential(layer, nn.Flatten()), loss_func=loss)
+    )
+
+
+@pytest.mark.parametrize(
+    ("target", "label", "yes"),
+    [
+        (CategoryBlock, lambda number: "ab"[number % 2], "b"),
+        (blocks.MultiCategoryBlock, lambda number: ["ab"[number % 2]], ["a", "b"]),
+        (blocks.MaskBlock(["sky", "sea"]), lambda number: np.eye(8, dtype=np.uint8), [[1] * 8] * 8),
+    ],
+)
+def test_one_score_for_each_answer_needs_a_loss_that_decodes(target, label, yes):
+    learn = one_score_learner(target, label, fastai.BCEWithLogitsLossFlat())
+    assert np.asarray(learn.predict(swatch("red"))[0]).tolist() == yes
+    learn.show_results(max_n=1)
+    learn = one_score_learner(target, label, lambda scores, targets: scores.mean())
+    for call in (lambda: learn.predict(swatch("red")), learn.show_results):
+        with pytest.raises(DataError, match="BCEWithLogitsLossFlat"):
+            call()
+
+
+def test_missing_points_get_no_loss_that_would_be_nan():
+    rows = [(swatch("red"), [[1, 2], [3, np.nan if number == 4 else 4]]) for number in range(10)]
+    dls = DataBlock((ImageBlock(8), blocks.PointBlock), **SPLIT).dataloaders(rows)
+    with pytest.raises(AssertionError, match="pass a loss function"):
+        linear_learner(dls)
+
+
+def test_normalisation_is_not_added_over_a_function_that_normalises_nor_after_saving():
+    added = [fastai.Normalize.from_stats(*imagenet_stats)], "after_batch"
+    with pytest.raises(DataError, match="normalize=False"):
+        colours(batch_tfms=lambda x: x * 2 - 1).add_tfms(*added)
+    colours(batch_tfms=lambda x: 1 - x).add_tfms(*added)
+    dls = colours()
+    dls.save("early.json")
+    with pytest.raises(DataError, match="dls.save after the learner"):
+        dls.add_tfms(*added)
+    fastai.Path("early.json").unlink()
+    dls.add_tfms(*added)

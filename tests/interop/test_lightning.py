@@ -71,3 +71,13 @@ def test_overfit_batches_repeats_the_first_rows(loaders):
 def test_overfit_batches_on_a_shuffling_loader_is_refused_with_the_way():
     with pytest.raises(DataError, match=r"to_torch\(\).*shuffle=False"):
         quiet_trainer(max_epochs=1, overfit_batches=2).fit(Recorder(), *numbered())
+
+
+def test_loaders_that_are_swapped_in_go_on_from_the_trainers_epoch():
+    class Swapping(Recorder):
+        def train_dataloader(self):
+            return numbered(seed=0).train
+
+    model, loader = Swapping(), numbered(seed=0).train
+    quiet_trainer(max_epochs=3, reload_dataloaders_every_n_epochs=1, limit_val_batches=0).fit(model)
+    assert model.trained == flat(rows_in(loader) for _ in range(3))

@@ -2,23 +2,31 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 from blocks.core.checks import require_choice
-from blocks.core.errors import DataError
+from blocks.core.errors import DataError, excerpt
 from blocks.core.lists import as_l, one_or_many
+from blocks.core.spec import IMAGE
 from blocks.core.strict import strict_as
 from blocks.interop.extras import require_extra
 from blocks.interop.fastai.split import FastaiSplit
 from blocks.pipeline import Pipeline
+from blocks.transforms.functions import Function
 from blocks.transforms.normalize import Normalize
 from blocks.transforms.vision import Torchvision
+
+# Noise or sharpening takes some pixels a little beyond 0 to 1.
+_PLAIN_PIXELS = (-0.5, 2.0)
 
 
 @strict_as("DataLoaders")
 class FastaiLoaders(ABC):
     """The part of `DataLoaders` that only fastai uses."""
+
+    _saved_as: tuple[Path, ...] = ()
 
     @property
     def after_batch(self) -> Any:
@@ -48,7 +56,35 @@ class FastaiLoaders(ABC):
         ours = list(map(_translated, one_or_many(tfms)))
         if any(isinstance(each, Normalize) for each in ours) and any(_statistics(self._pipeline)):
             raise DataError("The batches are already normalised, so a second Normalize would distort them.")
+        if any(isinstance(each, Normalize) and each.mean is not None for each in ours):
+            self._refuse_scaled_images()
+        if ours and (stale := [file for file in self._saved_as if file.is_file()]):
+            raise DataError(
+                f"These loaders were saved as {excerpt(stale[0])}, and a learner now adds a transform, such as its "
+                "model's normalisation, that inference from that file would lack. Delete the file, and call "
+                "dls.save after the learner is made."
+            )
         self._add_batch_tfms(ours)
+
+    def _refuse_scaled_images(self) -> None:
+        """A function of the user's own that normalises can be known only by its result."""
+        pipeline = self._pipeline
+        has_functions = any(
+            isinstance(each, Function) for each in (*pipeline.item_tfms, *pipeline.batch_tfms)
+        )
+        if not has_functions or pipeline.specs[0][0].kind != IMAGE:
+            return
+        images = self.train.new().one_batch()[0]
+        low, high = float(images.min()), float(images.max())
+        if low < _PLAIN_PIXELS[0] or high > _PLAIN_PIXELS[1]:
+            raise DataError(
+                f"A function among the transforms gives pixels from {low:.3g} to {high:.3g}, so a Normalize for "
+                "pixels from 0 to 1 would distort them. Pass normalize=False to the learner, or drop the function."
+            )
+
+    @property
+    @abstractmethod
+    def train(self) -> Any: ...
 
     @property
     @abstractmethod

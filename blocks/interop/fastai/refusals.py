@@ -2,7 +2,9 @@
 
 import functools
 import sys
+import traceback
 from collections.abc import Callable
+from itertools import islice
 from typing import Any, TypeVar, cast
 
 from blocks.core.errors import DataError
@@ -10,6 +12,8 @@ from blocks.dataset import Dataset
 from blocks.fields.text import TAGS
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+
+_FRAMES_TO_PREDICT = 5
 
 PREDICT_INSTEAD = (
     "Decode the predictions for a test loader instead:\n"
@@ -48,6 +52,12 @@ def refuse_text_learners() -> None:
             "input_ids and attention_mask: use Learner(dls, model), where model(x) gives logits, such as a "
             "module that returns transformer(**x).logits."
         )
+
+
+def is_for_predict() -> bool:
+    """Whether `Learner.predict` is the caller, so that a batch holds a model's outputs in place of targets."""
+    callers = islice(traceback.walk_stack(sys._getframe(1)), _FRAMES_TO_PREDICT)
+    return any(frame.f_code.co_qualname == "Learner.predict" for frame, _ in callers)
 
 
 def _obstacle_to_predict(dataset: Dataset) -> str | None:

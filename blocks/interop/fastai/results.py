@@ -17,16 +17,20 @@ from blocks.fields.text import TAGS
 from blocks.inspection.decoding import decode_blocks
 from blocks.inspection.show import show_samples
 from blocks.interop.fastai.gathering import rows_in
+from blocks.interop.fastai.refusals import is_for_predict
 from blocks.loading.ranks import rank_and_world
 from blocks.pipeline import Pipeline
 
 
-def shaped_as_targets(pipeline: Pipeline, batch: Any) -> Any:
+def shaped_as_targets(pipeline: Pipeline, batch: Any, *, are_outputs: bool = False) -> Any:
     """`batch` with predictions in the shape of their targets: a model gives points flat, a number as `[B, 1]`."""
     specs = [spec for block in pipeline.specs for spec in block]
     if not is_list(batch) or len(batch) != len(specs):
         return batch
     inputs = pipeline.input_members
+    if are_outputs or is_for_predict():
+        for member, spec in zip(batch[inputs:], specs[inputs:], strict=True):
+            _refuse_lone_scores(member, spec)
     return (*batch[:inputs], *map(_shaped, batch[inputs:], specs[inputs:]))
 
 
@@ -44,7 +48,9 @@ def show_beside_targets(pipeline: Pipeline, batch: Batch, out: Any, most: int, *
     if kinds == [TAGS] and targets:
         # A model also tags padding and the later pieces of words.
         outputs[0] = torch.where(targets[0].cpu() < 0, targets[0].cpu(), outputs[0].cpu())
-    guess = decode_blocks(pipeline, shaped_as_targets(pipeline, (*batch[:inputs], *outputs)), most)
+    guess = decode_blocks(
+        pipeline, shaped_as_targets(pipeline, (*batch[:inputs], *outputs), are_outputs=True), most
+    )
     if not targets:
         return show_samples(pipeline, guess, **display)
     if {IMAGE, *MOVES_WITH_IMAGE}.isdisjoint(kinds):
@@ -76,6 +82,9 @@ def as_fastai_samples(pipeline: Pipeline, batch: Batch, most: int) -> tuple[Any,
             "plot_top_losses draws one image with its classes or its mask. For other data, write "
             "interp.show_results(interp.top_losses(9)[1])."
         )
+    # It is called alike for targets and for outputs, and only outputs can lie outside 0 to 1.
+    if ((batch[1] < 0) | (batch[1] > 1)).any():
+        _refuse_lone_scores(batch[1], pipeline.specs[1][0])
     images, targets = decode_blocks(pipeline, shaped_as_targets(pipeline, batch), most)
     pictures = (TensorImage(np.atleast_3d(np.array(image)).transpose(2, 0, 1)) for image in images)
     samples = as_l(zip(pictures, map(types[1], targets), strict=True))
@@ -88,12 +97,27 @@ def _of_this_rank(output: Any, batch: Batch) -> Any:
     return output.chunk(world)[rank] if isinstance(output, Tensor) and len(output) == rows * world else output
 
 
+def _refuse_lone_scores(output: Any, spec: Spec) -> None:
+    """Only a loss with `decodes` turns one score for each answer into yes or no."""
+    if not isinstance(output, Tensor) or not output.is_floating_point():
+        return
+    axes = {CATEGORY: 1, MASK: 3}.get(spec.kind)
+    if spec.kind == MULTI_CATEGORY or (axes and (output.ndim == axes or output.shape[1] == 1)):
+        raise DataError(
+            "The learner's loss does not decode its scores, so they may be logits or probabilities. Give it "
+            "loss_func=BCEWithLogitsLossFlat(), or use dl.decode_preds(learn.get_preds(dl=dl)[0], logits=True), "
+            "with logits=False if the model ends in a sigmoid."
+        )
+
+
 def _shaped(member: Any, spec: Spec) -> Any:
     if not isinstance(member, Tensor):
         return member
     member = member.as_subclass(Tensor)
     if spec.kind == MASK and member.ndim == 4:
-        return member.argmax(dim=1)
+        return member[:, 0].long() if member.shape[1] == 1 else member.argmax(dim=1)
+    if spec.kind in (CATEGORY, MASK) and member.dtype == torch.bool:
+        member = member.long()
     shape = [side or -1 for side in spec.shape or ()]
     fits = spec.shape is not None and -1 not in shape and math.prod(member.shape[1:]) == math.prod(shape)
     return member.reshape(len(member), *shape) if fits else member

@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn, Self
 
+import numpy as np
+
 from blocks.core.checks import require_choice
 from blocks.core.errors import DataError
 from blocks.core.spec import CATEGORY, MASK, MULTI_CATEGORY, POINTS
 from blocks.core.strict import strict_as
+from blocks.core.types import run_in_turn
 from blocks.core.vocab import NA, Vocab
 from blocks.dataset import Dataset, Role
 from blocks.fields.regression import REGRESSION
@@ -43,6 +46,9 @@ class FastaiSplit:
         if kind == MASK:
             ignored = {} if target.ignore_index is None else {"ignore_index": target.ignore_index}
             return losses.CrossEntropyLossFlat(axis=1, **ignored)
+        if kind == POINTS and self._lacks_points():
+            # Squared error would be NaN. fastai then asks for a loss.
+            return None
         loss = {
             TAGS: losses.CrossEntropyLossFlat,
             MULTI_CATEGORY: losses.BCEWithLogitsLossFlat,
@@ -82,6 +88,12 @@ class FastaiSplit:
             yield self
         finally:
             self._dataset = before
+
+    def _lacks_points(self) -> bool:
+        table = self._dataset.table
+        if len(table.columns) == self._pipeline.n_inp:
+            return False
+        return bool(table.columns[-1].gather(np.arange(len(table.rows)), run_in_turn)[0].isnan().any())
 
     @property
     def _pipeline(self) -> Pipeline:
