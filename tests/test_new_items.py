@@ -261,3 +261,15 @@ def test_a_table_may_name_more_files_of_the_training_folder(tmp_path):
     shaded(tmp_path / "test", 200, ["other.png"])
     dls = ImageDataLoaders.from_df(NAMES, tmp_path, folder="train", size=4)
     assert [shade_of(dls.test_dl(table)) for table in (NAMES, [{"name": "new.png"}])] == [10, 90]
+
+
+@pytest.mark.parametrize("getter", [ColReader, blocks.ItemGetter])
+def test_a_column_taken_by_position_is_found_by_its_training_name(tmp_path, getter):
+    df = pd.DataFrame({"size": np.arange(10.0), "price": np.arange(10.0)})
+    DataBlock((ArrayBlock, ArrayBlock), get_x=getter(0), get_y=getter(-1)).dataloaders(df).save(
+        tmp_path / "s"
+    )
+    loaded = blocks.load(tmp_path / "s")
+    moved = pd.DataFrame({"id": [1], "price": [2.0], "size": [3.0]})
+    assert [each.item() for each in loaded.test_dl(moved, with_labels=True).one_batch()] == [3, 2]
+    assert loaded.test_dl(pd.DataFrame([[4.0]])).one_batch()[0].item() == 4

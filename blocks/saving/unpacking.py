@@ -73,6 +73,7 @@ class _Unpacking:
                 content["form"],
                 self._value(content["table_options"]),
                 self._value(content["word_rows"]),
+                self._value(content.get("column_names", [])),
             ),
             n_inp=content["n_inp"],
             item_tfms=self._value(content["item_tfms"]),

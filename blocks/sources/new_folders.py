@@ -11,7 +11,7 @@ from typing import Any
 
 from blocks.core.errors import DataError, excerpt
 from blocks.sources.getters import ColReader
-from blocks.sources.rows import Getter, Lazy, Rows
+from blocks.sources.rows import ColumnGetter, Getter, Lazy, Rows
 
 READ_BY = "read_by"
 """In a frame's `attrs`, the `marks` of the getters that are known to find its files."""
@@ -53,11 +53,13 @@ def _folder_of(getter: Getter | None, rows: Rows) -> Path | None:
         adds_folder = getter.label_delim is None and len(getter.cols) == 1
         folder = os.path.dirname(getter.pref)  # noqa: PTH120  A Path drops the last separator.
         return _absolute(folder) if adds_folder and folder else None
+    if getter is None or isinstance(getter, ColumnGetter):
+        return None
     # A row that cannot be read is reported by its block.
     with suppress(Exception):
-        file = Lazy(rows, getter)[0]
+        file = getter(row := rows.source.head(1).astype(object).iloc[0])
         if isinstance(file, str | os.PathLike) and (path := _absolute(file)).is_file():
-            is_spelt_out = any(path.parent.name in Path(str(cell)).parts for cell in rows.item(0))
+            is_spelt_out = any(path.parent.name in Path(str(cell)).parts for cell in row)
             return None if is_spelt_out else path.parent
     return None
 

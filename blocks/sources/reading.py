@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -38,6 +39,8 @@ class Reading:
     """How the training table's file was read, so that a file of new rows is read alike."""
     word_rows: WordRows | None = None
     """How the training table's rows were gathered into sentences, if each held one word."""
+    column_names: tuple[tuple[int, str], ...] = ()
+    """The name in the training table of each column that a getter takes by position."""
 
     def collect(self, source: Any) -> Rows:
         items = source
@@ -72,6 +75,7 @@ class Reading:
                 filled,
                 table_options=rows.origin.options if rows.origin else (("keep_spaces", True),),
                 word_rows=rows.source.attrs.get("word_rows"),
+                column_names=_names_by_position(filled.getters, rows.source),
             )
         first = _first_readable(rows)
         is_row = isinstance(first, tuple) or (is_list(first) and not all(map(np.isscalar, first)))
@@ -100,7 +104,8 @@ class Reading:
         if is_frame(rows.source):
             # Whoever names the training folder for the inputs means it for the targets too.
             settled = count if get_x and marks(get_x) == marks(self.getters[: len(get_x)]) else len(get_x)
-            return reading._for_table(rows if get_x else self._table_rows(rows.source), n_inp, settled)
+            rows = rows if get_x else self._table_rows(rows.source)
+            return reading._by_name(rows.source, len(get_x))._for_table(rows, n_inp, settled)
         if get_x or self.form == "plain":
             return reading, rows
         first = _first_readable(rows)
@@ -111,7 +116,7 @@ class Reading:
             read_by = [getattr(item, "attrs", {}).get(READ_BY) for item in rows.source]
             if read_by[0] and read_by.count(read_by[0]) == len(read_by):
                 table.attrs[READ_BY] = read_by[0]
-            return reading._for_table(self._table_rows(table), n_inp, 0)
+            return reading._by_name(table, 0)._for_table(self._table_rows(table), n_inp, 0)
         is_list_row = self.form == "lists" and is_list(first) and len(first) == len(self.getters)
         if is_list_row or (self.form != "table" and isinstance(first, tuple)):
             return reading, rows
@@ -129,6 +134,19 @@ class Reading:
             pairs = enumerate(zip(self.getters, rows.source.columns, strict=False))
             return [column if getter == ItemGetter(place) else None for place, (getter, column) in pairs]
         return [rows.source if getter is None else None for getter in self.getters]
+
+    def _by_name(self, table: Any, own: int) -> Self:
+        """With names for training's positions where `table` has them, as its columns may be in another order."""
+        names = {place: name for place, name in self.column_names if name in table.columns}
+
+        def renamed(getter: Any) -> Any:
+            if isinstance(getter, ColReader):
+                return replace(getter, cols=[names.get(key, key) for key in getter.cols])
+            return ItemGetter(names[getter.i]) if _positions(getter) and getter.i in names else getter
+
+        return (
+            replace(self, getters=(*self.getters[:own], *map(renamed, self.getters[own:]))) if names else self
+        )
 
     def _for_table(self, rows: Rows, n_inp: int, settled: int) -> tuple[Self, Rows]:
         """With getters that look in the folders of these rows, which are marked as read by them.
@@ -182,6 +200,20 @@ class Reading:
     def _filled(self, by_position: Callable[[int], Getter], form: Form) -> Self:
         getters = tuple(getter or by_position(place) for place, getter in enumerate(self.getters))
         return replace(self, getters=getters, form=form)
+
+
+def _positions(getter: Getter | None) -> list[int]:
+    keys = (
+        getter.cols if isinstance(getter, ColReader) else [getter.i] if isinstance(getter, ItemGetter) else []
+    )
+    return [int(key) for key in keys if isinstance(key, Integral)]
+
+
+def _names_by_position(getters: tuple[Getter | None, ...], table: Any) -> tuple[tuple[int, str], ...]:
+    columns = table.columns
+    places = [place for getter in getters for place in _positions(getter) if place not in columns]
+    named = ((place, columns[place]) for place in places if -len(columns) <= place < len(columns))
+    return tuple((place, name) for place, name in named if isinstance(name, str))
 
 
 def _first_readable(rows: Rows) -> Any:

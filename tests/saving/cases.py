@@ -187,7 +187,7 @@ def tags(folder):
 
 def arrays(folder):
     x = np.arange(ROWS * 6).reshape(ROWS, 2, 3) / 8
-    block = DataBlock.from_columns((ArrayBlock, TransformBlock), batch_tfms=Normalize(), **SPLIT)
+    block = DataBlock.from_columns((ArrayBlock, TransformBlock), batch_tfms=Normalize(axis=1), **SPLIT)
     return block.dataloaders((x, np.arange(ROWS) / 2))
 
 

@@ -9,6 +9,7 @@ from blocks import (
     DataBlock,
     DataError,
     IndexSplitter,
+    MultiCategoryBlock,
     TabularDataLoaders,
     TagDataLoaders,
     TextBlock,
@@ -111,3 +112,23 @@ def test_a_data_set_is_a_table(reviews):
 def test_classes_within_a_cell_keep_their_names(feature, cell, named):
     features = datasets.Features({"x": feature(datasets.ClassLabel(names=["wasp", "ant"]))})
     assert list(as_source(datasets.Dataset.from_dict({"x": [cell, None]}, features))["x"]) == [named, None]
+
+
+@pytest.mark.parametrize(
+    ("target", "get_y", "ids"),
+    [
+        (CategoryBlock, lambda row: row["parts"][0]["kind"], [2, 0]),
+        (MultiCategoryBlock, lambda row: [part["kind"] for part in row["parts"]], [[0, 0, 1], [1, 0, 0]]),
+    ],
+)
+def test_classes_within_a_cell_keep_their_numbers(target, get_y, ids):
+    kind = datasets.ClassLabel(names=["wasp", "moth", "ant"])
+    features = datasets.Features({"text": datasets.Value("string"), "parts": datasets.List({"kind": kind})})
+    source = datasets.Dataset.from_dict(
+        {"text": ["a", "b"], "parts": [[{"kind": 2}], [{"kind": 0}]]}, features
+    )
+    block = DataBlock(
+        (TextBlock, target), get_x=lambda row: row["text"], get_y=get_y, splitter=IndexSplitter([])
+    )
+    dls = block.dataloaders(source, shuffle=False)
+    assert (dls.vocab, dls.one_batch()[1].tolist()) == (["wasp", "moth", "ant"], ids)
