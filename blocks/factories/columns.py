@@ -26,6 +26,7 @@ Holds = Literal["texts", "words", "images"]
 _ROWS_SAMPLED = 200
 _ROWS_TO_JUDGE = 10
 _FILES_TRIED = 8
+_WORDS_OF_A_LABEL = 3
 _COLUMNS_JUDGED = 50
 _CHARACTERS_READ = 300
 
@@ -50,6 +51,7 @@ _CLASS_NAMES = (
 _TAG_NAMES = (r"(?:ner ?)?(?:tag|label)s?|ner", r"(?:.* )?(?:tag|label|slot|target|[ux]?pos|chunk|iob|bio)s?")
 _ROW_NUMBER = re.compile(r"unnamed \d+|index(?: level \d+)?|level 0|")
 _ID = re.compile(r"(?:.* )?(?:id|idx|uid|uuid|guid|index|#)|no|nr|row")
+_ORIGIN = re.compile(r"author|user ?(?:name)?|name|source|lang|language|location|year|month|day|length|size")
 _ASIDE = re.compile(
     r"split|subset|set|is (?:val|valid|validation|test|train)|k?fold|(?:.* )?(?:date|time|timestamp|url)"
     r"|width|height"
@@ -198,7 +200,7 @@ class _Column:
 
     def outdoes(self, other: "_Column") -> bool:
         """Whether it is far more like a column of texts than `other` is."""
-        is_as_varied = self.distinct > other.distinct or (self.is_unique and self.is_prose)
+        is_as_varied = self.distinct > other.distinct or (self.distinct == other.distinct and self.words > _WORDS_OF_A_LABEL)
         return self.words > max(1.5 * other.words, 1.5) and is_as_varied and not self.has_shape("number")
 
 
@@ -250,7 +252,7 @@ class _Choice:
         second = next((each for each in self.columns[1:2] if each in pool), None)
         chosen: _Column | None = None
         if second is not None and self.columns[0].label == input_label:
-            if second in named or (not named and not self._is_one_of_flags(second, pool)):
+            if second in named or (not named and not self._needs_a_word(second, pool)):
                 chosen = second
             elif len(named) == 1 and self._label_rank(named[0]) > 1 and not self._label_rank(second):
                 chosen = named[0]
@@ -284,7 +286,7 @@ class _Choice:
             return None if is_pair else first
         if named:
             is_sure = named[0].rank(self.input_names) > 1
-            if first is not None and (first.rank(self.input_names) or (first.is_prose and not is_sure)):
+            if first is not None and (first.rank(self.input_names) or (self._is_rival(first, named) and not is_sure)):
                 return None
             if first is not None and first.is_varied and not named[0].is_varied:
                 return first
@@ -296,6 +298,11 @@ class _Choice:
             return first or (pool[0] if is_alone else None)
         is_no_text = not pool[0].is_varied or pool[0].mostly(is_code) or pool[0].words < 2 == len(pool)
         return rivals[0] if len(rivals) == 1 and is_no_text else None
+
+    def _is_rival(self, first: _Column, named: Sequence[_Column]) -> bool:
+        """Whether the first column may be the input, and the named one a remark, as in `word, label, comment`."""
+        holds_words = first.is_varied and not first.mostly(is_code)
+        return first.is_prose or (holds_words and self.columns[1] not in named)
 
     def _numbers_rows(self, column: _Column, width: int) -> bool:
         """Whether it is the index that pandas or R wrote. Of two columns, it may be the names of the images."""
@@ -325,15 +332,21 @@ class _Choice:
             return True
         # A class of its own for each row is an id, a file or a text.
         is_counted = column.mostly(is_code) and not is_last
-        return not (column.words > 3 or column.has_shape("file") or is_counted)
+        return not (column.words > _WORDS_OF_A_LABEL or column.has_shape("file") or is_counted)
 
     def _label_rank(self, column: _Column) -> int:
+        if column.name == "y" and any(each.name == "x" for each in self.columns[1:]):
+            return 0
         if self.holds == "words" and column.has_shape("tags") and not column.rank(self.label_names):
             return 2
         return column.rank(self.label_names)
 
-    def _is_one_of_flags(self, column: _Column, pool: Sequence[_Column]) -> bool:
-        return column.is_flag and sum(each.is_flag for each in pool) > 1
+    def _needs_a_word(self, column: _Column, pool: Sequence[_Column]) -> bool:
+        """Whether a column that no name calls the label is only a part of it, or may just describe the row."""
+        others = [each for each in pool if each is not column]
+        is_one_flag = column.is_flag and any(each.is_flag for each in others)
+        is_one_axis = any(each.name == column.name.replace("x", "y") for each in others)
+        return is_one_flag or is_one_axis or bool(others and _ORIGIN.fullmatch(column.name))
 
     def _unclear(self, argument: str, what: str, likely: Sequence[_Column]) -> DataError:
         columns = f"Its columns are {listing(self.table.columns, 20)}."

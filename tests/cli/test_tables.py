@@ -50,3 +50,8 @@ def test_a_table_with_dates_still_leaves_its_ids_out(check):
 def test_tagged_words_that_nothing_parts_into_sentences_are_no_features(check):
     status, out = check(train=["Word,Tag", *(f"w{row},{'B-LOC' if row % 5 else 'O'}" for row in range(60))])
     assert (status, "sentence" in out) == (1, True)
+
+
+def test_a_row_of_totals_that_is_left_out_is_mentioned(check):
+    status, out = check(train=["shop,sold,label", *(f"s{row % 3},{row},{row % 2}" for row in range(20)), "Total,190,10"])
+    assert (status, "totals on line 22" in " ".join(out.split())) == (0, True)

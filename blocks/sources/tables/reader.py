@@ -76,6 +76,7 @@ def read_table(
     among them is the header, whatever it looks like, as is any if the caller `expects_names`.
     A cell that `is_item`, as the name of an image that exists, speaks for a first row of data.
     A few ragged rows are left to whoever binds the table, to refuse or to skip: see `Origin.ragged`.
+    `attrs["totals"]` holds the lines that were left out because they sum up the others.
     """
     _check_options(delimiter, header, encoding, quoting, decimal)
     file = require_path("file", file)
@@ -150,6 +151,7 @@ def read_table(
         "keep_spaces": keep_spaces,
     }
     options |= {"delimiter": delimiter, "names": None if names is None else tuple(frame.columns)}
+    frame.attrs["totals"] = tuple(totals)
     frame.attrs["origin"] = Origin(name, tuple(options.items()), ragged, complaint)
     return frame
 

@@ -35,7 +35,7 @@ def read(sheet: Sheet) -> Reading:
         keywords["cat_names"] = [
             name for name, kind in kinds.items() if kind is Kind.LEVELS and not _is_id(name, table[name])
         ]
-    if labels and (block := _open_target(sheet, labels, marks)):
+    if labels and "y_block" not in sheet.given and (block := _open_target(sheet, labels, marks)):
         meaning = "classes" if block is CategoryBlock else "amounts"
         facts["Labels"] = f"whole numbers that may be classes or amounts, checked as {meaning}"
         keywords["y_block"] = block
@@ -52,7 +52,7 @@ def _is_id(name: Any, cells: Any) -> bool:
 
 
 def _open_target(sheet: Sheet, labels: list[Any], marks: Sequence[str]) -> type[Block] | None:
-    """The likelier block for whole numbers about which the factory would ask. The command has no flag for it."""
+    """The likelier block for whole numbers about which the factory would ask."""
     targets = with_gaps(sheet.table[labels], labels, tuple(marks))
     if len(labels) > 1 or kind_of(targets[labels[0]], ()) not in (Kind.INTEGERS, Kind.FRACTIONS):
         return None

@@ -33,9 +33,8 @@ def plan(path: Path, given: Given, kind: str | None = None) -> Plan:
     facts = {"train" if sheets else "File": train.description}
     findings, companions = list(reading.findings), {}
     for split, sheet in sheets.items():
-        companions[split], faults = companion(sheet, train, reading)
-        findings += faults
-        facts[split] = sheet.description + ("" if faults or companions[split].labelled else "; no labels")
+        companions[split] = companion(sheet, train, reading)
+        facts[split] = sheet.description + ("" if companions[split].labelled else "; no labels")
     facts |= reading.facts | left_out(found, [train.file, *(sheet.file for sheet in sheets.values())])
     if reading.labels:
         facts["Target"] = f"column{'s' * (len(reading.labels) > 1)} {listing(reading.labels, 4)}"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from blocks.cli.arguments import Given, WrongCall, flag
 from blocks.cli.calls import Call
 from blocks.cli.formats.tables import columns
-from blocks.core.errors import DataError, counted
+from blocks.core.errors import DataError, counted, listing
 from blocks.factories.columns import decimal_for
 from blocks.factories.tabular import TabularDataLoaders
 from blocks.inspection.check.findings import Finding
@@ -39,7 +39,7 @@ class Sheet:
         """With its numbers respelt as the factory `call`, which reads `train`, respells those of new rows."""
         decimal = call.keywords.get("decimal")
         if call.function != TabularDataLoaders.from_csv:
-            decimal = decimal_for(decimal, call.keywords)
+            decimal = decimal_for(decimal, call.keywords | self.given.keywords("y_block"))
         if decimal is None:
             decimal = dict(read_table(train.file, **self.options, decimal=None).attrs["origin"].options)[
                 "decimal"
@@ -53,7 +53,9 @@ class Sheet:
 
     @property
     def description(self) -> str:
+        totals = self.table.attrs["totals"]
         oddities = {
+            f"the totals on line {listing(totals)} are left out": bool(totals),
             "no header": self._is_headless,
             "a space after each separator": self._is_spaced,
             "CRLF line ends": self._first_line.endswith("\r\n"),
