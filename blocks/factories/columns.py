@@ -200,14 +200,16 @@ class _Column:
 
     def outdoes(self, other: "_Column") -> bool:
         """Whether it is far more like a column of texts than `other` is."""
-        is_as_varied = self.distinct > other.distinct or (self.distinct == other.distinct and self.words > _WORDS_OF_A_LABEL)
+        is_as_varied = self.distinct > other.distinct or (
+            self.distinct == other.distinct and self.words > _WORDS_OF_A_LABEL
+        )
         return self.words > max(1.5 * other.words, 1.5) and is_as_varied and not self.has_shape("number")
 
 
 def _spelt(cell: Any) -> str:
     if is_picture(cell):
         return "<picture>.png"
-    if is_list(cell) or getattr(cell, "ndim", 0):
+    if is_list(cell) or getattr(cell, "ndim", 0) > 0:
         return " ".join(map(str, list(cell)[:_CHARACTERS_READ]))
     return cell.as_posix() if isinstance(cell, PurePath) else str(cell)
 
@@ -246,8 +248,8 @@ class _Choice:
 
     def label(self, used: set[Any], input_label: Any) -> Any:
         free = [each for each in self.columns if each.label not in used]
-        pool = [each for each in free if each.rank(self.label_names) or self._may_be_label(each)]
-        pool = _narrowed(pool, lambda each: each.cells)
+        fitting = [each for each in free if each.rank(self.label_names) or self._may_be_label(each)]
+        pool = _narrowed(fitting, lambda each: each.cells)
         named = _best(pool, self._label_rank)
         second = next((each for each in self.columns[1:2] if each in pool), None)
         chosen: _Column | None = None
@@ -286,7 +288,9 @@ class _Choice:
             return None if is_pair else first
         if named:
             is_sure = named[0].rank(self.input_names) > 1
-            if first is not None and (first.rank(self.input_names) or (self._is_rival(first, named) and not is_sure)):
+            if first is not None and (
+                first.rank(self.input_names) or (self._is_rival(first, named) and not is_sure)
+            ):
                 return None
             if first is not None and first.is_varied and not named[0].is_varied:
                 return first

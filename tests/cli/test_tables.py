@@ -53,5 +53,7 @@ def test_tagged_words_that_nothing_parts_into_sentences_are_no_features(check):
 
 
 def test_a_row_of_totals_that_is_left_out_is_mentioned(check):
-    status, out = check(train=["shop,sold,label", *(f"s{row % 3},{row},{row % 2}" for row in range(20)), "Total,190,10"])
+    status, out = check(
+        train=["shop,sold,label", *(f"s{row % 3},{row},{row % 2}" for row in range(20)), "Total,190,10"]
+    )
     assert (status, "totals on line 22" in " ".join(out.split())) == (0, True)

@@ -121,7 +121,7 @@ def _has_plain_point(cell: str) -> bool:
 
 
 def _unclear(frame: "DataFrame", place: int, cell: str, file: str) -> DataError:
-    line = frame.index[(frame.iloc[:, place].str.strip() == cell).argmax()]
+    line = (frame.iloc[:, place].str.strip() == cell).idxmax()
     mark = "," if "," in cell else "."
     grouped = 'pass decimal=","' if mark == "." else "save the numbers without thousands separators"
     return DataError(

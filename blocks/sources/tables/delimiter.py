@@ -77,7 +77,7 @@ def _keeps_numbers_whole(dialect: Dialect, head: Sequence[str]) -> int:
 
 
 def _usual_names(dialect: Dialect, head: Sequence[str]) -> int:
-    first = next(filter(filled_width, dialect.reader(head)), [])
+    first: list[str] = next(filter(filled_width, dialect.reader(head)), [])
     return sum(is_usual_name(cell.strip()) for cell in first[:_COLUMNS_JUDGED])
 
 

@@ -54,7 +54,7 @@ def title_rows(name: str, rows: Sequence[tuple[int, Row]], wanted: Iterable[Any]
         return 0
     line, row = rows[places[start]]
     is_wider = all(sum(map(bool, title)) < sum(map(bool, row)) for title in filled[:start])
-    is_named = has_header(row, filled[start + 1 :])
+    is_named = bool(has_header(row, filled[start + 1 :]))
     if has_names(row, wanted):
         is_plain = is_wider or is_named or len(wanted_names(wanted)) > 1
     else:

@@ -113,7 +113,7 @@ class _Table:
         word = _word_in(self.row(end))
         distinct = (cell for cell in column.unique().tolist() if len(cell) <= _LONGEST_WORD)
         alike = [cell for cell in distinct if (bare := cell.strip(" :.*()")) == word or _SUM.fullmatch(bare)]
-        return np.flatnonzero(column.isin(alike))[:_ROWS_GLANCED_AT].tolist()
+        return [int(at) for at in np.flatnonzero(column.isin(alike))[:_ROWS_GLANCED_AT]]
 
     def has_its_word_above(self, at: int, named: Sequence[int]) -> bool:
         place = self._place_of_word(at)
@@ -124,7 +124,7 @@ class _Table:
         word = _word_in(self.row(at)) or ""
         is_sum = _SUM.fullmatch(word) is not None
         named = (each for start, each in _STATISTICS.items() if word.casefold().startswith(start))
-        meant = [np.sum, len] if is_sum else [next(named, np.mean)]
+        meant: list[Callable[[Array], Any]] = [np.sum, len] if is_sum else [next(named, np.mean)]
         telling = 0
         for place, value, slack in self._values(at):
             above = self._above(place, rows)

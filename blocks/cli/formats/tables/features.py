@@ -9,10 +9,9 @@ from blocks.cli.formats.tables.sheet import Reading, Sheet
 from blocks.cli.formats.tables.targets import one_or_all
 from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.factories.tabular import TabularDataLoaders
-from blocks.fields.block import Block
 from blocks.fields.classes import FEW_CLASSES
 from blocks.fields.guess import block_for_columns
-from blocks.fields.labels import CategoryBlock, RegressionBlock
+from blocks.fields.labels import CategoryBlock
 from blocks.fields.levels import Levels
 from blocks.fields.tabular.ids import is_text_id
 from blocks.fields.tabular.kinds import Kind, kind_of
@@ -35,10 +34,9 @@ def read(sheet: Sheet) -> Reading:
         keywords["cat_names"] = [
             name for name, kind in kinds.items() if kind is Kind.LEVELS and not _is_id(name, table[name])
         ]
-    if labels and "y_block" not in sheet.given and (block := _open_target(sheet, labels, marks)):
-        meaning = "classes" if block is CategoryBlock else "amounts"
-        facts["Labels"] = f"whole numbers that may be classes or amounts, checked as {meaning}"
-        keywords["y_block"] = block
+    if len(labels) == 1 and "y_block" not in sheet.given and _are_grades(sheet, labels, marks):
+        facts["Labels"] = "a few whole numbers, checked as classes; --y-block RegressionBlock says otherwise"
+        keywords["y_block"] = CategoryBlock
     if marks:
         facts["Gaps"] = f"blank cells and {listing(marks)}"
         keywords["na_values"] = marks
@@ -51,16 +49,16 @@ def _is_id(name: Any, cells: Any) -> bool:
     return is_text_id(name, Levels.of(cells))
 
 
-def _open_target(sheet: Sheet, labels: list[Any], marks: Sequence[str]) -> type[Block] | None:
-    """The likelier block for whole numbers about which the factory would ask."""
+def _are_grades(sheet: Sheet, labels: list[Any], marks: Sequence[str]) -> bool:
+    """Whether the target is a few whole numbers, such as stars. The factory asks, but either answer is sound."""
     targets = with_gaps(sheet.table[labels], labels, tuple(marks))
-    if len(labels) > 1 or kind_of(targets[labels[0]], ()) not in (Kind.INTEGERS, Kind.FRACTIONS):
-        return None
+    if targets[labels[0]].nunique() > FEW_CLASSES or kind_of(targets[labels[0]], ()) is not Kind.INTEGERS:
+        return False
     try:
         block_for_columns(targets)
     except DataError:
-        return CategoryBlock if targets[labels[0]].nunique() <= FEW_CLASSES else RegressionBlock
-    return None
+        return True
+    return False
 
 
 def _gap_marks(sheet: Sheet) -> list[str]:
