@@ -37,8 +37,8 @@ class Scale:
             peaks = _peaks(chunk if is_signal else chunk.reshape(1, -1))
             if not np.isfinite(peaks).all():
                 is_finite, peaks = False, _peaks(np.where(np.isfinite(chunk), chunk, 0))
-            least, most = min(least, peaks.min()), max(most, peaks.max())
-        return cls(float(least) if is_signal and most else 0.0, float(most), is_finite)
+            least, most = min(least, float(peaks.min())), max(most, float(peaks.max()))
+        return cls(least if is_signal and most else 0.0, most, is_finite)
 
 
 def refuse_other_scale(cells: Cells, array: Numbers, least: float, most: float) -> None:
@@ -69,5 +69,9 @@ def _chunks(array: Numbers) -> Iterator[Array]:
 
 
 def _peaks(rows: Array) -> Array:
-    peaks: Array = np.maximum(rows.max(axis=1).astype(np.float64), -rows.min(axis=1).astype(np.float64))
+    if rows.dtype not in (np.float16, np.float32, np.float64):
+        rows = rows.astype(np.float64)
+    # Without their sign, floats sort as their bits do, with NaN last, and NumPy compares integers far faster.
+    bits = rows.view(f"i{rows.itemsize}")
+    peaks: Array = (bits & np.iinfo(bits.dtype).max).max(axis=1).view(rows.dtype)
     return peaks
