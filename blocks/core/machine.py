@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import torch
 import torch.distributed as distributed
@@ -77,7 +78,7 @@ def _stated(variable: str) -> int:
 
 def _meets_on_this_machine() -> bool:
     """Ranks that found each other on the loopback address are all here."""
-    store = distributed.distributed_c10d._get_default_store() if _has_group() else None
+    store: Any = distributed.distributed_c10d._get_default_store() if _has_group() else None
     while isinstance(store, getattr(distributed, "PrefixStore", ())):
         store = store.underlying_store
     return str(getattr(store, "host", os.environ.get("MASTER_ADDR", ""))).startswith(_LOOPBACK)

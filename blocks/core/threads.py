@@ -140,9 +140,12 @@ def interruptible(items: Generator[Item, None, None]) -> Generator[Item, None, N
     except GeneratorExit:
         try:
             items.close()
+            return
         except KeyboardInterrupt:
-            # From this thread, it would be raised again before the finalizer has returned.
-            _thread.start_new_thread(_thread.interrupt_main, ())
+            # Its traceback may hold inner generators, whose finalizers have to run before it is sent again.
+            pass
+        # From this thread, it would be raised before the finalizer has returned.
+        _thread.start_new_thread(_thread.interrupt_main, ())
     except BaseException:
         items.close()
         raise

@@ -19,7 +19,7 @@ from blocks.imaging.cache import Cache, choose_cache
 from blocks.imaging.cache_stamps import Stamp, may_have_changed, stamp_of, wait_until_settled
 from blocks.imaging.convert import plain
 from blocks.imaging.decode import Decoder
-from blocks.imaging.header import Header, read_header
+from blocks.imaging.header import Header
 from blocks.imaging.source import Source, fault
 
 # Their result follows from the file alone. No trial can show that of other code, which may be random only at times.
@@ -114,7 +114,7 @@ class PictureColumn(PixelColumn):
     def _present_header(self, source: Source, known: Header) -> Header:
         """The header of a picture that may have changed. Its batch, masks and boxes rely on the `known` size."""
         opening = self.pictures.opening
-        header = read_header(source, exif=opening.exif, max_pixels=opening.max_pixels, frame=opening.frame)
+        header = opening.header(source)
         if header.size != known.size or self.decoder.is_deep(header) != self.decoder.is_deep(known):
             change = "size" if header.size != known.size else "number of bits"
             hint = " A reader must not crop or resize at random: do that in item_tfms." * (

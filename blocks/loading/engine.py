@@ -15,6 +15,7 @@ from blocks.core.types import Batch, Ints, Run, run_in_turn
 from blocks.dataset import Dataset, Staged
 from blocks.loading.crew import Crew
 from blocks.loading.inner_threads import on_one_inner_thread
+from blocks.loading.modes import keeping_modes
 from blocks.loading.processes import Processes
 from blocks.loading.ranks import rank_and_world
 from blocks.loading.transfer import Sent, Transfer
@@ -73,7 +74,8 @@ def load(
                 lap.shortened[step] = staged.tickets
                 on_skipped(staged.skipped)
             if len(staged.tickets):
-                yield step, lap.dataset.finish(staged)
+                finish = lap.dataset.finish
+                yield step, finish(staged) if staged.draws is None else keeping_modes(finish, staged)
 
 
 def _sent(lap: Lap, steps: range, options: LoaderOptions, transfer: Transfer) -> Generator[Sent, None, None]:
@@ -87,7 +89,7 @@ def _sent(lap: Lap, steps: range, options: LoaderOptions, transfer: Transfer) ->
         for step in steps:
             if needs_workers:
                 # As in a worker, so that the number of workers cannot change the last bit of a sum.
-                yield on_one_inner_thread(partial(make, step, run_in_turn))
+                yield on_one_inner_thread(partial(keeping_modes, make, step, run_in_turn))
             else:
                 yield make(step, run_in_turn)
     elif options.worker_type == "process":

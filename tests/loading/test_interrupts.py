@@ -14,6 +14,7 @@ pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="there 
     ("workers", "way", "alarms"),
     [
         ("threads", "epochs", 1000),
+        ("threads", "break", 500),
         ("threads", "to_torch", 300),
         ("threads", "sweep", 1000),
         ("no workers", "epochs", 1000),

@@ -356,3 +356,23 @@ def test_spawned_workers_end_quietly_when_a_pass_is_broken_off(capfd):
     finally:
         multiprocessing.set_start_method(usual, force=True)
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("stage", ["item_tfms", "batch_tfms"])
+@pytest.mark.parametrize(
+    "slip", [torch.overrides._pop_mode, lambda: torch.overrides.BaseTorchFunctionMode().__enter__()]
+)
+def test_ctrl_c_while_torch_changes_its_modes_leaves_none_behind(stage, slip):
+    built = []
+
+    def interrupted(pixels):
+        if built:
+            slip()
+            raise KeyboardInterrupt
+        return pixels
+
+    dls = loaders([noise()] * 2, block=ImageBlock(8), num_workers=0, **{stage: interrupted})
+    built.append(True)
+    with pytest.raises(KeyboardInterrupt):
+        list(dls.train)
+    assert not torch.overrides._get_current_function_mode_stack()
