@@ -216,12 +216,17 @@ class MaskEncoder(Encoder):
 
 def _require_plain_ids(cells: Cells, opening: Opening, ids: list[int]) -> None:
     """Without `codes` or `mapping`, the stored values have to look like class ids."""
-    if len(ids) > _MOST_VALUES_IN_A_MASK and _look_swapped(
-        image_column(cells).pictures, Pictures(cells.values, len(cells), opening), 0
-    ):
+    masks = Pictures(cells.values, len(cells), opening)
+    if len(ids) > _MOST_VALUES_IN_A_MASK and _look_swapped(image_column(cells).pictures, masks, 0):
         raise DataError(
             f"{cells.name}: the masks hold {len(ids)} values, far more than the images. {_SWAPPED.fix} If these "
             f"are class ids, pass codes=range({ids[-1] + 1})."
+        )
+    if ids and masks.first_header(cells).codec == "jpeg":
+        raise DataError(
+            f"{cells.name}: the masks are JPEG files, which change the values near edges, and hold {listing(ids)}. "
+            "Save the originals as PNG, or give each value its class, as with mapping={value: int(value > 127) "
+            "for value in range(256)}."
         )
     _refuse_white(cells, ids)
 

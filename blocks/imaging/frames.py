@@ -1,6 +1,7 @@
 """Files of several pictures: which ones count, and which one is read."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -21,31 +22,30 @@ FRAME_FIX = (
 
 
 def chosen_frame(source: Source, places: Iterable[int], frame: Frame) -> int | None:
-    """Which of the pictures at `places` in a file is read; `None` where that is its first and only one."""
+    """Which of the pictures at `places` in a file is read; `None` where that is the first in the file."""
     number = frame if isinstance(frame, int) else 0
-    found = list(islice(places, number + 2))
-    if frame is None and len(found) > 1:
+    found = list(islice(places, 2 if frame is None else number + 1))
+    if len(found) > number + 1:
         raise fault(source, f"holds several pictures, as pages or frames. {FRAME_FIX}")
     if number >= len(found):
         raise fault(
             source, f"has no frame={number}: it holds {counted(len(found), 'picture')}, counted from 0."
         )
-    return None if found == [0] else found[number]
+    return found[number] or None
 
 
-def pillow_frames(image: "Image") -> range:
+def pillow_frames(image: "Image") -> Iterator[int]:
+    # Counting reads through a GIF, which is not needed where its first frame was asked for.
+    yield 0
     # Pillow's frames of a Photoshop file are its layers, and the picture that it opens shows them all.
-    return range(1 if image.format == "PSD" else getattr(image, "n_frames", 1))
+    if image.format != "PSD":
+        yield from range(1, getattr(image, "n_frames", 1))
 
 
 def tiff_frames(source: Source, tiff: "TiffFile") -> Iterator[int]:
     """The pages that are pictures of their own."""
-    if not (tiff.pages.is_multipage or tiff.pages.first.subifds):
-        yield 0
-        return
     main = None
-    for place, each in enumerate(tiff.pages):
-        page = each.aspage()
+    for place, page in enumerate(_pages(tiff)):
         if not is_preview(page, main):
             main = main or page
             yield place
@@ -59,6 +59,19 @@ def tiff_frames(source: Source, tiff: "TiffFile") -> Iterator[int]:
         yield 0
 
 
+def _pages(tiff: "TiffFile") -> Iterator[Any]:
+    """Some writers leave junk where the last page should say that none follows."""
+    from tifffile import TiffFileError
+
+    offsets = set()
+    with suppress(TiffFileError):
+        for page in tiff.pages:
+            if page.offset in offsets:
+                return
+            offsets.add(page.offset)
+            yield page.aspage()
+
+
 def is_preview(page: Any, main: Any) -> bool:
     """Whether a TIFF page is a thumbnail, a pyramid's level or the transparency of the page `main`."""
     if page.is_reduced or page.is_mask:
@@ -69,4 +82,4 @@ def is_preview(page: Any, main: Any) -> bool:
     (short, long), (main_short, main_long) = (
         sorted((each.imagelength, each.imagewidth)) for each in (page, main)
     )
-    return long <= (main_long + 1) // 2 < main_long and abs(short - long * main_short / main_long) <= 2
+    return bool(long <= (main_long + 1) // 2 < main_long and abs(short - long * main_short / main_long) <= 2)

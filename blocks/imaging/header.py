@@ -53,7 +53,7 @@ class Header(NamedTuple):
     levels: tuple[int, int] | None = None
     """The stored values of black and of white, unless they are 0 and the largest of `dtype`."""
     frame: int | None = None
-    """The picture's place in a file that has others."""
+    """The picture's place in its file, unless it is the first."""
 
     @property
     def size(self) -> Size:

@@ -68,7 +68,8 @@ def decode_rare_jpeg(data: bytes) -> Array:
         return pixels
     # The inks are stored inverted, as in every CMYK JPEG.
     white = 2 ** process_of(header_segments(io.BytesIO(data))).bits - 1
-    return ((pixels[..., :3].astype(np.uint32) * pixels[..., 3:] + white // 2) // white).astype(pixels.dtype)
+    colours: Array = (pixels[..., :3].astype(np.uint32) * pixels[..., 3:] + white // 2) // white
+    return colours.astype(pixels.dtype)
 
 
 def require_scalable(data: bytes) -> None:

@@ -79,7 +79,7 @@ def scans_of(data: bytes) -> list[Scan]:
     # Known only for a sequential file. For any other, nothing but its end marker says that no scan is missing.
     components_left = None
     while (found := _SEGMENT.search(data, at)) and found[0] != _END:
-        at = found.end() + int.from_bytes(data[found.end() : found.end() + 2])
+        at = found.end() + max(int.from_bytes(data[found.end() : found.end() + 2]), 2)
         segment = data[found.start() : at]
         if at > len(data):
             raise ValueError(NO_END)

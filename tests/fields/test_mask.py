@@ -77,6 +77,8 @@ def test_padding_takes_the_ignored_value(load, ignore_index):
     [
         (halves(0, 255), MaskBlock(CODES), "png", r"mask0.png.*: 255.*ignore_index=.*mapping="),
         (np.roll(halves(0, 255), 3), MaskBlock(CODES, {0: 0, 255: 1}), "jpg", "JPEG"),
+        (np.roll(halves(0, 90), 3), MaskBlock, "jpg", "JPEG.*mapping="),
+        (np.roll(halves(0, 255), 3), MaskBlock(ignore_index=255), "jpg", "JPEG.*mapping="),
         (halves(RED, BLUE), MaskBlock, "png", r"\(200, 0, 0\).*mapping="),
         (halves(0, 2), MaskBlock(CODES, {1: 0, 2: 1}), "png", "not in `mapping`: 0"),
         (halves(0, 0.5, np.float32), MaskBlock, "tif", "0.5"),

@@ -6,7 +6,10 @@ import tifffile
 from PIL import Image
 
 from blocks import DataBlock, DataError, ImageBlock, MaskBlock
-from tests.pictures import column_of, encoded, load, noise, read, scene, tiff
+from blocks.fields.picture_column import PictureColumn
+from blocks.fields.pictures import Opening
+from blocks.imaging.decode import ImageDecoder
+from tests.pictures import cells_of, column_of, encoded, load, noise, read, scene, tiff
 
 LEVELS = (40, 120, 200)
 
@@ -122,3 +125,17 @@ def test_a_mask_is_read_at_the_frame_of_its_image_unless_it_has_its_own():
 def test_frames_do_not_share_an_entry_of_a_cache_folder(tmp_path):
     for frame, level in enumerate(LEVELS):
         assert read(column_of([SEVERAL["GIF"]], ImageBlock(frame=frame), cache=tmp_path)).max() == level
+
+
+def test_a_pipeline_that_was_saved_without_a_frame_still_takes_the_first():
+    for name in ("GIF", "grey TIFF", "TIFF of several arrays"):
+        column = PictureColumn(cells_of([SEVERAL[name]]), Opening(), ImageDecoder("L", 1))
+        assert read(column).max() == LEVELS[0]
+
+
+@pytest.mark.parametrize("junk", [8, 300, 10**6])
+def test_junk_in_the_place_of_a_next_page_is_no_picture(junk):
+    file = bytearray(encoded(PHOTO, "TIFF"))
+    at = 10 + 12 * file[8]
+    file[at : at + 4] = junk.to_bytes(4, "little")
+    np.testing.assert_array_equal(load(file), PHOTO)
