@@ -248,6 +248,16 @@ def test_new_rows_without_the_header_that_names_replaced_keep_their_first(tmp_pa
     assert [len(dls.test_dl(tmp_path / name).one_batch()[1]) for name in ("t.csv", "new.csv")] == [30, 3]
 
 
+def test_a_header_above_new_rows_is_no_row_though_the_training_file_had_none(tmp_path):
+    dls = texts_from(tmp_path, REVIEWS)
+    for header in ("", "text,label\n"):
+        (tmp_path / "new.csv").write_text(f"{header}this is review,pos\nmany of this,neg\n")
+        assert dls.decode_batch(dls.test_dl(tmp_path / "new.csv").one_batch()) == [
+            ("this is review",),
+            ("many of this",),
+        ]
+
+
 def test_other_separators_inside_cells_do_not_split_them(read):
     assert cells(read("a.png,cat;dog\nb.png,dog;bird\n")) == [["a.png", "cat;dog"], ["b.png", "dog;bird"]]
     assert cells(read("a.png;1,5\nb.png;2,5\n")) == [["a.png", "1,5"], ["b.png", "2,5"]]

@@ -66,6 +66,7 @@ def read_table(
     names: Any = None,
     wanted: Iterable[Any] = (),
     expects_names: bool = False,
+    may_have_names: bool = False,
     is_item: Callable[[str], bool] | None = None,
 ) -> "DataFrame":
     """A CSV file as strings, indexed by the line on which each row starts.
@@ -73,7 +74,8 @@ def read_table(
     Cells are stripped, but with `keep_spaces` not inside their quotes. Without a header or `names` the columns
     are 0, 1, 2 and so on. Numbers with a decimal comma are respelt with a point; `decimal=None` leaves the mark
     to the file. `wanted` holds the caller's arguments that choose columns: a first row that has the names
-    among them is the header, whatever it looks like, as is any if the caller `expects_names`.
+    among them is the header, whatever it looks like, as is any if the caller `expects_names`. With
+    `may_have_names`, a file that is read without a header loses one that it plainly has.
     A cell that `is_item`, as the name of an image that exists, speaks for a first row of data.
     A few ragged rows are left to whoever binds the table, to refuse or to skip: see `Origin.ragged`.
     `attrs["totals"]` holds the lines that were left out because they sum up the others.
@@ -92,6 +94,8 @@ def read_table(
         line, first, below, row_names, has_title = _table_head(text, dialect, header, wanted)
         # Where `names` replaces the header, no look-up would miss one that is not there.
         is_expected = expects_names and names is None
+        if may_have_names and below and has_header(first, below):
+            line, first, below, *_ = _table_head(text, dialect, None, wanted, skipped=1)
         if header != "infer" or is_expected or row_names or has_title or has_names(first, wanted):
             is_named: bool | None = header is not None
         else:
@@ -149,6 +153,7 @@ def read_table(
         "quoting": quoting,
         "decimal": decimal,
         "keep_spaces": keep_spaces,
+        "may_have_names": header == "infer" and not is_named,
     }
     options |= {"delimiter": delimiter, "names": None if names is None else tuple(frame.columns)}
     frame.attrs["totals"] = tuple(totals)
@@ -198,11 +203,13 @@ def _rows_from(text: TextIO, line: int, dialect: Dialect) -> Iterator[list[str]]
         yield [cell.strip() for cell in row]
 
 
-def _table_head(text: TextIO, dialect: Dialect, header: Any, wanted: Iterable[Any]) -> _Head:
+def _table_head(
+    text: TextIO, dialect: Dialect, header: Any, wanted: Iterable[Any], skipped: int = 0
+) -> _Head:
     opening = _from_line(text, 1).readline()
     # Excel's way to state the separator, as in `sep=;`, is no part of the table.
     stated = int(re.fullmatch(r"sep=.\n", opening) is not None)
-    above = 0 if header in ("infer", None) else int(header)
+    above = skipped if header in ("infer", None) else int(header)
     rows = first_rows(_from_line(text, 1), dialect, stated + above)[stated:]
 
     def head_from(start: int, *, has_title: bool = False) -> _Head:

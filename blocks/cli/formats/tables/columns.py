@@ -26,6 +26,7 @@ _NAMES_TRIED = 8
 _FOLDERS_TRIED = 40
 _COLUMNS_TRIED = 3
 _NARROW = 4
+_END_COLUMNS = 50
 
 
 class Place(NamedTuple):
@@ -36,7 +37,13 @@ class Place(NamedTuple):
 
 
 def sample_of(table: "DataFrame", count: int = _ROWS_SAMPLED) -> "DataFrame":
-    return table.iloc[:: max(len(table) // count, 1)]
+    return ends_of(table).iloc[:: max(len(table) // count, 1)]
+
+
+def ends_of(table: "DataFrame") -> "DataFrame":
+    """The first and the last columns. Between them, a wide table has only features."""
+    places = range(table.shape[1])
+    return table.iloc[:, [*places[:_END_COLUMNS], *places[_END_COLUMNS:][-_END_COLUMNS:]]]
 
 
 def image_column(table: "DataFrame", roots: Sequence[Path]) -> Any:
@@ -48,7 +55,7 @@ def image_column(table: "DataFrame", roots: Sequence[Path]) -> Any:
 
 def place_of(table: "DataFrame", column: Any, roots: Sequence[Path]) -> Place | None:
     """The one among `roots` that holds most of a column's images, if that is more than half."""
-    names = [name.replace("\\", "/") for name in sample_of(table, _NAMES_TRIED)[column]]
+    names = [name.replace("\\", "/") for name in sample_of(table[[column]], _NAMES_TRIED)[column]]
 
     def hits(place: Place) -> int:
         files = {f"{name}{place.suffix}" for name in names}

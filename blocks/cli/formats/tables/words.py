@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from blocks.cli.arguments import WrongCall
 from blocks.cli.calls import Call
+from blocks.cli.formats.tables.columns import ends_of
 from blocks.cli.formats.tables.sheet import Reading, Sheet
 from blocks.cli.formats.tables.targets import tag_column
 from blocks.core.errors import excerpt
@@ -58,7 +59,7 @@ def _has_blank_rows(sheet: Sheet, words: Any, tags: Any) -> bool:
 
 def _guess(sheet: Sheet) -> tuple[Any, Any, Any]:
     """The columns of sentence ids, words and tags. Many tables have runs of an id, so more has to fit."""
-    head = sheet.table.iloc[:_ROWS_SURVEYED][sheet.rest()]
+    head = ends_of(sheet.table.iloc[:_ROWS_SURVEYED][sheet.rest()])
     runs = [name for name in head if head[name].iloc[0] and 1 < id_starts(head[name]).sum() <= len(head) / 2]
     single = [name for name in head if head[name].str.contains(r"\s").mean() < 0.05]
     named_ids, named_words = _named(_SENTENCE_NAME, runs), _named(_WORD_NAME, single)
