@@ -24,6 +24,8 @@ class Given:
 
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.values = {name: value for name, value in vars(arguments).items() if value is not None}
+        self.keyword_options = vars(arguments).keys() - _FOR_EVERY_FORMAT
+        """The options, given or not, that stand for a keyword of some factory."""
         self._used = set(_FOR_EVERY_FORMAT)
 
     def __contains__(self, name: str) -> bool:

@@ -18,11 +18,8 @@ from blocks.inspection.check.run import cut_short, examine
 
 # Skipping bad rows also leaves out the images that have no annotation.
 _SKIPPING = re.compile('(on_error|unannotated)="skip"')
-_KEYWORDS_WITH_FLAGS = re.compile(
-    r"\b(encoding|delimiter|header|quoting|decimal|label_delim|na_values|max_len|images|ignore_index|clip"
-    r"|exif|upright|unannotated|crowds|suffix|vocab|y_block|stride)="
-    r"|`(text_col|label_col|codes|vocab|max_len|stride)`"
-)
+_KEYWORD = re.compile(r"\b(\w+)=|`(\w+)`")
+_OPTION_OF = {"tag_col": "label_col", "y_names": "label_col", "token_col": "text_col", "fn_col": "image_col"}
 
 
 def check_path(path: Path, given: Given) -> Contents:
@@ -36,7 +33,9 @@ def check_path(path: Path, given: Given) -> Contents:
     if contents is None:
         contents = Contents(findings=[cut_short("the fault in the files")])
     findings = [*messages.findings(), *(plan.findings if plan else ()), *contents.findings]
-    contents = replace(contents, title=str(path), findings=list(map(_for_command_line, findings)))
+    contents = replace(
+        contents, title=str(path), findings=[_for_command_line(each, given) for each in findings]
+    )
     if plan is None:
         return contents
     skips = any(_SKIPPING.search(each.fix) for each in contents.of_severity("fault"))
@@ -79,10 +78,11 @@ def _examine(plan: Plan, workers: int | None, messages: Messages) -> Contents | 
     return None
 
 
-def _for_command_line(finding: Finding) -> Finding:
+def _for_command_line(finding: Finding, given: Given) -> Finding:
     """The library's messages name keywords of Python, and files by their whole path."""
     said = " ".join([finding.headline, *(each.text for each in finding.cases[:1]), finding.fix])
-    names = dict.fromkeys(map("".join, _KEYWORDS_WITH_FLAGS.findall(said)))
+    keywords = (_OPTION_OF.get(each, each) for each in map("".join, _KEYWORD.findall(said)))
+    names = [name for name in dict.fromkeys(keywords) if name in given.keyword_options]
     hint = f"On the command line: {', '.join(map(flag, names))}." if names else ""
     cases = [replace(each, text=_from_here(each.text)) for each in finding.cases]
     return Finding(finding.severity, _from_here(finding.headline), cases, f"{finding.fix} {hint}".strip())

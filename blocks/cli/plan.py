@@ -25,7 +25,6 @@ class Companion:
     table: Any
     file: Path
     labelled: bool
-    has_faulty_labels: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class Plan:
         if call.function.__self__ in (TagDataLoaders, TextDataLoaders) and "tokenizer" not in call.keywords:
             lines.insert(0, _NO_TOKENIZER)
         for split, each in self.companions.items():
-            is_faulty = each.has_faulty_labels or (each.labelled and split in refused)
+            is_faulty = each.labelled and split in refused
             labels = {"with_labels": True} if each.labelled and not is_faulty else {}
             remark = "  # Add with_labels=True once its faults are corrected." * is_faulty
             lines.append(

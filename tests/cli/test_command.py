@@ -338,7 +338,6 @@ def test_greys_that_are_spread_up_to_white_are_each_a_class(here, capsys):
             2,
         ),
         ([f"{n / 7},{('good', 'Good', 'bad')[n % 3]}" for n in range(30)], "--vocab bad good", 2),
-        ([f"{n / 7},{n % 25}" for n in range(500)], "--y-block CategoryBlock", 25),
     ],
 )
 def test_a_refusal_of_the_target_names_the_option_that_ends_it(here, capsys, rows, options, classes):
@@ -354,3 +353,18 @@ def test_unread_files_beside_unlabelled_images_are_noted(here, capsys):
         save_noise(here / f"{number}.jpg", number)
     write(here / "1.json", '{"shapes": []}')
     assert cases(command(capsys, ".")[1], "note", "named after an image") == "1.json"
+
+
+def test_y_block_says_what_whole_numbers_are(here, capsys):
+    write(here / "data.csv", "size,target", *(f"{n / 7},{n % 25}" for n in range(500)))
+    blocks = ("CategoryBlock", "RegressionBlock")
+    assert [run_code(command(capsys, "data.csv", "--y-block", each)[1])["dls"].c for each in blocks] == [
+        25,
+        1,
+    ]
+
+
+def test_a_keyword_in_a_fix_is_given_as_its_option(here, capsys):
+    write(here / "a.conll", *(f"Anna\tB-PER\tO\nsings{n}\tO\tO\n" for n in range(19)), "Paris\tB-PER\tB-LOC")
+    assert "--label-col" in command(capsys, "a.conll")[1]["findings"][0]["fix"]
+    assert command(capsys, "a.conll", "--label-col", "1")[0] == 0

@@ -36,14 +36,15 @@ def test_a_sound_set_shows_its_oddities_and_loads_with_the_printed_code(data, ca
     assert dls.train_ds[0]
 
 
-def test_test_labels_that_are_spelt_otherwise_are_a_fault(data, capsys):
+def test_test_labels_that_are_spelt_otherwise_are_noted(data, capsys):
     status, report = command(capsys, data / "adult")
-    assert status == 1
-    poorer = (data / "adult" / "test.csv").read_text().count("<=50K.")
-    assert cases(report, "fault", "spells its labels").split("\n") == [
-        f"'<=50K.' ({poorer} rows) for '<=50K'",
-        f"'>50K.' ({2000 - poorer} rows) for '>50K'",
+    assert status == 0
+    assert sorted(cases(report, "note", "taken for another").split("\n")) == [
+        "'<=50K.' is read as '<=50K'",
+        "'>50K.' is read as '>50K'",
     ]
+    poorer = (data / "adult" / "test.csv").read_text().count("<=50K.")
+    assert chart(report, "Rows per class")["<=50K"][2] == poorer
     assert "no header; a space after each separator" in facts(report)["train"]
     rows = [line.split(", ") for file in (data / "adult").iterdir() for line in file.read_text().splitlines()]
     assert sum(chart(report, "Gaps per column")["1"]) == sum(row[1:2] == ["?"] for row in rows)
