@@ -63,13 +63,12 @@ def _pages(tiff: "TiffFile") -> Iterator[Any]:
     """Some writers leave junk where the last page should say that none follows."""
     from tifffile import TiffFileError
 
-    offsets = set()
-    with suppress(TiffFileError):
-        for page in tiff.pages:
-            if page.offset in offsets:
-                return
+    page, offsets = tiff.pages.first, set()
+    with suppress(IndexError, TiffFileError):
+        while page.offset not in offsets:
             offsets.add(page.offset)
-            yield page.aspage()
+            yield page
+            page = tiff.pages[len(offsets)].aspage()
 
 
 def is_preview(page: Any, main: Any) -> bool:
