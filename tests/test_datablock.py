@@ -363,3 +363,12 @@ def test_new_rows_that_are_lists_go_through_the_getters():
 def test_a_column_that_no_getter_named_is_found_by_its_name_in_new_rows():
     dls = NUMBERS.dataloaders(pd.DataFrame(PAIRS, columns=["x", "y"]))
     assert column(dls.test_dl(pd.DataFrame({"id": [100], "x": [7]}))) == [7]
+
+
+@pytest.mark.parametrize("first", ["label", "id"])
+def test_columns_do_not_go_to_the_blocks_in_an_order_that_their_names_deny(first):
+    table = pd.DataFrame({first: np.arange(20) % 2, "height": np.arange(20) % 3})
+    with pytest.raises(DataError, match=r"get_x=ColReader\('height'\)"):
+        NUMBERS.dataloaders(table)
+    named = DataBlock((ArrayBlock, CategoryBlock), get_x=ColReader("height"), get_y=ColReader(first))
+    assert named.dataloaders(table).vocab == [0, 1]

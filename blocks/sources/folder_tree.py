@@ -174,7 +174,7 @@ class FolderTree:
             if is_image_store(name):
                 why = "is named for what it holds"
             elif name not in held_out and holds_unlabelled(name):
-                why = f"by its name holds {self._noun}s with no label"
+                why = f"is named for {self._noun}s with no label"
             elif len(held_out) > 1 and names[TRAIN] ^ held_out == {name} and 2 * len(files) > total:
                 why = f"holds most of the training {self._noun}s, and no other split has it"
             else:

@@ -25,6 +25,8 @@ from blocks.sources.word_rows import WordRows
 Form = Literal["plain", "table", "tuples", "lists"]
 _TABLE_SUFFIXES = (".csv", ".tsv")
 _MOST_PROBES = 16
+_LABEL_NAMES = ("label", "labels", "target", "class", "category", "y")
+_ROW_NUMBER_NAMES = ("id", "idx", "index", "unnamed: 0")
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,8 @@ class Reading:
                     f"The table has the columns {listing(rows.source.columns)}, and nothing says which goes "
                     'to which block. Name them, as in get_x=ColReader("image"), get_y=ColReader("label").'
                 )
+            if count > 1 and self.getters[0] is None:
+                _refuse_order(rows.source)
             # By name where there are names, because a table of new rows may have other columns.
             keys = [
                 name if isinstance(name, str) else place for place, name in enumerate(rows.source.columns)
@@ -214,6 +218,18 @@ def _names_by_position(getters: tuple[Getter | None, ...], table: Any) -> tuple[
     places = [place for getter in getters for place in _positions(getter) if place not in columns]
     named = ((place, columns[place]) for place in places if -len(columns) <= place < len(columns))
     return tuple((place, name) for place, name in named if isinstance(name, str))
+
+
+def _refuse_order(table: Any) -> None:
+    """The columns go to the blocks in order, unless the header says that the first one is no input."""
+    first, last = (str(name).strip().casefold() for name in table.columns[[0, -1]])
+    is_label = first in _LABEL_NAMES and last not in _LABEL_NAMES
+    if is_label or (first in _ROW_NUMBER_NAMES and table.dtypes.iloc[0].kind in "iu"):
+        raise DataError(
+            f"The table has the columns {listing(table.columns)}, and the first does not look like an input. Say "
+            f"which goes to which block, as in get_x=ColReader({excerpt(table.columns[-1])})"
+            + (f", get_y=ColReader({excerpt(table.columns[0])})." if is_label else ".")
+        )
 
 
 def _first_readable(rows: Rows) -> Any:
