@@ -9,7 +9,7 @@ from typing import Any, Literal, Self, Unpack
 import numpy as np
 
 from blocks.core.checks import require_choice, require_flag
-from blocks.core.errors import DataError, counted, listing, report, warn
+from blocks.core.errors import DataError, counted, listing, printable, report, warn
 from blocks.core.options import LoaderKeywords, LoaderOptions, takes_loader_options
 from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath, Size
@@ -167,6 +167,9 @@ def _settle_unannotated(found: Annotations, choice: str | None, skips: bool) -> 
         headline = f"The set has {counted(len(files), 'image')} with {found.ambiguous_images}."
         if not skips:
             fix = 'Pass unannotated="empty" if they show no object, or unannotated="skip" to leave them out.'
+            # A file that cannot be read may be the one that names such an image.
+            if fault := next(iter(found.faults.values()), None):
+                fix += f" The annotations have faults too, such as: {printable(fault)}"
             raise DataError(report(headline, files, fix))
         warn(report(headline, files, "They are left out."))
         choice = "skip"
