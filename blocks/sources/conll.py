@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 _LINES_SURVEYED = 20_000
 # A smaller file may be a toy, whatever its blank lines.
 _FEW = 20
-_LONGEST_LONE_SENTENCE = 1000
+_LONGEST_SENTENCE, _LONGEST_CLOSED_SENTENCE = 100, 1000
+_STOPS = frozenset(".!?\u3002\u0964")
 
 
 @dataclass
@@ -173,10 +174,14 @@ def read_conll_splits(
 def _require_sentence_ends(path: Path, sentences: Sentences, will_split: bool) -> None:
     if sentences.closed and sentences.closed[0] < len(sentences.words) - 1:
         return
-    longest = max(map(len, sentences.words))
-    if longest > (_LONGEST_LONE_SENTENCE if sentences.closed and not will_split else _FEW):
+    words = max(sentences.words, key=len)
+    # One stop within a sentence may be that of a quotation or an abbreviation.
+    inner_stops = sum(word in _STOPS and after not in _STOPS for word, after in pairwise(words))
+    may_be_one = inner_stops < 2 and (not will_split or not _STOPS.isdisjoint(words[-1:]))
+    longest = _LONGEST_CLOSED_SENTENCE if sentences.closed else _LONGEST_SENTENCE
+    if len(words) > (longest if may_be_one else _FEW):
         raise DataError(
-            f"{path} has no blank line between sentences, so {longest} words would be one sample. Restore the "
+            f"{path} has no blank line between sentences, so {len(words)} words would be one sample. Restore the "
             "blank lines, which spreadsheets and pandas may drop. If it is one long text, pass `stride` to split "
             "it into windows, such as max_len=128, stride=0."
         )

@@ -89,17 +89,26 @@ def sentences_of(count, end):
     ("content", "keywords"),
     [
         (sentences_of(8, ""), {}),
-        (sentences_of(8, ""), {"valid_pct": 0, "max_len": 9, "on_error": "skip"}),
+        (sentences_of(40, ""), {"valid_pct": 0, "max_len": 9, "on_error": "skip"}),
         (sentences_of(8, "") + "\n\n", {}),
         (sentences_of(400, "") + "\n", {"valid_pct": 0}),
         (f"-DOCSTART-\tO\n{sentences_of(8, '')}" * 9, {}),
+        (sentences_of(8, ".\tO\n") + "\n", {"valid_pct": 0}),
     ],
-    ids=["plain", "cut", "closed", "long", "documents"],
+    ids=["plain", "cut", "closed", "long", "documents", "stops"],
 )
 def test_a_conll_file_that_lost_its_blank_lines_is_refused(tmp_path, content, keywords):
     (tmp_path / "train.txt").write_text(content)
     with pytest.raises(DataError, match="no blank line between sentences.*stride"):
         TagDataLoaders.from_conll(tmp_path / "train.txt", **keywords)
+
+
+def test_a_conll_file_of_one_sentence_needs_no_blank_line(tmp_path):
+    train, valid = tmp_path / "train.txt", tmp_path / "valid.txt"
+    train.write_text(sentences_of(10, "") + ".\tO\n")
+    valid.write_text(sentences_of(9, ""))
+    assert TagDataLoaders.from_conll(train).one_batch()[1].shape == (1, 31)
+    assert TagDataLoaders.from_conll(train, valid).valid.one_batch()[1].shape == (1, 27)
 
 
 def test_one_long_text_loads_in_windows_or_as_a_closed_sentence(tmp_path):
