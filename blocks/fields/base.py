@@ -30,7 +30,7 @@ class Column(ABC):
         """New CPU tensors for these rows, one member per spec. Work done row by row goes through `run`."""
 
     def unchecked(self, rows: Ints, run: Run) -> tuple[Member, ...]:
-        """As `gather`, for a column that needs no workers, but never raising `RowError`."""
+        """The values that a loader's state describes: as `gather` without workers, but never raising `RowError`."""
         return self.gather(rows, run)
 
 

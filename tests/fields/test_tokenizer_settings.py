@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from blocks import DataError, DataWarning, load
+from blocks import DataBlock, DataError, DataWarning, IndexSplitter, TagBlock, TextBlock, load
 from tests.fields.test_text import first_inputs, loaders
 
 TEXTS = [
@@ -146,3 +146,14 @@ def test_the_limit_is_the_number_of_positions_that_a_model_can_use(hub, folder, 
 def test_settings_that_make_no_sense_are_refused(folder):
     with pytest.raises(DataError, match="settings of the tokenizer .* cannot be applied"):
         loaders(TEXTS, folder("bert", {CONFIG: {"added_tokens_decoder": ["<ent>"]}}))
+
+
+def test_a_state_fits_the_same_tokens_under_other_padding(hub):
+    from transformers import AutoTokenizer
+
+    def train(side, n_inp):
+        text = TextBlock(AutoTokenizer.from_pretrained(FILES["bert"][0], padding_side=side))
+        block = DataBlock((text, TagBlock, text), n_inp=n_inp, splitter=IndexSplitter([]))
+        return block.dataloaders([(each, ["X"] * len(each.split()), each) for each in TEXTS]).train
+
+    assert train("left", 1).state_dict() == train("right", 3).state_dict()

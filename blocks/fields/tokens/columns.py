@@ -61,9 +61,15 @@ class TextColumn(Column):
         self._segments = None if segments is None else self.extended(segments)
 
     def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
-        starts, is_padding = self.locate(rows)
+        return self._batch(*self.locate(rows), self._pad_id)
+
+    def unchecked(self, rows: Ints, run: Run) -> tuple[Member, ...]:
+        """Padded in one way whatever the batch's, since padding is not part of the data that a state describes."""
+        return self._batch(*self.locate_unshifted(rows), self.tokenization.pad_id)
+
+    def _batch(self, starts: Ints, is_padding: Array, pad_id: int) -> tuple[Member, ...]:
         member = {
-            "input_ids": _padded(self._ids, starts, is_padding, self._pad_id),
+            "input_ids": _padded(self._ids, starts, is_padding, pad_id),
             "attention_mask": torch.from_numpy((~is_padding).astype(np.int64)),
         }
         if self._segments is not None:
@@ -79,9 +85,15 @@ class TextColumn(Column):
             return self.starts[rows] + shifts, _slices(self._padding, shifts, width)
         return self.starts[rows], _slices(self._padding, self._widest - lengths, width)
 
+    def locate_unshifted(self, rows: Ints) -> tuple[Ints, Array]:
+        """As `locate`, with the padding on the right."""
+        lengths = self.lengths[rows]
+        starts = self.starts[rows] + self._widest * self.tokenization.pads_left
+        return starts, np.arange(self.width(lengths)) >= lengths[:, None]
+
     def extended(self, values: Array) -> Array:
-        """One value per token, with room on the side of the padding for a row of any batch."""
-        return np.pad(values, (self._widest, 0) if self.tokenization.pads_left else (0, self._widest))
+        """One value per token, with room for the padding of a row of any batch."""
+        return np.pad(values, (self._widest * self.tokenization.pads_left, self._widest))
 
     def width(self, lengths: Ints) -> int:
         """The width of a batch whose samples have these lengths."""
@@ -99,6 +111,9 @@ class TagColumn(Column):
 
     def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
         return (_padded(self._labels, *self._text.locate(rows), IGNORED),)
+
+    def unchecked(self, rows: Ints, run: Run) -> tuple[Member, ...]:
+        return (_padded(self._labels, *self._text.locate_unshifted(rows), IGNORED),)
 
 
 def _padded(values: Array, starts: Ints, is_padding: Array, pad: int) -> torch.Tensor:
