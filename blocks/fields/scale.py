@@ -22,7 +22,7 @@ class Scale:
     """A row's peak is its largest finite value, whatever the sign."""
 
     least: float
-    """The lowest peak; 0 if the rows are too short to have a scale."""
+    """The lowest peak of a row that is not blank; 0 if the rows are too short to have a scale."""
     most: float
     is_finite: bool
 
@@ -37,7 +37,8 @@ class Scale:
             peaks = _peaks(chunk if is_signal else chunk.reshape(1, -1))
             if not np.isfinite(peaks).all():
                 is_finite, peaks = False, _peaks(np.where(np.isfinite(chunk), chunk, 0))
-            least, most = min(least, float(peaks.min())), max(most, float(peaks.max()))
+            least = min(least, float(peaks[peaks > 0].min(initial=math.inf)))
+            most = max(most, float(peaks.max()))
         return cls(least if is_signal and most else 0.0, most, is_finite)
 
 
@@ -50,7 +51,10 @@ def refuse_other_scale(cells: Cells, array: Numbers, least: float, most: float) 
         peaks.append(sizes.max(axis=1))
         means.append(sizes.mean(axis=1))
     peak, mean = np.concatenate(peaks), np.concatenate(means)
-    if len(odd := np.flatnonzero((mean > times * most) | ((peak > 0) & (peak * _TIMES < least)))):
+    # Rows of zeros, of ones and of unit noise are what people try a model with, whatever it was trained on.
+    is_above = mean > times * max(most, 1)
+    is_below = (peak * _TIMES < least) & (peak > 0) & ~((peak == 1) & (mean == 1))
+    if len(odd := np.flatnonzero(is_above | is_below)):
         cells.refuse(
             odd,
             f"are outside the range of the training rows, whose values reach {most:.3g}",

@@ -130,6 +130,7 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (20, 8, 8), np.uint8)
         (PIXELS / 255, PIXELS * 1.0),
         ((PIXELS - 128.0) / 74, PIXELS),
         (PIXELS * 1.0, PIXELS / 255),
+        (np.concatenate([PIXELS[1:], np.zeros((1, 8, 8))]), PIXELS / 255),
         (PIXELS[:, 0, :3] / 255, np.full((2, 3), 200, np.uint8)),
     ],
 )
@@ -148,6 +149,16 @@ def test_new_rows_may_be_blank_faint_or_have_outliers():
     assert len(ArrayDataLoaders.from_arrays(PIXELS / 255, np.zeros(20)).test_dl(new).dataset) == 5
     features = ArrayDataLoaders.from_arrays(np.arange(1.0, 21)[:, None], np.zeros(20))
     assert features.test_dl([[1e-6], [500]]).one_batch()[0].dtype == torch.float32
+
+
+@pytest.mark.parametrize("shape", [(4,), (384,)])
+def test_a_model_may_be_tried_with_ones_and_noise(shape):
+    rng = np.random.default_rng(0)
+    small = ArrayDataLoaders.from_arrays(rng.normal(0, 0.001, (20, *shape)), np.zeros(20))
+    new = [np.zeros(shape), np.ones(shape), rng.random(shape), rng.normal(size=shape)]
+    np.testing.assert_allclose(small.test_dl(new).one_batch()[0], new, rtol=1e-6)
+    large = ArrayDataLoaders.from_arrays(rng.uniform(100, 255, (20, *shape)), np.zeros(20))
+    np.testing.assert_array_equal(large.test_dl(new[:2]).one_batch()[0], new[:2])
 
 
 def test_changing_a_batch_leaves_the_source_alone():
