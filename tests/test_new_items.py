@@ -253,6 +253,32 @@ def test_names_that_two_splits_have_are_refused_until_the_folder_is_named(tmp_pa
         assert shade_of(dls.test_dl(own, with_labels=True)) == 10 + dls.valid.indices[0]
 
 
+def test_files_that_only_one_other_split_has_are_opened_there(tmp_path):
+    shaded(tmp_path / "train_images", 10)
+    shaded(tmp_path / "test_images", 200, ["new.png"])
+    dls = ImageDataLoaders.from_df(NAMES, tmp_path, folder="train_images", size=4)
+    assert shade_of(dls.test_dl([{"name": "new.png"}])) == 200
+    shaded(tmp_path / "valid_images", 90, ["new.png"])
+    with pytest.raises(DataError, match="does not exist"):
+        dls.test_dl([{"name": "new.png"}])
+
+
+def test_a_table_that_was_the_whole_input_is_read_by_name(tmp_path):
+    x = pd.DataFrame({"size": np.arange(10.0), "age": np.ones(10)})
+    dls = blocks.ArrayDataLoaders.from_arrays(x, np.arange(10) % 2)
+    dls.save(tmp_path / "s")
+    moved = pd.DataFrame({"age": [2.0], "id": [9], "size": [3.0]})
+    for loaders in (dls, blocks.load(tmp_path / "s")):
+        for new in (moved, pd.DataFrame([[3.0, 2.0]]), np.array([[3.0, 2.0]])):
+            assert loaders.test_dl(new).one_batch()[0].tolist() == [[3, 2]]
+        assert loaders.test_dl((moved, [1]), with_labels=True).one_batch()[0].tolist() == [[3, 2]]
+        with pytest.raises(DataError, match="lacks the training columns 'age'"):
+            loaders.test_dl(moved[["id", "size"]])
+    assert (
+        dls.test_dl(dls.valid.items).one_batch()[0].tolist() == x.iloc[dls.valid.indices].to_numpy().tolist()
+    )
+
+
 def test_a_table_may_name_more_files_of_the_training_folder(tmp_path):
     shaded(tmp_path / "train", 10)
     shaded(tmp_path / "train", 90, ["new.png"])

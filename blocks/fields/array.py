@@ -19,6 +19,7 @@ from blocks.fields.features import refuse_target_among_features
 from blocks.fields.numbers import Mask, Numbers, flagged_rows, numbers_of, refuse_values
 from blocks.fields.predictions import per_item
 from blocks.fields.scale import Scale, refuse_other_scale
+from blocks.sources.containers import is_frame
 from blocks.sources.mapped import in_memory, owns_memory, row_taker
 
 _DTYPES = ("float32", "float64", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool")
@@ -136,9 +137,12 @@ class _UnreadColumn(ArrayColumn):
 
 def require_shape(cells: Cells, array: Numbers, shape: tuple[int, ...]) -> None:
     if array.shape[1:] != shape:
+        whole = (
+            " For all the columns of a table, pass table.to_numpy()." if is_frame(cells.rows.source) else ""
+        )
         raise DataError(
             f"{cells.name}: the training rows have shape {shape}, but these have {array.shape[1:]}. "
-            "Pass rows like those; for a single one, a list of one."
+            f"Pass rows like those; for a single one, a list of one.{whole}"
         )
 
 

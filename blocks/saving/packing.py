@@ -43,6 +43,7 @@ class Packing:
             "table_options": self._value(pipeline.reading.table_options, "table_options", Need.FOLDERS),
             "word_rows": self._value(pipeline.reading.word_rows, "sentence_col", Need.ROWS),
             "column_names": self._value(pipeline.reading.column_names, "column names", Need.ROWS),
+            "input_columns": self._value(pipeline.reading.input_columns, "column names", Need.ROWS),
             "get_items": self._value(pipeline.reading.get_items, "get_items", Need.FOLDERS),
             "blocks": [self._block(block) for block in range(len(pipeline.encoders))],
             "item_tfms": [self._transform(each, "item") for each in pipeline.item_tfms],

@@ -74,6 +74,7 @@ class _Unpacking:
                 self._value(content["table_options"]),
                 self._value(content["word_rows"]),
                 self._value(content.get("column_names", [])),
+                self._value(content.get("input_columns", [])),
             ),
             n_inp=content["n_inp"],
             item_tfms=self._value(content["item_tfms"]),

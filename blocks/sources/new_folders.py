@@ -28,7 +28,7 @@ def marks(getters: Sequence[Getter | None]) -> list[str]:
 
 
 def for_new_rows(getter: Getter | None, rows: Rows, *, is_input: bool) -> Getter | None:
-    """`getter`, reading from the folder of the table's own file if the files lie there.
+    """`getter`, reading from the folder of the table's own file, or from the only split that has the files.
 
     It is refused if another split's folder has other files of the same names as the training folder.
     """
@@ -37,14 +37,19 @@ def for_new_rows(getter: Getter | None, rows: Rows, *, is_input: bool) -> Getter
     beside = _beside_table(home, rows.file)
     rivals = [each for each in dict.fromkeys([*beside, *_other_splits(home)]) if _is_other_folder(each, home)]
     names = _names(getter, rows, home) if rivals else []
-    for rival in rivals:
-        found = [name for name in names if os.path.isfile(rival / name)]  # noqa: PTH113  It takes any text.
-        if found and rival in beside and isinstance(getter, ColReader):
+    held = {rival: found for rival in rivals if (found := _files_in(rival, names))}
+    is_elsewhere = len({rival.resolve() for rival in held}) == 1 and not _files_in(home, names)
+    for rival, found in held.items():
+        if (rival in beside or is_elsewhere) and isinstance(getter, ColReader):
             return replace(getter, pref=os.path.join(rival, os.path.basename(getter.pref)))  # noqa: PTH118, PTH119
         for name in found:
             if (home / name).is_file() and not filecmp.cmp(home / name, rival / name, shallow=False):
                 raise _ambiguous(getter, name, home, rival, is_input=is_input)
     return getter
+
+
+def _files_in(folder: Path, names: list[str]) -> list[str]:
+    return [name for name in names if os.path.isfile(folder / name)]  # noqa: PTH113  It takes any text.
 
 
 def _folder_of(getter: Getter | None, rows: Rows) -> Path | None:

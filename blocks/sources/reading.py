@@ -43,6 +43,8 @@ class Reading:
     """How the training table's rows were gathered into sentences, if each held one word."""
     column_names: tuple[tuple[int, str], ...] = ()
     """The name in the training table of each column that a getter takes by position."""
+    input_columns: tuple[str, ...] = ()
+    """The names of the columns of `x`, where training had `(x, y)` and `x` was a whole table."""
 
     def collect(self, source: Any) -> Rows:
         items = source
@@ -61,6 +63,12 @@ class Reading:
 
     def fitted(self, rows: Rows) -> Self:
         """With the getters filled in that the items make plain: a pair goes to two blocks, one member each."""
+        fitted = self._with_getters(rows)
+        if isinstance(rows.source, Zipped) and fitted.getters[0] == ItemGetter(0):
+            return replace(fitted, input_columns=_names_of(rows.source.columns[0]))
+        return fitted
+
+    def _with_getters(self, rows: Rows) -> Self:
         count = len(self.getters)
         if is_frame(rows.source):
             if None in self.getters and len(rows.source.columns) != count:
@@ -103,6 +111,8 @@ class Reading:
         self, items: Any, count: int, get_x: tuple[Getter, ...] = (), n_inp: int = 1
     ) -> tuple[Self, Rows]:
         """How to read the first `count` blocks from new items, which may be rows as in training or bare inputs."""
+        if self.input_columns and not get_x:
+            items = self._with_input_columns(items, count)
         rows = self._collect_new(items, count)
         reading = replace(self, getters=get_x + self.getters[len(get_x) : count])
         if is_frame(rows.source):
@@ -138,6 +148,14 @@ class Reading:
             pairs = enumerate(zip(self.getters, rows.source.columns, strict=False))
             return [column if getter == ItemGetter(place) else None for place, (getter, column) in pairs]
         return [rows.source if getter is None else None for getter in self.getters]
+
+    def _with_input_columns(self, items: Any, count: int) -> Any:
+        """`items`, with the columns of a table of inputs in their training order."""
+        if count == 1 and is_frame(items):
+            return Zipped(_in_order(items, self.input_columns))
+        if count > 1 and _is_columns(items, count) and is_frame(items[0]):
+            return (_in_order(items[0], self.input_columns), *items[1:])
+        return items
 
     def _by_name(self, table: Any, own: int) -> Self:
         """With names for training's positions where `table` has them, as its columns may be in another order."""
@@ -218,6 +236,22 @@ def _names_by_position(getters: tuple[Getter | None, ...], table: Any) -> tuple[
     places = [place for getter in getters for place in _positions(getter) if place not in columns]
     named = ((place, columns[place]) for place in places if -len(columns) <= place < len(columns))
     return tuple((place, name) for place, name in named if isinstance(name, str))
+
+
+def _names_of(table: Any) -> tuple[str, ...]:
+    is_named = is_frame(table) and table.columns.is_unique and all(isinstance(n, str) for n in table.columns)
+    return tuple(map(str, table.columns)) if is_named else ()
+
+
+def _in_order(table: Any, names: tuple[str, ...]) -> Any:
+    if not _names_of(table):
+        return table
+    if missing := [name for name in names if name not in table.columns]:
+        raise DataError(
+            f"The table lacks the training columns {listing(missing)}. Add or rename them, or pass "
+            "table.to_numpy() if its columns are those of training, in their order."
+        )
+    return table[list(names)]
 
 
 def _refuse_order(table: Any) -> None:
