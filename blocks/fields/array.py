@@ -163,10 +163,11 @@ def refuse_lossy_cast(cells: Cells, array: Numbers, dtype: str, fix: str) -> Non
 
 
 def _scale(cells: Cells) -> Scale | None:
-    """`None` for an array that may lie in a file, unless it has to be read through for NaN anyway."""
+    """An array that may lie in a file is read only with `verify`, and whole only if it can hold NaN."""
     array = cells.once(numbers_of)
-    is_read = in_memory(array) or (cells.options.verify and array.dtype.kind == "f")
-    return Scale.of(array) if is_read else None
+    if in_memory(array) or (cells.options.verify and array.dtype.kind == "f"):
+        return Scale.of(array)
+    return Scale.of_sample(array) if cells.options.verify else None
 
 
 def _is_gap(values: Array) -> Mask:

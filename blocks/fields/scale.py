@@ -12,6 +12,7 @@ from blocks.fields.cells import Cells
 from blocks.fields.numbers import Numbers
 
 _VALUES_PER_CHUNK = 1 << 16
+_VALUES_SAMPLED, _ROWS_SAMPLED = 1 << 20, 256
 # A row of this many values, such as an image or a signal, has a scale of its own. A few features may just be extreme.
 _LEAST_VALUES_PER_SIGNAL = 64
 _TIMES_FOR_SIGNALS, _TIMES = 4, 50
@@ -25,6 +26,12 @@ class Scale:
     """The lowest peak of a row that is not blank; 0 if the rows are too short to have a scale."""
     most: float
     is_finite: bool
+
+    @classmethod
+    def of_sample(cls, array: Numbers) -> Self:
+        """From evenly spaced rows, for an array that is not read through."""
+        step = max(math.prod(array.shape) // _VALUES_SAMPLED, len(array) // _ROWS_SAMPLED, 1)
+        return cls.of(array[np.arange(0, len(array), step)])
 
     @classmethod
     def of(cls, array: Numbers) -> Self:

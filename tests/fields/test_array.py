@@ -151,6 +151,14 @@ def test_new_rows_may_be_blank_faint_or_have_outliers():
     assert features.test_dl([[1e-6], [500]]).one_batch()[0].dtype == torch.float32
 
 
+def test_pixels_in_a_file_have_their_scale_too(tmp_path):
+    np.save(tmp_path / "pixels.npy", np.tile(PIXELS, (40, 1, 1)))
+    dls = loaders(np.load(tmp_path / "pixels.npy", mmap_mode="r"), "float32")
+    np.testing.assert_array_equal(dls.test_dl(PIXELS).one_batch()[0], PIXELS)
+    with pytest.raises(DataError, match="range of the training rows"):
+        dls.test_dl(PIXELS / 255)
+
+
 @pytest.mark.parametrize("shape", [(4,), (384,)])
 def test_a_model_may_be_tried_with_ones_and_noise(shape):
     rng = np.random.default_rng(0)
