@@ -1,12 +1,12 @@
 """Data sets laid out as one folder per class, with or without `train`, `valid` and `test` folders above."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from blocks.core.errors import counted, report, warn
+from blocks.core.errors import DataError, counted, listing, report, warn
 from blocks.core.lists import L, as_l
 from blocks.core.types import FilePath
 from blocks.sources.files import require_folder
@@ -77,6 +77,8 @@ def read_class_folders(
     inner = (
         _splits_inside_classes(root, layout) if (train, valid, test) == ("train", "valid", "test") else None
     )
+    if inner is not None and vocab is None:
+        _refuse_classes_below(root, files)
     has_labels = layout.test_has_labels or inner is not None
     chosen = choice.splitter(
         files, inner or own, lambda _: has_labels, ", or pass test=None to go without the folder"
@@ -100,3 +102,16 @@ def _splits_inside_classes(root: Path, layout: Layout) -> list[str] | None:
             return None
         splits.append(split)
     return splits if "train" in splits else None
+
+
+def _refuse_classes_below(root: Path, files: Sequence[Path]) -> None:
+    """In `day/train/cat` and `night/train/cat`, either level may hold the classes."""
+    depth = len(root.parts)
+    below = {file.parts[depth + 2] if len(file.parts) > depth + 3 else None for file in files}
+    if None not in below and len(below) > 1:
+        above = sorted({file.parts[depth] for file in files})
+        raise DataError(
+            f"There are folders both above the splits ({listing(above)}) and below them "
+            f"({listing(sorted(map(str, below)))}). If the upper ones are the classes, pass vocab=[{listing(above)}]. "
+            "For the lower ones, use a DataBlock with get_y=parent_label."
+        )

@@ -97,7 +97,7 @@ def test_validation_is_drawn_from_training_beside_a_test_folder(tmp_path):
     assert [len(loader.items) for loader in dls] == [16, 4, 20]
 
 
-@pytest.mark.parametrize("folder", ["test", "test/unknown"])
+@pytest.mark.parametrize("folder", ["test", "test/unknown", "test1"])
 @pytest.mark.parametrize("get_y", [parent_label, lambda file: file.parent.name])
 def test_a_test_folder_without_classes_is_unlabelled(tmp_path, folder, get_y):
     dls = by_folder(fill(tmp_path, "train/a", "train/b", folder), get_y)
@@ -125,6 +125,29 @@ def test_classes_named_like_splits_are_classes(tmp_path, classes):
     assert [loader.indices for loader in dls] == drawn(6 * len(classes), 6 * len(classes) // 5)
 
 
+def test_a_class_called_train_is_one_whatever_reads_the_labels(tmp_path):
+    dls = by_folder(fill(tmp_path, "bus", "car", "train"), lambda file: len(file.parent.name))
+    assert [loader.indices for loader in dls] == drawn(18, 3)
+
+
+def test_folders_both_above_and_below_the_splits_need_a_word_on_the_classes(tmp_path):
+    fill(
+        tmp_path,
+        *(
+            f"{time}/{split}/{name}"
+            for time in ("day", "night")
+            for split in ("train", "val")
+            for name in "ab"
+        ),
+    )
+    with pytest.raises(DataError, match=r"vocab=\['day', 'night'\]"):
+        ImageDataLoaders.from_folder(tmp_path, size=8)
+    assert homes(ImageDataLoaders.from_folder(tmp_path, size=8, vocab=["day", "night"]), tmp_path, 1) == [
+        {"train"},
+        {"val"},
+    ]
+
+
 def test_a_split_name_above_all_the_files_marks_nothing(tmp_path):
     assert len(by_folder(fill(tmp_path / "test" / "valid", "a", "b")).valid.items) == 2
 
@@ -132,6 +155,7 @@ def test_a_split_name_above_all_the_files_marks_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("folders", "message"),
     [
+        (["train/a", "train/b", "holdout/a", "holdout/b"], "valid_name='holdout'"),
         (["a", "b", "test"], "may be a class.*RandomSplitter"),
         (["train/a", "train/b", "val/a", "val/b", "extra/a"], "'extra'.*GrandparentSplitter.*RandomSplitter"),
     ],
@@ -201,6 +225,8 @@ def test_rows_that_are_not_for_training_are_a_test_split():
     [
         {"split": ["train"] * 30 + ["valid"] * 9 + [None]},
         {"split": ["train"] * 30 + ["test_matched"] * 10},
+        {"dataset": ["extra"] * 10 + ["train"] * 20 + ["val"] * 10},
+        {"valid": [False] * 30 + [True] * 10},
         {"partition": [0] * 20 + [1] * 10 + [2] * 10},
         {"split": ["train"] * 30 + ["valid"] * 10, "is_valid": [True] * 10 + [False] * 30},
     ],

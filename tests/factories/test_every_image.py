@@ -25,13 +25,15 @@ SIZE = (HEIGHT, WIDTH)
 UPRIGHT = Image.fromarray(scene(*SIZE))
 SOUND = encoded(UPRIGHT, "PNG")
 DECLARED = DataBlock(
-    (ImageBlock(SIZE), CategoryBlock),
+    (ImageBlock(SIZE), CategoryBlock(["images"])),
     get_items=get_image_files,
     get_y=parent_label,
     splitter=everything,
 )
 FACTORIES = {
-    "from_folder": lambda root, **rest: ImageDataLoaders.from_folder(root / "photos", **rest),
+    "from_folder": lambda root, **rest: ImageDataLoaders.from_folder(
+        root / "photos", vocab=["images"], **rest
+    ),
     "from_csv": lambda root, **rest: ImageDataLoaders.from_csv(root, **rest),
     "bunch": lambda root, **rest: ImageDataBunch.from_csv(root, **rest),
     "masks": lambda root, **rest: SegmentationDataLoaders.from_folder(

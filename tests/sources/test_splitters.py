@@ -244,9 +244,7 @@ def test_file_splitter_reports_names_that_match_nothing(tmp_path):
     with pytest.raises(DataError, match="2 of the 2 names"):
         FileSplitter(file)(paths("a.jpg"))
     file.write_text("b.jpg", "utf-16")
-    with pytest.raises(DataError, match="encoding="):
-        FileSplitter(file)(paths("a.jpg"))
-    assert plain(FileSplitter(file, "utf-16")(paths("a.jpg", "b.jpg"))) == [[0], [1]]
+    assert plain(FileSplitter(file)(paths("a.jpg", "b.jpg"))) == [[0], [1]]
 
 
 @pytest.mark.parametrize("valid", ["valid", "val", "Validation"])

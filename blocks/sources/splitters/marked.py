@@ -36,12 +36,13 @@ _FLAG_COLUMN = re.compile(
 # What False and True mean. Rows that are merely not for training may be a test set, which must stay untouched.
 _FLAG_PARTS = {TRAIN: (TEST, TRAIN), VALID: (TRAIN, VALID), TEST: (TRAIN, TEST)}
 _CELL_PARTS = PART_NAMED | {"eval": VALID, "evaluation": VALID, "publictest": VALID, "privatetest": TEST}
-_MOST_NUMBERED_SPLITS = 3
+_MOST_NUMBERED_SPLITS, _MOST_NAMED_SPLITS = 3, 6
+_MAY_MARK = {*PART_NAMED, "set", "subset", "dataset"}
 
 
 def marking_columns(table: "DataFrame") -> list[Any]:
     """The columns that say which split a row is in, or seem to."""
-    return [name for name, _, _ in _marking(table)]
+    return [name for name, _, _ in _marking(table) if _plain(name) not in PART_NAMED]
 
 
 def column_marks(rows: Rows, read: Collection[Any]) -> Ints | None:
@@ -69,23 +70,25 @@ def folder_marks(files: Sequence[Any], label: Callable[[int], Any]) -> Ints | No
         return None
     codes, firsts, folders = found
     tops = [_topmost(names, lambda name: name.casefold() in PART_NAMED) for names in folders]
-    if not any(tops):
-        # `train2017` and `seg_test` mark splits only if all files have such a folder: `test_tube` may be a class.
-        tops = [_topmost(names, split_named) for names in folders]
-        if not all(tops) or any(label(row) == top for row, top in zip(firsts, tops, strict=True)):
-            return None
-    parts = [PART_NAMED.get(split_named(top) or top.casefold(), NO_SPLIT) for top in tops]
+    if not all(tops):
+        # `train2017` and `test1` mark splits only if all files have such a folder: `test_tube` may be a class.
+        alike = [top or _topmost(names, split_named) for top, names in zip(tops, folders, strict=True)]
+        training = [(row, top) for row, top in zip(firsts, alike, strict=True) if _part_named(top) == TRAIN]
+        if all(alike) and training and all(label(row) != top for row, top in training):
+            tops = alike
+    parts = list(map(_part_named, tops))
     if NO_SPLIT in parts:
         classes = {top for row, top in zip(firsts, tops, strict=True) if top and label(row) == top}
         parts = _beside_other_folders(parts, tops, folders, classes)
-    if VALID not in parts and TEST not in parts:
+    if len(set(parts)) == 1:
         return None
     if others := sorted(
         {names[0] for names, part in zip(folders, parts, strict=True) if names and part == NO_SPLIT}
     ):
         raise DataError(
             f"Beside the split folders {listing(sorted(set(tops) - {''}))}, there are files in {listing(others)}, "
-            "which is no split. To leave them out, pass splitter=GrandparentSplitter(). "
+            "which is no split by its name. To validate on them, pass "
+            f"splitter=GrandparentSplitter(valid_name={excerpt(others[0])}); without valid_name, it leaves them out. "
             + _AT_RANDOM.format("the folders")
         )
     marks: Ints = np.array(parts)[codes]
@@ -119,20 +122,24 @@ def _marking(table: "DataFrame") -> Iterator[tuple[Any, Ints, list[Any]]]:
         codes, values = distinct(table.iloc[:, place])
         words = {cell_word(value) for value in values} - {""}
         parts = {_CELL_PARTS.get(word) for word in words}
-        if _flag_part(name) is not None:
+        if _flag_part(name) is not None or _plain(name) in PART_NAMED:
             marks = bool(words) and words <= {*FLAGS, *_CELL_PARTS}
         elif _SPLIT_COLUMN.fullmatch(_plain(name)):
             are_numbers = len(words) <= _MOST_NUMBERED_SPLITS and words <= set("0123")
             marks = are_numbers or any(map(split_named, words))
         else:
-            marks = TRAIN in parts and None not in parts
+            marks = TRAIN in parts and bool(parts & {VALID, TEST}) and len(words) <= _MOST_NAMED_SPLITS
         if marks and len(values) > 1:
             yield name, codes, values
 
 
 def _may_mark(name: Any, first_cell: Any) -> bool:
     is_named_so = _flag_part(name) is not None or _SPLIT_COLUMN.fullmatch(_plain(name))
-    return bool(is_named_so) or (isinstance(first_cell, str) and cell_word(first_cell) in _CELL_PARTS)
+    return (
+        bool(is_named_so)
+        or _plain(name) in _MAY_MARK
+        or (isinstance(first_cell, str) and cell_word(first_cell) in _CELL_PARTS)
+    )
 
 
 def _parts_of(name: Any, values: list[Any], codes: Ints, rows: Rows) -> list[int]:
@@ -146,8 +153,8 @@ def _parts_of(name: Any, values: list[Any], codes: Ints, rows: Rows) -> list[int
     example = next((each for each, part in zip(values, parts, strict=True) if part == VALID), values[-1])
     raise DataError(
         report(
-            f"The column {excerpt(name)} marks the splits, but does not say train, valid or test in {len(bad)} of "
-            f"{len(rows)} rows.",
+            f"The column {excerpt(name)} seems to mark the splits, but does not say train, valid or test in "
+            f"{len(bad)} of {len(rows)} rows.",
             bad,
             f"Correct them, or name the value that means validation: splitter=ColSplitter({excerpt(name)}, "
             f"on={excerpt(example)}); valid_col={excerpt(name)} in a factory does so for 1 or True. "
@@ -178,6 +185,10 @@ def _folders_below_root(files: Sequence[Any]) -> tuple[Ints, list[int], list[tup
     return codes, np.unique(codes, return_index=True)[1].tolist(), [names[shared:] for names in folders]
 
 
+def _part_named(folder: str) -> int:
+    return PART_NAMED.get(split_named(folder) or folder.casefold(), NO_SPLIT)
+
+
 def _topmost(names: tuple[str, ...], is_split: Callable[[str], Any]) -> str:
     return next(filter(is_split, names), "")
 
@@ -187,9 +198,12 @@ def _beside_other_folders(
 ) -> list[int]:
     """The parts of the folders, where some are named after a split and others are not."""
     others = {names for names, top in zip(folders, tops, strict=True) if names and not top}
-    if TRAIN in parts and not (others and any(PART_NAMED[name.casefold()] == TRAIN for name in classes)):
+    # Among many folders that hold their files directly, `train` is a class however the labels are read.
+    is_one_of_many = len(others) > 1 and set(parts) == {TRAIN, NO_SPLIT} and max(map(len, folders)) == 1
+    is_class = is_one_of_many or TRAIN in map(_part_named, classes)
+    if TRAIN in parts and not (others and is_class):
         return parts
-    if len(others) > 1 and (doubtful := [name for name in classes if PART_NAMED[name.casefold()] == TEST]):
+    if len(others) > 1 and (doubtful := [name for name in classes if _part_named(name) == TEST]):
         raise DataError(
             f"The folder {listing(doubtful)} may be a class, or a test set with no labels. If it is a class, pass "
             "splitter=RandomSplitter(). If not, leave it out, as in "
