@@ -247,3 +247,27 @@ def test_the_summary_follows_a_pair_whose_target_takes_no_colour(capsys):
     declared = DataBlock((ImageBlock(12), ImageBlock(24, mode=None)), batch_tfms=[Saturation(), Normalize()])
     declared.summary([(smooth(), DEPTH)] * 10)
     assert "[4, 1, 24, 24]" in capsys.readouterr().out
+
+
+def two_inputs(sizes, crop, second=ImageBlock, **options):
+    rows = [(places(*first), places(*other), "a") for first, other in sizes]
+    declared = DataBlock((ImageBlock, second, CategoryBlock), splitter=twice, item_tfms=crop)
+    return declared.dataloaders(rows * 2, bs=2, **options)
+
+
+@pytest.mark.parametrize("verify", [True, False])
+@pytest.mark.parametrize("crop", [v2.RandomCrop(16), v1.CenterCrop(16), v2.RandomResizedCrop(16)])
+def test_a_torchvision_crop_of_two_inputs_at_two_scales_is_refused_while_building(crop, verify):
+    sizes = [((30, 40), (30, 40)), ((30, 40), (60, 80))]
+    with pytest.raises(DataError, match="independent=True"):
+        two_inputs(sizes, crop, verify=verify)
+    assert list(two_inputs(sizes, crop, ImageBlock(independent=True), verify=verify).train)
+
+
+def test_unrelated_inputs_that_share_a_shape_by_chance_take_a_torchvision_crop():
+    assert list(two_inputs([((30, 40), (60, 80)), ((30, 40), (50, 20))], v2.RandomCrop(16)).train)
+
+
+def test_inputs_that_were_brought_to_one_size_take_a_torchvision_crop():
+    crop = [v2.Resize((24, 32)), v2.RandomCrop(16)]
+    assert_in_register(*two_inputs([((30, 40), (60, 80))], crop).one_batch()[:2])
