@@ -20,6 +20,7 @@ from blocks.transforms.geometry import Stretch
 from blocks.transforms.item import CropPad, RandomCrop, Resize
 from blocks.transforms.mix import BatchMix
 from blocks.transforms.normalize import Normalize
+from blocks.transforms.vision import Torchvision
 
 
 @dataclass(frozen=True)
@@ -130,11 +131,12 @@ def _scenes(
             )
         # Images that share their draws must also share how they are resized and padded.
         companions = [part for part in (followers if framing.independent else parts) if _follows_image(part)]
+        pads = tuple(int(part.spec.pad or 0) for part in followers if part.spec.kind == MASK and framing.role)
         route_for = partial(
             _route,
             companions=companions,
-            item_tfms=item_tfms,
-            batch_tfms=batch_tfms,
+            item_tfms=[_padding_masks(each, pads) for each in item_tfms],
+            batch_tfms=[_padding_masks(each, pads) for each in batch_tfms],
             training=training,
             holds_size=several_sizes and not framing.independent,
         )
@@ -164,6 +166,12 @@ def _scenes(
         if framing.role and not stream:
             leader = leader or (scene, framing)
         yield scene
+
+
+def _padding_masks(transform: Transform, pads: tuple[int, ...]) -> Transform:
+    if isinstance(transform, TrainOnly) and any(pads):
+        return TrainOnly(_padding_masks(transform.transform, pads))
+    return transform.padding_masks_with(pads) if isinstance(transform, Torchvision) else transform
 
 
 def _follows_image(part: Part) -> bool:
@@ -232,8 +240,9 @@ def _require_size_counts(route: Route, size: Size) -> None:
         )
         undoing += [step for step in grown if step.transform._name != "Pad"]
     for step in undoing:
+        name = "the `size` in batch_tfms" if isinstance(step.transform, Stretch) else step.transform._name
         raise DataError(
-            f"The images have size={size}, but {step.transform._name} then makes them {step.after.size}. Give "
+            f"The images have size={size}, but {name} then makes them {step.after.size}. Give "
             f"one size, or leave `size` out and write both steps: item_tfms=[Resize({size}), ...]."
         )
 

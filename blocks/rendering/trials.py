@@ -176,7 +176,8 @@ def _moves(function: Function, layers: Layers) -> bool:
 
 def _leaves_mark_behind(run: Callable[[Layers], Layers], layers: Layers) -> bool:
     """Two images that differ in one spot go through. Where the results differ most is where the spot went."""
-    dark, light = (run(replace(layers, image=_with_spot(layers.image, level))) for level in (0, 255))
+    spotted = [replace(layers, image=_with_spot(layers.image, level)) for level in (0, 255)]
+    dark, light = map(run, spotted)
     if dark.image.shape != light.image.shape or (not layers.marks and dark.size != layers.size):
         return True
     change = (dark.image.float() - light.image.float()).abs().reshape(-1, *dark.size).sum(dim=0)
@@ -184,7 +185,20 @@ def _leaves_mark_behind(run: Callable[[Layers], Layers], layers: Layers) -> bool
         return False
     spot = (change > 0.75 * change.max()).nonzero().float() + 0.5
     allowance = 1.5 + (spot.amax(dim=0) - spot.amin(dim=0)).max() / 4
-    return bool((spot.mean(dim=0) - _in_pixels(_mark(dark), dark.size)).abs().max() > allowance)
+    if (spot.mean(dim=0) - _in_pixels(_mark(dark), dark.size)).abs().max() <= allowance:
+        return False
+    if all(torch.equal(run(each).image, was.image) for each, was in zip(spotted, (dark, light), strict=True)):
+        return True
+    # Noise or holes that are not drawn by torch differ between the results too.
+    return _is_lit_elsewhere(light, change.max() / 4)
+
+
+def _is_lit_elsewhere(light: Layers, least: Tensor) -> bool:
+    """Whether some patch is lighter than the rest by `least`, and the mark's own place is not."""
+    pixels = light.image.float().reshape(-1, *light.size).sum(dim=0)
+    lit = torch.nn.functional.avg_pool2d((pixels - pixels.median())[None], 3, stride=1, padding=1)[0]
+    y, x = _in_pixels(_mark(light).nan_to_num().clamp(-_WELL_IN_VIEW, _WELL_IN_VIEW), light.size).int()
+    return bool(lit.max() > least and lit[y, x] < lit.max() / 2)
 
 
 def _shifts_pixels(function: Function, grey: Tensor) -> bool:

@@ -19,6 +19,7 @@ from blocks.transforms.tone import Tone, Toning, along
 imagenet_stats = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
 cifar_stats = ([0.491, 0.482, 0.447], [0.247, 0.243, 0.261])
 mnist_stats = ([0.131], [0.308])
+_UNLIKE_INPUTS = " Input images that differ in their channels need one `mean` and one `std` for all."
 
 
 @declaration
@@ -93,6 +94,8 @@ class Normalize(Toning, RefusesFastai):
             raise DataError(
                 f"Normalize has statistics for {given} channels, but the input has "
                 f"{counted(channels, 'channel')}. Use Normalize() to measure them from your data{other}."
+                + _UNLIKE_INPUTS
+                * is_image
             )
 
     def _adjust(self, tone: Tone, draws: Draws) -> Tone:

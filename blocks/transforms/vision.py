@@ -1,5 +1,6 @@
 """A torchvision transform as one of ours: seeded per sample, centred in validation, moving the targets too."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -38,6 +39,8 @@ class Torchvision(Function):
     """What a transform does to size and channels, and whether it is random, is learnt by trying it."""
 
     _behaviours: dict[Spec, _Behaviour] = field(default_factory=dict, repr=False)
+    mask_pads: tuple[int, ...] = ()
+    """For each mask, what its padding is to hold in place of torchvision's 0."""
 
     @property
     def parts(self) -> list[Function]:
@@ -62,6 +65,12 @@ class Torchvision(Function):
         from torchvision.transforms import v2
 
         return isinstance(self.function, v2.Transform) and not isinstance(self.function, v2.Lambda)
+
+    def padding_masks_with(self, pads: tuple[int, ...]) -> "Torchvision":
+        """Unless it has a `fill` of its own for masks, or is the user's and so may look at their ids."""
+        if not any(pads) or any(each.family is None or _mask_fill(each.function) for each in self.parts):
+            return self
+        return replace(self, mask_pads=pads)
 
     def _form(self, spec: Spec, training: bool) -> Transform | None:
         behaviour = self._behaviour(spec)
@@ -104,7 +113,9 @@ class Torchvision(Function):
         from torchvision import tv_tensors
 
         device = layers.image.device
-        inputs = [tv_tensors.Image(layers.image[0]), *(tv_tensors.Mask(mask) for mask in layers.masks)]
+        # torchvision pads with 0, so the ids travel as their distance from the padding's. Bytes wrap around.
+        masks = _shifted(layers.masks, self.mask_pads, torch.sub)
+        inputs = [tv_tensors.Image(layers.image[0]), *map(tv_tensors.Mask, masks)]
         if layers.marks:
             boxes = torch.cat(
                 [*(each.as_boxes()[0] for each in layers.marks), upload(np.tile(_HANDED, 2), device)]
@@ -115,7 +126,8 @@ class Torchvision(Function):
             )
         with Seeded(seed):
             outputs = [each.as_subclass(torch.Tensor) for each in self.function(inputs)]
-        moved = Layers(self._checked(outputs[0], axes=3)[None], tuple(outputs[1 : 1 + len(layers.masks)]))
+        masks = _shifted(outputs[1 : 1 + len(masks)], self.mask_pads, torch.add)
+        moved = Layers(self._checked(outputs[0], axes=3)[None], masks)
         if not layers.marks:
             return moved
         counts = [each.as_boxes().shape[1] for each in layers.marks]
@@ -167,6 +179,19 @@ class Torchvision(Function):
         shape = (first.shape[0] if channels else None, *(first.shape[1:] if is_fixed else (None, None)))
         known_dtype = spec.dtype and ("uint8" if first.dtype == torch.uint8 else "float32")
         return _Behaviour(replace(spec, dtype=known_dtype, shape=shape), is_random)
+
+
+def _mask_fill(transform: Any) -> bool:
+    from torchvision.tv_tensors import Mask
+
+    fill = getattr(transform, "fill", None)
+    return bool(np.any(fill.get(Mask, fill.get("others")) if isinstance(fill, dict) else fill))
+
+
+def _shifted(
+    masks: Sequence[torch.Tensor], pads: Sequence[int], shift: Callable[..., torch.Tensor]
+) -> tuple[torch.Tensor, ...]:
+    return tuple(map(shift, masks, pads) if pads else masks)
 
 
 def _half_sides(size: Size, device: torch.device) -> torch.Tensor:

@@ -7,6 +7,7 @@ import pytest
 import torch
 from PIL import Image
 from torchvision import transforms as v1
+from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from blocks import (
@@ -351,3 +352,63 @@ def test_a_mirror_needs_flip_pairs_and_an_empty_list_will_do(item_tfms, batch_tf
 )
 def test_what_cannot_mirror_needs_no_flip_pairs(transform):
     assert one_image((PointBlock,), EYES, SQUISH, transform)[0].shape == (1, 2, 2)
+
+
+def padded_by(stage, transform, ignore_index):
+    blocks = (ImageBlock(32), MaskBlock(["a", "b"], ignore_index=ignore_index))
+    ids = np.indices((32, 32)).sum(axis=0) // 5 % 2
+    declared = DataBlock(blocks, splitter=twice, **{stage: transform})
+    return declared.dataloaders([(np.full((32, 32, 3), 255, np.uint8), ids)] * 8, seed=0).train
+
+
+@pytest.mark.parametrize("back_end", BACK_ENDS)
+@pytest.mark.parametrize("ignore_index", [255, -100])
+@pytest.mark.parametrize("stage", ["item_tfms", "batch_tfms"])
+@pytest.mark.parametrize(
+    "transform",
+    [
+        v2.RandomCrop(32, padding=8),
+        TrainOnly(v2.RandomRotation((40, 50))),
+        v2.RandomApply([v2.RandomAffine(0, scale=(0.5, 0.5))], p=1),
+    ],
+)
+def test_torchvision_pads_a_mask_with_its_ignore_index(transform, stage, ignore_index, back_end):
+    image, mask = first_batch(padded_by(stage, transform, ignore_index), back_end)
+    assert mask[image[:, 0] == 0].unique().tolist() == [ignore_index]
+    assert mask[image[:, 0] > 0.99].unique().tolist() == [0, 1]
+
+
+def test_a_fill_that_torchvision_was_given_for_masks_holds():
+    image, mask = padded_by("item_tfms", v2.Pad(4, fill={tv_tensors.Mask: 1, "others": 0}), 255).one_batch()
+    assert mask[image[:, 0] == 0].unique().tolist() == [1]
+    assert mask.unique().tolist() == [0, 1]
+
+
+def speckled(image, rng):
+    chances = torch.from_numpy(rng.random(image.shape[1:]))
+    return image.masked_fill(chances < 0.002, 0).masked_fill(chances > 0.998, 255)
+
+
+def holed(image, rng):
+    top, left = rng.integers(0, 20, 2)
+    image[:, top : top + 12, left : left + 12] = 0
+    return image
+
+
+def turned(image, rng):
+    return v2.functional.rotate(image, rng.uniform(-30, 30), v2.InterpolationMode.BILINEAR)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("target", [MaskBlock, ImageBlock(32)])
+def test_noise_and_holes_drawn_by_numpy_are_no_movement_but_a_turn_is(target, seed):
+    rng = np.random.default_rng(seed)
+
+    def build(change):
+        declared = DataBlock((ImageBlock(32), target), splitter=twice, item_tfms=lambda x: change(x, rng))
+        return declared.dataloaders([(np.zeros((32, 32, 3), np.uint8), np.ones((32, 32), np.uint8))] * 2)
+
+    for change in (speckled, holed):
+        assert len(build(change).one_batch()[1].unique()) == 1
+    with pytest.raises(DataError, match="moves"):
+        build(turned)
