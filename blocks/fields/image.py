@@ -115,6 +115,8 @@ class ImageEncoder(Encoder):
     kinds: tuple[str, ...] = ()
     """The kinds of number that the training images held. With none, new images are held to nothing."""
     span: tuple[float, float] = (0.0, 1.0)
+    has_faint: bool = False
+    """Whether some training images were floats within 0..1, so that a new one like them is only dim."""
 
     @property
     def specs(self) -> tuple[Spec, ...]:
@@ -146,7 +148,9 @@ class ImageEncoder(Encoder):
 
     def encode(self, cells: Cells) -> Column:
         plain = self.decoder
-        strict = HeldDecoder(plain.mode, plain.channels, plain.value_range, self.kinds, self.span)
+        strict = HeldDecoder(
+            plain.mode, plain.channels, plain.value_range, self.kinds, self.span, self.has_faint
+        )
         is_held = self.kinds and held(cells, cells.once(self.opening), strict)
         return PictureColumn(cells, self.opening, strict if is_held else plain)
 

@@ -6,7 +6,7 @@ from blocks.fields.cells import Cells
 from blocks.fields.pictures import Pictures
 from blocks.imaging.decode import ImageDecoder
 from blocks.imaging.header import Header
-from blocks.imaging.scale import BYTES, FLOATS, HeldDecoder, byte_span, kind_of, span_of
+from blocks.imaging.scale import BYTES, FLOATS, HeldDecoder, byte_span, is_within_unit, kind_of, span_of
 
 # Images of more than 8 bits are decoded to learn their range, and building has to stay quick.
 _MOST_IMAGES = 16
@@ -16,22 +16,24 @@ _MAY_HOLD_FLOATS = (".tif", ".tiff", ".pfm")
 
 def training_scale(
     cells: Cells, pictures: Pictures, decoder: ImageDecoder
-) -> tuple[tuple[str, ...], tuple[float, float]]:
-    """The kinds of number that the images hold, if that is known, and the span of their values."""
+) -> tuple[tuple[str, ...], tuple[float, float], bool]:
+    """The kinds of number that the images hold, if known; their span; and whether some floats stay within 0..1."""
     headers = _known_headers(cells, pictures)
     kinds = {kind_of(header) for header in headers}
     if not kinds and _is_file_of_integers(pictures):
-        return (BYTES, "uint16"), decoder.value_range or (0.0, 1.0)
+        return (BYTES, "uint16"), decoder.value_range or (0.0, 1.0), False
     if decoder.value_range is None and kinds != {FLOATS}:
         # Integers have become 0..1, so any floats among them have to lie there too.
         kinds.discard(FLOATS)
     ends = list(byte_span(decoder)) if BYTES in kinds else []
-    if kinds - {BYTES} and (decoder.value_range or BYTES not in kinds):
-        ends += _sampled_ends(cells, pictures, decoder, kinds)
+    is_sampled = kinds - {BYTES} and (decoder.value_range or BYTES not in kinds)
+    spans = _sampled_spans(cells, pictures, decoder, kinds) if is_sampled else []
+    ends += (end for span in spans for end in span)
     if not any(ends):
         # Nothing is known, or black images are all that was seen.
-        return (), (0.0, 1.0)
-    return tuple(sorted(kinds)), (min(0.0, *ends), max(1.0 if FLOATS in kinds else 0.0, *ends))
+        return (), (0.0, 1.0), False
+    span = min(0.0, *ends), max(1.0 if FLOATS in kinds else 0.0, *ends)
+    return tuple(sorted(kinds)), span, kinds == {FLOATS} and any(map(is_within_unit, spans))
 
 
 def held(cells: Cells, pictures: Pictures, decoder: HeldDecoder) -> bool:
@@ -67,17 +69,19 @@ def _is_file_of_integers(pictures: Pictures) -> bool:
     )
 
 
-def _sampled_ends(cells: Cells, pictures: Pictures, decoder: ImageDecoder, kinds: set[str]) -> list[float]:
+def _sampled_spans(
+    cells: Cells, pictures: Pictures, decoder: ImageDecoder, kinds: set[str]
+) -> list[tuple[float, float]]:
     rows = cells.train[:: -(-len(cells.train) // _MOST_IMAGES) or 1].tolist()
-    ends: list[float] = []
+    spans = []
     values = 0
     for row in rows:
         # Whoever loads a bad row reports it, or skips it.
         with suppress(Exception):
             source, header = pictures.open(row)
             if kind_of(header) in kinds:
-                ends += span_of(source, header, decoder)
+                spans.append(span_of(source, header, decoder))
                 values += header.size[0] * header.size[1] * header.channels
         if values > _MOST_VALUES:
             break
-    return ends
+    return spans

@@ -50,6 +50,7 @@ _SWAPPED = Fault(
     "Images and masks seem to be swapped: the images come first.",
 )
 _MOST_VALUES_IN_A_MASK = 32
+_GREYS_APART = 32
 
 
 @declaration
@@ -128,8 +129,12 @@ class MaskBlock(Block):
             MaskDecoder(classes, table or None, by_colour, self.ignore_index),
         )
         ids = {each for each in (*cells.once(reading), *mapping.values()) if each != self.ignore_index}
+        if not mapping:
+            _require_lossless(cells, reading.opening, sorted(ids))
         if classes is None and not mapping:
             _require_plain_ids(cells, reading.opening, sorted(ids))
+            if self.ignore_index is None:
+                _refuse_greys(cells, sorted(ids))
         refuses_white = classes is None and not mapping and max(ids, default=0) < min(WHITES)
         return MaskEncoder(reading, self.codes, classes or (max(ids) + 1 if ids else None), refuses_white)
 
@@ -217,23 +222,38 @@ class MaskEncoder(Encoder):
 def _require_plain_ids(cells: Cells, opening: Opening, ids: list[int]) -> None:
     """Without `codes` or `mapping`, the stored values have to look like class ids."""
     masks = Pictures(cells.values, len(cells), opening)
-    if len(ids) > _MOST_VALUES_IN_A_MASK and _look_swapped(image_column(cells).pictures, masks, 0):
+    if _are_swapped(cells, masks, ids):
         raise DataError(
             f"{cells.name}: the masks hold {len(ids)} values, far more than the images. {_SWAPPED.fix} If these "
             f"are class ids, pass codes=range({ids[-1] + 1})."
         )
-    if ids and masks.first_header(cells).codec == "jpeg":
+    _refuse_white(cells, ids)
+
+
+def _require_lossless(cells: Cells, opening: Opening, ids: list[int]) -> None:
+    """A changed value may still be among the `codes`."""
+    masks = Pictures(cells.values, len(cells), opening)
+    if ids and masks.first_header(cells).codec == "jpeg" and not _are_swapped(cells, masks, ids):
         raise DataError(
             f"{cells.name}: the masks are JPEG files, which change the values near edges, and hold {listing(ids)}. "
             "Save the originals as PNG, or give each value its class, as with mapping={value: int(value > 127) "
             "for value in range(256)}."
         )
-    _refuse_white(cells, ids)
+
+
+def _refuse_greys(cells: Cells, ids: list[int]) -> None:
+    """Class ids have neighbours, where the greys of a drawing are spread out to be told apart."""
+    if len(ids) > 1 and ids[-1] < min(WHITES) and np.diff(ids).min() >= _GREYS_APART:
+        raise DataError(f"{cells.name}: the masks hold {white_objection(ids)}")
 
 
 def _refuse_white(cells: Cells, ids: list[int]) -> None:
     if ids and ids[-1] in WHITES:
         raise DataError(f"{cells.name}: the masks hold {white_objection(ids)}")
+
+
+def _are_swapped(cells: Cells, masks: Pictures, ids: list[int]) -> bool:
+    return len(ids) > _MOST_VALUES_IN_A_MASK and _look_swapped(image_column(cells).pictures, masks, 0)
 
 
 def _look_swapped(images: Pictures, masks: Pictures, row: int) -> bool:

@@ -135,7 +135,7 @@ class UnseenMaskDecoder(MaskDecoder):
 
 
 def white_objection(ids: list[int]) -> str:
-    """What is wrong with rising `ids` that end in white, and the fixes, as the words that follow "holds"."""
+    """What is wrong with rising `ids` that end in white or a grey, and the fixes, as the words that follow "holds"."""
     white = ids[-1]
     numbered = {old: new for new, old in enumerate(sorted({0, *ids}))}
     ignoring = f"If {white} marks pixels to leave out, such as outlines, pass ignore_index={white}."

@@ -74,7 +74,11 @@ class ImageDecoder(Decoder):
                     f"has {counted(header.channels, 'channel')} where the other images have {self.channels}. "
                     'To convert them all, use ImageBlock(mode="RGB") or mode="L".'
                 )
-        elif header.channels != self.channels and header.channels - header.has_alpha not in (1, 3):
+        elif header.is_series or header.channels not in (
+            self.channels,
+            1 + header.has_alpha,
+            3 + header.has_alpha,
+        ):
             return (
                 f"has {header.channels} channels of {header.dtype}, which cannot become {self.mode}. To keep "
                 f"them all, use ImageBlock(mode=None).{_OF_CHANNELS.get(header.codec, '')}"

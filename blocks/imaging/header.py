@@ -54,6 +54,8 @@ class Header(NamedTuple):
     """The stored values of black and of white, unless they are 0 and the largest of `dtype`."""
     frame: int | None = None
     """The picture's place in its file, unless it is the first."""
+    is_series: bool = False
+    """Whether the file calls what stands as its channels slices or moments, so that they are no colours."""
 
     @property
     def size(self) -> Size:
@@ -256,7 +258,8 @@ def _tiff_header(source: Source, file: BinaryIO, frame: Frame) -> Header:
             stack, *others = tiff.series
             is_alone = frame == "first" or all(is_preview(other.keyframe, page) for other in others)
             if stack.size > page.size and is_alone:
-                return _stack_header(source, stack.shape, stack.dtype.name, tiff.is_imagej or tiff.is_ome)
+                header = _stack_header(source, stack.shape, stack.dtype.name, tiff.is_imagej or tiff.is_ome)
+                return header._replace(is_series=frame is None and stack.axes[0] in "ZT")
             if stack.size <= page.size and (tiff.imagej_metadata or {}).get("images", 1) > 1:
                 # tifffile makes do with the first page of such a stack.
                 raise ValueError("pages are missing")

@@ -34,6 +34,11 @@ def span_of(source: Source, header: Header, decoder: ImageDecoder) -> tuple[floa
     return low / _unit(header, decoder), high / _unit(header, decoder)
 
 
+def is_within_unit(span: tuple[float, float]) -> bool:
+    """Whether an image that is not black might be on the scale of 0..1."""
+    return 0 < max(map(abs, span)) <= _OVERSHOOT
+
+
 def byte_span(decoder: ImageDecoder) -> tuple[float, float]:
     """The span of any 8-bit image: a dark one is still on that scale."""
     return (0.0, 255.0) if decoder.value_range else (0.0, 1.0)
@@ -45,11 +50,12 @@ class HeldDecoder(ImageDecoder):
 
     kinds: tuple[str, ...] = ()
     span: tuple[float, float] = (0.0, 1.0)
+    has_faint: bool = False
 
     @property
     def key(self) -> str:
         # An entry that another pipeline made was never checked.
-        return f"{super().key} held={self.kinds} {self.span}"
+        return f"{super().key} held={self.kinds} {self.span}{' faint' * self.has_faint}"
 
     def objection(self, header: Header) -> str | None:
         kind = kind_of(header)
@@ -92,6 +98,8 @@ class HeldDecoder(ImageDecoder):
         if kind == BYTES:
             return 2 * peak < reach
         if kind == FLOATS and peak <= _OVERSHOOT:
+            if self.has_faint:
+                return False
             return max(map(abs, self.span)) > _FLOAT_GAP if kind in self.kinds else reach > _FOUR_BITS
         return kind not in self.kinds and max(peak, 255 / _unit(header, self)) * _FOUR_BITS < reach
 

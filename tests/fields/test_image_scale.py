@@ -127,3 +127,9 @@ def test_a_data_set_is_held_to_more_than_its_first_image():
     assert brightest(dls, (FORMS["floats to 255"], 0.5)) == 255
     with pytest.raises(DataError, match="training images"):
         brightest(dls, (FORMS["bytes"], 0.5))
+
+
+def test_a_dim_image_is_taken_where_training_had_dim_ones_beside_bright_ones():
+    dls = trained([RAMP * 0.5, RAMP * 200])
+    assert brightest(dls, RAMP * 0.25) == pytest.approx(0.25)
+    assert brightest(dls, RAMP * 300) == pytest.approx(300)

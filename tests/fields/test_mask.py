@@ -275,3 +275,21 @@ def test_what_a_crop_hid_from_the_model_is_ignored_in_its_prediction(load):
     loader = dls.test_dl(list(dls.train_ds.items), with_labels=True)
     (mask,) = loader.decode_preds(torch.ones(1, HEIGHT, HEIGHT, dtype=torch.int64))
     assert mask.tolist() == [[255] * 20 + [1] * 40 + [255] * 20] * HEIGHT
+
+
+@pytest.mark.parametrize("greys", [(0, 128), (0, 254), (38, 75)])
+def test_greys_that_lie_far_apart_are_not_taken_for_ids(load, greys):
+    with pytest.raises(DataError, match=rf"mapping=.*codes=range\({greys[1] + 1}\)"):
+        load([halves(*greys)])
+    assert load([halves(*greys)], MaskBlock(mapping={greys[0]: 0, greys[1]: 1})).c == 2
+    kept = load([halves(*greys)], MaskBlock(range(greys[1] + 1)))
+    assert tuple(kept.one_batch()[1].unique().tolist()) == greys
+
+
+def test_a_few_ids_out_of_many_load_as_they_are(load):
+    assert load([halves(0, 7), halves(26, 150)]).c == 151
+
+
+def test_a_jpeg_mask_needs_a_mapping_even_if_its_changed_values_are_among_the_codes(load):
+    with pytest.raises(DataError, match=r"JPEG.*mapping="):
+        load([np.roll(halves(0, 5), 3)], MaskBlock(range(10)), suffix="jpg")

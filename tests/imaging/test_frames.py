@@ -139,3 +139,16 @@ def test_junk_in_the_place_of_a_next_page_is_no_picture(junk):
     at = 10 + 12 * file[8]
     file[at : at + 4] = junk.to_bytes(4, "little")
     np.testing.assert_array_equal(load(file), PHOTO)
+
+
+@pytest.mark.parametrize("kind", ["imagej", "ome"])
+def test_three_slices_are_no_colours_but_three_channels_are(kind):
+    def stack(axes):
+        return tiff(np.stack(FLAT), photometric="minisblack", metadata={"axes": axes}, **{kind: True})
+
+    for axes, mode in [("ZYX", "RGB"), ("TYX", "L")]:
+        with pytest.raises(DataError, match=r"mode=None.*frame=0"):
+            column_of([stack(axes)], ImageBlock(mode=mode))
+    assert np.unique(load(stack("ZYX"), frame=1)).tolist() == [LEVELS[1]]
+    assert np.unique(load(stack("ZYX"), mode=None)).tolist() == list(LEVELS)
+    assert np.unique(load(stack("CYX"))).tolist() == list(LEVELS)
