@@ -299,3 +299,9 @@ def test_a_column_taken_by_position_is_found_by_its_training_name(tmp_path, gett
     moved = pd.DataFrame({"id": [1], "price": [2.0], "size": [3.0]})
     assert [each.item() for each in loaded.test_dl(moved, with_labels=True).one_batch()] == [3, 2]
     assert loaded.test_dl(pd.DataFrame([[4.0]])).one_batch()[0].item() == 4
+
+
+def test_class_scores_of_nan_are_not_taken_for_the_first_class():
+    dls = ArrayDataLoaders.from_arrays(np.arange(30.0)[:, None], list("abc") * 10)
+    with pytest.raises(DataError, match="NaN"):
+        dls.test_dl(np.zeros((1, 1))).decode_preds(torch.full((1, 3), torch.nan))

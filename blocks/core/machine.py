@@ -79,7 +79,7 @@ def _stated(variable: str) -> int:
 def _meets_on_this_machine() -> bool:
     """Ranks that found each other on the loopback address are all here."""
     store: Any = distributed.distributed_c10d._get_default_store() if _has_group() else None
-    while isinstance(store, getattr(distributed, "PrefixStore", ())):
+    while hasattr(store, "underlying_store"):
         store = store.underlying_store
     return str(getattr(store, "host", os.environ.get("MASTER_ADDR", ""))).startswith(_LOOPBACK)
 

@@ -30,7 +30,7 @@ from blocks.fields.features import refuse_target_among_features
 from blocks.fields.levels import BLANK, Levels, is_several, members
 from blocks.fields.matching import matched
 from blocks.fields.numbers import as_numpy
-from blocks.fields.predictions import per_item, per_sample, threshold, wrong_shape
+from blocks.fields.predictions import per_item, per_sample, require_numbers, threshold, wrong_shape
 from blocks.sources.containers import is_frame, is_series
 from blocks.sources.huggingface import declared_names
 
@@ -108,6 +108,7 @@ class CategoryEncoder(Encoder):
     def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
         scores, count = per_sample(preds, predicted), len(self.vocab)
         if scores.shape[1:] == (count,):
+            require_numbers(scores)
             return self.decode([per_item(scores.float(), predicted)], ())
         if scores.shape[1:] not in ((), (1,)) or (scores.is_floating_point() and count != 2):
             raise wrong_shape(scores, f"[N, {count}] scores or [N] integer ids")

@@ -51,6 +51,11 @@ def per_item(preds: Any, predicted: Predicted) -> Tensor:
     return sums / items.bincount().reshape(-1, *[1] * (joined.ndim - 1))
 
 
+def require_numbers(scores: Tensor) -> None:
+    if scores.isnan().any():
+        raise DataError("A score is NaN, which stands for no answer. Check the model and its inputs.")
+
+
 def threshold(scores: Tensor, predicted: Predicted) -> float:
     """What a score that stands alone for an answer must exceed to mean yes. Bools and integers are answers."""
     if predicted.logits is None and scores.is_floating_point():
@@ -58,8 +63,7 @@ def threshold(scores: Tensor, predicted: Predicted) -> float:
             "There is one score for each answer, and 0.3 means yes as a logit but no as a probability. Pass "
             "logits=True for a model's raw output, or logits=False for scores that went through a sigmoid."
         )
-    if scores.isnan().any():
-        raise DataError("A score is NaN, which means neither yes nor no. Check the model and its inputs.")
+    require_numbers(scores)
     if predicted.logits:
         return 0.0
     if len(outside := scores[(scores < 0) | (scores > 1)]):
