@@ -12,6 +12,7 @@ from PIL import Image
 import blocks
 from blocks import (
     ArrayBlock,
+    ArrayDataLoaders,
     CategoryBlock,
     ColReader,
     DataBlock,

@@ -9,6 +9,7 @@ import numpy as np
 from blocks.assembly.binding import Field, Remarks, bind, cells_of
 from blocks.assembly.default_split import default_splits
 from blocks.assembly.random_items import allow_for_random_items
+from blocks.assembly.register import require_register
 from blocks.assembly.same_images import with_same_images
 from blocks.assembly.split_folders import require_class_folders
 from blocks.assembly.splits import Splits
@@ -173,6 +174,7 @@ def refit(datasets: Sequence[Dataset], pipeline: Pipeline, options: LoaderOption
     train = replace(datasets[0], pipeline=pipeline)
     for scene in train.staging.scenes:
         require_targets_follow(scene, pipeline.encoders)
+    require_register(train)
     pipeline = with_statistics(train, options.workers)
     return [replace(dataset, pipeline=pipeline) for dataset in datasets]
 
