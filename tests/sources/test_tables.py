@@ -620,3 +620,11 @@ def test_the_advice_on_a_decimal_comma_says_what_the_cell_would_become(tmp_path)
     (tmp_path / "t.csv").write_text("area\ty\n1,200\tu\n0,5\tv\n900\tu\n")
     with pytest.raises(DataError, match=r"If '1,200' means 1\.2, pass decimal="):
         TabularDataLoaders.from_csv(tmp_path / "t.csv", y_names="y", valid_pct=0)
+
+
+@pytest.mark.parametrize("chunk", [2, 5, 1000])
+def test_plain_lines_and_quoted_cells_are_read_alike_wherever_a_chunk_ends(read, monkeypatch, chunk):
+    monkeypatch.setattr("blocks.sources.tables.cells._CELLS_PER_CHUNK", chunk)
+    frame = read('name,label\n é\u3000,\ta\x1f\nb,\n , \n"c\nd, e\nf\ng",a\nh,\xa0b\ni,a', header=0)
+    assert cells(frame) == [["é", "a"], ["b", ""], ["c\nd, e\nf\ng", "a"], ["h", "b"], ["i", "a"]]
+    assert list(frame.index) == [2, 3, 5, 9, 10]

@@ -23,9 +23,17 @@ from blocks.fields.levels import is_several, members, plain
 from blocks.fields.spellings import Spellings, is_word, typed
 from blocks.fields.tabular.encoder import CATEGORICAL, CONTINUOUS, Categorical, Continuous, TabularEncoder
 from blocks.fields.tabular.ids import is_numbered_id, is_text_id
-from blocks.fields.tabular.kinds import Kind, kind_of
+from blocks.fields.tabular.kinds import Kind, kind_of, kind_of_numbers
 from blocks.fields.tabular.procs import FillStrategy, Procs
-from blocks.fields.tabular.reading import ReadLevels, ReadNumbers, WholeRow, column_of, refuse_dates, table_of
+from blocks.fields.tabular.reading import (
+    ReadLevels,
+    ReadNumbers,
+    ReadWide,
+    WholeRow,
+    column_of,
+    refuse_dates,
+    table_of,
+)
 from blocks.sources.splitters.marked import marking_columns
 from blocks.sources.tables import find_column
 
@@ -121,10 +129,15 @@ class TabularBlock(Block):
         declared = {find_column(table, name, "levels") for name in self.levels or ()}
         marking = set(marking_columns(table))
         rest = [name for name in rest if name not in marking]
-        first = table.columns[0]
+        first, parsed = table.columns[0], cells.once(ReadWide(self.na_values))
         for name in rest:
             column = column_of(cells, name, "cont_names")
-            kind = Kind.LEVELS if name in declared else kind_of(column, self.na_values)
+            if name in declared:
+                kind = Kind.LEVELS
+            elif name in parsed:
+                kind = kind_of_numbers(parsed[name])
+            else:
+                kind = kind_of(column, self.na_values)
             if self.cat_names is not None and kind in (Kind.LEVELS, Kind.DATES):
                 continue
             if kind is Kind.DATES:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from blocks.core.types import Floats
 from blocks.fields.numbers import MEASURE
 from blocks.sources.numerals import DATE, DRESSED_NUMBER, GAP_WORDS
 
@@ -42,9 +43,7 @@ def kind_of(column: "Series[Any]", na_values: tuple[str, ...]) -> Kind:
     if column.dtype.kind == "f":
         # One gap makes pandas store integers as floats.
         numbers = column.to_numpy(np.float64, na_value=np.nan)
-        gaps = np.isnan(numbers)
-        were_integers = gaps.any() and (gaps | (np.floor(numbers) == numbers)).all()
-        return Kind.INTEGERS if were_integers else Kind.FRACTIONS
+        return kind_of_numbers(numbers) if np.isnan(numbers).any() else Kind.FRACTIONS
     if column.dtype.kind == "b" or column.dtype.name == "category":
         return Kind.LEVELS
     if len(column) > _ROWS_SAMPLED:
@@ -61,6 +60,10 @@ def kind_of(column: "Series[Any]", na_values: tuple[str, ...]) -> Kind:
             {word: n for word, n in words.items() if word not in na_values and word.lower() not in GAP_WORDS}
         )
     )
+
+
+def kind_of_numbers(numbers: Floats) -> Kind:
+    return Kind.FRACTIONS if (np.floor(numbers) < numbers).any() else Kind.INTEGERS
 
 
 def words_of(name: Any) -> str:

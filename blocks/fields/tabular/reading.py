@@ -13,11 +13,15 @@ from blocks.fields.cells import Cells
 from blocks.fields.levels import BLANK, Levels, spelling
 from blocks.fields.numbers import parse_numbers, refuse_values, spelling_advice
 from blocks.fields.tabular.kinds import holds_dates
+from blocks.fields.tabular.wide import plain_numbers
 from blocks.sources.containers import is_frame, is_series
 from blocks.sources.tables import find_column
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
+
+_WIDE = 500
+_SHORT = 5_000
 
 
 @dataclass(frozen=True)
@@ -47,9 +51,15 @@ def column_of(cells: Cells, name: Any, argument: str) -> "Series[Any]":
     """Taken from the table only once, because that is much of what a wide table costs."""
     taken = cells.once(_taken_columns)
     if name not in taken:
-        table = cells.once(table_of)
-        taken[name] = table[find_column(table, name, argument)]
+        taken[name] = cells.once(_bare_table)[find_column(cells.once(table_of), name, argument)]
     return taken[name]
+
+
+def _bare_table(cells: Cells) -> "DataFrame":
+    """Without its `attrs`, of which pandas makes a deep copy for each column that is taken."""
+    import pandas as pd
+
+    return pd.DataFrame(cells.once(table_of))
 
 
 def _taken_columns(cells: Cells) -> dict[Any, "Series[Any]"]:
@@ -71,6 +81,21 @@ def refuse_dates(name: Any) -> DataError:
 
 
 @dataclass(frozen=True)
+class ReadWide:
+    """The columns of text that hold plain numbers, where the table is so wide that one by one would be slow."""
+
+    na_values: tuple[str, ...]
+
+    def __call__(self, cells: Cells) -> dict[Any, Floats]:
+        table = cells.once(table_of)
+        rows, width = table.shape
+        if width < _WIDE or not 0 < rows <= _SHORT or not table.columns.is_unique:
+            return {}
+        names = [name for name, dtype in table.dtypes.items() if dtype.name in ("str", "string")]
+        return plain_numbers({name: column_of(cells, name, "cont_names") for name in names}, self.na_values)
+
+
+@dataclass(frozen=True)
 class ReadNumbers:
     """A continuous column, with NaN for its gaps. Words and infinities are refused."""
 
@@ -78,6 +103,8 @@ class ReadNumbers:
     na_values: tuple[str, ...]
 
     def __call__(self, cells: Cells) -> Floats:
+        if (plain := cells.once(ReadWide(self.na_values)).get(self.name)) is not None:
+            return plain
         column = _undated_column(cells, self.name, "cont_names")
         parsed, stray = parse_numbers(column, self.na_values)
         if len(bad := np.flatnonzero(stray)):

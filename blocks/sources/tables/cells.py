@@ -9,6 +9,7 @@ import re
 from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +20,9 @@ from blocks.sources.tables.layout import Dialect, filled_width
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-_CELLS_PER_CHUNK = 200_000
+_CELLS_PER_CHUNK = 50_000
+# What `str.strip` takes off. The last of them is the ideographic space.
+_WHITE_SPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
 
 
 @dataclass(frozen=True)
@@ -45,37 +48,65 @@ def read_cells(
     lines: Iterable[str], dialect: Dialect, first_line: int, widths: Widths, *, keep_spaces: bool
 ) -> FileCells:
     """Cells lose the white space around them, and unless `keep_spaces` that inside their quotes too."""
-    source = _Source(lines, dialect)
-    reader, width, taken = dialect.reader(source, strict=True), widths.usual, source.taken
+    rest, width = iter(lines), widths.usual
     starts, line = array("q"), first_line
     ragged: dict[int, str] = {}
     tall: list[tuple[int, int, str]] = []
     chunks: list[Series[str]] = []
-    flat: list[str] = []
-    try:
-        for raw in reader:
-            row = list(map(str.strip, raw))
-            if any(row):
-                if len(row) != width:
-                    if filled_width(row) > widths.most or len(row) < widths.least:
-                        shown = excerpt(dialect.delimiter.join(raw))
-                        ragged[line] = f"{counted(len(row), 'cell')}, not {width}: {shown}"
-                    row = row[:width] + [""] * (width - len(row))
-                if len(taken) > 1:
-                    tall += [(line, place, cell) for place, cell in enumerate(row) if "\n" in cell]
-                if row != raw or source.is_altered:
-                    source.restore_quoted(row, keep_spaces=keep_spaces)
-                flat += row
-                starts.append(line)
-                # Only one chunk's cells are Python objects, where pandas can keep strings in Arrow.
-                if len(flat) >= _CELLS_PER_CHUNK:
-                    chunks.append(_stored(flat))
-                    flat = []
-            line += len(taken)
-            taken.clear()
-    except csv.Error as error:
-        raise _stray_quote(dialect, line, len(taken)) from error
-    return FileCells(_as_frame([*chunks, _stored(flat)], starts, width), ragged, tall)
+    # Only one chunk's cells are Python objects, where pandas can keep strings in Arrow.
+    while chunk := list(islice(rest, _CELLS_PER_CHUNK // width + 1)):
+        end = line + len(chunk)
+        if (cut := _cut_at_once(chunk, dialect.delimiter, width)) is not None:
+            chunks.append(cut)
+            starts.extend(range(line, end))
+            line = end
+            continue
+        # A quoted cell may run on past the chunk.
+        source = _Source(chain(chunk, rest), dialect)
+        taken = source.taken
+        flat: list[str] = []
+        try:
+            for raw in dialect.reader(source, strict=True):
+                row = list(map(str.strip, raw))
+                if any(row):
+                    if len(row) != width:
+                        if filled_width(row) > widths.most or len(row) < widths.least:
+                            shown = excerpt(dialect.delimiter.join(raw))
+                            ragged[line] = f"{counted(len(row), 'cell')}, not {width}: {shown}"
+                        row = row[:width] + [""] * (width - len(row))
+                    if len(taken) > 1:
+                        tall += [(line, place, cell) for place, cell in enumerate(row) if "\n" in cell]
+                    if row != raw or source.is_altered:
+                        source.restore_quoted(row, keep_spaces=keep_spaces)
+                    flat += row
+                    starts.append(line)
+                line += len(taken)
+                taken.clear()
+                if line >= end:
+                    break
+        except csv.Error as error:
+            raise _stray_quote(dialect, line, len(taken)) from error
+        chunks.append(_stored(flat))
+    return FileCells(_as_frame(chunks or [_stored([])], starts, width), ragged, tall)
+
+
+def _cut_at_once(lines: list[str], delimiter: str, width: int) -> "Series[str] | None":
+    """The cells of lines that need no reader, because each is a full row without quotes; else `None`."""
+    import pandas as pd
+
+    dtype: Any = pd.Series([""]).dtype
+    # To the reader, a run of spaces is one separator.
+    if getattr(dtype, "storage", None) != "pyarrow" or delimiter == " ":
+        return None
+    blank = _WHITE_SPACE + delimiter
+    if any('"' in line or line.count(delimiter) != width - 1 or not line.lstrip(blank) for line in lines):
+        return None
+    import pyarrow as pa  # type: ignore[import-untyped]
+    import pyarrow.compute as pc  # type: ignore[import-untyped]
+
+    cells = pc.split_pattern(pa.array(lines, pa.large_string()), delimiter).flatten()
+    cut: Series[str] = pd.Series(dtype.__from_arrow__(pc.utf8_trim(cells, _WHITE_SPACE)))
+    return cut
 
 
 class _Source:

@@ -1,7 +1,7 @@
 """Whether a file's numbers have a decimal point or a decimal comma, and their respelling with a point."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from blocks.core.errors import DataError, excerpt
@@ -30,17 +30,17 @@ def with_decimal_points(
     if decimal == ".":
         return frame, decimal
     step = len(frame) // max(_CELLS_SAMPLED // frame.shape[1], _FEWEST_SAMPLED) | 1
-    numbers = _numbers_by_column(frame.iloc[::step])
     if decimal is None and delimiter != ";":
         # Here a comma may as well part a list of ids. The block that wants numbers asks for `decimal`.
-        _refuse_grouping_points(frame, numbers, file)
+        _refuse_grouping_points(frame, step, file)
         return frame, "."
+    numbers = dict(_numbers_by_column(frame, step))
     places: Iterable[int] = range(frame.shape[1])
     if decimal is None:
         if step > 1 and not any(
             _has_plain_point(cell) or _has_plain_comma(cell) for cells in numbers.values() for cell in cells
         ):
-            numbers = _numbers_by_column(frame)
+            numbers = dict(_numbers_by_column(frame, 1))
         decimal, places = _mark_between_semicolons(frame, numbers, file), numbers
     if decimal != ",":
         return frame, decimal
@@ -66,13 +66,12 @@ def _respelt(frame: "DataFrame", places: list[int]) -> "DataFrame":
     return pd.DataFrame(dict(enumerate(columns)), copy=False).set_axis(frame.columns, axis=1)
 
 
-def _numbers_by_column(frame: "DataFrame") -> dict[int, list[str]]:
-    """By position, for each column of numbers, the distinct ones that have a point or a comma."""
-    found = {}
+def _numbers_by_column(frame: "DataFrame", step: int) -> Iterator[tuple[int, list[str]]]:
+    """Each column of numbers: its position, and those in every `step`th row that have a point or a comma."""
     for place, (_, column) in enumerate(frame.items()):
         marked: list[str] = []
         numbers = words = 0
-        for cell in map(str.strip, column.array.unique().tolist()):
+        for cell in map(str.strip, column.array[::step].unique().tolist()):
             if cell.isdecimal() or _ANY_NUMBER.fullmatch(cell):
                 numbers += 1
                 if "." in cell or "," in cell:
@@ -84,8 +83,7 @@ def _numbers_by_column(frame: "DataFrame") -> dict[int, list[str]]:
                     break
         else:
             if numbers >= words:
-                found[place] = marked
-    return found
+                yield place, marked
 
 
 def _mark_between_semicolons(frame: "DataFrame", numbers: dict[int, list[str]], file: str) -> str | None:
@@ -101,10 +99,13 @@ def _mark_between_semicolons(frame: "DataFrame", numbers: dict[int, list[str]], 
     return "," if has_comma else "." if pointed else None
 
 
-def _refuse_grouping_points(frame: "DataFrame", sampled: dict[int, list[str]], file: str) -> None:
+def _refuse_grouping_points(frame: "DataFrame", step: int, file: str) -> None:
     """Whatever writes twenty and a half as 20.500 does not write 800 without a point."""
-    if any(_has_plain_point(cell) for cells in sampled.values() for cell in cells):
-        return
+    sampled = {}
+    for place, cells in _numbers_by_column(frame, step):
+        if any(map(_has_plain_point, cells)):
+            return
+        sampled[place] = cells
     for place, cells in sampled.items():
         if padded := next((cell for cell in cells if _PADDED.fullmatch(cell)), None):
             every: Iterable[Any] = frame.iloc[:, place].unique().tolist()
