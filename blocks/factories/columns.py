@@ -25,6 +25,7 @@ Holds = Literal["texts", "words", "images"]
 
 _ROWS_SAMPLED = 200
 _ROWS_TO_JUDGE = 10
+_FEW_CLASSES = 10
 _FILES_TRIED = 8
 _WORDS_OF_A_LABEL = 3
 _COLUMNS_JUDGED = 50
@@ -350,7 +351,14 @@ class _Choice:
         others = [each for each in pool if each is not column]
         is_one_flag = column.is_flag and any(each.is_flag for each in others)
         is_one_axis = any(each.name == column.name.replace("x", "y") for each in others)
-        return is_one_flag or is_one_axis or bool(others and _ORIGIN.fullmatch(column.name))
+        # Ages and counts of likes are no classes, where another column could hold those.
+        is_amount = (
+            not self.any_target
+            and column.has_shape("number")
+            and any(each.distinct <= _FEW_CLASSES < column.distinct for each in others)
+            and isinstance(column.label, str)
+        )
+        return is_one_flag or is_one_axis or is_amount or bool(others and _ORIGIN.fullmatch(column.name))
 
     def _unclear(self, argument: str, what: str, likely: Sequence[_Column]) -> DataError:
         columns = f"Its columns are {listing(self.table.columns, 20)}."

@@ -14,13 +14,15 @@ Fold = Callable[[str], str]
 
 SEPARATORS = ";|,"
 """Marks that stand between labels, and hardly ever within one."""
-_CONNECTIVES = ("/", "+", "&", " and ", " ")
+_CONNECTIVES = ("/", "+", "&", " and ", " or ", "\n", "\t", "\u3001", "\uff0c", "\uff1b", " ")
 _FEW_NAMES = 20
 _SLIP_SHARE = 0.2
 _JOINED_SHARE = 0.1
 _LETTERS_OF_A_WORD = 3
 _INVISIBLE = re.compile("[\u034f\u115f\u1160\u3164\ufe00-\ufe0f\uffa0]")
 _STOPS = (".", "\u3002")
+_QUOTES = "\"'\u201c\u201d"
+_STRAY_MARKS = f".!,{_QUOTES}"
 
 
 def visible(name: str) -> str:
@@ -32,7 +34,12 @@ def visible(name: str) -> str:
 
 def folded(name: str) -> str:
     """What the spellings of one name share."""
-    return _unstopped(name).casefold()
+    name = _unstopped(name)
+    if name[-1:] in _STRAY_MARKS:
+        bare = name.rstrip(_STRAY_MARKS).lstrip(_QUOTES)
+        # After a letter or a code, as in `O,` or `5'`, a mark is part of the name.
+        name = bare if bare[-1:].isalpha() and _has_letters_of_a_word(bare) else name
+    return name.casefold()
 
 
 @dataclass(frozen=True)
@@ -74,7 +81,7 @@ class Spellings:
         looks: Counter[str] = Counter()
         for name in group:
             bare = _unstopped(name)
-            looks[visible(name) if len(bare) == 1 and bare.isalpha() else bare] += count[name]
+            looks[visible(name) if len(bare) == 1 and bare.swapcase() != bare else bare] += count[name]
         (usual, most), *others = looks.most_common()
         if not others or self.is_sure(usual):
             return True
@@ -100,7 +107,7 @@ class Spellings:
 def is_word(name: str) -> bool:
     """Whether letter case is unlikely to matter, as it does in `A`, the genotype `Aa` or the unit `mW`."""
     key = folded(name)
-    return key == "no" or len(set(filter(str.isalpha, key))) >= _LETTERS_OF_A_WORD
+    return key in ("no", "ok") or _has_letters_of_a_word(key)
 
 
 def meant(names: Sequence[Any], known: Sequence[Any], fold: Fold = folded) -> list[list[int]]:
@@ -156,6 +163,10 @@ def joined(
 def typed(names: Sequence[Any], most: int = 10) -> str:
     """A list as one would type it, cut short if it is long."""
     return f"[{', '.join([*map(repr, names[:most]), *['...'] * (len(names) > most)])}]"
+
+
+def _has_letters_of_a_word(name: str) -> bool:
+    return len(set(filter(str.isalpha, name.casefold()))) >= _LETTERS_OF_A_WORD
 
 
 def _is_rare(count: int, usual: int, share: float) -> bool:

@@ -30,8 +30,9 @@ _PART_DATES = (
     r"(?:19|20)[0-9]{2}[-/](?:0[1-9]|1[0-2])",
     r"(?:0?[1-9]|1[0-2])/(?:19|20)[0-9]{2}",
 )
+_COMPACT_DATE = r"(?:19|20)[0-9]{2}[01][0-9][0-3][0-9][T _][0-9]{2}:?[0-9]{2}[0-9:.+Z-]*"
 _WEEKDAY = r"(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
-DATE = rf"(?:(?:{_WEEKDAY})?(?:{'|'.join(_FULL_DATES)})(?:,?[ T].*)?|{'|'.join(_PART_DATES)})"
+DATE = rf"(?:(?:{_WEEKDAY})?(?:{'|'.join(_FULL_DATES)})(?:,?[ T].*)?|{_COMPACT_DATE}|{'|'.join(_PART_DATES)})"
 """A day or a month, perhaps with a time. Arrow's regular expressions, which cannot look around, take it too."""
 
 GAP_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none")

@@ -131,3 +131,10 @@ def test_words_and_tags_are_found_by_their_names_and_contents(header, kinds):
     table = table_of(header, kinds)
     words, tags = choose_columns(table, None, None, "words")
     assert (table[words[0]].tolist(), table[tags[0]].tolist()) == (CELLS["W"], CELLS["G"])
+
+
+def test_a_second_column_of_amounts_is_not_taken_for_classes_beside_one_that_could_be():
+    table = pd.DataFrame({"comment": CELLS["T"], "likes": [row * 7 % 19 for row in ROWS], "spam": CELLS["B"]})
+    with pytest.raises(DataError, match="label_col='spam'"):
+        choose_columns(table, None, None, "texts")
+    assert choose_columns(table, None, None, "texts", any_target=True) == (["comment"], ["likes"])

@@ -476,3 +476,33 @@ def test_a_few_numbers_among_many_marks_do_not_become_levels():
     table = pd.DataFrame({"x": ["1.5", "?", "?", "?", "7"], "y": list("ababa")})
     with pytest.raises(DataError, match=r"na_values=\['\?'\]"):
         loaders(table, valid_idx=[])
+
+
+@pytest.mark.parametrize(
+    ("name", "is_kept"),
+    [("x", True), ("x1", True), ("YearsExperience", True), ("X", False), ("instant", False)],
+)
+def test_a_first_column_that_counts_up_is_a_feature_if_its_header_names_a_measure(name, is_kept):
+    table = pd.DataFrame({name: range(20), "load": np.linspace(0, 1, 20), "kfold": [0, 1] * 10, "y": 0.5})
+    dls = TabularDataLoaders.from_df(table, y_names="y")
+    assert list(dls.decode_batch(dls.one_batch())[0][0]) == [name] * is_kept + ["load"]
+
+
+@pytest.mark.parametrize("digits", [3, 17])
+def test_a_wide_file_gives_the_numbers_and_kinds_of_its_cells(tmp_path, digits):
+    numbers = np.random.default_rng(0).normal(size=(12, 600)).round(digits)
+    numbers[3, 7], numbers[4, 8] = np.nan, -999
+    table = (
+        pd.DataFrame(numbers).add_prefix("g").assign(id=range(12), site=["01", "02"] * 6, y=["a", "b"] * 6)
+    )
+    table.to_csv(tmp_path / "genes.csv", index=False)
+    options = {
+        "procs": [Categorify, FillMissing("constant")],
+        "na_values": [-999],
+        "valid_pct": 0,
+        **IN_ORDER,
+    }
+    cat, cont, _ = TabularDataLoaders.from_csv(tmp_path / "genes.csv", y_names="y", **options).one_batch()
+    numbers[3, 7] = numbers[4, 8] = 0
+    assert torch.equal(cont, torch.tensor(numbers, dtype=torch.float32))
+    assert cat[2:5].tolist() == [[1, 1, 1], [2, 2, 1], [1, 1, 2]]

@@ -193,3 +193,26 @@ def test_a_tag_that_may_be_a_slip_is_refused_until_the_vocab_lists_it(rows):
 def test_whole_prices_in_an_array_do_not_become_classes():
     with pytest.raises(DataError, match="y_block=RegressionBlock"):
         ArrayDataLoaders.from_arrays(np.zeros((50, 1)), np.arange(50) ** 2)
+
+
+def vocab_of(labels):
+    return list(ArrayDataLoaders.from_arrays(np.zeros((len(labels), 1)), labels, valid_pct=0).vocab)
+
+
+@pytest.mark.parametrize("slip", ["wren!", "wren,", "wren..", '"wren"'])
+def test_a_rare_stray_mark_after_a_word_is_no_class(slip):
+    assert vocab_of([*BIRDS, slip]) == ["heron", "wren"]
+
+
+def test_a_mark_after_a_code_is_part_of_its_name():
+    assert vocab_of(["O", "O,", "5", "5'"] * 3) == ["5", "5'", "O", "O,"]
+
+
+def test_a_stop_after_a_word_of_one_character_is_no_class():
+    assert vocab_of(["猫", "犬", "猫。"] * 3) == ["犬", "猫"]
+
+
+@pytest.mark.parametrize("mark", [" or ", "\n", "\u3001"])
+def test_a_rare_label_that_lists_two_classes_in_other_ways_is_refused(mark):
+    with pytest.raises(DataError, match="joins several"):
+        vocab_of([*BIRDS, f"heron{mark}wren"])

@@ -118,3 +118,20 @@ def test_dates_are_known_however_a_spreadsheet_spells_them():
     expected = [True] * len(dates) + [False] * len(others)
     assert [re.fullmatch(DATE, cell) is not None for cell in dates + others] == expected
     assert pd.Series(dates + others).str.fullmatch(DATE).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        (SALES.replace("takings\n", "takings\nTotal,78,60\n"), [2]),
+        (SALES + "TOTAL:,78,60\nSource: the tills,,\n", [14]),
+        (SALES + "Summe,78,60\n" + SALES, [14]),
+        (SALES + "Total,7,5.5\n" + SALES, []),
+    ],
+)
+def test_a_total_that_is_not_the_last_row_is_doubted_if_it_adds_up(read, text, lines):
+    assert doubted(read(text)) == lines
+
+
+def test_a_date_and_time_without_separators_is_a_date():
+    assert re.fullmatch(DATE, "20141013T000000") and not re.fullmatch(DATE, "20141013")

@@ -18,6 +18,12 @@ _ID_NAME = re.compile(
     r"(.* )?(id|[gu]?uid|idx|key|no|nr|number)|id( .*)?|[sr]no|srno|(row ?)?num(ber)?|row( ?(names?|index))?|serial"
     r"|(row|user|customer|patient|sample|record|order|item|passenger)id|index|unnamed \d+|"
 )
+# What is measured may count up too. A capital `X` is none of these: R calls its saved row numbers so.
+_MEASURE_NAME = re.compile(
+    r"[a-hp-z]|(?:[a-z]|col|column|var|feat|feature|input) ?\d+|(?:.* )?(?:feature|input|value|amount|price|age"
+    r"|size|area|weight|height|length|distance|depth|dose|income|score|temp|temperature|experience|hour)s?"
+)
+_FOLD_NAME = re.compile(r"(k ?|cv )?fold")
 _ROWS_TO_TELL = 10
 _UNIQUE_SHARE = 0.9
 _YEARS = range(1500, 2101)
@@ -25,12 +31,12 @@ _LONG_COUNT = 200
 
 
 def is_numbered_id(name: Any, column: "Series[Any]", na_values: tuple[str, ...], *, is_first: bool) -> bool:
-    """Whether whole numbers are the rows' ids, by their header or, with none or in front, by counting up."""
+    """Whether whole numbers are the rows' ids or folds, by their header or, with none or in front, by counting up."""
     words = words_of(name)
-    if _SAVED_INDEX.fullmatch(words):
+    if _SAVED_INDEX.fullmatch(words) or _FOLD_NAME.fullmatch(words):
         return True
     is_named = _ID_NAME.fullmatch(words) is not None
-    if not is_named and not is_first and isinstance(name, str):
+    if not is_named and isinstance(name, str) and (not is_first or _names_a_measure(name)):
         return False
     numbers = parse_numbers(column, na_values)[0]
     if is_named:
@@ -43,6 +49,10 @@ def is_numbered_id(name: Any, column: "Series[Any]", na_values: tuple[str, ...],
         return False
     start = int(numbers.min())
     return start in (0, 1) or count >= _LONG_COUNT or (start >= 1000 and start not in _YEARS)
+
+
+def _names_a_measure(name: str) -> bool:
+    return name != "X" and _MEASURE_NAME.fullmatch(words_of(name)) is not None
 
 
 def is_text_id(name: Any, levels: Levels) -> bool:

@@ -79,7 +79,7 @@ def summaries_report(rows: Mapping[int, str], file: str) -> str:
     return report(
         f"{file} has {counted(len(rows), 'row')} that may be totals or averages, and no samples.",
         list(rows),
-        "Delete them. If the last row is a sample, move it further up.",
+        "Delete them. If the last row is a sample, move it further up; or read the file with pandas, for from_df.",
         lambda line: f"line {line}: {rows[line]}",
     )
 

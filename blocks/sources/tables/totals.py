@@ -55,7 +55,8 @@ def summary_rows(frame: "DataFrame") -> tuple[list[int], dict[int, str]]:
     while end > max(len(frame) - _MOST_SUMMARIES, 1) and _word_in(table.row(end - 1)):
         end -= 1
     if end == len(frame):
-        return [], table.described([end - 1] if table.sums_without_a_word(end - 1) else [])
+        last = [end - 1] if table.sums_without_a_word(end - 1) else []
+        return [], table.described([*table.sums_among_samples(), *last])
     named = table.named_rows(end)
     samples = np.setdiff1d(np.arange(end), named)
     starts = [0, *(at + 1 for at in named)]
@@ -73,6 +74,14 @@ def summary_rows(frame: "DataFrame") -> tuple[list[int], dict[int, str]]:
     if parts or (named and table.has_its_word_above(end, named) and plain):
         return [], table.described([*parts, *plain, *likely])
     return frame.index[plain].tolist(), table.described(likely)
+
+
+@cache
+def _spelt_sums() -> list[str]:
+    """Whole cells, since looking one up is quick enough for every row of every file, and a pattern is not."""
+    words = [*filter(str.isalpha, _SUMS.split("|")), "total", "totals", "subtotal", "sum", "summe", "gesamt"]
+    cases = (str.lower, str.upper, str.title, str.capitalize)
+    return [case(word) + end for word in (*words, "grand total") for case in cases for end in ("", ":")]
 
 
 def _word_in(row: Sequence[str]) -> str | None:
@@ -114,6 +123,23 @@ class _Table:
         distinct = (cell for cell in column.unique().tolist() if len(cell) <= _LONGEST_WORD)
         alike = [cell for cell in distinct if (bare := cell.strip(" :.*()")) == word or _SUM.fullmatch(bare)]
         return [int(at) for at in np.flatnonzero(column.isin(alike))[:_ROWS_GLANCED_AT]]
+
+    def sums_among_samples(self) -> list[int]:
+        """The totals above a table, above its footnotes, or between files that were joined."""
+        if not any(map(_NUMBER.fullmatch, self.row(len(self.frame) // 2)[1:])):
+            return []
+        found = np.flatnonzero(self.frame.iloc[:, 0].isin(_spelt_sums()))
+        if not 0 < len(found) <= _ROWS_GLANCED_AT:
+            return []
+        named = [at for at in found.tolist() if _word_in(self.row(at))]
+        samples = np.setdiff1d(np.arange(len(self.frame)), named)
+        runs = np.split(samples, np.searchsorted(samples, named))
+        sums = [
+            at
+            for at, above, below in zip(named, runs, runs[1:], strict=False)
+            if any(self.adds_up(at, rows) and self._is_beyond(at, rows) for rows in (above, below, samples))
+        ]
+        return sums if 2 * len(sums) > len(found) else []
 
     def has_its_word_above(self, at: int, named: Sequence[int]) -> bool:
         place = self._place_of_word(at)
