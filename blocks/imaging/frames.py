@@ -1,5 +1,6 @@
 """Files of several pictures: which ones count, and which one is read."""
 
+import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -19,6 +20,7 @@ FRAME_FIX = (
     "To read one of them, give its block frame=, such as ImageBlock(frame=0), which a factory takes as "
     "img_cls=."
 )
+_APP2, _MPF, _MP_ENTRIES, _MULTI_FRAME = 0xE2, b"MPF\0", 0xB002, 2
 
 
 def chosen_frame(source: Source, places: Iterable[int], frame: Frame) -> int | None:
@@ -40,6 +42,31 @@ def pillow_frames(image: "Image") -> Iterator[int]:
     # Pillow's frames of a Photoshop file are its layers, and the picture that it opens shows them all.
     if image.format != "PSD":
         yield from range(1, getattr(image, "n_frames", 1))
+
+
+def jpeg_frames(segments: Iterable[tuple[int, bytes]]) -> range:
+    """The views of a stereo or panoramic MPO. What else a camera appends is a preview, a depth map or the like."""
+    views = 0
+    for marker, body in segments:
+        if marker == _APP2 and body.startswith(_MPF):
+            # Viewers show the first picture of a file whose index is damaged.
+            with suppress(struct.error):
+                views += sum(kind >> 16 & 0xFF == _MULTI_FRAME for kind in _mp_kinds(body[len(_MPF) :]))
+    return range(max(views, 1))
+
+
+def _mp_kinds(index: bytes) -> Iterator[int]:
+    """The attributes of each picture in an MPO's index, which is laid out as a TIFF directory."""
+    order = "<" if index.startswith(b"II") else ">"
+    (start,) = struct.unpack_from(f"{order}I", index, 4)
+    (count,) = struct.unpack_from(f"{order}H", index, start)
+    for field in range(count):
+        tag, _, length, offset = struct.unpack_from(f"{order}HHII", index, start + 2 + 12 * field)
+        if tag == _MP_ENTRIES:
+            yield from (
+                kind for (kind,) in struct.iter_unpack(f"{order}I12x", index[offset : offset + length])
+            )
+            return
 
 
 def tiff_frames(source: Source, tiff: "TiffFile") -> Iterator[int]:

@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple
 import numpy as np
 
 from blocks.core.types import Size
-from blocks.imaging.frames import FRAME_FIX, Frame, chosen_frame, is_preview, pillow_frames, tiff_frames
+from blocks.imaging.frames import (
+    FRAME_FIX,
+    Frame,
+    chosen_frame,
+    is_preview,
+    jpeg_frames,
+    pillow_frames,
+    tiff_frames,
+)
 from blocks.imaging.jpeg_process import process_of
 from blocks.imaging.jpeg_scans import header_segments
 from blocks.imaging.limit import MAX_PIXELS, pillow_limit, require_within_limit
@@ -125,9 +133,7 @@ def _file_header(source: Source, file: BinaryIO, frame: Frame) -> Header:
     if start.startswith(_TIFF):
         return _tiff_header(source, file, frame)
     if start.startswith(_JPEG):
-        # What a camera appends to a JPEG is a preview, a depth map or the like.
-        chosen_frame(source, [0], frame)
-        return _jpeg_header(source, file)
+        return _jpeg_header(source, file, frame)
     image = open_with_pillow(source, file)
     if place := chosen_frame(source, pillow_frames(image), frame):
         image.seek(place)
@@ -166,11 +172,15 @@ def _require_at_frame(image: "Image", max_pixels: int, frame: Frame) -> None:
         chosen_frame(image, pillow_frames(image), frame)
 
 
-def _jpeg_header(source: Source, file: BinaryIO) -> Header:
+def _jpeg_header(source: Source, file: BinaryIO, frame: Frame) -> Header:
     """Pillow opens only 8-bit files, and does not say which of them are lossless."""
     from PIL.Image import Image
 
     segments = list(header_segments(file))
+    if chosen_frame(source, jpeg_frames(segments), frame):
+        raise fault(
+            source, "is an MPO, of which only frame=0 can be read. For another, pass reader= to its block."
+        )
     process = process_of(segments)
     if kind := process.unread_kind:
         raise fault(

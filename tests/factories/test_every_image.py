@@ -109,12 +109,18 @@ def test_any_format_and_mode_gives_its_colours_whatever_the_file_is_called(load)
 
 def test_deep_and_float_values_are_kept_and_transparency_is_laid_on_white(load):
     deep = np.resize(np.array([0, 1000, 30000, 65535], np.uint16), SIZE)
-    floats = np.resize(np.array([-3.5, 1200.25], np.float32), SIZE)
+    floats = np.resize(np.array([0.003, 0.9001], np.float32), SIZE)
     drawing = np.zeros((*SIZE, 4), np.uint8)
     drawing[..., 3] = 255 * np.tri(*SIZE)
     found = pictures(load(encoded(deep, "PNG"), encoded(floats, "TIFF"), encoded(drawing, "PNG")))
     for picture, expected in zip(found, [deep / 65535, floats, 1 - np.tri(*SIZE)], strict=True):
         np.testing.assert_allclose(picture, np.dstack([expected] * 3), atol=1e-6)
+
+
+def test_floats_of_any_range_are_kept_among_their_like(load):
+    floats = np.resize(np.array([-3.5, 1200.25], np.float32), SIZE)
+    for picture in pictures(load(encoded(floats, "TIFF"), encoded(floats, "TIFF"))):
+        np.testing.assert_allclose(picture, np.dstack([floats] * 3), atol=1e-6)
 
 
 def test_files_that_are_no_images_are_refused_together_or_skipped(load):

@@ -152,3 +152,19 @@ def test_three_slices_are_no_colours_but_three_channels_are(kind):
     assert np.unique(load(stack("ZYX"), frame=1)).tolist() == [LEVELS[1]]
     assert np.unique(load(stack("ZYX"), mode=None)).tolist() == list(LEVELS)
     assert np.unique(load(stack("CYX"))).tolist() == list(LEVELS)
+
+
+def test_the_second_view_of_a_stereo_photo_is_no_preview():
+    plain = saved("MPO")
+    # Pillow leaves the kind of each further picture undefined. 0x020002 marks a view for one eye.
+    first = plain.index((0x030000).to_bytes(4, "little"), plain.index(b"MPF\0") + 54)
+    stereo = bytearray(plain)
+    for entry in (first, first + 16):
+        stereo[entry : entry + 4] = (0x020002).to_bytes(4, "little")
+    kinds = [each["Attribute"]["MPType"] for each in Image.open(io.BytesIO(stereo)).mpinfo[0xB002]]
+    assert kinds[:2] == ["Multi-Frame Image: (Disparity)"] * 2
+    with pytest.raises(DataError, match=r"ImageBlock\(frame=0\)"):
+        column_of([bytes(stereo)])
+    np.testing.assert_array_equal(load(bytes(stereo), frame=0), load(plain))
+    with pytest.raises(DataError, match="only frame=0"):
+        load(bytes(stereo), frame=1)
