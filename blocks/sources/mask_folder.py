@@ -1,5 +1,6 @@
 """Images and their masks, in two folders or in one, paired by name."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from blocks.sources.layout import absolute
 
 _IMAGES_TRIED = 20
 _LOSSY = (".jpg", ".jpeg")
+_LAST_WORD = re.compile(r"[-_. ][^\W\d_][^\W_]*$")
 
 
 class MaskFolder:
@@ -30,9 +32,15 @@ class MaskFolder:
         self._by_stem: defaultdict[str, list[Path]] = defaultdict(list)
         for file in files:
             self._by_stem[file.stem].append(file)
+        self._replaces_word = False
         used = {self(image) for image in self.images}
+        if suffix and used.isdisjoint(files) and _differ_without_last_word(self.images):
+            # As in `1_sat.jpg` and `1_mask.png`. Unasked, this would also pair `1_train` with `1_test`.
+            self._replaces_word = True
+            self._image_stems = Counter(map(self._stem, self.images))
+            used = {self(image) for image in self.images}
         if used.isdisjoint(files):
-            fix = "Pass what the masks' names add as suffix=, or use from_label_func."
+            fix = "Pass what the masks' names end in as suffix=, or use from_label_func."
             if all(
                 any(image.stem.startswith(file.stem) for file in files)
                 for image in self.images[:_IMAGES_TRIED]
@@ -51,14 +59,21 @@ class MaskFolder:
         image = absolute(Path(file))
         is_inside = image.is_relative_to(self.image_root)
         folder = self._mask_root / (image.parent.relative_to(self.image_root) if is_inside else "")
-        stem = image.stem + self._suffix
+        stem = self._stem(image) + self._suffix
         namesakes = self._by_stem.get(stem) or self._by_stem.get(image.name + self._suffix, [])
         # Where names repeat from folder to folder, only the mask in the matching folder will do.
-        is_unique = len(namesakes) == 1 and self._image_stems[image.stem] <= 1
+        is_unique = len(namesakes) == 1 and self._image_stems[self._stem(image)] <= 1
         found = [mask for mask in namesakes if is_unique or mask.parent == folder]
         if len(found) > 1:
             raise DataError(f"{image} has several masks: {listing(found)}. Keep one, or use from_label_func.")
         return found[0] if found else folder / f"{stem}.png"
+
+    def _stem(self, image: Path) -> str:
+        return _LAST_WORD.sub("", image.stem) if self._replaces_word else image.stem
+
+
+def _differ_without_last_word(images: Sequence[Path]) -> bool:
+    return len({(image.parent, _LAST_WORD.sub("", image.stem)) for image in images}) == len(images)
 
 
 def _told_apart(root: Path, suffix: str | None) -> tuple[list[Path], list[Path], str]:

@@ -65,5 +65,9 @@ def _box(values: list[float], pose_numbers: int, upright: bool) -> list[float]:
             f"has {counted(len(values) + 1, 'number')}, not the 5 of `class x y width height`{rest}"
         )
     if (largest := max(values, key=abs)) and abs(largest) > _LARGEST_FRACTION:
-        raise DataError(f"holds {largest:g}, but YOLO coordinates are fractions from 0 to 1, not pixels")
+        pose = "; if that is a keypoint's visibility, give the YAML file its `kpt_shape`"
+        raise DataError(
+            f"holds {largest:g}, but YOLO coordinates are fractions from 0 to 1, not pixels"
+            + pose * (largest == 2 and len(values) > 4)
+        )
     return box

@@ -243,3 +243,15 @@ def test_one_folder_with_no_masks_or_with_two_kinds_needs_a_suffix(tmp_path):
     with pytest.raises(DataError, match="'_depth', '_ids'.*suffix="):
         load_here()
     assert sorted(values(load_here(suffix="_ids").train)) == [1, 2]
+
+
+def test_a_given_suffix_may_take_the_place_of_the_images_last_word(tmp_path):
+    for number in (1, 10, 2):
+        pair(tmp_path, f"{number}_sat.jpg", f"{number}_roads.png", number)
+    with pytest.raises(DataError, match="suffix="):
+        load(tmp_path)
+    dls = load(tmp_path, suffix="_roads", valid_pct=0)
+    assert values(dls.train) == [int(file.stem.removesuffix("_sat")) for file in dls.train_ds.items]
+    picture(tmp_path / "images/1_night.jpg")
+    with pytest.raises(DataError, match="from_label_func"):
+        load(tmp_path, suffix="_roads")
