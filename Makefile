@@ -30,17 +30,17 @@ sanitize: $(VENV)/has-test
 	mkdir -p build/sanitized
 	gcc -shared -fPIC -O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
 		-I"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
-		blocks/imaging/c/*.c -o build/sanitized/_avx2.so
+		blocks/kinds/vision/imaging/c/*.c -o build/sanitized/_avx2.so
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so.6)" \
 		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc OMP_NUM_THREADS=1 BLOCKS_NATIVE=1 \
-		$(BIN)/python -m pytest -p tests.imaging.sanitized --capture=sys tests/imaging/test_native*.py
+		$(BIN)/python -m pytest -p tests.kinds.vision.imaging.sanitized --capture=sys tests/kinds/vision/imaging/test_native*.py
 
 # The JPEG decoder reads users' files in C. This needs clang, and starts from the JPEGs in DATA.
 fuzz: SECONDS ?= 300
 fuzz:
 	mkdir -p build/fuzz/found
-	clang -O2 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -Iblocks/imaging/c \
-		tests/imaging/fuzz_jpeg.c blocks/imaging/c/jpeg*.c -o build/fuzz/jpeg
+	clang -O2 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -Iblocks/kinds/vision/imaging/c \
+		tests/kinds/vision/imaging/fuzz_jpeg.c blocks/kinds/vision/imaging/c/jpeg*.c -o build/fuzz/jpeg
 	build/fuzz/jpeg -max_total_time=$(SECONDS) -max_len=40000 -artifact_prefix=build/fuzz/ \
 		build/fuzz/found "$(or $(DATA),$(error Name a folder of small JPEGs: make fuzz DATA=folder))"
 
@@ -60,6 +60,6 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # Each extra is installed once, and again when pyproject.toml or the C source changes.
-$(VENV)/has-%: pyproject.toml $(wildcard blocks/imaging/c/*) | $(BIN)/python
+$(VENV)/has-%: pyproject.toml $(wildcard blocks/kinds/vision/imaging/c/*) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-compile $(PIP_OPTIONS) --editable ".[$*]"
 	touch $@

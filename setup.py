@@ -5,7 +5,7 @@ from pathlib import Path
 from setuptools import Extension, setup
 
 sources, headers = (
-    sorted(map(Path.as_posix, Path("blocks/imaging/c").glob(kind))) for kind in ("*.c", "*.h")
+    sorted(map(Path.as_posix, Path("blocks/kinds/vision/imaging/c").glob(kind))) for kind in ("*.c", "*.h")
 )
 # Optional: without a C compiler, or off x86, the install goes on, and libraries do the same work.
-setup(ext_modules=[Extension("blocks.imaging._avx2", sources, depends=headers, optional=True)])
+setup(ext_modules=[Extension("blocks.kinds.vision.imaging._avx2", sources, depends=headers, optional=True)])

@@ -12,7 +12,7 @@ import psutil
 from benchmarks.chart import draw
 from benchmarks.results import Result
 from benchmarks.settings import Settings
-from blocks.imaging import native
+from blocks.kinds.vision.imaging import native
 
 _PACKAGES = {
     "blocks",

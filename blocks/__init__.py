@@ -1,5 +1,7 @@
 """Files, tables and arrays to PyTorch batches, from one declaration."""
 
+from blocks.api.block import Block, TransformBlock
+from blocks.api.transform import PadMode
 from blocks.core.errors import BlocksError, DataError, DataWarning
 from blocks.datablock import DataBlock
 from blocks.factories.arrays import ArrayDataLoaders
@@ -10,23 +12,38 @@ from blocks.factories.segmentation import SegmentationDataLoaders
 from blocks.factories.tabular import TabularDataLoaders
 from blocks.factories.tags import TagDataLoaders
 from blocks.factories.text import TextDataLoaders
-from blocks.fields.array import ArrayBlock
-from blocks.fields.block import Block, TransformBlock
-from blocks.fields.boxes import BBoxBlock, BBoxLblBlock
-from blocks.fields.image import ImageBlock
-from blocks.fields.labels import CategoryBlock, MultiCategoryBlock, RegressionBlock
-from blocks.fields.mask import MaskBlock
-from blocks.fields.points import PointBlock
-from blocks.fields.tabular import Categorify, FillMissing, FillStrategy, TabularBlock
-from blocks.fields.tags import TagBlock
-from blocks.fields.text import TextBlock
-from blocks.inspection.detection import to_torchvision
-from blocks.inspection.spans import tag_spans
+from blocks.formats.coco import get_annotations
+from blocks.io.files import get_files, get_image_files, get_text_files
+from blocks.kinds.array.block import ArrayBlock
+from blocks.kinds.labels import CategoryBlock, MultiCategoryBlock, RegressionBlock
+from blocks.kinds.tabular import Categorify, FillMissing, FillStrategy, TabularBlock
+from blocks.kinds.text.block import TextBlock
+from blocks.kinds.text.predictions import tag_spans
+from blocks.kinds.text.tags import TagBlock
+from blocks.kinds.vision.boxes import BBoxBlock, BBoxLblBlock, to_torchvision
+from blocks.kinds.vision.image import ImageBlock
+from blocks.kinds.vision.mask import MaskBlock
+from blocks.kinds.vision.points import PointBlock
+from blocks.kinds.vision.transforms.colour import Brightness, Contrast, Hue, Saturation
+from blocks.kinds.vision.transforms.crops import (
+    CropPad,
+    DihedralItem,
+    FlipItem,
+    RandomCrop,
+    RandomResizedCrop,
+    RandomResizedCropGPU,
+    Resize,
+    ResizeMethod,
+)
+from blocks.kinds.vision.transforms.erasing import RandomErasing
+from blocks.kinds.vision.transforms.functions import TrainOnly
+from blocks.kinds.vision.transforms.geometry import Dihedral, Flip, GeometricTransform, Rotate, Warp, Zoom
+from blocks.kinds.vision.transforms.mix import BatchMix
+from blocks.kinds.vision.transforms.normalize import Normalize, cifar_stats, imagenet_stats, mnist_stats
+from blocks.kinds.vision.transforms.presets import aug_transforms
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.loaders.saved import _unpickle as _unpickle
 from blocks.loaders.saved import load
-from blocks.sources.coco import get_annotations
-from blocks.sources.files import get_files, get_image_files, get_text_files
 from blocks.sources.getters import AttrGetter, ColReader, ItemGetter, RegexLabeller, parent_label, using_attr
 from blocks.sources.splitters import (
     ColSplitter,
@@ -41,17 +58,6 @@ from blocks.sources.splitters import (
     RandomSplitter,
     StratifiedSplitter,
 )
-from blocks.transforms.base import PadMode
-from blocks.transforms.colour import Brightness, Contrast, Hue, Saturation
-from blocks.transforms.crops import RandomResizedCrop, RandomResizedCropGPU
-from blocks.transforms.erasing import RandomErasing
-from blocks.transforms.functions import TrainOnly
-from blocks.transforms.geometry import Dihedral, Flip, Rotate, Warp, Zoom
-from blocks.transforms.item import CropPad, DihedralItem, FlipItem, RandomCrop, Resize, ResizeMethod
-from blocks.transforms.mix import BatchMix
-from blocks.transforms.normalize import Normalize, cifar_stats, imagenet_stats, mnist_stats
-from blocks.transforms.own import GeometricTransform
-from blocks.transforms.presets import aug_transforms
 
 __all__ = [
     "ArrayBlock",

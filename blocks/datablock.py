@@ -4,28 +4,27 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from blocks.assembly.binding import Remarks
-from blocks.assembly.build import Recipe, build
-from blocks.assembly.declaring import default_n_inp, read_blocks, read_getters, read_splitter
 from blocks.core.checks import require_callable, require_flag
 from blocks.core.errors import DataError
-from blocks.core.lists import is_list
 from blocks.core.options import LoaderKeywords, LoaderOptions, takes_loader_options
 from blocks.core.strict import strict
-from blocks.core.types import FilePath
-from blocks.inspection.summary import summarise
+from blocks.core.types import FilePath, is_list
+from blocks.kinds.vision.transforms.lists import read_transforms
+from blocks.loader.idle import idle_options
+from blocks.loader.skipping import SkipLog
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.loaders.loader import Loader
 from blocks.loaders.split import Datasets
-from blocks.loading.idle import idle_options
-from blocks.loading.skipping import SkipLog
+from blocks.pipeline.binding import Remarks
+from blocks.pipeline.build import Recipe, build
+from blocks.pipeline.declaring import default_n_inp, read_blocks, read_getters, read_splitter
+from blocks.pipeline.reading import Reading
+from blocks.report.summary import summarise
 from blocks.sources.containers import is_frame
-from blocks.sources.reading import Reading
-from blocks.sources.rows import Getter, Zipped
-from blocks.transforms.lists import read_transforms
+from blocks.sources.source import Getter, Zipped
 
 if TYPE_CHECKING:
-    from blocks.inspection.check import Report
+    from blocks.report.check import Report
 
 
 @strict
@@ -148,7 +147,7 @@ class DataBlock:
     def check(self, source: Any, *, num_workers: int | None = None) -> "Report":
         """Read all of `source`, and report its faults and what it holds. Bad data raises nothing here."""
         # Most programs never check, and need not wait for it to be imported.
-        from blocks.inspection.check import check
+        from blocks.report.check import check
 
         return check(self._recipe, source, workers=num_workers)
 

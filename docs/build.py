@@ -17,19 +17,18 @@ from sphinx.application import Sphinx
 from sphinx.ext.napoleon import GoogleDocstring
 
 import blocks
-from blocks.inspection.check.report import Report
 from blocks.loaders.loader import Loader
 from blocks.loaders.split import Datasets, Split
+from blocks.report.check.report import Report
 
 ROOT = Path(__file__).resolve().parent.parent
 
 REFERENCE_SECTIONS = {
     "DataBlock and DataLoaders": ("blocks.datablock", "blocks.loaders.dataloaders", "blocks.loaders.saved"),
     "Factories": ("blocks.factories",),
-    "Blocks": ("blocks.fields",),
-    "Getters and splitters": ("blocks.sources",),
-    "Transforms": ("blocks.transforms",),
-    "Helpers": ("blocks.inspection",),
+    "Transforms": ("blocks.kinds.vision.transforms", "blocks.api.transform"),
+    "Blocks": ("blocks.kinds", "blocks.api"),
+    "Getters and splitters": ("blocks.sources", "blocks.io", "blocks.formats"),
     "Errors": ("blocks.core",),
 }
 

@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 
 from blocks import CategoryBlock, DataBlock, ImageBlock
-from blocks.loading.engine import load
-from blocks.rendering.painting import Backend
+from blocks.kinds.vision.rendering.painting import Backend
+from blocks.loader.epoch import load
 
 BACK_ENDS = ["workers", "tensors"]
 

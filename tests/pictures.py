@@ -11,13 +11,13 @@ import pytest
 import tifffile
 from PIL import Image
 
+from blocks.api.cells import Cells
+from blocks.api.encoder import RowError
 from blocks.core.options import LoaderOptions
 from blocks.core.types import run_in_turn
-from blocks.fields.base import RowError
-from blocks.fields.cells import Cells
-from blocks.fields.image import ImageBlock
-from blocks.imaging import native
-from blocks.sources.rows import Lazy, Rows
+from blocks.kinds.vision.image import ImageBlock
+from blocks.kinds.vision.imaging import native
+from blocks.sources.source import Lazy, Source
 
 _must_be_built = (
     os.environ.get("CI") and platform.machine() == "x86_64" and os.environ.get("BLOCKS_NATIVE") != "0"
@@ -28,7 +28,7 @@ needs_loops = pytest.mark.skipif(
 
 
 def cells_of(values, *, lazy=False, **options):
-    rows = Rows.of(values)
+    rows = Source.of(values)
     options = LoaderOptions(**{"cache": False, "num_workers": 0, **options})
     return Cells(
         Lazy(rows, None) if lazy else values,
@@ -41,7 +41,7 @@ def cells_of(values, *, lazy=False, **options):
 
 def column_of(values, block=None, **options):
     cells = cells_of(values, **options)
-    return (block or ImageBlock())._fit(cells).encode(cells)
+    return (block or ImageBlock()).make_encoder(cells).encode(cells)
 
 
 def read(column, row=0, size=None):

@@ -8,13 +8,13 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import blocks
+from blocks.api.findings import Case, Finding
 from blocks.core.errors import Skipped
 from blocks.core.vocab import Vocab
-from blocks.inspection.check import Report
-from blocks.inspection.check.findings import Case, Finding
 from blocks.loaders.loader import Loader
 from blocks.loaders.saved import SavedLoaders
 from blocks.loaders.split import Datasets, Split
+from blocks.report.check import Report
 
 PROMISED = Path(__file__).with_name("public.txt")
 RETURNED = (Loader, Split, Datasets, SavedLoaders, Report, Vocab)

@@ -13,7 +13,7 @@ import simplejpeg
 from benchmarks.samples import Epoch
 from benchmarks.sides.with_blocks import images
 from blocks.core.types import Array, Size
-from blocks.imaging import decode, jpeg
+from blocks.kinds.vision.imaging import decode, jpeg
 
 
 class Files:

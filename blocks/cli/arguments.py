@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from blocks.core.errors import printable
-from blocks.fields.labels import CategoryBlock, MultiCategoryBlock, RegressionBlock
-from blocks.sources.encodings import require_encoding
+from blocks.io.text import require_encoding
+from blocks.kinds.labels import CategoryBlock, MultiCategoryBlock, RegressionBlock
 
 Y_BLOCKS = {block.__name__: block for block in (CategoryBlock, MultiCategoryBlock, RegressionBlock)}
 _EXIT_STATUS = "Exit status: 0 if there is no fault, 1 if there is one, 2 for a wrong call."

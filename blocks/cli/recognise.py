@@ -7,11 +7,11 @@ from pathlib import Path
 
 from blocks.cli.arguments import Given, WrongCall
 from blocks.cli.formats import conll, detection, folders, masks
+from blocks.cli.formats.folders import require_no_annotations
 from blocks.cli.formats.tables import planning as tables
-from blocks.cli.formats.unread import require_no_annotations
 from blocks.cli.plan import Plan
 from blocks.core.errors import excerpt
-from blocks.sources.files import IMAGE_EXTENSIONS, get_files, get_text_files, what_is_in, what_is_instead
+from blocks.io.files import IMAGE_EXTENSIONS, get_files, get_text_files, what_is_in, what_is_instead
 
 _Planner = Callable[[Path, Given], Plan]
 _PLANNERS: dict[str, _Planner] = {

@@ -1,5 +1,6 @@
 """Checks on the values of arguments. Each returns the value in its plain form, or raises `DataError`."""
 
+import inspect
 import math
 from collections.abc import Callable, Collection
 from numbers import Integral, Real
@@ -90,3 +91,14 @@ def require_size(name: str, value: Any) -> Size:
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def called(maker: Any, place: str) -> Any:
+    """What a class that was given without its brackets makes, if it needs no arguments."""
+    try:
+        inspect.signature(maker).bind()
+    except TypeError as error:
+        raise DataError(
+            f"{maker.__name__} in {place} needs arguments ({error}): write {maker.__name__}(...)."
+        ) from None
+    return maker()

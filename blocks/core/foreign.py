@@ -5,6 +5,64 @@ from typing import TYPE_CHECKING, Any
 
 from blocks.core.errors import DataError
 
+RENAMED: dict[str, tuple[str, ...]] = {
+    "ds_tfms": ("item_tfms", "batch_tfms"),
+    "tfms": ("item_tfms", "batch_tfms", "ds_tfms"),
+    "transform": ("item_tfms", "batch_tfms", "ds_tfms"),
+    "transforms": ("item_tfms", "batch_tfms", "ds_tfms"),
+    "item_tfms": ("ds_tfms",),
+    "batch_tfms": ("ds_tfms",),
+    "after_item": ("item_tfms",),
+    "after_batch": ("batch_tfms",),
+    "dl_tfms": ("batch_tfms",),
+    "sz": ("size",),
+    "image_size": ("size",),
+    "img_size": ("size",),
+    "shuffle_train": ("shuffle",),
+    "n_workers": ("num_workers",),
+    "workers": ("num_workers",),
+    "random_state": ("seed",),
+    "generator": ("seed",),
+    "val_pct": ("valid_pct",),
+    "test_size": ("valid_pct", "test_pct"),
+    "splits": ("splitter",),
+    "classes": ("vocab", "codes"),
+    "wgts": ("weights",),
+    "sep": ("delimiter",),
+    "delimiter": ("sep",),
+    "suffix": ("suff",),
+    "suff": ("suffix",),
+    "csv_labels": ("csv_fname",),
+    "csv_fname": ("csv_labels",),
+    "dep_var": ("y_names",),
+    "max_length": ("max_len",),
+    "seq_len": ("max_len",),
+}
+
+ADVICE: dict[str, str] = {
+    "sampler": "is not needed: use `shuffle` or `weights`. Loaders shard themselves across ranks.",
+    "batch_sampler": "is not needed: use `bs`, `drop_last`, `weights` or `bucket`.",
+    "collate_fn": "is not needed: each block stacks and pads its own column. Use `batch_tfms` to change a "
+    "batch, or a TransformBlock for a kind of data of your own.",
+    "before_batch": "is not needed: each block stacks and pads its own column.",
+    "dl_type": "is not needed: use `weights` or `bucket` in .dataloaders().",
+    "pin_memory": "is not needed: batches bound for a GPU are always pinned.",
+    "persistent_workers": "is not needed: workers last for one pass, and the cache outlives them.",
+    "prefetch_factor": "is not needed: prefetch follows `num_workers`.",
+    "align_corners": "is not needed: images and targets share exact pixel coordinates. Leave it out.",
+    "cls": 'is not needed: for grey images write ImageBlock(mode="L"), and for another format `reader`.',
+    "sort": "is not needed: a given `vocab` keeps its order, and an inferred one is sorted.",
+    "add_na": "belongs to CategoryBlock() or MultiCategoryBlock(). Box labels always have #na# as class 0.",
+    "cuda": "is not needed: everything follows the loader option `device`.",
+    "skipinitialspace": "is not needed: the spaces around a cell are always stripped.",
+    "is_lm": "has no counterpart: there are no language-model batches.",
+    "tok_tfm": "is not taken here: pass a Hugging Face name, folder or tokenizer as `tokenizer`.",
+    "text_vocab": "is not taken here: pass tokenizer=other.tokenizer to share the tokens of other loaders.",
+    "valid_idx": "is not taken here: pass splitter=IndexSplitter(positions).",
+    "verbose": "is not needed: DataBlock.summary(source) shows each step.",
+}
+
+
 _PACKAGES = ("fastai.", "fasttransform.")
 _DONE_ALREADY = "Leave it out: images always reach the batch as float tensors."
 _ADVICE = {

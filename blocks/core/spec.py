@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+from blocks.core.tags import saved_as
 from blocks.core.types import Size
 
 # The kinds that transforms know. Any other string is a kind that they leave alone.
@@ -14,10 +15,13 @@ BOXES = "boxes"
 BOX_LABELS = "box labels"
 CATEGORY = "category"
 MULTI_CATEGORY = "multi-category"
+TEXT = "text"
+TAGS = "tags"
 
 MOVES_WITH_IMAGE = (MASK, POINTS, BOXES, BOX_LABELS)
 
 
+@saved_as("spec")
 @dataclass(frozen=True)
 class Spec:
     """The kind, dtype and shape of one sample of a batch member."""

@@ -11,9 +11,9 @@ from typing import Any, TypeVar, cast, dataclass_transform, get_args
 
 import torch
 
-from blocks.core.devices import has_default_device
 from blocks.core.errors import KeywordError, counted
-from blocks.core.foreign_keywords import ADVICE, RENAMED
+from blocks.core.foreign import ADVICE, RENAMED
+from blocks.core.machine import has_default_device
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 Declared = TypeVar("Declared")

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
-from blocks.core.lists import is_list
+from blocks.core.types import is_list
 
 NA = "#na#"
 

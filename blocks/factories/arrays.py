@@ -3,15 +3,15 @@
 from typing import Any, Self, Unpack
 
 from blocks.core.checks import bad_value
-from blocks.core.lists import is_list
 from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import strict
+from blocks.core.types import is_list
 from blocks.datablock import DataBlock
-from blocks.fields.array import ArrayBlock
-from blocks.fields.guess import block_for_array
+from blocks.factories.targets import block_for_array
+from blocks.kinds.array.block import ArrayBlock
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.getters import ItemGetter
-from blocks.sources.rows import Zipped
+from blocks.sources.source import Zipped
 from blocks.sources.splitters import Splitter, factory_splitter
 
 

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from blocks.core.checks import bad_value
 from blocks.core.errors import DataError, excerpt, listing
-from blocks.core.lists import is_list, one_or_many
-from blocks.imaging.source import is_pil
+from blocks.core.types import is_list, one_or_many
+from blocks.formats.csv.spelling import is_code, shape_of
+from blocks.io.files import IMAGE_EXTENSIONS
+from blocks.kinds.vision.imaging.source import is_pil
+from blocks.sources.cells import DATE
+from blocks.sources.columns import find_column
 from blocks.sources.containers import is_missing
-from blocks.sources.files import IMAGE_EXTENSIONS
 from blocks.sources.getters import ColReader
-from blocks.sources.numerals import DATE
-from blocks.sources.tables import find_column
-from blocks.sources.tables.spelling import is_code, shape_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -8,16 +8,15 @@ from typing import Any, Self, Unpack
 
 from blocks.core.checks import bad_value
 from blocks.core.errors import DataError
-from blocks.core.lists import is_list, one_or_many
 from blocks.core.options import UnseededKeywords, takes_loader_options
 from blocks.core.strict import strict
-from blocks.core.types import FilePath, Size
+from blocks.core.types import FilePath, Size, is_list, one_or_many
 from blocks.factories.images import ImageDataLoaders
+from blocks.kinds.vision.transforms.functions import TrainOnly
+from blocks.kinds.vision.transforms.normalize import Normalize
+from blocks.kinds.vision.transforms.presets import aug_transforms
 from blocks.sources.splitters import Splitter
 from blocks.sources.splitters.by_folder import FolderNames
-from blocks.transforms.functions import TrainOnly
-from blocks.transforms.normalize import Normalize
-from blocks.transforms.presets import aug_transforms
 
 _OLD_NAMES = {"suff": "suffix", "delimiter": "sep", "csv_fname": "csv_labels", "vocab": "classes"}
 _ARGUMENT = re.compile(rf"(?<![\w(/])({'|'.join(_OLD_NAMES)})(?=[=`])")

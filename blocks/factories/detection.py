@@ -14,18 +14,18 @@ from blocks.core.options import LoaderKeywords, LoaderOptions, takes_loader_opti
 from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath, Size
 from blocks.datablock import DataBlock
-from blocks.factories.image_blocks import image_block
+from blocks.factories.images import image_block
 from blocks.factories.keywords import DetectionKeywords
-from blocks.fields.boxes import BBoxBlock, BBoxLblBlock
-from blocks.fields.spellings import Spellings, folded, is_word, typed
+from blocks.formats.annotations import Annotations, repeated
+from blocks.formats.coco import read_coco
+from blocks.formats.documents import MAX_DEPTH, Documents
+from blocks.formats.voc import VocOptions, read_voc
+from blocks.formats.yolo import read_yolo
+from blocks.kinds.labels.spellings import Spellings, folded, is_word, typed
+from blocks.kinds.vision.boxes import BBoxBlock, BBoxLblBlock
 from blocks.loaders.dataloaders import DataLoaders
-from blocks.sources.annotations import Annotations, repeated
-from blocks.sources.coco import read_coco
-from blocks.sources.documents import MAX_DEPTH, Documents
 from blocks.sources.own_splits import SplitChoice
 from blocks.sources.splitters import Splitter
-from blocks.sources.voc import VocOptions, read_voc
-from blocks.sources.yolo import read_yolo
 
 
 @strict

@@ -4,28 +4,97 @@ import csv
 import os
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
+from blocks.api.block import Block
 from blocks.core.checks import bad_value, require_callable
+from blocks.core.errors import DataError
 from blocks.core.options import UnseededKeywords, takes_loader_options
 from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath, Size
-from blocks.factories.columns import choose_columns, decimal_for
-from blocks.factories.image_blocks import image_declaration, image_reader, label_block, with_vocab
+from blocks.datablock import DataBlock
+from blocks.factories.columns import choose_columns, decimal_for, is_picture, is_printed_list
 from blocks.factories.keywords import ImageKeywords, ImageTableKeywords
-from blocks.fields.labels import CategoryBlock, MultiCategoryBlock
+from blocks.factories.targets import block_for_array
+from blocks.formats.class_folders import read_class_folders
+from blocks.formats.csv import find_column, locate_csv, read_table
+from blocks.io.files import get_image_files, require_path
+from blocks.kinds.labels import CategoryBlock, MultiCategoryBlock
+from blocks.kinds.labels.levels import is_several
+from blocks.kinds.vision.image import ImageBlock
 from blocks.loaders.dataloaders import DataLoaders
-from blocks.sources.files import get_image_files, require_path
-from blocks.sources.folders import read_class_folders
 from blocks.sources.getters import ColReader, ItemGetter, RegexLabeller, using_attr
 from blocks.sources.huggingface import as_table
-from blocks.sources.rows import Rows, Zipped
+from blocks.sources.source import Source, Zipped
 from blocks.sources.splitters import Splitter, factory_splitter
 from blocks.sources.splitters.by_folder import FolderNames
-from blocks.sources.tables import find_column, locate_csv, read_table
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
+
+
+def image_declaration(
+    img_cls: Any, size: int | Size | None, item_tfms: Any, batch_tfms: Any
+) -> Callable[..., DataBlock]:
+    """A maker of the `DataBlock`, given its target, getters and splitter.
+
+    The rest is checked here, so that a missing size is refused before any file is touched.
+    """
+    block = image_block(img_cls, size)
+
+    def declare(y_block: Any, **reading: Any) -> DataBlock:
+        return DataBlock((block, y_block), item_tfms=item_tfms, batch_tfms=batch_tfms, **reading)
+
+    declare(CategoryBlock)
+    return declare
+
+
+def image_block(img_cls: Any, size: int | Size | None) -> ImageBlock:
+    block = ImageBlock() if img_cls is None or img_cls is ImageBlock else img_cls
+    if not isinstance(block, ImageBlock):
+        raise bad_value("img_cls", img_cls, "an ImageBlock", 'For grey images, pass ImageBlock(mode="L").')
+    if size is not None:
+        if block.size is not None:
+            raise DataError("`size` and `img_cls` both give a size. Keep one.")
+        block = replace(block, size=size)
+    return block
+
+
+def image_reader(column: "Series[Any]", path: FilePath, folder: FilePath | None, suff: str) -> ColReader:
+    """The getter for a column of file names, or of the pictures themselves."""
+    home = require_path("path", path) / require_path("folder", folder or "")
+    if column.dtype != object or not any(map(is_picture, column)):
+        return ColReader(column.name, pref=home, suff=suff)
+    if folder or suff:
+        raise DataError(
+            f"The column {column.name!r} holds images, not file names. Leave out `folder` and `suff`."
+        )
+    return ColReader(column.name)
+
+
+def with_vocab(block: Any, vocab: Any) -> Any:
+    """A target block, given a factory's `vocab`."""
+    if vocab is None:
+        return block
+    block = block() if block in (CategoryBlock, MultiCategoryBlock) else block
+    if not isinstance(block, CategoryBlock | MultiCategoryBlock) or block.vocab is not None:
+        raise DataError("`y_block` has no classes, or lists its own. Leave out `vocab`.")
+    return replace(block, vocab=vocab)
+
+
+def label_block(labels: Any, *, floats: bool) -> Block | type[Block]:
+    """Several classes if a label is a list; with `floats`, regression for floats; else one class."""
+    is_array = getattr(labels, "ndim", 1) > 1
+    if not is_array and any(map(_is_list_of_labels, labels)):
+        return MultiCategoryBlock
+    return block_for_array(labels) if floats else CategoryBlock
+
+
+def _is_list_of_labels(label: Any) -> bool:
+    if isinstance(label, str):
+        return is_printed_list(label)
+    return is_several(label) and len(label) != 1
 
 
 @strict
@@ -282,7 +351,7 @@ def _listed(name: str, values: Any) -> Any:
         raise bad_value(
             name, values, "a list with one entry per image", "get_image_files(path) lists a folder."
         )
-    return Rows.of(values).source
+    return Source.of(values).source
 
 
 def _files(path: FilePath, fnames: Any) -> Any:

@@ -8,11 +8,11 @@ from blocks.core.options import LoaderKeywords, UnseededKeywords, takes_loader_o
 from blocks.core.strict import strict
 from blocks.core.types import FilePath, Size
 from blocks.datablock import DataBlock
-from blocks.factories.image_blocks import image_block
-from blocks.fields.mask import MaskBlock
+from blocks.factories.images import image_block
+from blocks.formats.mask_folder import MaskFolder
+from blocks.kinds.vision.mask import MaskBlock
 from blocks.loaders.dataloaders import DataLoaders
-from blocks.sources.layout import split_of
-from blocks.sources.mask_folder import MaskFolder
+from blocks.sources.names import split_of
 from blocks.sources.own_splits import SplitChoice
 from blocks.sources.splitters import Splitter, factory_splitter
 

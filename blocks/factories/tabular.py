@@ -10,15 +10,15 @@ from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
 from blocks.factories.keywords import TabularKeywords
-from blocks.fields.classes import MAX_VOCAB
-from blocks.fields.guess import block_for_columns
-from blocks.fields.tabular.block import TabularBlock, require_columns
-from blocks.fields.tabular.reading import with_gaps
+from blocks.factories.targets import block_for_columns
+from blocks.formats.csv import find_column, locate_csv, read_table
+from blocks.kinds.labels.classes import MAX_VOCAB
+from blocks.kinds.tabular.block import TabularBlock, require_columns
+from blocks.kinds.tabular.columns import with_gaps
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.getters import ColReader
 from blocks.sources.huggingface import as_table
 from blocks.sources.splitters import ColSplitter, Splitter, factory_splitter
-from blocks.sources.tables import find_column, locate_csv, read_table
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -11,16 +11,16 @@ from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
 from blocks.factories.columns import column_readers, find_columns
 from blocks.factories.keywords import TagKeywords
-from blocks.fields.tags import TagBlock
-from blocks.fields.text import TextBlock
+from blocks.formats.conll import read_conll_splits
+from blocks.formats.csv import find_column, locate_csv, read_table
+from blocks.formats.word_rows import WordRows
+from blocks.io.files import require_path
+from blocks.kinds.text.block import TextBlock
+from blocks.kinds.text.tags import TagBlock
 from blocks.loaders.dataloaders import DataLoaders
-from blocks.sources.conll import read_conll_splits
-from blocks.sources.files import require_path
 from blocks.sources.huggingface import as_table
 from blocks.sources.own_splits import SplitChoice
 from blocks.sources.splitters import Splitter, factory_splitter
-from blocks.sources.tables import find_column, locate_csv, read_table
-from blocks.sources.word_rows import WordRows
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -4,6 +4,7 @@ import csv
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
+from blocks.api.block import Block
 from blocks.core.errors import DataError
 from blocks.core.options import UnseededKeywords, takes_loader_options
 from blocks.core.strict import forwards, strict
@@ -11,18 +12,17 @@ from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
 from blocks.factories.columns import column_readers, decimal_for, is_printed_list
 from blocks.factories.keywords import TextKeywords
-from blocks.fields.block import Block
-from blocks.fields.labels import CategoryBlock, MultiCategoryBlock
-from blocks.fields.levels import is_several
-from blocks.fields.text import TextBlock
+from blocks.formats.class_folders import read_class_folders
+from blocks.formats.csv import locate_csv, read_table
+from blocks.io.files import get_text_files
+from blocks.kinds.labels import CategoryBlock, MultiCategoryBlock
+from blocks.kinds.labels.levels import is_several
+from blocks.kinds.text.block import TextBlock
 from blocks.loaders.dataloaders import DataLoaders
-from blocks.sources.files import get_text_files
-from blocks.sources.folders import read_class_folders
 from blocks.sources.getters import ColReader
 from blocks.sources.huggingface import as_table
 from blocks.sources.splitters import Splitter, factory_splitter
 from blocks.sources.splitters.by_folder import FolderNames
-from blocks.sources.tables import locate_csv, read_table
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -7,7 +7,7 @@ from typing import Any
 from torch.utils.data import SequentialSampler
 
 from blocks.core.errors import DataError
-from blocks.core.plan import Plan
+from blocks.loader.order import Plan
 
 
 class LightningLoader(ABC):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from blocks.loading.engine import Lap
+from blocks.loader.epoch import Lap
 
 
 @dataclass(eq=False)

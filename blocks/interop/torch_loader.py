@@ -14,15 +14,15 @@ from torch.utils import data
 
 from blocks.core.errors import DataError, Skipped
 from blocks.core.options import LoaderOptions
-from blocks.core.plan import Epoch, Plan
 from blocks.core.types import Batch, Ints
-from blocks.dataset import Dataset, Role
 from blocks.interop.passes import LastPass
-from blocks.loading.engine import Lap, backend_for, load
-from blocks.loading.position import Position
-from blocks.loading.processes import prepare_worker
-from blocks.loading.ranks import rank_and_world
-from blocks.rendering.painting import Backend
+from blocks.kinds.vision.rendering.painting import Backend
+from blocks.loader.epoch import Lap, backend_for, load
+from blocks.loader.order import Epoch, Plan
+from blocks.loader.processes import prepare_worker
+from blocks.loader.ranks import rank_and_world
+from blocks.loader.state import Position
+from blocks.pipeline.dataset import Dataset, Role
 
 _CPU = torch.device("cpu")
 # Without a process group, as on a TPU, there is no telling how many processes will share the batches.
@@ -63,7 +63,7 @@ def batch_size_of(loader: Any) -> int | None:
 
 @dataclass(frozen=True)
 class _Request:
-    tickets: Ints
+    indices: Ints
     seed: int = 0
     epoch: int = 0
 
@@ -82,7 +82,7 @@ class _Samples(data.Dataset[Batch]):
         return self.dataset[index]
 
     def __getitems__(self, indices: Sequence[Any]) -> _Request:
-        """An index is a ticket, or `(ticket, seed, epoch)`: a worker process cannot see the position."""
+        """A key is a sample index, or `(index, seed, epoch)`: a worker process cannot see the position."""
         if isinstance(indices[0], tuple):
             return _Request(np.array([index[0] for index in indices]), *indices[0][1:])
         return _Request(np.array(indices))
@@ -131,8 +131,8 @@ class _Batches(data.BatchSampler):
         samples.last_pass.begin(lap, self._share)
         is_random = samples.dataset.role is not Role.PLAIN
         for step in range(place.step, len(batches)):
-            tickets = batches[step].tolist()
-            yield [(ticket, seed, place.epoch) for ticket in tickets] if is_random else tickets
+            indices = batches[step].tolist()
+            yield [(index, seed, place.epoch) for index in indices] if is_random else indices
 
     @property
     def _samples(self) -> _Samples | None:
@@ -161,7 +161,7 @@ class _Collate:
     arrange: Callable[[Batch], Any]
 
     def __call__(self, request: Any) -> Any:
-        one_batch = Epoch(request.tickets, np.array([0, len(request.tickets)]))
+        one_batch = Epoch(request.indices, np.array([0, len(request.indices)]))
         lap = Lap(self.dataset, one_batch, request.seed, request.epoch, backend_for(_CPU, self.options))
         for _, batch in list(load(lap, range(1), self.options, _CPU, self.on_skipped)):
             return self.arrange(batch)

@@ -10,10 +10,10 @@ from blocks.core.options import LoaderOptions
 from blocks.core.strict import strict_as
 from blocks.core.types import Batch
 from blocks.core.vocab import Vocab
-from blocks.inspection.decoding import decode_blocks
 from blocks.interop.fastai import refuse_text_learners, shaped_as_targets
-from blocks.loading.ranks import default_device
-from blocks.pipeline import Pipeline
+from blocks.loader.ranks import default_device
+from blocks.pipeline.pipeline import Pipeline
+from blocks.report.show import decode_blocks
 
 
 class KnowsBatches(ABC):

@@ -7,21 +7,20 @@ from typing import Any, Self, Unpack
 
 import torch
 
-from blocks.assembly.build import refit
 from blocks.core.errors import DataError
 from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import strict
 from blocks.core.types import Batch, FilePath
 from blocks.interop.fastai import FastaiLoaders
+from blocks.io.files import require_path
+from blocks.kinds.vision.transforms.lists import read_transforms
 from blocks.loaders.fitted import FittedLoaders
 from blocks.loaders.loader import Loader
 from blocks.loaders.saved import SavedLoaders
 from blocks.loaders.split import Split
-from blocks.pipeline import Pipeline
-from blocks.saving.packing import Packing
-from blocks.saving.save import save
-from blocks.sources.files import require_path
-from blocks.transforms.lists import read_transforms
+from blocks.pipeline.build import refit
+from blocks.pipeline.pipeline import Pipeline
+from blocks.pipeline.saving.packing import Packing, save
 
 
 @strict

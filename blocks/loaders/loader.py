@@ -11,34 +11,29 @@ from typing import Any, NoReturn
 import numpy as np
 from torch.utils.data import DataLoader
 
+from blocks.api.display import require_layout
 from blocks.core.checks import require_flag, require_whole
 from blocks.core.errors import DataError
 from blocks.core.options import LoaderOptions
 from blocks.core.strict import strict
 from blocks.core.threads import interruptible
 from blocks.core.types import Batch, Ints
-from blocks.dataset import Dataset, Role
-from blocks.inspection.decoding import decode_blocks
-from blocks.inspection.layout import require_layout
-from blocks.inspection.predictions import decode_predictions
-from blocks.inspection.show import show_samples
 from blocks.interop.fastai import FastaiLoader, Gathering
 from blocks.interop.lightning import LightningLoader
 from blocks.interop.passes import LastPass
 from blocks.interop.torch_loader import torch_loader
+from blocks.loader.epoch import Lap, backend_for, load
+from blocks.loader.order import plan_for
+from blocks.loader.ranks import agreed, made_up_to, rank_and_world
+from blocks.loader.skipping import Losses, SkipLog
+from blocks.loader.state import Identity, Position, read_state, write_state
 from blocks.loaders.batches import KnowsBatches
 from blocks.loaders.split import Split
-from blocks.loading.agreement import agreed
-from blocks.loading.engine import Lap, backend_for, load
-from blocks.loading.identity import Identity
-from blocks.loading.ordering import plan_for
-from blocks.loading.position import Position
-from blocks.loading.ranks import rank_and_world
-from blocks.loading.shortfall import made_up_to
-from blocks.loading.skipping import Losses, SkipLog
-from blocks.loading.state import read_state, write_state
-from blocks.pipeline import Pipeline
-from blocks.sources.rows import Rows
+from blocks.pipeline.dataset import Dataset, Role
+from blocks.pipeline.pipeline import Pipeline
+from blocks.report.predictions import decode_predictions
+from blocks.report.show import decode_blocks, show_samples
+from blocks.sources.source import Source
 
 _NO_ROWS = "This split has no rows, so there is no batch. Check `valid_pct` or the splitter."
 
@@ -195,7 +190,7 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         lap = self._last_pass.lap
         if lap is None or lap.dataset.pipeline is not dataset.pipeline:
             lap = self._lap(self._position.coming.epoch)
-        batches = [kept for tickets in lap.kept_batches() if len(kept := self._spared(tickets))]
+        batches = [kept for indices in lap.kept_batches() if len(kept := self._spared(indices))]
         return decode_predictions(
             preds, lap.dataset, batches, lap.seed, lap.epoch, self._options.workers, logits
         )
@@ -209,7 +204,7 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         return self._dataset.pipeline
 
     @property
-    def _rows(self) -> Rows:
+    def _rows(self) -> Source:
         dataset = self._dataset
         if dataset.role is Role.TRAIN:
             return dataset.rows
@@ -217,12 +212,12 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         rows = (dataset if world == 1 else replace(dataset, samples=dataset.samples[rank::world])).rows
         return rows.take(np.flatnonzero(self._losses.spares(rows.positions)))
 
-    def _spared(self, tickets: Ints) -> Ints:
+    def _spared(self, indices: Ints) -> Ints:
         dataset = self._dataset
         if dataset.role is Role.TRAIN:
-            return tickets
-        rows = dataset.table.rows_of(dataset.samples[tickets])
-        kept: Ints = tickets[self._losses.spares(dataset.table.rows.positions[rows])]
+            return indices
+        rows = dataset.table.rows_of(dataset.samples[indices])
+        kept: Ints = indices[self._losses.spares(dataset.table.rows.positions[rows])]
         return kept
 
     def _share(self) -> tuple[int, int]:

@@ -7,12 +7,12 @@ from typing import Any, Self
 from blocks.core.checks import bad_value
 from blocks.core.strict import strict
 from blocks.core.types import FilePath
+from blocks.io.files import require_path
 from blocks.loaders.fitted import FittedLoaders
-from blocks.pipeline import Pipeline
-from blocks.saving.container import from_document, read, to_document
-from blocks.saving.packing import Packing, is_ours
-from blocks.saving.unpacking import unpack
-from blocks.sources.files import require_path
+from blocks.pipeline.pipeline import Pipeline
+from blocks.pipeline.saving.container import from_document, read, to_document
+from blocks.pipeline.saving.packing import Packing, is_ours
+from blocks.pipeline.saving.unpacking import unpack
 
 _EXPORT = Path("export.pkl")
 

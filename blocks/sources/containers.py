@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from blocks.core.lists import is_list
-from blocks.core.types import Ints
+from blocks.core.types import Ints, is_list
 from blocks.sources.mapped import Picked
 
 

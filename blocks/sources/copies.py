@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128, xxh3_128_digest
 
-from blocks.core.lists import is_list
-from blocks.core.sweep import sweep
-from blocks.core.types import Ints
+from blocks.core.threads import sweep
+from blocks.core.types import Ints, is_list
 
 FEWEST_DISTINCT = 10
 """Fewer different inputs than this are a toy, or a column of stock phrases, and could not be split fairly."""

@@ -14,25 +14,27 @@ from torch.utils.data import TensorDataset
 
 from blocks.core.checks import bad_value, did_you_mean, require_callable, require_flag, require_text
 from blocks.core.errors import DataError, excerpt, listing
-from blocks.core.lists import as_l, is_list, one_or_many
 from blocks.core.strict import declaration, settle, strict
-from blocks.core.types import FilePath
+from blocks.core.tags import saved_as
+from blocks.core.types import FilePath, as_l, is_list, one_or_many
+from blocks.sources.cells import printed_labels
+from blocks.sources.columns import find_column
 from blocks.sources.containers import is_frame, is_series
 from blocks.sources.mapped import Picked, pickable
-from blocks.sources.rows import Getter, Zipped
-from blocks.sources.tables import find_column
-from blocks.sources.word_cells import printed_labels
+from blocks.sources.source import Getter, Zipped
 
 _BRACKETED = re.compile(r"\[[^\[\]]*\]")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 
+@saved_as("parent_label")
 @strict
 def parent_label(o: FilePath) -> str:
     """The name of the folder that holds the file `o`."""
     return item_path(o, "parent_label").parent.name
 
 
+@saved_as("RegexLabeller")
 @declaration
 class RegexLabeller:
     """The first group of `pat` in an item's path, which is written with `/` on every system.
@@ -61,6 +63,7 @@ class RegexLabeller:
         return found[1]
 
 
+@saved_as("ColReader")
 @declaration
 class ColReader:
     """The cell of a row in the column `cols`, a name or a position; for several columns, a list of cells.
@@ -133,6 +136,7 @@ class ColReader:
         return [[affixed(label) for label in _labels(cell, self.label_delim)] for cell in cells]
 
 
+@saved_as("ItemGetter")
 @declaration
 class ItemGetter:
     """`item[i]`: one member of a tuple, a list or a dict."""
@@ -150,6 +154,7 @@ class ItemGetter:
         return _column(items, self.i, "ItemGetter")
 
 
+@saved_as("AttrGetter")
 @declaration
 class AttrGetter:
     """An item's attribute `nm`, or `default` where it has none."""
@@ -170,6 +175,7 @@ def using_attr(f: Callable[[Any], Any], attr: str) -> Callable[[Any], Any]:
     return _OnAttribute(require_callable("f", f), require_text("attr", attr))
 
 
+@saved_as("using_attr")
 @dataclass(frozen=True)
 class _OnAttribute:
     function: Callable[[Any], Any]
@@ -186,6 +192,7 @@ class _OnAttribute:
         return self.function(getattr(holder, self.name))
 
 
+@saved_as("chained")
 @dataclass(frozen=True)
 class Chained:
     """Getters applied one after another."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from blocks.core.lists import as_l
+from blocks.core.types import as_l
 from blocks.sources.splitters import Splits, Splitter, factory_splitter
 from blocks.sources.splitters.base import PART_NAMED, TEST
 from blocks.sources.splitters.default import DefaultSplitter, Marks

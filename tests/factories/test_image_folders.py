@@ -7,9 +7,9 @@ from PIL import Image, ImageOps
 
 from blocks import DataError, DataWarning
 from blocks.factories.images import ImageDataLoaders
-from blocks.fields.image import ImageBlock
+from blocks.kinds.vision.image import ImageBlock
+from blocks.kinds.vision.transforms.crops import FlipItem, Resize
 from blocks.sources.splitters import EndSplitter, FuncSplitter, GrandparentSplitter
-from blocks.transforms.item import FlipItem, Resize
 
 CLASSES = "{cat,dog}"
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from blocks import DataError, DataWarning, ImageDataBunch
 from blocks.factories.images import ImageDataLoaders
-from blocks.fields.labels import CategoryBlock, RegressionBlock
+from blocks.kinds.labels import CategoryBlock, RegressionBlock
 from blocks.sources.splitters import ColSplitter, IndexSplitter
 
 CLEAN = "name,label\n1.png,cat\n2.png,dog\n3.png,cat\n4.png,dog\n"

@@ -10,12 +10,12 @@ from torch import nn
 from blocks import BlocksError, DataError
 from blocks.datablock import DataBlock
 from blocks.factories.tabular import TabularDataLoaders
-from blocks.fields.array import ArrayBlock
-from blocks.fields.labels import CategoryBlock, RegressionBlock
-from blocks.fields.tabular import Categorify, FillMissing, FillStrategy, TabularBlock
+from blocks.kinds.array.block import ArrayBlock
+from blocks.kinds.labels import CategoryBlock, RegressionBlock
+from blocks.kinds.tabular import Categorify, FillMissing, FillStrategy, TabularBlock
+from blocks.kinds.vision.transforms.normalize import Normalize
 from blocks.sources.getters import ColReader
 from blocks.sources.splitters import IndexSplitter
-from blocks.transforms.normalize import Normalize
 
 IN_ORDER = {"shuffle": False, "drop_last": False, "device": "cpu"}
 

@@ -18,8 +18,8 @@ from blocks import (
     aug_transforms,
     imagenet_stats,
 )
+from tests.kinds.vision.rendering.test_targets import GEOMETRY, assert_aligned, scene
 from tests.making import loaders, smooth
-from tests.rendering.test_targets import GEOMETRY, assert_aligned, scene
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 

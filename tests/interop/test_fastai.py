@@ -27,7 +27,7 @@ from blocks import (
     aug_transforms,
     imagenet_stats,
 )
-from tests.saving.cases import CASES, NEW_ITEMS, SPLIT, pixels, table
+from tests.pipeline.saving.cases import CASES, NEW_ITEMS, SPLIT, pixels, table
 
 with warnings.catch_warnings(action="ignore", category=FutureWarning):
     from fastai.tabular import all as fastai_tabular

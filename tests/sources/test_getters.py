@@ -9,7 +9,7 @@ import pytest
 
 from blocks import DataError
 from blocks.sources.getters import AttrGetter, ColReader, ItemGetter, RegexLabeller, parent_label, using_attr
-from blocks.sources.rows import Rows, Zipped
+from blocks.sources.source import Source, Zipped
 
 FRAME = pd.DataFrame(
     {
@@ -24,7 +24,7 @@ FRAME = pd.DataFrame(
 
 def both_ways(getter, source):
     """The getter's values, once it has given the same by column and by row."""
-    rows = Rows.of(source)
+    rows = Source.of(source)
     by_row = [getter(rows.item(row)) for row in range(len(rows))]
     assert list(rows.whole_column(getter)) == by_row
     return by_row

@@ -37,7 +37,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Skipped 1 bad item", "ignore:The
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr("blocks.fields.numbers._VALUES_PER_CHUNK", 1 << 14)
+    monkeypatch.setattr("blocks.api.numbers._VALUES_PER_CHUNK", 1 << 14)
 
 
 @pytest.fixture

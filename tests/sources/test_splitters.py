@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from blocks import DataError, DataWarning
 from blocks.sources.getters import ItemGetter
-from blocks.sources.rows import Zipped
+from blocks.sources.source import Zipped
 from blocks.sources.splitters import (
     ColSplitter,
     EndSplitter,

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from blocks.core.errors import DataError
-from blocks.sources.word_cells import tags_in, words_in
+from blocks.sources.cells import tags_in, words_in
 
 
 @pytest.mark.parametrize(

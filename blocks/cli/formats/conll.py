@@ -6,12 +6,11 @@ from pathlib import Path
 import webencodings
 
 from blocks.cli.arguments import Given, WrongCall
-from blocks.cli.calls import Call
-from blocks.cli.formats.splits import files_by_split, left_out
-from blocks.cli.plan import Plan
+from blocks.cli.formats.files import files_by_split, left_out
+from blocks.cli.plan import Call, Plan
 from blocks.core.errors import counted
 from blocks.factories.tags import TagDataLoaders
-from blocks.sources.files import IMAGE_EXTENSIONS, get_files
+from blocks.io.files import IMAGE_EXTENSIONS, get_files
 
 _SUFFIXES = (".conll", ".conllu", ".bio", ".iob", ".iob2")
 _BYTES_SURVEYED = 20_000

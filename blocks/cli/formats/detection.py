@@ -6,16 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from blocks.cli.arguments import Given
-from blocks.cli.calls import Call
-from blocks.cli.formats.leftovers import unlisted_images
-from blocks.cli.plan import IMAGE_SIZE, Plan
+from blocks.cli.formats.files import unlisted_images
+from blocks.cli.plan import IMAGE_SIZE, Call, Plan
 from blocks.core.errors import counted, excerpt, listing
 from blocks.factories.detection import DetectionDataLoaders
-from blocks.sources.coco import read_coco
-from blocks.sources.coco_schema import Coco
-from blocks.sources.documents import Documents
-from blocks.sources.layout import absolute
-from blocks.sources.yolo_config import find, read_config
+from blocks.formats.coco import Coco, read_coco
+from blocks.formats.documents import Documents
+from blocks.formats.yolo import find, read_config
+from blocks.sources.names import absolute
 
 YOLO_FILES = ("data.yaml", "obj.data", "obj.names", "classes.txt")
 _OPTIONS = ("clip", "exif", "upright", "unannotated", "encoding")

@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 
 from blocks.cli.arguments import Given, WrongCall
-from blocks.cli.calls import Call
 from blocks.cli.formats.folders import require_folder
-from blocks.cli.plan import IMAGE_SIZE, Plan
+from blocks.cli.plan import IMAGE_SIZE, Call, Plan
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.factories.segmentation import SegmentationDataLoaders
-from blocks.fields.mask_ids import packed
-from blocks.imaging.decode import decode_stored
-from blocks.sources.files import get_files, get_image_files, sub_folders
-from blocks.sources.mask_folder import MaskFolder, usual_endings
+from blocks.formats.mask_folder import MaskFolder, usual_endings
+from blocks.io.files import get_files, get_image_files, sub_folders
+from blocks.kinds.vision.imaging.decode import decode_stored
+from blocks.kinds.vision.mask_ids import packed
 
 _IMAGE_FOLDER = re.compile(r"(jpeg)?(images?|imgs?)", re.IGNORECASE)
 _MASK_FOLDER = re.compile(r"masks?|labels?|annotations?|segmentation(class)?|gt|trimaps", re.IGNORECASE)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, distributed
 
 from blocks.core.types import Batch
-from blocks.fields.tokens.columns import IGNORED
+from blocks.kinds.text.columns import IGNORED
 
 
 class Gathering:

@@ -8,18 +8,18 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor
 
+from blocks.api.display import require_layout
 from blocks.core.checks import require_choice, require_flag, require_whole
 from blocks.core.errors import DataError
 from blocks.core.options import LoaderOptions
 from blocks.core.strict import strict_as
 from blocks.core.types import Batch
-from blocks.dataset import Dataset, Role
-from blocks.inspection.layout import require_layout
 from blocks.interop.fastai.gathering import Gathering
 from blocks.interop.fastai.results import as_fastai_samples, show_beside_targets
 from blocks.interop.passes import LastPass
-from blocks.loading.ranks import rank_and_world
-from blocks.loading.skipping import Losses
+from blocks.loader.ranks import rank_and_world
+from blocks.loader.skipping import Losses
+from blocks.pipeline.dataset import Dataset, Role
 
 
 @strict_as("Loader")

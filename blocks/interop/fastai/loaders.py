@@ -8,15 +8,15 @@ from typing import Any
 
 from blocks.core.checks import require_choice
 from blocks.core.errors import DataError, excerpt
-from blocks.core.lists import as_l, one_or_many
 from blocks.core.spec import IMAGE
 from blocks.core.strict import strict_as
+from blocks.core.types import as_l, one_or_many
 from blocks.interop.extras import require_extra
 from blocks.interop.fastai.split import FastaiSplit
-from blocks.pipeline import Pipeline
-from blocks.transforms.functions import Function
-from blocks.transforms.normalize import Normalize
-from blocks.transforms.vision import Torchvision
+from blocks.kinds.vision.transforms.functions import Function
+from blocks.kinds.vision.transforms.normalize import Normalize
+from blocks.kinds.vision.transforms.torchvision import Torchvision
+from blocks.pipeline.pipeline import Pipeline
 
 # Noise or sharpening takes some pixels a little beyond 0 to 1.
 _PLAIN_PIXELS = (-0.5, 2.0)

@@ -8,8 +8,8 @@ from itertools import islice
 from typing import Any, TypeVar, cast
 
 from blocks.core.errors import DataError
-from blocks.dataset import Dataset
-from blocks.fields.text import TAGS
+from blocks.core.spec import TAGS
+from blocks.pipeline.dataset import Dataset
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

@@ -9,17 +9,14 @@ import torch
 from torch import Tensor
 
 from blocks.core.errors import DataError
-from blocks.core.lists import as_l, is_list, one_or_many
-from blocks.core.spec import CATEGORY, IMAGE, MASK, MOVES_WITH_IMAGE, MULTI_CATEGORY, Spec
-from blocks.core.types import Batch
-from blocks.fields.array import ArrayEncoder
-from blocks.fields.text import TAGS
-from blocks.inspection.decoding import decode_blocks
-from blocks.inspection.show import show_samples
+from blocks.core.spec import CATEGORY, IMAGE, MASK, MOVES_WITH_IMAGE, MULTI_CATEGORY, TAGS, Spec
+from blocks.core.types import Batch, as_l, is_list, one_or_many
 from blocks.interop.fastai.gathering import rows_in
 from blocks.interop.fastai.refusals import is_for_predict
-from blocks.loading.ranks import rank_and_world
-from blocks.pipeline import Pipeline
+from blocks.kinds.array.block import ArrayEncoder
+from blocks.loader.ranks import rank_and_world
+from blocks.pipeline.pipeline import Pipeline
+from blocks.report.show import decode_blocks, show_samples
 
 
 def shaped_as_targets(pipeline: Pipeline, batch: Any, *, are_outputs: bool = False) -> Any:

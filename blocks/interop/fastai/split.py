@@ -8,16 +8,15 @@ import numpy as np
 
 from blocks.core.checks import require_choice
 from blocks.core.errors import DataError
-from blocks.core.spec import CATEGORY, MASK, MULTI_CATEGORY, POINTS
+from blocks.core.spec import CATEGORY, MASK, MULTI_CATEGORY, POINTS, TAGS
 from blocks.core.strict import strict_as
 from blocks.core.types import run_in_turn
 from blocks.core.vocab import NA, Vocab
-from blocks.dataset import Dataset, Role
-from blocks.fields.regression import REGRESSION
-from blocks.fields.text import TAGS
 from blocks.interop.extras import require_extra
 from blocks.interop.fastai.refusals import PREDICT_INSTEAD
-from blocks.pipeline import Pipeline
+from blocks.kinds.labels.regression import REGRESSION
+from blocks.pipeline.dataset import Dataset, Role
+from blocks.pipeline.pipeline import Pipeline
 
 
 class _NotForPredict(DataError, AttributeError):

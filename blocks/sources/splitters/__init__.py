@@ -2,10 +2,16 @@
 
 from blocks.sources.splitters.base import Splits, Splitter
 from blocks.sources.splitters.by_folder import GrandparentSplitter
-from blocks.sources.splitters.by_position import EndSplitter, IndexSplitter, MaskSplitter
-from blocks.sources.splitters.by_value import ColSplitter, FileSplitter, FuncSplitter
+from blocks.sources.splitters.default import factory_splitter
 from blocks.sources.splitters.drawn import GroupSplitter, KFoldSplitter, RandomSplitter, StratifiedSplitter
-from blocks.sources.splitters.factory import factory_splitter
+from blocks.sources.splitters.given import (
+    ColSplitter,
+    EndSplitter,
+    FileSplitter,
+    FuncSplitter,
+    IndexSplitter,
+    MaskSplitter,
+)
 
 __all__ = [
     "ColSplitter",

@@ -6,11 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from blocks.core.lists import as_l, is_list
-from blocks.core.types import Array, Ints
+from blocks.core.types import Array, Ints, as_l, is_list
 from blocks.sources.containers import is_frame, is_series
 from blocks.sources.getters import cell_text
-from blocks.sources.rows import Getter, Lazy, Rows
+from blocks.sources.source import Getter, Lazy, Source
 
 Splits: TypeAlias = tuple[Sequence[int], ...]
 Splitter: TypeAlias = Callable[[Any], Sequence[Any]]
@@ -44,7 +43,7 @@ def cell_word(value: Any) -> str:
     return _FLAG_WORDS.get(word, word)
 
 
-def row_values(rows: Rows, getter: Getter) -> Any:
+def row_values(rows: Source, getter: Getter) -> Any:
     """`getter` of every row, read as a whole column where it can be."""
     column = rows.whole_column(getter)
     if column is not None:

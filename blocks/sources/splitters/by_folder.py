@@ -10,10 +10,10 @@ import numpy as np
 
 from blocks.core.checks import require_text
 from blocks.core.errors import DataError, counted, listing, report, warn
-from blocks.core.lists import one_or_many
 from blocks.core.strict import declaration
+from blocks.core.types import one_or_many
 from blocks.sources.getters import item_path
-from blocks.sources.rows import Rows
+from blocks.sources.source import Source
 from blocks.sources.splitters.base import (
     NO_SPLIT,
     TEST,
@@ -50,7 +50,7 @@ class GrandparentSplitter:
                 require_text(argument, name)
 
     def __call__(self, items: Any) -> Splits:
-        rows = Rows.of(items)
+        rows = Source.of(items)
         codes, parents = distinct(row_values(rows, _parent))
         folders = [PurePath(parent).parts for parent in parents]
         depth = self._depth(folders)
@@ -89,7 +89,7 @@ class GrandparentSplitter:
             f"{listing(found)}. Pass train_name= and valid_name=, or use RandomSplitter."
         )
 
-    def _account_for(self, rows: Rows, left_out: list[int], has_valid: bool) -> None:
+    def _account_for(self, rows: Source, left_out: list[int], has_valid: bool) -> None:
         lacks_valid = self.valid_name is not None and not has_valid
         no_valid = f"GrandparentSplitter finds no folder called {self.valid_name!r}"
         if left_out:

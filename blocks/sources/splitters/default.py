@@ -1,4 +1,4 @@
-"""The split that is made when no splitter is given: it follows the data's marks, and keeps copies together."""
+"""The one splitter that a factory's arguments ask for."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from blocks.core.checks import require_callable, require_probability
 from blocks.core.errors import DataError
 from blocks.core.types import Ints
-from blocks.sources.rows import Rows
+from blocks.sources.source import Source
 from blocks.sources.splitters import dealing
-from blocks.sources.splitters.base import TEST, TRAIN, VALID, Splits, Unlabelled
+from blocks.sources.splitters.base import TEST, TRAIN, VALID, Splits, Splitter, Unlabelled
 from blocks.sources.splitters.drawn import RandomSplitter, random_order
+from blocks.sources.splitters.given import ColSplitter, IndexSplitter
 
 DEFAULT_VALID_PCT = 0.2
 
@@ -72,7 +74,7 @@ class DefaultSplitter:
         shuffles: bool = True,
     ) -> Splits:
         """`groups_among(pool)` gives for each of some rows the place in `pool` of the first of its copies."""
-        rows = Rows.of(items)
+        rows = Source.of(items)
 
         def deal(pool: Ints, draws_valid: bool) -> Sequence[Ints]:
             counts = {VALID: int(self._share * len(pool)) * draws_valid, TEST: int(self.test_pct * len(pool))}
@@ -94,3 +96,40 @@ class DefaultSplitter:
     @property
     def _share(self) -> float:
         return DEFAULT_VALID_PCT if self.valid_pct is None else self.valid_pct
+
+
+class _ValidIdx(IndexSplitter):
+    _doubts_lists = True
+
+
+def factory_splitter(
+    splitter: Splitter | None,
+    *,
+    valid_pct: float | None,
+    test_pct: float | None,
+    seed: int | None,
+    valid_col: str | int | None = None,
+    valid_idx: Any = None,
+) -> Splitter:
+    """Refuses arguments that contradict each other."""
+    share = None if valid_pct is None else require_probability("valid_pct", valid_pct)
+    test_share = 0.0 if test_pct is None else require_probability("test_pct", test_pct)
+    fixed = {"splitter": splitter, "valid_col": valid_col, "valid_idx": valid_idx}
+    given = [name for name, value in fixed.items() if value is not None]
+    if not given:
+        return DefaultSplitter(share, seed, test_share)
+    given += ["valid_pct"] * (share is not None) + ["test_pct"] * (test_share > 0)
+    if len(given) > 1:
+        fix = "Keep one."
+        if given[1] == "test_pct":
+            fix = 'Give test_pct= to a random splitter itself, or mark rows as "test" in a split column.'
+        raise DataError(f"`{given[0]}` and `{given[1]}` both say how to split the rows. {fix}")
+    if valid_col is not None:
+        return ColSplitter(valid_col)
+    if valid_idx is not None:
+        return _ValidIdx(valid_idx)
+    if isinstance(splitter, type):
+        raise DataError(
+            f"`splitter` is the class {splitter.__name__}. Call it: splitter={splitter.__name__}(...)."
+        )
+    return require_callable("splitter", splitter)

@@ -7,11 +7,10 @@ import torch
 
 from blocks.core.checks import bad_value, require_callable, require_probability, require_whole
 from blocks.core.errors import DataError, counted, report
-from blocks.core.lists import as_l
 from blocks.core.strict import declaration, settle
-from blocks.core.types import Ints
+from blocks.core.types import Ints, as_l
 from blocks.sources.getters import ColReader, cell_text
-from blocks.sources.rows import Getter, Rows
+from blocks.sources.source import Getter, Source
 from blocks.sources.splitters import dealing
 from blocks.sources.splitters.base import TEST, TRAIN, VALID, Splits, distinct, row_values, splits_of
 
@@ -31,7 +30,7 @@ class RandomSplitter:
         _check_draw(self, self.valid_pct)
 
     def __call__(self, items: Any) -> Splits:
-        count = len(Rows.of(items))
+        count = len(Source.of(items))
         n_valid, n_test = int(self.valid_pct * count), int(self.test_pct * count)
         valid, test, train = np.split(random_order(count, self.seed), [n_valid, n_valid + n_test])
         return tuple(as_l(part.tolist()) for part in (train, valid, test)[: 3 if self.test_pct else 2])
@@ -54,7 +53,7 @@ class StratifiedSplitter:
         _check_draw(self, self.valid_pct)
 
     def __call__(self, items: Any) -> Splits:
-        classes = _classes(Rows.of(items), self.label_func)
+        classes = _classes(Source.of(items), self.label_func)
         shares = {VALID: self.valid_pct, TEST: self.test_pct}
         parts = dealing.by_class(classes, shares, np.random.default_rng(self.seed or 0))
         if int(self.valid_pct * len(parts)) and not (parts == VALID).any():
@@ -83,7 +82,7 @@ class GroupSplitter:
 
     def __call__(self, items: Any) -> Splits:
         shares = {VALID: self.valid_pct, TEST: self.test_pct}
-        groups = _groups(Rows.of(items), self.group_func, 1 + sum(share > 0 for share in shares.values()))
+        groups = _groups(Source.of(items), self.group_func, 1 + sum(share > 0 for share in shares.values()))
         parts = dealing.by_group(groups, shares, np.random.default_rng(self.seed or 0))
         return splits_of(parts, with_test=self.test_pct > 0)
 
@@ -112,7 +111,7 @@ class KFoldSplitter:
         _check_draw(self, 0.0)
 
     def __call__(self, items: Any) -> Splits:
-        rows, generator = Rows.of(items), np.random.default_rng(self.seed or 0)
+        rows, generator = Source.of(items), np.random.default_rng(self.seed or 0)
         classes = (
             np.zeros(len(rows), np.int64) if self.label_func is None else _classes(rows, self.label_func)
         )
@@ -156,11 +155,11 @@ def _getter(name: str, value: Any) -> Getter:
     return ColReader(value) if isinstance(value, str) else require_callable(name, value)
 
 
-def _classes(rows: Rows, label_func: Any) -> Ints:
+def _classes(rows: Source, label_func: Any) -> Ints:
     return distinct(row_values(rows, _getter("label_func", label_func)))[0]
 
 
-def _groups(rows: Rows, group_func: Any, needed: int) -> Ints:
+def _groups(rows: Source, group_func: Any, needed: int) -> Ints:
     groups, names = distinct(row_values(rows, _getter("group_func", group_func)))
     blanks = [number for number, name in enumerate(names) if not cell_text(name)]
     if blanks:

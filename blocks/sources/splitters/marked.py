@@ -12,8 +12,8 @@ from blocks.core.errors import DataError, excerpt, listing, report
 from blocks.core.types import Ints
 from blocks.sources.containers import is_frame
 from blocks.sources.getters import cell_text
-from blocks.sources.layout import split_named
-from blocks.sources.rows import Rows
+from blocks.sources.names import split_named
+from blocks.sources.source import Source
 from blocks.sources.splitters.base import (
     FLAGS,
     NO_SPLIT,
@@ -45,7 +45,7 @@ def marking_columns(table: "DataFrame") -> list[Any]:
     return [name for name, _, _ in _marking(table) if _plain(name) not in PART_NAMED]
 
 
-def column_marks(rows: Rows, read: Collection[Any]) -> Ints | None:
+def column_marks(rows: Source, read: Collection[Any]) -> Ints | None:
     """Each row's part as the source's columns mark it. The columns in `read` are inputs or targets."""
     table, found = _as_table(rows), []
     for name, codes, values in _marking(table) if table is not None else ():
@@ -95,7 +95,7 @@ def folder_marks(files: Sequence[Any], label: Callable[[int], Any]) -> Ints | No
     return marks
 
 
-def _as_table(rows: Rows) -> "DataFrame | None":
+def _as_table(rows: Source) -> "DataFrame | None":
     if is_frame(rows.source):
         table: DataFrame = rows.source
         return table
@@ -142,7 +142,7 @@ def _may_mark(name: Any, first_cell: Any) -> bool:
     )
 
 
-def _parts_of(name: Any, values: list[Any], codes: Ints, rows: Rows) -> list[int]:
+def _parts_of(name: Any, values: list[Any], codes: Ints, rows: Source) -> list[int]:
     meaning = dict(_CELL_PARTS)
     if (part := _flag_part(name)) is not None:
         meaning |= dict(zip(FLAGS, _FLAG_PARTS[part], strict=True))

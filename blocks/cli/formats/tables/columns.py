@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from blocks.core.errors import DataError
-from blocks.sources.files import IMAGE_EXTENSIONS, sub_folders
-from blocks.sources.tag_schemes import OUTSIDE, tag_parts
-from blocks.sources.word_cells import tags_in, words_in
+from blocks.io.files import IMAGE_EXTENSIONS, sub_folders
+from blocks.sources.cells import OUTSIDE, tag_parts, tags_in, words_in
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -3,20 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from blocks.cli.calls import Call
+from blocks.api.findings import Case, Finding
 from blocks.cli.formats.tables import columns
 from blocks.cli.formats.tables.sheet import Reading, Sheet
 from blocks.cli.formats.tables.targets import one_or_all
+from blocks.cli.plan import Call
 from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.factories.tabular import TabularDataLoaders
-from blocks.fields.classes import FEW_CLASSES
-from blocks.fields.guess import block_for_columns
-from blocks.fields.labels import CategoryBlock
-from blocks.fields.levels import Levels
-from blocks.fields.tabular.ids import is_text_id
-from blocks.fields.tabular.kinds import Kind, kind_of
-from blocks.fields.tabular.reading import with_gaps
-from blocks.inspection.check.findings import Case, Finding
+from blocks.factories.targets import block_for_columns
+from blocks.kinds.labels import CategoryBlock
+from blocks.kinds.labels.classes import FEW_CLASSES
+from blocks.kinds.labels.levels import Levels
+from blocks.kinds.tabular.columns import Kind, is_text_id, kind_of, with_gaps
 
 _GAP_MARKS = ("?", "NA", "N/A", "NaN", "null")
 

@@ -4,17 +4,16 @@ from pathlib import Path
 from typing import Any
 
 from blocks.cli.arguments import WrongCall
-from blocks.cli.calls import Call
-from blocks.cli.formats.leftovers import unlisted_images
+from blocks.cli.formats.files import unlisted_images
 from blocks.cli.formats.tables import columns
 from blocks.cli.formats.tables.sheet import Reading, Sheet
 from blocks.cli.formats.tables.targets import target_of
-from blocks.cli.plan import IMAGE_SIZE
+from blocks.cli.plan import IMAGE_SIZE, Call
 from blocks.core.errors import excerpt
 from blocks.factories.images import ImageDataLoaders
-from blocks.fields.points import PointBlock
+from blocks.kinds.vision.points import PointBlock
 from blocks.sources.getters import ColReader
-from blocks.sources.layout import absolute
+from blocks.sources.names import absolute
 
 
 def read(sheet: Sheet) -> Reading:

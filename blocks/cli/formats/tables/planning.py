@@ -6,13 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from blocks.cli.arguments import Given
-from blocks.cli.formats.splits import files_by_split, left_out
+from blocks.cli.formats.files import files_by_split, left_out
 from blocks.cli.formats.tables import columns, features, images, texts, words
-from blocks.cli.formats.tables.companions import companion
 from blocks.cli.formats.tables.sheet import Reading, Sheet
-from blocks.cli.plan import DRAWN, Plan
+from blocks.cli.plan import DRAWN, Companion, Plan
 from blocks.core.errors import listing
-from blocks.sources.files import get_files
+from blocks.io.files import get_files
+
+
+def companion(sheet: Sheet, train: Sheet, reading: Reading) -> Companion:
+    names = reading.labels
+    labelled = bool(names) and all(name in sheet.table and (sheet.table[name] != "").any() for name in names)
+    return Companion(sheet.loaded_table(train, reading.call), sheet.file, labelled)
+
 
 SUFFIXES = (".csv", ".tsv")
 KINDS: dict[str, Callable[[Sheet], Reading]] = {

@@ -6,15 +6,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from blocks.api.findings import Finding
 from blocks.cli.arguments import Given, WrongCall, flag
-from blocks.cli.calls import Call
 from blocks.cli.formats.tables import columns
+from blocks.cli.plan import Call
 from blocks.core.errors import DataError, counted, listing
 from blocks.factories.columns import decimal_for
 from blocks.factories.tabular import TabularDataLoaders
-from blocks.inspection.check.findings import Finding
-from blocks.sources.encodings import decoded
-from blocks.sources.tables import find_column, read_table
+from blocks.formats.csv import find_column, read_table
+from blocks.io.text import decoded
 
 if TYPE_CHECKING:
     from pandas import DataFrame

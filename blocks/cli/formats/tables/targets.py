@@ -6,9 +6,9 @@ from blocks.cli.arguments import WrongCall
 from blocks.cli.formats.tables import columns
 from blocks.cli.formats.tables.sheet import Sheet
 from blocks.core.errors import excerpt
-from blocks.fields.labels import RegressionBlock
-from blocks.fields.multi_category import is_indicator_table
-from blocks.fields.tabular.kinds import Kind, kind_of
+from blocks.kinds.labels import RegressionBlock
+from blocks.kinds.labels.multi_category import is_indicator_table
+from blocks.kinds.tabular.columns import Kind, kind_of
 
 
 def target_of(sheet: Sheet, inputs: Any) -> tuple[list[Any], dict[str, Any]]:

@@ -1,9 +1,9 @@
 """A table with a text on each row, and its label or its tags."""
 
-from blocks.cli.calls import Call
 from blocks.cli.formats.tables import columns
 from blocks.cli.formats.tables.sheet import Reading, Sheet
 from blocks.cli.formats.tables.targets import tag_column, target_of
+from blocks.cli.plan import Call
 from blocks.core.errors import excerpt
 from blocks.factories.tags import TagDataLoaders
 from blocks.factories.text import TextDataLoaders

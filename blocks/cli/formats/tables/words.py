@@ -4,14 +4,14 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from blocks.cli.arguments import WrongCall
-from blocks.cli.calls import Call
 from blocks.cli.formats.tables.columns import ends_of
 from blocks.cli.formats.tables.sheet import Reading, Sheet
 from blocks.cli.formats.tables.targets import tag_column
+from blocks.cli.plan import Call
 from blocks.core.errors import excerpt
 from blocks.factories.tags import TagDataLoaders
-from blocks.sources.tag_schemes import OUTSIDE, tag_parts
-from blocks.sources.word_rows import WordRows, holds_sentence_ids, id_starts
+from blocks.formats.word_rows import WordRows, holds_sentence_ids, id_starts
+from blocks.sources.cells import OUTSIDE, tag_parts
 
 if TYPE_CHECKING:
     from pandas import Series

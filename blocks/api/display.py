@@ -1,0 +1,48 @@
+"""How decoded values are laid out and written, wherever they are shown."""
+
+from typing import Any
+
+import numpy as np
+
+from blocks.core.checks import bad_value, require_positive, require_whole
+from blocks.core.errors import excerpt, printable
+from blocks.core.types import is_list
+
+
+def require_layout(nrows: Any, ncols: Any, figsize: Any) -> dict[str, Any]:
+    """The checked arguments, as keywords for `show_samples`."""
+    if figsize is not None and not (is_list(figsize) and len(figsize) == 2):
+        raise bad_value("figsize", figsize, "(width, height) in inches")
+    return {
+        "nrows": None if nrows is None else require_whole("nrows", nrows),
+        "ncols": None if ncols is None else require_whole("ncols", ncols),
+        "figsize": figsize and tuple(require_positive("figsize", side) for side in figsize),
+    }
+
+
+_WIDEST_CELL = 400
+
+
+def as_text(value: Any) -> str:
+    """One decoded value on one line."""
+    value = value.tolist() if hasattr(value, "tolist") and getattr(value, "ndim", 0) <= 1 else value
+    if isinstance(value, float):
+        text = f"{value:.6g}"
+    elif isinstance(value, dict):
+        text = ", ".join(f"{name}={as_text(each)}" for name, each in value.items())
+    elif is_list(value) and all(isinstance(each, tuple) and len(each) == 2 for each in value):
+        text = " ".join(str(word) if tag == "O" else f"{word}[{tag}]" for word, tag in value)
+    elif is_list(value):
+        text = "; ".join(map(as_text, value))
+    elif getattr(value, "ndim", 0) > 1:
+        text = f"{list(value.shape)} {excerpt(value.flatten()[:6].tolist())}"
+    else:
+        text = str(value)
+    return printable(text if len(text) <= _WIDEST_CELL else f"{text[:_WIDEST_CELL]} ...")
+
+
+def cell_text(value: Any) -> str:
+    """A table's cell, blank if it is a gap."""
+    if value is None or value != value:
+        return ""
+    return f"{value:.10g}" if isinstance(value, float | np.floating) else str(value)

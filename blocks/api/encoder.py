@@ -1,0 +1,154 @@
+"""The check that a table's target is not also one of its features."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from blocks.api.cells import Cells
+from blocks.core.errors import DataError, listing
+from blocks.core.spec import Spec
+from blocks.core.types import Floats, Ints, Member, Run
+from blocks.core.vocab import Vocab
+from blocks.sources.containers import is_frame, is_series
+
+if TYPE_CHECKING:
+    from blocks.api.survey import Subject, Survey
+
+
+class Column(ABC):
+    """One block's checked values for a set of rows. It is read from several threads, and pickled."""
+
+    needs_workers: bool = False
+    """Whether `gather` reads files or runs the user's code. It raises `RowError` for a bad row."""
+    parents: Ints | None = None
+    """Where rows are split into several samples (windows of a text), the row of each, in rising order.
+    `gather` and `lengths` then go by sample."""
+    lengths: Ints | None = None
+    """What `bucket=True` sorts by."""
+    classes: Ints | None = None
+    """Each row's one class, for `weights="balanced"`."""
+
+    @abstractmethod
+    def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
+        """New CPU tensors for these rows, one member per spec. Work done row by row goes through `run`."""
+
+    def unchecked(self, rows: Ints, run: Run) -> tuple[Member, ...]:
+        """The values that a loader's state describes: as `gather` without workers, but never raising `RowError`."""
+        return self.gather(rows, run)
+
+
+class RowError(Exception):
+    """Carries the error that one row raised while a batch was loaded: `raise RowError(row) from error`.
+
+    The data set unwraps it, so that the user gets the error itself, with the item's name.
+    """
+
+    def __init__(self, row: int) -> None:
+        super().__init__(row)
+        self.row = row
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where in the original images a loader's samples lie."""
+
+    sizes: Ints
+    """`[N, 2]`: the height and width of each upright original."""
+    matrices: Floats
+    """`[N, 3, 3]`: from `(y, x, 1)` in the pixels of the batch to the same in the original."""
+    size: tuple[int, int]
+    """The height and width of the batch."""
+
+
+@dataclass(frozen=True)
+class Predicted:
+    """What a model's predictions were made for."""
+
+    samples: Ints
+    """The samples of `columns`, in the order of the predictions."""
+    columns: Sequence[Column]
+    """The columns of the inputs, and of the targets if the rows are labelled."""
+    encoders: Sequence["Encoder"]
+    placement: Callable[[], Placement]
+    logits: bool | None = None
+    """Whether the user says that the scores are logits, and not probabilities."""
+    batch_sizes: Sequence[int] = ()
+    """How many of `samples` each batch held."""
+
+
+class Encoder(ABC):
+    """A fitted block.
+
+    Each is a frozen dataclass of plain values, tuples, `Vocab`s and other such dataclasses, so that it can
+    be saved as JSON. It holds nothing that grows with the number of rows.
+    """
+
+    @property
+    @abstractmethod
+    def specs(self) -> tuple[Spec, ...]:
+        """One spec for each member that the block adds to a batch."""
+
+    @property
+    def vocabulary(self) -> Vocab | None:
+        """The block's entry in `dls.vocabs`."""
+        return None
+
+    @property
+    def outputs(self) -> int | None:
+        """How many numbers a model predicts for this target: `dls.c`."""
+        return None if self.vocabulary is None else len(self.vocabulary)
+
+    def refuse_lone_item(self, items: Any) -> None:  # noqa: B027  Most kinds can tell from the rows alone.
+        """Refuse what `test_dl` was given for this block if it is one value, whose parts would pass as rows."""
+
+    @abstractmethod
+    def encode(self, cells: Cells) -> Column:
+        """Check and encode all rows: those that were fitted on, or new ones for a `test_dl`."""
+
+    def survey(self, subject: "Subject") -> "Survey":
+        """What `check` finds in this block's rows. Most programs never check, so that code is imported here."""
+        from blocks.api.array_checks import inspect
+
+        return inspect(subject)
+
+    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
+        """One readable thing per sample, from this block's members of a batch, which are on the CPU.
+
+        `earlier` holds the members of each block before this one.
+        """
+        return list(members[0])
+
+    def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
+        """One readable thing per item, from a model's output for this target: a tensor, or one per batch."""
+        raise DataError(f"Predictions for a target of kind {self.specs[0].kind!r} have no decoded form.")
+
+
+class FeatureColumn(Column):
+    """An input that was made from some columns of a table."""
+
+    names: tuple[Any, ...]
+
+
+def column_names(values: Any) -> list[Any]:
+    """The columns of a table that a block's values were read from, as far as they tell."""
+    return list(values.columns) if is_frame(values) else [values.name] if is_series(values) else []
+
+
+def refuse_target_among_features(cells: Cells) -> None:
+    features = {name for each in cells.earlier if isinstance(each, FeatureColumn) for name in each.names}
+    leaked = [name for name in column_names(cells.values) if name in features]
+    if cells.is_target and leaked:
+        raise DataError(
+            f"The target {listing(leaked)} is also among the features, so a model would only learn to copy "
+            "it. Name the features without it in `cat_names` and `cont_names`."
+        )
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """One block's values, before and after."""
+
+    cells: Cells
+    encoder: Encoder
+    column: Column

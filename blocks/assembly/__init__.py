@@ -1,1 +1,0 @@
-"""From a declaration and a source to data sets: split, read, fit and bind."""

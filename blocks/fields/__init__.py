@@ -1,1 +1,0 @@
-"""One block for each kind of column."""

@@ -1,1 +1,0 @@
-"""What `TextBlock` and `TagBlock` are made of: tokenizers, and rows of tokens in flat arrays."""

@@ -1,0 +1,1 @@
+"""Bytes and files: listing, reading and caching them."""

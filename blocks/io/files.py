@@ -1,0 +1,263 @@
+"""Where files that a table lists, and that are not there, may really be."""
+
+
+# os.path answers "no" for names that are too long or links that loop, where pathlib raises.
+# ruff: noqa: PTH111, PTH112, PTH113
+
+import os
+import unicodedata
+
+# os.path answers "no" for names that are too long, where pathlib raises.
+# ruff: noqa: PTH113, PTH122
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice, product
+from pathlib import Path
+from typing import Any
+
+from blocks.core.checks import bad_value, did_you_mean, require_flag, require_text
+from blocks.core.errors import DataError, counted, excerpt, listing
+from blocks.core.locales import locale_hint
+from blocks.core.strict import strict
+from blocks.core.tags import saved_as
+from blocks.core.types import FilePath, L, as_l, one_or_many
+
+# HEIC needs a Pillow plug-in. It is listed so that such photos are refused by name, not lost in silence.
+IMAGE_EXTENSIONS = (
+    *(".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".heic", ".heif"),
+    *(".jpe", ".jfif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm", ".tga"),
+)
+_JUNK_PREFIXES = (".", "~$")
+_JUNK_NAMES = frozenset(
+    {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
+    | {"thumbs.db", "ehthumbs.db", "desktop.ini"}
+)
+
+
+@saved_as("get_files")
+@strict
+def get_files(
+    path: FilePath,
+    extensions: str | Collection[str] | None = None,
+    recurse: bool = True,
+    folders: FilePath | Collection[FilePath] | None = None,
+    followlinks: bool = True,
+) -> "L[Path]":
+    """The files in `path`, sorted, without hidden files and what operating systems leave behind.
+
+    `extensions` match in any letter case. `folders` keeps to those sub-folders of `path`, where "." means
+    the files directly in it. A link that leads back to a folder above it is not followed.
+    """
+    root = require_folder("path", path)
+    endings = tuple(
+        f".{require_text('extensions', each).lstrip('*.').lower()}" for each in _several(extensions)
+    )
+    require_flag("followlinks", followlinks)
+    starts = [(root, require_flag("recurse", recurse))]
+    if names := _several(folders):
+        starts = [(folder, recurse and folder != root) for folder in _named_folders(root, names)]
+    files: list[Path] = []
+    for folder, deep in starts:
+        files += _walk(folder, endings, deep, followlinks, (folder.resolve(),))
+    return as_l(files)
+
+
+@saved_as("get_image_files")
+@strict
+def get_image_files(
+    path: FilePath, recurse: bool = True, folders: FilePath | Collection[FilePath] | None = None
+) -> "L[Path]":
+    """The image files in `path`, sorted; see `get_files`."""
+    return get_files(path, IMAGE_EXTENSIONS, recurse, folders)
+
+
+@saved_as("get_text_files")
+@strict
+def get_text_files(
+    path: FilePath, recurse: bool = True, folders: FilePath | Collection[FilePath] | None = None
+) -> "L[Path]":
+    """The `.txt` files in `path`, sorted; see `get_files`."""
+    return get_files(path, ".txt", recurse, folders)
+
+
+def require_path(name: str, value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise bad_value(name, value, "a path")
+    return Path(os.path.expanduser(value))
+
+
+def require_folder(name: str, value: Any) -> Path:
+    """A folder that exists; otherwise the error says what is there instead."""
+    folder = require_path(name, value)
+    if os.path.isdir(folder):
+        return folder
+    if os.path.isfile(folder):
+        raise DataError(f"`{name}` must be a folder, but {excerpt(folder)} is a file.")
+    raise DataError(f"The folder {excerpt(folder)} does not exist. {what_is_instead(folder)}")
+
+
+def what_is_instead(path: Path) -> str:
+    """What the nearest folder above a missing path holds, and the name in it that may be meant."""
+    if hint := locale_hint(path):
+        return hint
+    above = nearest_folder(path)
+    absent = path.absolute().relative_to(above.absolute()).parts[0]
+    try:
+        return f"{what_is_in(above)} {did_you_mean(absent, [each.name for each in _entries(above)])}".rstrip()
+    except DataError as unlisted:
+        return str(unlisted)
+
+
+def what_is_in(folder: Path) -> str:
+    """A sentence on what a folder holds, for when it is not what was expected."""
+    entries = _entries(folder)
+    names = [f"{entry.name}/" for entry in entries if _is_folder(entry)]
+    files = [entry.name for entry in entries if not _is_folder(entry)]
+    parts = [f"{counted(len(names), 'folder')} ({listing(names)})"] if names else []
+    if files:
+        parts.append(f"{counted(len(files), 'file')} ({listing(files, 5)})")
+    return f"{excerpt(folder.absolute())} {'holds ' + ' and '.join(parts) if parts else 'is empty'}."
+
+
+def dicom_hint(folder: Path) -> str:
+    """What to add when a folder has no images, but has files that its owner would call so."""
+    if next(_walk(folder, (".dcm", ".dicom"), True, False, (folder.resolve(),)), None) is None:
+        return ""
+    return (
+        ' There are DICOM files: list them with get_files(path, ".dcm"), and give ImageBlock a reader= that uses '
+        "pydicom."
+    )
+
+
+def sub_folders(folder: Path) -> list[Path]:
+    """The folders directly in `folder`, sorted, without junk and without links that lead back up."""
+    trail = (folder.resolve(),)
+    found = [folder / entry.name for entry in _entries(folder) if _is_folder(entry)]
+    return [each for each in found if not _leads_back(each.resolve(), trail)]
+
+
+def nearest_folder(path: Path) -> Path:
+    """The deepest folder above `path` that exists."""
+    return next(filter(os.path.isdir, path.parents), Path())
+
+
+def _several(value: Any) -> Collection[Any]:
+    return value if isinstance(value, set | frozenset) else one_or_many(value)
+
+
+def _named_folders(root: Path, names: Collection[Any]) -> list[Path]:
+    by_folded = {folder.name.casefold(): folder for folder in sub_folders(root)}
+    found, absent = set(), []
+    for name in names:
+        folder = root / require_path("folders", name)
+        if folder.is_dir() or (folder := by_folded.get(str(name).casefold(), folder)).is_dir():
+            found.add(folder)
+        else:
+            absent.append(name)
+    if absent:
+        raise DataError(
+            f"`folders` names {listing(absent)}, but {what_is_in(root)} Correct or drop that name."
+        )
+    return sorted(found, key=lambda folder: folder.parts)
+
+
+def _walk(
+    folder: Path, endings: tuple[str, ...], deep: bool, followlinks: bool, trail: tuple[Path, ...]
+) -> Iterator[Path]:
+    """`trail` holds the real place of each folder on the way here."""
+    for entry in _entries(folder):
+        if not _is_folder(entry):
+            # A broken link stays listed, so that whoever opens it reports it.
+            is_wanted = not endings or entry.name.lower().endswith(endings)
+            if is_wanted and (entry.is_symlink() or entry.is_file()):
+                yield folder / entry.name
+        elif deep and (followlinks or not entry.is_symlink()):
+            real = (folder / entry.name).resolve()
+            if not _leads_back(real, trail):
+                yield from _walk(folder / entry.name, endings, deep, followlinks, (*trail, real))
+
+
+def _leads_back(real: Path, trail: tuple[Path, ...]) -> bool:
+    return any(visited.is_relative_to(real) for visited in trail)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as scan:
+            entries = [
+                entry
+                for entry in scan
+                if not entry.name.startswith(_JUNK_PREFIXES) and entry.name.lower() not in _JUNK_NAMES
+            ]
+    except OSError as error:
+        raise DataError(f"The folder {excerpt(folder)} cannot be listed: {error.strerror}.") from error
+    # macOS stores accents apart from their letters, which would sort them differently.
+    return sorted(entries, key=lambda entry: (unicodedata.normalize("NFC", entry.name), entry.name))
+
+
+_FOLDERS_SEARCHED = 50
+
+
+def missing_file_hint(paths: Iterable[FilePath]) -> str:
+    """A sentence that names the `folder=` or `suff=` which would find these absent files, or ""."""
+    absent = list(paths)
+    sample = dict.fromkeys(absent[:1] + absent[len(absent) // 2 :][:1] + absent[-1:])
+    found = [each for path in sample if (each := _look_for(Path(path)))]
+    if not found:
+        return ""
+    file, advice = found[0]
+    if len({advice for _, advice in found}) > 1:
+        advice = (
+            "no one folder= or suff= finds them all, so write each name with its sub-folder and extension"
+        )
+    return f"{excerpt(file)} does exist: {advice}."
+
+
+def _look_for(path: Path) -> tuple[Path, str] | None:
+    """The file that was probably meant, and the change that would name it."""
+    base = nearest_folder(path)
+    tail = path.relative_to(base) if path.is_relative_to(base) else Path(path.name)
+    try:
+        near = list(islice(_folders_near(base), _FOLDERS_SEARCHED))
+    except DataError:
+        return None
+    places = product(dict.fromkeys([tail.parent, Path()]), near)
+    for (above, folder), (name, change) in product(places, _spellings(path.name).items()):
+        if not os.path.isfile(found := folder / above / name):
+            continue
+        move = ""
+        if folder != base:
+            move = f'pass folder="{folder.relative_to(base).as_posix()}" (or add it to your folder= or pref=)'
+        elif above != tail.parent:
+            move = f"leave {excerpt(tail.parent)} out of the names or of folder="
+        advice = " and ".join(filter(None, [move, change]))
+        return (found, advice) if advice else None
+    return None
+
+
+def _spellings(name: str) -> dict[str, str]:
+    """Names that a listed file may really have, and the change that would give each."""
+    stem, ending = os.path.splitext(name)
+    endings = [*IMAGE_EXTENSIONS, *(each.upper() for each in IMAGE_EXTENSIONS[:3]), ".npy", ".txt"]
+    spellings = {name: ""} | {name + each: f'pass suff="{each}"' for each in endings}
+    if ending:
+        spellings |= {
+            stem + each: f'write "{each}" for "{ending}" in the names or in suff='
+            for each in endings
+            if each != ending
+        }
+        spellings[stem] = "leave out suff="
+    if stem.isdecimal():
+        zeros = "read the column with dtype=str, which keeps its leading zeros"
+        spellings |= {stem.zfill(width) + ending: zeros for width in range(len(stem) + 1, 13)}
+    return spellings
+
+
+def _folders_near(base: Path) -> Iterator[Path]:
+    yield base
+    yield from (children := sub_folders(base))
+    for child in children:
+        yield from sub_folders(child)

@@ -1,0 +1,1 @@
+"""The built-in kinds of data. Each folder has all there is to one of them."""

@@ -1,0 +1,145 @@
+"""The distinct values of a column of labels, however each is typed or spelt."""
+
+import re
+import unicodedata
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any, Self
+
+import numpy as np
+
+from blocks.api.numbers import as_numpy
+from blocks.core.locales import respelt
+from blocks.core.types import Ints, is_list
+from blocks.kinds.labels.spellings import visible
+from blocks.sources.containers import is_frame, is_series
+
+BLANK = -1
+UNKNOWN = -2
+
+_WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,18})(?:\.0)?")
+_DIGITS = re.compile(r"[+-]?[0-9]{1,100}")
+_TRUTHS = {"true": "True", "false": "False"}
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """A column as its distinct `names` and, for each value, its place among them or `BLANK`."""
+
+    codes: Ints
+    names: list[Any]
+    ordered: bool = False
+    """Whether the column itself declares its names and their order."""
+
+    @classmethod
+    def of(cls, values: Any, *, untyped: bool = False) -> Self:
+        """`untyped` values are cells of a text file, where a column of whole numbers stands for integers."""
+        import pandas as pd
+
+        ordered = is_series(values) and isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered
+        if ordered:
+            codes, distinct = values.cat.codes.to_numpy(), values.cat.categories
+        else:
+            codes, distinct = pd.factorize(_factorable(values))
+        names = distinct.tolist()
+        if distinct.dtype.kind in "iu":
+            return cls(codes.astype(np.int64), names, bool(ordered))
+        names = list(map(plain, names))
+        if untyped and all(name is None or _WHOLE.fullmatch(str(name)) for name in names):
+            names = [None if name is None else int(spelling(name)) for name in names]
+        # A name's place is that of its spelling, and the first name with each spelling stands for it.
+        spellings = [None if name is None else spelling(name) for name in names]
+        places, _ = pd.factorize(np.array(spellings, object))
+        found, firsts = np.unique(places, return_index=True)
+        merged = [names[first] for first in firsts[found != BLANK].tolist()]
+        return cls(np.append(places, BLANK).astype(np.int64)[codes], merged, bool(ordered))
+
+    def places_in(self, vocab: Iterable[Any]) -> Ints:
+        """Each value's number in `vocab`, or `BLANK` or `UNKNOWN`."""
+        numbers = {spelling(name): number for number, name in enumerate(vocab)}
+        places = [BLANK if name is None else numbers.get(spelling(name), UNKNOWN) for name in self.names]
+        return np.array([*places, BLANK], np.int64)[self.codes]
+
+    def under(self, declared: Iterable[Any]) -> Self:
+        """The same values, with the names and the order that their source declares."""
+        names = [plain(name) for name in declared]
+        return type(self)(self.places_in(names), names, ordered=True)
+
+    def among(self, rows: Any) -> list[Any]:
+        """The names that some of the values have."""
+        # A mask reads memory in order, where the shuffled positions of a split would not.
+        chosen, present = np.zeros(len(self.codes), bool), np.zeros(len(self.names) + 1, bool)
+        chosen[rows] = True
+        present[self.codes[chosen]] = True
+        return list(compress(self.names, present.tolist()))
+
+    def counts(self, rows: Any) -> dict[Any, int]:
+        """How many of some of the values have each name."""
+        counts = np.bincount(self.codes[rows] + 1, minlength=len(self.names) + 1)
+        return dict(zip(self.names, counts[1:].tolist(), strict=True))
+
+    def in_order(self, names: Sequence[Any]) -> list[Any]:
+        """Some of the names, sorted: by number if all are numbers, and not at all in an ordered column."""
+        if self.ordered:
+            return list(names)
+        if all(isinstance(name, int | float) or _DIGITS.fullmatch(name) for name in names):
+            return sorted(names, key=lambda name: (int(name) if isinstance(name, str) else name, str(name)))
+        return sorted(names, key=str)
+
+
+def plain(label: Any) -> Any:
+    """A label as a stripped string, a bool, an int or a float with a fraction; `None` if it is blank."""
+    if type(label) is str:
+        return (label.strip() or None) if label.isascii() else _tidied(label)
+    if isinstance(label, np.generic) and label.dtype.kind in "biufSU":
+        label = label.item()
+    if isinstance(label, float):
+        return int(label) if label.is_integer() else None if label != label else label
+    if isinstance(label, bytes):
+        label = label.decode(errors="backslashreplace")
+    if label is None or type(label) in (int, bool):
+        return label
+    return int(label) if isinstance(label, int) else _tidied(str(label))
+
+
+def spelling(name: Any) -> str:
+    """What two names share if they are one label: `3` in a DataFrame is `3` or `3.0` in a file."""
+    text = unicodedata.normalize("NFC", str(name))
+    whole = _WHOLE.fullmatch(text) if text.endswith(".0") else None
+    return whole[1] if whole else _TRUTHS.get(text.lower(), text)
+
+
+def is_several(value: Any) -> bool:
+    """Whether a value is a collection of labels, which a string never is."""
+    return is_list(value) or isinstance(value, set | frozenset) or getattr(value, "ndim", 0) > 0
+
+
+def members(value: Any) -> list[Any]:
+    """The labels in a collection."""
+    value = as_numpy(value)
+    return list(np.asarray(value).ravel() if is_frame(value) or isinstance(value, np.ndarray) else value)
+
+
+def _tidied(text: str) -> str | None:
+    # macOS writes an accent apart from its letter, which would also sort the classes differently.
+    text = unicodedata.normalize("NFC", respelt(text).strip())
+    return text if text and (text.isprintable() or visible(text)) else None
+
+
+def _factorable(values: Any) -> Any:
+    values = as_numpy(values)
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+        return values.astype(values.dtype.newbyteorder("="), copy=False)
+    if is_series(values) and values.dtype != object:
+        return values
+    if not set(map(type, values)) <= {str, int, float, type(None)}:
+        values = [_hashable(value) for value in values]
+    return np.fromiter(values, object, len(values))
+
+
+def _hashable(value: Any) -> Any:
+    value = as_numpy(value)
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        return value.item()
+    return value if isinstance(value, Hashable) else str(value)

@@ -1,0 +1,316 @@
+"""The declaration of a table's features, and their fitting."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from itertools import compress
+from types import SimpleNamespace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from blocks.api.block import Block
+from blocks.api.cells import Cells
+from blocks.api.encoder import Encoder
+from blocks.core.checks import bad_value, require_choice, require_flag, require_number, require_whole
+from blocks.core.errors import DataError, excerpt, listing
+from blocks.core.foreign import RefusesFastai
+from blocks.core.spec import Spec
+from blocks.core.strict import declaration, settle
+from blocks.core.types import Floats, one_or_many
+from blocks.core.vocab import NA, Vocab
+from blocks.kinds.labels.classes import MAX_VOCAB, require_vocab, require_within_limit
+from blocks.kinds.labels.levels import is_several, members, plain
+from blocks.kinds.labels.spellings import Spellings, is_word, typed
+from blocks.kinds.tabular.columns import (
+    Kind,
+    ReadLevels,
+    ReadNumbers,
+    ReadWide,
+    WholeRow,
+    column_of,
+    is_numbered_id,
+    is_text_id,
+    kind_of,
+    kind_of_numbers,
+    refuse_dates,
+    table_of,
+)
+from blocks.kinds.tabular.encoder import CATEGORICAL, CONTINUOUS, Categorical, Continuous, TabularEncoder
+from blocks.kinds.vision.transforms.normalize import Normalize
+from blocks.sources.columns import find_column
+from blocks.sources.splitters.marked import marking_columns
+
+FillStrategy = SimpleNamespace(median="median", mode="mode", constant="constant")
+"""What `FillMissing` puts in a gap: the training median, the commonest value, or a constant."""
+
+
+@declaration
+class Categorify(RefusesFastai):
+    """Number the levels of each categorical column from 1. A gap, or a level new to training, is 0."""
+
+
+@declaration
+class FillMissing(RefusesFastai):
+    """Fill the gaps of continuous columns.
+
+    With `add_col`, a column that has gaps in training gets a categorical partner, `<name>_na`, that marks
+    them. `fill_vals` maps columns to their values under `FillStrategy.constant`; the others take 0.
+    """
+
+    fill_strategy: str = "median"
+    add_col: bool = True
+    fill_vals: Mapping[Any, float] | None = None
+
+    def __post_init__(self) -> None:
+        strategy = require_choice("fill_strategy", self.fill_strategy, tuple(vars(FillStrategy)))
+        settle(self, add_col=require_flag("add_col", self.add_col))
+        if self.fill_vals is None:
+            return
+        if not isinstance(self.fill_vals, Mapping):
+            raise bad_value("fill_vals", self.fill_vals, "a dict from column to number")
+        if strategy != FillStrategy.constant:
+            raise DataError(
+                "`fill_vals` is used only with fill_strategy=FillStrategy.constant. Pass that too."
+            )
+        values = {name: require_number(f"fill_vals[{name!r}]", each) for name, each in self.fill_vals.items()}
+        settle(self, fill_vals=values)
+
+    def _fill(self, present: Floats, constant: float) -> float:
+        """What stands in for a gap. It may reorder `present`."""
+        if self.fill_strategy == FillStrategy.constant:
+            return constant
+        if self.fill_strategy == FillStrategy.median:
+            return float(np.median(present, overwrite_input=True))
+        values, counts = np.unique(present, return_counts=True)
+        return float(values[counts.argmax()])
+
+
+@dataclass(frozen=True)
+class Procs:
+    """What a list of `procs` asks for. Their order does not matter: gaps are filled before scaling."""
+
+    categorify: bool = True
+    fill_missing: FillMissing | None = FillMissing()  # noqa: RUF009  It is frozen.
+    normalize: bool = True
+
+    @classmethod
+    def of(cls, procs: Any) -> Self:
+        if procs is None:
+            return cls()
+        found: dict[type, Any] = {}
+        for given in one_or_many(procs):
+            proc = given() if any(given is kind for kind in (Categorify, FillMissing, Normalize)) else given
+            if type(proc) not in (Categorify, FillMissing, Normalize):
+                raise bad_value(
+                    "procs", given, "a list of this library's Categorify, FillMissing and Normalize"
+                )
+            if found.setdefault(type(proc), proc) is not proc:
+                raise DataError(f"`procs` lists {type(proc).__name__} twice. Keep one.")
+        if Normalize in found and found[Normalize] != Normalize():
+            raise DataError(
+                "In `procs`, Normalize takes its statistics from the training rows. Give it no arguments."
+            )
+        return cls(Categorify in found, found.get(FillMissing), Normalize in found)
+
+
+MAX_FEATURES = 100_000
+_GAPS_TO_PANDAS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "None", "NULL", "null", "NaN", "nan")
+
+
+@declaration
+class TabularBlock(Block):
+    """Columns of a table, as two members of the batch: int64 `[B, n_cat]` and float32 `[B, n_cont]`.
+
+    With neither list of names, every column is a feature but those in `exclude`, ids, and one that marks the
+    splits: numbers are continuous and the rest categorical. With `cat_names` alone, the other numeric columns
+    are continuous. `procs` defaults to `[Categorify, FillMissing, Normalize]`. `na_values` lists what else,
+    beside a blank, marks a gap. `levels` maps categorical columns to their levels, in order, in place of those
+    of the training rows. `max_vocab` limits the levels of a column.
+    """
+
+    cat_names: Any = None
+    cont_names: Any = None
+    procs: Any = None
+    _: KW_ONLY
+    exclude: Any = ()
+    na_values: Any = ()
+    levels: Mapping[Any, Any] | None = None
+    max_vocab: int = MAX_VOCAB
+
+    loads_lazily: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        Procs.of(self.procs)
+        settle(
+            self,
+            cat_names=require_columns("cat_names", self.cat_names),
+            cont_names=require_columns("cont_names", self.cont_names),
+            exclude=require_columns("exclude", self.exclude) or (),
+            na_values=_require_na_values(self.na_values),
+            levels=_require_levels(self.levels),
+            max_vocab=require_whole("max_vocab", self.max_vocab),
+        )
+
+    def declared_specs(self) -> tuple[Spec, ...]:
+        return Spec(CATEGORICAL, "int64", (None,)), Spec(CONTINUOUS, "float32", (None,))
+
+    def default_getter(self) -> Callable[[Any], Any]:
+        return WholeRow()
+
+    def make_encoder(self, cells: Cells) -> Encoder:
+        procs, table = Procs.of(self.procs), cells.once(table_of)
+        cat_names, cont_names = self._features(cells)
+        if cat_names and not procs.categorify:
+            raise DataError(f"The columns {listing(cat_names)} are categorical: add Categorify to `procs`.")
+        given = (procs.fill_missing and procs.fill_missing.fill_vals) or {}
+        constants = {find_column(table, name, "fill_vals"): value for name, value in given.items()}
+        if unused := constants.keys() - set(cont_names):
+            raise DataError(f"`fill_vals` names {listing(unused)}, but only continuous features are filled.")
+        levels = {find_column(table, name, "levels"): names for name, names in (self.levels or {}).items()}
+        if unused := levels.keys() - set(cat_names):
+            raise DataError(f"`levels` names {listing(unused)}, which must then be in `cat_names` too.")
+        return TabularEncoder(
+            tuple(self._fit_categorical(cells, name, levels.get(name)) for name in cat_names),
+            tuple(self._fit_continuous(cells, name, procs, constants.get(name, 0.0)) for name in cont_names),
+            self.na_values,
+        )
+
+    def _features(self, cells: Cells) -> tuple[list[Any], list[Any]]:
+        table = cells.once(table_of)
+        cats, conts, excluded = (
+            [find_column(table, key, argument) for key in getattr(self, argument) or ()]
+            for argument in ("cat_names", "cont_names", "exclude")
+        )
+        if twice := [name for name, count in Counter([*cats, *conts]).items() if count > 1]:
+            raise DataError(f"`cat_names` and `cont_names` list {listing(twice)} more than once. Keep one.")
+        named = {*cats, *excluded}
+        rest = [name for name in table.columns if name not in named] if self.cont_names is None else []
+        if (count := len(cats) + len(conts) + len(rest)) > MAX_FEATURES:
+            raise DataError(
+                f"{cells.name} would have {count} features, past the limit of {MAX_FEATURES}. Name fewer in "
+                "`cont_names`, or pass the numbers as one array to ArrayDataLoaders.from_arrays."
+            )
+        kinds, ids = self._inferred(cells, rest) if rest else ({}, [])
+        conts += [name for name, kind in kinds.items() if kind is not Kind.LEVELS]
+        cats += [name for name, kind in kinds.items() if kind is Kind.LEVELS]
+        if not cats and not conts:
+            but = f" but {listing(ids)}, which only tells the rows apart" if ids else ""
+            raise DataError(f"{cells.name} has no features{but}. Name some in `cat_names` or `cont_names`.")
+        return cats, conts
+
+    def _inferred(self, cells: Cells, rest: list[Any]) -> tuple[dict[Any, Kind], list[Any]]:
+        """The features among the columns that the user has not named, and the ids that are left out."""
+        table, ids = cells.once(table_of), []
+        kinds: dict[Any, Kind] = {}
+        declared = {find_column(table, name, "levels") for name in self.levels or ()}
+        marking = set(marking_columns(table))
+        rest = [name for name in rest if name not in marking]
+        first, parsed = table.columns[0], cells.once(ReadWide(self.na_values))
+        for name in rest:
+            column = column_of(cells, name, "cont_names")
+            if name in declared:
+                kind = Kind.LEVELS
+            elif name in parsed:
+                kind = kind_of_numbers(parsed[name])
+            else:
+                kind = kind_of(column, self.na_values)
+            if self.cat_names is not None and kind in (Kind.LEVELS, Kind.DATES):
+                continue
+            if kind is Kind.DATES:
+                raise refuse_dates(name)
+            if kind is Kind.LEVELS:
+                is_id = name not in declared and is_text_id(
+                    name, cells.once(ReadLevels(name, self.na_values))
+                )
+            else:
+                # The only column that there is to learn from is meant as a feature, even if it counts up.
+                is_first = name == first and (len(rest) > 1 or bool(self.cat_names))
+                is_id = kind is Kind.INTEGERS and is_numbered_id(
+                    name, column, self.na_values, is_first=is_first
+                )
+            if is_id:
+                ids.append(name)
+            else:
+                kinds[name] = kind
+        return kinds, ids
+
+    def _fit_categorical(self, cells: Cells, name: Any, given: Vocab | None) -> Categorical:
+        levels, train = cells.once(ReadLevels(name, self.na_values)), cells.once(_in_training)
+        tally = np.bincount(levels.codes[train] + 1, minlength=len(levels.names) + 1)
+        gaps, counts = tally[0], tally[1:]
+        if given is None:
+            names = list(compress(levels.names, counts.tolist()))
+            require_within_limit(f"The column {excerpt(name)}", len(names), self.max_vocab)
+            spellings = Spellings(
+                f"The column {excerpt(name)}", lambda kept: f"levels={{{name!r}: {typed(kept)}}}", is_word
+            )
+            if not levels.ordered:
+                names = levels.in_order(spellings.usual(names, lambda: levels.counts(train)))
+        else:
+            names = [level for level in given if level != NA]
+        vocab = Vocab([NA, *names])
+        lost = tuple(word for word in _GAPS_TO_PANDAS if word in vocab)
+        return Categorical(
+            name,
+            vocab,
+            new_share=float((counts == 1).sum() / counts.sum()) if counts.any() else 1.0,
+            gap_share=float(gaps / max(tally.sum(), 1)),
+            gap_words=lost if lost and not column_of(cells, name, "cat_names").hasnans else (),
+        )
+
+    def _fit_continuous(self, cells: Cells, name: Any, procs: Procs, constant: float) -> Continuous:
+        # A mask reads memory in order, where the shuffled positions of the split would not.
+        train = cells.once(ReadNumbers(name, self.na_values))[cells.once(_in_training)]
+        gaps, filler = np.isnan(train), procs.fill_missing
+        if gaps.all() and (filler is None or filler.fill_strategy != FillStrategy.constant):
+            raise DataError(
+                f"The column {excerpt(name)} has no value in any training row. Leave it out of `cont_names`."
+            )
+        fill = None if filler is None else filler._fill(train[~gaps], constant)
+        marks_gaps = filler is not None and filler.add_col and bool(gaps.any())
+        fitted = partial(Continuous, name, fill, marks_gaps, gap_share=int(gaps.sum()) / len(gaps))
+        if not procs.normalize:
+            return fitted()
+        train[gaps] = fill or 0.0
+        # Rounding gives a constant column a deviation that is tiny, but not 0.
+        least, most = float(train.min()), float(train.max())
+        if least == most:
+            return fitted(least)
+        # In units of the largest value, the squares can neither overflow nor vanish.
+        unit = max(-least, most)
+        train /= unit
+        return fitted(float(train.mean()) * unit, float(train.std()) * unit)
+
+
+def require_columns(argument: str, value: Any) -> tuple[Any, ...] | None:
+    """One column or several, each a name or a position."""
+    if value is None:
+        return None
+    keys = members(value) if is_several(value) or isinstance(value, range) else [value]
+    keys = [key.item() if isinstance(key, np.generic) else key for key in keys]
+    if isinstance(value, set | frozenset) or any(type(key) not in (str, int) for key in keys):
+        raise bad_value(argument, value, "a list of columns, by name or position")
+    return tuple(keys)
+
+
+def _require_levels(value: Any) -> dict[Any, Vocab] | None:
+    if value is None:
+        return None
+    if not isinstance(value, Mapping):
+        raise bad_value("levels", value, 'a dict from column to list, such as {"grade": ["a", "A"]}')
+    return {name: require_vocab(names, f"levels[{name!r}]") for name, names in value.items()}
+
+
+def _require_na_values(value: Any) -> tuple[str, ...]:
+    marks = members(value) if is_several(value) else one_or_many(value)
+    if not all(isinstance(mark, str | int | float | np.number) for mark in marks):
+        raise bad_value("na_values", value, 'a list of what marks a gap, such as ["?", -999]')
+    return tuple(str(name) for mark in marks if (name := plain(mark)) is not None)
+
+
+def _in_training(cells: Cells) -> Any:
+    mask = np.zeros(len(cells), bool)
+    mask[cells.train] = True
+    return mask

@@ -1,0 +1,111 @@
+"""The features of a table: gaps, ranges and levels, column by column."""
+
+from typing import Any
+
+import numpy as np
+
+from blocks.api.display import cell_text
+from blocks.api.findings import Chart, spread
+from blocks.api.survey import Subject, Survey
+from blocks.core.errors import counted, excerpt, listing
+from blocks.core.types import Array
+from blocks.kinds.labels.levels import BLANK
+from blocks.kinds.labels.tally import look_alikes
+from blocks.kinds.tabular.columns import ReadLevels, ReadNumbers, table_of
+
+_COLUMNS_QUOTED = 20
+_MOST_LEVELS_COMPARED = 200
+_FEWEST_VALUES = 20
+_STRAY_SPANS = 10
+
+
+def inspect(subject: Subject) -> Survey:
+    import pandas as pd
+
+    encoder = subject.encoder
+    columns = {cat.name: _levels(subject, cat.name) for cat in encoder.cats}
+    numbers = {cont.name: _numbers(subject, cont.name) for cont in encoder.conts}
+    table = pd.DataFrame(columns | numbers)
+    table = table[[name for name in subject.parts[0].cells.once(table_of) if name in table]]
+    keys = pd.util.hash_pandas_object(table, index=False).to_numpy()
+    survey = Survey(subject, "Features", keys, features=table)
+    arrays = [cells.array for _, cells in table.items()][:_COLUMNS_QUOTED]
+    survey.caption = lambda row: ", ".join(cell_text(each[row]) for each in arrays)
+    for name, cells in table.items():
+        survey.facts[f"Column {name}"] = (
+            spread(cells.dropna().to_numpy()) if name in numbers else _commonest(cells)
+        )
+    _note_gaps(survey, table.isna())
+    _note_strays(survey, numbers)
+    _note_spellings(survey, {name: table[name].value_counts() for name in columns})
+    if constant := [name for name in table if table[name].nunique(dropna=False) == 1]:
+        headline = f"{counted(len(constant), 'column')} with the same value in every row"
+        survey.find("note", headline, map(excerpt, constant), "A model learns nothing from such a column.")
+    return survey
+
+
+def _commonest(cells: Any) -> str:
+    levels = cells.value_counts().index
+    return f"{counted(len(levels), 'level')}: {listing(levels, 3)}"
+
+
+def _note_gaps(survey: Survey, is_gap: Any) -> None:
+    subject, totals = survey.subject, is_gap.sum().sort_values(ascending=False, kind="stable")
+    if not (names := list(totals.index[totals > 0])):
+        return
+    series = {split: is_gap.loc[rows, names].sum().tolist() for split, rows in subject.by_split.items()}
+    survey.charts.append(Chart("Gaps per column", list(map(str, names)), series))
+    survey.find(
+        "note",
+        f"{counted(len(names), 'column')} with gaps",
+        (
+            f"column {excerpt(name)}: {counted(totals[name], 'gap')} ({totals[name] / len(subject):.1%})"
+            for name in names
+        ),
+        "They load. FillMissing fills a gap among numbers and marks it; any other gap becomes #na#.",
+    )
+
+
+def _note_strays(survey: Survey, numbers: dict[Any, Array]) -> None:
+    """The least or the greatest value of a column, if it is very far from the span of all the others."""
+    details: dict[int, str] = {}
+    for name, cells in numbers.items():
+        if len(values := np.unique(cells[~np.isnan(cells)])) < _FEWEST_VALUES:
+            continue
+        reach = _STRAY_SPANS * (values[-2] - values[1])
+        for value in values[(values < values[1] - reach) | (values > values[-2] + reach)]:
+            detail = f"{value:.7g} in column {excerpt(name)}, whose median is {np.nanmedian(cells):.7g}"
+            details |= dict.fromkeys(np.flatnonzero(cells == value).tolist(), detail)
+    fix = "It would squeeze the other values together once normalised. If it marks a gap, pass it as na_values=."
+    survey.flag("note", "hold a number that is far from all others", details, fix)
+
+
+def _note_spellings(survey: Survey, counts: dict[Any, Any]) -> None:
+    cases = [
+        f"column {excerpt(name)}: "
+        + " and ".join(f"{excerpt(own.index[at])} ({own.iloc[at]})" for at in group)
+        for name, own in counts.items()
+        if len(own) <= _MOST_LEVELS_COMPARED
+        for group in look_alikes(own.index.tolist(), own.tolist())
+    ]
+    if cases:
+        survey.find("note", "some levels are nearly the same", cases, "If they mean the same, merge them.")
+
+
+def _levels(subject: Subject, name: Any) -> Any:
+    """As a pandas `Categorical`, which is hashed and counted by its codes."""
+    import pandas as pd
+
+    names: dict[str, int] = {}
+
+    def of_part(part: Any) -> Array:
+        levels = part.cells.once(ReadLevels(name, subject.encoder.na_values))
+        numbers = np.array([*(names.setdefault(str(each), len(names)) for each in levels.names), -1])
+        return numbers.take(np.where(levels.codes == BLANK, -1, levels.codes))
+
+    codes: Any = subject.joined(of_part)
+    return pd.Categorical.from_codes(codes, pd.Index(list(names), dtype=object)).remove_unused_categories()
+
+
+def _numbers(subject: Subject, name: Any) -> Array:
+    return subject.joined(lambda part: part.cells.once(ReadNumbers(name, subject.encoder.na_values)))

@@ -1,0 +1,305 @@
+"""Columns that only tell the rows apart, from which a model can learn nothing general."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from blocks.api.cells import Cells
+from blocks.api.numbers import MEASURE, parse_numbers, refuse_values, spelling_advice
+from blocks.core.errors import DataError, excerpt
+from blocks.core.tags import saved_as
+from blocks.core.types import Floats
+from blocks.core.vocab import NA
+from blocks.kinds.labels.levels import BLANK, Levels, spelling
+from blocks.kinds.tabular.wide import plain_numbers
+from blocks.sources.cells import DATE, DRESSED_NUMBER, GAP_WORDS
+from blocks.sources.columns import find_column
+from blocks.sources.containers import is_frame, is_series
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
+
+
+_ROWS_SAMPLED = 20_000
+_FEW_STRAY_WORDS = 3
+_FEW_UNITS = 5
+_FEW_AMOUNTS = 4
+_DATE = re.compile(rf"{DATE}|[0-9]{{1,2}}:[0-5][0-9](?::[0-9.]+)?(?: ?[AaPp][Mm])?")
+_NUMBER = re.compile(DRESSED_NUMBER)
+_WHOLE = re.compile(r"[-+]?[0-9]+(?:\.0?)?")
+_CODE = re.compile("0[0-9]+")
+# A column's cells, each followed by a NUL, so that the usual column takes one match and not one for each cell.
+_ALL_WHOLE = re.compile(r"(?:(?:-?(?:0|[1-9][0-9]*+)(?:\.0)?)?\0)*+")
+_ALL_PLAIN = re.compile(r"(?:(?:-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?)?\0)*+")
+
+
+class Kind(Enum):
+    INTEGERS = auto()
+    FRACTIONS = auto()
+    LEVELS = auto()
+    DATES = auto()
+
+
+def kind_of(column: "Series[Any]", na_values: tuple[str, ...]) -> Kind:
+    """A column of numbers with units, or with a few words among them, counts as numbers, so that these get refused."""
+    if holds_dates(column):
+        return Kind.DATES
+    if column.dtype.kind in "iu":
+        return Kind.INTEGERS
+    if column.dtype.kind == "f":
+        # One gap makes pandas store integers as floats.
+        numbers = column.to_numpy(np.float64, na_value=np.nan)
+        return kind_of_numbers(numbers) if np.isnan(numbers).any() else Kind.FRACTIONS
+    if column.dtype.kind == "b" or column.dtype.name == "category":
+        return Kind.LEVELS
+    if len(column) > _ROWS_SAMPLED:
+        column = column[column.notna() & (column != "")]
+    if len(column) > _ROWS_SAMPLED:
+        column = column.iloc[np.random.default_rng(0).integers(len(column), size=_ROWS_SAMPLED)]
+    cells = list(map(str, column.to_numpy(object, na_value="").tolist()))
+    cells = [cell for cell in cells if cell not in na_values] if na_values else cells
+    if any(cells) and _ALL_PLAIN.fullmatch(text := "\0".join([*cells, ""])):
+        return Kind.INTEGERS if _ALL_WHOLE.fullmatch(text) else Kind.FRACTIONS
+    words = Counter(map(str.strip, cells))
+    return _kind_of_words(
+        Counter(
+            {word: n for word, n in words.items() if word not in na_values and word.lower() not in GAP_WORDS}
+        )
+    )
+
+
+def kind_of_numbers(numbers: Floats) -> Kind:
+    return Kind.FRACTIONS if (np.floor(numbers) < numbers).any() else Kind.INTEGERS
+
+
+def words_of(name: Any) -> str:
+    """A column's name in small letters, with spaces between its words: `PassengerId` is `passenger id`."""
+    return " ".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", str(name)))).lower()
+
+
+def holds_dates(column: "Series[Any]") -> bool:
+    return column.dtype.kind in "mM" or (column.dtype.kind == "O" and column.dtype.name.startswith("period"))
+
+
+def _kind_of_words(words: Counter[str]) -> Kind:
+    if not words:
+        return Kind.LEVELS
+    if _are_most(list(filter(_DATE.fullmatch, words)), words):
+        return Kind.DATES
+    numbers = list(filter(_NUMBER.fullmatch, words))
+    if any(map(_CODE.fullmatch, numbers)):
+        return Kind.LEVELS
+    if _are_most(numbers, words):
+        return Kind.INTEGERS if all(map(_WHOLE.fullmatch, numbers)) else Kind.FRACTIONS
+    measures = [found for found in map(MEASURE.fullmatch, words) if found]
+    are_measures = _vary_in_amount(measures, words) and _are_most(
+        [*numbers, *(found.string for found in measures)], words
+    )
+    return Kind.FRACTIONS if are_measures else Kind.LEVELS
+
+
+def _are_most(some: list[str], words: Counter[str]) -> bool:
+    """Whether the other words are only strays among `some`."""
+    share, strays = sum(words[word] for word in some) / words.total(), len(words) - len(some)
+    outweigh = share > 0.5 or len(some) >= 2 * strays
+    return share >= 0.9 or (strays <= _FEW_STRAY_WORDS and outweigh)
+
+
+def _vary_in_amount(measures: list[re.Match[str]], words: Counter[str]) -> bool:
+    """`36 months` and `60 months` are two kinds of loan, and `12A` to `14F` are seats."""
+    units = {found["unit"] or found["currency"] for found in measures}
+    amounts = {found["amount"] or found["price"] for found in measures}
+    are_letters = len(units) > 1 and units <= set("ABCDEF")
+    are_many = len(amounts) > _FEW_AMOUNTS or len(amounts) == words.total() > 2
+    are_exact = len(amounts) > 1 and any(
+        " " in found.string and len(found["amount"] or "") > 2 for found in measures
+    )
+    return (are_many or are_exact) and len(units) <= _FEW_UNITS and not are_letters
+
+
+_WIDE = 500
+_SHORT = 5_000
+
+
+@saved_as("table row")
+@dataclass(frozen=True)
+class WholeRow:
+    """The getter of a block that picks its own columns."""
+
+    def __call__(self, item: Any) -> Any:
+        return item
+
+    def _whole_column(self, items: Any) -> Any:
+        return items if is_frame(items) else None
+
+
+def table_of(cells: Cells) -> "DataFrame":
+    import pandas as pd
+
+    if isinstance(cells.values, pd.DataFrame):
+        return cells.values
+    if not all(isinstance(row, Mapping) or is_series(row) for row in cells.values):
+        raise DataError(
+            f"{cells.name} needs a DataFrame or a list of dicts, but got items such as {excerpt(cells[0])}."
+        )
+    return pd.DataFrame([dict(row) for row in cells.values])
+
+
+def column_of(cells: Cells, name: Any, argument: str) -> "Series[Any]":
+    """Taken from the table only once, because that is much of what a wide table costs."""
+    taken = cells.once(_taken_columns)
+    if name not in taken:
+        taken[name] = cells.once(_bare_table)[find_column(cells.once(table_of), name, argument)]
+    return taken[name]
+
+
+def _bare_table(cells: Cells) -> "DataFrame":
+    """Without its `attrs`, of which pandas makes a deep copy for each column that is taken."""
+    import pandas as pd
+
+    return pd.DataFrame(cells.once(table_of))
+
+
+def _taken_columns(cells: Cells) -> dict[Any, "Series[Any]"]:
+    return {}
+
+
+def _undated_column(cells: Cells, name: Any, argument: str) -> "Series[Any]":
+    if holds_dates(column := column_of(cells, name, argument)):
+        raise refuse_dates(name)
+    return column
+
+
+def refuse_dates(name: Any) -> DataError:
+    return DataError(
+        f"The column {excerpt(name)} holds dates or times, which are neither levels nor plain numbers. Add "
+        f"the parts that matter, such as df['month'] = pd.to_datetime(df[{excerpt(name)}]).dt.month, and "
+        "name the categorical features without it in `cat_names`."
+    )
+
+
+@dataclass(frozen=True)
+class ReadWide:
+    """The columns of text that hold plain numbers, where the table is so wide that one by one would be slow."""
+
+    na_values: tuple[str, ...]
+
+    def __call__(self, cells: Cells) -> dict[Any, Floats]:
+        table = cells.once(table_of)
+        rows, width = table.shape
+        if width < _WIDE or not 0 < rows <= _SHORT or not table.columns.is_unique:
+            return {}
+        names = [name for name, dtype in table.dtypes.items() if dtype.name in ("str", "string")]
+        return plain_numbers({name: column_of(cells, name, "cont_names") for name in names}, self.na_values)
+
+
+@dataclass(frozen=True)
+class ReadNumbers:
+    """A continuous column, with NaN for its gaps. Words and infinities are refused."""
+
+    name: Any
+    na_values: tuple[str, ...]
+
+    def __call__(self, cells: Cells) -> Floats:
+        if (plain := cells.once(ReadWide(self.na_values)).get(self.name)) is not None:
+            return plain
+        column = _undated_column(cells, self.name, "cont_names")
+        parsed, stray = parse_numbers(column, self.na_values)
+        if len(bad := np.flatnonzero(stray)):
+            word = column.iloc[bad[0]]
+            fix = spelling_advice(word, column) or f"If that marks a gap, pass na_values=[{excerpt(word)}]."
+            cells.refuse(
+                bad,
+                f"hold something that is not a number in {excerpt(self.name)}",
+                f"{fix} If the column is categorical, name it in `cat_names`.",
+                lambda row: excerpt(column.iloc[row]),
+            )
+        numbers = parsed.astype(np.float64, copy=False)
+        problem = f"are infinite in {excerpt(self.name)}"
+        refuse_values(cells, numbers, np.isinf, problem, 'To count them as gaps, pass na_values=["inf"].')
+        return numbers
+
+
+@dataclass(frozen=True)
+class ReadLevels:
+    """A categorical column, blank in its gaps."""
+
+    name: Any
+    na_values: tuple[str, ...]
+
+    def __call__(self, cells: Cells) -> Levels:
+        column = _undated_column(cells, self.name, "cat_names")
+        levels = Levels.of(column, untyped=cells.rows.file is not None)
+        if not self.na_values and NA not in levels.names:
+            return levels
+        gaps = {NA, *map(spelling, self.na_values)}
+        kept = [name for name in levels.names if spelling(name) not in gaps]
+        if len(kept) == len(levels.names):
+            return levels
+        return Levels(np.maximum(levels.places_in(kept), BLANK), kept, levels.ordered)
+
+
+def with_gaps(table: "DataFrame", names: Sequence[Any], na_values: tuple[str, ...]) -> "DataFrame":
+    """`table`, or a copy of it in which the columns `names` have a gap for each of `na_values`."""
+    for name in names if na_values else ():
+        marked = Levels.of(table[name]).places_in(na_values) >= 0
+        if marked.any():
+            table = table.copy(deep=False)
+            table[name] = table[name].mask(marked)
+    return table
+
+
+# What pandas calls an index that it has saved or reset. It repeats in a table that was made of several.
+_SAVED_INDEX = re.compile(r"unnamed 0( \d+)?|level 0|index level \d+")
+_ID_NAME = re.compile(
+    r"(.* )?(id|[gu]?uid|idx|key|no|nr|number)|id( .*)?|[sr]no|srno|(row ?)?num(ber)?|row( ?(names?|index))?|serial"
+    r"|(row|user|customer|patient|sample|record|order|item|passenger)id|index|unnamed \d+|"
+)
+# What is measured may count up too. A capital `X` is none of these: R calls its saved row numbers so.
+_MEASURE_NAME = re.compile(
+    r"[a-hp-z]|(?:[a-z]|col|column|var|feat|feature|input) ?\d+|(?:.* )?(?:feature|input|value|amount|price|age"
+    r"|size|area|weight|height|length|distance|depth|dose|income|score|temp|temperature|experience|hour)s?"
+)
+_FOLD_NAME = re.compile(r"(k ?|cv )?fold")
+_ROWS_TO_TELL = 10
+_UNIQUE_SHARE = 0.9
+_YEARS = range(1500, 2101)
+_LONG_COUNT = 200
+
+
+def is_numbered_id(name: Any, column: "Series[Any]", na_values: tuple[str, ...], *, is_first: bool) -> bool:
+    """Whether whole numbers are the rows' ids or folds, by their header or, with none or in front, by counting up."""
+    words = words_of(name)
+    if _SAVED_INDEX.fullmatch(words) or _FOLD_NAME.fullmatch(words):
+        return True
+    is_named = _ID_NAME.fullmatch(words) is not None
+    if not is_named and isinstance(name, str) and (not is_first or _names_a_measure(name)):
+        return False
+    numbers = parse_numbers(column, na_values)[0]
+    if is_named:
+        present = numbers[~np.isnan(numbers)]
+        return len(np.unique(present)) >= max(_UNIQUE_SHARE * len(present), 2)
+    count = len(numbers)
+    if count < _ROWS_TO_TELL or float(numbers.max()) - float(numbers.min()) != count - 1:
+        return False
+    if len(np.unique(numbers)) < count:
+        return False
+    start = int(numbers.min())
+    return start in (0, 1) or count >= _LONG_COUNT or (start >= 1000 and start not in _YEARS)
+
+
+def _names_a_measure(name: str) -> bool:
+    return name != "X" and _MEASURE_NAME.fullmatch(words_of(name)) is not None
+
+
+def is_text_id(name: Any, levels: Levels) -> bool:
+    """Whether nearly every row has a level of its own."""
+    words = words_of(name)
+    is_named = _ID_NAME.fullmatch(words) or _SAVED_INDEX.fullmatch(words)
+    present = int((levels.codes != BLANK).sum())
+    return present >= (2 if is_named else _ROWS_TO_TELL) and len(levels.names) >= _UNIQUE_SHARE * present

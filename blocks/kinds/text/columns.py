@@ -1,0 +1,221 @@
+"""The columns of tokens and of tags: flat arrays, from which a batch is one gather."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+
+from blocks.api.encoder import Column
+from blocks.core.types import Array, Ints, Member, Run
+from blocks.kinds.text.ragged import Coded, Ragged, places, runs
+from blocks.kinds.text.tokenization import Slot, Tokenization
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Which tokens of each row's text, or of its two texts, go into each sample."""
+
+    template: Sequence[Slot]
+    starts: Sequence[Ints]
+    """For each text, where each sample starts in the tokens of all rows."""
+    kept: Sequence[Ints]
+    """For each text, how many of its tokens each sample holds."""
+    parents: Ints | None = None
+
+    @classmethod
+    def cut(cls, template: Sequence[Slot], lengths: Sequence[Ints], room: int | None, *, left: bool) -> Self:
+        """One sample a row, holding its first `room` tokens, or its last if it is cut on the `left`."""
+        kept = lengths if room is None else _kept(lengths, room)
+        starts = [
+            np.cumsum(each) - (part if left else each) for each, part in zip(lengths, kept, strict=True)
+        ]
+        return cls(template, starts, kept)
+
+    @classmethod
+    def windows(cls, template: Sequence[Slot], lengths: Ints, room: int, overlap: int, *, left: bool) -> Self:
+        """As many samples as a row needs, each sharing `overlap` tokens with the next. The first is the cut."""
+        step = room - overlap
+        counts = 1 + np.maximum(0, -((room - lengths) // step))
+        parents = np.repeat(np.arange(len(lengths)), counts)
+        offsets = places(counts) * step
+        kept = np.minimum(lengths[parents] - offsets, room)
+        ends = np.cumsum(lengths)[parents]
+        starts = ends - offsets - kept if left else ends - lengths[parents] + offsets
+        return cls(template, [starts], [kept], parents)
+
+    @classmethod
+    def between_words(cls, template: Sequence[Slot], lengths: Ints, room: int, is_first: Array) -> Self:
+        """Windows that do not overlap, and end where a word does, unless one word fills a whole window."""
+        ends = np.cumsum(lengths)
+        starts = (ends - lengths).tolist()
+        for row in np.flatnonzero(lengths > room).tolist():
+            start = starts[row]
+            while ends[row] - start > room:
+                # `argmax` finds the last word that starts within reach, or gives 0 if there is none.
+                start += room - int(is_first[start + room : start : -1].argmax())
+                starts.append(start)
+        ordered = np.sort(starts)
+        kept = np.diff(ordered, append=ends[-1])
+        return cls(template, [ordered], [kept], np.searchsorted(ends, ordered, side="right"))
+
+    @cached_property
+    def lengths(self) -> Ints:
+        """The length of each sample, special tokens included."""
+        lengths: Ints = np.sum(self.kept, axis=0) + len(self.template) - len(self.kept)
+        return lengths
+
+    def arrange(self, texts: Sequence[Array], special: int | None = None) -> Array:
+        """All samples end to end, from one value per token. `special` stands in for the special tokens."""
+        fixed = [slot.token if special is None else special for slot in self.template]
+        pool = np.concatenate([np.array(fixed, texts[0].dtype), *texts])
+        bases = np.cumsum([len(fixed), *map(len, texts)])
+        starts = self._per_slot([base + each for base, each in zip(bases, self.starts, strict=False)], None)
+        return runs(pool, starts, self._per_slot(self.kept, 1))
+
+    def segments(self) -> Array | None:
+        """The `token_type_ids` of all samples end to end, for a pair whose template has segments."""
+        segments = np.array([slot.segment for slot in self.template], np.int8)
+        # With no special tokens there is no template, and GPT-2 would embed the 0 and 1 as words.
+        if len(self.kept) == 1 or len(self.template) == 2 or not segments.any():
+            return None
+        return np.repeat(np.tile(segments, len(self.lengths)), self._per_slot(self.kept, 1))
+
+    def _per_slot(self, of_texts: Sequence[Ints], of_special: int | None) -> Ints:
+        """A number for each slot of each sample; a special token's is `of_special`, or else its place."""
+        table = np.empty((len(self.lengths), len(self.template)), np.int64)
+        for place, slot in enumerate(self.template):
+            table[:, place] = (of_special or place) if slot.text is None else of_texts[slot.text]
+        return table.ravel()
+
+
+def _kept(lengths: Sequence[Ints], room: int) -> list[Ints]:
+    """How many tokens of each text fit. Of a pair, the longer text loses first."""
+    if len(lengths) == 1:
+        return [np.minimum(lengths[0], room)]
+    first, second = lengths
+    # An odd place goes to the longer text, and on a tie to the second, as in `tokenizers`.
+    half = np.where(first > second, room - room // 2, room // 2)
+    first = np.minimum(first, np.maximum(half, room - second))
+    return [first, np.minimum(second, room - first)]
+
+
+IGNORED = -100
+"""The label that PyTorch's and Hugging Face's losses pass over."""
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    """Which word each token of a column's samples came from."""
+
+    words: Coded
+    """The words of each row, as the user gave them."""
+    owners: Array
+    """For each token, the number of its word among the words of all rows; -1 for a special token."""
+    is_first: Array
+    """For each token, whether it is the first piece of its word."""
+
+    @property
+    def counts(self) -> Ints:
+        """The number of words in each row."""
+        return self.words.codes.lengths
+
+    def sentence(self, row: int) -> str:
+        return " ".join(self.words[row])
+
+
+class TextColumn(Column):
+    """The token ids of every sample."""
+
+    def __init__(
+        self,
+        ids: Ragged,
+        tokenization: Tokenization,
+        *,
+        pad_id: int,
+        pad_to: int,
+        parents: Ints | None,
+        segments: Array | None = None,
+        alignment: Alignment | None = None,
+    ) -> None:
+        self.tokenization = tokenization
+        self.lengths: Ints = ids.lengths
+        self.starts = ids.starts
+        self.parents = parents
+        self.alignment = alignment
+        self._pad_id = pad_id
+        self._pad_to = pad_to
+        self._widest = self.width(ids.lengths)
+        self._padding = (np.arange(2 * self._widest) >= self._widest) != tokenization.pads_left
+        self._ids = self.extended(ids.values)
+        self._segments = None if segments is None else self.extended(segments)
+
+    def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
+        return self._batch(*self.locate(rows), self._pad_id)
+
+    def unchecked(self, rows: Ints, run: Run) -> tuple[Member, ...]:
+        """Padded in one way whatever the batch's, since padding is not part of the data that a state describes."""
+        return self._batch(*self.locate_unshifted(rows), self.tokenization.pad_id)
+
+    def _batch(self, starts: Ints, is_padding: Array, pad_id: int) -> tuple[Member, ...]:
+        member = {
+            "input_ids": _padded(self._ids, starts, is_padding, pad_id),
+            "attention_mask": torch.from_numpy((~is_padding).astype(np.int64)),
+        }
+        if self._segments is not None:
+            member["token_type_ids"] = _padded(self._segments, starts, is_padding, 0)
+        return (member,)
+
+    def locate(self, rows: Ints) -> tuple[Ints, Array]:
+        """Where each row of a batch starts in the extended arrays, and which places of the batch are padding."""
+        lengths = self.lengths[rows]
+        width = self.width(lengths)
+        if self.tokenization.pads_left:
+            shifts = lengths + (self._widest - width)
+            return self.starts[rows] + shifts, _slices(self._padding, shifts, width)
+        return self.starts[rows], _slices(self._padding, self._widest - lengths, width)
+
+    def locate_unshifted(self, rows: Ints) -> tuple[Ints, Array]:
+        """As `locate`, with the padding on the right."""
+        lengths = self.lengths[rows]
+        starts = self.starts[rows] + self._widest * self.tokenization.pads_left
+        return starts, np.arange(self.width(lengths)) >= lengths[:, None]
+
+    def extended(self, values: Array) -> Array:
+        """One value per token, with room for the padding of a row of any batch."""
+        return np.pad(values, (self._widest * self.tokenization.pads_left, self._widest))
+
+    def width(self, lengths: Ints) -> int:
+        """The width of a batch whose samples have these lengths."""
+        width = -(-int(lengths.max(initial=0)) // self._pad_to) * self._pad_to
+        return min(width, self.tokenization.limit or width)
+
+
+class TagColumn(Column):
+    """One label for each token of a `TextColumn`."""
+
+    def __init__(self, labels: Array, text: TextColumn) -> None:
+        self.parents = text.parents
+        self._labels = text.extended(labels)
+        self._text = text
+
+    def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
+        return (_padded(self._labels, *self._text.locate(rows), IGNORED),)
+
+    def unchecked(self, rows: Ints, run: Run) -> tuple[Member, ...]:
+        return (_padded(self._labels, *self._text.locate_unshifted(rows), IGNORED),)
+
+
+def _padded(values: Array, starts: Ints, is_padding: Array, pad: int) -> torch.Tensor:
+    batch = _slices(values, starts, is_padding.shape[1]).astype(np.int64)
+    np.copyto(batch, pad, where=is_padding)
+    return torch.from_numpy(batch)
+
+
+def _slices(values: Array, starts: Ints, width: int) -> Array:
+    """`values[start : start + width]` for each start, copied whole rather than token by token."""
+    # `sliding_window_view` gives the same view, but takes longer to make it than the copy takes.
+    view: Array = np.ndarray((len(values) - width + 1, width), values.dtype, values, 0, values.strides * 2)
+    return view[starts]

@@ -1,0 +1,225 @@
+"""The built-in tokenizer: one id for each word of the training rows."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import astuple, dataclass
+from functools import cached_property, lru_cache
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from blocks.core.errors import DataError
+from blocks.core.tags import saved_as
+from blocks.core.vocab import Vocab
+from blocks.kinds.text.ragged import Ragged
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+
+_TEXTS_PER_CALL = 1024
+# Tokens this far from where a text was clipped are those of the whole text.
+_SAFE_DISTANCE = 1024
+# No vocabulary has this id, so it shows where a template puts the text.
+_NO_TOKEN = 2**32 - 1
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One place in a tokenizer's template: a special token, or where the first or second text goes."""
+
+    text: int | None
+    token: int
+    segment: int
+
+
+@saved_as("tokenization")
+@dataclass(frozen=True)
+class Tokenization:
+    """How text becomes ids."""
+
+    definition: str
+    """The content of a `tokenizer.json`."""
+    pad_id: int
+    unknown_id: int
+    limit: int | None = None
+    """The most tokens that the model takes, if that is known."""
+    pads_left: bool = False
+    cuts_left: bool = False
+    splits_specials: bool = False
+    """Whether a special token that a text spells out is read as ordinary characters."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), astuple(self)
+
+    @cached_property
+    def backend(self) -> "Tokenizer":
+        return parsed(self.definition, self.splits_specials).backend
+
+    def template(self, texts: int) -> tuple[Slot, ...]:
+        """Where the special tokens go around one text, or around a pair."""
+        probe = self.backend.encode("", add_special_tokens=False)
+        probe.pad(1, pad_id=_NO_TOKEN)
+        filled = self.backend.post_process(probe, probe if texts == 2 else None)
+        numbers = iter(range(texts))
+        return tuple(
+            Slot(next(numbers), 0, segment) if token == _NO_TOKEN else Slot(None, token, segment)
+            for token, segment in zip(filled.ids, filled.type_ids, strict=True)
+        )
+
+    def encode(self, texts: Iterable[str]) -> Ragged:
+        """The ids of each text, with no special tokens around them."""
+        return Ragged.of(self._ids(iter(texts)))
+
+    def clipped(self, text: str, tokens: int) -> str:
+        """Enough of a long text to give the `tokens` that a cut keeps. Tokenising all of it takes gigabytes."""
+        characters = needed = tokens + _SAFE_DISTANCE
+        while (characters := 8 * characters) < len(text):
+            part = text[-characters:] if self.cuts_left else text[:characters]
+            if self.encode([part]).lengths[0] >= needed:
+                return part
+        return text
+
+    def encode_words(self, words: Iterable[str]) -> Ragged:
+        """The pieces of each word as it stands inside a sentence. Every word gets at least one."""
+        space = " " if self._marks_word_starts_by_space() else ""
+        whole = {token.content for token in self.backend.get_added_tokens_decoder().values()}
+        spelt = (word if word in whole else space + word for word in words)
+        return Ragged.of(ids or [self.unknown_id] for ids in self._ids(spelt))
+
+    def decode(self, ids: list[int]) -> str:
+        text: str = self.backend.decode(ids, skip_special_tokens=False)
+        return text
+
+    def vocabulary(self) -> Vocab:
+        """Every token, at the position of its id."""
+        tokens = {number: token for token, number in self.backend.get_vocab().items()}
+        return Vocab(tokens.get(number) for number in range(max(tokens) + 1))
+
+    def body(self, texts: int) -> slice:
+        """The part of an unpadded sample that lies between its outer special tokens."""
+        template = self.template(texts)
+        places = [place for place, slot in enumerate(template) if slot.text is not None]
+        return slice(places[0], places[-1] + 1 - len(template) or None)
+
+    def _ids(self, texts: Iterator[str]) -> Iterator[list[int]]:
+        while chunk := list(islice(texts, _TEXTS_PER_CALL)):
+            try:
+                encodings = self.backend.encode_batch_fast(chunk, add_special_tokens=False)
+            except Exception as error:
+                raise DataError(f"The tokenizer failed: {error}. Pass another as tokenizer=.") from error
+            yield from (encoding.ids for encoding in encodings)
+
+    def _marks_word_starts_by_space(self) -> bool:
+        """Byte-level tokenizers do: to them "a" and " a" are different tokens."""
+        together, bare, spaced = self._ids(iter(["a a", "a", " a"]))
+        return together != bare + bare and together == bare + spaced
+
+
+class Parsed(NamedTuple):
+    backend: "Tokenizer"
+    """The library's own copy of a tokenizer, which neither pads nor cuts. Users never get hold of it."""
+    padding: dict[str, Any]
+    truncation: dict[str, Any]
+    """How the definition would have it pad and cut."""
+
+
+@lru_cache(maxsize=2)
+def parsed(definition: str, splits_specials: bool, /) -> Parsed:
+    from tokenizers import Tokenizer
+
+    backend = Tokenizer.from_str(definition)
+    found = Parsed(backend, backend.padding or {}, backend.truncation or {})
+    backend.no_padding()
+    backend.no_truncation()
+    backend.encode_special_tokens = splits_specials
+    return found
+
+
+DEFAULT_MAX_WORDS = 1_000_000
+PAD, UNKNOWN, SEPARATOR = "[PAD]", "[UNK]", "[SEP]"
+
+
+class TrainingText(NamedTuple):
+    """What one column brings to a word vocabulary."""
+
+    counts: Counter[str]
+    """How often each run of characters between white space comes."""
+    keep_words: bool
+    min_freq: int
+
+
+def fit_words(columns: Sequence[TrainingText], *, pair: bool, max_vocab: int) -> list[str]:
+    """The special tokens, then the words of all `columns`, the commonest first."""
+    specials = [PAD, UNKNOWN, SEPARATOR] if pair else [PAD, UNKNOWN]
+    counts = [_word_counts(column) for column in columns]
+    totals = counts[0] if len(counts) == 1 else sum(map(Counter, counts), Counter[str]())
+    kept = {
+        word
+        for column, words in zip(columns, counts, strict=True)
+        for word in words
+        if totals[word] >= column.min_freq
+    }
+    kept -= {"", *specials}
+    if len(kept) > max_vocab:
+        raise DataError(
+            f"The training texts hold {len(kept)} different words, and the limit is max_vocab={max_vocab}. "
+            f"Leave out rare words with TextBlock(min_freq={min(each.min_freq for each in columns) + 1}), pass "
+            "a tokenizer, or raise the limit."
+        )
+    return [*specials, *sorted(sorted(kept), key=totals.__getitem__, reverse=True)]
+
+
+def word_tokenization(words: Sequence[str], *, keep_words: bool, pair: bool) -> Tokenization:
+    """A tokenizer for what `fit_words` gave.
+
+    Unless `keep_words`, it lowers the case and splits off punctuation and Chinese characters.
+    """
+    from tokenizers import Tokenizer, models, processors
+
+    ids = {word: number for number, word in enumerate(words)}
+    normalizer, splitter = _steps(keep_words)
+    backend = Tokenizer(models.WordLevel(ids, unk_token=UNKNOWN))
+    backend.pre_tokenizer = splitter
+    backend.add_special_tokens([PAD, UNKNOWN, SEPARATOR] if pair else [PAD, UNKNOWN])
+    if normalizer is not None:
+        backend.normalizer = normalizer
+    if pair:
+        backend.post_processor = processors.TemplateProcessing(
+            single="$A", pair=f"$A {SEPARATOR} $B:1", special_tokens=[(SEPARATOR, ids[SEPARATOR])]
+        )
+    return Tokenization(backend.to_str(), ids[PAD], ids[UNKNOWN])
+
+
+def _steps(keep_words: bool) -> tuple[Any, Any]:
+    """The normalizer, if any, and what splits a text into words."""
+    from tokenizers import normalizers, pre_tokenizers
+
+    if keep_words:
+        return None, pre_tokenizers.WhitespaceSplit()
+    return normalizers.BertNormalizer(strip_accents=False, lowercase=True), pre_tokenizers.BertPreTokenizer()
+
+
+def _word_counts(column: TrainingText) -> dict[str, int]:
+    normalizer, splitter = _steps(column.keep_words)
+    spacing = _Spacing(str if normalizer is None else normalizer.normalize_str, splitter.pre_tokenize_str)
+    totals: dict[str, int] = {}
+    for text, count in column.counts.items():
+        for word in text.translate(spacing).split(" "):
+            totals[word] = totals.get(word, 0) + count
+    return totals
+
+
+class _Spacing(dict[int, str]):
+    """For `str.translate`: each character as the tokenizer spells it, with a space wherever that splits.
+
+    Its steps treat a character alike wherever it stands, and asking them once per word is far slower.
+    """
+
+    def __init__(
+        self, normalize: Callable[[str], str], split: Callable[[str], list[tuple[str, Any]]]
+    ) -> None:
+        self._normalize, self._split = normalize, split
+
+    def __missing__(self, code: int) -> str:
+        words = self._split(self._normalize(f"a{chr(code)}a"))
+        return self.setdefault(code, " ".join(word for word, _ in words)[1:-1])

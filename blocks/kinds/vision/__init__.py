@@ -1,0 +1,1 @@
+"""Images, and the masks, boxes and points that go with them."""

@@ -1,0 +1,342 @@
+"""From a padded detection batch to the form that torchvision and torchmetrics take."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from itertools import chain
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from blocks.api.block import Block
+from blocks.api.cells import Cells
+from blocks.api.encoder import Column, Encoder, Predicted
+from blocks.api.survey import Subject, Survey
+from blocks.core.checks import bad_value, did_you_mean, require_choice, require_flag, require_whole
+from blocks.core.errors import DataError, counted, excerpt, listing
+from blocks.core.spec import BOX_LABELS, BOXES, Spec
+from blocks.core.strict import declaration, settle, strict
+from blocks.core.tags import saved_as
+from blocks.core.types import Array, Floats, Ints, Member, Run, Size, is_list
+from blocks.core.vocab import NA, Vocab
+from blocks.formats.annotations import ImageBoxes, bounds_of
+from blocks.kinds.labels.classes import MAX_VOCAB, Labels, check_splits, fit_vocab, require_vocab
+from blocks.kinds.labels.levels import Levels, is_several, members, plain
+from blocks.kinds.labels.matching import matched
+from blocks.kinds.vision.box_checks import FORMATS, CheckedBoxes, check_boxes, require_one_row_per_image
+from blocks.kinds.vision.columns import CoordinateColumn
+from blocks.kinds.vision.spatial import (
+    Fault,
+    Faults,
+    batch_size_of,
+    has_area,
+    require_image_before,
+    row_values,
+    to_original,
+    to_pixels,
+)
+from blocks.sources.huggingface import declared_names
+
+_KEYS = ("boxes", "labels", "scores")
+
+
+def decode_detections(preds: Any, predicted: Predicted, vocab: Vocab | None) -> list[dict[str, Any]]:
+    """Per image, a dict of `boxes` as xyxy and, where they were given, `labels` as names and `scores`."""
+    placement = predicted.placement()
+    detections = _per_image(preds, placement.size)
+    if len(detections) != len(predicted.samples):
+        raise DataError(
+            f"There are predictions for {len(detections)} images, but the loader has "
+            f"{len(predicted.samples)}. Pass those of every batch, in order."
+        )
+    decoded = []
+    for found, matrix, size in zip(detections, placement.matrices, placement.sizes.tolist(), strict=True):
+        result: dict[str, Any] = {**found, "boxes": _in_original(found["boxes"], matrix, size)}
+        if vocab is not None and "labels" in found:
+            result["labels"] = _names(found["labels"], vocab)
+        decoded.append(result)
+    return decoded
+
+
+def _per_image(preds: Any, size: Size) -> list[dict[str, Tensor]]:
+    """torchvision's form: a dict per image, with boxes in the pixels of the batch."""
+    if isinstance(preds, Mapping) and "boxes" in preds:
+        found = {key: _tensor(preds[key]) for key in _KEYS if key in preds}
+        _require_aligned(found, 2)
+        return [found]
+    if is_list(preds) and not _is_padded_batch(preds):
+        return [found for part in preds for found in _per_image(part, size)]
+    padded = dict(zip(_KEYS, map(_tensor, preds if is_list(preds) else [preds]), strict=False))
+    _require_aligned(padded, 3)
+    real = has_area(padded["boxes"]) & (padded["labels"] != 0 if "labels" in padded else True)
+    padded["boxes"] = to_pixels(padded["boxes"], size)
+    return [{key: values[image][kept] for key, values in padded.items()} for image, kept in enumerate(real)]
+
+
+def _is_padded_batch(parts: Any) -> bool:
+    return [getattr(part, "ndim", None) for part in parts] in ([3, 2], [3, 2, 2])
+
+
+def _tensor(value: Any) -> Tensor:
+    try:
+        return torch.as_tensor(value).detach().cpu()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise _wrong_form(excerpt(value)) from error
+
+
+def _require_aligned(found: dict[str, Tensor], axes: int) -> None:
+    boxes, *others = found.values()
+    if boxes.ndim != axes or boxes.shape[-1] != 4 or any(each.shape != boxes.shape[:-1] for each in others):
+        raise _wrong_form(", ".join(f"{key} of shape {list(each.shape)}" for key, each in found.items()))
+
+
+def _wrong_form(given: str) -> DataError:
+    return DataError(
+        "Predicted boxes are torchvision's list of dicts, a padded [N, M, 4] tensor from -1 to 1, a tuple "
+        f"(boxes, label ids) or (boxes, label ids, scores), or a list of these by batch; not {given}."
+    )
+
+
+def _in_original(boxes: Tensor, matrix: Floats, size: list[int]) -> Tensor:
+    corners = to_original(boxes[:, [[0, 1], [2, 1], [0, 3], [2, 3]]], matrix)
+    around = torch.cat([corners.amin(dim=1), corners.amax(dim=1)], dim=1)
+    return around.clamp(min=0).minimum(torch.tensor(size[::-1] * 2))
+
+
+def _names(ids: Tensor, vocab: Vocab) -> list[Any]:
+    if len(odd := ids[(ids < 0) | (ids >= len(vocab)) | (ids != ids.long())]):
+        raise DataError(
+            f"A predicted label is {odd[0].item():g}, but the ids run from 0 to {len(vocab) - 1}."
+        )
+    return list(vocab[ids.long()])
+
+
+_BOX_SPECS = (Spec(BOXES, "float32", (None, 4), pad=0),)
+_LABEL_SPECS = (Spec(BOX_LABELS, "int64", (None,), pad=0),)
+_UNPAIRED = Fault("have a different number of labels than boxes", "Give each box one label, in a list.")
+
+
+@declaration
+class BBoxBlock(Block):
+    """Boxes, as float32 `[B, M, 4]`: xyxy from -1 to 1, padded with zeros.
+
+    The arguments describe the rows, each of which is a list of boxes on the upright image.
+
+    Args:
+        format: "xyxy" (two corners), "xywh" (top left corner and size) or "cxcywh" (centre and size).
+        normalized: Whether they are fractions of the image's width and height, and not pixels.
+        clip: Whether boxes are meant to reach past the edge of their image. They are then cut to it however
+            far they reach.
+        repeats: Whether one image file is meant to be in several rows with different boxes.
+    """
+
+    format: str = "xyxy"
+    normalized: bool = False
+    _: KW_ONLY
+    clip: bool = False
+    repeats: bool = False
+
+    loads_lazily: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        settle(
+            self,
+            format=require_choice("format", self.format, FORMATS),
+            normalized=require_flag("normalized", self.normalized),
+            clip=require_flag("clip", self.clip),
+            repeats=require_flag("repeats", self.repeats),
+        )
+
+    def declared_specs(self) -> tuple[Spec, ...]:
+        return _BOX_SPECS
+
+    def among(self, blocks: Sequence[Block], position: int) -> Self:
+        require_image_before(blocks, position)
+        return self
+
+    def make_encoder(self, cells: Cells) -> Encoder:
+        if not self.repeats:
+            require_one_row_per_image(cells)
+        return BoxEncoder(self.format, self.normalized, self.clip)
+
+
+@declaration
+class BBoxLblBlock(Block):
+    """The class of each box of the `BBoxBlock` before it, as int64 `[B, M]`; 0 is `#na#` and padding.
+
+    A `vocab` keeps its order after `#na#`, and a label outside it is refused. Without one, the labels are
+    sorted, and more than `max_vocab` of them are refused.
+    """
+
+    vocab: Any = None
+    _: KW_ONLY
+    max_vocab: int = MAX_VOCAB
+
+    loads_lazily: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        settle(
+            self,
+            vocab=None if self.vocab is None else require_vocab(self.vocab),
+            max_vocab=require_whole("max_vocab", self.max_vocab),
+        )
+        if self.vocab is not None and self.vocab.o2i.get(NA):
+            raise DataError(f"{NA} is always class 0 of boxes. Put it first in `vocab`, or leave it out.")
+
+    def declared_specs(self) -> tuple[Spec, ...]:
+        return _LABEL_SPECS
+
+    def among(self, blocks: Sequence[Block], position: int) -> Self:
+        if not any(isinstance(block, BBoxBlock) for block in blocks[:position]):
+            raise DataError(
+                "BBoxLblBlock labels boxes, so they must come before it: "
+                "blocks=(ImageBlock, BBoxBlock, BBoxLblBlock)."
+            )
+        return self
+
+    def make_encoder(self, cells: Cells) -> Encoder:
+        names = fit_vocab(cells, cells.once(_labels), self.vocab, False, self.max_vocab)
+        return BoxLabelEncoder(Vocab([NA, *(name for name in names if name != NA)]))
+
+
+@saved_as("boxes")
+@dataclass(frozen=True)
+class BoxEncoder(Encoder):
+    format: str
+    normalized: bool
+    clip: bool
+
+    @property
+    def specs(self) -> tuple[Spec, ...]:
+        return _BOX_SPECS
+
+    def encode(self, cells: Cells) -> Column:
+        return BoxColumn(check_boxes(cells, self.format, self.normalized, self.clip), self.normalized)
+
+    def survey(self, subject: Subject) -> Survey:
+        from blocks.kinds.vision.checks.targets import inspect_boxes
+
+        return inspect_boxes(subject)
+
+    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
+        return [boxes[has_area(boxes)] for boxes in to_pixels(members[0], batch_size_of(earlier))]
+
+    def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
+        vocabs = (encoder.vocab for encoder in predicted.encoders if isinstance(encoder, BoxLabelEncoder))
+        return decode_detections(preds, predicted, next(vocabs, None))
+
+
+@saved_as("box labels")
+@dataclass(frozen=True)
+class BoxLabelEncoder(Encoder):
+    vocab: Vocab
+
+    @property
+    def specs(self) -> tuple[Spec, ...]:
+        return _LABEL_SPECS
+
+    @property
+    def vocabulary(self) -> Vocab:
+        return self.vocab
+
+    def encode(self, cells: Cells) -> Column:
+        boxes, labels = cells.partner(BoxColumn), cells.once(_labels)
+        assert labels.counts is not None
+        faults = Faults()
+        for row in np.flatnonzero(labels.counts != boxes.checked.counts).tolist():
+            found = counted(boxes.checked.counts[row], "box", "boxes"), counted(labels.counts[row], "label")
+            faults.add(row, _UNPAIRED, " and ".join(found))
+        ids = matched(cells, labels.levels, self.vocab, "classes")
+        self._add_unknown(labels, np.flatnonzero(ids <= 0), faults)
+        faults.refuse(cells)
+        check_splits(cells, labels)
+        return BoxLabelColumn(ids[boxes.checked.kept], boxes.bounds)
+
+    def survey(self, subject: Subject) -> Survey:
+        from blocks.kinds.vision.checks.targets import inspect_box_labels
+
+        return inspect_box_labels(subject)
+
+    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
+        return [self.vocab[ids[ids != 0]] for ids in members[0]]
+
+    def _add_unknown(self, labels: Labels, places: Ints, faults: Faults) -> None:
+        if not len(places):
+            return
+        known = [*labels.levels.names, None]
+        names = [known[code] for code in labels.levels.codes[places].tolist()]
+        fix = f"{did_you_mean(names[0], self.vocab[1:1000])} Correct them, or list them in `vocab`.".lstrip()
+        fault = Fault(
+            f"have a label that is blank, a list or not in the vocabulary ({listing(self.vocab[1:])})", fix
+        )
+        rows = np.searchsorted(bounds_of(labels.counts), places, "right") - 1
+        for row, name in zip(rows.tolist(), names, strict=True):
+            faults.add(row, fault, excerpt(name))
+
+
+class BoxColumn(CoordinateColumn):
+    def __init__(self, checked: CheckedBoxes, relative: bool) -> None:
+        self.checked = checked
+        self.relative = relative
+        self.bounds = bounds_of(checked.kept)[bounds_of(checked.counts)]
+
+    def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
+        return (_padded(self.checked.boxes, self.bounds, rows),)
+
+
+class BoxLabelColumn(Column):
+    def __init__(self, ids: Ints, bounds: Ints) -> None:
+        self.ids = ids
+        self.bounds = bounds
+
+    def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
+        return (_padded(self.ids, self.bounds, rows),)
+
+
+def _padded(values: Array, bounds: Ints, rows: Ints) -> Tensor:
+    starts, ends = bounds[rows, None], bounds[rows + 1, None]
+    # A batch without any box keeps one place, so that reductions over that axis still work.
+    places = starts + np.arange((ends - starts).max(initial=1))
+    padded = np.zeros(places.shape + values.shape[1:], values.dtype)
+    padded[places < ends] = values[places[places < ends]]
+    return torch.from_numpy(padded)
+
+
+def _labels(cells: Cells) -> Labels:
+    values = row_values(cells)
+    rows = [_row_labels(value) for value in values]
+    flat = list(chain.from_iterable(rows))
+    levels = Levels.of(flat)
+    if declared := declared_names(values) or declared_names(flat):
+        names = [plain(name) for name in declared]
+        levels = Levels(levels.places_in(names), names, ordered=True)
+    return Labels(levels, np.array([len(labels) for labels in rows], np.int64))
+
+
+def _row_labels(value: Any) -> list[Any]:
+    if isinstance(value, ImageBoxes):
+        names: list[Any] = value.labels.tolist()
+        return names
+    labels = members(value) if is_several(value) else [] if value is None else [value]
+    # A list where one label belongs is refused as a blank is.
+    return [None if is_several(label) else label for label in labels]
+
+
+@strict
+def to_torchvision(batch: Any) -> tuple[list[Tensor], list[dict[str, Tensor]]]:
+    """`(images, targets)` from a batch of `(images, boxes, labels)`, on the batch's device.
+
+    Each target has `boxes`, float32 xyxy in the pixels of its image, and int64 `labels`, without padding.
+    A batch without labels gives every box class 1.
+    """
+    shapes: list[Any] = [getattr(member, "shape", ()) for member in batch] if is_list(batch) else []
+    if [len(shape) for shape in shapes] not in ([4, 3], [4, 3, 2]) or shapes[1][2] != 4:
+        given = [list(shape) for shape in shapes] or batch
+        raise bad_value("batch", given, "images [B, C, H, W], boxes [B, M, 4] and labels [B, M]")
+    images, boxes, *labels = batch
+    boxes = to_pixels(boxes, images.shape[-2:])
+    real = has_area(boxes)
+    ids = labels[0] if labels else real.long()
+    targets = [{"boxes": boxes[image][kept], "labels": ids[image][kept]} for image, kept in enumerate(real)]
+    return list(images), targets

@@ -1,0 +1,53 @@
+"""The columns that geometry moves, as the renderer sees them."""
+
+from abc import ABC, abstractmethod
+
+from blocks.api.encoder import Column
+from blocks.core.types import Array, Ints, Member, Run, Size
+
+
+class Frames(ABC):
+    """The images or masks of one batch: their sizes now, their pixels on demand."""
+
+    sizes: Ints
+    """`[N, 2]`: the height and width of each upright original."""
+    deep: bool
+    """Whether `read` gives float32 for all of them; otherwise it gives uint8."""
+
+    @abstractmethod
+    def read(self, index: int, size: Size) -> Array:
+        """One whole picture as `[H, W, C]`, reduced to `size`, which is at most its own.
+
+        Images are antialiased, and deep ones are already on their final scale. Masks hold their final ids,
+        in one channel, taken from the nearest pixel. The array may belong to a cache, so it is never
+        written to. It is called from several threads, and raises `RowError`.
+        """
+
+
+class PixelColumn(Column):
+    """Images or masks, which the renderer reads one by one and writes straight into their batch."""
+
+    needs_workers = True
+    holds_pixels: bool = False
+    """Whether `open` has to load whole pictures to learn their sizes. It is then given one row at a time."""
+    sizes: Ints | None = None
+    """`[N, 2]` for every row, if the headers were read while building."""
+
+    @abstractmethod
+    def open(self, rows: Ints, run: Run) -> Frames:
+        """Raises `RowError`."""
+
+    def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
+        raise TypeError("Pixels reach a batch through the renderer.")
+
+
+class CoordinateColumn(Column):
+    """Points or boxes. `gather` gives them as float32 in the upright original, and the renderer moves them.
+
+    Points are `[B, N, 2]` as (x, y), NaN where missing. Boxes are `[B, M, 4]` as xyxy, padded with zeros.
+    """
+
+    relative: bool = False
+    """Whether they are fractions of the image's width and height, and not pixels."""
+    mirrored_order: Ints | None = None
+    """The order that points take when the image is mirrored."""

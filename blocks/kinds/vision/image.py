@@ -1,0 +1,311 @@
+"""`ImageBlock`: pictures from files, bytes, PIL images, arrays and tensors."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from blocks.api.block import Block
+from blocks.api.cells import Cells
+from blocks.api.encoder import Column, Encoder, Predicted
+from blocks.api.survey import Subject, Survey
+from blocks.core.checks import (
+    bad_value,
+    require_callable,
+    require_choice,
+    require_flag,
+    require_number,
+    require_size,
+    require_whole,
+)
+from blocks.core.errors import DataError
+from blocks.core.spec import IMAGE, Spec
+from blocks.core.strict import declaration, settle
+from blocks.core.tags import saved_as
+from blocks.core.types import Array, Member, Size, is_list
+from blocks.kinds.vision.imaging.decode import MODE_CHANNELS, ImageDecoder
+from blocks.kinds.vision.imaging.header import Header
+from blocks.kinds.vision.imaging.scale import (
+    BYTES,
+    FLOATS,
+    HeldDecoder,
+    byte_span,
+    is_within_unit,
+    kind_of,
+    span_of,
+)
+from blocks.kinds.vision.imaging.source import MAX_PIXELS
+from blocks.kinds.vision.pictures import Opening, PictureColumn, Pictures
+
+# Images of more than 8 bits are decoded to learn their range, and building has to stay quick.
+_MOST_IMAGES = 16
+_MOST_VALUES = 2**23
+_MAY_HOLD_FLOATS = (".tif", ".tiff", ".pfm")
+
+
+def training_scale(
+    cells: Cells, pictures: Pictures, decoder: ImageDecoder
+) -> tuple[tuple[str, ...], tuple[float, float], bool]:
+    """The kinds of number that the images hold, if known; their span; and whether some floats stay within 0..1."""
+    headers = _known_headers(cells, pictures)
+    kinds = {kind_of(header) for header in headers}
+    if not kinds and _is_file_of_integers(pictures):
+        return (BYTES, "uint16"), decoder.value_range or (0.0, 1.0), False
+    if decoder.value_range is None and kinds != {FLOATS}:
+        # Integers have become 0..1, so any floats among them have to lie there too.
+        kinds.discard(FLOATS)
+    ends = list(byte_span(decoder)) if BYTES in kinds else []
+    is_sampled = kinds - {BYTES} and (decoder.value_range or BYTES not in kinds)
+    spans = _sampled_spans(cells, pictures, decoder, kinds) if is_sampled else []
+    ends += (end for span in spans for end in span)
+    if not any(ends):
+        # Nothing is known, or black images are all that was seen.
+        return (), (0.0, 1.0), False
+    span = min(0.0, *ends), max(1.0 if FLOATS in kinds else 0.0, *ends)
+    return tuple(sorted(kinds)), span, kinds == {FLOATS} and any(map(is_within_unit, spans))
+
+
+def held(cells: Cells, pictures: Pictures, decoder: HeldDecoder) -> bool:
+    """Whether some image may be off the scale. Those of another type than in training are checked at once."""
+    headers = set(pictures.headers)
+    strange = {each for each in headers if each and kind_of(each) not in decoder.kinds}
+    if doubtful := {each for each in strange if kind_of(each) != BYTES and not decoder.objection(each)}:
+
+        def check(row: int) -> None:
+            if (header := pictures.headers[row]) and header in doubtful:
+                decoder.require_fit(pictures.source(row), header)
+
+        cells.visit(check, "do not fit the other images", "", progress="Checking values")
+    if cells.splits:
+        # Floats that are trained on are on the training scale, whatever the few that were seen.
+        return bool(strange) or (pictures.is_lazy and FLOATS not in decoder.kinds)
+    return bool(strange) or None in headers or FLOATS in decoder.kinds
+
+
+def _known_headers(cells: Cells, pictures: Pictures) -> set[Header]:
+    if headers := set(filter(None, pictures.headers)):
+        return headers
+    is_in_memory = not pictures.is_lazy and pictures.original(0) is None
+    return {pictures.first_header(cells)} if cells.options.verify or is_in_memory else set()
+
+
+def _is_file_of_integers(pictures: Pictures) -> bool:
+    first = pictures.given(0)
+    return (
+        pictures.opening.reader is None
+        and isinstance(first, str)
+        and not first.lower().endswith(_MAY_HOLD_FLOATS)
+    )
+
+
+def _sampled_spans(
+    cells: Cells, pictures: Pictures, decoder: ImageDecoder, kinds: set[str]
+) -> list[tuple[float, float]]:
+    rows = cells.train[:: -(-len(cells.train) // _MOST_IMAGES) or 1].tolist()
+    spans = []
+    values = 0
+    for row in rows:
+        # Whoever loads a bad row reports it, or skips it.
+        with suppress(Exception):
+            source, header = pictures.open(row)
+            if kind_of(header) in kinds:
+                spans.append(span_of(source, header, decoder))
+                values += header.size[0] * header.size[1] * header.channels
+        if values > _MOST_VALUES:
+            break
+    return spans
+
+
+# Undoing a normalisation leaves black and white this far outside 0..1.
+_ROUNDING = 1e-4
+_COLOUR_CHANNELS = (3, 4)
+
+
+@declaration
+class ImageBlock(Block):
+    """Images, as float32 `[B, C, H, W]`, from paths, bytes, PIL images, HW or HWC arrays or CHW tensors.
+
+    Unsigned values are scaled to 0..1 and floats are kept. Colour profiles are ignored.
+
+    Args:
+        size: An int or `(height, width)`, which stands for the item transform `Resize(size)`.
+        mode: "RGB", "L" (one channel) or "RGBA"; `None` keeps the channels that the images have. "RGB" and
+            "L" lay transparent images over white.
+        exif: Whether to turn images upright by their EXIF orientation.
+        value_range: The stored values that become 0 and 1. Signed integers need it. Nothing is clipped.
+        reader: A function from a row's value to an array, a tensor or a PIL image, such as `numpy.load`.
+            It runs for every sample, so it may be random, unless `cache="all"` keeps its results.
+        views: How many members of the batch each image gives, each with its own random draws.
+        independent: Whether these images draw apart from the other images of their sample.
+        max_pixels: Images with more pixels than this are refused before they are decoded.
+        frame: Which picture to read, from 0, of a file that holds several. Without it such a file is refused.
+        channels_first: Whether arrays and tensors are CHW and not HWC, where their shape does not show it.
+    """
+
+    size: int | Size | None = None
+    mode: str | None = "RGB"
+    exif: bool = True
+    value_range: tuple[float, float] | None = None
+    reader: Callable[[Any], Any] | None = None
+    views: int = 1
+    independent: bool = False
+    _: KW_ONLY
+    max_pixels: int = MAX_PIXELS
+    frame: int | None = None
+    channels_first: bool | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.size, type):
+            raise bad_value("size", self.size, "a size", 'For grey images, write ImageBlock(mode="L").')
+        settle(
+            self,
+            size=None if self.size is None else require_size("size", self.size),
+            mode=require_choice("mode", self.mode, (*MODE_CHANNELS, None)),
+            exif=require_flag("exif", self.exif),
+            value_range=None if self.value_range is None else _require_range(self.value_range),
+            reader=None if self.reader is None else require_callable("reader", self.reader),
+            views=require_whole("views", self.views),
+            independent=require_flag("independent", self.independent),
+            max_pixels=require_whole("max_pixels", self.max_pixels),
+            frame=None if self.frame is None else require_whole("frame", self.frame, least=0),
+            channels_first=None
+            if self.channels_first is None
+            else require_flag("channels_first", self.channels_first),
+        )
+
+    def declared_specs(self) -> tuple[Spec, ...]:
+        return _image_specs(None if self.mode is None else MODE_CHANNELS[self.mode], self.views)
+
+    def _framing(self) -> tuple[Size | None, bool]:
+        return None if self.size is None else require_size("size", self.size), self.independent
+
+    def make_encoder(self, cells: Cells) -> Encoder:
+        opening = Opening(self.exif, self.max_pixels, self.reader, self.frame, self.channels_first)
+        channels = _usual_channels(cells, opening) if self.mode is None else MODE_CHANNELS[self.mode]
+        decoder = ImageDecoder(self.mode, channels, self.value_range)
+        grey = _are_grey(cells, opening, channels)
+        return ImageEncoder(
+            opening, decoder, self.views, grey, *training_scale(cells, cells.once(opening), decoder)
+        )
+
+
+@saved_as("image")
+@dataclass(frozen=True)
+class ImageEncoder(Encoder):
+    opening: Opening
+    decoder: ImageDecoder
+    views: int
+    grey: bool
+    """Whether the training images were stored with one channel, so that `[3, H, W]` is three of their kind."""
+    kinds: tuple[str, ...] = ()
+    """The kinds of number that the training images held. With none, new images are held to nothing."""
+    span: tuple[float, float] = (0.0, 1.0)
+    has_faint: bool = False
+    """Whether some training images were floats within 0..1, so that a new one like them is only dim."""
+
+    @property
+    def specs(self) -> tuple[Spec, ...]:
+        return _image_specs(self.decoder.channels, self.views)
+
+    def refuse_lone_item(self, items: Any) -> None:
+        is_pixels = isinstance(items, torch.Tensor) or (
+            isinstance(items, np.ndarray) and items.dtype.kind in "buif"
+        )
+        if (
+            not is_pixels
+            or self.opening.reader is not None
+            or not self._is_one_image(shape := tuple(items.shape))
+        ):
+            return
+        stack = f" If it is {shape[0]} grey images, write test_dl(list(stack))." * (len(shape) == 3)
+        raise DataError(
+            f"test_dl takes a list of items, and an array of shape {shape} looks like one image. For one item, "
+            f"write test_dl([item]).{stack}"
+        )
+
+    def _is_one_image(self, shape: tuple[int, ...]) -> bool:
+        # `[1, H, W]` gives the same sample either way.
+        if len(shape) != 3 or shape[0] == 1:
+            return len(shape) == 2
+        channels = {*_COLOUR_CHANNELS, self.decoder.channels}
+        is_narrow = shape[2] in (1, *_COLOUR_CHANNELS) and shape[1] > max(_COLOUR_CHANNELS)
+        return is_narrow or (not self.grey and not channels.isdisjoint((shape[0], shape[2])))
+
+    def encode(self, cells: Cells) -> Column:
+        plain = self.decoder
+        strict = HeldDecoder(
+            plain.mode, plain.channels, plain.value_range, self.kinds, self.span, self.has_faint
+        )
+        is_held = self.kinds and held(cells, cells.once(self.opening), strict)
+        return PictureColumn(cells, self.opening, strict if is_held else plain)
+
+    def survey(self, subject: Subject) -> Survey:
+        from blocks.kinds.vision.checks.images import inspect
+
+        return inspect(subject)
+
+    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
+        views = [_readable_batch(member) for member in members]
+        return views[0] if len(views) == 1 else list(zip(*views, strict=True))
+
+    def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
+        return [image for batch in (preds if is_list(preds) else [preds]) for image in _readable_batch(batch)]
+
+
+def _image_specs(channels: int | None, views: int) -> tuple[Spec, ...]:
+    return (Spec(IMAGE, "float32", (channels, None, None)),) * views
+
+
+def _require_range(value: Any) -> tuple[float, float]:
+    if is_list(value) and len(value) == 2:
+        low, high = (require_number("value_range", end) for end in value)
+        if low < high:
+            return low, high
+    raise bad_value("value_range", value, "(lowest, highest), such as (0, 4095)")
+
+
+def _usual_channels(cells: Cells, opening: Opening) -> int:
+    pictures = cells.once(opening)
+    first = pictures.first_header(cells)
+    height, width = first.stored_size
+    # An array's square is its last two axes, and a tensor's its first two.
+    if (
+        first.codec == "array"
+        and opening.channels_first is None
+        and height != width
+        and first.channels in (height, width)
+        and first.channels > 4
+    ):
+        other = height + width - first.channels
+        raise DataError(
+            f"{cells.name}: the images would be {height} high and {width} wide, with {first.channels} channels, but "
+            f"may be square, with {other}. Pass ImageBlock(channels_first=True) if the channels are their first "
+            "axis, or channels_first=False if they are the last."
+        )
+    counts = Counter(header.channels for header in pictures.headers if header is not None)
+    return counts.most_common(1)[0][0] if counts else first.channels
+
+
+def _are_grey(cells: Cells, opening: Opening, declared_channels: int) -> bool:
+    pictures = cells.once(opening)
+    headers = set(filter(None, pictures.headers))
+    if not headers and (cells.options.verify or pictures.is_stack):
+        headers = {pictures.first_header(cells)}
+    return all(header.channels == 1 for header in headers) if headers else declared_channels == 1
+
+
+def _readable_batch(batch: Member) -> list[Any]:
+    return [_readable(pixels) for pixels in batch.float().permute(0, 2, 3, 1).numpy(force=True)]
+
+
+def _readable(pixels: Array) -> Any:
+    from PIL import Image
+
+    if pixels.shape[2] not in (1, 3, 4) or not -_ROUNDING <= pixels.min() <= pixels.max() <= 1 + _ROUNDING:
+        return pixels.copy()
+    levels = np.rint(pixels * 255).astype(np.uint8)
+    return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)

@@ -1,0 +1,162 @@
+"""What the workers do to one `[H, W, C]` array. Each of these releases the interpreter lock."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from blocks.core.types import Array, Size
+from blocks.kinds.vision.imaging import native
+
+EXIF_TAG = 274
+# The step along rows and along columns, after the axes are swapped for 5 to 8.
+_STEPS = {2: (1, -1), 3: (-1, -1), 4: (-1, 1), 5: (1, 1), 6: (1, -1), 7: (-1, -1), 8: (-1, 1)}
+_INVERSES = {6: 8, 8: 6}
+
+
+def known_orientation(tag: object) -> int:
+    """A tag's value as 1 to 8. Viewers show a picture with any other value as it is stored."""
+    return next((orientation for orientation in _STEPS if orientation == tag), 1)
+
+
+def turned_size(size: Size, orientation: int) -> Size:
+    """The upright size of a stored one, and the stored size of an upright one."""
+    return (size[1], size[0]) if orientation > 4 else size
+
+
+def upright(pixels: Array, orientation: int) -> Array:
+    """A view of stored pixels the way up that they are meant to be seen."""
+    if orientation == 1:
+        return pixels
+    down, across = _STEPS[orientation]
+    return (pixels.swapaxes(0, 1) if orientation > 4 else pixels)[::down, ::across]
+
+
+def as_stored(pixels: Array, orientation: int) -> Array:
+    """The inverse of `upright`."""
+    return upright(pixels, _INVERSES.get(orientation, orientation))
+
+
+# What `interpolate(antialias=True)` runs. Its own checks cost a tenth of resizing a photo.
+_FILTERS: dict[str, Any] = {
+    "bilinear": torch._C._nn._upsample_bilinear2d_aa,
+    "bicubic": torch._C._nn._upsample_bicubic2d_aa,
+}
+
+
+def resize(
+    pixels: Array, size: Size, mode: str = "bilinear", covers: tuple[float, float] | None = None
+) -> Array:
+    """`pixels` at another size and in their own dtype: antialiased, or exact for `mode="nearest"`.
+
+    `covers` is the height and width that the picture really spans, where that is a fraction less than the
+    array's, as after a JPEG is decoded at reduced scale.
+    """
+    if pixels.shape[:2] == size:
+        return pixels
+    if mode == "nearest":
+        return _nearest(pixels, size)
+    scales = None if covers is None else (size[0] / covers[0], size[1] / covers[1])
+    is_packed_rgb = pixels.dtype.char == "B" and pixels.shape[2] == 3 and pixels.strides[1:] == (3, 1)
+    if native.LOOPS and mode == "bilinear" and is_packed_rgb:
+        result = np.empty((*size, 3), np.uint8)
+        native.LOOPS.resize(pixels, result, *(_step(pixels, size, scales, axis) for axis in (0, 1)))
+        return result
+    return _with_torch(pixels, size, mode, scales)
+
+
+def _step(pixels: Array, size: Size, scales: tuple[float, float] | None, axis: int) -> float:
+    """Input pixels per output pixel, by torch's arithmetic. It leaves alone an axis that keeps its length."""
+    old, new = int(pixels.shape[axis]), size[axis]
+    return old / new if scales is None or old == new else 1 / scales[axis]
+
+
+def _nearest(pixels: Array, size: Size) -> Array:
+    rows, columns = (
+        (2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(pixels.shape[:2], size, strict=True)
+    )
+    nearest: Array = pixels.take(rows, axis=0).take(columns, axis=1)
+    return nearest
+
+
+def _with_torch(pixels: Array, size: Size, mode: str, scales: tuple[float, float] | None) -> Array:
+    is_supported = pixels.dtype.char in "Bf"
+    # torch shares the memory, and warns of memory that it could not write to.
+    is_sharable = is_supported and pixels.flags.carray
+    shared = pixels if is_sharable else pixels.astype(pixels.dtype if is_supported else np.float32, order="C")
+    # A channels-last batch of one is the layout that the vectorised uint8 kernel takes. It does not
+    # recognise one made by `[None]`, whose stride is 0.
+    batch = torch.from_numpy(shared.reshape(1, *pixels.shape).transpose(0, 3, 1, 2))
+    result: Array = _FILTERS[mode](batch, size, False, *scales or ()).numpy()[0].transpose(1, 2, 0)
+    if is_supported or pixels.dtype.kind == "f":
+        return result
+    limits = np.iinfo(pixels.dtype)
+    result = np.rint(result).clip(limits.min, limits.max)
+    return result.astype(pixels.dtype)
+
+
+_MOST_CHANNELS = 4
+# OpenCV's BORDER_* and INTER_* constants, so that they can be named before it is imported.
+_BORDERS = {"zeros": 0, "border": 1, "reflection": 2}
+_INTERPOLATIONS = {"nearest": 0, "bilinear": 1, "bicubic": 2}
+
+
+def orient(pixels: Array, turned: int, flip_rows: int, flip_columns: int) -> Array:
+    """Swap the axes if `turned`, then reverse those that are flagged."""
+    import cv2
+
+    if turned:
+        pixels = _by_channels(cv2.transpose, pixels)
+    if flip_rows or flip_columns:
+        pixels = _by_channels(cv2.flip, pixels, -1 if flip_rows and flip_columns else int(flip_columns))
+    return pixels
+
+
+def pad(pixels: Array, margins: list[int], pad_mode: str, fill: float) -> Array:
+    """`margins` are top, bottom, left and right."""
+    import cv2
+
+    if not any(margins):
+        return pixels
+    return _by_channels(
+        cv2.copyMakeBorder, pixels, *margins, _BORDERS[pad_mode], None, (fill,) * _MOST_CHANNELS
+    )
+
+
+def warp(pixels: Array, matrix: Array, size: Size, mode: str, pad_mode: str, fill: float) -> Array:
+    """`matrix` takes `(column, row, 1)` of an output pixel to the same indices in `pixels`."""
+    import cv2
+
+    is_affine = abs(matrix[2, 0]) + abs(matrix[2, 1]) < 1e-12
+    kernel, matrix = (
+        (cv2.warpAffine, matrix[:2] / matrix[2, 2]) if is_affine else (cv2.warpPerspective, matrix)
+    )
+    flags = _INTERPOLATIONS[mode] | cv2.WARP_INVERSE_MAP
+    arguments = matrix, size[::-1], None, flags, _BORDERS[pad_mode], (fill,) * _MOST_CHANNELS
+    if mode == "bilinear" and pixels.shape[2] == 3 and pixels.dtype.char == "B":
+        # OpenCV fetches four bytes at once but three one by one, which takes twice as long.
+        warped = kernel(cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA), *arguments)
+        return cv2.cvtColor(warped, cv2.COLOR_RGBA2RGB)
+    return _by_channels(kernel, pixels, *arguments)
+
+
+def look_up(pixels: Array, tables: Array, out: Array) -> None:
+    """Write uint8 `pixels` into float32 `[C, H, W]` `out`, each channel through its table of 256 levels."""
+    if native.LOOPS:
+        native.LOOPS.look_up(pixels, tables, out)
+        return
+    import cv2
+
+    is_few = pixels.shape[2] <= _MOST_CHANNELS
+    planes = cv2.split(pixels) if is_few else np.ascontiguousarray(pixels.transpose(2, 0, 1))
+    for plane, table, target in zip(planes, tables, out, strict=True):
+        cv2.LUT(plane, table, target)
+
+
+def _by_channels(kernel: Callable[..., Any], pixels: Array, *arguments: Any) -> Array:
+    if pixels.shape[2] > _MOST_CHANNELS:
+        groups = np.split(pixels, range(_MOST_CHANNELS, pixels.shape[2], _MOST_CHANNELS), axis=2)
+        return np.concatenate([_by_channels(kernel, group, *arguments) for group in groups], axis=2)
+    result: Array = kernel(pixels, *arguments)
+    return result if result.ndim == 3 else result[:, :, None]

@@ -1,0 +1,362 @@
+"""`MaskBlock`: a class id for every pixel of an image."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from blocks.api.block import Block
+from blocks.api.cells import Cells
+from blocks.api.encoder import Column, Encoder, Predicted
+from blocks.api.predictions import per_sample, threshold, wrong_shape
+from blocks.api.survey import Subject, Survey
+from blocks.core.checks import bad_value, require_callable, require_whole
+from blocks.core.errors import DataError, excerpt, listing
+from blocks.core.spec import MASK, Spec
+from blocks.core.strict import declaration, settle
+from blocks.core.tags import saved_as
+from blocks.core.types import Floats, Size, is_list
+from blocks.core.vocab import Vocab
+from blocks.formats.class_lists import class_names
+from blocks.kinds.labels.classes import require_vocab
+from blocks.kinds.vision.imaging.source import MAX_PIXELS, fault
+from blocks.kinds.vision.mask_ids import (
+    MAX_ID,
+    WHITES,
+    MaskDecoder,
+    UnseenMaskDecoder,
+    count_colours,
+    packed,
+    white_objection,
+)
+from blocks.kinds.vision.pictures import Opening, PictureColumn, Pictures
+from blocks.kinds.vision.spatial import (
+    Fault,
+    Faults,
+    image_column,
+    image_sizes,
+    require_image_before,
+    size_text,
+)
+
+# From OpenCV's (x, y), which counts the centres of pixels, to (y, x) counted from their edges.
+_FROM_OPENCV = np.array([[0, 1, 0.5], [1, 0, 0.5], [0, 0, 1]])
+
+
+def decode_masks(preds: Any, predicted: Predicted, classes: int | None, fill: int) -> list[Tensor]:
+    """An int64 mask per image, from logits or ids. `fill` goes where the batch did not show the image."""
+    joined = per_sample([_main(each) for each in preds] if is_list(preds) else _main(preds), predicted)
+    if joined.ndim == 4 and joined.shape[1] == 1:
+        joined = joined[:, 0]
+    are_ids = joined.ndim == 3 and not joined.is_floating_point()
+    are_logits = joined.ndim == 4 and classes in (None, joined.shape[1])
+    if not (are_ids or are_logits or (joined.ndim == 3 and classes in (None, 1, 2))):
+        raise wrong_shape(joined, f"[N, {classes or 'C'}, H, W] logits or [N, H, W] integer ids")
+    masks = joined if are_ids or are_logits else joined > threshold(joined, predicted)
+    placement = predicted.placement()
+    return [
+        _in_original(_ids(mask, placement.size), matrix, size, fill)
+        for mask, matrix, size in zip(masks, placement.matrices, placement.sizes.tolist(), strict=True)
+    ]
+
+
+def _main(output: Any) -> Any:
+    """torchvision's models give a dict."""
+    return output["out"] if isinstance(output, Mapping) and "out" in output else output
+
+
+def _ids(mask: Tensor, size: Size) -> Tensor:
+    """Ids at the size of the batch: many models predict at a fraction of it."""
+    if mask.ndim == 3:
+        return torch.nn.functional.interpolate(mask[None].float(), size, mode="bilinear")[0].argmax(dim=0)
+    return torch.nn.functional.interpolate(mask[None, None].float(), size, mode="nearest-exact")[0, 0]
+
+
+def _in_original(ids: Tensor, matrix: Floats, size: list[int], fill: int) -> Tensor:
+    import cv2
+
+    moved = cv2.warpPerspective(
+        ids.float().numpy(),
+        np.linalg.inv(matrix @ _FROM_OPENCV) @ _FROM_OPENCV,
+        size[::-1],
+        flags=cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP,
+        borderValue=(fill,),
+    )
+    return torch.from_numpy(moved).long()
+
+
+_UNREAD = Fault("have no mask that can be read", "")
+_OTHER_SIZE = Fault(
+    "have a mask of another size than their image", "Check that each image gets its own mask."
+)
+_ITSELF = Fault("have their own image as their mask", "Let get_y or label_func give the path of the mask.")
+_OTHER_VALUES = Fault(
+    "have a mask that does not hold class ids",
+    "Name a value that is no class with ignore_index=; complete `codes`; or give every stored value or colour "
+    "an id with mapping=, such as {0: 0, 255: 1} or {(0, 0, 0): 0, (128, 0, 0): 1}.",
+)
+_SWAPPED = Fault(
+    "have a mask that looks like a photo, and an image that looks like a mask",
+    "Images and masks seem to be swapped: the images come first.",
+)
+_MOST_VALUES_IN_A_MASK = 32
+_GREYS_APART = 32
+
+
+@declaration
+class MaskBlock(Block):
+    """Masks, as int64 `[B, H, W]`, from paths, bytes, PIL images, arrays or tensors.
+
+    A palette image gives its indices, and a 16-bit one its values.
+
+    Args:
+        codes: The class names in the order of their ids, or a text file with one on each line. Any other
+            value in a mask is refused.
+        mapping: From each stored value, or `(red, green, blue)`, to an id or a name in `codes`.
+        ignore_index: A value that is no class. Pixels that hold it keep it, and padding takes it.
+        reader: A function from a row's value to an array, a tensor or a PIL image, such as `numpy.load`.
+        max_pixels: Masks with more pixels than this are refused before they are decoded.
+        frame: Which picture to read, from 0, of a file that holds several; by default the `frame` of the image.
+    """
+
+    codes: Any = None
+    mapping: Mapping[Any, Any] | None = field(default=None, hash=False)
+    ignore_index: int | None = None
+    _: KW_ONLY
+    reader: Callable[[Any], Any] | None = None
+    max_pixels: int = MAX_PIXELS
+    frame: int | None = None
+
+    def __post_init__(self) -> None:
+        settle(
+            self,
+            codes=None if self.codes is None else _require_codes(self.codes),
+            ignore_index=None
+            if self.ignore_index is None
+            else _require_id("ignore_index", self.ignore_index),
+            reader=None if self.reader is None else require_callable("reader", self.reader),
+            max_pixels=require_whole("max_pixels", self.max_pixels),
+            frame=None if self.frame is None else require_whole("frame", self.frame, least=0),
+        )
+        if self.mapping is not None:
+            if not isinstance(self.mapping, Mapping) or not self.mapping:
+                raise bad_value("mapping", self.mapping, "a dict such as {0: 0, 255: 1}")
+            settle(
+                self, mapping={_require_stored(old): self._id_of(new) for old, new in self.mapping.items()}
+            )
+            if len({isinstance(old, tuple) for old in self.mapping}) > 1:
+                raise DataError("`mapping` mixes stored values with colours. Use one kind of key.")
+
+    def _id_of(self, target: Any) -> int:
+        if isinstance(target, str) and target in (self.codes or ()):
+            return int(self.codes.o2i[target])
+        end = MAX_ID + 1 if self.codes is None else len(self.codes)
+        if isinstance(target, str) or not (
+            0 <= _require_id("mapping", target) < end or target == self.ignore_index
+        ):
+            raise DataError(
+                f"`mapping` gives {excerpt(target)}, which is neither `ignore_index` nor an id or a name in "
+                f"`codes` ({listing(self.codes or ()) or 'not given'})."
+            )
+        return int(target)
+
+    def declared_specs(self) -> tuple[Spec, ...]:
+        return _mask_specs(self.ignore_index)
+
+    def among(self, blocks: Sequence[Block], position: int) -> Self:
+        require_image_before(blocks, position)
+        return self
+
+    def make_encoder(self, cells: Cells) -> Encoder:
+        mapping = self.mapping or {}
+        by_colour = any(isinstance(old, tuple) for old in mapping)
+        table = tuple(sorted((packed(*old) if by_colour else old, new) for old, new in mapping.items()))
+        classes = None if self.codes is None else len(self.codes)
+        images = image_column(cells).pictures.opening
+        frame = images.frame if self.frame is None else self.frame
+        reading = MaskReading(
+            Opening(images.exif, self.max_pixels, self.reader, frame),
+            MaskDecoder(classes, table or None, by_colour, self.ignore_index),
+        )
+        ids = {each for each in (*cells.once(reading), *mapping.values()) if each != self.ignore_index}
+        if not mapping:
+            _require_lossless(cells, reading.opening, sorted(ids))
+        if classes is None and not mapping:
+            _require_plain_ids(cells, reading.opening, sorted(ids))
+            if self.ignore_index is None:
+                _refuse_greys(cells, sorted(ids))
+        refuses_white = classes is None and not mapping and max(ids, default=0) < min(WHITES)
+        return MaskEncoder(reading, self.codes, classes or (max(ids) + 1 if ids else None), refuses_white)
+
+
+@saved_as("mask reading")
+@dataclass(frozen=True)
+class MaskReading:
+    """How masks are read. `cells.once(reading)` checks them all, and gives the ids that they hold."""
+
+    opening: Opening
+    decoder: MaskDecoder
+
+    def __call__(self, cells: Cells) -> set[int]:
+        masks = Pictures(cells.values, len(cells), self.opening)
+        if not cells.options.verify or (masks.is_lazy and cells.rows.is_data_set):
+            return set()
+        images, sizes = image_column(cells).pictures, image_sizes(cells)
+        faults, ids = Faults(), set[int]()
+
+        def check(row: int) -> None:
+            kind = _UNREAD
+            try:
+                source, header = masks.open(row)
+                image = None if images.is_lazy else images.original(row)
+                if isinstance(source, str) and source == image:
+                    kind = _ITSELF
+                    raise fault(source, "is both.")
+                if sizes is not None and header.size != tuple(sizes[row]):
+                    kind = _OTHER_SIZE
+                    name = f"its image {image}" if isinstance(image, str) else "its image"
+                    raise fault(
+                        source, f"is {size_text(header.size)}, but {name} is {size_text(sizes[row])}."
+                    )
+                kind = _OTHER_VALUES
+                if objection := self.decoder.objection(header):
+                    raise fault(source, objection)
+                ids.update(self.decoder.ids_in(source, header).tolist())
+            except DataError as error:
+                if kind is _OTHER_VALUES and _look_swapped(images, masks, row):
+                    kind = _SWAPPED
+                # A decoder's own error is the cause of one about damaged pixels.
+                faults.add(row, _UNREAD if error.__cause__ else kind, str(error))
+
+        cells.visit(check, _UNREAD.problem, _UNREAD.fix, progress="Checking masks")
+        faults.refuse(cells)
+        return ids
+
+
+@saved_as("mask")
+@dataclass(frozen=True)
+class MaskEncoder(Encoder):
+    reading: MaskReading
+    codes: Vocab | None
+    classes: int | None
+    refuses_white: bool = False
+    """Whether nothing has said or shown that 255 is a class, so that a mask which was not seen may not hold it."""
+
+    @property
+    def specs(self) -> tuple[Spec, ...]:
+        return _mask_specs(self.ignore_index)
+
+    @property
+    def ignore_index(self) -> int | None:
+        return self.reading.decoder.ignore_index
+
+    @property
+    def vocabulary(self) -> Vocab | None:
+        return self.codes
+
+    @property
+    def outputs(self) -> int | None:
+        return self.classes
+
+    def encode(self, cells: Cells) -> Column:
+        ids, decoder = cells.once(self.reading), self.reading.decoder
+        if self.refuses_white:
+            _refuse_white(cells, sorted(ids - {self.ignore_index}))
+            decoder = UnseenMaskDecoder(None, None, False, self.ignore_index) if not ids else decoder
+        return PictureColumn(cells, self.reading.opening, decoder)
+
+    def survey(self, subject: Subject) -> Survey:
+        from blocks.kinds.vision.checks.targets import inspect
+
+        return inspect(subject)
+
+    def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
+        return decode_masks(
+            preds, predicted, None if self.codes is None else self.classes, self.ignore_index or 0
+        )
+
+
+def _require_plain_ids(cells: Cells, opening: Opening, ids: list[int]) -> None:
+    """Without `codes` or `mapping`, the stored values have to look like class ids."""
+    masks = Pictures(cells.values, len(cells), opening)
+    if _are_swapped(cells, masks, ids):
+        raise DataError(
+            f"{cells.name}: the masks hold {len(ids)} values, far more than the images. {_SWAPPED.fix} If these "
+            f"are class ids, pass codes=range({ids[-1] + 1})."
+        )
+    _refuse_white(cells, ids)
+
+
+def _require_lossless(cells: Cells, opening: Opening, ids: list[int]) -> None:
+    """A changed value may still be among the `codes`."""
+    masks = Pictures(cells.values, len(cells), opening)
+    if ids and masks.first_header(cells).codec == "jpeg" and not _are_swapped(cells, masks, ids):
+        raise DataError(
+            f"{cells.name}: the masks are JPEG files, which change the values near edges, and hold {listing(ids)}. "
+            "Save the originals as PNG, or give each value its class, as with mapping={value: int(value > 127) "
+            "for value in range(256)}."
+        )
+
+
+def _refuse_greys(cells: Cells, ids: list[int]) -> None:
+    """Class ids have neighbours, where the greys of a drawing are spread out to be told apart."""
+    if len(ids) > 1 and ids[-1] < min(WHITES) and np.diff(ids).min() >= _GREYS_APART:
+        raise DataError(f"{cells.name}: the masks hold {white_objection(ids)}")
+
+
+def _refuse_white(cells: Cells, ids: list[int]) -> None:
+    if ids and ids[-1] in WHITES:
+        raise DataError(f"{cells.name}: the masks hold {white_objection(ids)}")
+
+
+def _are_swapped(cells: Cells, masks: Pictures, ids: list[int]) -> bool:
+    return len(ids) > _MOST_VALUES_IN_A_MASK and _look_swapped(image_column(cells).pictures, masks, 0)
+
+
+def _look_swapped(images: Pictures, masks: Pictures, row: int) -> bool:
+    try:
+        return (
+            count_colours(*masks.open(row)) > 2 * _MOST_VALUES_IN_A_MASK
+            and count_colours(*images.open(row)) <= _MOST_VALUES_IN_A_MASK
+        )
+    except DataError:
+        # Whoever decodes the picture reports that.
+        return False
+
+
+def _mask_specs(ignore_index: int | None) -> tuple[Spec, ...]:
+    return (Spec(MASK, "int64", (None, None), pad=ignore_index),)
+
+
+def _require_codes(codes: Any) -> Vocab:
+    if isinstance(codes, str | os.PathLike):
+        codes = class_names(Path(codes).expanduser())
+    try:
+        return require_vocab(codes)
+    except DataError as error:
+        raise DataError(str(error).replace("`vocab`", "`codes`")) from None
+
+
+def _require_id(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or abs(int(value)) > MAX_ID:
+        raise bad_value(name, value, f"a whole number of at most {MAX_ID}")
+    return int(value)
+
+
+def _require_stored(key: Any) -> int | tuple[int, ...]:
+    if isinstance(key, int | np.integer):
+        return int(key)
+    if (
+        is_list(key)
+        and len(key) == 3
+        and all(isinstance(each, int | np.integer) and 0 <= each <= 255 for each in key)
+    ):
+        return tuple(map(int, key))
+    raise DataError(
+        f"A key of `mapping` is a whole number or (red, green, blue) from 0 to 255, not {excerpt(key)}."
+    )

@@ -1,0 +1,296 @@
+"""Sorts one image's transforms into the few stages that carry them out."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from blocks.api.transform import Geometric, Transform
+from blocks.core.draws import Draws
+from blocks.core.errors import DataError, listing
+from blocks.core.spec import IMAGE, Spec
+from blocks.core.types import Floats, Ints
+from blocks.kinds.vision.transforms.colour import Tone, Toning
+from blocks.kinds.vision.transforms.erasing import RandomErasing
+from blocks.kinds.vision.transforms.functions import Function
+from blocks.kinds.vision.transforms.matrices import scaling
+from blocks.kinds.vision.transforms.normalize import Normalize
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Each step comes with the number of its stream of draws.
+
+    An image that follows another is drawn for at the sizes of that one, its `guide`, and so shows the same
+    region at any scale. Without a guide, an input is taken to be `zoom` times as large as its leader.
+    """
+
+    steps: tuple[tuple[int, Geometric], ...] = ()
+    unreflected: str | None = None
+    """What a reflection in the padding would do wrong, if anything."""
+    zoom: tuple[float, float] = (1.0, 1.0)
+    """How much larger the output is than the steps say."""
+
+    @cached_property
+    def aligned(self) -> bool:
+        return all(step._aligned for _, step in self.steps)
+
+    @cached_property
+    def pads(self) -> bool:
+        return any(step._pads for _, step in self.steps)
+
+    @cached_property
+    def mode(self) -> str:
+        return _agreed("mode", {step._mode for _, step in self.steps} - {"bilinear"}) or "bilinear"
+
+    @cached_property
+    def pad_mode(self) -> str:
+        if not self.pads:
+            return "border"
+        asked = _agreed("pad_mode", {step._pad_mode for _, step in self.steps if step._pads} - {None})
+        if asked == "reflection" and self.unreflected:
+            raise DataError(
+                f'pad_mode="reflection" would {self.unreflected}. Leave `pad_mode` out, or use pad_mode="zeros".'
+            )
+        return asked or ("zeros" if self.unreflected else "reflection")
+
+    def frames(self, draws: Draws, sizes: Floats) -> Iterator[tuple[Floats, Floats]]:
+        """The input, then the output of each step: its matrices back to the input, and its sizes."""
+        guide = self._unzoomed(sizes)
+        matrices = scaling(sizes / guide)
+        yield self._zoomed_frame(matrices, guide)
+        for purpose, step in self.steps:
+            own, guide = step._place(draws.fork(purpose), guide)
+            matrices = matrices @ own
+            yield self._zoomed_frame(matrices, guide)
+
+    def resized(self, sizes: Floats, guide: Ints | None = None) -> Floats:
+        sizes = self._unzoomed(sizes) if guide is None else guide.astype(float)
+        for _, step in self.steps:
+            sizes = step._resized(sizes)
+        resized: Floats = self.zoomed(sizes)
+        return resized
+
+    def reach(self, sizes: Floats, guide: Ints | None = None) -> Floats:
+        """The most output pixels that any draw makes of one input pixel, along each input axis."""
+        led = self._unzoomed(sizes) if guide is None else guide.astype(float)
+        reach, sizes, turned = led * self.zoom / sizes, led, False
+        for _, step in self.steps:
+            own = step._reach(sizes)
+            if turned:
+                own = np.maximum(own, step._reach(sizes[:, ::-1])).max(axis=1, keepdims=True)
+            reach, sizes, turned = reach * own, step._resized(sizes), turned or step._turns
+        return reach
+
+    def working_sizes(self, sizes: Floats, shrink: Floats | float = 1.0, guide: Ints | None = None) -> Ints:
+        """The sizes at which whole images are decoded and cached, if the output is then scaled by `shrink`.
+
+        They follow from the declaration and never from a draw, so a cached batch equals an uncached one.
+        """
+        if self.mode != "bilinear":
+            return sizes.astype(np.int64)
+        turns = any(step._turns for _, step in self.steps)
+        reach = self.reach(sizes, guide) * (np.max(shrink) if turns else shrink)
+        if all(step._steady for _, step in self.steps):
+            # The image is resized once and for all, and each epoch only takes a slice of it.
+            return np.rint(sizes * reach).clip(1, sizes).astype(np.int64)
+        # Each epoch resizes a crop, so reduce only by the powers of two that JPEG decodes to for nothing.
+        divisors = 2 ** np.floor(-np.log2(reach.max(axis=1, keepdims=True))).clip(min=0)
+        reduced: Ints = np.floor(sizes / divisors + 0.5).clip(min=1).astype(np.int64)
+        return reduced
+
+    @property
+    def is_zoomed(self) -> bool:
+        return self.zoom != (1, 1)
+
+    def zoomed(self, sizes: Any) -> Any:
+        return np.rint(sizes * self.zoom).clip(min=1) if self.is_zoomed else sizes
+
+    def _unzoomed(self, sizes: Floats) -> Floats:
+        return np.rint(sizes / self.zoom).clip(min=1) if self.is_zoomed else sizes
+
+    def _zoomed_frame(self, matrices: Floats, sizes: Floats) -> tuple[Floats, Floats]:
+        zoomed = self.zoomed(sizes)
+        return matrices @ scaling(sizes / zoomed) if self.is_zoomed else matrices, zoomed
+
+
+def _agreed(name: str, values: set[str | None] | set[str]) -> str | None:
+    if len(values) > 1:
+        raise DataError(
+            f"These transforms are applied in one resampling, so they need one `{name}`, but they ask for "
+            f"{listing(sorted(map(str, values)))}. Give them the same."
+        )
+    return next(iter(values), None)
+
+
+# Item and batch transforms number their streams of draws apart, so a change to one list leaves the other's.
+FIRST_BATCH_PURPOSE = 1_000_000
+
+
+@dataclass(frozen=True)
+class Step:
+    """A transform in the form that one split runs, with the spec that it gets and the spec that it gives."""
+
+    purpose: int
+    transform: Any
+    before: Spec
+    after: Spec
+
+
+@dataclass(frozen=True)
+class Pass:
+    """The batch transforms up to a function: one resampling, then tone, then erasing, then the function.
+
+    That order holds however they were listed, as in fastai.
+    """
+
+    geometry: Chain
+    tonings: tuple[Step, ...]
+    erasings: tuple[Step, ...]
+    call: Step | None
+
+    @property
+    def normalizers(self) -> list[Normalize]:
+        return [step.transform for step in self.tonings if isinstance(step.transform, Normalize)]
+
+    def tone(self, draws: Draws) -> Tone:
+        tone = Tone()
+        for step in self.tonings:
+            tone = step.transform._adjust(tone, draws.fork(step.purpose))
+        return tone
+
+
+@dataclass(frozen=True)
+class Route:
+    """The way from a decoded image to its batch."""
+
+    item_steps: tuple[Step, ...]
+    batch_steps: tuple[Step, ...]
+    early: tuple[Chain | Step, ...]
+    """Item geometry that cannot be folded into `last`, and item functions."""
+    last: Chain
+    """The crop and resize that make the canvas. It includes the first pass's geometry if that is aligned."""
+    warp: Chain | None
+    """The first pass's geometry otherwise."""
+    passes: tuple[Pass, ...]
+
+    @classmethod
+    def of(
+        cls,
+        spec: Spec,
+        own: Sequence[Transform],
+        item_tfms: Sequence[Transform],
+        batch_tfms: Sequence[Transform],
+        *,
+        training: bool,
+        unreflected: str | None = None,
+    ) -> Self:
+        """`own` is the resize that the block itself asks for, which comes first."""
+        item_steps = tuple(_steps([*own, *item_tfms], spec, training, 1 - len(own)))
+        stacked = replace(item_steps[-1].after if item_steps else spec, dtype="float32")
+        batch_steps = tuple(_steps(batch_tfms, stacked, training, FIRST_BATCH_PURPOSE))
+        first, *later = _passes(batch_steps, unreflected)
+        none = Chain(unreflected=unreflected)
+        stages: list[Chain | Step] = [none]
+        for step in item_steps:
+            if isinstance(step.transform, Function):
+                stages += [step, none]
+            else:
+                _extend(stages, Chain(((step.purpose, step.transform),), unreflected))
+        # An array is never cut or painted, so all of its geometry stays in its passes.
+        folded = first.geometry if spec.kind == IMAGE else none
+        if folded.aligned:
+            _extend(stages, folded)
+        *early, last = stages
+        assert isinstance(last, Chain)
+        for chain in (*stages, first.geometry, *(each.geometry for each in later)):
+            if isinstance(chain, Chain):
+                # Reading them refuses modes that conflict, while the user is still declaring.
+                _ = chain.mode, chain.pad_mode
+        return cls(
+            item_steps,
+            batch_steps,
+            tuple(stage for stage in early if stage != none),
+            last,
+            None if folded.aligned else folded,
+            (replace(first, geometry=none) if spec.kind == IMAGE else first, *later),
+        )
+
+    def without(self, purposes: Collection[int]) -> Self:
+        """With no steps of those purposes. The geometry keeps its stages, and so its rounding."""
+
+        def kept(stages: Sequence[Any]) -> tuple[Any, ...]:
+            return tuple(each for each in stages if not (isinstance(each, Step) and each.purpose in purposes))
+
+        passes = (
+            Pass(each.geometry, kept(each.tonings), kept(each.erasings), next(iter(kept([each.call])), None))
+            for each in self.passes
+        )
+        return replace(
+            self,
+            item_steps=kept(self.item_steps),
+            batch_steps=kept(self.batch_steps),
+            early=kept(self.early),
+            passes=tuple(passes),
+        )
+
+    def zoomed(self, zoom: tuple[float, float]) -> Self:
+        """Giving images that are `zoom` times as large at every stage."""
+        return replace(
+            self,
+            early=tuple(replace(each, zoom=zoom) if isinstance(each, Chain) else each for each in self.early),
+            last=replace(self.last, zoom=zoom),
+            warp=self.warp and replace(self.warp, zoom=zoom),
+            passes=tuple(replace(each, geometry=replace(each.geometry, zoom=zoom)) for each in self.passes),
+        )
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return (*self.item_steps, *self.batch_steps)
+
+    @property
+    def holds_whole_images(self) -> bool:
+        """Whether a function runs before the size is fixed, so that its results may be huge."""
+        return any(isinstance(stage, Step) and stage.after.size is None for stage in self.early)
+
+    @property
+    def normalizers(self) -> list[Normalize]:
+        return [normalize for each in self.passes for normalize in each.normalizers]
+
+
+def _steps(transforms: Sequence[Transform], spec: Spec, training: bool, first_purpose: int) -> Iterator[Step]:
+    for purpose, transform in enumerate(transforms, first_purpose):
+        if (form := transform._form(spec, training)) is not None:
+            step = Step(purpose, form, spec, form._map(spec))
+            spec = step.after
+            yield step
+
+
+def _extend(stages: list[Chain | Step], more: Chain) -> None:
+    current = stages[-1]
+    assert isinstance(current, Chain)
+    # A crop of a padded image may lie in the padding, which then has to exist.
+    if current.pads and any(step._crops for _, step in more.steps):
+        stages.append(more)
+    else:
+        stages[-1] = replace(current, steps=current.steps + more.steps)
+
+
+def _passes(steps: Sequence[Step], unreflected: str | None) -> Iterator[Pass]:
+    def gathered(group: list[Step], call: Step | None) -> Pass:
+        def of(kind: type) -> tuple[Step, ...]:
+            return tuple(step for step in group if isinstance(step.transform, kind))
+
+        geometry = Chain(tuple((step.purpose, step.transform) for step in of(Geometric)), unreflected)
+        return Pass(geometry, of(Toning), of(RandomErasing), call)
+
+    group: list[Step] = []
+    for step in steps:
+        if isinstance(step.transform, Function):
+            yield gathered(group, step)
+            group = []
+        else:
+            group.append(step)
+    yield gathered(group, None)

@@ -1,0 +1,285 @@
+"""Refuses transforms that would part an image from its targets, or change what those mean."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from blocks.api.encoder import Encoder
+from blocks.api.transform import Geometric
+from blocks.core.draws import Draws
+from blocks.core.errors import DataError
+from blocks.core.spec import MASK, Spec
+from blocks.core.types import Size
+from blocks.kinds.vision.points import PointEncoder
+from blocks.kinds.vision.rendering.route import Step
+from blocks.kinds.vision.rendering.scene import Scene
+from blocks.kinds.vision.transforms.functions import Function, Seeded, Tilted
+from blocks.kinds.vision.transforms.layers import Layers, Points
+from blocks.kinds.vision.transforms.torchvision import Torchvision
+
+Found = TypeVar("Found")
+
+# A transform that moves the image only half the time passes this many trials once in 65 thousand.
+_TRIALS = 16
+# A function that moves one image in 200, by draws that are not torch's, passes as many calls less often.
+_MOST_CALLS = 3000
+_ENOUGH_CHANGES = 32
+_SIZE_BEFORE_RESIZE = (240, 320)
+_SMALLEST_SIDE = 16
+_SMALL = (32, 32)
+_WELL_IN_VIEW = 0.9
+_GREY, _LIGHT = 128, 200
+# The first is followed. The second only shows, by changing places with it, that they were mirrored.
+_SPOTS = torch.tensor([[[0.45, -0.3], [float("nan")] * 2]], device="cpu")
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What a function does to an image that it gets alone."""
+
+    moves: bool = False
+    recolours: bool = True
+    follows_seed: bool = True
+
+
+_effects: WeakKeyDictionary[Function, dict[Spec, Effect]] = WeakKeyDictionary()
+
+
+def effect_of(step: Step, channels: int | None) -> Effect:
+    known = _effects.setdefault(step.transform, {})
+    if step.before not in known:
+        known[step.before] = _stated_effect(step.transform) or _tried_effect(step, channels)
+    return known[step.before]
+
+
+def parts_from_targets(step: Step, channels: int | None, masks: int) -> bool:
+    """Whether it may move an image and leave its marks, and that many masks, behind."""
+    function = step.transform
+
+    def parts(each: Function, grey: Tensor) -> bool:
+        layers = Layers(grey, (torch.zeros_like(grey[:, 0], dtype=torch.uint8),) * masks, (Points(_SPOTS),))
+        return _moves(each, layers)
+
+    for each in dict.fromkeys([function, *function.parts]):
+        if each.family in ("geometry", "both") and not each.moves_targets and each._name.startswith("Random"):
+            # Its movement may be too slight for a trial.
+            return True
+        try:
+            if _on_grey(step, channels, partial(parts, each)):
+                return True
+        except _Objection as objection:
+            # The user's own function may only object to the made-up image. A real fault shows on a real one.
+            if isinstance(each, Torchvision) and each is function and not _is_tiny(step):
+                raise DataError(
+                    f"torchvision's {each._name} cannot move masks, boxes or points with the image "
+                    f"({objection.__cause__}). Leave it out, or use transforms that can, such as aug_transforms()."
+                ) from objection.__cause__
+    return False
+
+
+def mirrors(step: Step, channels: int | None) -> bool:
+    """Whether it may mirror an image together with its points."""
+
+    def swaps(each: Function, grey: Tensor) -> bool:
+        layers = Layers(grey, (), (Points(_SPOTS, np.array([1, 0])),))
+        return any(_mark(run(layers)).isnan().all() for run in _runs(each))
+
+    try:
+        # Of torchvision's own transforms, only the flips can.
+        parts = (each for each in step.transform.parts if each.family is None or "Flip" in each._name)
+        moving = (each for each in parts if each.moves_targets)
+        return any(_on_grey(step, channels, partial(swaps, each)) for each in moving)
+    except _Objection:
+        return False
+
+
+class _Objection(Exception):
+    """A function failed on every made-up image."""
+
+
+def _is_tiny(step: Step) -> bool:
+    return step.before.size is not None and min(step.before.size) < _SMALLEST_SIDE
+
+
+def _on_grey(step: Step, channels: int | None, trial: Callable[[Tensor], Found]) -> Found:
+    """`trial` of a grey batch of one, in the first type of pixel that the function takes."""
+    size = step.before.size or tuple(side + step.transform.stated_side for side in _SIZE_BEFORE_RESIZE)
+    shape = (1, step.before.channels or channels or 3, *(max(side, _SMALLEST_SIDE) for side in size))
+    grey = torch.full(shape, _GREY, dtype=torch.uint8)
+    failures = []
+    for image in [grey, grey / 255] if step.transform.stage == "item" else [grey / 255]:
+        try:
+            return trial(image)
+        except DataError:
+            raise
+        except Exception as error:
+            failures.append(error)
+    raise _Objection from failures[0]
+
+
+def _runs(function: Function) -> Iterator[Callable[[Layers], Layers]]:
+    """`function` under several seeds, and then with torch's chances at either end, so that rare ones come up."""
+
+    def run(seed: int, tilt: float | None, layers: Layers) -> Layers:
+        with Tilted(tilt):
+            draws = Draws.for_rows(seed, 0, np.zeros(1, int))
+            return function.apply(replace(layers, image=layers.image.clone()), draws)
+
+    for seed, tilt in enumerate([None] * _TRIALS + [0.0, 1 - 2.0**-24]):
+        yield partial(run, seed, tilt)
+
+
+def _stated_effect(function: Function) -> Effect | None:
+    """A trial would miss a slight movement, so torchvision's own transforms go by their family."""
+    families = {each.family for each in function.parts}
+    return None if None in families else Effect(bool(families - {"colour"}), families != {"geometry"})
+
+
+def _tried_effect(step: Step, channels: int | None) -> Effect:
+    function = step.transform
+
+    def effect(grey: Tensor) -> Effect:
+        if not _moves(function, Layers(grey)):
+            return Effect()
+        spotted = Layers(_with_spot(grey, _LIGHT))
+        pairs = [(run(spotted).image, run(spotted).image) for run in _runs(function)]
+        is_seen = any(not torch.equal(first, spotted.image) for first, _ in pairs)
+        recolours = any(_recolours(grey, run(Layers(grey)).image) for run in _runs(function))
+        return Effect(True, recolours, is_seen and all(torch.equal(*pair) for pair in pairs))
+
+    try:
+        return _on_grey(step, channels, effect)
+    except _Objection:
+        return Effect()
+
+
+def _recolours(grey: Tensor, result: Tensor) -> bool:
+    """Whether a grey image came back other than grey, but for dark padding that reaches in from an edge."""
+    change = (result / 255 if result.dtype == torch.uint8 else result) - _GREY / 255
+    is_changed = change.abs() > 1.5 / 255
+    if not is_changed.any():
+        return False
+    is_inside = is_changed.sum() == is_changed[..., 1:-1, 1:-1].sum()
+    return bool(is_inside or is_changed.all() or is_changed[change > 0].any())
+
+
+def _moves(function: Function, layers: Layers) -> bool:
+    """Whether `function` takes the pixels of `layers`, a grey batch of one, where their mark does not go."""
+    if any(_leaves_mark_behind(run, layers) for run in _runs(function)):
+        return True
+    return function.family is None and not function.moves_targets and _shifts_pixels(function, layers.image)
+
+
+def _leaves_mark_behind(run: Callable[[Layers], Layers], layers: Layers) -> bool:
+    """Two images that differ in one spot go through. Where the results differ most is where the spot went."""
+    spotted = [replace(layers, image=_with_spot(layers.image, level)) for level in (0, 255)]
+    dark, light = map(run, spotted)
+    if dark.image.shape != light.image.shape or (not layers.marks and dark.size != layers.size):
+        return True
+    change = (dark.image.float() - light.image.float()).abs().reshape(-1, *dark.size).sum(dim=0)
+    if not (change.max() > 0 and _mark(dark).abs().max() < _WELL_IN_VIEW):
+        return False
+    spot = (change > 0.75 * change.max()).nonzero().float() + 0.5
+    allowance = 1.5 + (spot.amax(dim=0) - spot.amin(dim=0)).max() / 4
+    if (spot.mean(dim=0) - _in_pixels(_mark(dark), dark.size)).abs().max() <= allowance:
+        return False
+    if all(torch.equal(run(each).image, was.image) for each, was in zip(spotted, (dark, light), strict=True)):
+        return True
+    # Noise or holes that are not drawn by torch differ between the results too.
+    return _is_lit_elsewhere(light, change.max() / 4)
+
+
+def _is_lit_elsewhere(light: Layers, least: Tensor) -> bool:
+    """Whether some patch is lighter than the rest by `least`, and the mark's own place is not."""
+    pixels = light.image.float().reshape(-1, *light.size).sum(dim=0)
+    lit = torch.nn.functional.avg_pool2d((pixels - pixels.median())[None], 3, stride=1, padding=1)[0]
+    y, x = _in_pixels(_mark(light).nan_to_num().clamp(-_WELL_IN_VIEW, _WELL_IN_VIEW), light.size).int()
+    return bool(lit.max() > least and lit[y, x] < lit.max() / 2)
+
+
+def _shifts_pixels(function: Function, grey: Tensor) -> bool:
+    """Whether a spot ever lands elsewhere with its value intact, by however little and however rarely.
+
+    Draws from Python or NumPy cannot be steered, so a function that changes nothing is called many times.
+    """
+    image = _with_spot(grey[..., : _SMALL[0], : _SMALL[1]], _LIGHT)[0 if function.stage == "item" else ...]
+    levels = torch.stack([image.new_zeros(()), image.min(), image.max()])
+    is_spot, changes = image == levels[-1], 0
+    for call in range(_MOST_CALLS):
+        try:
+            with Seeded(call):
+                result = function.function(image.clone())
+            if torch.equal(result, image):
+                continue
+            if torch.isin(result, levels).all() and (result[~is_spot] == levels[-1]).any():
+                return bool((result[is_spot] == levels[1]).any() and result.median() == levels[1])
+        except Exception:
+            # It may take only images of their real size.
+            return False
+        if (changes := changes + 1) == _ENOUGH_CHANGES:
+            break
+    return False
+
+
+def _with_spot(grey: Tensor, level: int) -> Tensor:
+    y, x = _in_pixels(_SPOTS[0, 0], (grey.shape[-2], grey.shape[-1])).round().int().tolist()
+    image = grey.clone()
+    image[..., y - 2 : y + 2, x - 2 : x + 2] = level if grey.dtype == torch.uint8 else level / 255
+    return image
+
+
+def _mark(layers: Layers) -> Tensor:
+    return (layers.marks[0].members[0] if layers.marks else _SPOTS)[0, 0]
+
+
+def _in_pixels(xy: Tensor, size: Size) -> Tensor:
+    """The row and the column."""
+    return (xy.flip(0) + 1) / 2 * torch.tensor(size)
+
+
+def require_targets_follow(scene: Scene, encoders: Sequence[Encoder] = ()) -> None:
+    if scene.is_target:
+        _require_plain_moves(scene)
+    if not scene.followers:
+        return
+    channels = scene.views[0].spec.channels
+    masks = sum(part.spec.kind == MASK for part in scene.followers)
+    own = (encoders[part.block] for part in scene.followers if encoders)
+    needs_pairs = any(isinstance(each, PointEncoder) and each.lacks_pairs for each in own)
+    for step in scene.route.steps:
+        if isinstance(step.transform, Function) and parts_from_targets(step, channels, masks):
+            raise step.transform.moves_image_alone()
+        if needs_pairs and _mirrors(step, channels):
+            raise DataError(
+                f"{step.transform._name} mirrors images, which turns a left eye into a right eye. Say which "
+                "points change places, as in PointBlock(flip_pairs=[(1, 2), (3, 4)]), or pass flip_pairs=[] if "
+                "none do."
+            )
+
+
+def _require_plain_moves(scene: Scene) -> None:
+    """The functions that a target image gets must do to it what they do to its input, and no more."""
+    for step in (step for step in scene.route.steps if isinstance(step.transform, Function)):
+        effect = effect_of(step, scene.views[0].spec.channels)
+        if scene.keeps_values and effect.recolours:
+            raise DataError(
+                f"{step.transform._name} both moves an image and changes its values, but a target image must "
+                "only move. List the two as separate transforms. If both images are inputs, raise `n_inp`."
+            )
+        if scene.leader and not effect.follows_seed:
+            raise DataError(
+                f"{step.transform._name} moves images by random numbers that are not torch's, so an input and "
+                "its target would move apart. Draw with torch.rand, or use a transform such as Flip or Rotate."
+            )
+
+
+def _mirrors(step: Step, channels: int | None) -> bool:
+    if isinstance(step.transform, Function):
+        return mirrors(step, channels)
+    return isinstance(step.transform, Geometric) and step.transform._mirrors(step.before)

@@ -1,0 +1,127 @@
+"""What masks, boxes and points share: the image that they belong to, and one report of all their faults."""
+
+from collections.abc import Sequence
+from itertools import chain, zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from blocks.api.block import Block
+from blocks.api.cells import Cells
+from blocks.core.errors import DataError
+from blocks.core.types import Floats, Ints, Member, Size
+from blocks.kinds.vision.image import ImageBlock
+from blocks.kinds.vision.imaging.decode import ImageDecoder
+from blocks.kinds.vision.pictures import PictureColumn
+
+# Fractions may overhang their image a little, as pixels do.
+_LARGEST_FRACTION = 1.1
+
+
+class Fault(NamedTuple):
+    problem: str
+    """Ends the sentence "2 of 90 rows ..."."""
+    fix: str
+
+
+class Faults:
+    """The faults of a column's rows, of whatever kinds, to be refused in one message."""
+
+    def __init__(self) -> None:
+        self._found: dict[int, tuple[Fault, str]] = {}
+
+    def add(self, row: int, fault: Fault, detail: str) -> None:
+        """Only a row's first fault is kept."""
+        self._found.setdefault(row, (fault, detail))
+
+    def refuse(self, cells: Cells) -> None:
+        rows: dict[Fault, list[int]] = {}
+        for row in sorted(self._found):
+            rows.setdefault(self._found[row][0], []).append(row)
+        if not rows:
+            return
+        problems = [
+            fault.problem + (f" ({len(own)})" if len(rows) > 1 else "") for fault, own in rows.items()
+        ]
+        # The kinds take turns, so that the few rows which are shown include each.
+        mixed = [row for row in chain(*zip_longest(*rows.values())) if row is not None]
+        fixes = " ".join(dict.fromkeys(fault.fix for fault in rows)).strip()
+        cells.refuse(mixed, ", or ".join(problems), fixes, lambda row: self._found[row][1])
+
+
+def require_image_before(blocks: Sequence[Block], position: int) -> None:
+    if not any(isinstance(block, ImageBlock) for block in blocks[:position]):
+        name = type(blocks[position]).__name__
+        raise DataError(
+            f"{name} belongs to an image, so one must come before it: blocks=(ImageBlock, {name})."
+        )
+
+
+def image_column(cells: Cells) -> PictureColumn:
+    """The column of the nearest image before this block."""
+    return next(
+        column
+        for column in reversed(cells.earlier)
+        if isinstance(column, PictureColumn) and isinstance(column.decoder, ImageDecoder)
+    )
+
+
+def row_values(cells: Cells) -> list[Any]:
+    return cells.values if isinstance(cells.values, list) else [cells[row] for row in range(len(cells))]
+
+
+def image_sizes(cells: Cells) -> Ints | None:
+    """The height and width of each row's image, unless `verify=False` forbids reading them."""
+    column = image_column(cells)
+    if column.sizes is not None or not cells.options.verify:
+        return column.sizes
+    sizes = np.zeros((len(cells), 2), np.int64)
+
+    def measure(row: int) -> None:
+        sizes[row] = column.pictures.open(row)[1].size
+
+    cells.visit(measure, "have an image that cannot be read", "", progress="Measuring images")
+    return sizes
+
+
+def refuse_fractions(cells: Cells, coordinates: Floats, fix: str) -> None:
+    """Refuse a column of pixel coordinates that all lie in the image's first pixel."""
+    known = np.abs(coordinates[np.isfinite(coordinates)])
+    if known.any() and known.max() <= _LARGEST_FRACTION:
+        raise DataError(
+            f"{cells.name}: no coordinate is above {known.max():g}, so these look like fractions of the "
+            f"image, not pixels. {fix}"
+        )
+
+
+def batch_size_of(earlier: Sequence[Sequence[Member]]) -> Size:
+    """The height and width of the nearest image among a batch's earlier members."""
+    images = (member for members in reversed(earlier) for member in members)
+    height, width = next(each for each in images if isinstance(each, Tensor) and each.ndim == 4).shape[-2:]
+    return height, width
+
+
+def to_pixels(coordinates: Tensor, size: Size) -> Tensor:
+    """Points or boxes from -1..1 to the pixels of an image of `size`."""
+    height, width = size
+    scale = torch.tensor([width / 2, height / 2] * (coordinates.shape[-1] // 2), device=coordinates.device)
+    return (coordinates.float() + 1) * scale
+
+
+def has_area(boxes: Any) -> Any:
+    """Which xyxy boxes are real, and not padding."""
+    return (boxes[..., 2] > boxes[..., 0]) & (boxes[..., 3] > boxes[..., 1])
+
+
+def to_original(points: Tensor, matrix: Floats) -> Tensor:
+    """`[..., 2]` points as (x, y), through one of a `Placement`'s matrices."""
+    moved = (
+        torch.nn.functional.pad(points.double().flip(-1), (0, 1), value=1.0) @ torch.tensor(matrix).T.double()
+    )
+    return (moved[..., :2] / moved[..., 2:]).flip(-1).float()
+
+
+def size_text(size: Any) -> str:
+    return f"{size[1]} x {size[0]}"

@@ -1,0 +1,189 @@
+"""How points and boxes follow their image's matrices."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from blocks.core.machine import to_device
+from blocks.core.types import Floats, Ints, Size
+
+
+class Marks(ABC):
+    """Points or boxes of a batch, as `(x, y)` from -1 to 1 across the image."""
+
+    @property
+    @abstractmethod
+    def members(self) -> tuple[Tensor, ...]:
+        """What they are in a batch, each with the batch axis first."""
+
+    @abstractmethod
+    def holding(self, members: Sequence[Tensor]) -> Self:
+        """Marks of the same kind with other members."""
+
+    @abstractmethod
+    def moved(self, matrices: Floats, size: Size) -> Self:
+        """In an output of `size`, given `[B, 3, 3]` maps from `(x, y, 1)` in it to the same in the input."""
+
+    @abstractmethod
+    def as_boxes(self) -> Tensor:
+        """`[B, K, 4]` xyxy, which is the form in which torchvision moves coordinates without rounding."""
+
+    @abstractmethod
+    def from_boxes(self, boxes: Tensor, mirrored: Tensor, size: Size) -> Self:
+        """These marks after something else has moved `as_boxes()`, and has mirrored the flagged samples."""
+
+
+@dataclass(frozen=True)
+class Layers:
+    """`[B, C, H, W]` images, their `[B, H, W]` masks, and their marks."""
+
+    image: Tensor
+    masks: tuple[Tensor, ...] = ()
+    marks: tuple[Marks, ...] = ()
+
+    @property
+    def size(self) -> Size:
+        return self.image.shape[-2], self.image.shape[-1]
+
+    def sample(self, index: int) -> "Layers":
+        """A batch of one."""
+        one = slice(index, index + 1)
+        return Layers(self.image[one], tuple(mask[one] for mask in self.masks), pick_marks(self.marks, one))
+
+
+def pick_marks(marks: Sequence[Marks], samples: slice) -> tuple[Marks, ...]:
+    return tuple(each.holding([member[samples] for member in each.members]) for each in marks)
+
+
+def join_marks(parts: Sequence[Sequence[Marks]]) -> tuple[Marks, ...]:
+    """The marks of several small batches, as those of one."""
+    return tuple(
+        same[0].holding(
+            [torch.cat(members) for members in zip(*(each.members for each in same), strict=True)]
+        )
+        for same in zip(*parts, strict=True)
+    )
+
+
+def upload(values: Any, device: torch.device) -> Tensor:
+    """A small array on `device`, without waiting for the device, and without float64, which MPS lacks."""
+    array = np.array(values, np.float32 if np.asarray(values).dtype.kind == "f" else None, order="C")
+    return to_device(torch.from_numpy(array), device)
+
+
+# Rounding may carry a point that lies on the edge this far over it.
+_ROUNDING = 1e-5
+_JUST_OUTSIDE = 1.001
+_FRAME = np.array([[-1.0, -1.0], [1.0, -1.0], [1.0, 1.0], [-1.0, 1.0]])
+
+
+@dataclass(frozen=True)
+class Points(Marks):
+    """`[B, N, 2]`. A missing point is NaN, and one that is out of view lies beyond -1..1."""
+
+    xy: Tensor
+    mirrored_order: Ints | None = None
+
+    @property
+    def members(self) -> tuple[Tensor, ...]:
+        return (self.xy,)
+
+    def holding(self, members: Sequence[Tensor]) -> Self:
+        return replace(self, xy=members[0])
+
+    def moved(self, matrices: Floats, size: Size) -> Self:
+        xy = _project(np.linalg.inv(matrices), self.xy)
+        return self._arrived(xy, upload(np.linalg.det(matrices) < 0, xy.device))
+
+    def as_boxes(self) -> Tensor:
+        # torchvision may use a coordinate as an index, or put zeros in its place.
+        return self.xy.nan_to_num().repeat(1, 1, 2)
+
+    def from_boxes(self, boxes: Tensor, mirrored: Tensor, size: Size) -> Self:
+        return self._arrived(torch.where(self.xy.isnan(), self.xy, boxes[..., :2]), mirrored)
+
+    def _arrived(self, xy: Tensor, mirrored: Tensor) -> Self:
+        xy = torch.where(xy.abs() < 1 + _ROUNDING, xy.clamp(-1, 1), xy)
+        # A point that was cropped away may come back over the padding. It must not pass for a visible one.
+        was_hidden = (self.xy.abs() > 1).any(dim=-1, keepdim=True)
+        farthest = xy.abs().amax(dim=-1, keepdim=True)
+        over_padding = was_hidden & (farthest <= 1) & (xy.abs() == farthest)
+        xy = torch.where(over_padding, torch.where(xy < 0, -_JUST_OUTSIDE, _JUST_OUTSIDE), xy)
+        if self.mirrored_order is not None:
+            xy = torch.where(mirrored[:, None, None], xy[:, upload(self.mirrored_order, xy.device)], xy)
+        return replace(self, xy=xy)
+
+
+@dataclass(frozen=True)
+class Boxes(Marks):
+    """`[B, M, 4]` xyxy with their `[B, M]` labels. A box with no area is padding."""
+
+    xyxy: Tensor
+    labels: tuple[Tensor, ...] = ()
+
+    @property
+    def members(self) -> tuple[Tensor, ...]:
+        return (self.xyxy, *self.labels)
+
+    def holding(self, members: Sequence[Tensor]) -> Self:
+        return replace(self, xyxy=members[0], labels=tuple(members[1:]))
+
+    def moved(self, matrices: Floats, size: Size) -> Self:
+        """Each box becomes the bounds of what is still in view of it."""
+        count, most = self.xyxy.shape[:2]
+        left, top, right, bottom = self.xyxy.unbind(-1)
+        corners = torch.stack([left, top, right, top, right, bottom, left, bottom], dim=-1)
+        corners = _project(np.linalg.inv(matrices), corners.view(count, 4 * most, 2)).view(count, most, 4, 2)
+        # The part in view is convex. Its corners are the ends of the box's sides, cut to the frame, and
+        # those corners of the frame that the box covers.
+        ends, ends_seen = _cut_to_frame(corners, corners.roll(1, dims=2))
+        frame = upload(_FRAME, corners.device)
+        frame_before = _project(matrices, frame.expand(count, 4, 2))[:, None]
+        covered = (frame_before >= self.xyxy[:, :, None, :2]) & (frame_before <= self.xyxy[:, :, None, 2:])
+        outline = torch.cat([ends, frame.expand(count, most, 4, 2)], dim=2)
+        seen = torch.cat([ends_seen, covered.all(dim=-1, keepdim=True)], dim=2)
+        bounds = torch.cat(
+            [outline.where(seen, 1.0).amin(dim=2), outline.where(seen, -1.0).amax(dim=2)], dim=-1
+        )
+        return self._in_view(bounds, corners.amax(dim=2) - corners.amin(dim=2), size)
+
+    def as_boxes(self) -> Tensor:
+        return self.xyxy
+
+    def from_boxes(self, boxes: Tensor, mirrored: Tensor, size: Size) -> Self:
+        return self._in_view(boxes, boxes[..., 2:] - boxes[..., :2], size)
+
+    def _in_view(self, boxes: Tensor, whole_sides: Tensor, size: Size) -> Self:
+        """Drop the boxes of which the frame leaves less than a pixel, and close up the rest in order."""
+        boxes = boxes.clamp(-1, 1)
+        sides = boxes[..., 2:] - boxes[..., :2]
+        pixel = upload([2 / size[1], 2 / size[0]], boxes.device)
+        was_real = self.xyxy[..., 2:] > self.xyxy[..., :2]
+        kept = (was_real & (sides > 0) & (sides >= torch.minimum(pixel, whole_sides / 2))).all(dim=-1)
+        order = torch.argsort((~kept).int(), dim=1, stable=True)
+        boxes = boxes.where(kept[..., None], 0.0).take_along_dim(order[..., None], dim=1)
+        return self.holding([boxes, *((each * kept).take_along_dim(order, dim=1) for each in self.labels)])
+
+
+def _project(matrices: Floats, xy: Tensor) -> Tensor:
+    # Products and sums, because a matrix product would run in reduced precision under TF32 or autocast.
+    by_x, by_y, offset = upload(matrices[:, None], xy.device).unbind(-1)
+    mapped = xy[..., :1] * by_x + xy[..., 1:] * by_y + offset
+    return mapped[..., :2] / mapped[..., 2:].clamp(min=1e-3)
+
+
+def _cut_to_frame(starts: Tensor, stops: Tensor) -> tuple[Tensor, Tensor]:
+    """Both ends of each `[B, M, K, 2]` segment within -1..1, and whether any of the segment is."""
+    steps = stops - starts
+    steps = torch.where(steps.abs() < 1e-12, 1e-12, steps)
+    edge = 1 + _ROUNDING
+    low, high = (-edge - starts) / steps, (edge - starts) / steps
+    enters = torch.minimum(low, high).amax(dim=-1, keepdim=True).clamp(min=0)
+    leaves = torch.maximum(low, high).amin(dim=-1, keepdim=True).clamp(max=1)
+    ends = torch.cat([starts + enters * steps, starts + leaves * steps], dim=2)
+    return ends, (enters <= leaves).repeat(1, 1, 2, 1)

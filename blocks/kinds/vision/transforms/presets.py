@@ -1,0 +1,93 @@
+"""The usual set of augmentations."""
+
+from typing import Any
+
+from blocks.api.transform import MODES, require_pad_mode
+from blocks.core.checks import (
+    require_choice,
+    require_flag,
+    require_number,
+    require_positive,
+    require_probability,
+    require_size,
+)
+from blocks.core.errors import DataError, warn
+from blocks.core.strict import strict
+from blocks.core.types import Size, one_or_many
+from blocks.kinds.vision.transforms.colour import Brightness, Contrast
+from blocks.kinds.vision.transforms.crops import RandomResizedCropGPU
+from blocks.kinds.vision.transforms.geometry import Dihedral, Flip, Rotate, Stretch, Warp, Zoom
+
+
+@strict
+def aug_transforms(
+    mult: float = 1.0,
+    do_flip: bool = True,
+    flip_vert: bool = False,
+    max_rotate: float = 10.0,
+    min_zoom: float = 1.0,
+    max_zoom: float = 1.1,
+    max_lighting: float = 0.2,
+    max_warp: float = 0.2,
+    p_affine: float = 0.75,
+    p_lighting: float = 0.75,
+    xtra_tfms: Any = None,
+    size: int | Size | None = None,
+    mode: str = "bilinear",
+    pad_mode: str | None = None,
+    *,
+    batch: bool = False,
+    min_scale: float = 1.0,
+) -> list[Any]:
+    """A flip, a warp, a rotation, a zoom, brightness and contrast, as a list for `batch_tfms`.
+
+    `mult` scales `max_rotate`, `max_lighting` and `max_warp`. `flip_vert` adds vertical flips and quarter
+    turns. `size` resizes the result, in validation too; with `min_scale` below 1, a random crop of at least
+    that share of the area is what is resized. `xtra_tfms` are added at the end.
+    """
+    require_number("mult", mult, least=0)
+    max_rotate = mult * require_number("max_rotate", max_rotate or 0, least=0)
+    max_lighting = mult * require_probability("max_lighting", max_lighting or 0)
+    max_warp = mult * require_probability("max_warp", max_warp or 0)
+    require_probability("p_affine", p_affine)
+    require_probability("p_lighting", p_lighting)
+    if max_lighting >= 1 or max_warp > 1:
+        raise DataError(
+            f"With mult={mult:g}, max_lighting is {max_lighting:g} and max_warp {max_warp:g}, but they must "
+            "stay below 1. Lower `mult`, or those two."
+        )
+    if require_flag("flip_vert", flip_vert) > require_flag("do_flip", do_flip):
+        raise DataError("flip_vert=True asks for flips, but do_flip=False forbids them. Drop one.")
+    shared: dict[str, Any] = {
+        "mode": require_choice("mode", mode, MODES),
+        "pad_mode": require_pad_mode(pad_mode),
+        "batch": require_flag("batch", batch),
+    }
+    zooms_out = require_positive("min_zoom", min_zoom) < 1
+    if pad_mode and not (max_warp or max_rotate or zooms_out):
+        warn("With no warp, rotation or zoom out, aug_transforms never pads, so `pad_mode` does nothing.")
+    for_zoom = shared if zooms_out else shared | {"pad_mode": None}
+    wanted = [
+        (do_flip, Dihedral(batch=batch) if flip_vert else Flip(batch=batch)),
+        (max_warp, Warp(max_warp, p_affine, **shared)),
+        (max_rotate, Rotate(max_rotate, p_affine, **shared)),
+        (min_zoom != 1 or max_zoom != 1, Zoom(min_zoom, max_zoom, p_affine, **for_zoom)),
+        (max_lighting, Brightness(max_lighting, p_lighting, batch=batch)),
+        (max_lighting, Contrast(max_lighting, p_lighting, batch=batch)),
+    ]
+    chosen = [transform for amount, transform in wanted if amount]
+    return [*chosen, *_resizing(size, min_scale, mode), *one_or_many(xtra_tfms)]
+
+
+def _resizing(size: int | Size | None, min_scale: float, mode: str) -> list[Any]:
+    if size is None:
+        if min_scale != 1:
+            raise DataError(
+                f"min_scale={min_scale!r} crops, and the crop needs a size: write "
+                f"aug_transforms(size=224, min_scale={min_scale!r})."
+            )
+        return []
+    height, width = size = require_size("size", size)
+    if min_scale == 1:
+        return [Stretch(size, mode)]
+    return [RandomResizedCropGPU(size, min_scale, (width / height, width / height), mode)]

@@ -1,0 +1,197 @@
+"""A torchvision transform as one of ours: seeded per sample, centred in validation, moving the targets too."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from blocks.api.transform import Transform
+from blocks.core.draws import Draws
+from blocks.core.errors import DataError
+from blocks.core.spec import Spec
+from blocks.core.types import Size
+from blocks.kinds.vision.transforms.crops import CropPad, Resize
+from blocks.kinds.vision.transforms.functions import Function, Seeded
+from blocks.kinds.vision.transforms.layers import Layers, join_marks, upload
+
+_TRIALS = 6
+_FAMILIES = {"_geometry": "geometry", "_auto_augment": "both"}
+# Three points that turn the other way round once the image has been mirrored.
+_HANDED = np.array([[-0.1, -0.1], [0.1, -0.1], [-0.1, 0.1]])
+
+
+def is_torchvision(value: Any) -> bool:
+    return any(cls.__module__.startswith("torchvision.transforms") for cls in type(value).__mro__)
+
+
+@dataclass(frozen=True)
+class _Behaviour:
+    spec: Spec
+    is_random: bool
+    needs_floats: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Torchvision(Function):
+    """What a transform does to size and channels, and whether it is random, is learnt by trying it."""
+
+    _behaviours: dict[Spec, _Behaviour] = field(default_factory=dict, repr=False)
+    mask_pads: tuple[int, ...] = ()
+    """For each mask, what its padding is to hold in place of torchvision's 0."""
+
+    @property
+    def parts(self) -> list[Function]:
+        inner = getattr(self.function, "transforms", None)
+        if inner is None:
+            return [self]
+        wrapped = ((Torchvision if is_torchvision(each) else Function)(each, self.stage) for each in inner)
+        return [part for each in wrapped for part in each.parts]
+
+    @property
+    def family(self) -> str | None:
+        from torchvision.transforms import v2
+
+        kind = type(self.function)
+        if not kind.__module__.startswith("torchvision.") or kind.__name__ == "Lambda":
+            return None
+        # v2 has a module for each family, and a twin of each older transform.
+        return _FAMILIES.get(getattr(v2, kind.__name__, kind).__module__.rpartition(".")[2], "colour")
+
+    @property
+    def moves_targets(self) -> bool:
+        from torchvision.transforms import v2
+
+        return isinstance(self.function, v2.Transform) and not isinstance(self.function, v2.Lambda)
+
+    def padding_masks_with(self, pads: tuple[int, ...]) -> "Torchvision":
+        """Unless it has a `fill` of its own for masks, or is the user's and so may look at their ids."""
+        if not any(pads) or any(each.family is None or _mask_fill(each.function) for each in self.parts):
+            return self
+        return replace(self, mask_pads=pads)
+
+    def _form(self, spec: Spec, training: bool) -> Transform | None:
+        behaviour = self._behaviour(spec)
+        if training or not behaviour.is_random:
+            return self
+        size = behaviour.spec.size
+        if size is None or size == spec.size:
+            return None
+        return CropPad(size) if self._name == "RandomCrop" else Resize(size)
+
+    def _map(self, spec: Spec) -> Spec:
+        return self._behaviour(spec).spec
+
+    def apply(self, layers: Layers, draws: Draws) -> Layers:
+        if layers.image.dtype == torch.uint8 and any(each.needs_floats for each in self._behaviours.values()):
+            layers = replace(layers, image=layers.image / 255)
+        parts = [self._on_sample(layers.sample(index), seed) for index, seed in enumerate(draws.seeds())]
+        if len(parts) == 1:
+            return parts[0]
+        if len(shapes := {tuple(part.image.shape[1:]) for part in parts}) > 1:
+            raise DataError(
+                f"{self._name} gave images of different shapes, such as {' and '.join(map(str, [*shapes][:2]))}, "
+                "which cannot be one batch. Move it to item_tfms, before a Resize."
+            )
+        masks = tuple(map(torch.cat, zip(*(part.masks for part in parts), strict=True)))
+        return Layers(
+            torch.cat([part.image for part in parts]), masks, join_marks([part.marks for part in parts])
+        )
+
+    def _on_sample(self, layers: Layers, seed: int) -> Layers:
+        if (layers.masks or layers.marks) and self.moves_targets:
+            return self._with_targets(layers, seed)
+        with Seeded(seed):
+            image = self._checked(self.function(layers.image[0]), axes=3)[None]
+        if (layers.masks or layers.marks) and image.shape[-2:] != layers.size:
+            raise self.moves_image_alone()
+        return replace(layers, image=image)
+
+    def _with_targets(self, layers: Layers, seed: int) -> Layers:
+        from torchvision import tv_tensors
+
+        device = layers.image.device
+        # torchvision pads with 0, so the ids travel as their distance from the padding's. Bytes wrap around.
+        masks = _shifted(layers.masks, self.mask_pads, torch.sub)
+        inputs = [tv_tensors.Image(layers.image[0]), *map(tv_tensors.Mask, masks)]
+        if layers.marks:
+            boxes = torch.cat(
+                [*(each.as_boxes()[0] for each in layers.marks), upload(np.tile(_HANDED, 2), device)]
+            )
+            pixels = (boxes + 1) * _half_sides(layers.size, device)
+            inputs.append(
+                tv_tensors.BoundingBoxes(pixels, format="XYXY", canvas_size=layers.size, clamping_mode=None)
+            )
+        with Seeded(seed):
+            outputs = [each.as_subclass(torch.Tensor) for each in self.function(inputs)]
+        masks = _shifted(outputs[1 : 1 + len(masks)], self.mask_pads, torch.add)
+        moved = Layers(self._checked(outputs[0], axes=3)[None], masks)
+        if not layers.marks:
+            return moved
+        counts = [each.as_boxes().shape[1] for each in layers.marks]
+        *groups, handed = (outputs[-1] / _half_sides(moved.size, device) - 1).split([*counts, len(_HANDED)])
+        along, across = handed[1:, :2] - handed[0, :2]
+        mirrored = (along[0] * across[1] < along[1] * across[0])[None]
+        marks = (
+            each.from_boxes(new[None], mirrored, moved.size)
+            for each, new in zip(layers.marks, groups, strict=True)
+        )
+        return replace(moved, marks=tuple(marks))
+
+    def _behaviour(self, spec: Spec) -> _Behaviour:
+        if spec not in self._behaviours:
+            self._behaviours[spec] = self._learn(spec)
+        return self._behaviours[spec]
+
+    def _learn(self, spec: Spec) -> _Behaviour:
+        # After a user's function, or before the files are read, pixels may be of either type.
+        dtypes = ["float32"] if spec.dtype == "float32" or self.stage == "batch" else ["uint8", "float32"]
+        failures: list[Exception] = []
+        for dtype in dtypes:
+            try:
+                return replace(self._try(spec, getattr(torch, dtype)), needs_floats=bool(failures))
+            except Exception as error:
+                failures.append(error)
+        raise DataError(
+            f"torchvision's {self._name} fails on a {dtypes[0]} [C, H, W] tensor, which is what it gets in "
+            f"{self.stage}_tfms: {failures[0]}\nImages are already tensors here, and reach the batch as floats "
+            "from 0 to 1, so conversions such as ToTensor can be left out."
+        ) from failures[0]
+
+    def _try(self, spec: Spec, dtype: torch.dtype) -> _Behaviour:
+        channels = spec.channels
+        side = 64 + self.stated_side
+        sizes = [spec.size] if spec.size else [(side, side + side // 2), (side + 9, side + 2)]
+        generator = torch.Generator().manual_seed(0)
+        images = [torch.rand(1, channels or 3, *size, generator=generator) for size in sizes]
+        images = [(image * 255 if dtype == torch.uint8 else image).to(dtype) for image in images]
+        results = [
+            [self._on_sample(Layers(image.clone()), seed).image[0] for seed in range(_TRIALS)]
+            for image in images
+        ]
+        first = results[0][0]
+        is_random = self._name.startswith("Random") or not all(
+            torch.equal(first, each) for each in results[0]
+        )
+        is_fixed = all(each.shape == first.shape for trials in results for each in trials)
+        shape = (first.shape[0] if channels else None, *(first.shape[1:] if is_fixed else (None, None)))
+        known_dtype = spec.dtype and ("uint8" if first.dtype == torch.uint8 else "float32")
+        return _Behaviour(replace(spec, dtype=known_dtype, shape=shape), is_random)
+
+
+def _mask_fill(transform: Any) -> bool:
+    from torchvision.tv_tensors import Mask
+
+    fill = getattr(transform, "fill", None)
+    return bool(np.any(fill.get(Mask, fill.get("others")) if isinstance(fill, dict) else fill))
+
+
+def _shifted(
+    masks: Sequence[torch.Tensor], pads: Sequence[int], shift: Callable[..., torch.Tensor]
+) -> tuple[torch.Tensor, ...]:
+    return tuple(map(shift, masks, pads) if pads else masks)
+
+
+def _half_sides(size: Size, device: torch.device) -> torch.Tensor:
+    return upload([size[1] / 2, size[0] / 2] * 2, device)

@@ -1,0 +1,184 @@
+"""The steps from a declaration to data sets: collect, split, fit and bind."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from blocks.api.block import Block
+from blocks.api.cells import Cells
+from blocks.api.encoder import Encoder
+from blocks.api.transform import Transform
+from blocks.core.errors import DataError
+from blocks.core.options import LoaderOptions
+from blocks.kinds.vision.rendering.fitting import require_register, with_same_images, with_statistics
+from blocks.kinds.vision.rendering.staging import Framing, Staging
+from blocks.kinds.vision.rendering.trials import require_targets_follow
+from blocks.pipeline.binding import Field, Remarks, Remembered, allow_for_random_items, bind, cells_of
+from blocks.pipeline.dataset import Dataset, Role
+from blocks.pipeline.default_split import default_splits
+from blocks.pipeline.pipeline import Pipeline
+from blocks.pipeline.reading import Reading
+from blocks.pipeline.splits import Splits, require_class_folders
+from blocks.sources.containers import is_blank
+from blocks.sources.getters import parent_label
+from blocks.sources.source import Source
+from blocks.sources.splitters.default import DefaultSplitter
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A checked declaration: everything that a build needs but the source."""
+
+    blocks: tuple[Block, ...]
+    reading: Reading
+    n_inp: int
+    splitter: Callable[[Any], Any]
+    item_tfms: tuple[Transform, ...]
+    batch_tfms: tuple[Transform, ...]
+
+    def __post_init__(self) -> None:
+        specs = [block.declared_specs() for block in self.blocks]
+        for training in (True, False):
+            Staging.of(specs, self.framings, self.n_inp, self.item_tfms, self.batch_tfms, training=training)
+
+    @property
+    def framings(self) -> tuple[Framing, ...]:
+        return tuple(
+            Framing(*block._framing(), "input" if place < self.n_inp else "target")
+            for place, block in enumerate(self.blocks)
+        )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        kinds = [type(block).__name__ for block in self.blocks]
+        return tuple(
+            kind if kinds.count(kind) == 1 else f"{kind} (blocks[{place}])"
+            for place, kind in enumerate(kinds)
+        )
+
+
+def build(recipe: Recipe, source: Any, options: LoaderOptions, remarks: Remarks) -> list[Dataset]:
+    """The training and validation sets, and the test set if there is one."""
+    datasets = bind_splits(*split_rows(recipe, source, options), options, remarks)
+    return refit(datasets, datasets[0].pipeline, options)
+
+
+def split_rows(recipe: Recipe, source: Any, options: LoaderOptions) -> tuple[Recipe, Source, Splits]:
+    """The recipe with its reading fitted, the source's rows, and their splits."""
+    rows = recipe.reading.collect(source)
+    recipe = replace(recipe, reading=recipe.reading.fitted(rows))
+    return recipe, rows, splits_of(recipe, source, rows, options)
+
+
+def splits_of(recipe: Recipe, source: Any, rows: Source, options: LoaderOptions) -> Splits:
+    splitter, getters, remembered = recipe.splitter, recipe.reading.getters, Remembered()
+    if isinstance(splitter, DefaultSplitter):
+        given = default_splits(splitter, recipe.blocks, getters, recipe.n_inp, rows, options, remembered)
+    else:
+        given = splitter(rows.source)
+    splits = Splits.of(splitter, given, rows, remembered)
+    for block, getter in zip(recipe.blocks, getters, strict=True):
+        if getter is parent_label and getattr(block, "vocab", None) is None:
+            require_class_folders(source, rows.take(splits.rows["train"]))
+    return splits
+
+
+def bind_splits(
+    recipe: Recipe, rows: Source, splits: Splits, options: LoaderOptions, remarks: Remarks
+) -> list[Dataset]:
+    """The data sets of a recipe whose reading is fitted. No transform has run yet."""
+    reading = recipe.reading
+    fields = [
+        Field(name, getter, block.loads_lazily, place >= recipe.n_inp, block.make_encoder, splits.remembered)
+        for place, (name, getter, block) in enumerate(
+            zip(recipe.names, reading.getters, recipe.blocks, strict=True)
+        )
+    ]
+    fields = allow_for_random_items(fields, recipe.blocks, rows)
+    labelled = dict(splits.rows)
+    unlabelled = None
+    if "test" in labelled and (
+        splits.test_is_unlabelled or _has_no_labels(fields, rows.take(labelled["test"]), options)
+    ):
+        unlabelled = rows.take(labelled.pop("test"))
+    bound = bind(fields, rows, labelled, options, remarks)
+    pipeline = Pipeline(
+        bound.encoders,
+        recipe.names,
+        tuple(each.lazy for each in fields),
+        with_same_images(recipe.framings, bound.table.columns),
+        reading,
+        recipe.n_inp,
+        recipe.item_tfms,
+        recipe.batch_tfms,
+    )
+    datasets = [
+        Dataset(
+            pipeline,
+            bound.table,
+            bound.table.samples_of(part),
+            Role.TRAIN if name == "train" else Role.PLAIN,
+            options.on_error,
+        )
+        for name, part in bound.splits.items()
+    ]
+    if unlabelled is not None:
+        datasets.append(
+            bind_new(
+                pipeline,
+                replace(reading, getters=reading.getters[: recipe.n_inp]),
+                unlabelled,
+                options,
+                remarks,
+            )
+        )
+    return datasets
+
+
+def bind_new(
+    pipeline: Pipeline,
+    reading: Reading,
+    rows: Source,
+    options: LoaderOptions,
+    remarks: Remarks,
+    role: Role = Role.PLAIN,
+) -> Dataset:
+    """A fitted pipeline on new rows, for as many blocks as `reading` has getters."""
+
+    def fitted(encoder: Encoder) -> Callable[[Cells], Encoder]:
+        return lambda cells: encoder
+
+    fields = [
+        Field(
+            pipeline.names[place],
+            getter,
+            pipeline.lazy[place],
+            place >= pipeline.n_inp,
+            fitted(pipeline.encoders[place]),
+        )
+        for place, getter in enumerate(reading.getters)
+    ]
+    table = bind(fields, rows, {}, options, remarks).table
+    return Dataset(pipeline, table, table.samples_of(np.arange(len(table.rows))), role, options.on_error)
+
+
+def refit(datasets: Sequence[Dataset], pipeline: Pipeline, options: LoaderOptions) -> list[Dataset]:
+    """The data sets under `pipeline`, once its transforms are checked and have their statistics."""
+    train = replace(datasets[0], pipeline=pipeline)
+    for scene in train.staging.scenes:
+        require_targets_follow(scene, pipeline.encoders)
+    require_register(train)
+    pipeline = with_statistics(train, options.workers)
+    return [replace(dataset, pipeline=pipeline) for dataset in datasets]
+
+
+def _has_no_labels(fields: Sequence[Field], rows: Source, options: LoaderOptions) -> bool:
+    targets = [each for each in fields if each.is_target]
+    try:
+        columns = (cells_of(each, rows, options) for each in targets)
+        return bool(targets) and all(is_blank(cells[row]) for cells in columns for row in range(len(rows)))
+    except DataError:
+        # The fault is reported when all the splits are read together.
+        return False

@@ -1,0 +1,246 @@
+"""`dls.save`."""
+
+import dataclasses
+import inspect
+import itertools
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+
+from blocks.api.block import Block
+from blocks.api.transform import Stage, Transform
+from blocks.core.errors import DataError, excerpt, printable, warn
+from blocks.core.spec import Spec
+from blocks.core.tags import TAGS
+from blocks.core.types import is_list
+from blocks.core.vocab import Vocab
+from blocks.kinds.vision.rendering.route import FIRST_BATCH_PURPOSE
+from blocks.kinds.vision.transforms.functions import Function, TrainOnly
+from blocks.kinds.vision.transforms.torchvision import Torchvision
+from blocks.pipeline.pipeline import Pipeline
+from blocks.pipeline.saving.container import write
+
+
+class Need(StrEnum):
+    """What a piece of the user's code is needed for, the most pressing first."""
+
+    INPUTS = "inputs"
+    ROWS = "rows"
+    FOLDERS = "folders"
+    LABELS = "labels"
+    AUGMENTING = "augmenting"
+
+
+_PURPOSES = {
+    Need.INPUTS: "to prepare any input",
+    Need.ROWS: "to read items like the training items, unless test_dl is given get_x=",
+    Need.FOLDERS: "to list a folder",
+    Need.LABELS: "for the targets",
+    Need.AUGMENTING: "for augment=True",
+}
+
+
+@dataclass(frozen=True)
+class Own:
+    """One function, transform or block that a file could not hold."""
+
+    name: str
+    """Its key in `functions=`."""
+    place: str
+    """The argument that it was given in."""
+    description: str
+    need: Need
+
+
+def how_to_supply(owns: Iterable[Own], file: str) -> str:
+    """A line on each of `owns`, and the call that loads `file` with them."""
+    owns = list(owns)
+    lines = [f"  {own.description} in {own.place}, needed {_PURPOSES[own.need]}" for own in owns]
+    entries = ", ".join(f"{own.name!r}: ..." for own in owns)
+    call = f"Pass the same when loading: blocks.load({file!r}, functions={{{entries}}})"
+    return "\n".join(map(printable, [*lines, call]))
+
+
+@dataclass(frozen=True)
+class Absent:
+    """Takes the place of a function or a block that `load` was not given, and refuses when it is used."""
+
+    own: Own
+    file: str
+
+    def __call__(self, *given: Any) -> NoReturn:
+        raise DataError(
+            f"This needs code that is not in the saved file:\n{how_to_supply([self.own], self.file)}"
+        )
+
+    # As a getter it is first asked for a whole column, so it refuses once and not for every row.
+    _whole_column = encode = decode = __call__
+
+
+@dataclass(frozen=True, eq=False)
+class AbsentTransform(Function):
+    """A transform that runs in training alone, and what validation does in its place."""
+
+    in_validation: Transform | None
+
+    @property
+    def _name(self) -> str:
+        return str(self.function.own.name)
+
+    def _form(self, spec: Spec, training: bool) -> Transform | None:
+        if training:
+            self.function()
+        return self.in_validation
+
+
+# Longer strings are stored once: a text block and its tag block share megabytes of tokenizer.
+_LONGEST_INLINE = 1000
+
+
+class Packing:
+    """`content` is the packed pipeline. `owns` and `functions` are what it only names, by name."""
+
+    def __init__(self, pipeline: Pipeline, bs: int, seed: int | None) -> None:
+        self.owns: dict[str, Own] = {}
+        self.functions: dict[str, Any] = {}
+        self._pipeline = pipeline
+        self._texts: dict[str, int] = {}
+        self.content = {
+            "bs": bs,
+            "seed": seed,
+            "n_inp": pipeline.n_inp,
+            "form": pipeline.reading.form,
+            "table_options": self._value(pipeline.reading.table_options, "table_options", Need.FOLDERS),
+            "word_rows": self._value(pipeline.reading.word_rows, "sentence_col", Need.ROWS),
+            "column_names": self._value(pipeline.reading.column_names, "column names", Need.ROWS),
+            "input_columns": self._value(pipeline.reading.input_columns, "column names", Need.ROWS),
+            "get_items": self._value(pipeline.reading.get_items, "get_items", Need.FOLDERS),
+            "blocks": [self._block(block) for block in range(len(pipeline.encoders))],
+            "item_tfms": [self._transform(each, "item") for each in pipeline.item_tfms],
+            "batch_tfms": [self._transform(each, "batch") for each in pipeline.batch_tfms],
+            "functions": [vars(own) | {"need": own.need.value} for own in self.owns.values()],
+            "texts": list(self._texts),
+        }
+
+    def _block(self, block: int) -> dict[str, Any]:
+        pipeline = self._pipeline
+        name, is_input = pipeline.names[block], block < pipeline.n_inp
+        keyword, need = ("get_x", Need.ROWS) if is_input else ("get_y", Need.LABELS)
+        return {
+            "name": name,
+            "lazy": pipeline.lazy[block],
+            "framing": self._value(pipeline.framings[block], name, Need.INPUTS),
+            "getter": self._value(pipeline.reading.getters[block], keyword, need),
+            "encoder": self._value(pipeline.encoders[block], name, Need.INPUTS if is_input else Need.LABELS),
+        }
+
+    def _transform(self, transform: Transform, stage: Stage, *, train_only: bool = False) -> Any:
+        place = f"{stage}_tfms"
+        if isinstance(transform, TrainOnly):
+            inner = self._transform(transform.transform, stage, train_only=True)
+            return {"is": TAGS[TrainOnly], "transform": inner}
+        if type(transform) in TAGS:
+            return self._value(transform, place, Need.INPUTS)
+        if _only_makes_floats(transform):
+            return {"is": "to float", "stage": stage}
+        forms = {None} if train_only else self._validation_forms(transform, stage)
+        is_replaced = len(forms) == 1 and all(form is None or type(form) in TAGS for form in forms)
+        given = transform.function if isinstance(transform, Function) else transform
+        return {
+            "is": "own transform",
+            "name": self._name(given, place, Need.AUGMENTING if is_replaced else Need.INPUTS),
+            "stage": stage,
+            "in_validation": self._value(forms.pop(), place, Need.INPUTS) if is_replaced else None,
+        }
+
+    def _validation_forms(self, transform: Transform, stage: Stage) -> set[Transform | None]:
+        """What runs in the place of `transform` in validation, which may differ from image to image."""
+        forms: set[Transform | None] = set()
+        for route in self._pipeline.staging(augments=False).routes.values():
+            steps = route.item_steps if stage == "item" else route.batch_steps
+            declared = self._pipeline.item_tfms if stage == "item" else self._pipeline.batch_tfms
+            purpose = declared.index(transform) + (1 if stage == "item" else FIRST_BATCH_PURPOSE)
+            forms.add(next((step.transform for step in steps if step.purpose == purpose), None))
+        return forms
+
+    def _value(self, value: Any, place: str, need: Need) -> Any:
+        pack = partial(self._value, place=place, need=need)
+        if isinstance(value, np.generic) and value.dtype.kind in "biufU":
+            value = value.item()
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"is": "float", "spelt": str(value)}
+        if isinstance(value, str) and len(value) > _LONGEST_INLINE:
+            return {"is": "long text", "number": self._texts.setdefault(value, len(self._texts))}
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if is_list(value):
+            return list(map(pack, value))
+        if isinstance(value, Vocab):
+            return {"is": "vocab", "names": list(map(pack, value))}
+        if isinstance(value, frozenset):
+            return {"is": "set", "members": list(map(pack, sorted(value)))}
+        if isinstance(value, slice):
+            return {"is": "slice", "bounds": pack((value.start, value.stop, value.step))}
+        if isinstance(value, re.Pattern):
+            return {"is": "pattern", "pattern": pack(value.pattern), "flags": value.flags}
+        if type(value) in TAGS:
+            names = [field.name for field in dataclasses.fields(value) if field.init]
+            return {"is": TAGS[type(value)], **{name: pack(getattr(value, name)) for name in names}}
+        if inspect.isfunction(value) and value in TAGS:
+            return {"is": TAGS[value]}
+        if callable(value) or isinstance(value, Block):
+            return {
+                "is": "own class" if isinstance(value, Block) else "own",
+                "name": self._name(value, place, need),
+            }
+        raise DataError(
+            f"{place} holds {excerpt(value)}, and a {type(value).__name__} cannot be saved. Use a string or a "
+            "number there."
+        )
+
+    def _name(self, given: Any, place: str, need: Need) -> str:
+        """The key under which `given` is to be supplied. One thing that is used twice has one key."""
+        for name, known in self.functions.items():
+            if known is given:
+                if list(Need).index(need) < list(Need).index(self.owns[name].need):
+                    self.owns[name] = dataclasses.replace(self.owns[name], place=place, need=need)
+                return name
+        called = getattr(given, "__name__", type(given).__name__)
+        is_nameless = not called.isidentifier() or isinstance(given, partial) or is_ours(given)
+        stem = place.split()[0] if is_nameless else called
+        numbered = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+        name = next(each for each in numbered if each not in self.owns)
+        shows_arguments = isinstance(given, Block) or type(given).__module__.startswith("torchvision.")
+        self.owns[name] = Own(name, place, excerpt(given, 200) if shows_arguments else called, need)
+        self.functions[name] = given
+        return name
+
+
+def is_ours(given: Any) -> bool:
+    """Whether a factory made this getter. Those that have no tag hold the training data."""
+    return type(given).__module__.startswith("blocks.")
+
+
+def _only_makes_floats(transform: Transform) -> bool:
+    """Whether it is what torchvision's ToTensor was read as, which the user never wrote and could not supply."""
+    if not isinstance(transform, Torchvision) or transform._name != "ToDtype":
+        return False
+    return bool(transform.function.scale) and transform.function.dtype is torch.float32
+
+
+def save(packing: Packing, file: Path) -> None:
+    """Write the file, and name the user's own code that inference will need beside it."""
+    write(packing.content, file)
+    if needed := [own for own in packing.owns.values() if own.need in (Need.INPUTS, Need.ROWS)]:
+        warn(
+            f"{excerpt(file)} is saved, but a saved file never holds code, and inference needs some of yours:\n"
+            + how_to_supply(needed, str(file))
+        )

@@ -1,0 +1,145 @@
+"""From plain JSON values back to a pipeline. Nothing is built but what `tags` lists."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from blocks.api.block import Block
+from blocks.api.transform import Stage, Transform
+from blocks.core.checks import bad_value, called, did_you_mean, require_callable
+from blocks.core.errors import BlocksError, DataError, excerpt, listing, printable
+from blocks.core.options import LoaderOptions
+from blocks.core.tags import CLASSES, FUNCTIONS
+from blocks.core.vocab import Vocab
+from blocks.kinds.vision.transforms.lists import read_transforms
+from blocks.pipeline.pipeline import Pipeline
+from blocks.pipeline.reading import Reading
+from blocks.pipeline.saving.container import damaged, too_new
+from blocks.pipeline.saving.packing import Absent, AbsentTransform, Need, Own, how_to_supply
+
+
+def unpack(content: Any, functions: Mapping[str, Any], file: Path) -> tuple[Pipeline, LoaderOptions]:
+    """The pipeline, with `functions` in the places of the user's own code, and the options of its loaders."""
+    try:
+        pipeline = _Unpacking(content, functions, file).pipeline()
+        pipeline.staging(augments=False)
+        return pipeline, LoaderOptions(bs=content["bs"], seed=content["seed"])
+    except BlocksError:
+        raise
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError, re.error) as error:
+        raise damaged(file, f"it does not describe loaders ({printable(repr(error))})") from error
+
+
+class _Unpacking:
+    def __init__(self, content: Any, functions: Mapping[str, Any], file: Path) -> None:
+        self._content = content
+        self._functions = functions
+        self._file = file
+        self._owns = {
+            each["name"]: Own(**each | {"need": Need(each["need"])}) for each in content["functions"]
+        }
+        self._makers: dict[str, Callable[..., Any]] = {
+            "float": lambda spelt: float(spelt),
+            "long text": lambda number: content["texts"][number],
+            "vocab": lambda names: Vocab(names),
+            "set": lambda members: frozenset(members),
+            "slice": lambda bounds: slice(*bounds),
+            "pattern": re.compile,
+            "to float": _to_float,
+            "own": self._own,
+            "own class": self._own_block,
+            "own transform": self._own_transform,
+        }
+
+    def pipeline(self) -> Pipeline:
+        self._check_functions()
+        content = self._content
+
+        def per_block(name: str) -> tuple[Any, ...]:
+            return tuple(self._value(block[name]) for block in content["blocks"])
+
+        return Pipeline(
+            encoders=per_block("encoder"),
+            names=per_block("name"),
+            lazy=per_block("lazy"),
+            framings=per_block("framing"),
+            reading=Reading(
+                self._value(content["get_items"]),
+                per_block("getter"),
+                content["form"],
+                self._value(content["table_options"]),
+                self._value(content["word_rows"]),
+                self._value(content.get("column_names", [])),
+                self._value(content.get("input_columns", [])),
+            ),
+            n_inp=content["n_inp"],
+            item_tfms=self._value(content["item_tfms"]),
+            batch_tfms=self._value(content["batch_tfms"]),
+        )
+
+    def _check_functions(self) -> None:
+        for name in self._functions:
+            if name not in self._owns:
+                asked = f"only {listing(self._owns)}" if self._owns else "none: leave `functions` out"
+                raise DataError(
+                    f"`functions` has {excerpt(name)}, but {excerpt(self._file)} names {asked}. "
+                    f"{did_you_mean(name, self._owns)}".rstrip()
+                )
+        needed = (own for own in self._owns.values() if own.need is Need.INPUTS)
+        if missing := [own for own in needed if own.name not in self._functions]:
+            raise DataError(
+                f"The loaders in {excerpt(self._file)} ran code of your own, which a saved file never holds:\n"
+                + how_to_supply(missing, str(self._file))
+            )
+
+    def _value(self, packed: Any) -> Any:
+        if isinstance(packed, list):
+            return tuple(map(self._value, packed))
+        if not isinstance(packed, dict):
+            return packed
+        tag = packed["is"]
+        fields = {name: self._value(each) for name, each in packed.items() if name != "is"}
+        if tag in FUNCTIONS:
+            return FUNCTIONS[tag]
+        if tag in self._makers:
+            return self._makers[tag](**fields)
+        if tag not in CLASSES:
+            raise too_new(self._file, f"it holds a {excerpt(tag)}, which this one does not know")
+        if unknown := fields.keys() - {field.name for field in dataclasses.fields(CLASSES[tag])}:
+            raise too_new(
+                self._file, f"its {tag} has {listing(sorted(unknown))}, which this one does not know"
+            )
+        return CLASSES[tag](**fields)
+
+    def _own(self, name: str) -> Any:
+        if name not in self._functions:
+            return Absent(self._owns[name], str(self._file))
+        return require_callable(f"functions[{name!r}]", self._functions[name])
+
+    def _own_block(self, name: str) -> Any:
+        if name not in self._functions:
+            return self._own(name)
+        given = self._functions[name]
+        block = called(given, "`functions`") if isinstance(given, type) else given
+        if not isinstance(block, Block):
+            raise bad_value(f"functions[{name!r}]", given, f"the block {self._owns[name].description}")
+        return block
+
+    def _own_transform(self, name: str, stage: Stage, in_validation: Transform | None) -> Transform:
+        if name not in self._functions:
+            return AbsentTransform(self._own(name), stage, in_validation)
+        transforms = read_transforms([self._functions[name]], stage)
+        if len(transforms) != 1:
+            wanted = f"the one transform {self._owns[name].description}"
+            raise bad_value(f"functions[{name!r}]", self._functions[name], wanted)
+        return transforms[0]
+
+
+def _to_float(stage: Stage) -> Transform:
+    from torchvision.transforms import v2
+
+    return read_transforms(v2.ToDtype(torch.float32, scale=True), stage)[0]

@@ -1,0 +1,110 @@
+"""What takes all blocks of a row together: duplicates, and features that give the target away."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from blocks.api.findings import Case, Finding, Severity
+from blocks.api.survey import UNREAD, Survey
+from blocks.core.errors import counted, excerpt
+from blocks.core.types import Array
+
+_FEWEST_ROWS = 100
+_ROWS_PER_LEVEL = 10
+_COMMONEST_SHARE, _TELLING_SHARE = 0.9, 0.99
+_ROWS_NAMED = 4
+_ODD_FACTOR = np.uint64(0x9E3779B97F4A7C15)
+
+_LEAKED = ("in more than one split", "A model would be scored on what it has seen. Keep one copy of each.")
+_CONFLICTING = ("with different labels", "A model cannot learn both. Keep the right label.")
+_REPEATED = ("more than once in one split", "Each copy counts as a row. Remove them if that is not intended.")
+
+
+def duplicates(inputs: Sequence[Survey], targets: Sequence[Survey]) -> Iterator[Finding]:
+    """Rows whose inputs are the same. Only labelled pictures are at fault: texts and features repeat by chance."""
+    keys, known = _keys(inputs), _keys(targets)
+    splits, labels = np.zeros((2, len(keys)), np.uint64)
+    labels[: len(known)] = known[: len(keys)]
+    for number, is_in in enumerate(inputs[0].subject.by_split.values()):
+        splits[is_in[: len(keys)]] = number
+    found: dict[tuple[str, str], list[Case]] = {_LEAKED: [], _CONFLICTING: [], _REPEATED: []}
+    for rows in _groups(keys):
+        is_leaked = len(set(splits[rows].tolist())) > 1
+        is_conflicting = len(set(labels[rows].tolist()) - {UNREAD}) > 1
+        case = _case(
+            rows, inputs, targets if is_conflicting else (), labels[rows] * _ODD_FACTOR + splits[rows]
+        )
+        for kind in [_LEAKED] * is_leaked + [_CONFLICTING] * is_conflicting or [_REPEATED]:
+            found[kind].append(case)
+    are_pictures = any(survey.thumbnail for survey in inputs)
+    for kind, cases in found.items():
+        if cases:
+            severity: Severity = "fault" if are_pictures and targets and kind is not _REPEATED else "note"
+            what = counted(len(cases), "image" if are_pictures else "input")
+            yield Finding(severity, f"Duplicates: {what} found {kind[0]}.", cases, kind[1])
+
+
+def giveaways(inputs: Sequence[Survey], targets: Sequence[Survey]) -> Iterator[Finding]:
+    """Features whose value alone tells the target, as a copy or a code of it does."""
+    labels = np.unique(_keys(targets), return_inverse=True)[1]
+    # To know a class that nearly every row has tells nothing.
+    if len(labels) < _FEWEST_ROWS or np.bincount(labels).max() > _COMMONEST_SHARE * len(labels):
+        return
+    for survey in inputs:
+        columns = () if survey.features is None else survey.features.iloc[: len(labels)].items()
+        if names := [name for name, cells in columns if _tells(cells.factorize()[0] + 1, labels)]:
+            yield Finding(
+                "note",
+                f"{survey.subject.name}: the target can be read off {counted(len(names), 'column')}.",
+                [Case(excerpt(name)) for name in names],
+                "If such a column is not known when predicting, the scores are too good. Leave it out of "
+                "`cat_names` and `cont_names`.",
+            )
+
+
+def _tells(levels: Array, labels: Array) -> bool:
+    if levels.max() * _ROWS_PER_LEVEL > len(levels):
+        return False
+    width = labels.max() + 1
+    pairs, counts = np.unique(levels * width + labels, return_counts=True)
+    commonest = np.zeros(levels.max() + 1, np.int64)
+    np.maximum.at(commonest, pairs // width, counts)
+    return bool(commonest.sum() >= _TELLING_SHARE * len(labels))
+
+
+def _keys(surveys: Sequence[Survey]) -> Array:
+    columns = [survey.keys for survey in surveys]
+    count = min(map(len, columns), default=0)
+    keys, is_read = np.zeros(count, np.uint64), np.ones(count, bool)
+    for column in columns:
+        keys = keys * _ODD_FACTOR + column[:count]
+        is_read &= column[:count] != UNREAD
+    return keys * is_read
+
+
+def _groups(keys: Array) -> list[list[int]]:
+    _, numbers, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    groups: dict[int, list[int]] = {}
+    for row in np.flatnonzero((counts[numbers] > 1) & (keys != UNREAD)).tolist():
+        groups.setdefault(int(numbers[row]), []).append(row)
+    return list(groups.values())
+
+
+def _case(rows: list[int], inputs: Sequence[Survey], targets: Sequence[Survey], kinds: Array) -> Case:
+    """`kinds` tells apart the copies that differ in split or label, which are the ones most worth naming."""
+    subject = inputs[0].subject
+
+    def describe(row: int) -> str:
+        return f"{subject.where(row)} ({'; '.join([subject.splits[row], *_captions(row, targets)])})"
+
+    shown = [survey.thumbnail(rows[0], ()) for survey in inputs if survey.thumbnail]
+    unlike = [rows[place] for place in sorted(np.unique(kinds, return_index=True)[1])]
+    # Each copy of a picture is a file to remove. A table may have millions of equal rows.
+    named = list(dict.fromkeys([*unlike, *rows]))[: None if shown else _ROWS_NAMED]
+    more = f", and {len(rows) - len(named)} more" if len(rows) > len(named) else ""
+    value = "" if shown else "".join(f": {caption}" for caption in _captions(rows[0], inputs))
+    return Case(" = ".join(map(describe, named)) + more + value, shown)
+
+
+def _captions(row: int, surveys: Sequence[Survey]) -> list[str]:
+    return [each.caption(row) for each in surveys if each.caption and row < len(each.subject)]

@@ -1,0 +1,87 @@
+"""The column that a name or a position stands for."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from blocks.core.checks import bad_value, did_you_mean
+from blocks.core.errors import DataError, counted, excerpt, listing
+from blocks.core.types import one_or_many
+from blocks.sources.source import Origin
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+def find_column(frame: "DataFrame", key: Any, argument: str) -> Any:
+    """The label of the column that `key` names or counts to. `argument` is what the user called `key`."""
+    labels: Any = frame.columns
+    is_position = isinstance(key, Integral) and not isinstance(key, bool)
+    if is_position and -len(labels) <= key < len(labels):
+        key = key if key in labels else labels[key]
+    elif not isinstance(key, Hashable) or isinstance(key, bool):
+        raise bad_value(argument, key, "the name or the position of a column")
+    if labels.is_unique and key in labels and isinstance(place := labels.get_loc(key), int):
+        label = labels[place]
+        return label.item() if isinstance(label, np.generic) else label
+    found = _by_folded_name(_Same(labels)).get(folded(key), []) if isinstance(key, str) else []
+    if len(found) != 1:
+        labels = labels.tolist()
+        found = [label for label in labels if label == key] or found
+    if len(found) == 1:
+        return found[0]
+    origin = frame.attrs.get("origin")
+    table = origin.file if isinstance(origin, Origin) else "the table"
+    if found:
+        raise DataError(
+            f"{argument}={excerpt(key)} fits {len(found)} columns of {table}: {listing(found)}. Rename one."
+        )
+    hint = did_you_mean(key, labels)
+    if origin and labels == list(range(len(labels))) and isinstance(key, str):
+        hint = "The first row was read as data: give a position, or pass header=0 if it holds the names."
+    elif origin and len(labels) == 1:
+        hint = hint or "If the file has more columns, pass their separator as `delimiter=`."
+    raise DataError(
+        f"{argument}={excerpt(key)} is not a column of {table}, which has {counted(len(labels), 'column')}: "
+        f"{listing(labels, 30)}. {hint}".rstrip()
+    )
+
+
+def has_names(row: Sequence[str], wanted: Iterable[Any]) -> bool:
+    names = wanted_names(wanted)
+    return 0 < len(names) <= len(row) and names <= set(map(folded, row))
+
+
+def wanted_names(wanted: Iterable[Any]) -> set[str]:
+    return {folded(key) for keys in wanted for key in one_or_many(keys) if isinstance(key, str)}
+
+
+@dataclass(frozen=True, eq=False)
+class _Same:
+    """A frame's labels, which never change, as a key that is quick to compare."""
+
+    labels: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.labels is self.labels
+
+    def __hash__(self) -> int:
+        return id(self.labels)
+
+
+@lru_cache(maxsize=1)
+def _by_folded_name(same: _Same) -> dict[str, list[Any]]:
+    """Kept, because each of a wide table's columns may be asked for in turn."""
+    found: dict[str, list[Any]] = {}
+    for label in same.labels.tolist():
+        found.setdefault(folded(label), []).append(label)
+    return found
+
+
+def folded(label: Any) -> str:
+    """A name without what does not matter in it: letter case, spaces and underscores."""
+    return "".join(str(label).replace("_", "").split()).casefold()

@@ -1,0 +1,272 @@
+"""Splitters that read each row's split from a column, a function or a list of names."""
+
+import re
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from blocks.core.checks import bad_value, require_callable, require_flag, require_probability
+from blocks.core.errors import DataError, excerpt, listing, report, warn
+from blocks.core.strict import declaration, settle
+from blocks.core.types import Array, FilePath, Ints, as_l, is_list, one_or_many
+from blocks.io.files import require_path
+from blocks.io.text import opened_text, require_encoding
+from blocks.sources.containers import is_frame
+from blocks.sources.getters import ColReader, item_path
+from blocks.sources.source import Getter, Source
+from blocks.sources.splitters.base import (
+    PART_NAMED,
+    TEST,
+    TRAIN,
+    VALID,
+    Splits,
+    cell_word,
+    distinct,
+    row_values,
+    splits_of,
+)
+
+
+@declaration
+class IndexSplitter:
+    """Validate on the rows at the positions `valid_idx`, in that order, and train on the others."""
+
+    valid_idx: Any
+
+    _doubts_lists: ClassVar[bool] = False
+    """Whether plain numbers, and not only a pandas Index, may have been meant as a frame's labels."""
+
+    def __post_init__(self) -> None:
+        self._positions()
+
+    def __call__(self, items: Any) -> Splits:
+        rows, valid = Source.of(items), self._positions()
+        if is_frame(items) and rows.file is None:
+            self._refuse_labels(items.index, valid)
+        if (outside := valid[(valid < 0) | (valid >= len(rows))]).size:
+            raise DataError(
+                f"`valid_idx` holds {listing(outside.tolist())}, but the positions of {len(rows)} rows run "
+                f"from 0 to {len(rows) - 1}."
+            )
+        times = np.bincount(valid, minlength=len(rows))
+        if (repeated := np.flatnonzero(times > 1)).size:
+            raise DataError(
+                f"`valid_idx` holds {listing(repeated.tolist())} more than once. List each row once."
+            )
+        return as_l(np.flatnonzero(times == 0).tolist()), as_l(valid.tolist())
+
+    def _positions(self) -> Ints:
+        given = sorted(self.valid_idx) if isinstance(self.valid_idx, set | frozenset) else self.valid_idx
+        positions = _flat(given)
+        if positions is None or (positions.size and positions.dtype.kind not in "iu"):
+            is_mask = positions is not None and positions.dtype == bool
+            hint = (
+                "For a mask, use MaskSplitter."
+                if is_mask
+                else "Rows are counted from 0, whatever their index."
+            )
+            raise bad_value("valid_idx", self.valid_idx, "a list of row positions", hint)
+        return positions.astype(np.int64)
+
+    def _refuse_labels(self, index: Any, valid: Ints) -> None:
+        import pandas as pd
+
+        may_be_labels = self._doubts_lists and not isinstance(self.valid_idx, range)
+        if not (may_be_labels or isinstance(self.valid_idx, pd.Index)) or not np.isin(valid, index).all():
+            return
+        if not np.array_equal(np.flatnonzero(index.isin(valid)), np.unique(valid)):
+            raise DataError(
+                "`valid_idx` takes positions, but it holds labels of the DataFrame's index, and those stand "
+                "at other positions. If they are labels, pass "
+                "splitter=MaskSplitter(df.index.isin(valid_idx)). If they are positions, pass "
+                "df.reset_index(drop=True)."
+            )
+
+
+@declaration
+class MaskSplitter:
+    """Validate on the rows where `mask`, one True or False per row, is True."""
+
+    mask: Any
+
+    def __post_init__(self) -> None:
+        self._flags()
+
+    def __call__(self, items: Any) -> Splits:
+        flags, count = self._flags(), len(Source.of(items))
+        if len(flags) != count:
+            raise DataError(f"`mask` has {len(flags)} values for {count} rows. It needs one per row.")
+        return splits_of(flags)
+
+    def _flags(self) -> Array:
+        flags = _flat(self.mask)
+        if flags is None or flags.dtype.kind not in "biuf" or not ((flags == 0) | (flags == 1)).all():
+            raise bad_value(
+                "mask", self.mask, "True or False for each row", "For positions, use IndexSplitter."
+            )
+        return flags
+
+
+@declaration
+class EndSplitter:
+    """Validate on the last `valid_pct` of the rows, or with `valid_last=False` on the first."""
+
+    valid_pct: float = 0.2
+    valid_last: bool = True
+
+    def __post_init__(self) -> None:
+        if require_probability("valid_pct", self.valid_pct) == 1:
+            raise bad_value("valid_pct", self.valid_pct, "below 1", "It would leave no rows for training.")
+        require_flag("valid_last", self.valid_last)
+
+    def __call__(self, items: Any) -> Splits:
+        count = len(Source.of(items))
+        is_valid = np.arange(count) < int(self.valid_pct * count)
+        return splits_of(is_valid[::-1] if self.valid_last else is_valid)
+
+
+def _flat(values: Any) -> Array | None:
+    """`values` as an array of one dimension, if that is what they are."""
+    try:
+        array = np.asarray(values)
+        array = np.array(array.tolist()) if array.dtype == object else array
+    except (TypeError, ValueError):
+        return None
+    return array if array.ndim == 1 else None
+
+
+_PARTS = {"0": TRAIN, "1": VALID} | PART_NAMED
+
+
+@declaration
+class ColSplitter:
+    """Split by a column that holds train/valid/test, True/False or 1/0, where True means validation.
+
+    With `on`, a value or a list of them, validate on the rows that hold it: `ColSplitter("fold", on=2)`.
+    """
+
+    col: str | int = "is_valid"
+    on: Any = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.col, bool) or not isinstance(self.col, str | int):
+            raise bad_value("col", self.col, "a column's name or position")
+
+    def __call__(self, items: Any) -> Splits:
+        rows = Source.of(items)
+        codes, values = distinct(row_values(rows, ColReader(self.col)))
+        words = [cell_word(value) for value in values]
+        if self.on is not None:
+            return splits_of(np.array(self._chosen(words, values), np.int64)[codes])
+        if "" in words:
+            bad = np.flatnonzero(np.array([not word for word in words])[codes]).tolist()
+            headline = f"The split column {self.col!r} is blank in {len(bad)} of {len(rows)} rows."
+            fix = f"Fill them in, or name the value that means validation: splitter={self._with_on(True)}."
+            raise DataError(report(headline, bad, fix, rows.where))
+        return splits_of(np.array(self._understood(words, values), np.int64)[codes])
+
+    def _chosen(self, words: list[str], values: list[Any]) -> list[int]:
+        on = self.on.tolist() if hasattr(self.on, "tolist") else self.on
+        wanted = list(on) if isinstance(on, set | range) else one_or_many(on)
+        if absent := [value for value in wanted if cell_word(value) not in words]:
+            raise DataError(
+                f"`on` names {listing(absent)}, but the column {self.col!r} holds {listing(values)}."
+            )
+        chosen = {cell_word(value) for value in wanted}
+        return [VALID if word in chosen else TEST if _PARTS.get(word) == TEST else TRAIN for word in words]
+
+    def _understood(self, words: list[str], values: list[Any]) -> list[int]:
+        holds = f"The split column {self.col!r} holds {listing(values)}"
+        if unknown := [value for word, value in zip(words, values, strict=True) if word not in _PARTS]:
+            if all(word.lstrip("-").isdecimal() for word in words):
+                raise DataError(
+                    f"{holds}, which look like fold numbers. Which fold is for validation? "
+                    f"Pass splitter={self._with_on(min(map(int, words)))}."
+                )
+            raise DataError(
+                f"{holds}. It should hold train/valid/test, True/False or 1/0, not {listing(unknown)}. "
+                f"Correct it, or name the value that means validation: splitter={self._with_on(unknown[0])}."
+            )
+        if "1" in words and re.fullmatch(r"(?!.*(val|test|not)).*train.*", str(self.col).lower()):
+            raise DataError(
+                f"{holds}. True would mean validation, but the column's name suggests training. "
+                f"To validate on the other rows, pass splitter={self._with_on(False)}."
+            )
+        parts = [_PARTS[word] for word in words]
+        if VALID not in parts:
+            fix = f" To validate on the test rows, pass splitter={self._with_on('test')}." * (TEST in parts)
+            warn(f"{holds}, so there are no validation rows.{fix}")
+        return parts
+
+    def _with_on(self, value: Any) -> str:
+        return f"ColSplitter({self.col!r}, on={excerpt(value)})"
+
+
+@declaration
+class FuncSplitter:
+    """Validate on the items for which `func` is true. It may also return "train", "valid" or "test"."""
+
+    func: Getter
+
+    def __post_init__(self) -> None:
+        require_callable("func", self.func)
+
+    def __call__(self, items: Any) -> Splits:
+        return splits_of(np.array([_part(answer) for answer in row_values(Source.of(items), self.func)]))
+
+
+@declaration
+class FileSplitter:
+    """Validate on the files that the text file `fname` lists, one a line.
+
+    A line is a file's name or the end of its path, with or without the extension.
+    """
+
+    fname: FilePath
+    encoding: str = "utf-8-sig"
+
+    def __post_init__(self) -> None:
+        settle(self, fname=require_path("fname", self.fname))
+        require_encoding(self.encoding)
+
+    def __call__(self, items: Any) -> Splits:
+        listed = self._listed()
+        depths = {len(parts) for parts in listed}
+        seen: set[tuple[str, ...]] = set()
+
+        def is_listed(item: Any) -> bool:
+            path = item_path(item, "FileSplitter")
+            forms = (path.parts, (*path.parts[:-1], path.stem))
+            matches = listed.keys() & {parts[-depth:] for parts in forms for depth in depths}
+            seen.update(matches)
+            return bool(matches)
+
+        flags = np.array(row_values(Source.of(items), is_listed))
+        if unseen := [line for parts, line in listed.items() if parts not in seen]:
+            headline = f"{len(unseen)} of the {len(listed)} names in {self.fname} match no item."
+            fix = (
+                "Each line should be a file's name or the end of its path. Correct or remove these, since the "
+                "files that they mean would be trained on. For a list that names more than is loaded, use "
+                "splitter=FuncSplitter(lambda file: file.name in names)."
+            )
+            raise DataError(report(headline, unseen, fix, excerpt))
+        return splits_of(flags)
+
+    def _listed(self) -> dict[tuple[str, ...], str]:
+        with opened_text(Path(self.fname), self.encoding) as text:
+            lines = [name for line in text if (name := line.strip().strip('"'))]
+        if not lines:
+            raise DataError(f"{self.fname} is empty. It should list the validation files, one a line.")
+        return {item_path(line, "FileSplitter").parts: line for line in lines}
+
+
+def _part(answer: Any) -> int:
+    if isinstance(answer, str) and cell_word(answer) in _PARTS:
+        return _PARTS[cell_word(answer)]
+    # Any text or list would count as true, and so put its row in validation.
+    if isinstance(answer, str) or is_list(answer) or np.ndim(answer):
+        raise DataError(
+            f"FuncSplitter's function gave {excerpt(answer)}. It must give True for validation, else False."
+        )
+    return VALID if answer else TRAIN

@@ -1,0 +1,100 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from blocks import ImageDataLoaders, Normalize, RandomResizedCrop, Resize, aug_transforms
+from blocks.kinds.vision.imaging import native
+from blocks.kinds.vision.imaging.kernels import look_up, resize
+from tests.pictures import needs_loops
+
+pytestmark = needs_loops
+sides = st.integers(1, 12) | st.integers(1, 300)
+spare = st.sampled_from([0, 0.125, 0.5, 0.875])
+
+
+def noise(*shape):
+    return np.random.default_rng(shape).integers(0, 256, shape, np.uint8)
+
+
+def test_the_loops_are_built_where_they_can_be():
+    assert native.LOOPS
+
+
+def test_an_environment_variable_keeps_the_extension_from_being_loaded():
+    code = (
+        "import sys; from blocks.kinds.vision.imaging.native import LOOPS; "
+        "print(LOOPS, 'blocks.kinds.vision.imaging._avx2' in sys.modules)"
+    )
+    environment = {**os.environ, "BLOCKS_NATIVE": "0", "LD_PRELOAD": ""}
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment).split() == [
+        b"None",
+        b"False",
+    ]
+
+
+@settings(max_examples=300, deadline=None, derandomize=True, database=None)
+@given(st.tuples(sides, sides), st.tuples(sides, sides), st.none() | st.tuples(spare, spare))
+def test_resizing_a_crop_equals_torch_bit_for_bit(old, new, unused):
+    crop = noise(old[0] + 2, old[1] + 3, 3)[2:, 3:]
+    covers = unused and (old[0] - unused[0], old[1] - unused[1])
+    scales = covers and (new[0] / covers[0], new[1] / covers[1])
+    batch = torch.from_numpy(crop.copy()).permute(2, 0, 1)[None]
+    expected = torch._C._nn._upsample_bilinear2d_aa(batch, new, False, *scales or ())
+    assert np.array_equal(resize(crop, new, covers=covers), expected[0].permute(1, 2, 0))
+
+
+@pytest.mark.parametrize("channels", [1, 3, 7])
+@pytest.mark.parametrize(
+    "view", [lambda x: x, lambda x: x[1:, 2:], lambda x: x[::-1, ::-2], lambda x: x.transpose(1, 0, 2)]
+)
+def test_looking_up_follows_any_strides(channels, view):
+    pixels = view(noise(6, 11, channels))
+    tables = np.random.default_rng(0).random((channels, 256), np.float32)
+    out = np.empty((channels, *pixels.shape[:2]), np.float32)
+    look_up(pixels, tables, out)
+    assert np.array_equal(out, [tables[each][pixels[..., each]] for each in range(channels)])
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("decode_jpeg", (b"", 3, noise(4, 4, 3))),
+        ("decode_jpeg", (b"", 1, noise(4, 4, 1))),
+        ("resize", (noise(4, 4, 1), noise(2, 2, 3), 2, 2)),
+        ("resize", (noise(4, 4, 3)[:, ::-1], noise(2, 2, 3), 2, 2)),
+        ("resize", (noise(4, 4, 3), noise(0, 2, 3), 2, 2)),
+        ("resize", (noise(4, 4, 3), noise(2, 2, 3), float("nan"), 2)),
+        ("look_up", (noise(4, 4, 3), np.zeros((3, 255), "f"), np.zeros((3, 4, 4), "f"))),
+        ("look_up", (noise(4, 4, 3), np.zeros((3, 256), "d"), np.zeros((3, 4, 4), "f"))),
+        ("look_up", (noise(4, 4, 3), np.zeros((3, 256), "f"), np.zeros((3, 4, 3), "f"))),
+    ],
+)
+def test_arrays_that_do_not_fit_are_refused_before_any_is_touched(name, arguments):
+    with pytest.raises(ValueError, match="Expected"):
+        getattr(native.LOOPS, name)(*arguments)
+
+
+@pytest.mark.parametrize("item_tfm", [RandomResizedCrop(24), Resize(40)])
+def test_batches_are_the_same_without_the_loops(item_tfm, tmp_path, monkeypatch):
+    from PIL import Image
+
+    files = [tmp_path / f"{index}.jpg" for index in range(6)]
+    for index, file in enumerate(files):
+        Image.fromarray(noise(45 + 37 * index, 211, 3)).save(file)
+
+    def first_batch():
+        batch_tfms = [*aug_transforms(size=24), Normalize.from_stats([0.4] * 3, [0.2] * 3)]
+        dls = ImageDataLoaders.from_lists(
+            tmp_path, files, list("ababab"), valid_pct=0, item_tfms=item_tfm, batch_tfms=batch_tfms, seed=1
+        )
+        return dls.one_batch()[0]
+
+    compiled = first_batch()
+    monkeypatch.setattr(native, "LOOPS", None)
+    assert torch.equal(first_batch(), compiled)
