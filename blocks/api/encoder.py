@@ -1,11 +1,12 @@
-"""The check that a table's target is not also one of its features."""
+"""`Encoder`, a fitted block with no data, and `Column`, the data that it has encoded."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from blocks.api.cells import Cells
+from blocks.core.draws import Draws
 from blocks.core.errors import DataError, listing
 from blocks.core.spec import Spec
 from blocks.core.types import Floats, Ints, Member, Run
@@ -13,6 +14,8 @@ from blocks.core.vocab import Vocab
 from blocks.sources.containers import is_frame, is_series
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from blocks.api.survey import Subject, Survey
 
 
@@ -28,10 +31,16 @@ class Column(ABC):
     """What `bucket=True` sorts by."""
     classes: Ints | None = None
     """Each row's one class, for `weights="balanced"`."""
+    is_random: bool = False
+    """Whether training calls `gather_random` in place of `gather`."""
 
     @abstractmethod
     def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
         """New CPU tensors for these rows, one member per spec. Work done row by row goes through `run`."""
+
+    def gather_random(self, rows: Ints, draws: Draws, run: Run) -> tuple[Member, ...]:
+        """As `gather`, for training. All that is random comes from `draws`, which has a stream for each row."""
+        return self.gather(rows, run)
 
     def unchecked(self, rows: Ints, run: Run) -> tuple[Member, ...]:
         """The values that a loader's state describes: as `gather` without workers, but never raising `RowError`."""
@@ -90,6 +99,16 @@ class Encoder(ABC):
         """One spec for each member that the block adds to a batch."""
 
     @property
+    def keys(self) -> tuple[str, ...]:
+        """The names of the block's tensors, if it has several: the keys of its dict, or one for each member."""
+        return ()
+
+    @property
+    def drawn_as(self) -> Literal["text", "panel", "overlay"]:
+        """How `show_batch` shows it: in words, or by `draw`, on axes of its own or over the panel before it."""
+        return "text"
+
+    @property
     def vocabulary(self) -> Vocab | None:
         """The block's entry in `dls.vocabs`."""
         return None
@@ -118,6 +137,10 @@ class Encoder(ABC):
         `earlier` holds the members of each block before this one.
         """
         return list(members[0])
+
+    def draw(self, axes: "Axes", decoded: Any, earlier: Sequence[Any]) -> None:
+        """Draw one sample as `decode` gave it. `earlier` is the same sample of each block before this one."""
+        raise NotImplementedError
 
     def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
         """One readable thing per item, from a model's output for this target: a tensor, or one per batch."""
