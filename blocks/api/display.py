@@ -1,12 +1,26 @@
 """How decoded values are laid out and written, wherever they are shown."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from blocks.core.checks import bad_value, require_positive, require_whole
 from blocks.core.errors import excerpt, printable
 from blocks.core.types import is_list
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """One part of a sample in `show_batch`. The report makes the axes, and `draw` fills them."""
+
+    draw: Callable[["Axes"], object]
+    is_overlay: bool = False
+    """Whether it goes on the axes of the drawing before it. Those of an image count its pixels."""
 
 
 def require_layout(nrows: Any, ncols: Any, figsize: Any) -> dict[str, Any]:
