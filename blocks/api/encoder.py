@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from blocks.api.cells import Cells
 from blocks.core.draws import Draws
@@ -14,8 +14,7 @@ from blocks.core.vocab import Vocab
 from blocks.sources.containers import is_frame, is_series
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
+    from blocks.api.display import Drawing
     from blocks.api.survey import Subject, Survey
 
 
@@ -104,11 +103,6 @@ class Encoder(ABC):
         return ()
 
     @property
-    def drawn_as(self) -> Literal["text", "panel", "overlay"]:
-        """How `show_batch` shows it: in words, or by `draw`, on axes of its own or over the panel before it."""
-        return "text"
-
-    @property
     def vocabulary(self) -> Vocab | None:
         """The block's entry in `dls.vocabs`."""
         return None
@@ -138,9 +132,9 @@ class Encoder(ABC):
         """
         return list(members[0])
 
-    def draw(self, axes: "Axes", decoded: Any, earlier: Sequence[Any]) -> None:
-        """Draw one sample as `decode` gave it. `earlier` is the same sample of each block before this one."""
-        raise NotImplementedError
+    def drawings(self, value: Any) -> Sequence["Drawing"]:
+        """How `show_batch` draws one decoded sample. With none, it is written as text."""
+        return ()
 
     def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
         """One readable thing per item, from a model's output for this target: a tensor, or one per batch."""
