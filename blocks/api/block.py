@@ -176,6 +176,10 @@ class Block:
     """Whether `encode` may give NaN or infinity, for a model that masks them."""
     loads_lazily: ClassVar[bool] = True
     """Whether values that are not paths may be large, and so are read with their batch, not while building."""
+    reads_text: ClassVar[bool] = False
+    """Whether a string is the value itself, and not the name of a file."""
+    has_classes: ClassVar[bool] = False
+    """Whether each value is one of a few classes."""
 
     def encode(self, value: Any) -> Any:
         """From a getter's value to a number, an array or a tensor."""
@@ -192,6 +196,10 @@ class Block:
     def among(self, blocks: Sequence["Block"], position: int) -> Self:
         """This block as it acts at `position` among `blocks`. It refuses company that cannot work."""
         return self
+
+    def for_random_values(self) -> "Block | None":
+        """The block that takes this one's place where a data set draws its values anew, if there can be one."""
+        return self if self.loads_lazily else None
 
     def default_getter(self) -> Callable[[Any], Any] | None:
         """The getter of a block that names its own columns."""
