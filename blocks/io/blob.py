@@ -5,7 +5,7 @@ small, quick to make, and touches nothing until it is asked.
 """
 
 # A Path costs more than these calls do.
-# ruff: noqa: PTH116, PTH123
+# ruff: noqa: PTH112, PTH116, PTH123
 
 import io
 import os
@@ -14,6 +14,8 @@ from abc import ABC, abstractmethod
 from typing import BinaryIO, TypeAlias
 
 from xxhash import xxh3_128_hexdigest
+
+from blocks.core.locales import locale_hint
 
 Stamp: TypeAlias = tuple[int, ...]
 """What changes when a blob's bytes do. It is empty for bytes that cannot change.
@@ -44,6 +46,13 @@ class Blob(ABC):
     def open(self) -> BinaryIO:
         """A stream that can seek, for a library that reads only the parts that it needs."""
         return io.BytesIO(self.read())
+
+    def explain(self, error: Exception, noun: str) -> str | None:
+        """Why it could not be read, as the words that follow its name; `None` if its bytes are at fault.
+
+        `noun` is what it should hold, such as "image".
+        """
+        return None
 
 
 class FileBlob(Blob):
@@ -80,6 +89,19 @@ class FileBlob(Blob):
     def open(self) -> BinaryIO:
         # A stated buffer saves asking whether the file is a terminal.
         return open(self.name, "rb", buffering=8192)
+
+    def explain(self, error: Exception, noun: str) -> str | None:
+        if "://" in self.name:
+            return f"is a URL. Download the {noun}s first, and pass their paths."
+        if hint := locale_hint(self.name):
+            return f"cannot be opened. {hint}"
+        if isinstance(error, FileNotFoundError):
+            return "does not exist."
+        if os.path.isdir(self.name):
+            return f"is a folder, not {'an' if noun[0] in 'aeiou' else 'a'} {noun} file."
+        if isinstance(error, OSError) and error.strerror:
+            return f"cannot be read: {error.strerror}."
+        return None
 
 
 class MemoryBlob(Blob):

@@ -64,7 +64,7 @@ def default_splits(
             files = _item_files(rows, _are_texts(blocks[:n_inp])) or next(named, None)
             if files is not None:
                 splitter = replace(splitter, marks=_of_folders(files, rows, blocks[n_inp:], getters[n_inp:]))
-    return splitter(rows.source, groups_among, options.shuffle)
+    return splitter(rows.data, groups_among, options.shuffle)
 
 
 def _columns(
@@ -85,7 +85,7 @@ def _columns(
 def _item_files(rows: Source, strings_are_texts: bool = False) -> Sequence[Any] | None:
     """The items, if they are files. Those count also where a getter of the user's own loads them."""
     kinds = os.PathLike if strings_are_texts else _FILE
-    return rows.source if is_list(rows.source) and _are_files(rows.source, kinds) else None
+    return rows.data if is_list(rows.data) and _are_files(rows.data, kinds) else None
 
 
 def _are_files(values: Sequence[Any], kinds: Any) -> bool:

@@ -62,7 +62,7 @@ def _folder_of(getter: Getter | None, rows: Source) -> Path | None:
         return None
     # A row that cannot be read is reported by its block.
     with suppress(Exception):
-        file = getter(row := rows.source.head(1).astype(object).iloc[0])
+        file = getter(row := rows.data.head(1).astype(object).iloc[0])
         if isinstance(file, str | os.PathLike) and (path := _absolute(file)).is_file():
             is_spelt_out = any(path.parent.name in Path(str(cell)).parts for cell in row)
             return None if is_spelt_out else path.parent

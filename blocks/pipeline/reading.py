@@ -63,30 +63,30 @@ class Reading:
     def fitted(self, rows: Source) -> Self:
         """With the getters filled in that the items make plain: a pair goes to two blocks, one member each."""
         fitted = self._with_getters(rows)
-        if isinstance(rows.source, Zipped) and fitted.getters[0] == ItemGetter(0):
-            return replace(fitted, input_columns=_names_of(rows.source.columns[0]))
+        if isinstance(rows.data, Zipped) and fitted.getters[0] == ItemGetter(0):
+            return replace(fitted, input_columns=_names_of(rows.data.columns[0]))
         return fitted
 
     def _with_getters(self, rows: Source) -> Self:
         count = len(self.getters)
-        if is_frame(rows.source):
-            if None in self.getters and len(rows.source.columns) != count:
+        if is_frame(rows.data):
+            if None in self.getters and len(rows.data.columns) != count:
                 raise DataError(
-                    f"The table has the columns {listing(rows.source.columns)}, and nothing says which goes "
+                    f"The table has the columns {listing(rows.data.columns)}, and nothing says which goes "
                     'to which block. Name them, as in get_x=ColReader("image"), get_y=ColReader("label").'
                 )
             if count > 1 and self.getters[0] is None:
-                _refuse_order(rows.source)
+                _refuse_order(rows.data)
             # By name where there are names, because a table of new rows may have other columns.
             keys = [
-                name if isinstance(name, str) else place for place, name in enumerate(rows.source.columns)
+                name if isinstance(name, str) else place for place, name in enumerate(rows.data.columns)
             ]
             filled = self._filled(lambda place: ColReader(keys[place]), "table")
             return replace(
                 filled,
                 table_options=rows.origin.options if rows.origin else (("keep_spaces", True),),
-                word_rows=rows.source.attrs.get("word_rows"),
-                column_names=_names_by_position(filled.getters, rows.source),
+                word_rows=rows.data.attrs.get("word_rows"),
+                column_names=_names_by_position(filled.getters, rows.data),
             )
         first = _first_readable(rows)
         is_row = isinstance(first, tuple) or (is_list(first) and not all(map(np.isscalar, first)))
@@ -102,7 +102,7 @@ class Reading:
                 f"Each item has {counted(len(first), 'member')}, but there are {count} blocks. Say which goes "
                 "where, as in get_x=ItemGetter(0), get_y=ItemGetter(1)."
             )
-        if isinstance(rows.source, Zipped):
+        if isinstance(rows.data, Zipped):
             return self._filled(ItemGetter, "tuples")
         return replace(self, form="tuples") if isinstance(first, tuple) else self
 
@@ -114,19 +114,19 @@ class Reading:
             items = self._with_input_columns(items, count)
         rows = self._collect_new(items, count)
         reading = replace(self, getters=get_x + self.getters[len(get_x) : count])
-        if is_frame(rows.source):
+        if is_frame(rows.data):
             # Whoever names the training folder for the inputs means it for the targets too.
             settled = count if get_x and marks(get_x) == marks(self.getters[: len(get_x)]) else len(get_x)
-            rows = rows if get_x else self._table_rows(rows.source)
-            return reading._by_name(rows.source, len(get_x))._for_table(rows, n_inp, settled)
+            rows = rows if get_x else self._table_rows(rows.data)
+            return reading._by_name(rows.data, len(get_x))._for_table(rows, n_inp, settled)
         if get_x or self.form == "plain":
             return reading, rows
         first = _first_readable(rows)
         if self.form == "table" and (isinstance(first, Mapping) or is_series(first)):
             import pandas as pd
 
-            table = pd.DataFrame(list(rows.source))
-            read_by = [getattr(item, "attrs", {}).get(READ_BY) for item in rows.source]
+            table = pd.DataFrame(list(rows.data))
+            read_by = [getattr(item, "attrs", {}).get(READ_BY) for item in rows.data]
             if read_by[0] and read_by.count(read_by[0]) == len(read_by):
                 table.attrs[READ_BY] = read_by[0]
             return reading._by_name(table, 0)._for_table(self._table_rows(table), n_inp, 0)
@@ -143,10 +143,10 @@ class Reading:
 
     def bare_columns(self, rows: Source) -> list[Any]:
         """For each block, the user's own collection of its values, or `None` if a getter has to find them."""
-        if isinstance(rows.source, Zipped):
-            pairs = enumerate(zip(self.getters, rows.source.columns, strict=False))
+        if isinstance(rows.data, Zipped):
+            pairs = enumerate(zip(self.getters, rows.data.columns, strict=False))
             return [column if getter == ItemGetter(place) else None for place, (getter, column) in pairs]
-        return [rows.source if getter is None else None for getter in self.getters]
+        return [rows.data if getter is None else None for getter in self.getters]
 
     def _with_input_columns(self, items: Any, count: int) -> Any:
         """`items`, with the columns of a table of inputs in their training order."""
@@ -174,14 +174,14 @@ class Reading:
 
         The first `settled` getters are left as they are.
         """
-        known = rows.source.attrs.get(READ_BY, ())
+        known = rows.data.attrs.get(READ_BY, ())
         getters = tuple(
             getter if place < settled or mark in known else for_new_rows(getter, rows, is_input=place < n_inp)
             for place, (getter, mark) in enumerate(zip(self.getters, marks(self.getters), strict=True))
         )
-        table = rows.source.copy(deep=False)
+        table = rows.data.copy(deep=False)
         table.attrs[READ_BY] = marks(getters)
-        return replace(self, getters=getters), replace(rows, source=table)
+        return replace(self, getters=getters), replace(rows, data=table)
 
     def _table_rows(self, table: Any) -> Source:
         return Source.of(table if self.word_rows is None else self.word_rows.new_sentences(table))

@@ -18,7 +18,7 @@ from blocks.sources.splitters.base import Unlabelled
 
 
 def require_class_folders(source: Any, training: Source) -> None:
-    if not (isinstance(source, str | os.PathLike) and is_list(training.source) and Path(source).is_dir()):
+    if not (isinstance(source, str | os.PathLike) and is_list(training.data) and Path(source).is_dir()):
         return
     root = Path(source)
     names = {os.path.dirname(item) for item in training.items if isinstance(item, Path)}  # noqa: PTH120  For speed.

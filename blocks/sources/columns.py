@@ -1,20 +1,57 @@
-"""The column that a name or a position stands for."""
+"""Tables: the file that one was read from, and the column that a name or a position stands for."""
 
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from blocks.core.checks import bad_value, did_you_mean
 from blocks.core.errors import DataError, counted, excerpt, listing
-from blocks.core.types import one_or_many
-from blocks.sources.source import Origin
+from blocks.core.types import Ints, one_or_many
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The file that a table was read from. Readers leave it in `frame.attrs["origin"]`.
+
+    The frame's index then holds the line on which each row starts.
+    """
+
+    file: str
+    options: tuple[tuple[str, Any], ...] = ()
+    """The keywords with which `read_table` reads another file of the same make."""
+    ragged: Mapping[int, str] = field(default_factory=dict)
+    """By line, what is wrong with each row whose cells could not be read. It holds another row's instead."""
+    complaint: str = ""
+    """The message that refuses those rows."""
+
+    @classmethod
+    def of(cls, frame: "DataFrame") -> Self | None:
+        return origin if isinstance(origin := frame.attrs.get("origin"), cls) else None
+
+    def __deepcopy__(self, memo: object) -> Self:
+        # pandas copies `attrs` for each column that is taken from a frame.
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class WordPlaces:
+    """Where the words of a table's sentences stood, if each had a line or a row of its own.
+
+    Readers leave it in `frame.attrs["word_places"]`. The frame's index then holds the place of each first word.
+    """
+
+    by_sentence: Mapping[Hashable, Sequence[int] | Ints]
+    """From a label of the index to a number for each word."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
 
 def find_column(frame: "DataFrame", key: Any, argument: str) -> Any:
@@ -34,8 +71,8 @@ def find_column(frame: "DataFrame", key: Any, argument: str) -> Any:
         found = [label for label in labels if label == key] or found
     if len(found) == 1:
         return found[0]
-    origin = frame.attrs.get("origin")
-    table = origin.file if isinstance(origin, Origin) else "the table"
+    origin = Origin.of(frame)
+    table = origin.file if origin else "the table"
     if found:
         raise DataError(
             f"{argument}={excerpt(key)} fits {len(found)} columns of {table}: {listing(found)}. Rename one."

@@ -1,65 +1,317 @@
-"""The one view that the library has of a source, whatever its type: numbered rows that getters read."""
+"""`Source`: rows by position, with one class for each sort of thing that holds them."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
 import torch
 from torch.utils.data import Subset
 
 from blocks.core.errors import DataError, excerpt
-from blocks.core.types import Ints, as_l, is_list
+from blocks.core.types import Array, Ints, as_l, is_list
+from blocks.sources.columns import Origin, WordPlaces, find_column
 from blocks.sources.containers import is_frame, is_series, value_at, values_at
+from blocks.sources.fingerprint import sampled_bytes
 from blocks.sources.mapped import by_file_name, is_mapped, pickable
 
-Getter = Callable[[Any], Any]
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
+
+Getter: TypeAlias = Callable[[Any], Any]
+
+# Items are walked in Python, so each is charged at least this much in a fingerprint.
+_LEAST_BYTES_PER_ITEM = 256
+_NO_TURNS = nullcontext()
 
 
 @runtime_checkable
 class ColumnGetter(Protocol):
     """A getter that can also read all rows at once, which is far faster than one call per row."""
 
-    def _whole_column(self, items: Any) -> Any:
+    def _whole_column(self, items: object) -> Any:
         """The value of every row of `items`, or `None` if this source has to be read row by row."""
 
 
-@dataclass(frozen=True)
-class Origin:
-    """The file that a table was read from. Readers leave it in `frame.attrs["origin"]`.
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Some or all of the items of a source. A row is a number from 0 among these; a position, among all.
 
-    The frame's index then holds the line on which each row starts.
+    A subclass overrides what differs from a sequence in memory, and has a line in `of`.
     """
 
-    file: str
-    options: tuple[tuple[str, Any], ...] = ()
-    """The keywords with which `read_table` reads another file of the same make."""
-    ragged: Mapping[int, str] = field(default_factory=dict)
-    """By line, what is wrong with each row whose cells could not be read. It holds another row's instead."""
-    complaint: str = ""
-    """The message that refuses those rows."""
+    data: Any
+    """What the user gave, which is what a splitter and a `ColumnGetter` are shown."""
+    positions: Ints
+    """The place in `data` of each row."""
 
-    def __deepcopy__(self, memo: Any) -> Self:
-        # pandas copies `attrs` for each column that is taken from a frame.
-        return self
+    is_table: ClassVar[bool] = False
+    """Whether its columns have names, and its `items` are a DataFrame."""
+    loads_items: ClassVar[bool] = False
+    """Whether fetching an item does work, which may be slow and may give another result each time."""
+
+    @staticmethod
+    def of(data: Any) -> "Source":
+        """All the rows of `data`."""
+        if isinstance(data, Iterator | range) or is_series(data):
+            data = list(data)
+        if isinstance(data, set | frozenset | Mapping):
+            raise DataError(
+                f"A {type(data).__name__} is not a source, because its items have no positions. Pass a "
+                "list, such as sorted(items), or for a dict of columns pandas.DataFrame(columns)."
+            )
+        if isinstance(data, str | bytes) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
+            raise DataError(
+                f"{excerpt(data)} is not a source. Pass a list, a DataFrame, a data set with __len__ and "
+                "__getitem__, or a folder together with get_items=, such as get_items=get_image_files. For a "
+                "CSV file, pass pandas.read_csv(file), or use a factory's from_csv."
+            )
+        positions = np.arange(len(data))
+        if is_list(data):
+            return ListSource(data, positions)
+        if is_frame(data):
+            return TableSource(data, positions)
+        if isinstance(data, np.ndarray | torch.Tensor):
+            return ArraySource(data, positions)
+        if isinstance(data, Zipped):
+            return ZippedSource(data, positions)
+        return DataSetSource(data, positions)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (by_file_name(self.data), self.positions)
+
+    def take(self, rows: Ints) -> Self:
+        return replace(self, positions=self.positions[rows])
+
+    @property
+    def whole(self) -> Self:
+        """Every row, also those that were not taken."""
+        return replace(self, positions=np.arange(len(self.data)))
+
+    def item(self, row: int) -> Any:
+        return self.data[int(self.positions[row])]
+
+    def turn(self) -> AbstractContextManager[object]:
+        """Held while an item is read, where threads have to take turns."""
+        return _NO_TURNS
+
+    @property
+    def items(self) -> Any:
+        """The rows as the user gave them."""
+        return as_l(self.data[position] for position in self.positions.tolist())
+
+    def whole_column(self, getter: Getter | None) -> Any:
+        """Every row's value if `getter` can read them at once, else `None`. No getter stands for the item."""
+        return _picked(self.data if getter is None else _read_at_once(getter, self.data), self.positions)
+
+    def column(self, name: Hashable, argument: str) -> "Series | None":
+        """The cells under `name`, or `None` if there are no columns. `argument` is what the user called it."""
+        return None
+
+    def categorical_columns(self) -> "list[Series]":
+        """The cells of each column that declares its classes."""
+        return []
+
+    def table(self, is_wanted: Callable[[Hashable, object], bool]) -> "DataFrame | None":
+        """If items have named fields, at least those for which `is_wanted(name, first_cell)`."""
+        if not isinstance(first := self.item(0), Mapping):
+            return None
+        import pandas as pd
+
+        items = values_at(self.data, self.positions)
+        names = [name for name, cell in first.items() if is_wanted(name, cell)]
+        return pd.DataFrame(
+            {name: [each.get(name) if isinstance(each, Mapping) else None for each in items] for name in names}
+        )
+
+    def stated_targets(self) -> Array | None:
+        """Each row's class as the source itself lists it, which spares loading the items."""
+        return None
+
+    def fingerprint(self) -> Iterator[bytes]:
+        """What can be known of the items without opening a file or running the user's code."""
+        return sampled_bytes(lambda some: self.take(some).items, np.arange(len(self)), _LEAST_BYTES_PER_ITEM)
+
+    def where(self, row: int) -> str:
+        """How a message names a row: by its line, its file or its position."""
+        return f"row {self.positions[row]}"
+
+    def at_word(self, row: int, word: int, detail: str) -> str:
+        """`detail`, led by the place of one of a sentence's words if that differs from the sentence's own."""
+        return detail
+
+    @property
+    def origin(self) -> Origin | None:
+        return None
+
+    @property
+    def file(self) -> str | None:
+        """The file that the rows were read from, whose cells are all text."""
+        return None if self.origin is None else self.origin.file
+
+    def ragged(self) -> dict[int, str]:
+        """What is wrong with each row that the reader of its file could not make out."""
+        return {}
+
+    @property
+    def source(self) -> Any:
+        return self.data
+
+    @property
+    def is_data_set(self) -> bool:
+        return self.loads_items
+
+    @property
+    def unwrapped(self) -> Any:
+        return getattr(self, '_unwrapped', (self.data, self.positions))
+
+
+class ListSource(Source):
+    """A list of anything, such as the files of a folder."""
+
+    def where(self, row: int) -> str:
+        return str(item) if isinstance(item := self.item(row), PurePath) else super().where(row)
+
+
+class ArraySource(Source):
+    """An array or a tensor, along its first axis."""
+
+    @property
+    def items(self) -> Any:
+        return super().items if is_mapped(self.data) else values_at(self.data, self.positions)
+
+
+class ZippedSource(Source):
+    """Several columns, whose items are tuples."""
+
+    data: "Zipped"
+
+    def whole_column(self, getter: Getter | None) -> Any:
+        return None if getter is None else super().whole_column(getter)
+
+
+class TableSource(Source):
+    """A DataFrame, whose rows go by position whatever its index."""
+
+    data: "DataFrame"
+    is_table = True
+
+    def item(self, row: int) -> "Series":
+        return self._cells.iloc[int(self.positions[row])]
+
+    @property
+    def items(self) -> Any:
+        return values_at(self.data, self.positions)
+
+    def column(self, name: Hashable, argument: str) -> "Series":
+        cells: Series = values_at(self.data[find_column(self.data, name, argument)], self.positions)
+        return cells
+
+    def categorical_columns(self) -> "list[Series]":
+        return [column.iloc[self.positions] for _, column in self.data.select_dtypes("category").items()]
+
+    def table(self, is_wanted: Callable[[Hashable, object], bool]) -> "DataFrame":
+        table: DataFrame = self.items
+        return table
+
+    def where(self, row: int) -> str:
+        if self.file is None and self._word_places is None:
+            return super().where(row)
+        return f"{self._unit} {self.data.index[self.positions[row]]}"
+
+    def at_word(self, row: int, word: int, detail: str) -> str:
+        if self._word_places is None:
+            return detail
+        numbers = self._word_places.by_sentence.get(self.data.index[self.positions[row]], ())
+        if not 0 < word < len(numbers):
+            return detail
+        return f"{self._unit} {numbers[word]}, in the sentence from {self.where(row)}: {detail}"
+
+    @property
+    def origin(self) -> Origin | None:
+        return Origin.of(self.data)
+
+    def ragged(self) -> dict[int, str]:
+        if (origin := self.origin) is None or not origin.ragged:
+            return {}
+        lines = self.data.index[self.positions]
+        return {row: origin.ragged[lines[row]] for row in np.flatnonzero(lines.isin(list(origin.ragged))).tolist()}
+
+    @property
+    def _unit(self) -> str:
+        return "row" if self.file is None else "line"
+
+    @property
+    def _word_places(self) -> WordPlaces | None:
+        return self.data.attrs.get("word_places")
+
+    @cached_property
+    def _cells(self) -> "DataFrame":
+        # In a row of mixed numbers pandas would turn the id 5 into 5.0.
+        return self.data.astype(object)
 
 
 @dataclass(frozen=True, eq=False)
-class WordPlaces:
-    """Where the words of a table's sentences stood, if each had a line or a row of its own.
+class DataSetSource(Source):
+    """A map-style data set. Its items come from the user's code, which may not be thread-safe."""
 
-    Readers leave it in `frame.attrs["word_places"]`. The frame's index then holds the place of each first word.
-    """
+    _lock: AbstractContextManager[object] = field(default_factory=threading.RLock, repr=False)
+    loads_items = True
 
-    by_sentence: Mapping[Any, Any]
-    """From a label of the index to a number for each word."""
+    def turn(self) -> AbstractContextManager[object]:
+        return _NO_TURNS if self._is_thread_safe else self._lock
 
-    def __deepcopy__(self, memo: Any) -> Self:
-        return self
+    @property
+    def items(self) -> "Lazy":
+        return Lazy(self, None)
+
+    def whole_column(self, getter: Getter | None) -> Any:
+        data_set, positions = self._unwrapped
+        return None if getter is None else _picked(_read_at_once(getter, data_set), positions)
+
+    def table(self, is_wanted: Callable[[Hashable, object], bool]) -> None:
+        return None
+
+    def stated_targets(self) -> Array | None:
+        data_set, positions = self._unwrapped
+        # `.targets` is only a short cut. Without it every item is read, and a real fault shows there.
+        with suppress(Exception):
+            stated = np.asarray(data_set.targets)
+            if len(stated) == len(data_set) and stated.ndim == 1 and stated.dtype.kind in "biuU":
+                return stated[positions]
+        return None
+
+    def fingerprint(self) -> Iterator[bytes]:
+        return iter(())
+
+    @cached_property
+    def _unwrapped(self) -> tuple[Any, Ints]:
+        """The data set inside any of torch's `Subset`s, and the place in it of each row."""
+        data_set, positions = self.data, self.positions
+        while isinstance(data_set, Subset):
+            positions = np.asarray(data_set.indices)[positions]
+            data_set = data_set.dataset
+        return data_set, positions
+
+    @cached_property
+    def _is_thread_safe(self) -> bool:
+        # torchvision's own data sets share no open file, so their images can be decoded side by side.
+        return type(self._unwrapped[0]).__module__.startswith("torchvision.datasets.")
+
+
+def _read_at_once(getter: Getter, data: object) -> object:
+    return getter._whole_column(data) if isinstance(getter, ColumnGetter) else None
+
+
+def _picked(column: object, positions: Ints) -> object:
+    return None if column is None else values_at(pickable(column), positions)
 
 
 class Zipped:
@@ -77,17 +329,17 @@ class Zipped:
     def __len__(self) -> int:
         return len(self.columns[0])
 
-    def __getitem__(self, row: int) -> tuple[Any, ...]:
+    def __getitem__(self, row: int) -> tuple[object, ...]:
         return tuple(value_at(column, row) for column in self.columns)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), tuple(map(by_file_name, self.columns))
 
 
 class Lazy(Sequence[Any]):
     """A getter's values, each worked out when it is asked for and never kept."""
 
-    def __init__(self, rows: "Source", getter: Getter | None) -> None:
+    def __init__(self, rows: Source, getter: Getter | None) -> None:
         self.rows = rows
         self.getter = getter
 
@@ -99,123 +351,3 @@ class Lazy(Sequence[Any]):
         with self.rows.turn():
             item = self.rows.item(row)
             return item if self.getter is None else self.getter(item)
-
-
-@dataclass(frozen=True, eq=False)
-class Source:
-    """Some or all of the items of a source."""
-
-    source: Any
-    """A list, an array, a DataFrame, `Zipped` columns or a map-style data set."""
-    positions: Ints
-    """The place in `source` of each row."""
-    _lock: Any = field(default_factory=threading.RLock, repr=False)
-
-    @classmethod
-    def of(cls, source: Any) -> Self:
-        if isinstance(source, Iterator | range) or is_series(source):
-            source = list(source)
-        if isinstance(source, set | frozenset | Mapping):
-            raise DataError(
-                f"A {type(source).__name__} is not a source, because its items have no positions. Pass a "
-                "list, such as sorted(items), or for a dict of columns pandas.DataFrame(columns)."
-            )
-        if isinstance(source, str | bytes) or not all(hasattr(source, m) for m in ("__len__", "__getitem__")):
-            raise DataError(
-                f"{excerpt(source)} is not a source. Pass a list, a DataFrame, a data set with __len__ and "
-                "__getitem__, or a folder together with get_items=, such as get_items=get_image_files. For a "
-                "CSV file, pass pandas.read_csv(file), or use a factory's from_csv."
-            )
-        return cls(source, np.arange(len(source)))
-
-    def __len__(self) -> int:
-        return len(self.positions)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (by_file_name(self.source), self.positions)
-
-    def take(self, rows: Ints) -> Self:
-        return replace(self, positions=self.positions[rows])
-
-    @cached_property
-    def is_data_set(self) -> bool:
-        """Whether reading an item runs the user's code, which may be slow and may not be thread-safe."""
-        in_memory = isinstance(self.source, np.ndarray | torch.Tensor | Zipped)
-        return not (in_memory or is_list(self.source) or is_frame(self.source))
-
-    @property
-    def origin(self) -> Origin | None:
-        origin = self.source.attrs.get("origin") if is_frame(self.source) else None
-        return origin if isinstance(origin, Origin) else None
-
-    @property
-    def file(self) -> str | None:
-        return None if self.origin is None else self.origin.file
-
-    @property
-    def items(self) -> Any:
-        """The rows as the user gave them."""
-        if self.is_data_set:
-            return Lazy(self, None)
-        if is_list(self.source) or isinstance(self.source, Zipped) or is_mapped(self.source):
-            return as_l(self.source[position] for position in self.positions.tolist())
-        return values_at(self.source, self.positions)
-
-    def turn(self) -> AbstractContextManager[Any]:
-        """Held while an item is read, so that threads take turns at a user's data set."""
-        return self._lock if self._takes_turns else nullcontext()
-
-    def item(self, row: int) -> Any:
-        position = int(self.positions[row])
-        return self._cells.iloc[position] if is_frame(self.source) else self.source[position]
-
-    def where(self, row: int) -> str:
-        """How a message names a row: by its line, its file or its position."""
-        position = int(self.positions[row])
-        if self.file is not None:
-            return f"line {self.source.index[position]}"
-        if is_list(self.source) and isinstance(item := self.source[position], PurePath):
-            return str(item)
-        return f"row {position if self._word_places is None else self.source.index[position]}"
-
-    def at_word(self, row: int, word: int, detail: str) -> str:
-        """`detail`, led by the place of one of a sentence's words if that differs from the sentence's own."""
-        if self._word_places is None:
-            return detail
-        numbers = self._word_places.by_sentence.get(self.source.index[self.positions[row]], ())
-        if not 0 < word < len(numbers):
-            return detail
-        unit = "row" if self.file is None else "line"
-        return f"{unit} {numbers[word]}, in the sentence from {self.where(row)}: {detail}"
-
-    def whole_column(self, getter: Getter | None) -> Any:
-        """Every row's value if `getter` can read them at once, else `None`."""
-        source, positions = self.unwrapped
-        if getter is None:
-            column = None if self.is_data_set or isinstance(source, Zipped) else source
-        else:
-            column = getter._whole_column(source) if isinstance(getter, ColumnGetter) else None
-        return None if column is None else values_at(pickable(column), positions)
-
-    @cached_property
-    def unwrapped(self) -> tuple[Any, Ints]:
-        """The source inside any of torch's `Subset`s, and the place in it of each row."""
-        source, positions = self.source, self.positions
-        while isinstance(source, Subset):
-            positions = np.asarray(source.indices)[positions]
-            source = source.dataset
-        return source, positions
-
-    @property
-    def _word_places(self) -> WordPlaces | None:
-        return self.source.attrs.get("word_places") if is_frame(self.source) else None
-
-    @cached_property
-    def _takes_turns(self) -> bool:
-        # torchvision's own data sets share no open file, so their images can be decoded side by side.
-        return self.is_data_set and not type(self.unwrapped[0]).__module__.startswith("torchvision.datasets.")
-
-    @cached_property
-    def _cells(self) -> Any:
-        # In a row of mixed numbers pandas would turn the id 5 into 5.0.
-        return self.source.astype(object)

@@ -96,8 +96,8 @@ def folder_marks(files: Sequence[Any], label: Callable[[int], Any]) -> Ints | No
 
 
 def _as_table(rows: Source) -> "DataFrame | None":
-    if is_frame(rows.source):
-        table: DataFrame = rows.source
+    if is_frame(rows.data):
+        table: DataFrame = rows.data
         return table
     if rows.is_data_set or not isinstance(first := rows.item(0), Mapping):
         return None
@@ -106,7 +106,7 @@ def _as_table(rows: Source) -> "DataFrame | None":
     names = [name for name, cell in first.items() if _may_mark(name, cell)]
     return pd.DataFrame(
         {
-            name: [each.get(name) if isinstance(each, Mapping) else None for each in rows.source]
+            name: [each.get(name) if isinstance(each, Mapping) else None for each in rows.data]
             for name in names
         }
     )
