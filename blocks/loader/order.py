@@ -10,8 +10,6 @@ from blocks.core.errors import DataError, counted
 from blocks.core.options import LoaderOptions
 from blocks.core.types import Floats, Ints
 from blocks.pipeline.dataset import Dataset, Role
-from blocks.sources.columns import find_column
-from blocks.sources.containers import is_frame
 
 # Lengths are sorted within pools of this many batches: little padding, yet new neighbours each epoch.
 _BATCHES_PER_POOL = 50
@@ -132,12 +130,12 @@ def _weights(dataset: Dataset, given: Any) -> Floats:
     rows = dataset.table.rows_of(dataset.samples)
     if isinstance(given, str) and given == "balanced":
         return _balanced(dataset, rows)
-    source = dataset.table.rows.source
+    source = dataset.table.rows.whole
     wanted = '"balanced", the name of a column, or one number for each row of the source'
     if isinstance(given, str):
-        if not is_frame(source):
+        if (column := source.column(given, "weights")) is None:
             raise bad_value("weights", given, wanted, "The source is not a table, so it has no columns.")
-        given = source[find_column(source, given, "weights")].replace("", "nan")
+        given = column.replace("", "nan")
     try:
         stated = np.array(given.tolist() if hasattr(given, "tolist") else list(given), dtype=float)
     except (TypeError, ValueError) as error:

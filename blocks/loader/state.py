@@ -1,24 +1,21 @@
 """A loader's position as a few JSON values, and the checks on taking one back."""
 
-import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
-from numbers import Number
 from typing import Any, Self
 
-import numpy as np
 import torch
 from xxhash import xxh3_64
 
 from blocks.api.encoder import Column
 from blocks.core.checks import bad_value
 from blocks.core.errors import DataError, counted, excerpt, listing
-from blocks.core.types import Ints, is_list, run_in_turn
+from blocks.core.types import Ints, run_in_turn
 from blocks.loader.order import Plan
 from blocks.loader.ranks import rank_and_world
 from blocks.pipeline.dataset import Dataset
-from blocks.sources.containers import is_frame
+from blocks.sources.fingerprint import bytes_of, sampled_bytes
 
 
 @dataclass
@@ -90,17 +87,10 @@ def require_world(place: Place, world: int) -> None:
         )
 
 
-# Saved states hold it, so any change to what is hashed here needs a new version of their format.
-
-_MOST_BYTES_PER_COLUMN = 32 << 20
-_BYTES_AT_ONCE = 1 << 20
-_MOST_ROWS_AT_ONCE = 1024
-# Items are walked in Python, so each is charged at least this much.
-_LEAST_BYTES_PER_ITEM = 256
-
-
 @dataclass(frozen=True)
 class Identity:
+    """Saved states hold it, so any change to what is hashed here needs a new version of their format."""
+
     rows: int
     data: str
     bs: int
@@ -122,48 +112,17 @@ def _contents(dataset: Dataset) -> Iterator[bytes]:
     rows = table.rows_of(samples)
     yield table.rows.positions[rows].tobytes()
     for encoder, column in zip(dataset.pipeline.encoders, table.columns, strict=False):
-        yield from _bytes_of(list(encoder.vocabulary or ()))
+        yield from bytes_of(list(encoder.vocabulary or ()))
         if not column.needs_workers:
-            yield from _spread(partial(_gathered, column), rows if column.parents is None else samples, 1)
-    if dataset.needs_workers and not table.rows.is_data_set:
-        yield from _spread(lambda some: table.rows.take(some).items, rows, _LEAST_BYTES_PER_ITEM)
+            yield from sampled_bytes(
+                partial(_gathered, column), rows if column.parents is None else samples, 1
+            )
+    if dataset.needs_workers:
+        yield from table.rows.take(rows).fingerprint()
 
 
-def _gathered(column: Column, rows: Ints) -> Any:
+def _gathered(column: Column, rows: Ints) -> object:
     return column.unchecked(rows, run_in_turn)
-
-
-def _spread(read: Callable[[Ints], Any], rows: Ints, least_bytes: int) -> Iterator[bytes]:
-    """The values of all `rows`, or of evenly spaced ones where all would be too many."""
-    if not len(rows):
-        return
-    size = max(least_bytes, sum(map(len, _bytes_of(read(rows[:1])))))
-    chosen = rows[:: -(-len(rows) * size // _MOST_BYTES_PER_COLUMN)]
-    at_once = min(_MOST_ROWS_AT_ONCE, -(-_BYTES_AT_ONCE // size))
-    for start in range(0, len(chosen), at_once):
-        yield from _bytes_of(read(chosen[start : start + at_once]))
-
-
-def _bytes_of(value: Any) -> Iterator[bytes]:
-    if isinstance(value, os.PathLike | str):
-        # Only a file's own name counts, so that its folder may move.
-        text = value if isinstance(value, str) else os.fsdecode(value)
-        yield text.replace("\\", "/").rpartition("/")[2].encode(errors="backslashreplace") + b"\0"
-    elif isinstance(value, bytes):
-        yield value
-    elif isinstance(value, Number):
-        yield f"{value}\0".encode()
-    elif isinstance(value, torch.Tensor):
-        yield (value.float() if value.is_floating_point() else value).numpy(force=True).tobytes()
-    elif isinstance(value, np.ndarray):
-        yield from [value.tobytes()] if value.dtype.kind in "biufc" else _bytes_of(value.tolist())
-    elif is_frame(value):
-        yield from _bytes_of(value.to_numpy(object))
-    elif isinstance(value, Mapping):
-        yield from _bytes_of(list(value.values()))
-    elif is_list(value):
-        for each in value:
-            yield from _bytes_of(each)
 
 
 VERSION = 1

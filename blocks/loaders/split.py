@@ -1,35 +1,14 @@
 """What users see of a data set: `dls.train_ds`, and the result of `DataBlock.datasets`."""
 
-import sys
 from collections.abc import Iterator
 from typing import Any
-
-import pandas as pd
 
 from blocks.core.types import Batch
 from blocks.core.vocab import Vocab
 from blocks.interop.fastai import FastaiSplit
 from blocks.pipeline.dataset import Dataset
 from blocks.pipeline.new_folders import READ_BY, marks
-from blocks.sources.containers import is_frame
 from blocks.sources.source import Source
-
-
-class TableItems(pd.DataFrame):
-    """A DataFrame that iterates over its rows, as other items do, so that `zip` pairs them with predictions.
-
-    Whatever is made from it is a plain DataFrame.
-    """
-
-    def __iter__(self) -> Iterator[Any]:
-        # pandas itself means the names of the columns, as when it prints a table.
-        if sys._getframe(1).f_globals.get("__name__", "").startswith("pandas."):
-            return iter(self.columns)
-        # In a row of mixed numbers pandas would turn the id 5 into 5.0.
-        return (row for _, row in self.astype(object).iterrows())
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return pd.DataFrame.copy, (self.copy(deep=False),)
 
 
 class Split(FastaiSplit):
@@ -58,9 +37,9 @@ class Split(FastaiSplit):
 
     def _items_of(self, rows: Source) -> Any:
         items = rows.items
-        if not is_frame(items):
+        if not rows.is_table:
             return items
-        from blocks.loaders.split import TableItems
+        from blocks.loaders.table_items import TableItems
 
         table = TableItems(items)
         table.attrs = {READ_BY: marks(self._pipeline.reading.getters), **items.attrs}
