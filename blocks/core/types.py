@@ -1,4 +1,4 @@
-"""fastcore's `L`, behind one typed module.
+"""The types that every layer shares, and fastcore's `L`.
 
 Only `fastcore.foundation` is imported: other parts of fastcore patch `pathlib.Path`.
 """
@@ -53,7 +53,7 @@ def as_l(items: Iterable[Item]) -> "L[Item]":
     return L(list(items))
 
 
-def is_list(value: Any) -> bool:
+def is_list(value: object) -> bool:
     """Whether `value` is a list, a tuple or an `L`, as opposed to one thing such as a string."""
     return isinstance(value, list | tuple | L)
 

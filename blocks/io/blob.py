@@ -9,8 +9,10 @@ small, quick to make, and touches nothing until it is asked.
 
 import io
 import os
+import stat
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from typing import BinaryIO, TypeAlias
 
 from xxhash import xxh3_128_hexdigest
@@ -20,8 +22,10 @@ from blocks.core.locales import locale_hint
 Stamp: TypeAlias = tuple[int, ...]
 """What changes when a blob's bytes do. It is empty for bytes that cannot change.
 
-A file's is its length, modification time, change time, inode and device.
+A file's is its length, modification time, change time and inode.
 """
+
+_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 class Blob(ABC):
@@ -38,6 +42,10 @@ class Blob(ABC):
     @abstractmethod
     def stamp(self) -> Stamp | None:
         """Its stamp at this moment, or `None` if it is not there."""
+
+    @abstractmethod
+    def identity(self) -> tuple[Hashable, int | None] | None:
+        """What all its names have in common, and its size unless it is a thing like a folder. `None` if absent."""
 
     @abstractmethod
     def read(self, start: int = 0, stop: int | None = None) -> bytes:
@@ -72,19 +80,35 @@ class FileBlob(Blob):
             status = os.stat(self.name)
         except (OSError, ValueError):
             return None
-        return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, status.st_dev
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+    def identity(self) -> tuple[Hashable, int | None] | None:
+        try:
+            status = os.stat(self.name)
+        except (OSError, ValueError):
+            return None
+        if not stat.S_ISREG(status.st_mode):
+            return self.name, None
+        inode = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+        return inode if status.st_ino else self.name, status.st_size
 
     def read(self, start: int = 0, stop: int | None = None) -> bytes:
-        with open(self.name, "rb", buffering=0) as file:
-            if start:
-                file.seek(start)
-            if stop is None:
+        if stop is None:
+            with open(self.name, "rb", buffering=0) as file:
+                if start:
+                    file.seek(start)
                 return file.readall()
+        descriptor = os.open(self.name, _READ_ONLY)
+        try:
+            if start:
+                os.lseek(descriptor, start, os.SEEK_SET)
             # One call may give fewer bytes than there are.
             data = b""
-            while (left := stop - start - len(data)) > 0 and (part := file.read(left)):
+            while (left := stop - start - len(data)) > 0 and (part := os.read(descriptor, left)):
                 data += part
             return data
+        finally:
+            os.close(descriptor)
 
     def open(self) -> BinaryIO:
         # A stated buffer saves asking whether the file is a terminal.
@@ -120,6 +144,9 @@ class MemoryBlob(Blob):
     def stamp(self) -> Stamp:
         return ()
 
+    def identity(self) -> tuple[Hashable, int]:
+        return self._data, len(self._data)
+
     def read(self, start: int = 0, stop: int | None = None) -> bytes:
         return self._data[start:stop]
 
@@ -132,7 +159,7 @@ def as_blob(value: str | bytes | os.PathLike[str]) -> Blob:
 
 
 def version_of(stamp: Stamp) -> str:
-    """The part of a stamp that the machines which share a folder agree on: inode and device may differ."""
+    """The part of a stamp that the machines which share a folder agree on: the inode may differ."""
     return f"{stamp[0]} {stamp[1]} {stamp[2]}" if stamp else ""
 
 

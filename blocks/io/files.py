@@ -1,14 +1,10 @@
-"""Where files that a table lists, and that are not there, may really be."""
-
+"""Lists the files of a folder, and says what is there instead of one that is not."""
 
 # os.path answers "no" for names that are too long or links that loop, where pathlib raises.
-# ruff: noqa: PTH111, PTH112, PTH113
+# ruff: noqa: PTH111, PTH112, PTH113, PTH122
 
 import os
 import unicodedata
-
-# os.path answers "no" for names that are too long, where pathlib raises.
-# ruff: noqa: PTH113, PTH122
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice, product
 from pathlib import Path
@@ -79,13 +75,13 @@ def get_text_files(
     return get_files(path, ".txt", recurse, folders)
 
 
-def require_path(name: str, value: Any) -> Path:
+def require_path(name: str, value: object) -> Path:
     if not isinstance(value, str | os.PathLike):
         raise bad_value(name, value, "a path")
     return Path(os.path.expanduser(value))
 
 
-def require_folder(name: str, value: Any) -> Path:
+def require_folder(name: str, value: object) -> Path:
     """A folder that exists; otherwise the error says what is there instead."""
     folder = require_path(name, value)
     if os.path.isdir(folder):
@@ -140,11 +136,11 @@ def nearest_folder(path: Path) -> Path:
     return next(filter(os.path.isdir, path.parents), Path())
 
 
-def _several(value: Any) -> Collection[Any]:
+def _several(value: object) -> Collection[object]:
     return value if isinstance(value, set | frozenset) else one_or_many(value)
 
 
-def _named_folders(root: Path, names: Collection[Any]) -> list[Path]:
+def _named_folders(root: Path, names: Collection[object]) -> list[Path]:
     by_folded = {folder.name.casefold(): folder for folder in sub_folders(root)}
     found, absent = set(), []
     for name in names:

@@ -13,7 +13,7 @@ from blocks.core.errors import DataError, printable
 _CHARACTERS_PROBED = 4096
 
 
-def require_encoding(encoding: Any) -> None:
+def require_encoding(encoding: object) -> None:
     try:
         "a".encode(require_text("encoding", encoding))
     except (LookupError, UnicodeError) as error:

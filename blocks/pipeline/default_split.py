@@ -20,7 +20,7 @@ from blocks.sources.copies import groups_of, originals
 from blocks.sources.getters import ColReader, ItemGetter, item_path
 from blocks.sources.source import Getter, Lazy, Source
 from blocks.sources.splitters.base import TEST, TRAIN, Splits
-from blocks.sources.splitters.default import DefaultSplitter, Marks
+from blocks.sources.splitters.default import DefaultSplitter, OwnSplits
 from blocks.sources.splitters.marked import column_marks, folder_marks
 
 _FILE = (str, os.PathLike)
@@ -52,9 +52,9 @@ def default_splits(
             ]
         )
 
-    if splitter.marks is None:
+    if splitter.own is None:
         if (parts := column_marks(rows, _columns_read(rows, getters))) is not None:
-            splitter = replace(splitter, marks=Marks(parts))
+            splitter = replace(splitter, own=OwnSplits(parts))
         else:
             named = (
                 values
@@ -63,7 +63,7 @@ def default_splits(
             )
             files = _item_files(rows, _are_texts(blocks[:n_inp])) or next(named, None)
             if files is not None:
-                splitter = replace(splitter, marks=_of_folders(files, rows, blocks[n_inp:], getters[n_inp:]))
+                splitter = replace(splitter, own=_of_folders(files, rows, blocks[n_inp:], getters[n_inp:]))
     return splitter(rows.data, groups_among, options.shuffle)
 
 
@@ -110,7 +110,7 @@ def _columns_read(rows: Source, getters: Sequence[Getter | None]) -> set[Any]:
 
 def _of_folders(
     files: Sequence[Any], rows: Source, targets: Sequence[Block], getters: Sequence[Getter | None]
-) -> Marks | None:
+) -> OwnSplits | None:
     def label(row: int) -> Any:
         """The first target's value as text, or `None` if it cannot be had."""
         with suppress(Exception):
@@ -130,4 +130,4 @@ def _of_folders(
         classes = set(labels.values())
         are_folders = all(name == item_path(files[row], "").parent.name for row, name in labels.items())
         is_labelled = (are_folders and len(classes) > 1) or any(label(row) in classes for row in train)
-    return Marks(parts, is_labelled)
+    return OwnSplits(parts, is_labelled)

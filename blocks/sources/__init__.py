@@ -1,1 +1,1 @@
-"""Where rows come from: folders, tables and annotation files, with their getters and splitters."""
+"""Where rows come from: lists, arrays, tables and data sets, with their getters and splitters."""

@@ -1,11 +1,14 @@
-"""What a tag means in the BIO family of schemes: IOB1, IOB2, BIOES, BILOU and BMES."""
+"""What the text of a cell spells: a number, a date, a list of words or labels, or a tag.
+
+Tags are those of the BIO family of schemes: IOB1, IOB2, BIOES, BILOU and BMES.
+"""
 
 import ast
 import json
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -51,7 +54,7 @@ _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?")
 _UNDER_A_THOUSAND = re.compile(r"[+-]?[0-9]{1,3}(?:\.[0-9]+)?")
 
 
-def groups_thousands(column: Iterable[Any]) -> bool:
+def groups_thousands(column: Iterable[object]) -> bool:
     """Whether a column's commas stand before three digits each, and only its small numbers have none."""
     has_commas = has_small = False
     for cell in (cell.strip() for cell in column if isinstance(cell, str)):
@@ -79,7 +82,7 @@ class BrokenCell(list[str]):
         self.fault = fault
 
 
-def words_in(cell: Any) -> list[Any]:
+def words_in(cell: object) -> list[Any]:
     """The words of a cell, none if it is blank. Text is split on white space."""
     if not isinstance(cell, str):
         return _members(cell)
@@ -93,7 +96,7 @@ def words_in(cell: Any) -> list[Any]:
     return text.split()
 
 
-def tags_in(cell: Any) -> list[Any]:
+def tags_in(cell: object) -> list[Any]:
     """The tags of a cell, none if it is blank. Text is split on white space or on commas."""
     if not isinstance(cell, str):
         return _members(cell)
@@ -109,7 +112,7 @@ def tags_in(cell: Any) -> list[Any]:
     return text.split()
 
 
-def printed_labels(text: str) -> list[Any] | None:
+def printed_labels(text: str) -> Sequence[object] | None:
     """The labels of a list, a tuple or a set that was saved as text, or `None` if `text` is no such thing."""
     is_quoted = "'" in text or '"' in text
     if text[:1] + text[-1:] == "{}" and is_quoted:
@@ -124,7 +127,7 @@ def printed_labels(text: str) -> list[Any] | None:
     return _literal_items(text)
 
 
-def _members(cell: Any) -> list[Any]:
+def _members(cell: Any) -> list[object]:
     if isinstance(cell, BrokenCell):
         raise DataError(cell.fault)
     if hasattr(cell, "tolist"):

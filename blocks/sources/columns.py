@@ -13,7 +13,7 @@ from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.core.types import Ints, one_or_many
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Index
 
 
 @dataclass(frozen=True)
@@ -88,12 +88,12 @@ def find_column(frame: "DataFrame", key: Any, argument: str) -> Any:
     )
 
 
-def has_names(row: Sequence[str], wanted: Iterable[Any]) -> bool:
+def has_names(row: Sequence[str], wanted: Iterable[object]) -> bool:
     names = wanted_names(wanted)
     return 0 < len(names) <= len(row) and names <= set(map(folded, row))
 
 
-def wanted_names(wanted: Iterable[Any]) -> set[str]:
+def wanted_names(wanted: Iterable[object]) -> set[str]:
     return {folded(key) for keys in wanted for key in one_or_many(keys) if isinstance(key, str)}
 
 
@@ -101,7 +101,7 @@ def wanted_names(wanted: Iterable[Any]) -> set[str]:
 class _Same:
     """A frame's labels, which never change, as a key that is quick to compare."""
 
-    labels: Any
+    labels: "Index"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Same) and other.labels is self.labels
@@ -111,14 +111,14 @@ class _Same:
 
 
 @lru_cache(maxsize=1)
-def _by_folded_name(same: _Same) -> dict[str, list[Any]]:
+def _by_folded_name(same: _Same) -> dict[str, list[Hashable]]:
     """Kept, because each of a wide table's columns may be asked for in turn."""
-    found: dict[str, list[Any]] = {}
+    found: dict[str, list[Hashable]] = {}
     for label in same.labels.tolist():
         found.setdefault(folded(label), []).append(label)
     return found
 
 
-def folded(label: Any) -> str:
+def folded(label: object) -> str:
     """A name without what does not matter in it: letter case, spaces and underscores."""
     return "".join(str(label).replace("_", "").split()).casefold()

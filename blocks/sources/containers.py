@@ -11,16 +11,16 @@ from blocks.core.types import Ints, is_list
 from blocks.sources.mapped import Picked
 
 
-def is_frame(value: Any) -> bool:
+def is_frame(value: object) -> bool:
     """Whether `value` is a DataFrame, found out without importing pandas."""
     return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
 
 
-def is_series(value: Any) -> bool:
+def is_series(value: object) -> bool:
     return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].Series)
 
 
-def is_missing(cell: Any) -> bool:
+def is_missing(cell: object) -> bool:
     """Whether a cell is `None`, NaN or pandas' NA."""
     if isinstance(cell, float | np.floating):
         return math.isnan(cell)

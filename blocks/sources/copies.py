@@ -1,21 +1,20 @@
 """Finds the rows whose inputs are copies of one another: one text, one file, or files with the same bytes."""
 
 import os
-import stat
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from xxhash import xxh3_128, xxh3_128_digest
 
 from blocks.core.threads import sweep
-from blocks.core.types import Ints, is_list
+from blocks.core.types import FilePath, Ints, is_list
+from blocks.io.blob import Blob, as_blob
 
 FEWEST_DISTINCT = 10
 """Fewer different inputs than this are a toy, or a column of stock phrases, and could not be split fairly."""
 _SAMPLE_BYTES = 4096
 _BYTES_AT_ONCE = 1 << 20
-_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 def originals(values: Sequence[Any], *, strings_are_texts: bool, workers: int) -> Ints:
@@ -94,31 +93,24 @@ def _key(value: Any) -> Hashable:
     return None
 
 
-def _file_keys(paths: dict[int, Any], workers: int) -> dict[int, Hashable]:
+def _file_keys(paths: Mapping[int, FilePath], workers: int) -> dict[int, Hashable]:
     """A key for each row that names a file, the same for files with the same bytes.
 
     Only files of one size are opened, and only those that also agree in their middle are read whole.
     """
     identities: dict[int, Hashable] = {}
-    files: dict[Hashable, tuple[Any, int]] = {}
+    files: dict[Hashable, tuple[Blob, int]] = {}
     for row, path in paths.items():
-        try:
-            facts = os.stat(path)  # noqa: PTH116  It may be any text.
-        except (OSError, ValueError):
-            # The block reports a missing file, and its reader may know what to make of another name.
-            continue
-        if stat.S_ISREG(facts.st_mode):
-            identity = (
-                (facts.st_dev, facts.st_ino, facts.st_size, facts.st_mtime_ns) if facts.st_ino else path
-            )
-            files.setdefault(identity, (path, facts.st_size))
-            identities[row] = identity
-        else:
-            identities[row] = os.fspath(path)
-    found = list(files.values())
-    keys: list[Hashable] = [size for _, size in found]
-    _tell_apart(keys, lambda place: _middle(*found[place]), 0)
-    _tell_apart(keys, lambda place: found[place][1] > _SAMPLE_BYTES and _digest(found[place][0]), workers)
+        blob = as_blob(path)
+        # The block reports a missing file, and its reader may know what to make of another name.
+        if (found := blob.identity()) is not None:
+            identities[row], size = found
+            if size is not None:
+                files.setdefault(found[0], (blob, size))
+    blobs = list(files.values())
+    keys: list[Hashable] = [size for _, size in blobs]
+    _tell_apart(keys, lambda place: _middle(*blobs[place]), 0)
+    _tell_apart(keys, lambda place: blobs[place][1] > _SAMPLE_BYTES and _digest(*blobs[place]), workers)
     by_identity = dict(zip(files, keys, strict=True))
     return {row: by_identity.get(identity, identity) for row, identity in identities.items()}
 
@@ -140,20 +132,14 @@ def _tell_apart(keys: list[Hashable], look: Callable[[int], Hashable], workers: 
         sweep(extend, len(alike), workers=workers, label="Comparing files")
 
 
-def _middle(path: Any, size: int) -> bytes:
+def _middle(blob: Blob, size: int) -> bytes:
     # Uncompressed pictures of one size share their header, and often their borders.
-    file = os.open(path, _READ_ONLY)
-    try:
-        if size > _SAMPLE_BYTES:
-            os.lseek(file, (size - _SAMPLE_BYTES) // 2, os.SEEK_SET)
-        return xxh3_128_digest(os.read(file, _SAMPLE_BYTES))
-    finally:
-        os.close(file)
+    start = max(size - _SAMPLE_BYTES, 0) // 2
+    return xxh3_128_digest(blob.read(start, min(start + _SAMPLE_BYTES, size)))
 
 
-def _digest(path: Any) -> bytes:
+def _digest(blob: Blob, size: int) -> bytes:
     digest = xxh3_128()
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123  A Path costs more than the call does.
-        while part := file.read(_BYTES_AT_ONCE):
-            digest.update(part)
+    for start in range(0, size, _BYTES_AT_ONCE):
+        digest.update(blob.read(start, min(start + _BYTES_AT_ONCE, size)))
     return digest.digest()

@@ -55,7 +55,7 @@ class RegexLabeller:
             example = r"Put brackets around the label, as in r'(.+)_\d+\.jpg$'."
             raise bad_value("pat", pattern.pattern, "a pattern with a group", example)
 
-    def __call__(self, o: Any) -> str:
+    def __call__(self, o: object) -> str:
         text = str(o).replace(os.sep, "/")
         found = (re.match if self.match else re.search)(self.pat, text)
         if found is None or found[1] is None:
@@ -91,13 +91,13 @@ class ColReader:
             raise bad_value("label_delim", self.label_delim, 'a separator such as ";" or " "')
         settle(self, cols=keys)
 
-    def __call__(self, o: Any) -> Any:
+    def __call__(self, o: object) -> Any:
         cells = [_cell(o, key, "ColReader") for key in self.cols]
         if not self._is_plain:
             cells = self._dressed(cells)
         return cells[0] if len(cells) == 1 else as_l(cells)
 
-    def _whole_column(self, items: Any) -> Any:
+    def _whole_column(self, items: Any) -> object:
         if self._is_plain and len(self.cols) > 1 and is_frame(items):
             return items[[find_column(items, key, "ColReader") for key in self.cols]]
         columns = [_column(items, key, "ColReader") for key in self.cols]
@@ -122,7 +122,7 @@ class ColReader:
     def _is_plain(self) -> bool:
         return not self.pref and not self.suff and self.label_delim is None
 
-    def _dressed(self, cells: Sequence[Any]) -> list[Any]:
+    def _dressed(self, cells: Sequence[object]) -> list[object]:
         pref, suff = str(self.pref), self.suff
         is_folder = pref.endswith(("/", "\\"))
 
@@ -141,16 +141,16 @@ class ColReader:
 class ItemGetter:
     """`item[i]`: one member of a tuple, a list or a dict."""
 
-    i: Any
+    i: int | str | slice
 
     def __post_init__(self) -> None:
         if isinstance(self.i, bool) or not isinstance(self.i, str | Integral | slice):
             raise bad_value("i", self.i, "a position, a slice or a key")
 
-    def __call__(self, o: Any) -> Any:
+    def __call__(self, o: object) -> Any:
         return _cell(o, self.i, "ItemGetter")
 
-    def _whole_column(self, items: Any) -> Any:
+    def _whole_column(self, items: object) -> object:
         return _column(items, self.i, "ItemGetter")
 
 
@@ -160,17 +160,17 @@ class AttrGetter:
     """An item's attribute `nm`, or `default` where it has none."""
 
     nm: str
-    default: Any = None
+    default: object = None
 
     def __post_init__(self) -> None:
         require_text("nm", self.nm)
 
-    def __call__(self, o: Any) -> Any:
+    def __call__(self, o: object) -> Any:
         return getattr(o, self.nm, self.default)
 
 
 @strict
-def using_attr(f: Callable[[Any], Any], attr: str) -> Callable[[Any], Any]:
+def using_attr(f: Getter, attr: str) -> Getter:
     """A getter that calls `f` on an item's attribute, as in `using_attr(RegexLabeller(pat), "name")`."""
     return _OnAttribute(require_callable("f", f), require_text("attr", attr))
 
@@ -178,10 +178,10 @@ def using_attr(f: Callable[[Any], Any], attr: str) -> Callable[[Any], Any]:
 @saved_as("using_attr")
 @dataclass(frozen=True)
 class _OnAttribute:
-    function: Callable[[Any], Any]
+    function: Getter
     name: str
 
-    def __call__(self, item: Any) -> Any:
+    def __call__(self, item: object) -> object:
         # File names that come as text have a name and a stem too.
         holder = (
             item_path(item, "using_attr") if isinstance(item, str) and not hasattr(item, self.name) else item
@@ -199,13 +199,13 @@ class Chained:
 
     getters: tuple[Getter, ...]
 
-    def __call__(self, item: Any) -> Any:
+    def __call__(self, item: object) -> object:
         for getter in self.getters:
             item = getter(item)
         return item
 
 
-def item_path(item: Any, reader: str) -> PurePath:
+def item_path(item: object, reader: str) -> PurePath:
     """An item as a path; text may use Windows separators."""
     if isinstance(item, PurePath):
         return item
@@ -214,7 +214,7 @@ def item_path(item: Any, reader: str) -> PurePath:
     return PurePath(os.fspath(item).replace("\\", "/"))
 
 
-def cell_text(cell: Any) -> str:
+def cell_text(cell: object) -> str:
     """A cell as it would be typed: "" for a gap, and "5" for the 5.0 that a gap elsewhere made of 5."""
     if isinstance(cell, str):
         return cell.strip()
@@ -225,7 +225,7 @@ def cell_text(cell: Any) -> str:
     return "" if pd.isna(cell) is True else str(cell)
 
 
-def _labels(cell: Any, delimiter: str) -> list[str]:
+def _labels(cell: object, delimiter: str) -> list[str]:
     pieces = cell if is_list(cell) or isinstance(cell, np.ndarray) else printed_labels(cell_text(cell))
     if pieces is None:
         text = cell_text(cell)
@@ -252,7 +252,7 @@ def _cell(item: Any, key: Any, reader: str) -> Any:
         raise DataError(f"{reader} cannot take [{key!r}] from the item {excerpt(item)}: {error}.") from error
 
 
-def _column(items: Any, key: Any, reader: str) -> Any:
+def _column(items: Any, key: int | str | slice, reader: str) -> Any:
     """One value per item, or `None` if the items have to be asked one by one."""
     if is_frame(items):
         return None if isinstance(key, slice) else items[find_column(items, key, reader)]

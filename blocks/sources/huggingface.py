@@ -3,11 +3,13 @@
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from blocks.core.checks import bad_value
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.sources.containers import is_frame
+from blocks.sources.source import Getter
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,7 +34,7 @@ class NamedLabel(str):
     vocab: tuple[str, ...]
 
 
-def declared_names(values: Iterable[Any]) -> tuple[str, ...] | None:
+def declared_names(values: Iterable[object]) -> tuple[str, ...] | None:
     """The names of the `ClassLabel` that these labels, or lists of them, come from, if they do."""
     first = next((value for value in values if value is not None), None)
     return first.vocab if isinstance(first, NamedLabel | NamedLabels) else None
@@ -76,7 +78,7 @@ def as_source(source: Any) -> Any:
     return frame
 
 
-def as_table(df: Any) -> "pd.DataFrame":
+def as_table(df: object) -> "pd.DataFrame":
     """A factory's `df` argument as a DataFrame."""
     table: pd.DataFrame = as_source(df)
     if not is_frame(table):
@@ -84,7 +86,7 @@ def as_table(df: Any) -> "pd.DataFrame":
     return table
 
 
-def _converter(feature: Any, datasets: Any) -> Callable[[Any], Any] | None:
+def _converter(feature: Any, datasets: ModuleType) -> Getter | None:
     """What gives a cell the names of the classes in it, and its images, at any depth. `None` if it has neither."""
     if isinstance(feature, datasets.ClassLabel):
         labels, vocab = [NamedLabel(name) for name in feature.names], tuple(feature.names)
@@ -107,7 +109,7 @@ def _converter(feature: Any, datasets: Any) -> Callable[[Any], Any] | None:
     return lambda cell: cell and list(map(convert, cell))
 
 
-def _classes(codes: "pd.Series[Any]", names: list[str]) -> "pd.Categorical[Any]":
+def _classes(codes: "pd.Series[float]", names: list[str]) -> "pd.Categorical[str]":
     import pandas as pd
 
     return pd.Categorical.from_codes(codes.fillna(-1).astype("int64"), pd.Index(names), ordered=True)

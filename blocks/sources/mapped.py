@@ -16,9 +16,10 @@ from blocks.core.types import Array, Ints
 
 # A view is an object of some hundred bytes, so for a smaller row a copy costs less.
 _LEAST_BYTES_PER_VIEW = 1024
+_Axes = tuple[int, ...]
 
 
-class Stack(Sequence[Any]):
+class Stack(Sequence[Array]):
     """Rows of numbers, of one shape, that are read only when an index or a slice asks for them."""
 
     @property
@@ -27,7 +28,7 @@ class Stack(Sequence[Any]):
 
     @property
     @abstractmethod
-    def dtype(self) -> np.dtype[Any]: ...
+    def dtype(self) -> np.dtype[np.generic]: ...
 
     @abstractmethod
     def __getitem__(self, index: Any) -> Any:
@@ -69,7 +70,7 @@ class Picked(Stack):
             return self.array[rows[:, None] if is_several else rows, self.columns]
         return self._take(rows) if is_several else self.array[rows]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (by_file_name(self.array), self.rows, self.columns)
 
     def among(self, rows: Ints) -> Self:
@@ -85,10 +86,10 @@ class Views(Stack):
     """Rows that a getter has cut out of memory-mapped arrays, one by one."""
 
     rows: list[Array]
-    common_dtype: np.dtype[Any]
+    common_dtype: np.dtype[np.generic]
 
     @classmethod
-    def of(cls, rows: list[Any]) -> Self | None:
+    def of(cls, rows: list[Array]) -> Self | None:
         """`None` unless these arrays of one shape are worth leaving in their files."""
         if rows[0].nbytes < _LEAST_BYTES_PER_VIEW or not any(map(is_mapped, rows)):
             return None
@@ -99,7 +100,7 @@ class Views(Stack):
         return (len(self.rows), *self.rows[0].shape)
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> np.dtype[np.generic]:
         return self.common_dtype
 
     def __getitem__(self, index: Any) -> Any:
@@ -108,7 +109,7 @@ class Views(Stack):
         return np.array(self.rows[index], self.dtype)
 
 
-def pickable(column: Any) -> Any:
+def pickable(column: Any) -> object:
     """`column` as `Picked` if its rows are arrays of numbers that may lie in a file; else as it is."""
     if isinstance(column, torch.Tensor):
         # A tensor does not tell whose memory it has, but one that torch has allocated can be resized.
@@ -136,12 +137,12 @@ def row_taker(array: Any) -> Callable[[Ints], Any]:
     return partial(getitem, array)
 
 
-def is_mapped(value: Any) -> bool:
+def is_mapped(value: object) -> bool:
     """Whether `value` is a memory-mapped array, or a view of one."""
     return isinstance(value, np.ndarray) and any(isinstance(base, mmap.mmap) for base in _bases(value))
 
 
-def in_memory(array: Any) -> bool:
+def in_memory(array: object) -> bool:
     """Whether an array or a `Stack` can be read through without reading a file."""
     return isinstance(array, np.ndarray) and not is_mapped(array)
 
@@ -152,32 +153,33 @@ def owns_memory(array: Array) -> bool:
     return isinstance(owner, np.ndarray)
 
 
-def by_file_name(value: Any) -> Any:
+def by_file_name(value: object) -> object:
     """What to pickle in place of `value`, so that a worker process maps its file and is not sent a copy."""
-    if not is_mapped(value) or isinstance(value, np.ma.MaskedArray):
+    if not isinstance(value, np.ndarray) or not is_mapped(value) or isinstance(value, np.ma.MaskedArray):
         return value
     whole = next((base for base in _bases(value) if isinstance(getattr(base, "base", None), mmap.mmap)), None)
     # In mode "c", changes are not in the file.
     if not isinstance(whole, np.memmap) or whole.mode == "c" or not Path(whole.filename or "").is_file():
         return value
-    layout = (value.shape, value.dtype, value.ctypes.data - whole.ctypes.data, value.strides)
-    return _InFile((str(whole.filename), whole.offset, whole.nbytes, layout))
+    start = value.ctypes.data - whole.ctypes.data
+    return _InFile((str(whole.filename), whole.offset, whole.nbytes, value.shape, value.dtype, start, value.strides))
 
 
 @dataclass(frozen=True)
 class _InFile:
-    place: tuple[Any, ...]
+    place: tuple[object, ...]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _mapped_again, self.place
 
 
-def _mapped_again(file: str, start: int, size: int, layout: tuple[Any, ...]) -> Array:
-    shape, dtype, offset, strides = layout
-    return np.ndarray(shape, dtype, np.memmap(file, np.uint8, "r", start, size), offset, strides)
+def _mapped_again(
+    file: str, offset: int, size: int, shape: _Axes, dtype: np.dtype[np.generic], start: int, strides: _Axes
+) -> Array:
+    return np.ndarray(shape, dtype, np.memmap(file, np.uint8, "r", offset, size), start, strides)
 
 
-def _bases(value: Any) -> Iterator[Any]:
+def _bases(value: object) -> Iterator[object]:
     """`value`, what it is a view of, and so on up to the owner of the memory."""
     while value is not None:
         yield value

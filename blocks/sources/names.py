@@ -1,4 +1,4 @@
-"""Names of folders that say that the folder is no class."""
+"""What the names along a path say: its split, the files that go with it, and that a folder is no class."""
 
 import os
 import re
@@ -21,7 +21,7 @@ _SPLIT_WORDS = {
 }
 
 
-def existing(name: str, value: Any) -> Path:
+def existing(name: str, value: object) -> Path:
     """An argument that must name a file or folder that is there, as an absolute path."""
     path = absolute(require_path(name, value))
     if not os.path.exists(path):  # noqa: PTH110 (pathlib raises for a name that is too long)

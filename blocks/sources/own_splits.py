@@ -7,19 +7,8 @@ from typing import Any
 import numpy as np
 
 from blocks.core.types import as_l
-from blocks.sources.splitters import Splits, Splitter, factory_splitter
-from blocks.sources.splitters.base import PART_NAMED, TEST
-from blocks.sources.splitters.default import DefaultSplitter, Marks
-
-
-@dataclass(frozen=True)
-class FixedSplits:
-    """A splitter whose answer is already known."""
-
-    splits: Splits
-
-    def __call__(self, items: Any) -> Splits:
-        return self.splits
+from blocks.sources.splitters.base import PART_NAMED, TEST, Positions, Splitter
+from blocks.sources.splitters.default import DefaultSplitter, OwnSplits, factory_splitter
 
 
 class SplitChoice:
@@ -32,7 +21,7 @@ class SplitChoice:
 
     def splitter(
         self,
-        files: Sequence[Any],
+        files: Sequence[object],
         own: Sequence[str | None],
         is_labelled: Callable[[int], bool],
         other_fix: str = "",
@@ -45,15 +34,22 @@ class SplitChoice:
             return self._chosen
         parts = np.array([PART_NAMED[split or "train"] for split in own])
         has_labels = any(map(is_labelled, np.flatnonzero(parts == TEST).tolist()))
-        marks = Marks(parts, has_labels, other_fix)
+        marked = OwnSplits(parts, has_labels, other_fix)
         if isinstance(self._chosen, DefaultSplitter):
-            return replace(self._chosen, marks=marks)
+            return replace(self._chosen, own=marked)
         if (parts == parts[0]).all():
             return self._chosen
-        return FixedSplits(
-            marks.around(
-                lambda pool, _: self._chosen(as_l(files[row] for row in pool.tolist())),
-                True,
-                files.__getitem__,
-            )
+        splits = marked.around(
+            lambda pool, _: self._chosen(as_l(files[row] for row in pool.tolist())), True, files.__getitem__
         )
+        return FixedSplits(splits)
+
+
+@dataclass(frozen=True)
+class FixedSplits:
+    """A splitter whose answer is already known."""
+
+    splits: Sequence[Positions]
+
+    def __call__(self, items: object) -> Sequence[Positions]:
+        return self.splits

@@ -33,7 +33,7 @@ _NO_TURNS = nullcontext()
 class ColumnGetter(Protocol):
     """A getter that can also read all rows at once, which is far faster than one call per row."""
 
-    def _whole_column(self, items: object) -> Any:
+    def _whole_column(self, items: object) -> object:
         """The value of every row of `items`, or `None` if this source has to be read row by row."""
 
 
@@ -55,7 +55,7 @@ class Source:
     """Whether fetching an item does work, which may be slow and may give another result each time."""
 
     @staticmethod
-    def of(data: Any) -> "Source":
+    def of(data: object) -> "Source":
         """All the rows of `data`."""
         if isinstance(data, Iterator | range) or is_series(data):
             data = list(data)
@@ -184,7 +184,7 @@ class ArraySource(Source):
     """An array or a tensor, along its first axis."""
 
     @property
-    def items(self) -> Any:
+    def items(self) -> object:
         return super().items if is_mapped(self.data) else values_at(self.data, self.positions)
 
 
@@ -193,7 +193,7 @@ class ZippedSource(Source):
 
     data: "Zipped"
 
-    def whole_column(self, getter: Getter | None) -> Any:
+    def whole_column(self, getter: Getter | None) -> object:
         return None if getter is None else super().whole_column(getter)
 
 
@@ -207,7 +207,7 @@ class TableSource(Source):
         return self._cells.iloc[int(self.positions[row])]
 
     @property
-    def items(self) -> Any:
+    def items(self) -> object:
         return values_at(self.data, self.positions)
 
     def column(self, name: Hashable, argument: str) -> "Series":
@@ -218,7 +218,7 @@ class TableSource(Source):
         return [column.iloc[self.positions] for _, column in self.data.select_dtypes("category").items()]
 
     def table(self, is_wanted: Callable[[Hashable, object], bool]) -> "DataFrame":
-        table: DataFrame = self.items
+        table: DataFrame = values_at(self.data, self.positions)
         return table
 
     def where(self, row: int) -> str:
@@ -272,7 +272,7 @@ class DataSetSource(Source):
     def items(self) -> "Lazy":
         return Lazy(self, None)
 
-    def whole_column(self, getter: Getter | None) -> Any:
+    def whole_column(self, getter: Getter | None) -> object:
         data_set, positions = self._unwrapped
         return None if getter is None else _picked(_read_at_once(getter, data_set), positions)
 

@@ -1,7 +1,7 @@
 """What the splitters share: the three parts, their usual names, and reading one value per row."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +12,8 @@ from blocks.sources.getters import cell_text
 from blocks.sources.source import Getter, Lazy, Source
 
 Splits: TypeAlias = tuple[Sequence[int], ...]
-Splitter: TypeAlias = Callable[[Any], Sequence[Any]]
+Positions: TypeAlias = Sequence[int] | Ints
+Splitter: TypeAlias = Callable[[Any], Sequence[Positions]]
 
 TRAIN, VALID, TEST = range(3)
 USUAL_NAMES = {
@@ -37,7 +38,7 @@ def splits_of(parts: Array, *, with_test: bool = False) -> Splits:
     return tuple(as_l(np.flatnonzero(parts == part).tolist()) for part in kept)
 
 
-def cell_word(value: Any) -> str:
+def cell_word(value: object) -> str:
     """One spelling for what a table may hold as True, "TRUE", 1, 1.0 or "1.0"."""
     word = re.sub(r"^(-?\d+)\.0+$", r"\1", cell_text(value).casefold())
     return _FLAG_WORDS.get(word, word)
@@ -45,14 +46,13 @@ def cell_word(value: Any) -> str:
 
 def row_values(rows: Source, getter: Getter) -> Any:
     """`getter` of every row, read as a whole column where it can be."""
-    column = rows.whole_column(getter)
-    if column is not None:
+    if (column := rows.whole_column(getter)) is not None:
         return column
     values = Lazy(rows, getter)
     return [values[row] for row in range(len(rows))]
 
 
-def distinct(values: Any) -> tuple[Ints, list[Any]]:
+def distinct(values: Any) -> tuple[Ints, list[object]]:
     """Each row's number among the distinct values, and those values in the order that they first come."""
     import pandas as pd
 
@@ -67,7 +67,7 @@ def distinct(values: Any) -> tuple[Ints, list[Any]]:
     return codes.astype(np.int64), list(found)
 
 
-def _hashable(value: Any) -> Any:
+def _hashable(value: object) -> Hashable:
     # Tensors hash by identity, so equal ones would count as distinct.
     if hasattr(value, "tolist"):
         value = value.tolist()

@@ -49,10 +49,10 @@ class GrandparentSplitter:
             for name in one_or_many(getattr(self, argument)):
                 require_text(argument, name)
 
-    def __call__(self, items: Any) -> Splits:
+    def __call__(self, items: object) -> Splits:
         rows = Source.of(items)
         codes, parents = distinct(row_values(rows, _parent))
-        folders = [PurePath(parent).parts for parent in parents]
+        folders = [PurePath(str(parent)).parts for parent in parents]
         depth = self._depth(folders)
         tops = [parts[depth] if depth < len(parts) else "" for parts in folders]
         named = split_folders(set(tops), self.train_name, self.valid_name, self.test_name)
@@ -128,5 +128,5 @@ def is_unlabelled(test_classes: set[str], train_classes: set[str]) -> bool:
     return len(test_classes - {LOOSE}) <= 1 and not test_classes & train_classes
 
 
-def _parent(item: Any) -> str:
+def _parent(item: object) -> str:
     return os.path.dirname(item_path(item, "GrandparentSplitter"))  # noqa: PTH120  Far faster than .parent.

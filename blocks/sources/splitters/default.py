@@ -1,6 +1,6 @@
 """The one splitter that a factory's arguments ask for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,8 @@ from blocks.core.checks import require_callable, require_probability
 from blocks.core.errors import DataError
 from blocks.core.types import Ints
 from blocks.sources.source import Source
-from blocks.sources.splitters import dealing
-from blocks.sources.splitters.base import TEST, TRAIN, VALID, Splits, Splitter, Unlabelled
+from blocks.sources.splitters.dealing import groups_in_order
+from blocks.sources.splitters.base import TEST, TRAIN, VALID, Positions, Splitter, Unlabelled
 from blocks.sources.splitters.drawn import RandomSplitter, random_order
 from blocks.sources.splitters.given import ColSplitter, IndexSplitter
 
@@ -19,7 +19,7 @@ DEFAULT_VALID_PCT = 0.2
 
 
 @dataclass(frozen=True, eq=False)
-class Marks:
+class OwnSplits:
     """The splits that a set has of its own."""
 
     parts: Ints
@@ -28,8 +28,8 @@ class Marks:
     """How to go without the test split, for a message."""
 
     def around(
-        self, deal: Callable[[Ints, bool], Sequence[Any]], pools: bool, where: Callable[[int], Any]
-    ) -> Splits:
+        self, deal: Callable[[Ints, bool], Sequence[Positions]], pools: bool, where: Callable[[int], object]
+    ) -> Sequence[Positions]:
         """The splits, once `deal(pool, draws_valid)` has shared out the rows that are free, by place in `pool`.
 
         With `pools` the validation rows are free too. The test rows never are.
@@ -40,7 +40,7 @@ class Marks:
             train, valid, test = (valid, train, test) if len(valid) else (test, train, train)
         keeps_valid = bool(len(valid)) and not pools
         pool = train if keeps_valid or not len(valid) else np.union1d(train, valid)
-        splits: list[Any] = [pool[np.asarray(part, np.int64)] for part in deal(pool, not keeps_valid)]
+        splits: list[Positions] = [pool[np.asarray(part, np.int64)] for part in deal(pool, not keeps_valid)]
         if keeps_valid:
             splits[:2] = np.sort(splits[0]), valid
         if len(test):
@@ -55,13 +55,13 @@ class Marks:
 
 @dataclass(frozen=True)
 class DefaultSplitter:
-    """Without marks and copies, this is `RandomSplitter`. `valid_pct` deals training and validation anew."""
+    """Without splits of the set's own and without copies, this is `RandomSplitter`. `valid_pct` deals training and validation anew."""
 
     valid_pct: float | None = None
     seed: int | None = None
     test_pct: float = 0.0
-    marks: Marks | None = None
-    """What a factory has found out already. Without them, the build looks for marks itself."""
+    own: OwnSplits | None = None
+    """What a factory has found out already. Without them, the build looks for them itself."""
 
     def __post_init__(self) -> None:
         # It refuses shares and seeds that cannot work.
@@ -69,10 +69,10 @@ class DefaultSplitter:
 
     def __call__(
         self,
-        items: Any,
+        items: object,
         groups_among: Callable[[Ints], Ints | None] = lambda pool: None,
         shuffles: bool = True,
-    ) -> Splits:
+    ) -> Sequence[Positions]:
         """`groups_among(pool)` gives for each of some rows the place in `pool` of the first of its copies."""
         rows = Source.of(items)
 
@@ -85,13 +85,13 @@ class DefaultSplitter:
                 valid, test, train = np.split(order, np.cumsum(list(counts.values())))
                 dealt = [train, valid, test]
             else:
-                parts = dealing.groups_in_order(groups, order[groups[order] == order], counts)[order]
+                parts = groups_in_order(groups, order[groups[order] == order], counts)[order]
                 dealt = [order[parts == part] for part in (TRAIN, VALID, TEST)]
             return dealt[: 3 if self.test_pct else 2]
 
-        if self.marks is None:
-            return tuple(deal(rows.positions, True))  # type: ignore[arg-type]
-        return self.marks.around(deal, self.valid_pct is not None, rows.where)
+        if self.own is None:
+            return tuple(deal(rows.positions, True))
+        return self.own.around(deal, self.valid_pct is not None, rows.where)
 
     @property
     def _share(self) -> float:
@@ -109,7 +109,7 @@ def factory_splitter(
     test_pct: float | None,
     seed: int | None,
     valid_col: str | int | None = None,
-    valid_idx: Any = None,
+    valid_idx: Collection[int] | Ints | None = None,
 ) -> Splitter:
     """Refuses arguments that contradict each other."""
     share = None if valid_pct is None else require_probability("valid_pct", valid_pct)

@@ -11,7 +11,7 @@ from blocks.core.strict import declaration, settle
 from blocks.core.types import Ints, as_l
 from blocks.sources.getters import ColReader, cell_text
 from blocks.sources.source import Getter, Source
-from blocks.sources.splitters import dealing
+from blocks.sources.splitters.dealing import by_class, by_group, folds_of_groups, folds_of_rows
 from blocks.sources.splitters.base import TEST, TRAIN, VALID, Splits, distinct, row_values, splits_of
 
 
@@ -29,7 +29,7 @@ class RandomSplitter:
     def __post_init__(self) -> None:
         _check_draw(self, self.valid_pct)
 
-    def __call__(self, items: Any) -> Splits:
+    def __call__(self, items: object) -> Splits:
         count = len(Source.of(items))
         n_valid, n_test = int(self.valid_pct * count), int(self.test_pct * count)
         valid, test, train = np.split(random_order(count, self.seed), [n_valid, n_valid + n_test])
@@ -52,10 +52,10 @@ class StratifiedSplitter:
         _getter("label_func", self.label_func)
         _check_draw(self, self.valid_pct)
 
-    def __call__(self, items: Any) -> Splits:
+    def __call__(self, items: object) -> Splits:
         classes = _classes(Source.of(items), self.label_func)
         shares = {VALID: self.valid_pct, TEST: self.test_pct}
-        parts = dealing.by_class(classes, shares, np.random.default_rng(self.seed or 0))
+        parts = by_class(classes, shares, np.random.default_rng(self.seed or 0))
         if int(self.valid_pct * len(parts)) and not (parts == VALID).any():
             raise DataError(
                 f"StratifiedSplitter: each of the {len(parts)} rows has a label of its own, so none can be "
@@ -80,10 +80,10 @@ class GroupSplitter:
         _getter("group_func", self.group_func)
         _check_draw(self, self.valid_pct)
 
-    def __call__(self, items: Any) -> Splits:
+    def __call__(self, items: object) -> Splits:
         shares = {VALID: self.valid_pct, TEST: self.test_pct}
         groups = _groups(Source.of(items), self.group_func, 1 + sum(share > 0 for share in shares.values()))
-        parts = dealing.by_group(groups, shares, np.random.default_rng(self.seed or 0))
+        parts = by_group(groups, shares, np.random.default_rng(self.seed or 0))
         return splits_of(parts, with_test=self.test_pct > 0)
 
 
@@ -110,20 +110,20 @@ class KFoldSplitter:
                 _getter(name, getattr(self, name))
         _check_draw(self, 0.0)
 
-    def __call__(self, items: Any) -> Splits:
+    def __call__(self, items: object) -> Splits:
         rows, generator = Source.of(items), np.random.default_rng(self.seed or 0)
         classes = (
             np.zeros(len(rows), np.int64) if self.label_func is None else _classes(rows, self.label_func)
         )
         if self.group_func is None:
-            parts = dealing.by_class(classes, {TEST: self.test_pct}, generator)
+            parts = by_class(classes, {TEST: self.test_pct}, generator)
             rest = np.flatnonzero(parts == TRAIN)
-            folds = dealing.folds_of_rows(classes[rest], self.k, generator)
+            folds = folds_of_rows(classes[rest], self.k, generator)
         else:
             groups = _groups(rows, self.group_func, self.k + (self.test_pct > 0))
-            parts = dealing.by_group(groups, {TEST: self.test_pct}, generator)
+            parts = by_group(groups, {TEST: self.test_pct}, generator)
             rest = np.flatnonzero(parts == TRAIN)
-            folds = dealing.folds_of_groups(groups[rest], classes[rest], self.k, generator)
+            folds = folds_of_groups(groups[rest], classes[rest], self.k, generator)
         if (filled := int(np.count_nonzero(np.bincount(folds)))) < self.k:
             raise DataError(
                 f"KFoldSplitter: there are rows for only {counted(filled, 'fold')}. Lower k={self.k}."
@@ -139,7 +139,9 @@ def random_order(count: int, seed: int | None) -> Ints:
     return order
 
 
-def _check_draw(splitter: Any, valid_pct: Any) -> None:
+def _check_draw(
+    splitter: RandomSplitter | StratifiedSplitter | GroupSplitter | KFoldSplitter, valid_pct: float
+) -> None:
     if require_probability("valid_pct", valid_pct) + require_probability("test_pct", splitter.test_pct) >= 1:
         raise DataError(
             f"valid_pct={valid_pct} and test_pct={splitter.test_pct} leave no rows for training. "
@@ -151,15 +153,15 @@ def _check_draw(splitter: Any, valid_pct: Any) -> None:
             raise bad_value("seed", splitter.seed, "below 2**64")
 
 
-def _getter(name: str, value: Any) -> Getter:
+def _getter(name: str, value: Getter | str) -> Getter:
     return ColReader(value) if isinstance(value, str) else require_callable(name, value)
 
 
-def _classes(rows: Source, label_func: Any) -> Ints:
+def _classes(rows: Source, label_func: Getter | str) -> Ints:
     return distinct(row_values(rows, _getter("label_func", label_func)))[0]
 
 
-def _groups(rows: Source, group_func: Any, needed: int) -> Ints:
+def _groups(rows: Source, group_func: Getter | str, needed: int) -> Ints:
     groups, names = distinct(row_values(rows, _getter("group_func", group_func)))
     blanks = [number for number, name in enumerate(names) if not cell_text(name)]
     if blanks:

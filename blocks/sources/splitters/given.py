@@ -1,8 +1,9 @@
 """Splitters that read each row's split from a column, a function or a list of names."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from blocks.core.errors import DataError, excerpt, listing, report, warn
 from blocks.core.strict import declaration, settle
 from blocks.core.types import Array, FilePath, Ints, as_l, is_list, one_or_many
 from blocks.io.files import require_path
-from blocks.io.text import opened_text, require_encoding
+from blocks.io.text import read_text, require_encoding
 from blocks.sources.containers import is_frame
 from blocks.sources.getters import ColReader, item_path
 from blocks.sources.source import Getter, Source
@@ -27,12 +28,15 @@ from blocks.sources.splitters.base import (
     splits_of,
 )
 
+if TYPE_CHECKING:
+    from pandas import Index
+
 
 @declaration
 class IndexSplitter:
     """Validate on the rows at the positions `valid_idx`, in that order, and train on the others."""
 
-    valid_idx: Any
+    valid_idx: Collection[int] | Ints
 
     _doubts_lists: ClassVar[bool] = False
     """Whether plain numbers, and not only a pandas Index, may have been meant as a frame's labels."""
@@ -40,10 +44,10 @@ class IndexSplitter:
     def __post_init__(self) -> None:
         self._positions()
 
-    def __call__(self, items: Any) -> Splits:
+    def __call__(self, items: object) -> Splits:
         rows, valid = Source.of(items), self._positions()
-        if is_frame(items) and rows.file is None:
-            self._refuse_labels(items.index, valid)
+        if rows.is_table and rows.file is None:
+            self._refuse_labels(rows.data.index, valid)
         if (outside := valid[(valid < 0) | (valid >= len(rows))]).size:
             raise DataError(
                 f"`valid_idx` holds {listing(outside.tolist())}, but the positions of {len(rows)} rows run "
@@ -69,7 +73,7 @@ class IndexSplitter:
             raise bad_value("valid_idx", self.valid_idx, "a list of row positions", hint)
         return positions.astype(np.int64)
 
-    def _refuse_labels(self, index: Any, valid: Ints) -> None:
+    def _refuse_labels(self, index: "Index", valid: Ints) -> None:
         import pandas as pd
 
         may_be_labels = self._doubts_lists and not isinstance(self.valid_idx, range)
@@ -88,12 +92,12 @@ class IndexSplitter:
 class MaskSplitter:
     """Validate on the rows where `mask`, one True or False per row, is True."""
 
-    mask: Any
+    mask: Collection[bool] | Array
 
     def __post_init__(self) -> None:
         self._flags()
 
-    def __call__(self, items: Any) -> Splits:
+    def __call__(self, items: object) -> Splits:
         flags, count = self._flags(), len(Source.of(items))
         if len(flags) != count:
             raise DataError(f"`mask` has {len(flags)} values for {count} rows. It needs one per row.")
@@ -120,13 +124,13 @@ class EndSplitter:
             raise bad_value("valid_pct", self.valid_pct, "below 1", "It would leave no rows for training.")
         require_flag("valid_last", self.valid_last)
 
-    def __call__(self, items: Any) -> Splits:
+    def __call__(self, items: object) -> Splits:
         count = len(Source.of(items))
         is_valid = np.arange(count) < int(self.valid_pct * count)
         return splits_of(is_valid[::-1] if self.valid_last else is_valid)
 
 
-def _flat(values: Any) -> Array | None:
+def _flat(values: object) -> Array | None:
     """`values` as an array of one dimension, if that is what they are."""
     try:
         array = np.asarray(values)
@@ -147,13 +151,13 @@ class ColSplitter:
     """
 
     col: str | int = "is_valid"
-    on: Any = None
+    on: object = None
 
     def __post_init__(self) -> None:
         if isinstance(self.col, bool) or not isinstance(self.col, str | int):
             raise bad_value("col", self.col, "a column's name or position")
 
-    def __call__(self, items: Any) -> Splits:
+    def __call__(self, items: object) -> Splits:
         rows = Source.of(items)
         codes, values = distinct(row_values(rows, ColReader(self.col)))
         words = [cell_word(value) for value in values]
@@ -166,7 +170,7 @@ class ColSplitter:
             raise DataError(report(headline, bad, fix, rows.where))
         return splits_of(np.array(self._understood(words, values), np.int64)[codes])
 
-    def _chosen(self, words: list[str], values: list[Any]) -> list[int]:
+    def _chosen(self, words: list[str], values: list[object]) -> list[int]:
         on = self.on.tolist() if hasattr(self.on, "tolist") else self.on
         wanted = list(on) if isinstance(on, set | range) else one_or_many(on)
         if absent := [value for value in wanted if cell_word(value) not in words]:
@@ -176,7 +180,7 @@ class ColSplitter:
         chosen = {cell_word(value) for value in wanted}
         return [VALID if word in chosen else TEST if _PARTS.get(word) == TEST else TRAIN for word in words]
 
-    def _understood(self, words: list[str], values: list[Any]) -> list[int]:
+    def _understood(self, words: list[str], values: list[object]) -> list[int]:
         holds = f"The split column {self.col!r} holds {listing(values)}"
         if unknown := [value for word, value in zip(words, values, strict=True) if word not in _PARTS]:
             if all(word.lstrip("-").isdecimal() for word in words):
@@ -199,7 +203,7 @@ class ColSplitter:
             warn(f"{holds}, so there are no validation rows.{fix}")
         return parts
 
-    def _with_on(self, value: Any) -> str:
+    def _with_on(self, value: object) -> str:
         return f"ColSplitter({self.col!r}, on={excerpt(value)})"
 
 
@@ -212,7 +216,7 @@ class FuncSplitter:
     def __post_init__(self) -> None:
         require_callable("func", self.func)
 
-    def __call__(self, items: Any) -> Splits:
+    def __call__(self, items: object) -> Splits:
         return splits_of(np.array([_part(answer) for answer in row_values(Source.of(items), self.func)]))
 
 
@@ -230,12 +234,12 @@ class FileSplitter:
         settle(self, fname=require_path("fname", self.fname))
         require_encoding(self.encoding)
 
-    def __call__(self, items: Any) -> Splits:
+    def __call__(self, items: object) -> Splits:
         listed = self._listed()
         depths = {len(parts) for parts in listed}
         seen: set[tuple[str, ...]] = set()
 
-        def is_listed(item: Any) -> bool:
+        def is_listed(item: object) -> bool:
             path = item_path(item, "FileSplitter")
             forms = (path.parts, (*path.parts[:-1], path.stem))
             matches = listed.keys() & {parts[-depth:] for parts in forms for depth in depths}
@@ -254,8 +258,8 @@ class FileSplitter:
         return splits_of(flags)
 
     def _listed(self) -> dict[tuple[str, ...], str]:
-        with opened_text(Path(self.fname), self.encoding) as text:
-            lines = [name for line in text if (name := line.strip().strip('"'))]
+        text = read_text(Path(self.fname), self.encoding)
+        lines = [name for line in text.split("\n") if (name := line.strip().strip('"'))]
         if not lines:
             raise DataError(f"{self.fname} is empty. It should list the validation files, one a line.")
         return {item_path(line, "FileSplitter").parts: line for line in lines}
@@ -264,7 +268,7 @@ class FileSplitter:
 def _part(answer: Any) -> int:
     if isinstance(answer, str) and cell_word(answer) in _PARTS:
         return _PARTS[cell_word(answer)]
-    # Any text or list would count as true, and so put its row in validation.
+    # object text or list would count as true, and so put its row in validation.
     if isinstance(answer, str) or is_list(answer) or np.ndim(answer):
         raise DataError(
             f"FuncSplitter's function gave {excerpt(answer)}. It must give True for validation, else False."

@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from blocks.core.errors import DataError, excerpt, listing, report
-from blocks.core.types import Ints
+from blocks.core.types import FilePath, Ints
 from blocks.sources.containers import is_frame
 from blocks.sources.getters import cell_text
 from blocks.sources.names import split_named
@@ -40,14 +40,14 @@ _MOST_NUMBERED_SPLITS, _MOST_NAMED_SPLITS = 3, 6
 _MAY_MARK = {*PART_NAMED, "set", "subset", "dataset"}
 
 
-def marking_columns(table: "DataFrame") -> list[Any]:
+def marking_columns(table: "DataFrame") -> list[Hashable]:
     """The columns that say which split a row is in, or seem to."""
     return [name for name, _, _ in _marking(table) if _plain(name) not in PART_NAMED]
 
 
-def column_marks(rows: Source, read: Collection[Any]) -> Ints | None:
+def column_marks(rows: Source, read: Collection[Hashable]) -> Ints | None:
     """Each row's part as the source's columns mark it. The columns in `read` are inputs or targets."""
-    table, found = _as_table(rows), []
+    table, found = rows.table(_may_mark), []
     for name, codes, values in _marking(table) if table is not None else ():
         if name not in read:
             found.append((name, np.array(_parts_of(name, values, codes, rows))[codes]))
@@ -64,7 +64,7 @@ def column_marks(rows: Source, read: Collection[Any]) -> Ints | None:
     return parts
 
 
-def folder_marks(files: Sequence[Any], label: Callable[[int], Any]) -> Ints | None:
+def folder_marks(files: Sequence[FilePath], label: Callable[[int], str | None]) -> Ints | None:
     """Each file's part as the folders above it mark it. A folder that gives its files their `label` is a class."""
     if not (found := _folders_below_root(files)):
         return None
@@ -95,24 +95,7 @@ def folder_marks(files: Sequence[Any], label: Callable[[int], Any]) -> Ints | No
     return marks
 
 
-def _as_table(rows: Source) -> "DataFrame | None":
-    if is_frame(rows.data):
-        table: DataFrame = rows.data
-        return table
-    if rows.is_data_set or not isinstance(first := rows.item(0), Mapping):
-        return None
-    import pandas as pd
-
-    names = [name for name, cell in first.items() if _may_mark(name, cell)]
-    return pd.DataFrame(
-        {
-            name: [each.get(name) if isinstance(each, Mapping) else None for each in rows.data]
-            for name in names
-        }
-    )
-
-
-def _marking(table: "DataFrame") -> Iterator[tuple[Any, Ints, list[Any]]]:
+def _marking(table: "DataFrame") -> Iterator[tuple[Hashable, Ints, list[object]]]:
     if table.empty:
         return
     # The first row rules out nearly every column, so that a wide or a long table is not read for this.
@@ -133,7 +116,7 @@ def _marking(table: "DataFrame") -> Iterator[tuple[Any, Ints, list[Any]]]:
             yield name, codes, values
 
 
-def _may_mark(name: Any, first_cell: Any) -> bool:
+def _may_mark(name: Hashable, first_cell: object) -> bool:
     is_named_so = _flag_part(name) is not None or _SPLIT_COLUMN.fullmatch(_plain(name))
     return (
         bool(is_named_so)
@@ -142,7 +125,7 @@ def _may_mark(name: Any, first_cell: Any) -> bool:
     )
 
 
-def _parts_of(name: Any, values: list[Any], codes: Ints, rows: Source) -> list[int]:
+def _parts_of(name: Hashable, values: list[object], codes: Ints, rows: Source) -> list[int]:
     meaning = dict(_CELL_PARTS)
     if (part := _flag_part(name)) is not None:
         meaning |= dict(zip(FLAGS, _FLAG_PARTS[part], strict=True))
@@ -164,16 +147,16 @@ def _parts_of(name: Any, values: list[Any], codes: Ints, rows: Source) -> list[i
     )
 
 
-def _flag_part(name: Any) -> int | None:
+def _flag_part(name: Hashable) -> int | None:
     found = _FLAG_COLUMN.fullmatch(_plain(name))
     return PART_NAMED[found["part"]] if found else None
 
 
-def _plain(name: Any) -> str:
+def _plain(name: Hashable) -> str:
     return str(name).strip().casefold().replace(" ", "_").replace("-", "_")
 
 
-def _folders_below_root(files: Sequence[Any]) -> tuple[Ints, list[int], list[tuple[str, ...]]] | None:
+def _folders_below_root(files: Sequence[FilePath]) -> tuple[Ints, list[int], list[tuple[str, ...]]] | None:
     """Each file's number among the folders, a file of each, and their names below the folder that holds them all."""
     numbers: dict[str, int] = {}
     parents = (os.fspath(file).replace("\\", "/").rpartition("/")[0] for file in files)
@@ -189,7 +172,7 @@ def _part_named(folder: str) -> int:
     return PART_NAMED.get(split_named(folder) or folder.casefold(), NO_SPLIT)
 
 
-def _topmost(names: tuple[str, ...], is_split: Callable[[str], Any]) -> str:
+def _topmost(names: tuple[str, ...], is_split: Callable[[str], object]) -> str:
     return next(filter(is_split, names), "")
 
 
