@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from blocks.core.errors import DataError, excerpt
+from blocks.core.types import FilePath
 from blocks.sources.getters import ColReader
 from blocks.sources.source import ColumnGetter, Getter, Lazy, Source
 
@@ -120,7 +120,7 @@ def _names(getter: Getter | None, rows: Source, home: Path) -> list[str]:
     return names
 
 
-def _absolute(path: Any) -> Path:
+def _absolute(path: FilePath) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100  Path.resolve would follow links to other names.
 
 

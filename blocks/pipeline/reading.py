@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
@@ -19,7 +19,10 @@ from blocks.pipeline.new_folders import READ_BY, for_new_rows, marks
 from blocks.sources.containers import is_frame, is_series
 from blocks.sources.getters import ColReader, ItemGetter
 from blocks.sources.huggingface import as_source
-from blocks.sources.source import Getter, Source, Zipped
+from blocks.sources.source import Getter, Source, Zipped, ZippedSource
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 Form = Literal["plain", "table", "tuples", "lists"]
 _TABLE_SUFFIXES = (".csv", ".tsv")
@@ -32,11 +35,11 @@ _ROW_NUMBER_NAMES = ("id", "idx", "index", "unnamed: 0")
 class Reading:
     """`get_items`, and one getter per block. A block without a getter takes the item itself."""
 
-    get_items: Callable[[Any], Any] | None
+    get_items: Getter | None
     getters: tuple[Getter | None, ...]
     form: Form = "plain"
     """What the training items were, which tells how new items are meant."""
-    table_options: tuple[tuple[str, Any], ...] = ()
+    table_options: tuple[tuple[str, object], ...] = ()
     """How the training table's file was read, so that a file of new rows is read alike."""
     word_rows: WordRows | None = None
     """How the training table's rows were gathered into sentences, if each held one word."""
@@ -45,7 +48,7 @@ class Reading:
     input_columns: tuple[str, ...] = ()
     """The names of the columns of `x`, where training had `(x, y)` and `x` was a whole table."""
 
-    def collect(self, source: Any) -> Source:
+    def collect(self, source: object) -> Source:
         items = source
         if self.get_items is not None:
             items = self.get_items(Path(source) if isinstance(source, str) else source)
@@ -63,13 +66,13 @@ class Reading:
     def fitted(self, rows: Source) -> Self:
         """With the getters filled in that the items make plain: a pair goes to two blocks, one member each."""
         fitted = self._with_getters(rows)
-        if isinstance(rows.data, Zipped) and fitted.getters[0] == ItemGetter(0):
+        if isinstance(rows, ZippedSource) and fitted.getters[0] == ItemGetter(0):
             return replace(fitted, input_columns=_names_of(rows.data.columns[0]))
         return fitted
 
     def _with_getters(self, rows: Source) -> Self:
         count = len(self.getters)
-        if is_frame(rows.data):
+        if rows.is_table:
             if None in self.getters and len(rows.data.columns) != count:
                 raise DataError(
                     f"The table has the columns {listing(rows.data.columns)}, and nothing says which goes "
@@ -102,19 +105,19 @@ class Reading:
                 f"Each item has {counted(len(first), 'member')}, but there are {count} blocks. Say which goes "
                 "where, as in get_x=ItemGetter(0), get_y=ItemGetter(1)."
             )
-        if isinstance(rows.data, Zipped):
+        if isinstance(rows, ZippedSource):
             return self._filled(ItemGetter, "tuples")
         return replace(self, form="tuples") if isinstance(first, tuple) else self
 
     def for_new(
-        self, items: Any, count: int, get_x: tuple[Getter, ...] = (), n_inp: int = 1
+        self, items: object, count: int, get_x: tuple[Getter, ...] = (), n_inp: int = 1
     ) -> tuple[Self, Source]:
         """How to read the first `count` blocks from new items, which may be rows as in training or bare inputs."""
         if self.input_columns and not get_x:
             items = self._with_input_columns(items, count)
         rows = self._collect_new(items, count)
         reading = replace(self, getters=get_x + self.getters[len(get_x) : count])
-        if is_frame(rows.data):
+        if rows.is_table:
             # Whoever names the training folder for the inputs means it for the targets too.
             settled = count if get_x and marks(get_x) == marks(self.getters[: len(get_x)]) else len(get_x)
             rows = rows if get_x else self._table_rows(rows.data)
@@ -141,14 +144,14 @@ class Reading:
             )
         return bare.fitted(rows), rows
 
-    def bare_columns(self, rows: Source) -> list[Any]:
+    def bare_columns(self, rows: Source) -> list[object]:
         """For each block, the user's own collection of its values, or `None` if a getter has to find them."""
-        if isinstance(rows.data, Zipped):
+        if isinstance(rows, ZippedSource):
             pairs = enumerate(zip(self.getters, rows.data.columns, strict=False))
             return [column if getter == ItemGetter(place) else None for place, (getter, column) in pairs]
         return [rows.data if getter is None else None for getter in self.getters]
 
-    def _with_input_columns(self, items: Any, count: int) -> Any:
+    def _with_input_columns(self, items: Any, count: int) -> object:
         """`items`, with the columns of a table of inputs in their training order."""
         if count == 1 and is_frame(items):
             return Zipped(_in_order(items, self.input_columns))
@@ -156,14 +159,14 @@ class Reading:
             return (_in_order(items[0], self.input_columns), *items[1:])
         return items
 
-    def _by_name(self, table: Any, own: int) -> Self:
+    def _by_name(self, table: "DataFrame", own: int) -> Self:
         """With names for training's positions where `table` has them, as its columns may be in another order."""
         names = {place: name for place, name in self.column_names if name in table.columns}
 
-        def renamed(getter: Any) -> Any:
+        def renamed(getter: Getter | None) -> Getter | None:
             if isinstance(getter, ColReader):
                 return replace(getter, cols=[names.get(key, key) for key in getter.cols])
-            return ItemGetter(names[getter.i]) if _positions(getter) and getter.i in names else getter
+            return ItemGetter(names[getter.i]) if isinstance(getter, ItemGetter) and _positions(getter) and getter.i in names else getter
 
         return (
             replace(self, getters=(*self.getters[:own], *map(renamed, self.getters[own:]))) if names else self
@@ -183,7 +186,7 @@ class Reading:
         table.attrs[READ_BY] = marks(getters)
         return replace(self, getters=getters), replace(rows, data=table)
 
-    def _table_rows(self, table: Any) -> Source:
+    def _table_rows(self, table: "DataFrame") -> Source:
         return Source.of(table if self.word_rows is None else self.word_rows.new_sentences(table))
 
     def _is_one_row(self, items: Any) -> bool:
@@ -230,19 +233,19 @@ def _positions(getter: Getter | None) -> list[int]:
     return [int(key) for key in keys if isinstance(key, Integral)]
 
 
-def _names_by_position(getters: tuple[Getter | None, ...], table: Any) -> tuple[tuple[int, str], ...]:
+def _names_by_position(getters: tuple[Getter | None, ...], table: "DataFrame") -> tuple[tuple[int, str], ...]:
     columns = table.columns
     places = [place for getter in getters for place in _positions(getter) if place not in columns]
     named = ((place, columns[place]) for place in places if -len(columns) <= place < len(columns))
     return tuple((place, name) for place, name in named if isinstance(name, str))
 
 
-def _names_of(table: Any) -> tuple[str, ...]:
+def _names_of(table: "DataFrame") -> tuple[str, ...]:
     is_named = is_frame(table) and table.columns.is_unique and all(isinstance(n, str) for n in table.columns)
     return tuple(map(str, table.columns)) if is_named else ()
 
 
-def _in_order(table: Any, names: tuple[str, ...]) -> Any:
+def _in_order(table: "DataFrame", names: tuple[str, ...]) -> Any:
     if not _names_of(table):
         return table
     if missing := [name for name in names if name not in table.columns]:
@@ -253,7 +256,7 @@ def _in_order(table: Any, names: tuple[str, ...]) -> Any:
     return table[list(names)]
 
 
-def _refuse_order(table: Any) -> None:
+def _refuse_order(table: "DataFrame") -> None:
     """The columns go to the blocks in order, unless the header says that the first one is no input."""
     first, last = (str(name).strip().casefold() for name in table.columns[[0, -1]])
     is_label = first in _LABEL_NAMES and last not in _LABEL_NAMES
@@ -273,7 +276,7 @@ def _first_readable(rows: Source) -> Any:
     return rows.item(0)
 
 
-def _is_columns(items: Any, count: int) -> bool:
+def _is_columns(items: object, count: int) -> bool:
     """Whether `items` is `(x, y)`, as opposed to a tuple of samples."""
     return (
         isinstance(items, tuple)
