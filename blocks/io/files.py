@@ -8,7 +8,6 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice, product
 from pathlib import Path
-from typing import Any
 
 from blocks.core.checks import bad_value, did_you_mean, require_flag, require_text
 from blocks.core.errors import DataError, counted, excerpt, listing

@@ -3,7 +3,7 @@
 import codecs
 import io
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import webencodings
 

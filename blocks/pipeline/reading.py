@@ -81,9 +81,7 @@ class Reading:
             if count > 1 and self.getters[0] is None:
                 _refuse_order(rows.data)
             # By name where there are names, because a table of new rows may have other columns.
-            keys = [
-                name if isinstance(name, str) else place for place, name in enumerate(rows.data.columns)
-            ]
+            keys = [name if isinstance(name, str) else place for place, name in enumerate(rows.data.columns)]
             filled = self._filled(lambda place: ColReader(keys[place]), "table")
             return replace(
                 filled,
@@ -166,7 +164,11 @@ class Reading:
         def renamed(getter: Getter | None) -> Getter | None:
             if isinstance(getter, ColReader):
                 return replace(getter, cols=[names.get(key, key) for key in getter.cols])
-            return ItemGetter(names[getter.i]) if isinstance(getter, ItemGetter) and _positions(getter) and getter.i in names else getter
+            return (
+                ItemGetter(names[getter.i])
+                if isinstance(getter, ItemGetter) and _positions(getter) and getter.i in names
+                else getter
+            )
 
         return (
             replace(self, getters=(*self.getters[:own], *map(renamed, self.getters[own:]))) if names else self

@@ -1,7 +1,7 @@
 """Hugging Face data sets as sources, without importing `datasets`."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any

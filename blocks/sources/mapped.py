@@ -162,7 +162,9 @@ def by_file_name(value: object) -> object:
     if not isinstance(whole, np.memmap) or whole.mode == "c" or not Path(whole.filename or "").is_file():
         return value
     start = value.ctypes.data - whole.ctypes.data
-    return _InFile((str(whole.filename), whole.offset, whole.nbytes, value.shape, value.dtype, start, value.strides))
+    return _InFile(
+        (str(whole.filename), whole.offset, whole.nbytes, value.shape, value.dtype, start, value.strides)
+    )
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from blocks.core.errors import DataError
 from blocks.io.files import require_path, what_is_instead

@@ -128,7 +128,10 @@ class Source:
         items = values_at(self.data, self.positions)
         names = [name for name, cell in first.items() if is_wanted(name, cell)]
         return pd.DataFrame(
-            {name: [each.get(name) if isinstance(each, Mapping) else None for each in items] for name in names}
+            {
+                name: [each.get(name) if isinstance(each, Mapping) else None for each in items]
+                for name in names
+            }
         )
 
     def stated_targets(self) -> Array | None:
@@ -170,7 +173,7 @@ class Source:
 
     @property
     def unwrapped(self) -> Any:
-        return getattr(self, '_unwrapped', (self.data, self.positions))
+        return getattr(self, "_unwrapped", (self.data, self.positions))
 
 
 class ListSource(Source):
@@ -242,7 +245,9 @@ class TableSource(Source):
         if (origin := self.origin) is None or not origin.ragged:
             return {}
         lines = self.data.index[self.positions]
-        return {row: origin.ragged[lines[row]] for row in np.flatnonzero(lines.isin(list(origin.ragged))).tolist()}
+        return {
+            row: origin.ragged[lines[row]] for row in np.flatnonzero(lines.isin(list(origin.ragged))).tolist()
+        }
 
     @property
     def _unit(self) -> str:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Collection, Sequence
 from itertools import takewhile
 from pathlib import PurePath
-from typing import Any
 
 import numpy as np
 

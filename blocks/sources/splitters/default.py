@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -10,8 +9,8 @@ from blocks.core.checks import require_callable, require_probability
 from blocks.core.errors import DataError
 from blocks.core.types import Ints
 from blocks.sources.source import Source
-from blocks.sources.splitters.dealing import groups_in_order
 from blocks.sources.splitters.base import TEST, TRAIN, VALID, Positions, Splitter, Unlabelled
+from blocks.sources.splitters.dealing import groups_in_order
 from blocks.sources.splitters.drawn import RandomSplitter, random_order
 from blocks.sources.splitters.given import ColSplitter, IndexSplitter
 
@@ -55,7 +54,7 @@ class OwnSplits:
 
 @dataclass(frozen=True)
 class DefaultSplitter:
-    """Without splits of the set's own and without copies, this is `RandomSplitter`. `valid_pct` deals training and validation anew."""
+    """With no own splits and no copies, this is `RandomSplitter`. `valid_pct` deals training and validation anew."""
 
     valid_pct: float | None = None
     seed: int | None = None

@@ -1,6 +1,5 @@
 """Splitters that draw at random. With no seed they use 0, so that every run and rank has the same split."""
 
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,8 +10,8 @@ from blocks.core.strict import declaration, settle
 from blocks.core.types import Ints, as_l
 from blocks.sources.getters import ColReader, cell_text
 from blocks.sources.source import Getter, Source
-from blocks.sources.splitters.dealing import by_class, by_group, folds_of_groups, folds_of_rows
 from blocks.sources.splitters.base import TEST, TRAIN, VALID, Splits, distinct, row_values, splits_of
+from blocks.sources.splitters.dealing import by_class, by_group, folds_of_groups, folds_of_rows
 
 
 @declaration

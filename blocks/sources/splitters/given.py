@@ -13,7 +13,6 @@ from blocks.core.strict import declaration, settle
 from blocks.core.types import Array, FilePath, Ints, as_l, is_list, one_or_many
 from blocks.io.files import require_path
 from blocks.io.text import read_text, require_encoding
-from blocks.sources.containers import is_frame
 from blocks.sources.getters import ColReader, item_path
 from blocks.sources.source import Getter, Source
 from blocks.sources.splitters.base import (

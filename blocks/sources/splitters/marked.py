@@ -2,15 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from blocks.core.errors import DataError, excerpt, listing, report
 from blocks.core.types import FilePath, Ints
-from blocks.sources.containers import is_frame
 from blocks.sources.getters import cell_text
 from blocks.sources.names import split_named
 from blocks.sources.source import Source
