@@ -1,12 +1,19 @@
 """Loaders from arrays that are already in memory, or memory-mapped."""
 
-from typing import Any, Self, Unpack
+from collections.abc import Sized
+from functools import partial
+from typing import Self, Unpack
 
 from blocks.core.checks import bad_value
 from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import strict
 from blocks.core.types import is_list
 from blocks.datablock import DataBlock
+from blocks.factories.base import (
+    BlockLike,
+    Transforms,
+    factory,
+)
 from blocks.factories.targets import block_for_array
 from blocks.kinds.array.block import ArrayBlock
 from blocks.loaders.dataloaders import DataLoaders
@@ -21,19 +28,20 @@ class ArrayDataLoaders(DataLoaders):
 
     @classmethod
     @takes_loader_options
+    @factory
     def from_arrays(
         cls,
-        x: Any,
-        y: Any,
-        y_block: Any = None,
+        x: Sized,
+        y: Sized,
+        y_block: BlockLike | None = None,
         valid_pct: float | None = None,
         *,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
-        batch_tfms: Any = None,
+        batch_tfms: Transforms | None = None,
         allow_nan: bool = False,
         **options: Unpack[LoaderKeywords],
-    ) -> Self:
+    ) -> partial[Self]:
         """Inputs `x` and targets `y`, with one row per sample along the first axis of each.
 
         Without a `y_block`, one integer, bool or string per row is a class, and floats are regressed. NaN and
@@ -54,4 +62,4 @@ class ArrayDataLoaders(DataLoaders):
             ),
             batch_tfms=batch_tfms,
         )
-        return cls.from_dblock(block, source, **options)
+        return partial(cls.from_dblock, block, source, **options)

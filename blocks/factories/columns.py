@@ -1,15 +1,16 @@
 """Finds the columns of a table that a factory's arguments name, and chooses those that they leave open."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from blocks.core.checks import bad_value
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.types import is_list, one_or_many
+from blocks.factories.base import ColumnKeys
 from blocks.formats.csv.spelling import is_code, shape_of
 from blocks.io.files import IMAGE_EXTENSIONS
 from blocks.kinds.vision.imaging.source import is_pil
@@ -61,12 +62,12 @@ _ASIDE = re.compile(
 
 def column_readers(
     table: "DataFrame",
-    text_col: Any,
-    label_col: Any,
+    text_col: ColumnKeys | None,
+    label_col: ColumnKeys | None,
     label_delim: str | None = None,
     *,
     holds: Holds = "texts",
-    taken: Iterable[Any] = (),
+    taken: Iterable[ColumnKeys | None] = (),
     any_target: bool = False,
 ) -> tuple[ColReader, ColReader]:
     """The getters of the texts and of the labels. The rest is as for `choose_columns`."""
@@ -77,14 +78,14 @@ def column_readers(
 
 def choose_columns(
     table: "DataFrame",
-    input_col: Any,
-    label_col: Any,
+    input_col: ColumnKeys | None,
+    label_col: ColumnKeys | None,
     holds: Holds,
     *,
-    taken: Iterable[Any] = (),
+    taken: Iterable[ColumnKeys | None] = (),
     any_target: bool = False,
     exists: Callable[[str], bool] = lambda cell: False,
-) -> tuple[list[Any], list[Any]]:
+) -> tuple[list[Hashable], list[Hashable]]:
     """The columns of the inputs and of the labels. One that is `None` follows from the names and contents.
 
     `taken` holds the arguments that give columns another use. With `any_target` the user has described the
@@ -100,36 +101,36 @@ def choose_columns(
         )
     if inputs and labels:
         return inputs, labels
-    choice = _Choice(table, holds, argument, any_target, exists)
+    choice = _ColumnChooser(table, holds, argument, any_target, exists)
     used = {*inputs, *labels, *_known(table, taken)}
     inputs = inputs or [choice.input(used)]
     return inputs, labels or [choice.label(used | {*inputs}, inputs[0])]
 
 
-def find_columns(table: "DataFrame", keys: Any, argument: str) -> list[Any]:
+def find_columns(table: "DataFrame", keys: ColumnKeys, argument: str) -> list[Hashable]:
     """The columns that one or several names or positions stand for."""
-    keys = one_or_many(keys.tolist() if hasattr(keys, "tolist") else keys)
-    if not keys:
-        raise bad_value(argument, keys, "the name or the position of a column")
-    return [find_column(table, key, argument) for key in keys]
+    listed = one_or_many(keys.tolist() if hasattr(keys, "tolist") else keys)
+    if not listed:
+        raise bad_value(argument, listed, "the name or the position of a column")
+    return [find_column(table, key, argument) for key in listed]
 
 
-def decimal_for(decimal: str | None, options: Mapping[str, Any]) -> str | None:
+def decimal_for(decimal: str | None, options: Mapping[str, object]) -> str | None:
     """Beside texts or images, only a target that the user declares can hold numbers, whose mark may be open."""
     has_numbers = options.get("y_block") is not None and options.get("label_delim") is None
     return "." if decimal is None and not has_numbers else decimal
 
 
-def is_picture(cell: Any) -> bool:
+def is_picture(cell: object) -> bool:
     return isinstance(cell, bytes | dict) or is_pil(cell) or getattr(cell, "ndim", 0) > 1
 
 
-def is_printed_list(cell: Any) -> bool:
+def is_printed_list(cell: object) -> bool:
     """Whether a cell is a list of labels as pandas saves it."""
     return isinstance(cell, str) and cell.startswith(("['", '["')) and cell.endswith("]")
 
 
-def _known(table: "DataFrame", arguments: Iterable[Any]) -> Iterable[Any]:
+def _known(table: "DataFrame", arguments: Iterable[ColumnKeys | None]) -> Iterator[Hashable]:
     for key in (key for keys in arguments for key in one_or_many(keys)):
         try:
             yield find_column(table, key, "")
@@ -144,7 +145,7 @@ class _Column:
 
     table: "DataFrame"
     place: int
-    label: Any
+    label: Hashable
 
     @cached_property
     def name(self) -> str:
@@ -158,7 +159,7 @@ class _Column:
         return 2 if re.fullmatch(names[0], self.name) else int(bool(re.fullmatch(names[1], self.name)))
 
     @cached_property
-    def values(self) -> list[Any]:
+    def values(self) -> list[object]:
         # An odd step does not fall in with labels that alternate.
         sample = self.table.iloc[:: len(self.table) // _ROWS_SAMPLED | 1, self.place].tolist()
         return [cell for cell in sample if (cell.strip() if isinstance(cell, str) else not is_missing(cell))]
@@ -177,7 +178,7 @@ class _Column:
         text = " ".join(self.cells)
         return (len(text.split()) + len(re.findall("[\u3040-\u9fff]", text)) / 2) / max(len(self.cells), 1)
 
-    def mostly(self, test: Callable[[str], Any]) -> bool:
+    def mostly(self, test: Callable[[str], object]) -> bool:
         return sum(map(bool, map(test, self.cells))) > 0.8 * len(self.cells)
 
     def has_shape(self, shape: str) -> bool:
@@ -207,15 +208,15 @@ class _Column:
         return self.words > max(1.5 * other.words, 1.5) and is_as_varied and not self.has_shape("number")
 
 
-def _spelt(cell: Any) -> str:
+def _spelt(cell: object) -> str:
     if is_picture(cell):
         return "<picture>.png"
-    if is_list(cell) or getattr(cell, "ndim", 0) > 0:
+    if (is_list(cell) or getattr(cell, "ndim", 0) > 0) and isinstance(cell, Iterable):
         return " ".join(map(str, list(cell)[:_CHARACTERS_READ]))
     return cell.as_posix() if isinstance(cell, PurePath) else str(cell)
 
 
-class _Choice:
+class _ColumnChooser:
     """The first two columns are the input and the label, unless names or contents say otherwise."""
 
     def __init__(
@@ -233,7 +234,7 @@ class _Choice:
             and not self._numbers_rows(each, len(columns))
         ]
 
-    def input(self, used: set[Any]) -> Any:
+    def input(self, used: set[Hashable]) -> Hashable:
         free = [each for each in self.columns if each.label not in used]
         pool = _narrowed(
             free,
@@ -247,7 +248,7 @@ class _Choice:
             raise self._unclear(self.argument, self.holds, pool)
         return chosen.label
 
-    def label(self, used: set[Any], input_label: Any) -> Any:
+    def label(self, used: set[Hashable], input_label: Hashable) -> Hashable:
         free = [each for each in self.columns if each.label not in used]
         fitting = [each for each in free if each.rank(self.label_names) or self._may_be_label(each)]
         pool = _narrowed(fitting, lambda each: each.cells)
@@ -255,7 +256,7 @@ class _Choice:
         second = next((each for each in self.columns[1:2] if each in pool), None)
         chosen: _Column | None = None
         if second is not None and self.columns[0].label == input_label:
-            if second in named or (not named and not self._needs_a_word(second, pool)):
+            if second in named or (not named and not self._is_doubtful_label(second, pool)):
                 chosen = second
             elif len(named) == 1 and self._label_rank(named[0]) > 1 and not self._label_rank(second):
                 chosen = named[0]
@@ -346,7 +347,7 @@ class _Choice:
             return 2
         return column.rank(self.label_names)
 
-    def _needs_a_word(self, column: _Column, pool: Sequence[_Column]) -> bool:
+    def _is_doubtful_label(self, column: _Column, pool: Sequence[_Column]) -> bool:
         """Whether a column that no name calls the label is only a part of it, or may just describe the row."""
         others = [each for each in pool if each is not column]
         is_one_flag = column.is_flag and any(each.is_flag for each in others)
@@ -384,7 +385,7 @@ def _refuse_swap(texts: _Column, labels: _Column) -> None:
         )
 
 
-def _narrowed(columns: Sequence[_Column], *tests: Callable[[_Column], Any]) -> Sequence[_Column]:
+def _narrowed(columns: Sequence[_Column], *tests: Callable[[_Column], object]) -> Sequence[_Column]:
     """The columns that pass each test in turn. A test that none passes says nothing."""
     for test in tests:
         columns = [each for each in columns if test(each)] or columns

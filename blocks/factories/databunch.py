@@ -2,15 +2,24 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self, Unpack
+from typing import Self, Unpack
+
+from numpy.typing import ArrayLike
 
 from blocks.core.checks import bad_value
 from blocks.core.errors import DataError
 from blocks.core.options import UnseededKeywords, takes_loader_options
 from blocks.core.strict import strict
 from blocks.core.types import FilePath, Size, is_list, one_or_many
+from blocks.factories.base import (
+    BlockLike,
+    Classes,
+    ColumnKey,
+    ColumnKeys,
+    Transforms,
+)
 from blocks.factories.images import ImageDataLoaders
 from blocks.kinds.vision.transforms.functions import TrainOnly
 from blocks.kinds.vision.transforms.normalize import Normalize
@@ -32,8 +41,8 @@ def get_transforms(
     max_warp: float | None = 0.2,
     p_affine: float = 0.75,
     p_lighting: float = 0.75,
-    xtra_tfms: Any = None,
-) -> tuple[list[Any], list[Any]]:
+    xtra_tfms: Transforms | None = None,
+) -> tuple[list[Transforms], list[Transforms]]:
     """The usual augmentations as `ds_tfms`: a list for training, and an empty one for validation."""
     training = aug_transforms(
         do_flip=do_flip,
@@ -46,7 +55,7 @@ def get_transforms(
         p_lighting=p_lighting,
         xtra_tfms=xtra_tfms,
     )
-    return training, []
+    return list(training), []
 
 
 @strict
@@ -64,10 +73,10 @@ class ImageDataBunch(ImageDataLoaders):
         test: FolderNames = "test",
         valid_pct: float | None = None,
         seed: int | None = None,
-        classes: Any = None,
+        classes: Classes | None = None,
         *,
         size: int | Size | None = None,
-        ds_tfms: Any = None,
+        ds_tfms: Transforms | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
         **options: Unpack[UnseededKeywords],
@@ -101,8 +110,8 @@ class ImageDataBunch(ImageDataLoaders):
         csv_labels: FilePath = "labels.csv",
         valid_pct: float | None = None,
         seed: int | None = None,
-        fn_col: str | int | None = None,
-        label_col: Any = None,
+        fn_col: ColumnKey | None = None,
+        label_col: ColumnKeys | None = None,
         suffix: str = "",
         sep: str | None = None,
         header: int | str | None = "infer",
@@ -110,11 +119,11 @@ class ImageDataBunch(ImageDataLoaders):
         quoting: int = csv.QUOTE_MINIMAL,
         encoding: str = "utf-8-sig",
         decimal: str | None = None,
-        classes: Any = None,
-        y_block: Any = None,
-        valid_col: str | int | None = None,
+        classes: Classes | None = None,
+        y_block: BlockLike | None = None,
+        valid_col: ColumnKey | None = None,
         size: int | Size | None = None,
-        ds_tfms: Any = None,
+        ds_tfms: Transforms | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
         **options: Unpack[UnseededKeywords],
@@ -148,7 +157,7 @@ class ImageDataBunch(ImageDataLoaders):
                 **options,
             )
 
-    def normalize(self, stats: Any = None) -> Self:
+    def normalize(self, stats: Sequence[ArrayLike] | None = None) -> Self:
         """Normalise every batch with `stats`, a pair of means and stds, or with the training set's own."""
         if stats is not None and not (is_list(stats) and len(stats) == 2):
             raise bad_value("stats", stats, "a pair (means, stds), such as imagenet_stats")
@@ -170,7 +179,9 @@ def _old_names() -> Iterator[None]:
         raise
 
 
-def _transforms(size: Any, ds_tfms: Any) -> tuple[list[Any], list[Any]]:
+def _transforms(
+    size: int | Size | None, ds_tfms: Transforms | None
+) -> tuple[list[Transforms], list[Transforms]]:
     """The item and the batch transforms among `ds_tfms`."""
     if size is None:
         raise DataError(
@@ -187,7 +198,7 @@ def _transforms(size: Any, ds_tfms: Any) -> tuple[list[Any], list[Any]]:
         raise bad_value(
             "ds_tfms", alone, "without transforms for validation alone", "Add them to both lists."
         )
-    stages: tuple[list[Any], list[Any]] = ([], [])
+    stages: tuple[list[Transforms], list[Transforms]] = ([], [])
     for each in training:
         stage = stages[getattr(each, "_stage", None) != "item"]
         stage.append(each if each in validation else TrainOnly(each))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, Self, Unpack
+from typing import Literal, Self, Unpack
 
 import numpy as np
 
@@ -14,8 +14,12 @@ from blocks.core.options import LoaderKeywords, LoaderOptions, takes_loader_opti
 from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath, Size
 from blocks.datablock import DataBlock
-from blocks.factories.images import image_block
-from blocks.factories.keywords import DetectionKeywords
+from blocks.factories.base import (
+    Classes,
+    Transforms,
+    factory,
+)
+from blocks.factories.images import ImageBlockLike, SizeKeywords, image_block
 from blocks.formats.annotations import Annotations, repeated
 from blocks.formats.coco import read_coco
 from blocks.formats.documents import MAX_DEPTH, Documents
@@ -26,6 +30,16 @@ from blocks.kinds.vision.boxes import BBoxBlock, BBoxLblBlock
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.own_splits import SplitChoice
 from blocks.sources.splitters import Splitter
+
+
+class DetectionKeywords(SizeKeywords, total=False):
+    vocab: Classes | None
+    clip: bool
+    exif: bool
+    upright: bool
+    unannotated: Literal["empty", "skip"] | None
+    encoding: str | None
+    max_depth: int
 
 
 @strict
@@ -42,17 +56,18 @@ class DetectionDataLoaders(DataLoaders):
 
     @classmethod
     @takes_loader_options
+    @factory
     def _from_reader(
         cls,
         read: Callable[[Documents, bool], Annotations],
         *,
         size: int | Size | None = None,
-        item_tfms: Any = None,
-        batch_tfms: Any = None,
-        vocab: Any = None,
+        item_tfms: Transforms | None = None,
+        batch_tfms: Transforms | None = None,
+        vocab: Classes | None = None,
         clip: bool = False,
         exif: bool = True,
-        img_cls: Any = None,
+        img_cls: ImageBlockLike | None = None,
         upright: bool = False,
         unannotated: Literal["empty", "skip"] | None = None,
         valid_pct: float | None = None,
@@ -61,14 +76,21 @@ class DetectionDataLoaders(DataLoaders):
         encoding: str | None = None,
         max_depth: int = MAX_DEPTH,
         **options: Unpack[LoaderKeywords],
-    ) -> Self:
+    ) -> partial[Self]:
         image = image_block(img_cls, size)
         image = replace(image, exif=require_flag("exif", exif) and image.exif)
 
-        def declare(normalized: bool = False, classes: Any = None, **source: Any) -> DataBlock:
-            labels = BBoxLblBlock(classes if vocab is None else vocab)
-            blocks = image, BBoxBlock(normalized=normalized, clip=clip), labels
-            return DataBlock(blocks, n_inp=1, item_tfms=item_tfms, batch_tfms=batch_tfms, **source)
+        def declare(found: Annotations | None = None, split: Splitter | None = None) -> DataBlock:
+            boxes = BBoxBlock(normalized=found is not None and found.normalized, clip=clip)
+            labels = BBoxLblBlock(_own_classes(found) if found is not None and vocab is None else vocab)
+            return DataBlock(
+                (image, boxes, labels),
+                get_y=None if found is None else [found, found],
+                n_inp=1,
+                splitter=split,
+                item_tfms=item_tfms,
+                batch_tfms=batch_tfms,
+            )
 
         # Faulty arguments are refused before any file is read.
         declare()
@@ -86,12 +108,11 @@ class DetectionDataLoaders(DataLoaders):
         if valid_pct is not None or splitter is not None:
             found = _without_test_images(found)
         split = choice.splitter(found.files, found.splits, found.is_labelled)
-        classes = _own_classes(found) if vocab is None else None
-        block = declare(found.normalized, classes, get_y=[found, found], splitter=split)
-        return cls.from_dblock(block, found.files, **options)
+        return partial(cls.from_dblock, declare(found, split), found.files, **options)
 
     @classmethod
     @forwards(_from_reader)
+    @factory
     def from_coco(
         cls,
         annotations: FilePath | Mapping[str, FilePath],
@@ -99,16 +120,17 @@ class DetectionDataLoaders(DataLoaders):
         *,
         crowds: bool | None = None,
         **options: Unpack[DetectionKeywords],
-    ) -> Self:
+    ) -> partial[Self]:
         """From a COCO file, a folder with one for each split, or `{"train": file, "valid": file}`.
 
         `images` is their folder, or one for each split; without it they are looked for near the file.
         Crowd regions are left out unless `crowds` is true; where most annotations are such, it must be given.
         """
-        return cls._from_reader(partial(read_coco, annotations, images, crowds=crowds), **options)
+        return partial(cls._from_reader, partial(read_coco, annotations, images, crowds=crowds), **options)
 
     @classmethod
     @forwards(_from_reader)
+    @factory
     def from_voc(
         cls,
         path: FilePath,
@@ -117,23 +139,25 @@ class DetectionDataLoaders(DataLoaders):
         difficult: bool = True,
         one_based: bool = False,
         **options: Unpack[DetectionKeywords],
-    ) -> Self:
+    ) -> partial[Self]:
         """From the Pascal VOC files under `path`, and their images under `images` or `path`.
 
         `difficult=False` leaves out the objects that are marked so. Corners are taken as written, because
         exporters disagree on them; `one_based=True` takes 1 from `xmin` and `ymin`, as VOC defines them.
         """
         flags = require_flag("difficult", difficult), require_flag("one_based", one_based)
-        return cls._from_reader(
+        return partial(
+            cls._from_reader,
             lambda documents, upright: read_voc(path, images, documents, VocOptions(*flags, upright)),
             **options,
         )
 
     @classmethod
     @forwards(_from_reader)
-    def from_yolo(cls, data_yaml: FilePath, **options: Unpack[DetectionKeywords]) -> Self:
+    @factory
+    def from_yolo(cls, data_yaml: FilePath, **options: Unpack[DetectionKeywords]) -> partial[Self]:
         """From a YOLO `data.yaml` or `obj.data`, or a folder with one of these or a `classes.txt`."""
-        return cls._from_reader(partial(read_yolo, data_yaml), **options)
+        return partial(cls._from_reader, partial(read_yolo, data_yaml), **options)
 
 
 def _own_classes(found: Annotations) -> list[str] | None:

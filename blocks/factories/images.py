@@ -3,19 +3,27 @@
 import csv
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 
-from blocks.api.block import Block
 from blocks.core.checks import bad_value, require_callable
 from blocks.core.errors import DataError
 from blocks.core.options import UnseededKeywords, takes_loader_options
 from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath, Size
 from blocks.datablock import DataBlock
+from blocks.factories.base import (
+    BlockLike,
+    Classes,
+    ColumnKey,
+    ColumnKeys,
+    SplitKeywords,
+    Transforms,
+    factory,
+)
 from blocks.factories.columns import choose_columns, decimal_for, is_picture, is_printed_list
-from blocks.factories.keywords import ImageKeywords, ImageTableKeywords
 from blocks.factories.targets import block_for_array
 from blocks.formats.class_folders import read_class_folders
 from blocks.formats.csv import find_column, locate_csv, read_table
@@ -26,7 +34,7 @@ from blocks.kinds.vision.image import ImageBlock
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.getters import ColReader, ItemGetter, RegexLabeller, using_attr
 from blocks.sources.huggingface import as_table
-from blocks.sources.source import Source, Zipped
+from blocks.sources.source import Getter, Source, Zipped
 from blocks.sources.splitters import Splitter, factory_splitter
 from blocks.sources.splitters.by_folder import FolderNames
 
@@ -34,67 +42,26 @@ if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
 
-def image_declaration(
-    img_cls: Any, size: int | Size | None, item_tfms: Any, batch_tfms: Any
-) -> Callable[..., DataBlock]:
-    """A maker of the `DataBlock`, given its target, getters and splitter.
-
-    The rest is checked here, so that a missing size is refused before any file is touched.
-    """
-    block = image_block(img_cls, size)
-
-    def declare(y_block: Any, **reading: Any) -> DataBlock:
-        return DataBlock((block, y_block), item_tfms=item_tfms, batch_tfms=batch_tfms, **reading)
-
-    declare(CategoryBlock)
-    return declare
+ImageBlockLike: TypeAlias = ImageBlock | type[ImageBlock]
 
 
-def image_block(img_cls: Any, size: int | Size | None) -> ImageBlock:
-    block = ImageBlock() if img_cls is None or img_cls is ImageBlock else img_cls
-    if not isinstance(block, ImageBlock):
-        raise bad_value("img_cls", img_cls, "an ImageBlock", 'For grey images, pass ImageBlock(mode="L").')
-    if size is not None:
-        if block.size is not None:
-            raise DataError("`size` and `img_cls` both give a size. Keep one.")
-        block = replace(block, size=size)
-    return block
+class SizeKeywords(SplitKeywords, total=False):
+    valid_pct: float | None
+    size: int | Size | None
+    item_tfms: Transforms | None
+    batch_tfms: Transforms | None
+    img_cls: ImageBlockLike | None
 
 
-def image_reader(column: "Series[Any]", path: FilePath, folder: FilePath | None, suff: str) -> ColReader:
-    """The getter for a column of file names, or of the pictures themselves."""
-    home = require_path("path", path) / require_path("folder", folder or "")
-    if column.dtype != object or not any(map(is_picture, column)):
-        return ColReader(column.name, pref=home, suff=suff)
-    if folder or suff:
-        raise DataError(
-            f"The column {column.name!r} holds images, not file names. Leave out `folder` and `suff`."
-        )
-    return ColReader(column.name)
+class ImageKeywords(SizeKeywords, total=False):
+    y_block: BlockLike | None
 
 
-def with_vocab(block: Any, vocab: Any) -> Any:
-    """A target block, given a factory's `vocab`."""
-    if vocab is None:
-        return block
-    block = block() if block in (CategoryBlock, MultiCategoryBlock) else block
-    if not isinstance(block, CategoryBlock | MultiCategoryBlock) or block.vocab is not None:
-        raise DataError("`y_block` has no classes, or lists its own. Leave out `vocab`.")
-    return replace(block, vocab=vocab)
-
-
-def label_block(labels: Any, *, floats: bool) -> Block | type[Block]:
-    """Several classes if a label is a list; with `floats`, regression for floats; else one class."""
-    is_array = getattr(labels, "ndim", 1) > 1
-    if not is_array and any(map(_is_list_of_labels, labels)):
-        return MultiCategoryBlock
-    return block_for_array(labels) if floats else CategoryBlock
-
-
-def _is_list_of_labels(label: Any) -> bool:
-    if isinstance(label, str):
-        return is_printed_list(label)
-    return is_several(label) and len(label) != 1
+class ImageTableKeywords(ImageKeywords, total=False):
+    folder: FilePath | None
+    suff: str
+    label_delim: str | None
+    vocab: Classes | None
 
 
 @strict
@@ -108,6 +75,7 @@ class ImageDataLoaders(DataLoaders):
 
     @classmethod
     @takes_loader_options
+    @factory
     def from_folder(
         cls,
         path: FilePath,
@@ -115,23 +83,23 @@ class ImageDataLoaders(DataLoaders):
         valid: FolderNames = "valid",
         valid_pct: float | None = None,
         seed: int | None = None,
-        vocab: Any = None,
-        item_tfms: Any = None,
-        batch_tfms: Any = None,
-        img_cls: Any = None,
+        vocab: Classes | None = None,
+        item_tfms: Transforms | None = None,
+        batch_tfms: Transforms | None = None,
+        img_cls: ImageBlockLike | None = None,
         *,
         test: FolderNames = "test",
         size: int | Size | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
         **options: Unpack[UnseededKeywords],
-    ) -> Self:
+    ) -> partial[Self]:
         """From one folder per class, in `path` itself or in its `train`, `valid` and `test` folders.
 
         Without a validation folder a random 20% is held out. With `valid_pct` or a `splitter`, the training
         and validation folders are pooled and split anew. The test folder needs no class folders.
         """
-        declare = image_declaration(img_cls, size, item_tfms, batch_tfms)
+        declare = _declarer(img_cls, size, item_tfms, batch_tfms)
         y_block = CategoryBlock(vocab)
         found = read_class_folders(
             path,
@@ -147,131 +115,139 @@ class ImageDataLoaders(DataLoaders):
             vocab=y_block.vocab,
         )
         block = declare(y_block, get_y=found.label, splitter=found.splitter)
-        return cls.from_dblock(block, found.files, path=path, seed=seed, **options)
+        return partial(cls.from_dblock, block, found.files, path=path, seed=seed, **options)
 
     @classmethod
     @takes_loader_options
+    @factory
     def from_path_func(
         cls,
         path: FilePath,
         fnames: Sequence[FilePath],
-        label_func: Callable[[Any], Any],
+        label_func: Getter,
         valid_pct: float | None = None,
         seed: int | None = None,
-        item_tfms: Any = None,
-        batch_tfms: Any = None,
-        img_cls: Any = None,
+        item_tfms: Transforms | None = None,
+        batch_tfms: Transforms | None = None,
+        img_cls: ImageBlockLike | None = None,
         *,
-        y_block: Any = None,
+        y_block: BlockLike | None = None,
         size: int | Size | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
         **options: Unpack[UnseededKeywords],
-    ) -> Self:
+    ) -> partial[Self]:
         """From the files `fnames`, each labelled with `label_func(file)`."""
-        declare = image_declaration(img_cls, size, item_tfms, batch_tfms)
+        declare = _declarer(img_cls, size, item_tfms, batch_tfms)
         block = declare(
             y_block or CategoryBlock,
             get_y=require_callable("label_func", label_func),
             splitter=factory_splitter(splitter, valid_pct=valid_pct, test_pct=test_pct, seed=seed),
         )
-        return cls.from_dblock(block, _files(path, fnames), path=path, seed=seed, **options)
+        return partial(cls.from_dblock, block, _files(path, fnames), path=path, seed=seed, **options)
 
     @classmethod
     @forwards(from_path_func)
+    @factory
     def from_name_func(
         cls,
         path: FilePath,
         fnames: Sequence[FilePath],
-        label_func: Callable[[str], Any],
+        label_func: Callable[[str], object],
         **options: Unpack[ImageKeywords],
-    ) -> Self:
+    ) -> partial[Self]:
         """From the files `fnames`, each labelled with `label_func(file.name)`."""
         get_y = using_attr(require_callable("label_func", label_func), "name")
-        return cls.from_path_func(path, fnames, get_y, **options)
+        return partial(cls.from_path_func, path, fnames, get_y, **options)
 
     @classmethod
     @forwards(from_path_func)
+    @factory
     def from_path_re(
         cls,
         path: FilePath,
         fnames: Sequence[FilePath],
         pat: str | re.Pattern[str],
         **options: Unpack[ImageKeywords],
-    ) -> Self:
+    ) -> partial[Self]:
         """From the files `fnames`, each labelled with the first group of `pat` in its path."""
-        return cls.from_path_func(path, fnames, RegexLabeller(pat), **options)
+        return partial(cls.from_path_func, path, fnames, RegexLabeller(pat), **options)
 
     @classmethod
     @forwards(from_path_func)
+    @factory
     def from_name_re(
         cls,
         path: FilePath,
         fnames: Sequence[FilePath],
         pat: str | re.Pattern[str],
         **options: Unpack[ImageKeywords],
-    ) -> Self:
+    ) -> partial[Self]:
         """From the files `fnames`, each labelled with the first group of `pat` in its name."""
-        return cls.from_name_func(path, fnames, RegexLabeller(pat), **options)
+        return partial(cls.from_name_func, path, fnames, RegexLabeller(pat), **options)
 
     @classmethod
     @takes_loader_options
+    @factory
     def from_lists(
         cls,
         path: FilePath,
         fnames: Sequence[FilePath],
-        labels: Any,
+        labels: Iterable[object],
         valid_pct: float | None = None,
         seed: int | None = None,
-        y_block: Any = None,
-        item_tfms: Any = None,
-        batch_tfms: Any = None,
-        img_cls: Any = None,
+        y_block: BlockLike | None = None,
+        item_tfms: Transforms | None = None,
+        batch_tfms: Transforms | None = None,
+        img_cls: ImageBlockLike | None = None,
         *,
         size: int | Size | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
         **options: Unpack[UnseededKeywords],
-    ) -> Self:
+    ) -> partial[Self]:
         """From the files `fnames` and one of `labels` for each.
 
         Without `y_block`, lists mean several classes per image, floats regression, and all else one class.
         """
-        declare = image_declaration(img_cls, size, item_tfms, batch_tfms)
+        declare = _declarer(img_cls, size, item_tfms, batch_tfms)
         labels = _listed("labels", labels)
         block = declare(
-            y_block or label_block(labels, floats=True),
+            y_block or _label_block(labels, floats=True),
             get_x=ItemGetter(0),
             get_y=ItemGetter(1),
             splitter=factory_splitter(splitter, valid_pct=valid_pct, test_pct=test_pct, seed=seed),
         )
-        return cls.from_dblock(block, Zipped(_files(path, fnames), labels), path=path, seed=seed, **options)
+        return partial(
+            cls.from_dblock, block, Zipped(_files(path, fnames), labels), path=path, seed=seed, **options
+        )
 
     @classmethod
     @takes_loader_options
+    @factory
     def from_df(
         cls,
         df: "DataFrame",
         path: FilePath = ".",
         valid_pct: float | None = None,
         seed: int | None = None,
-        fn_col: str | int | None = None,
+        fn_col: ColumnKey | None = None,
         folder: FilePath | None = None,
         suff: str = "",
-        label_col: Any = None,
+        label_col: ColumnKeys | None = None,
         label_delim: str | None = None,
-        y_block: Any = None,
-        valid_col: str | int | None = None,
-        item_tfms: Any = None,
-        batch_tfms: Any = None,
-        img_cls: Any = None,
+        y_block: BlockLike | None = None,
+        valid_col: ColumnKey | None = None,
+        item_tfms: Transforms | None = None,
+        batch_tfms: Transforms | None = None,
+        img_cls: ImageBlockLike | None = None,
         *,
-        vocab: Any = None,
+        vocab: Classes | None = None,
         size: int | Size | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
         **options: Unpack[UnseededKeywords],
-    ) -> Self:
+    ) -> partial[Self]:
         """From a DataFrame or a Hugging Face data set.
 
         The column `fn_col` names the file `path/folder/name + suff`, or holds the images themselves.
@@ -279,7 +255,7 @@ class ImageDataLoaders(DataLoaders):
         split by `label_delim`. `valid_col` holds train/valid/test, or True for validation. A column that is
         not given follows from the table's names and contents.
         """
-        declare = image_declaration(img_cls, size, item_tfms, batch_tfms)
+        declare = _declarer(img_cls, size, item_tfms, batch_tfms)
         df = as_table(df)
         [names], targets = choose_columns(
             df,
@@ -293,19 +269,20 @@ class ImageDataLoaders(DataLoaders):
         if valid_col is not None:
             valid_col = find_column(df, valid_col, "valid_col")
         is_multi = len(targets) > 1 or label_delim is not None
-        y_block = y_block or (MultiCategoryBlock if is_multi else label_block(df[targets[0]], floats=False))
+        y_block = y_block or (MultiCategoryBlock if is_multi else _label_block(df[targets[0]], floats=False))
         block = declare(
-            with_vocab(y_block, vocab),
-            get_x=image_reader(df[names], path, folder, suff),
+            _with_vocab(y_block, vocab),
+            get_x=_image_reader(df[names], path, folder, suff),
             get_y=ColReader(targets, label_delim=label_delim),
             splitter=factory_splitter(
                 splitter, valid_pct=valid_pct, test_pct=test_pct, seed=seed, valid_col=valid_col
             ),
         )
-        return cls.from_dblock(block, df, path=path, seed=seed, **options)
+        return partial(cls.from_dblock, block, df, path=path, seed=seed, **options)
 
     @classmethod
     @forwards(from_df)
+    @factory
     def from_csv(
         cls,
         path: FilePath,
@@ -316,14 +293,14 @@ class ImageDataLoaders(DataLoaders):
         *,
         encoding: str = "utf-8-sig",
         decimal: str | None = None,
-        fn_col: str | int | None = None,
-        label_col: Any = None,
-        valid_col: str | int | None = None,
+        fn_col: ColumnKey | None = None,
+        label_col: ColumnKeys | None = None,
+        valid_col: ColumnKey | None = None,
         **options: Unpack[ImageTableKeywords],
-    ) -> Self:
+    ) -> partial[Self]:
         """As `from_df`, from the table `path/csv_fname`, or `path` itself."""
         # A missing size is refused before the file is read.
-        image_declaration(
+        _declarer(
             options.get("img_cls"), options.get("size"), options.get("item_tfms"), options.get("batch_tfms")
         )
         path, file = locate_csv(path, csv_fname)
@@ -337,7 +314,87 @@ class ImageDataLoaders(DataLoaders):
             wanted=(fn_col, label_col, valid_col),
             is_item=_finder(path, options.get("folder"), options.get("suff", "")),
         )
-        return cls.from_df(df, path, fn_col=fn_col, label_col=label_col, valid_col=valid_col, **options)
+        return partial(
+            cls.from_df, df, path, fn_col=fn_col, label_col=label_col, valid_col=valid_col, **options
+        )
+
+
+def _declarer(
+    img_cls: ImageBlockLike | None,
+    size: int | Size | None,
+    item_tfms: Transforms | None,
+    batch_tfms: Transforms | None,
+) -> Callable[..., DataBlock]:
+    """A maker of the `DataBlock`, given its target, getters and splitter.
+
+    The rest is checked here, so that a missing size is refused before any file is touched.
+    """
+    block = image_block(img_cls, size)
+
+    def declare(
+        y_block: BlockLike,
+        get_x: Getter | None = None,
+        get_y: Getter | None = None,
+        splitter: Splitter | None = None,
+    ) -> DataBlock:
+        return DataBlock(
+            (block, y_block),
+            get_x=get_x,
+            get_y=get_y,
+            splitter=splitter,
+            item_tfms=item_tfms,
+            batch_tfms=batch_tfms,
+        )
+
+    declare(CategoryBlock)
+    return declare
+
+
+def image_block(img_cls: ImageBlockLike | None, size: int | Size | None) -> ImageBlock:
+    block = ImageBlock() if img_cls is None or img_cls is ImageBlock else img_cls
+    if not isinstance(block, ImageBlock):
+        raise bad_value("img_cls", img_cls, "an ImageBlock", 'For grey images, pass ImageBlock(mode="L").')
+    if size is not None:
+        if block.size is not None:
+            raise DataError("`size` and `img_cls` both give a size. Keep one.")
+        block = replace(block, size=size)
+    return block
+
+
+def _image_reader(column: "Series[Any]", path: FilePath, folder: FilePath | None, suff: str) -> ColReader:
+    """The getter for a column of file names, or of the pictures themselves."""
+    home = require_path("path", path) / require_path("folder", folder or "")
+    if column.dtype != object or not any(map(is_picture, column)):
+        return ColReader(column.name, pref=home, suff=suff)
+    if folder or suff:
+        raise DataError(
+            f"The column {column.name!r} holds images, not file names. Leave out `folder` and `suff`."
+        )
+    return ColReader(column.name)
+
+
+def _with_vocab(block: BlockLike, vocab: Classes | None) -> BlockLike:
+    """A target block, given a factory's `vocab`."""
+    if vocab is None:
+        return block
+    block = block() if isinstance(block, type) and block in (CategoryBlock, MultiCategoryBlock) else block
+    if not isinstance(block, CategoryBlock | MultiCategoryBlock) or block.vocab is not None:
+        raise DataError("`y_block` has no classes, or lists its own. Leave out `vocab`.")
+    return replace(block, vocab=vocab)
+
+
+def _label_block(labels: Iterable[object], *, floats: bool) -> BlockLike:
+    """Several classes if a label is a list; with `floats`, regression for floats; else one class."""
+    is_array = getattr(labels, "ndim", 1) > 1
+    if not is_array and any(map(_is_list_of_labels, labels)):
+        return MultiCategoryBlock
+    return block_for_array(labels) if floats else CategoryBlock
+
+
+def _is_list_of_labels(label: object) -> bool:
+    if isinstance(label, str):
+        return is_printed_list(label)
+    return is_several(label) and isinstance(label, Sized) and len(label) != 1
 
 
 def _finder(path: FilePath, folder: FilePath | None, suff: str) -> Callable[[str], bool]:
@@ -346,7 +403,7 @@ def _finder(path: FilePath, folder: FilePath | None, suff: str) -> Callable[[str
     return lambda cell: os.path.isfile(home / f"{cell}{suff}".replace("\\", "/"))  # noqa: PTH113  It takes any text.
 
 
-def _listed(name: str, values: Any) -> Any:
+def _listed(name: str, values: object) -> Any:
     if isinstance(values, str | bytes | os.PathLike) or callable(values):
         raise bad_value(
             name, values, "a list with one entry per image", "get_image_files(path) lists a folder."
@@ -354,7 +411,7 @@ def _listed(name: str, values: Any) -> Any:
     return Source.of(values).source
 
 
-def _files(path: FilePath, fnames: Any) -> Any:
+def _files(path: FilePath, fnames: Iterable[FilePath]) -> object:
     """`fnames` as they are, unless they are only found when read as relative to `path`."""
     files, folder = _listed("fnames", fnames), require_path("path", path)
     sample = [file for row in range(min(len(files), 20)) if isinstance(file := files[row], str | os.PathLike)]

@@ -1,20 +1,30 @@
 """Loaders of images and their masks."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Self, Unpack
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any, Self, TypeAlias, Unpack
 
 from blocks.core.checks import require_callable, require_text
 from blocks.core.options import LoaderKeywords, UnseededKeywords, takes_loader_options
 from blocks.core.strict import strict
 from blocks.core.types import FilePath, Size
 from blocks.datablock import DataBlock
-from blocks.factories.images import image_block
+from blocks.factories.base import (
+    Classes,
+    Transforms,
+    factory,
+)
+from blocks.factories.images import ImageBlockLike, image_block
 from blocks.formats.mask_folder import MaskFolder
 from blocks.kinds.vision.mask import MaskBlock
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.names import split_of
 from blocks.sources.own_splits import SplitChoice
+from blocks.sources.source import Getter
 from blocks.sources.splitters import Splitter, factory_splitter
+
+MaskMapping: TypeAlias = Mapping[Any, int]
+"""From a stored value or colour to its class id."""
 
 
 @strict
@@ -27,25 +37,26 @@ class SegmentationDataLoaders(DataLoaders):
 
     @classmethod
     @takes_loader_options
+    @factory
     def from_label_func(
         cls,
         path: FilePath,
-        fnames: Any,
-        label_func: Callable[[Any], Any],
+        fnames: Iterable[object],
+        label_func: Getter,
         valid_pct: float | None = None,
         seed: int | None = None,
-        codes: Any = None,
-        item_tfms: Any = None,
-        batch_tfms: Any = None,
-        img_cls: Any = None,
+        codes: Classes | FilePath | None = None,
+        item_tfms: Transforms | None = None,
+        batch_tfms: Transforms | None = None,
+        img_cls: ImageBlockLike | None = None,
         *,
         size: int | Size | None = None,
-        mapping: Mapping[Any, Any] | None = None,
+        mapping: MaskMapping | None = None,
         ignore_index: int | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
         **options: Unpack[UnseededKeywords],
-    ) -> Self:
+    ) -> partial[Self]:
         """From the images `fnames`, and a function that gives the mask of each."""
         block = DataBlock(
             (image_block(img_cls, size), MaskBlock(codes, mapping, ignore_index)),
@@ -54,28 +65,29 @@ class SegmentationDataLoaders(DataLoaders):
             item_tfms=item_tfms,
             batch_tfms=batch_tfms,
         )
-        return cls.from_dblock(block, fnames, path=path, seed=seed, **options)
+        return partial(cls.from_dblock, block, fnames, path=path, seed=seed, **options)
 
     @classmethod
     @takes_loader_options
+    @factory
     def from_folder(
         cls,
         images: FilePath,
         masks: FilePath | None = None,
-        codes: Any = None,
+        codes: Classes | FilePath | None = None,
         *,
         size: int | Size | None = None,
-        item_tfms: Any = None,
-        batch_tfms: Any = None,
-        img_cls: Any = None,
-        mapping: Mapping[Any, Any] | None = None,
+        item_tfms: Transforms | None = None,
+        batch_tfms: Transforms | None = None,
+        img_cls: ImageBlockLike | None = None,
+        mapping: MaskMapping | None = None,
         ignore_index: int | None = None,
         suffix: str | None = None,
         valid_pct: float | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
         **options: Unpack[LoaderKeywords],
-    ) -> Self:
+    ) -> partial[Self]:
         """From a folder of images, and a folder of masks that are named after them.
 
         Without `masks`, they lie among the images, as `1_mask.png` or `1.png` does beside `1.jpg`.
@@ -84,9 +96,11 @@ class SegmentationDataLoaders(DataLoaders):
         """
         choice = SplitChoice(splitter, valid_pct, test_pct, options.get("seed"))
 
-        def declare(**source: Any) -> DataBlock:
+        def declare(get_y: Getter | None = None, splitter: Splitter | None = None) -> DataBlock:
             blocks = (image_block(img_cls, size), MaskBlock(codes, mapping, ignore_index))
-            return DataBlock(blocks, item_tfms=item_tfms, batch_tfms=batch_tfms, **source)
+            return DataBlock(
+                blocks, get_y=get_y, splitter=splitter, item_tfms=item_tfms, batch_tfms=batch_tfms
+            )
 
         # A faulty declaration is refused before any folder is read.
         declare()
@@ -94,4 +108,4 @@ class SegmentationDataLoaders(DataLoaders):
         found = MaskFolder(images, masks, None if suffix is None else require_text("suffix", suffix))
         own = [split_of(image.parent, found.image_root) for image in found.images]
         split = choice.splitter(found.images, own, lambda row: found(found.images[row]).exists())
-        return cls.from_dblock(declare(get_y=found, splitter=split), found.images, path=images, **options)
+        return partial(cls.from_dblock, declare(found, split), found.images, path=images, **options)

@@ -1,20 +1,29 @@
 """Loaders from a table of categorical and continuous columns."""
 
 import csv as csv_module
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from collections.abc import Hashable, Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 
 from blocks.core.checks import bad_value
 from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
-from blocks.factories.keywords import TabularKeywords
+from blocks.factories.base import (
+    BlockLike,
+    Classes,
+    ColumnKey,
+    ColumnKeys,
+    SplitKeywords,
+    factory,
+)
 from blocks.factories.targets import block_for_columns
 from blocks.formats.csv import find_column, locate_csv, read_table
 from blocks.kinds.labels.classes import MAX_VOCAB
-from blocks.kinds.tabular.block import TabularBlock, require_columns
+from blocks.kinds.tabular.block import Categorify, FillMissing, TabularBlock, require_columns
 from blocks.kinds.tabular.columns import with_gaps
+from blocks.kinds.vision.transforms.normalize import Normalize
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.getters import ColReader
 from blocks.sources.huggingface import as_table
@@ -24,32 +33,46 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
+Proc: TypeAlias = Categorify | FillMissing | Normalize
+Procs: TypeAlias = Proc | type[Proc] | Iterable[Proc | type[Proc]]
+
+
+class TabularKeywords(SplitKeywords, total=False):
+    valid_pct: float | None
+    valid_idx: Iterable[int] | None
+    procs: Procs | None
+    y_block: BlockLike | None
+    na_values: Hashable | Iterable[Hashable]
+    max_vocab: int
+
+
 @strict
 class TabularDataLoaders(DataLoaders):
     """Loaders whose batches are `(cat, cont, y)`."""
 
     @classmethod
     @takes_loader_options
+    @factory
     def from_df(
         cls,
         df: "DataFrame",
         path: FilePath = ".",
-        procs: Any = None,
-        cat_names: Any = None,
-        cont_names: Any = None,
-        y_names: Any = None,
-        y_block: Any = None,
-        valid_idx: Any = None,
+        procs: Procs | None = None,
+        cat_names: ColumnKeys | None = None,
+        cont_names: ColumnKeys | None = None,
+        y_names: ColumnKeys | None = None,
+        y_block: BlockLike | None = None,
+        valid_idx: Iterable[int] | None = None,
         *,
         valid_pct: float | None = None,
-        valid_col: str | int | None = None,
+        valid_col: ColumnKey | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
-        na_values: Any = (),
-        levels: Mapping[Any, Any] | None = None,
+        na_values: Hashable | Iterable[Hashable] = (),
+        levels: Mapping[Any, Classes] | None = None,
         max_vocab: int = MAX_VOCAB,
         **options: Unpack[LoaderKeywords],
-    ) -> Self:
+    ) -> partial[Self]:
         """Predict the columns `y_names` of a DataFrame or a Hugging Face data set from its others.
 
         Without a `y_block`, words are classes and floats are numbers to predict; whole numbers are classes
@@ -87,29 +110,30 @@ class TabularDataLoaders(DataLoaders):
             n_inp=1,
             splitter=splitter,
         )
-        return cls.from_dblock(block, df, path=path, **options)
+        return partial(cls.from_dblock, block, df, path=path, **options)
 
     @classmethod
     @forwards(from_df)
+    @factory
     def from_csv(
         cls,
         csv: FilePath,
         csv_fname: FilePath = "train.csv",
         *,
         path: FilePath | None = None,
-        cat_names: Any = None,
-        cont_names: Any = None,
-        y_names: Any = None,
-        valid_col: str | int | None = None,
-        levels: Mapping[Any, Any] | None = None,
+        cat_names: ColumnKeys | None = None,
+        cont_names: ColumnKeys | None = None,
+        y_names: ColumnKeys | None = None,
+        valid_col: ColumnKey | None = None,
+        levels: Mapping[Any, Classes] | None = None,
         header: int | str | None = "infer",
-        names: Any = None,
+        names: Iterable[str] | None = None,
         delimiter: str | None = None,
         encoding: str = "utf-8-sig",
         quoting: int = csv_module.QUOTE_MINIMAL,
         decimal: str | None = None,
         **options: Unpack[TabularKeywords],
-    ) -> Self:
+    ) -> partial[Self]:
         """As `from_df`, for the file `csv`, or for `csv_fname` if `csv` is a folder.
 
         `names` gives the columns their names, in place of any that the file has. `path` is kept as
@@ -126,7 +150,8 @@ class TabularDataLoaders(DataLoaders):
             names=names,
             wanted=(cat_names, cont_names, y_names, valid_col),
         )
-        return cls.from_df(
+        return partial(
+            cls.from_df,
             table,
             folder if path is None else path,
             cat_names=cat_names,

@@ -1,16 +1,22 @@
 """Loaders for token tagging: named entities, slots, parts of speech."""
 
 import csv
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
+from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Literal, Self, Unpack
 
 from blocks.core.errors import DataError, excerpt
 from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
+from blocks.factories.base import (
+    ColumnKey,
+    ColumnKeys,
+    factory,
+)
 from blocks.factories.columns import column_readers, find_columns
-from blocks.factories.keywords import TagKeywords
+from blocks.factories.text import TokenizerLike, TokenKeywords
 from blocks.formats.conll import read_conll_splits
 from blocks.formats.csv import find_column, locate_csv, read_table
 from blocks.formats.word_rows import WordRows
@@ -26,6 +32,10 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
+class TagKeywords(TokenKeywords, total=False):
+    subwords: Literal["first", "all"]
+
+
 @strict
 class TagDataLoaders(DataLoaders):
     """Batches `(x, y)` for `model(**x, labels=y)`, with one tag for each word of a sentence.
@@ -35,18 +45,19 @@ class TagDataLoaders(DataLoaders):
 
     @classmethod
     @takes_loader_options
+    @factory
     def from_df(
         cls,
         df: "DataFrame",
-        text_col: str | int | None = None,
-        label_col: str | int | None = None,
-        tokenizer: Any = None,
+        text_col: ColumnKey | None = None,
+        label_col: ColumnKey | None = None,
+        tokenizer: TokenizerLike | None = None,
         max_len: int | None = None,
         vocab: Iterable[str | int] | None = None,
         valid_pct: float | None = None,
-        valid_col: str | int | None = None,
+        valid_col: ColumnKey | None = None,
         *,
-        sentence_col: str | int | Sequence[str | int] | None = None,
+        sentence_col: ColumnKeys | None = None,
         path: FilePath = ".",
         stride: int | None = None,
         pad_to: int | None = None,
@@ -54,7 +65,7 @@ class TagDataLoaders(DataLoaders):
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
         **options: Unpack[LoaderKeywords],
-    ) -> Self:
+    ) -> partial[Self]:
         """From a DataFrame or a Hugging Face data set whose cells hold a sentence's words, and its tags.
 
         Without `text_col` and `label_col`, the columns follow from their names and contents.
@@ -74,29 +85,30 @@ class TagDataLoaders(DataLoaders):
                 table, None if valid_col is None else find_column(table, valid_col, "valid_col")
             )
         block = DataBlock(blocks, get_x=get_x, get_y=get_y, splitter=split)
-        return cls.from_dblock(block, table, path=path, **options)
+        return partial(cls.from_dblock, block, table, path=path, **options)
 
     @classmethod
     @forwards(from_df)
+    @factory
     def from_csv(
         cls,
         path: FilePath,
         csv_fname: FilePath = "labels.csv",
-        text_col: str | int | None = None,
-        label_col: str | int | None = None,
-        tokenizer: Any = None,
+        text_col: ColumnKey | None = None,
+        label_col: ColumnKey | None = None,
+        tokenizer: TokenizerLike | None = None,
         max_len: int | None = None,
         vocab: Iterable[str | int] | None = None,
         valid_pct: float | None = None,
-        valid_col: str | int | None = None,
+        valid_col: ColumnKey | None = None,
         *,
-        sentence_col: str | int | Sequence[str | int] | None = None,
+        sentence_col: ColumnKeys | None = None,
         header: int | str | None = "infer",
         delimiter: str | None = None,
         quoting: int = csv.QUOTE_MINIMAL,
         encoding: str = "utf-8-sig",
         **options: Unpack[TagKeywords],
-    ) -> Self:
+    ) -> partial[Self]:
         """From a CSV file with a sentence and its tags on each row. `path` is the file, or its folder.
 
         A file with one word on each row needs `sentence_col`, or a blank row after each sentence.
@@ -106,7 +118,8 @@ class TagDataLoaders(DataLoaders):
         table = read_table(
             file, delimiter=delimiter, header=header, encoding=encoding, quoting=quoting, wanted=wanted
         )
-        return cls.from_df(
+        return partial(
+            cls.from_df,
             table,
             text_col,
             label_col,
@@ -122,6 +135,7 @@ class TagDataLoaders(DataLoaders):
 
     @classmethod
     @takes_loader_options
+    @factory
     def from_conll(
         cls,
         train: FilePath,
@@ -129,7 +143,7 @@ class TagDataLoaders(DataLoaders):
         test: FilePath | None = None,
         token_col: int = 0,
         tag_col: int | str | None = None,
-        tokenizer: Any = None,
+        tokenizer: TokenizerLike | None = None,
         max_len: int | None = None,
         vocab: Iterable[str | int] | None = None,
         *,
@@ -141,7 +155,7 @@ class TagDataLoaders(DataLoaders):
         test_pct: float = 0.0,
         encoding: str = "utf-8",
         **options: Unpack[LoaderKeywords],
-    ) -> Self:
+    ) -> partial[Self]:
         """From CoNLL or CoNLL-U files: one word a line, and a blank line after each sentence.
 
         Without `valid`, the training file is split. With `valid_pct` or a `splitter`, which gets each
@@ -166,7 +180,8 @@ class TagDataLoaders(DataLoaders):
             will_split=splitter is None and (valid is None if valid_pct is None else valid_pct > 0),
         )
         words, tags, own = (table[column].tolist() for column in ("words", "tags", "split"))
-        return cls.from_df(
+        return partial(
+            cls.from_df,
             table,
             "words",
             "tags",
@@ -183,7 +198,7 @@ class TagDataLoaders(DataLoaders):
 
 
 def _word_rows(
-    table: "DataFrame", sentence_col: Any, words: Sequence[Any], tags: Sequence[Any]
+    table: "DataFrame", sentence_col: ColumnKeys | None, words: Sequence[Hashable], tags: Sequence[Hashable]
 ) -> WordRows | None:
     """The layout of a table that has one word on each row."""
     if sentence_col is None:

@@ -1,8 +1,8 @@
 """Loaders for texts with one label, several labels or a number each."""
 
 import csv
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from functools import partial
+from typing import TYPE_CHECKING, Protocol, Self, TypeAlias, Union, Unpack
 
 from blocks.api.block import Block
 from blocks.core.errors import DataError
@@ -10,8 +10,15 @@ from blocks.core.options import UnseededKeywords, takes_loader_options
 from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
+from blocks.factories.base import (
+    BlockLike,
+    Classes,
+    ColumnKey,
+    ColumnKeys,
+    SplitKeywords,
+    factory,
+)
 from blocks.factories.columns import column_readers, decimal_for, is_printed_list
-from blocks.factories.keywords import TextKeywords
 from blocks.formats.class_folders import read_class_folders
 from blocks.formats.csv import locate_csv, read_table
 from blocks.io.files import get_text_files
@@ -26,10 +33,33 @@ from blocks.sources.splitters.by_folder import FolderNames
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-Columns = str | int | Sequence[str | int]
+    from tokenizers import Tokenizer
 
 _ROWS_SURVEYED = 1000
+
+
+class _FastTokenizer(Protocol):
+    """One of `transformers`."""
+
+    @property
+    def backend_tokenizer(self) -> "Tokenizer": ...
+
+
+TokenizerLike: TypeAlias = Union[FilePath, "Tokenizer", _FastTokenizer]
+
+
+class TokenKeywords(SplitKeywords, total=False):
+    stride: int | None
+    pad_to: int | None
+
+
+class TextKeywords(TokenKeywords, total=False):
+    valid_pct: float | None
+    tokenizer: TokenizerLike | None
+    max_len: int | None
+    label_delim: str | None
+    y_block: BlockLike | None
+    vocab: Classes | None
 
 
 @strict
@@ -41,27 +71,28 @@ class TextDataLoaders(DataLoaders):
 
     @classmethod
     @takes_loader_options
+    @factory
     def from_df(
         cls,
         df: "DataFrame",
         path: FilePath = ".",
         valid_pct: float | None = None,
         seed: int | None = None,
-        text_col: Columns | None = None,
-        label_col: Columns | None = None,
+        text_col: ColumnKeys | None = None,
+        label_col: ColumnKeys | None = None,
         label_delim: str | None = None,
-        y_block: Block | type[Block] | None = None,
+        y_block: BlockLike | None = None,
         *,
-        tokenizer: Any = None,
+        tokenizer: TokenizerLike | None = None,
         max_len: int | None = None,
         stride: int | None = None,
         pad_to: int | None = None,
-        vocab: Iterable[Any] | None = None,
-        valid_col: str | int | None = None,
+        vocab: Classes | None = None,
+        valid_col: ColumnKey | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
         **options: Unpack[UnseededKeywords],
-    ) -> Self:
+    ) -> partial[Self]:
         """From a DataFrame or a Hugging Face data set. `text_col=[a, b]` gives pairs.
 
         A column that is not given follows from the table's names and contents. The target is one class. It is
@@ -82,10 +113,11 @@ class TextDataLoaders(DataLoaders):
         text = TextBlock(tokenizer, max_len, stride, pad_to, pair=len(get_x.cols) == 2)
         blocks = text, _label_block(table, get_y, vocab) if y_block is None else y_block
         block = DataBlock(blocks, get_x=get_x, get_y=get_y, splitter=split)
-        return cls.from_dblock(block, table, path=path, seed=seed, **options)
+        return partial(cls.from_dblock, block, table, path=path, seed=seed, **options)
 
     @classmethod
     @forwards(from_df)
+    @factory
     def from_csv(
         cls,
         path: FilePath,
@@ -94,13 +126,13 @@ class TextDataLoaders(DataLoaders):
         delimiter: str | None = None,
         quoting: int = csv.QUOTE_MINIMAL,
         *,
-        text_col: Columns | None = None,
-        label_col: Columns | None = None,
-        valid_col: str | int | None = None,
+        text_col: ColumnKeys | None = None,
+        label_col: ColumnKeys | None = None,
+        valid_col: ColumnKey | None = None,
         encoding: str = "utf-8-sig",
         decimal: str | None = None,
         **options: Unpack[TextKeywords],
-    ) -> Self:
+    ) -> partial[Self]:
         """From a CSV file, as `from_df`. `path` is the file, or its folder."""
         folder, file = locate_csv(path, csv_fname)
         table = read_table(
@@ -112,12 +144,13 @@ class TextDataLoaders(DataLoaders):
             decimal=decimal_for(decimal, options),
             wanted=(text_col, label_col, valid_col),
         )
-        return cls.from_df(
-            table, folder, text_col=text_col, label_col=label_col, valid_col=valid_col, **options
+        return partial(
+            cls.from_df, table, folder, text_col=text_col, label_col=label_col, valid_col=valid_col, **options
         )
 
     @classmethod
     @takes_loader_options
+    @factory
     def from_folder(
         cls,
         path: FilePath,
@@ -125,10 +158,10 @@ class TextDataLoaders(DataLoaders):
         valid: FolderNames = "valid",
         valid_pct: float | None = None,
         seed: int | None = None,
-        vocab: Iterable[Any] | None = None,
+        vocab: Classes | None = None,
         *,
         test: FolderNames = "test",
-        tokenizer: Any = None,
+        tokenizer: TokenizerLike | None = None,
         max_len: int | None = None,
         stride: int | None = None,
         pad_to: int | None = None,
@@ -136,7 +169,7 @@ class TextDataLoaders(DataLoaders):
         test_pct: float = 0.0,
         encoding: str = "utf-8",
         **options: Unpack[UnseededKeywords],
-    ) -> Self:
+    ) -> partial[Self]:
         """From `.txt` files in one folder per class, with or without split folders above them."""
         blocks = TextBlock(tokenizer, max_len, stride, pad_to, encoding=encoding), CategoryBlock(vocab)
         found = read_class_folders(
@@ -153,10 +186,10 @@ class TextDataLoaders(DataLoaders):
             vocab=blocks[1].vocab,
         )
         block = DataBlock(blocks, get_y=found.label, splitter=found.splitter)
-        return cls.from_dblock(block, found.files, path=path, seed=seed, **options)
+        return partial(cls.from_dblock, block, found.files, path=path, seed=seed, **options)
 
 
-def _label_block(table: "DataFrame", get_y: ColReader, vocab: Iterable[Any] | None) -> Block:
+def _label_block(table: "DataFrame", get_y: ColReader, vocab: Classes | None) -> Block:
     is_multi = len(get_y.cols) > 1 or get_y.label_delim is not None
     head = table[get_y.cols[0]].iloc[:_ROWS_SURVEYED].tolist()
     if is_multi or any(map(is_several, head[:1])) or any(map(is_printed_list, head)):
