@@ -1,4 +1,4 @@
-"""Decoded pictures, kept by item and size: in memory, in the user's folder, or in a temporary one."""
+"""Arrays that were slow to make, kept by key and stamp: in memory, in a temporary folder, or in the user's."""
 
 import mmap
 import os
@@ -6,133 +6,52 @@ import shutil
 import struct
 import tempfile
 import threading
-import time
 import uuid
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Self
 
 import numpy as np
 from torch.utils.data import get_worker_info
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
 from blocks.core.errors import DataError, warn
-from blocks.core.options import IN_MEMORY
-from blocks.core.types import Array, FilePath, Size
+from blocks.core.options import LoaderOptions
+from blocks.core.types import Array, FilePath
 from blocks.io import cache_budget
 from blocks.io.cache_budget import Budget
-from blocks.kinds.vision.imaging.header import Header
 
 VERSION_FOLDER = "v1"
 _MAGIC = b"BLOCKS01"
 _HEADER = struct.Struct("<8sQ4s3I")
 _CHECKED_FROM = 16
-_DTYPES: dict[bytes, np.dtype[Any]] = {b"|u1\0": np.dtype("u1"), b"<f4\0": np.dtype("<f4")}
-
-
-def entry_file(folder: str, key: str) -> str:
-    digest = xxh3_128_hexdigest(key.encode(errors="surrogatepass"))
-    return f"{folder}/{digest[:2]}/{digest[2:]}.pixels"
-
-
-def read_entry(file: str, stamp: str) -> Array | None:
-    """An entry's pixels, or `None` if it is missing, damaged, or was made under another `stamp`."""
-    try:
-        with (
-            open(file, "rb", buffering=0) as opened,  # noqa: PTH123 - a Path costs more than the call does
-            mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
-        ):
-            magic, checksum, dtype, *shape = _HEADER.unpack_from(mapped)
-            # A copy, so that no map or descriptor lives as long as a batch does.
-            checked = np.frombuffer(mapped, np.uint8, offset=_CHECKED_FROM).copy()
-    except (OSError, ValueError, struct.error):
-        return None
-    if magic != _MAGIC or checksum != _checksum(checked.data, stamp):
-        return None
-    return checked[_HEADER.size - _CHECKED_FROM :].view(_DTYPES[dtype]).reshape(shape)
-
-
-def write_entry(file: str, stamp: str, pixels: Array, *, make_folders: bool) -> None:
-    """Write under a name of its own and then rename, so that no reader sees half. Raises `OSError`."""
-    fields = _HEADER.pack(_MAGIC, 0, pixels.dtype.str.encode(), *pixels.shape)[_CHECKED_FROM:]
-    checked = b"".join([fields, pixels.data])
-    partial = Path(f"{file}.{uuid.uuid4().hex}.partial")
-    partial.parent.mkdir(parents=make_folders, exist_ok=True)
-    try:
-        with partial.open("xb") as opened:
-            opened.write(_MAGIC + _checksum(checked, stamp).to_bytes(8, "little"))
-            opened.write(checked)
-        # Windows refuses to replace a file that another process is reading, which has the entry already.
-        with suppress(*([PermissionError] if os.name == "nt" else [])):
-            partial.replace(file)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _checksum(checked: bytes | memoryview, stamp: str) -> int:
-    return xxh3_64_intdigest(checked, seed=xxh3_64_intdigest(stamp.encode()))
-
-
-Stamp: TypeAlias = tuple[int, int, int, int]
-"""A file's length, modification time, change time and inode."""
-
-_SECOND = 10**9
-# A file's times come from a clock that moves in steps: up to 16 ms, or two seconds where they are whole.
-_FINE_STEP = 20 * 10**6
-_COARSE_STEP = 2 * _SECOND
-
-
-def stamp_of(file: str) -> Stamp | None:
-    try:
-        status = os.stat(file)  # noqa: PTH116 - a Path costs more than the call does
-    except (OSError, ValueError):
-        return None
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-
-
-def may_have_changed(stamp: Stamp, since_ns: int) -> bool:
-    return max(stamp[1], stamp[2]) > since_ns - _COARSE_STEP
-
-
-def wait_until_settled(stamp: Stamp) -> None:
-    """A file that was written within this step of the clock could be written again and keep its stamp."""
-    written = max(stamp[1], stamp[2])
-    step = _FINE_STEP if written % _SECOND else _COARSE_STEP
-    if 0 <= (age := time.time_ns() - written) < step:
-        time.sleep((step - age) / _SECOND)
-
-
-# What Python, NumPy and torch keep about each array, which for small pictures is much of their weight.
+_DTYPES = {b"|u1\0": "u1", b"<f4\0": "<f4"}
+# What Python, NumPy and torch keep about each array, which for small ones is much of their weight.
 _BOOKKEEPING_BYTES = 720
-
-_Key: TypeAlias = tuple[int, Size]
-_Kept: TypeAlias = tuple[int, Array]
-"""The hash of the stamp, and the pixels."""
 
 
 class Cache(ABC):
-    """One column's cache. It is used from several threads, and pickled."""
+    """One column's cache. It is used from several threads, and pickled.
+
+    A key says which array is meant, and a stamp which state of its input it was made from. Take the stamp
+    before reading that input. Files go by the `str` of both.
+    """
 
     @abstractmethod
-    def entry(self, row: int, original: Any, stamp: Stamp | None, header: Header, size: Size) -> Any:
-        """What `get` and `put` know a picture by. It is taken before `original`, a path or bytes, is read."""
+    def get(self, key: Hashable, stamp: Hashable) -> Array | None:
+        """The array, which must not be written to; or `None` if there is none, or it has another stamp."""
 
     @abstractmethod
-    def get(self, entry: Any) -> Array | None: ...
-
-    @abstractmethod
-    def put(self, entry: Any, pixels: Array) -> None:
-        """Keep a contiguous array, if there is room."""
+    def put(self, key: Hashable, stamp: Hashable, array: Array) -> None:
+        """Keep a contiguous uint8 or float32 array of three axes, if there is room. It is not copied."""
 
 
-def choose_cache(choice: FilePath, decoder_key: str, *, in_processes: bool) -> Cache:
-    """The cache for a loader's `cache` option, which is not a flag."""
-    if choice not in IN_MEMORY:
-        return FolderCache(choice, decoder_key)
-    if in_processes:
+def run_cache(options: LoaderOptions) -> Cache:
+    """A cache that lasts as long as its column, and that the loader's workers can fill."""
+    if options.worker_type == "process" and options.workers > 0:
         try:
             return TemporaryCache()
         except OSError as error:
@@ -148,33 +67,40 @@ class MemoryCache(Cache):
 
     def __init__(self) -> None:
         self._budget = cache_budget.BUDGET
-        self._pixels: dict[_Key, _Kept] = {}
-        weakref.finalize(self, _release, self._budget, self._pixels).atexit = False
+        self._entries: dict[Hashable, tuple[int, Array]] = {}
+        """The hash of each stamp, and the array."""
+        weakref.finalize(self, _release, self._budget, self._entries).atexit = False
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
         return type(self), ()
 
-    def entry(
-        self, row: int, original: Any, stamp: Stamp | None, header: Header, size: Size
-    ) -> tuple[_Key, int]:
-        return (row, size), hash(stamp)
+    def get(self, key: Hashable, stamp: Hashable) -> Array | None:
+        entry = self._entries.get(key)
+        return entry[1] if entry is not None and entry[0] == hash(stamp) else None
 
-    def get(self, entry: tuple[_Key, int]) -> Array | None:
-        kept = self._pixels.get(entry[0])
-        return kept[1] if kept is not None and kept[0] == entry[1] else None
-
-    def put(self, entry: tuple[_Key, int], pixels: Array) -> None:
+    def put(self, key: Hashable, stamp: Hashable, array: Array) -> None:
         # Each worker of a torch DataLoader would fill a copy of its own, and lose it with the epoch.
         if get_worker_info() is not None:
             return
-        key, kept = entry[0], (entry[1], pixels)
-        if (outdated := self._pixels.pop(key, None)) is not None:
+        entry = hash(stamp), array
+        if (outdated := self._entries.pop(key, None)) is not None:
             self._budget.give_back(_weight(outdated[1]))
-        if self._budget.take(_weight(pixels)) and self._pixels.setdefault(key, kept) is not kept:
-            self._budget.give_back(_weight(pixels))
+        if self._budget.take(_weight(array)) and self._entries.setdefault(key, entry) is not entry:
+            self._budget.give_back(_weight(array))
 
 
-class TemporaryCache(Cache):
+class _FileCache(Cache):
+    _folder: str
+
+    def get(self, key: Hashable, stamp: Hashable) -> Array | None:
+        return _read_entry(self._file(key), stamp)
+
+    def _file(self, key: Hashable) -> str:
+        digest = xxh3_128_hexdigest(str(key).encode(errors="surrogatepass"))
+        return f"{self._folder}/{digest[:2]}/{digest[2:]}.pixels"
+
+
+class TemporaryCache(_FileCache):
     """Files that worker processes share from epoch to epoch, within the budget, removed with the column."""
 
     def __init__(self) -> None:
@@ -187,26 +113,19 @@ class TemporaryCache(Cache):
         self._ledger = Path(self._folder, "ledger")
         self._budget.add_ledger(self._ledger)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         with suppress(OSError):
             self._restore_folder()
         return vars(self) | {"_is_owner": False}
 
-    def entry(
-        self, row: int, original: Any, stamp: Stamp | None, header: Header, size: Size
-    ) -> tuple[str, str]:
-        return entry_file(self._folder, f"{row} {size}"), str(stamp)
-
-    def get(self, entry: tuple[str, str]) -> Array | None:
-        return read_entry(*entry)
-
-    def put(self, entry: tuple[str, str], pixels: Array) -> None:
+    def put(self, key: Hashable, stamp: Hashable, array: Array) -> None:
+        file = self._file(key)
         with self._writer.attempt():
             self._restore_folder()
             if self._writer.works and (
-                Path(entry[0]).exists() or self._budget.take(_weight(pixels), self._ledger)
+                Path(file).exists() or self._budget.take(_weight(array), self._ledger)
             ):
-                write_entry(*entry, pixels, make_folders=False)
+                _write_entry(file, stamp, array, make_folders=False)
 
     def _restore_folder(self) -> None:
         """The system may clear its temporary files during a long run."""
@@ -215,10 +134,13 @@ class TemporaryCache(Cache):
             self._budget.add_ledger(self._ledger)
 
 
-class FolderCache(Cache):
-    """Files that last across runs, and that any number of processes may read and fill at once."""
+class FolderCache(_FileCache):
+    """Files that last across runs, and that any number of processes may read and fill at once.
 
-    def __init__(self, folder: FilePath, decoder_key: str) -> None:
+    Other columns and declarations share the folder, so a key must name everything that shapes its array.
+    """
+
+    def __init__(self, folder: FilePath) -> None:
         given = Path(folder).expanduser().absolute()
         try:
             (given / VERSION_FOLDER).mkdir(parents=True, exist_ok=True)
@@ -229,33 +151,54 @@ class FolderCache(Cache):
                     'that you may write to, or pass cache="auto" to cache in memory.'
                 ) from error
         self._folder = str(given / VERSION_FOLDER)
-        self._decoder_key = decoder_key
-        # Images and masks in one folder share a writer, and so one warning.
+        # The columns of one folder share a writer, and so one warning.
         self._writer = _WRITERS.setdefault(self._folder, _Writer(str(given)))
         self._writer.works, self._writer.has_warned = True, False
 
-    def entry(
-        self, row: int, original: Any, stamp: Stamp | None, header: Header, size: Size
-    ) -> tuple[str, str] | None:
-        if isinstance(original, bytes):
-            item, version = xxh3_128_hexdigest(original), ""
-        elif stamp is None:
-            return None
-        else:
-            # Without the inode, which may differ between the machines that share a folder.
-            item, version = original, f"{stamp[0]} {stamp[1]} {stamp[2]}"
-        key = f"{self._decoder_key}\n{header.orientation} {size[0]} {size[1]}{header.variant}\n{item}"
-        return entry_file(self._folder, key), version
-
-    def get(self, entry: tuple[str, str] | None) -> Array | None:
-        return None if entry is None else read_entry(*entry)
-
-    def put(self, entry: tuple[str, str], pixels: Array) -> None:
+    def put(self, key: Hashable, stamp: Hashable, array: Array) -> None:
         with self._writer.attempt():
             # To delete a folder that has filled the disk makes room.
             if self._writer.works or not Path(self._folder).exists():
-                write_entry(*entry, pixels, make_folders=True)
+                _write_entry(self._file(key), stamp, array, make_folders=True)
                 self._writer.works = True
+
+
+def _read_entry(file: str, stamp: Hashable) -> Array | None:
+    """An entry's array, or `None` if it is missing, damaged, or was made under another `stamp`."""
+    try:
+        with (
+            open(file, "rb", buffering=0) as opened,  # noqa: PTH123 - a Path costs more than the call does
+            mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
+        ):
+            magic, checksum, dtype, *shape = _HEADER.unpack_from(mapped)
+            # A copy, so that no map or descriptor lives as long as a batch does.
+            checked = np.frombuffer(mapped, np.uint8, offset=_CHECKED_FROM).copy()
+    except (OSError, ValueError, struct.error):
+        return None
+    if magic != _MAGIC or checksum != _checksum(checked.data, stamp):
+        return None
+    return checked[_HEADER.size - _CHECKED_FROM :].view(_DTYPES[dtype]).reshape(shape)
+
+
+def _write_entry(file: str, stamp: Hashable, array: Array, *, make_folders: bool) -> None:
+    """Write under a name of its own and then rename, so that no reader sees half. Raises `OSError`."""
+    fields = _HEADER.pack(_MAGIC, 0, array.dtype.str.encode(), *array.shape)[_CHECKED_FROM:]
+    checked = b"".join([fields, array.data])
+    partial = Path(f"{file}.{uuid.uuid4().hex}.partial")
+    partial.parent.mkdir(parents=make_folders, exist_ok=True)
+    try:
+        with partial.open("xb") as opened:
+            opened.write(_MAGIC + _checksum(checked, stamp).to_bytes(8, "little"))
+            opened.write(checked)
+        # Windows refuses to replace a file that another process is reading, which has the entry already.
+        with suppress(*([PermissionError] if os.name == "nt" else [])):
+            partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _checksum(checked: bytes | memoryview, stamp: Hashable) -> int:
+    return xxh3_64_intdigest(checked, seed=xxh3_64_intdigest(str(stamp).encode()))
 
 
 class _Writer:
@@ -289,12 +232,12 @@ _WRITERS: weakref.WeakValueDictionary[str, _Writer] = weakref.WeakValueDictionar
 _GIVING_UP = threading.Lock()
 
 
-def _weight(pixels: Array) -> int:
-    return pixels.nbytes + _BOOKKEEPING_BYTES
+def _weight(array: Array) -> int:
+    return array.nbytes + _BOOKKEEPING_BYTES
 
 
-def _release(budget: Budget, kept: dict[_Key, _Kept]) -> None:
-    budget.give_back(sum(_weight(pixels) for _, pixels in kept.values()))
+def _release(budget: Budget, entries: dict[Hashable, tuple[int, Array]]) -> None:
+    budget.give_back(sum(_weight(array) for _, array in entries.values()))
 
 
 def _remove(folder: str, owner: int) -> None:

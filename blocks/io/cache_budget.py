@@ -4,7 +4,6 @@ import os
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from blocks.core.machine import job_size, usable_memory
 
@@ -25,11 +24,11 @@ class Budget:
         self._ledgers: tuple[Path, ...] = ()
         self.renew_lock()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         # A spawned worker is in no process group, so it could not work out its rank's share.
         return {name: value for name, value in vars(self).items() if name != "_lock"} | {"_limit": self.limit}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         self.renew_lock()
 

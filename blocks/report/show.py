@@ -1,15 +1,27 @@
-"""Shows decoded samples: as a grid of pictures if there are images, and otherwise as a table."""
+"""Shows decoded samples: as a grid if some block draws itself, and otherwise as a table."""
 
+import html
+import math
 import sys
-from typing import Any
+import textwrap
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
 
-from blocks.core.errors import DataError, excerpt
+from blocks.api.display import Drawing, as_text
+from blocks.api.encoder import Encoder
+from blocks.core.errors import DataError, excerpt, printable
 from blocks.core.locales import say
-from blocks.core.spec import IMAGE
 from blocks.core.types import Member, is_list, map_member
-from blocks.kinds.vision.drawing import draw_grid
 from blocks.pipeline.pipeline import Pipeline
-from blocks.report.table import SampleTable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_INCHES_PER_PANEL = 3
+_TITLE_WIDTH, _TITLE_LINES = 32, 3
+_WIDEST_ROW = 160
 
 
 def decode_blocks(pipeline: Pipeline, batch: Any, most: int | None) -> list[list[Any]]:
@@ -30,20 +42,133 @@ def decode_blocks(pipeline: Pipeline, batch: Any, most: int | None) -> list[list
     return [pipeline.encoders[block].decode(own, by_block[:block]) for block, own in enumerate(by_block)]
 
 
-def show_samples(pipeline: Pipeline, decoded: list[list[Any]], *, show: bool, **layout: Any) -> Any:
-    """The figure or the table. It is displayed if `show`."""
-    if any(specs[0].kind == IMAGE for specs in pipeline.specs[: len(decoded)]):
-        return draw_grid(pipeline, decoded, show=show, **layout)
+def show_samples(
+    pipeline: Pipeline,
+    decoded: Sequence[Sequence[object]],
+    *,
+    show: bool,
+    nrows: int | None = None,
+    ncols: int | None = None,
+    figsize: tuple[float, float] | None = None,
+) -> "Figure | SampleTable":
+    """The figure or the table. It is displayed if `show`. `nrows` and `ncols` count samples."""
+    samples = [_DrawnSample.of(pipeline.encoders, values) for values in zip(*decoded, strict=True)]
+    if each := max((len(sample.panels) for sample in samples), default=0):
+        ncols = ncols or math.ceil(len(samples) / nrows if nrows else math.sqrt(len(samples) / each))
+        nrows = nrows or math.ceil(len(samples) / ncols)
+        figure = _figure(figsize or (_INCHES_PER_PANEL * ncols * each, _INCHES_PER_PANEL * nrows), show)
+        for place, sample in enumerate(samples[: nrows * ncols]):
+            sample.draw(figure, nrows, ncols * each, place * each)
+        if show:
+            _display_figure()
+        return figure
     table = SampleTable.of(pipeline, decoded)
     if show:
         display(table)
     return table
 
 
-def display(thing: Any) -> None:
+def display(thing: object) -> None:
     """Rich in a notebook, plain text elsewhere."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if hasattr(shell, "kernel"):
         sys.modules["IPython"].display.display(thing)
     else:
         say(str(thing))
+
+
+@dataclass(frozen=True)
+class _DrawnSample:
+    panels: list[list[Drawing]]
+    """What is drawn on each of its axes, which stand side by side."""
+    title: str
+
+    @classmethod
+    def of(cls, encoders: Sequence[Encoder], values: Sequence[object]) -> Self:
+        panels: list[list[Drawing]] = []
+        captions = []
+        for encoder, value in zip(encoders, values, strict=False):
+            if not (drawings := encoder.drawings(value)):
+                captions.append(as_text(value))
+            for drawing in drawings:
+                if drawing.is_overlay and panels:
+                    panels[-1].append(drawing)
+                else:
+                    panels.append([drawing])
+        return cls(panels, " | ".join(captions))
+
+    def draw(self, figure: "Figure", nrows: int, ncols: int, start: int) -> None:
+        for offset, drawings in enumerate(self.panels):
+            axes = figure.add_subplot(nrows, ncols, start + offset + 1)
+            for drawing in drawings:
+                drawing.draw(axes)
+            if offset == 0 and self.title:
+                title = textwrap.fill(self.title, _TITLE_WIDTH, max_lines=_TITLE_LINES)
+                axes.set_title(title, parse_math=False, usetex=False)
+
+
+def _figure(size: tuple[float, float], show: bool) -> "Figure":
+    if show:
+        from matplotlib import pyplot
+
+        return pyplot.figure(figsize=size, layout="constrained")
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=size, layout="constrained")
+
+
+def _display_figure() -> None:
+    from matplotlib import pyplot
+
+    # Without a screen there is nothing to show on, and the figure stays current for `pyplot.savefig`.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* is non-interactive")
+        pyplot.show()
+
+
+@dataclass(frozen=True)
+class SampleTable:
+    """Decoded samples as text, for a terminal and for a notebook."""
+
+    columns: dict[str, list[str]]
+
+    @classmethod
+    def of(cls, pipeline: Pipeline, decoded: Sequence[Sequence[Any]]) -> Self:
+        columns: dict[str, list[str]] = {}
+        for specs, values in zip(pipeline.specs, decoded, strict=False):
+            is_record = bool(values) and isinstance(values[0], dict)
+            named = (
+                {name: [value[name] for value in values] for name in values[0]}
+                if is_record
+                else {specs[0].kind: values}
+            )
+            for name, cells in named.items():
+                title = printable(str(name))
+                columns[f"{title} ({len(columns)})" if title in columns else title] = list(
+                    map(as_text, cells)
+                )
+        return cls(columns)
+
+    def __repr__(self) -> str:
+        widths = [max(map(len, [name, *cells])) for name, cells in self.columns.items()]
+        if sum(widths) <= _WIDEST_ROW or max(widths) < _WIDEST_ROW // 4:
+            lines = [list(self.columns), *self._rows]
+            return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+        # Long texts side by side would wrap into one another.
+        margin = max(map(len, self.columns))
+        return "\n\n".join(
+            "\n".join(f"{name:<{margin}}  {cell}" for name, cell in zip(self.columns, row, strict=True))
+            for row in self._rows
+        )
+
+    def _repr_html_(self) -> str:
+        def line(tag: str, cells: Iterable[str]) -> str:
+            return "".join(f'<{tag} style="text-align:left">{html.escape(cell)}</{tag}>' for cell in cells)
+
+        rows = [line("th", self.columns), *(line("td", row) for row in self._rows)]
+        # These classes stop notebooks from reading the text between two dollar signs as mathematics.
+        return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(f"<tr>{row}</tr>" for row in rows)}</table>'
+
+    @property
+    def _rows(self) -> list[tuple[str, ...]]:
+        return list(zip(*self.columns.values(), strict=True))

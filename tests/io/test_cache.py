@@ -64,7 +64,9 @@ def decoded(monkeypatch):
     monkeypatch.setattr(
         ImageDecoder,
         "decode",
-        lambda self, source, *rest: sources.append(source) or decode(self, source, *rest),
+        lambda self, source, *rest: (
+            sources.append(getattr(source, "name", source)) or decode(self, source, *rest)
+        ),
     )
     return sources
 

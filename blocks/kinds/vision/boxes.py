@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from itertools import chain
 from typing import Any, ClassVar, Self
 
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from blocks.api.block import Block
 from blocks.api.cells import Cells
+from blocks.api.display import Drawing
 from blocks.api.encoder import Column, Encoder, Predicted
 from blocks.api.survey import Subject, Survey
 from blocks.core.checks import bad_value, did_you_mean, require_choice, require_flag, require_whole
@@ -26,6 +28,7 @@ from blocks.kinds.labels.levels import Levels, is_several, members, plain
 from blocks.kinds.labels.matching import matched
 from blocks.kinds.vision.box_checks import FORMATS, CheckedBoxes, check_boxes, require_one_row_per_image
 from blocks.kinds.vision.columns import CoordinateColumn
+from blocks.kinds.vision.drawing import draw_boxes, label_boxes
 from blocks.kinds.vision.spatial import (
     Fault,
     Faults,
@@ -222,6 +225,9 @@ class BoxEncoder(Encoder):
     def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
         return [boxes[has_area(boxes)] for boxes in to_pixels(members[0], batch_size_of(earlier))]
 
+    def drawings(self, value: Tensor) -> Sequence[Drawing]:
+        return [Drawing(partial(draw_boxes, value), is_overlay=True)]
+
     def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
         vocabs = (encoder.vocab for encoder in predicted.encoders if isinstance(encoder, BoxLabelEncoder))
         return decode_detections(preds, predicted, next(vocabs, None))
@@ -260,6 +266,9 @@ class BoxLabelEncoder(Encoder):
 
     def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
         return [self.vocab[ids[ids != 0]] for ids in members[0]]
+
+    def drawings(self, value: Sequence[object]) -> Sequence[Drawing]:
+        return [Drawing(partial(label_boxes, value, self.vocab), is_overlay=True)]
 
     def _add_unknown(self, labels: Labels, places: Ints, faults: Faults) -> None:
         if not len(places):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 
 from blocks.api.block import Block
 from blocks.api.cells import Cells
+from blocks.api.display import Drawing
 from blocks.api.encoder import Column, Encoder, Predicted
 from blocks.api.survey import Subject, Survey
 from blocks.core.checks import (
@@ -27,6 +29,7 @@ from blocks.core.spec import IMAGE, Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
 from blocks.core.types import Array, Member, Size, is_list
+from blocks.kinds.vision.drawing import draw_image
 from blocks.kinds.vision.imaging.decode import MODE_CHANNELS, ImageDecoder
 from blocks.kinds.vision.imaging.header import Header
 from blocks.kinds.vision.imaging.scale import (
@@ -77,7 +80,7 @@ def held(cells: Cells, pictures: Pictures, decoder: HeldDecoder) -> bool:
 
         def check(row: int) -> None:
             if (header := pictures.headers[row]) and header in doubtful:
-                decoder.require_fit(pictures.source(row), header)
+                decoder.require_fit(pictures.picture(row), header)
 
         cells.visit(check, "do not fit the other images", "", progress="Checking values")
     if cells.splits:
@@ -89,17 +92,13 @@ def held(cells: Cells, pictures: Pictures, decoder: HeldDecoder) -> bool:
 def _known_headers(cells: Cells, pictures: Pictures) -> set[Header]:
     if headers := set(filter(None, pictures.headers)):
         return headers
-    is_in_memory = not pictures.is_lazy and pictures.original(0) is None
+    is_in_memory = not pictures.is_lazy and pictures.opening.reader is None and pictures.file(0) is None
     return {pictures.first_header(cells)} if cells.options.verify or is_in_memory else set()
 
 
 def _is_file_of_integers(pictures: Pictures) -> bool:
-    first = pictures.given(0)
-    return (
-        pictures.opening.reader is None
-        and isinstance(first, str)
-        and not first.lower().endswith(_MAY_HOLD_FLOATS)
-    )
+    name = pictures.name(0)
+    return bool(name) and not name.lower().endswith(_MAY_HOLD_FLOATS)
 
 
 def _sampled_spans(
@@ -111,9 +110,9 @@ def _sampled_spans(
     for row in rows:
         # Whoever loads a bad row reports it, or skips it.
         with suppress(Exception):
-            source, header = pictures.open(row)
+            picture, header = pictures.open(row)
             if kind_of(header) in kinds:
-                spans.append(span_of(source, header, decoder))
+                spans.append(span_of(picture, header, decoder))
                 values += header.size[0] * header.size[1] * header.channels
         if values > _MOST_VALUES:
             break
@@ -240,8 +239,9 @@ class ImageEncoder(Encoder):
         strict = HeldDecoder(
             plain.mode, plain.channels, plain.value_range, self.kinds, self.span, self.has_faint
         )
-        is_held = self.kinds and held(cells, cells.once(self.opening), strict)
-        return PictureColumn(cells, self.opening, strict if is_held else plain)
+        pictures = cells.once(self.opening)
+        is_held = self.kinds and held(cells, pictures, strict)
+        return PictureColumn(cells, pictures, strict if is_held else plain)
 
     def survey(self, subject: Subject) -> Survey:
         from blocks.kinds.vision.checks.images import inspect
@@ -251,6 +251,9 @@ class ImageEncoder(Encoder):
     def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
         views = [_readable_batch(member) for member in members]
         return views[0] if len(views) == 1 else list(zip(*views, strict=True))
+
+    def drawings(self, value: Any) -> Sequence[Drawing]:
+        return [Drawing(partial(draw_image, view)) for view in (value if self.views > 1 else [value])]
 
     def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
         return [image for batch in (preds if is_list(preds) else [preds]) for image in _readable_batch(batch)]

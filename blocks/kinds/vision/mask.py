@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from blocks.api.block import Block
 from blocks.api.cells import Cells
+from blocks.api.display import Drawing
 from blocks.api.encoder import Column, Encoder, Predicted
 from blocks.api.predictions import per_sample, threshold, wrong_shape
 from blocks.api.survey import Subject, Survey
@@ -23,7 +25,9 @@ from blocks.core.tags import saved_as
 from blocks.core.types import Floats, Size, is_list
 from blocks.core.vocab import Vocab
 from blocks.formats.class_lists import class_names
+from blocks.io.blob import Blob
 from blocks.kinds.labels.classes import require_vocab
+from blocks.kinds.vision.drawing import draw_mask
 from blocks.kinds.vision.imaging.source import MAX_PIXELS, fault
 from blocks.kinds.vision.mask_ids import (
     MAX_ID,
@@ -183,11 +187,12 @@ class MaskBlock(Block):
             Opening(images.exif, self.max_pixels, self.reader, frame),
             MaskDecoder(classes, table or None, by_colour, self.ignore_index),
         )
-        ids = {each for each in (*cells.once(reading), *mapping.values()) if each != self.ignore_index}
+        masks, found = cells.once(reading)
+        ids = {each for each in (*found, *mapping.values()) if each != self.ignore_index}
         if not mapping:
-            _require_lossless(cells, reading.opening, sorted(ids))
+            _require_lossless(cells, masks, sorted(ids))
         if classes is None and not mapping:
-            _require_plain_ids(cells, reading.opening, sorted(ids))
+            _require_plain_ids(cells, masks, sorted(ids))
             if self.ignore_index is None:
                 _refuse_greys(cells, sorted(ids))
         refuses_white = classes is None and not mapping and max(ids, default=0) < min(WHITES)
@@ -197,36 +202,36 @@ class MaskBlock(Block):
 @saved_as("mask reading")
 @dataclass(frozen=True)
 class MaskReading:
-    """How masks are read. `cells.once(reading)` checks them all, and gives the ids that they hold."""
+    """How masks are read. `cells.once(reading)` checks them all, and gives them and the ids that they hold."""
 
     opening: Opening
     decoder: MaskDecoder
 
-    def __call__(self, cells: Cells) -> set[int]:
+    def __call__(self, cells: Cells) -> tuple[Pictures, set[int]]:
         masks = Pictures(cells.values, len(cells), self.opening)
-        if not cells.options.verify or (masks.is_lazy and cells.rows.is_data_set):
-            return set()
+        if not cells.options.verify or (masks.is_lazy and cells.rows.loads_items):
+            return masks, set()
         images, sizes = image_column(cells).pictures, image_sizes(cells)
         faults, ids = Faults(), set[int]()
 
         def check(row: int) -> None:
             kind = _UNREAD
             try:
-                source, header = masks.open(row)
-                image = None if images.is_lazy else images.original(row)
-                if isinstance(source, str) and source == image:
+                picture, header = masks.open(row)
+                image = images.name(row)
+                if image and isinstance(picture, Blob) and picture.name == image:
                     kind = _ITSELF
-                    raise fault(source, "is both.")
+                    raise fault(picture, "is both.")
                 if sizes is not None and header.size != tuple(sizes[row]):
                     kind = _OTHER_SIZE
-                    name = f"its image {image}" if isinstance(image, str) else "its image"
+                    name = f"its image {image}".rstrip()
                     raise fault(
-                        source, f"is {size_text(header.size)}, but {name} is {size_text(sizes[row])}."
+                        picture, f"is {size_text(header.size)}, but {name} is {size_text(sizes[row])}."
                     )
                 kind = _OTHER_VALUES
                 if objection := self.decoder.objection(header):
-                    raise fault(source, objection)
-                ids.update(self.decoder.ids_in(source, header).tolist())
+                    raise fault(picture, objection)
+                ids.update(self.decoder.ids_in(picture, header).tolist())
             except DataError as error:
                 if kind is _OTHER_VALUES and _look_swapped(images, masks, row):
                     kind = _SWAPPED
@@ -235,7 +240,7 @@ class MaskReading:
 
         cells.visit(check, _UNREAD.problem, _UNREAD.fix, progress="Checking masks")
         faults.refuse(cells)
-        return ids
+        return masks, ids
 
 
 @saved_as("mask")
@@ -264,16 +269,19 @@ class MaskEncoder(Encoder):
         return self.classes
 
     def encode(self, cells: Cells) -> Column:
-        ids, decoder = cells.once(self.reading), self.reading.decoder
+        (masks, ids), decoder = cells.once(self.reading), self.reading.decoder
         if self.refuses_white:
             _refuse_white(cells, sorted(ids - {self.ignore_index}))
             decoder = UnseenMaskDecoder(None, None, False, self.ignore_index) if not ids else decoder
-        return PictureColumn(cells, self.reading.opening, decoder)
+        return PictureColumn(cells, masks, decoder)
 
     def survey(self, subject: Subject) -> Survey:
         from blocks.kinds.vision.checks.targets import inspect
 
         return inspect(subject)
+
+    def drawings(self, value: Tensor) -> Sequence[Drawing]:
+        return [Drawing(partial(draw_mask, value, self.ignore_index), is_overlay=True)]
 
     def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
         return decode_masks(
@@ -281,9 +289,8 @@ class MaskEncoder(Encoder):
         )
 
 
-def _require_plain_ids(cells: Cells, opening: Opening, ids: list[int]) -> None:
+def _require_plain_ids(cells: Cells, masks: Pictures, ids: list[int]) -> None:
     """Without `codes` or `mapping`, the stored values have to look like class ids."""
-    masks = Pictures(cells.values, len(cells), opening)
     if _are_swapped(cells, masks, ids):
         raise DataError(
             f"{cells.name}: the masks hold {len(ids)} values, far more than the images. {_SWAPPED.fix} If these "
@@ -292,9 +299,8 @@ def _require_plain_ids(cells: Cells, opening: Opening, ids: list[int]) -> None:
     _refuse_white(cells, ids)
 
 
-def _require_lossless(cells: Cells, opening: Opening, ids: list[int]) -> None:
+def _require_lossless(cells: Cells, masks: Pictures, ids: list[int]) -> None:
     """A changed value may still be among the `codes`."""
-    masks = Pictures(cells.values, len(cells), opening)
     if ids and masks.first_header(cells).codec == "jpeg" and not _are_swapped(cells, masks, ids):
         raise DataError(
             f"{cells.name}: the masks are JPEG files, which change the values near edges, and hold {listing(ids)}. "

@@ -56,9 +56,9 @@ class MaskDecoder(Decoder):
             largest = 255 if header.dtype in ("uint8", "bool") else MAX_ID
         return largest > 255 or not 0 <= (self.ignore_index or 0) <= 255
 
-    def decode(self, source: Picture, header: Header, size: Size) -> Array:
-        values = self._values(source, header)
-        present, ids = self._translated(source, header, values)
+    def decode(self, picture: Picture, header: Header, size: Size) -> Array:
+        values = self._values(picture, header)
+        present, ids = self._translated(picture, header, values)
         values = resize(values, size, "nearest")
         dtype = np.float32 if self.is_deep(header) else np.uint8
         if self.mapping is None:
@@ -69,33 +69,33 @@ class MaskDecoder(Decoder):
         table[present] = ids
         return table.take(values)
 
-    def ids_in(self, source: Picture, header: Header) -> Ints:
+    def ids_in(self, picture: Picture, header: Header) -> Ints:
         """The ids that a mask holds. Raises `DataError`."""
-        return self._translated(source, header, self._values(source, header))[1]
+        return self._translated(picture, header, self._values(picture, header))[1]
 
-    def _values(self, source: Picture, header: Header) -> Array:
+    def _values(self, picture: Picture, header: Header) -> Array:
         """`[H, W, 1]`: what `mapping` and `codes` speak of."""
-        stored = decode_stored(source, header)
+        stored = decode_stored(picture, header)
         is_palette = stored.shape[2] == 1 and header.channels >= 3
         if self.by_colour and is_palette:
-            stored = ImageDecoder(None, header.channels).decode(source, header, header.size)
+            stored = ImageDecoder(None, header.channels).decode(picture, header, header.size)
         if self.by_colour:
             colours = stored[..., [0, 1, 2] if stored.shape[2] >= 3 else [0, 0, 0]]
             if colours.dtype != np.uint8 and (colours != colours.astype(np.uint8)).any():
-                raise fault(source, f"holds {header.dtype} values, not colours from 0 to 255.")
+                raise fault(picture, f"holds {header.dtype} values, not colours from 0 to 255.")
             return np.asarray(packed(*np.split(colours.astype(np.int32), 3, axis=2)))
         if stored.shape[2] >= 3 and (stored[..., 1:3] != stored[..., :1]).any():
             shown = _distinct(packed(*np.split(stored[..., :3].astype(np.int32), 3, axis=2)))
-            raise fault(source, f"holds colours, not class ids: {listing(map(_colour, shown.tolist()), 5)}.")
+            raise fault(picture, f"holds colours, not class ids: {listing(map(_colour, shown.tolist()), 5)}.")
         if (
             stored.shape[2] in (2, 4)
             and header.has_alpha
             and len(_distinct(stored[..., 0])) == 1 < len(_distinct(stored[..., -1]))
         ):
-            raise fault(source, "is drawn in its alpha channel only. Pick that channel in the getter.")
+            raise fault(picture, "is drawn in its alpha channel only. Pick that channel in the getter.")
         return stored[..., :1]
 
-    def _translated(self, source: Picture, header: Header, values: Array) -> tuple[Array, Ints]:
+    def _translated(self, picture: Picture, header: Header, values: Array) -> tuple[Array, Ints]:
         """The distinct values, rising, and the id of each."""
         present = _distinct(values)
         found = present.tolist()
@@ -112,7 +112,7 @@ class MaskDecoder(Decoder):
         if odd := [value for value, new in zip(found, ids, strict=True) if new is None]:
             shown = listing(map(_colour, odd), 5) if self.by_colour else listing(odd)
             noise = " JPEG changes values near edges, so save masks as PNG." if header.codec == "jpeg" else ""
-            raise fault(source, f"holds values that are not {wanted}: {shown}.{noise}")
+            raise fault(picture, f"holds values that are not {wanted}: {shown}.{noise}")
         return present, np.array(ids, np.int64)
 
     @cached_property
@@ -127,12 +127,12 @@ class MaskDecoder(Decoder):
 class UnseenMaskDecoder(MaskDecoder):
     """For masks that have no `codes` or `mapping`, and were not checked while building."""
 
-    def _translated(self, source: Picture, header: Header, values: Array) -> tuple[Array, Ints]:
-        present, ids = super()._translated(source, header, values)
+    def _translated(self, picture: Picture, header: Header, values: Array) -> tuple[Array, Ints]:
+        present, ids = super()._translated(picture, header, values)
         classes = ids[ids != self.ignore_index].tolist()
         # A 16-bit mask was saved so to hold ids past 255, which may be the highest in this one.
         if classes and classes[-1] in (WHITES[1:] if header.dtype == "uint16" else WHITES):
-            raise fault(source, f"holds {white_objection(classes)}")
+            raise fault(picture, f"holds {white_objection(classes)}")
         return present, ids
 
 
@@ -153,9 +153,9 @@ def white_objection(ids: list[int]) -> str:
     return f"{listing(ids)}, so a model would need {white + 1} classes. {' '.join(fixes)}"
 
 
-def count_colours(source: Picture, header: Header) -> int:
+def count_colours(picture: Picture, header: Header) -> int:
     """How many different values or colours a picture stores."""
-    stored = decode_stored(source, header)
+    stored = decode_stored(picture, header)
     if stored.shape[2] < 3:
         return len(_distinct(stored[..., 0]))
     return len(_distinct(packed(*np.split(stored[..., :3].astype(np.int64), 3, axis=2))))

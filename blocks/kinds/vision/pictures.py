@@ -4,7 +4,7 @@ import io
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,8 @@ from blocks.core.errors import DataError
 from blocks.core.options import IN_MEMORY
 from blocks.core.tags import saved_as
 from blocks.core.types import Array, Ints, Run, Size, is_list
-from blocks.io.cache import Cache, Stamp, choose_cache, may_have_changed, stamp_of, wait_until_settled
+from blocks.io.blob import Blob, Stamp, as_blob, may_have_changed, version_of, wait_until_settled
+from blocks.io.cache import Cache, FolderCache, run_cache
 from blocks.io.files import missing_file_hint
 from blocks.kinds.vision.columns import Frames, PixelColumn
 from blocks.kinds.vision.imaging.codecs import plain
@@ -27,10 +28,9 @@ from blocks.kinds.vision.imaging.header import Frame, Header, read_header
 from blocks.kinds.vision.imaging.source import (
     MAX_PIXELS,
     Picture,
-    as_source,
+    as_picture,
     fault,
     is_pil,
-    is_url,
     unwrapped,
 )
 from blocks.sources.containers import value_at
@@ -57,8 +57,8 @@ class Opening:
             pictures.verify(cells)
         return pictures
 
-    def header(self, source: Picture) -> Header:
-        return read_header(source, exif=self.exif, max_pixels=self.max_pixels, frame=self.frame)
+    def header(self, picture: Picture) -> Header:
+        return read_header(picture, exif=self.exif, max_pixels=self.max_pixels, frame=self.frame)
 
 
 class Pictures:
@@ -80,30 +80,39 @@ class Pictures:
         self._distinct: dict[Header, Header] = {}
         self._first: Header | None = None
 
-    def source(self, row: int) -> Picture:
+    def picture(self, row: int) -> Picture:
         """One picture, which runs the user's getter or reader if there is one."""
         value = _settled(self._values, row) if self.is_lazy else value_at(self._values, row)
         opening = self.opening
-        return as_source(value if opening.reader is None else opening.reader(value), opening.channels_first)
+        return as_picture(value if opening.reader is None else opening.reader(value), opening.channels_first)
 
-    def given(self, row: int) -> Any:
+    def given(self, row: int) -> object:
         """A row's value as the block was given it, or `None` if the user's code would have to run for it."""
         return None if self.is_lazy else value_at(self._values, row)
 
-    def original(self, row: int) -> Any:
-        """What a row is decoded from, or `None` if it is pixels already."""
+    def file(self, row: int) -> Blob | None:
+        """What a row is decoded from, or `None` if it is pixels already, or comes from the user's code."""
+        if self.is_lazy or self.is_stack or self.opening.reader is not None:
+            return None
         value = value_at(self._values, row)
-        if self.opening.reader is not None:
-            return row
-        return value if isinstance(value, str | bytes) else None
+        return as_blob(value) if isinstance(value, (str, bytes)) else None
+
+    def name(self, row: int) -> str:
+        """The name of a row's `file`, if it has one."""
+        return "" if (file := self.file(row)) is None else file.name
+
+    def source(self, row: int) -> object:
+        """What tells whether two rows are the same picture."""
+        return picture.key if isinstance(picture := self.picture(row), Blob) else picture
 
     def open(self, row: int) -> tuple[Picture, Header]:
-        """One picture and its header, read anew."""
-        source = self.source(row)
-        header = self.opening.header(source)
-        if not self.is_lazy:
-            self.headers[row] = self._distinct.setdefault(header, header)
-        return source, header
+        """One picture and its header, which is read only once, unless the user's code may give another picture."""
+        picture = self.picture(row)
+        if (header := self.headers[row]) is None or self.opening.reader is not None:
+            header = self.opening.header(picture)
+            if not self.is_lazy:
+                self.headers[row] = self._distinct.setdefault(header, header)
+        return picture, header
 
     def first_header(self, cells: Cells) -> Header:
         """The first row's header, for a block that has to see one picture to know its shape."""
@@ -140,21 +149,25 @@ class Pictures:
         self.open(row)
 
 
-def _anchored(value: Any, folder: str) -> Any:
+def _is_url(value: object) -> bool:
+    return isinstance(value, str) and "://" in value
+
+
+def _anchored(value: object, folder: str) -> object:
     if isinstance(value, Path) and value.is_absolute():
         return str(value)
     value = unwrapped(value)
-    if isinstance(value, str | os.PathLike) and value != "" and not is_url(value):
+    if isinstance(value, str | os.PathLike) and value != "" and not _is_url(value):
         return os.path.join(folder, value)  # noqa: PTH118 - a Path per row would take ten times as long
     return value
 
 
-def _settled(values: Lazy, row: int) -> Any:
+def _settled(values: Lazy, row: int) -> object:
     """A lazy value that no longer reads from a file which the data set's other items share."""
     with values.rows.turn():
         value = values[row]
-        file = getattr(value, "fp", None) if is_pil(value) else None
-        if file is not None and not (value.filename or isinstance(file, io.BytesIO)):
+        is_shared = is_pil(value) and not getattr(value, "filename", "")
+        if is_shared and not isinstance(getattr(value, "fp", None), io.BytesIO | None):
             value.load()
         return value
 
@@ -172,11 +185,13 @@ _FILE_READERS = (
 
 
 class PictureColumn(PixelColumn):
-    """`PictureColumn(cells, opening, decoder)` checks the rows and chooses their cache."""
+    """Checks that `decoder` can take the rows, and keeps what it decodes in the cache that the options name."""
 
-    def __init__(self, cells: Cells, opening: Opening, decoder: Decoder) -> None:
-        self.pictures = cells.once(opening)
+    def __init__(self, cells: Cells, pictures: Pictures, decoder: Decoder) -> None:
+        opening = pictures.opening
+        self.pictures = pictures
         self.decoder = decoder
+        self._decoder_key = decoder.key
         headers = [header for header in self.pictures.headers if header is not None]
         self._deep = False
         if len(headers) == len(cells):
@@ -191,77 +206,85 @@ class PictureColumn(PixelColumn):
             raise DataError(f"{cells.name}: the first image {why}")
         self.holds_pixels = self.pictures.is_lazy or (opening.reader is not None and self.sizes is None)
         self._cache = self._choose_cache(cells, opening)
-        self._files_of_reader = None if opening.reader is None or self._cache is None else _files_in(cells)
+        self._is_lasting = isinstance(self._cache, FolderCache)
+        self._reader_files = None if opening.reader is None or self._cache is None else _files_in(cells)
         self._built_ns = time.time_ns()
         self._changed: dict[int, tuple[Stamp, Header]] = {}
 
     def open(self, rows: Ints, run: Run) -> Frames:
         numbers: list[int] = rows.tolist()
         headers: list[Any] = [self.pictures.headers[row] for row in numbers]
-        sources: list[Picture] = [None] * len(numbers)
+        loaded: list[Picture | None] = [None] * len(numbers)
         if self.sizes is not None:
-            return _Frames(self, numbers, headers, sources, self.sizes[rows], self._deep)
+            return _Frames(self, numbers, headers, loaded, self.sizes[rows], self._deep)
 
         def open_one(index: int) -> None:
             try:
                 if headers[index] is None:
-                    sources[index], headers[index] = self.pictures.open(numbers[index])
+                    loaded[index], headers[index] = self.pictures.open(numbers[index])
                 if objection := self.decoder.objection(headers[index]):
-                    original = sources[index] if self.holds_pixels else self.pictures.original(numbers[index])
-                    raise fault(original, objection)
+                    picture = loaded[index] if self.holds_pixels else self.pictures.file(numbers[index])
+                    raise fault(picture, objection)
             except Exception as error:
                 raise RowError(numbers[index]) from error
 
         run(open_one, len(numbers))
         sizes = np.array([header.size for header in headers], np.int64).reshape(-1, 2)
-        return _Frames(self, numbers, headers, sources, sizes, any(map(self.decoder.is_deep, headers)))
+        return _Frames(self, numbers, headers, loaded, sizes, any(map(self.decoder.is_deep, headers)))
 
-    def read(self, row: int, header: Header, size: Size, source: Picture = None) -> Array:
-        """One picture in its own depth. `source` is the row's, if it has been loaded already."""
+    def read(self, row: int, header: Header, size: Size, picture: "Picture | None") -> Array:
+        """One picture in its own depth. `picture` is the row's, if it has been loaded already."""
         try:
-            return self._read(row, header, size, source)
+            return self._read(row, header, size, picture)
         except Exception as error:
             raise RowError(row) from error
 
-    def _read(self, row: int, header: Header, size: Size, source: Picture) -> Array:
-        pictures, cache, entry = self.pictures, self._cache, None
-        has_reader = pictures.opening.reader is not None
-        original = None if pictures.is_lazy or pictures.is_stack else pictures.original(row)
-        file = original if self._files_of_reader is None else self._files_of_reader[row]
-        stamp = stamp_of(file) if isinstance(file, str) else None
-        if stamp is not None and not has_reader and may_have_changed(stamp, self._built_ns):
+    def _read(self, row: int, header: Header, size: Size, picture: "Picture | None") -> Array:
+        cache, has_reader = self._cache, self.pictures.opening.reader is not None
+        file = self.pictures.file(row) if self._reader_files is None else self._reader_files[row]
+        stamp = None if file is None else file.stamp()
+        if file is not None and stamp and not has_reader and may_have_changed(stamp, self._built_ns):
             if self._changed.get(row, (None,))[0] != stamp:
                 self._changed[row] = stamp, self._present_header(file, header)
             header = self._changed[row][1]
-        if cache is not None and original is not None:
-            entry = cache.entry(row, original, stamp, header, size)
-            if (cached := cache.get(entry)) is not None:
-                return cached
-            if stamp is not None:
-                wait_until_settled(stamp)
-        if source is None:
-            source = pictures.source(row)
-            header = self._present_header(source, header) if has_reader else header
-        pixels = plain(self.decoder.decode(source, header, size))
-        if cache is not None and entry is not None:
+        if cache is None or (stamp is None and not has_reader):
+            return self._decode(row, header, size, picture)
+        key: Hashable = row, size
+        version: Hashable = stamp
+        if self._is_lasting and file is not None and stamp is not None:
+            key, version = self._lasting_key(file, header, size), version_of(stamp)
+        if (pixels := cache.get(key, version)) is None:
+            wait_until_settled(stamp or ())
+            pixels = self._decode(row, header, size, picture)
             # A reader's array may be a buffer that it fills again, or part of a far larger one.
-            cache.put(entry, pixels.copy() if header.codec == "array" else pixels)
+            cache.put(key, version, pixels.copy() if has_reader else pixels)
         return pixels
 
-    def _present_header(self, source: Picture, known: Header) -> Header:
+    def _lasting_key(self, file: Blob, header: Header, size: Size) -> str:
+        """As version 1 of the cache's format spells it."""
+        return f"{self._decoder_key}\n{header.orientation} {size[0]} {size[1]}{header.variant}\n{file.key}"
+
+    def _decode(self, row: int, header: Header, size: Size, picture: "Picture | None") -> Array:
+        if picture is None:
+            picture = self.pictures.picture(row)
+            if self.pictures.opening.reader is not None:
+                header = self._present_header(picture, header)
+        return plain(self.decoder.decode(picture, header, size))
+
+    def _present_header(self, picture: Picture, known: Header) -> Header:
         """The header of a picture that may have changed. Its batch, masks and boxes rely on the `known` size."""
         opening = self.pictures.opening
-        header = opening.header(source)
+        header = opening.header(picture)
         if header.size != known.size or self.decoder.is_deep(header) != self.decoder.is_deep(known):
             change = "size" if header.size != known.size else "number of bits"
             hint = " A reader must not crop or resize at random: do that in item_tfms." * (
                 opening.reader is not None
             )
             raise fault(
-                source, f"has changed its {change} since the loaders were built. Build them again.{hint}"
+                picture, f"has changed its {change} since the loaders were built. Build them again.{hint}"
             )
         if header != known and (objection := self.decoder.objection(header)):
-            raise fault(source, objection)
+            raise fault(picture, objection)
         return header
 
     def _choose_cache(self, cells: Cells, opening: Opening) -> Cache | None:
@@ -284,17 +307,16 @@ class PictureColumn(PixelColumn):
             and not (_only_reads_files(reader) and all(_files_in(cells)))
         ):
             return None
-        in_processes = cells.options.worker_type == "process" and cells.options.workers > 0
-        return choose_cache(choice, self.decoder.key, in_processes=in_processes)
+        return run_cache(cells.options) if choice in IN_MEMORY else FolderCache(choice)
 
 
-def _only_reads_files(reader: Any) -> bool:
+def _only_reads_files(reader: object) -> bool:
     return any(reader is getattr(sys.modules.get(module), name, None) for module, name in _FILE_READERS)
 
 
-def _files_in(cells: Cells) -> list[str | None]:
+def _files_in(cells: Cells) -> list[Blob | None]:
     values = (cells[row] for row in range(len(cells)))
-    return [os.fsdecode(value) if isinstance(value, str | os.PathLike) else None for value in values]
+    return [as_blob(value) if isinstance(value, str | os.PathLike) else None for value in values]
 
 
 @dataclass
@@ -302,11 +324,11 @@ class _Frames(Frames):
     column: PictureColumn
     rows: list[int]
     headers: list[Header]
-    sources: list[Picture]
+    loaded: "list[Picture | None]"
     sizes: Ints
     deep: bool
 
     def read(self, index: int, size: Size) -> Array:
         size = (int(size[0]), int(size[1]))
-        pixels = self.column.read(self.rows[index], self.headers[index], size, self.sources[index])
+        pixels = self.column.read(self.rows[index], self.headers[index], size, self.loaded[index])
         return self.column.decoder.deepen(pixels) if self.deep and pixels.dtype == np.uint8 else pixels

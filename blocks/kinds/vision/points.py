@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 
 from blocks.api.block import Block
 from blocks.api.cells import Cells
+from blocks.api.display import Drawing
 from blocks.api.encoder import Column, Encoder, Predicted
 from blocks.api.numbers import numbers_of, refuse_values
 from blocks.api.predictions import per_sample, wrong_shape
@@ -22,6 +24,7 @@ from blocks.core.tags import saved_as
 from blocks.core.types import Array, Ints, Member, Run
 from blocks.kinds.labels.levels import is_several
 from blocks.kinds.vision.columns import CoordinateColumn
+from blocks.kinds.vision.drawing import draw_points
 from blocks.kinds.vision.spatial import (
     batch_size_of,
     refuse_fractions,
@@ -123,6 +126,9 @@ class PointEncoder(Encoder):
 
     def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
         return list(to_pixels(members[0], batch_size_of(earlier)))
+
+    def drawings(self, value: torch.Tensor) -> Sequence[Drawing]:
+        return [Drawing(partial(draw_points, value), is_overlay=True)]
 
     def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
         joined, placement = per_sample(preds, predicted), predicted.placement()

@@ -20,11 +20,12 @@ from blocks.core.errors import DataError
 from blocks.core.spec import IMAGE
 from blocks.core.threads import sweep
 from blocks.core.types import Array, Size
+from blocks.io.blob import Blob
 from blocks.kinds.vision.imaging.codecs import white_of
 from blocks.kinds.vision.imaging.header import Header, open_with_pillow
 from blocks.kinds.vision.imaging.jpeg import decode_usual_jpeg, require_scalable
 from blocks.kinds.vision.imaging.kernels import EXIF_TAG
-from blocks.kinds.vision.imaging.source import Picture, blaming, contents, fault, is_pil
+from blocks.kinds.vision.imaging.source import Picture, blaming, fault
 from blocks.kinds.vision.pictures import PictureColumn
 from blocks.kinds.vision.spatial import image_column
 
@@ -39,11 +40,10 @@ def thumbnail(subject: Subject, row: int, overlays: Sequence[Overlay]) -> Thumbn
 
 def opened(column: PictureColumn, row: int) -> tuple[Picture, Header]:
     """One picture that the column can decode, and its header."""
-    header = column.pictures.headers[row]
-    source, header = column.pictures.open(row) if header is None else (column.pictures.source(row), header)
+    picture, header = column.pictures.open(row)
     if objection := column.decoder.objection(header):
-        raise fault(source, objection)
-    return source, header
+        raise fault(picture, objection)
+    return picture, header
 
 
 def colour(number: int) -> Colour:
@@ -57,10 +57,10 @@ def _data_url(subject: Subject, row: int, overlays: Sequence[Overlay]) -> str:
     part, own = subject.locate(row)
     column = part.column if part.encoder.specs[0].kind == IMAGE else image_column(part.cells)
     try:
-        source, header = opened(column, own)
+        picture, header = opened(column, own)
         scale = min(_SIDE / max(header.size), 1)
         height, width = (max(round(side * scale), 1) for side in header.size)
-        pixels = column.decoder.decode(source, header, (height, width))
+        pixels = column.decoder.decode(picture, header, (height, width))
     except Exception:
         # The report lists the row among its faults.
         return ""
@@ -92,21 +92,22 @@ class Look(NamedTuple):
 
 def look_at(column: PictureColumn, row: int) -> tuple[int, Look]:
     """The key that an image shares with its copies, and its look. Raises what loading it would."""
-    source, header = opened(column, row)
+    picture, header = opened(column, row)
 
     def is_flat() -> bool:
-        return _is_flat(column.decoder.decode(source, header, header.size))
+        return _is_flat(column.decoder.decode(picture, header, header.size))
 
-    if not isinstance(source, str | bytes):
-        stored_mode = source.mode if is_pil(source) else ""
+    if not isinstance(picture, Blob):
+        stored_mode = "" if isinstance(picture, np.ndarray) else picture.mode
         look = Look(header.size, "in memory", _mode(header, stored_mode), header.orientation, is_flat())
-        return key_of(np.ascontiguousarray(source.convert("RGBA") if stored_mode == "P" else source)), look
-    with blaming(source):
-        data = contents(source)
+        pixels = picture if isinstance(picture, np.ndarray) or stored_mode != "P" else picture.convert("RGBA")
+        return key_of(np.ascontiguousarray(pixels)), look
+    with blaming(picture):
+        data = picture.read()
     small, complaint = _glance(data, header) if header.codec == "jpeg" else (None, "")
     flat = (small is None or _is_flat(small)) and is_flat()
-    format, stored_mode, orientation = _stored(data, header)
-    suffix = os.path.splitext(source)[1].lower() if isinstance(source, str) else ""  # noqa: PTH122  For speed.
+    format, stored_mode, orientation = _stored(picture, data, header)
+    suffix = os.path.splitext(picture.name)[1].lower()  # noqa: PTH122  For speed.
     return key_of(data), Look(
         header.size, format, _mode(header, stored_mode), orientation, flat, suffix, complaint
     )
@@ -128,7 +129,7 @@ def _is_flat(pixels: Any) -> bool:
     return bool((pixels[-1, -1] == pixels[0, 0]).all() and (pixels == pixels[0, 0]).all())
 
 
-def _stored(data: bytes, header: Header) -> tuple[str, str, Any]:
+def _stored(file: Blob, data: bytes, header: Header) -> tuple[str, str, Any]:
     """The format, Pillow's mode and the EXIF orientation, which a header has no use for or has tidied."""
     if header.codec.startswith("tiff"):
         return "TIFF", "", header.orientation
@@ -139,7 +140,7 @@ def _stored(data: bytes, header: Header) -> tuple[str, str, Any]:
         return "PNG", "", header.orientation
     if header.codec == "jpeg" and b"Exif" not in data and _has_plain_colours(data):
         return "JPEG", "", header.orientation
-    image = open_with_pillow(data, io.BytesIO(data))
+    image = open_with_pillow(file, io.BytesIO(data))
     try:
         tag = image.getexif().get(EXIF_TAG, 1) if "exif" in image.info else header.orientation
     except Exception:
@@ -260,5 +261,4 @@ def _is_odd_size(shorter: int, longer: int) -> bool:
 
 def _name(subject: Subject, row: int) -> str:
     part, own = subject.locate(row)
-    original = None if part.column.pictures.is_lazy else part.column.pictures.original(own)
-    return PurePath(original).name if isinstance(original, str) else subject.where(row)
+    return PurePath(part.column.pictures.name(own)).name or subject.where(row)

@@ -9,16 +9,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from blocks.core.types import Array
+from blocks.io.blob import Blob
 from blocks.kinds.vision.imaging.header import Header, open_with_pillow, without_metadata
 from blocks.kinds.vision.imaging.kernels import EXIF_TAG, as_stored, known_orientation
 from blocks.kinds.vision.imaging.source import (
     MAX_PIXELS,
-    Picture,
-    contents,
     fault,
-    is_pil,
     pillow_limit,
-    stream,
 )
 
 if TYPE_CHECKING:
@@ -121,36 +118,36 @@ class _Exhaustible(io.BytesIO):
         return data
 
 
-def with_pillow(source: Picture, header: Header, *, stored: bool = False) -> Array:
+def with_pillow(picture: "Blob | Image", header: Header, *, stored: bool = False) -> Array:
     """The colours that a viewer shows. With `stored`, a palette's indices, and levels that are not stretched."""
     # The header has passed the block's own limit.
-    with pillow_limit(source, max(MAX_PIXELS, math.prod(header.stored_size))):
-        pixels = _loaded_by_pillow(source, header, stored)
+    with pillow_limit(picture, max(MAX_PIXELS, math.prod(header.stored_size))):
+        pixels = _loaded_by_pillow(picture, header, stored)
     return rescaled(pixels, None, header.levels) if stored else pixels
 
 
-def _loaded_by_pillow(source: Picture, header: Header, indices: bool) -> Array:
-    if is_pil(source):
-        with _LOADING[id(source) % len(_LOADING)]:
-            source.load()
-        return _pillow_pixels(source, header, indices)
-    data = _without_png_metadata(source)
+def _loaded_by_pillow(picture: "Blob | Image", header: Header, indices: bool) -> Array:
+    if not isinstance(picture, Blob):
+        with _LOADING[id(picture) % len(_LOADING)]:
+            picture.load()
+        return _pillow_pixels(picture, header, indices)
+    data = _without_png_metadata(picture)
     file = _Exhaustible(data)
-    image = open_with_pillow(source, file)
+    image = open_with_pillow(picture, file)
     file.must_last = image.format in ("BMP", "GIF", "PPM")
     if image.format == "PNG":
         # Decoding alone checks no checksums, and may accept half a file.
-        open_with_pillow(source, io.BytesIO(data)).verify()
+        open_with_pillow(picture, io.BytesIO(data)).verify()
     if header.frame:
         image.seek(header.frame)
     turned = known_orientation(image.getexif().get(EXIF_TAG)) if image.format == "TIFF" else 1
     return as_stored(_pillow_pixels(image, header, indices), turned)
 
 
-def with_opencv(source: Picture, header: Header) -> Array:
+def with_opencv(picture: Blob, header: Header) -> Array:
     import cv2
 
-    data = _without_png_metadata(source)
+    data = _without_png_metadata(picture)
     pixels: Array | None = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED) if data else None
     if pixels is None:
         raise ValueError("its pixels cannot be decoded")
@@ -159,11 +156,11 @@ def with_opencv(source: Picture, header: Header) -> Array:
     return pixels[..., _FROM_OPENCV[_stored_channels(header)]]
 
 
-def with_spng(source: Picture) -> Array:
+def with_spng(picture: Blob, header: Header) -> Array:
     """An 8-bit grey or RGB PNG, in two thirds of OpenCV's time."""
     import imagecodecs
 
-    data = contents(source)
+    data = picture.read()
     try:
         return np.atleast_3d(imagecodecs.spng_decode(data))
     except imagecodecs.SpngError:
@@ -171,10 +168,10 @@ def with_spng(source: Picture) -> Array:
         return np.atleast_3d(imagecodecs.spng_decode(without_metadata(data)))
 
 
-def with_tifffile(source: Picture, header: Header) -> Array:
+def with_tifffile(picture: Blob, header: Header) -> Array:
     from tifffile import PHOTOMETRIC, PLANARCONFIG, TIFF, TiffFile
 
-    with stream(source) as file, TiffFile(file) as tiff:
+    with picture.open() as file, TiffFile(file) as tiff:
         page = tiff.pages[header.frame].aspage() if header.frame else tiff.pages.first
         ends = (start + count for start, count in zip(page.dataoffsets, page.databytecounts, strict=True))
         if max(ends) > tiff.filehandle.size:
@@ -186,26 +183,26 @@ def with_tifffile(source: Picture, header: Header) -> Array:
         is_interleaved_rgb = page.photometric == PHOTOMETRIC.RGB and page.planarconfig == PLANARCONFIG.CONTIG
     # Rare compressions are left to the libtiff in Pillow and OpenCV, for usual layouts.
     if header.dtype == "uint8" and header.channels - header.has_alpha in (1, 3):
-        return with_pillow(source, header, stored=True)
+        return with_pillow(picture, header, stored=True)
     is_plain = not header.frame and header.levels is None
     if is_plain and (header.channels == 1 or (header.channels in (3, 4) and is_interleaved_rgb)):
-        return as_stored(with_opencv(source, header), turned)
-    raise fault(source, "is a TIFF whose compression cannot be decoded. Save it with LZW or Deflate.")
+        return as_stored(with_opencv(picture, header), turned)
+    raise fault(picture, "is a TIFF whose compression cannot be decoded. Save it with LZW or Deflate.")
 
 
-def tiff_stack(source: Picture, header: Header) -> Array:
+def tiff_stack(picture: Blob, header: Header) -> Array:
     """An array of three axes that was saved as many pages."""
     from tifffile import TiffFile
 
-    with stream(source) as file, TiffFile(file) as tiff:
+    with picture.open() as file, TiffFile(file) as tiff:
         if sum(page is not None for page in tiff.series[0]) != tiff.series[0].shape[0]:
             raise ValueError(_ENDS_EARLY)
         pixels = tiff.asarray(maxworkers=1)
     return pixels.transpose(1, 2, 0) if pixels.shape == (header.channels, *header.stored_size) else pixels
 
 
-def _without_png_metadata(source: Picture) -> bytes:
-    data = contents(source)
+def _without_png_metadata(picture: Blob) -> bytes:
+    data = picture.read()
     return without_metadata(data) if data.startswith(b"\x89PNG") else data
 
 

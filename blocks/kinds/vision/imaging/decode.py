@@ -3,13 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from blocks.core.errors import counted
 from blocks.core.tags import saved_as
-from blocks.core.types import Array, Size
+from blocks.core.types import Array, FilePath, Size
+from blocks.io.blob import Blob
 from blocks.kinds.vision.imaging.codecs import (
     on_white,
     plain,
@@ -27,7 +27,7 @@ from blocks.kinds.vision.imaging.codecs import (
 from blocks.kinds.vision.imaging.header import FRAME_FIX, Header, read_header
 from blocks.kinds.vision.imaging.jpeg import decode_jpeg, decode_rare_jpeg, reduction, scaled_size
 from blocks.kinds.vision.imaging.kernels import resize, turned_size, upright
-from blocks.kinds.vision.imaging.source import Picture, as_source, blaming, contents, fault
+from blocks.kinds.vision.imaging.source import Picture, as_picture, blaming, fault
 
 MODE_CHANNELS = {"RGB": 3, "L": 1, "RGBA": 4}
 _OF_CHANNELS = {
@@ -53,7 +53,7 @@ class Decoder(ABC):
         """Whether `decode` gives float32 for such a picture, and not uint8."""
 
     @abstractmethod
-    def decode(self, source: Picture, header: Header, size: Size) -> Array:
+    def decode(self, picture: Picture, header: Header, size: Size) -> Array:
         """The upright picture at `size`, as `[H, W, C]`. Raises `DataError`."""
 
     def deepen(self, pixels: Array) -> Array:
@@ -100,25 +100,25 @@ class ImageDecoder(Decoder):
     def is_deep(self, header: Header) -> bool:
         return header.dtype not in ("uint8", "bool") or self.value_range is not None
 
-    def decode(self, source: Picture, header: Header, size: Size) -> Array:
+    def decode(self, picture: Picture, header: Header, size: Size) -> Array:
         size = turned_size(size, header.orientation)
-        if header.codec == "jpeg":
-            pixels = _reduced_jpeg(source, header, size, grey=1 in (self.channels, header.channels))
+        if header.codec == "jpeg" and isinstance(picture, Blob):
+            pixels = _reduced_jpeg(picture, header, size, grey=1 in (self.channels, header.channels))
             if self.value_range is not None:
                 pixels = to_unit(pixels, False, self.value_range)
         else:
-            pixels = resize(plain(self._converted(source, header)), size)
+            pixels = resize(plain(self._converted(picture, header)), size)
         return upright(widened(pixels, self.channels), header.orientation)
 
     def deepen(self, pixels: Array) -> Array:
         return to_unit(pixels, False, None)
 
-    def _converted(self, source: Picture, header: Header) -> Array:
+    def _converted(self, picture: Picture, header: Header) -> Array:
         # Optimisers save an 8-bit picture with fewer bits where they can, so those count as 8.
         levels = None if header.dtype == "uint8" else header.levels
-        pixels = _colours(source, header, levels)
+        pixels = _colours(picture, header, levels)
         if self.is_deep(header):
-            self._require_values(source, header, pixels)
+            self._require_values(picture, header, pixels)
             pixels = to_unit(pixels, header.has_alpha, self.value_range, levels)
         elif pixels.dtype == np.bool_:
             pixels = pixels * np.uint8(255)
@@ -126,50 +126,50 @@ class ImageDecoder(Decoder):
             pixels = on_white(pixels)
         return to_grey(pixels) if self.mode == "L" and pixels.shape[2] == 3 else pixels
 
-    def _require_values(self, source: Picture, header: Header, stored: Array) -> None:
+    def _require_values(self, picture: Picture, header: Header, stored: Array) -> None:
         if header.dtype.startswith("float"):
-            finite_span(source, stored)
+            finite_span(picture, stored)
 
 
-def finite_span(source: Picture, stored: Array) -> tuple[float, float]:
+def finite_span(picture: Picture, stored: Array) -> tuple[float, float]:
     """The lowest and the highest of a picture's values. Raises `DataError`."""
     low, high = float(stored.min()), float(stored.max())
     if not math.isfinite(high - low):
         raise fault(
-            source,
+            picture,
             "holds NaN or infinite values, which resizing would spread. Replace them in a reader= function, "
             "such as with numpy.nan_to_num.",
         )
     return low, high
 
 
-def decode_stored(source: Any, header: Header | None = None) -> Array:
+def decode_stored(picture: "Picture | FilePath", header: Header | None = None) -> Array:
     """A picture's stored values as upright `[H, W, C]`, in their own dtype. Raises `DataError`.
 
     A palette gives its indices, one bit gives 0 and 1, and colours are RGB. An alpha channel stays, as the
     last, and is not applied. The array may be the caller's own, or read-only.
     """
-    source = as_source(source, channels_first=False)
-    header = header or read_header(source)
-    pixels = _whole(source, header, stored=True)
+    picture = as_picture(picture, channels_first=False)
+    header = header or read_header(picture)
+    pixels = _whole(picture, header, stored=True)
     return upright(pixels.astype(np.uint8) if pixels.dtype == np.bool_ else pixels, header.orientation)
 
 
-def _reduced_jpeg(source: Picture, header: Header, size: Size, grey: bool) -> Array:
+def _reduced_jpeg(picture: Blob, header: Header, size: Size, grey: bool) -> Array:
     height, width = header.stored_size
     factor, is_exact = reduction(header.stored_size, size)
     scaled = scaled_size(header.stored_size, factor)
-    with blaming(source):
-        pixels = _of_size(source, decode_jpeg(contents(source), header.stored_size, factor, grey), scaled)
+    with blaming(picture):
+        pixels = _of_size(picture, decode_jpeg(picture.read(), header.stored_size, factor, grey), scaled)
     if is_exact:
         return pixels[: size[0], : size[1]]
     covers = (height / factor, width / factor)
     return resize(pixels, size, covers=None if covers == scaled else covers)
 
 
-def _colours(source: Picture, header: Header, levels: tuple[int, int] | None) -> Array:
+def _colours(picture: Picture, header: Header, levels: tuple[int, int] | None) -> Array:
     """With black and white at `levels`, or else at the ends of the dtype."""
-    pixels = _whole(source, header)
+    pixels = _whole(picture, header)
     pixels = rescaled(pixels, None if header.codec == "pillow" else header.levels, levels)
     if header.transparent is None:
         return pixels
@@ -178,43 +178,46 @@ def _colours(source: Picture, header: Header, levels: tuple[int, int] | None) ->
     return np.dstack([pixels, is_opaque * pixels.dtype.type(white_of(pixels.dtype, levels))])
 
 
-def _whole(source: Picture, header: Header, *, stored: bool = False) -> Array:
+def _whole(picture: Picture, header: Header, *, stored: bool = False) -> Array:
     """Every codec but Pillow gives the stored values even without `stored`."""
-    if header.codec == "array":
-        return _of_size(source, source, header.stored_size)
-    with blaming(source):
-        match header.codec:
-            case "opencv":
-                pixels = with_opencv(source, header)
-            case "spng":
-                pixels = with_spng(source)
-            case "tiff":
-                pixels = with_tifffile(source, header)
-            case "tiff stack":
-                pixels = tiff_stack(source, header)
-            case "pillow":
-                pixels = with_pillow(source, header, stored=stored)
-            case "jpeg":
-                pixels = decode_jpeg(contents(source), header.stored_size, 1, grey=header.channels == 1)
-            case "rare jpeg":
-                pixels = _rare_jpeg(source)
-    return _of_size(source, pixels, header.stored_size)
+    with blaming(picture):
+        if isinstance(picture, np.ndarray):
+            pixels = picture
+        elif header.codec == "pillow" or not isinstance(picture, Blob):
+            pixels = with_pillow(picture, header, stored=stored)
+        else:
+            pixels = _CODECS[header.codec](picture, header)
+    return _of_size(picture, pixels, header.stored_size)
 
 
-def _rare_jpeg(source: Picture) -> Array:
+def _whole_jpeg(picture: Blob, header: Header) -> Array:
+    return decode_jpeg(picture.read(), header.stored_size, 1, grey=header.channels == 1)
+
+
+def _rare_jpeg(picture: Blob, header: Header) -> Array:
     try:
-        return decode_rare_jpeg(contents(source))
+        return decode_rare_jpeg(picture.read())
     except RuntimeError as error:
         if "color conversion" not in str(error):
             raise
     raise fault(
-        source,
+        picture,
         "is a lossless JPEG whose header says YCbCr or YCCK, which libjpeg-turbo does not convert. Save it as "
         "PNG, or pass reader= to its block.",
     )
 
 
-def _of_size(source: Picture, pixels: Array, size: Size) -> Array:
+_CODECS = {
+    "jpeg": _whole_jpeg,
+    "opencv": with_opencv,
+    "rare jpeg": _rare_jpeg,
+    "spng": with_spng,
+    "tiff": with_tifffile,
+    "tiff stack": tiff_stack,
+}
+
+
+def _of_size(picture: Picture, pixels: Array, size: Size) -> Array:
     if pixels.shape[:2] != size:
-        raise fault(source, "has changed its size since the loaders were built. Build them again.")
+        raise fault(picture, "has changed its size since the loaders were built. Build them again.")
     return pixels

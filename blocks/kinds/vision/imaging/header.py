@@ -1,36 +1,33 @@
 """What a picture is, found out without decoding it."""
 
 import io
-import os
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from blocks.core.errors import counted
 from blocks.core.types import Size
+from blocks.io.blob import Blob, as_blob
 from blocks.kinds.vision.imaging.jpeg import header_segments
 from blocks.kinds.vision.imaging.jpeg_process import process_of
 from blocks.kinds.vision.imaging.kernels import EXIF_TAG, known_orientation, turned_size
 from blocks.kinds.vision.imaging.source import (
     MAX_PIXELS,
     Picture,
-    as_source,
     blaming,
     fault,
-    is_pil,
     pillow_limit,
     require_within_limit,
-    stream,
 )
 
 if TYPE_CHECKING:
     from PIL.Image import Image
     from PIL.ImageFile import ImageFile
-    from tifffile import TiffFile
+    from tifffile import TiffFile, TiffPage
 
 
 _SIGNATURE_BYTES = 8
@@ -61,15 +58,15 @@ FRAME_FIX = (
 _APP2, _MPF, _MP_ENTRIES, _MULTI_FRAME = 0xE2, b"MPF\0", 0xB002, 2
 
 
-def chosen_frame(source: Picture, places: Iterable[int], frame: Frame) -> int | None:
+def chosen_frame(picture: Picture, places: Iterable[int], frame: Frame) -> int | None:
     """Which of the pictures at `places` in a file is read; `None` where that is the first in the file."""
     number = frame if isinstance(frame, int) else 0
     found = list(islice(places, 2 if frame is None else number + 1))
     if len(found) > number + 1:
-        raise fault(source, f"holds several pictures, as pages or frames. {FRAME_FIX}")
+        raise fault(picture, f"holds several pictures, as pages or frames. {FRAME_FIX}")
     if number >= len(found):
         raise fault(
-            source, f"has no frame={number}: it holds {counted(len(found), 'picture')}, counted from 0."
+            picture, f"has no frame={number}: it holds {counted(len(found), 'picture')}, counted from 0."
         )
     return found[number] or None
 
@@ -107,7 +104,7 @@ def _mp_kinds(index: bytes) -> Iterator[int]:
             return
 
 
-def tiff_frames(source: Picture, tiff: "TiffFile") -> Iterator[int]:
+def tiff_frames(picture: Picture, tiff: "TiffFile") -> Iterator[int]:
     """The pages that are pictures of their own."""
     main = None
     for place, page in enumerate(_pages(tiff)):
@@ -117,14 +114,14 @@ def tiff_frames(source: Picture, tiff: "TiffFile") -> Iterator[int]:
     if main is None:
         if tiff.pages.first.subifds:
             raise fault(
-                source,
+                picture,
                 "shows only a preview, and keeps its picture apart, as a camera's raw file does. Convert it, "
                 "or pass reader= to its block.",
             )
         yield 0
 
 
-def _pages(tiff: "TiffFile") -> Iterator[Any]:
+def _pages(tiff: "TiffFile") -> Iterator["TiffPage"]:
     """Some writers leave junk where the last page should say that none follows."""
     from tifffile import TiffFileError
 
@@ -136,7 +133,7 @@ def _pages(tiff: "TiffFile") -> Iterator[Any]:
             page = tiff.pages[len(offsets)].aspage()
 
 
-def is_preview(page: Any, main: Any) -> bool:
+def is_preview(page: "TiffPage", main: "TiffPage | None") -> bool:
     """Whether a TIFF page is a thumbnail, a pyramid's level or the transparency of the page `main`."""
     if page.is_reduced or page.is_mask:
         return True
@@ -199,29 +196,28 @@ class Header(NamedTuple):
 
 
 def read_header(
-    source: Any, *, exif: bool = True, max_pixels: int = MAX_PIXELS, frame: Frame = None
+    picture: Picture, *, exif: bool = True, max_pixels: int = MAX_PIXELS, frame: Frame = None
 ) -> Header:
-    """The header of a path, bytes, a PIL image or an `[H, W, C]` array. Raises `DataError`."""
-    source = as_source(source, channels_first=False)
-    with blaming(source):
-        if isinstance(source, np.ndarray):
-            height, width, channels = source.shape
+    """Raises `DataError`."""
+    with blaming(picture):
+        if isinstance(picture, np.ndarray):
+            height, width, channels = picture.shape
             # Four deep channels are more often bands, such as near infrared, than colour and alpha.
-            has_alpha = channels == 4 and source.dtype == np.uint8
-            header = Header((height, width), channels, source.dtype.name, has_alpha, "array")
-        elif is_pil(source):
-            _require_at_frame(source, max_pixels, frame)
-            header = _pillow_header(source)
+            has_alpha = channels == 4 and picture.dtype == np.uint8
+            header = Header((height, width), channels, picture.dtype.name, has_alpha, "array")
+        elif isinstance(picture, Blob):
+            with picture.open() as file:
+                header = _file_header(picture, file, frame, max_pixels)
         else:
-            with stream(source) as file, pillow_limit(source, max_pixels):
-                header = _file_header(source, file, frame)
+            _require_at_frame(picture, max_pixels, frame)
+            header = _pillow_header(picture)
     if not all(header.stored_size):
-        raise fault(source, "has no pixels.")
-    require_within_limit(source, header.stored_size, max_pixels, header.channels)
+        raise fault(picture, "has no pixels.")
+    require_within_limit(picture, header.stored_size, max_pixels, header.channels)
     return header if exif else header._replace(orientation=1)
 
 
-def open_with_pillow(source: Picture, file: BinaryIO) -> "ImageFile":
+def open_with_pillow(picture: Blob, file: BinaryIO) -> "ImageFile":
     """A picture that is not decoded yet. Its format is told by its contents, never by its name."""
     from PIL import Image, JpegImagePlugin, PngImagePlugin, UnidentifiedImageError
 
@@ -239,30 +235,35 @@ def open_with_pillow(source: Picture, file: BinaryIO) -> "ImageFile":
     try:
         image = Image.open(file)
     except UnidentifiedImageError:
-        raise fault(source, _what_instead(source, start)) from None
+        raise fault(picture, _what_instead(picture, start)) from None
     if image.format == "EPS":
         # Pillow would hand it to Ghostscript.
-        raise fault(source, "is a PostScript program, not an image. Convert it to PNG.")
+        raise fault(picture, "is a PostScript program, not an image. Convert it to PNG.")
     return image
 
 
-def _file_header(source: Picture, file: BinaryIO, frame: Frame) -> Header:
+def _file_header(picture: Blob, file: BinaryIO, frame: Frame, max_pixels: int) -> Header:
     start = _peek(file)
     # What comes before this mark is free, and may be the start of a TIFF.
     if start.startswith(_DICOM, _DICOM_AT):
-        raise fault(source, _DICOM_POINTER)
-    if start.startswith(_TIFF):
-        return _tiff_header(source, file, frame)
+        raise fault(picture, _DICOM_POINTER)
     if start.startswith(_JPEG):
-        return _jpeg_header(source, file, frame)
-    image = open_with_pillow(source, file)
-    if place := chosen_frame(source, pillow_frames(image), frame):
+        return _jpeg_header(picture, file, frame)
+    with pillow_limit(picture, max_pixels):
+        if start.startswith(_TIFF):
+            return _tiff_header(picture, file, frame)
+        return _other_header(picture, file, frame, start)
+
+
+def _other_header(picture: Blob, file: BinaryIO, frame: Frame, start: bytes) -> Header:
+    image = open_with_pillow(picture, file)
+    if place := chosen_frame(picture, pillow_frames(image), frame):
         image.seek(place)
     header = _pillow_header(image)._replace(frame=place)
     if start.startswith(_PNG):
         header = _png_header(header, image, *start[_PNG_DEPTH_AT : _PNG_DEPTH_AT + 2])
         if place and header.codec == "opencv":
-            raise fault(source, "is an animation in 16-bit colour, of which only frame=0 can be read.")
+            raise fault(picture, "is an animation in 16-bit colour, of which only frame=0 can be read.")
     elif start.startswith((b"P2", b"P3", b"P5", b"P6")) and isinstance(args := image.tile[0].args, tuple):
         if header.channels == 3 and args[1] > 255:
             # Pillow would cut it to 8 bits.
@@ -287,25 +288,25 @@ def _require_at_frame(image: "Image", max_pixels: int, frame: Frame) -> None:
             if isinstance(file, io.BytesIO) and not file.closed
             else vars(image).get("filename")
         )
-        if origin and (isinstance(origin, bytes) or os.path.isfile(origin)):  # noqa: PTH113
-            read_header(origin, max_pixels=max_pixels)
+        if origin and (blob := as_blob(origin)).stamp() is not None:
+            read_header(blob, max_pixels=max_pixels)
     elif vars(image).get("is_animated"):
         chosen_frame(image, pillow_frames(image), frame)
 
 
-def _jpeg_header(source: Picture, file: BinaryIO, frame: Frame) -> Header:
+def _jpeg_header(picture: Picture, file: BinaryIO, frame: Frame) -> Header:
     """Pillow opens only 8-bit files, and does not say which of them are lossless."""
     from PIL.Image import Image
 
     segments = list(header_segments(file))
-    if chosen_frame(source, jpeg_frames(segments), frame):
+    if chosen_frame(picture, jpeg_frames(segments), frame):
         raise fault(
-            source, "is an MPO, of which only frame=0 can be read. For another, pass reader= to its block."
+            picture, "is an MPO, of which only frame=0 can be read. For another, pass reader= to its block."
         )
     process = process_of(segments)
     if kind := process.unread_kind:
         raise fault(
-            source,
+            picture,
             f"is {kind}, which libjpeg-turbo does not decode. Convert it, or pass reader= to its block.",
         )
     orientation = 1
@@ -380,7 +381,7 @@ def _png_header(header: Header, image: "Image", depth: int, colour_type: int) ->
     return header._replace(codec="spng") if is_plain else header
 
 
-def _tiff_header(source: Picture, file: BinaryIO, frame: Frame) -> Header:
+def _tiff_header(picture: Blob, file: BinaryIO, frame: Frame) -> Header:
     from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
     with TiffFile(file) as tiff:
@@ -389,12 +390,12 @@ def _tiff_header(source: Picture, file: BinaryIO, frame: Frame) -> Header:
             stack, *others = tiff.series
             is_alone = frame == "first" or all(is_preview(other.keyframe, page) for other in others)
             if stack.size > page.size and is_alone:
-                header = _stack_header(source, stack.shape, stack.dtype.name, tiff.is_imagej or tiff.is_ome)
+                header = _stack_header(picture, stack.shape, stack.dtype.name, tiff.is_imagej or tiff.is_ome)
                 return header._replace(is_series=frame is None and stack.axes[0] in "ZT")
             if stack.size <= page.size and (tiff.imagej_metadata or {}).get("images", 1) > 1:
                 # tifffile makes do with the first page of such a stack.
                 raise ValueError("pages are missing")
-        place = None if frame == "first" else chosen_frame(source, tiff_frames(source, tiff), frame)
+        place = None if frame == "first" else chosen_frame(picture, tiff_frames(picture, tiff), frame)
         page = tiff.pages[place].aspage() if place else page
         size = (page.imagelength, page.imagewidth)
         orientation = known_orientation(page.tags.valueof(EXIF_TAG))
@@ -409,12 +410,12 @@ def _tiff_header(source: Picture, file: BinaryIO, frame: Frame) -> Header:
     is_premultiplied = EXTRASAMPLE.ASSOCALPHA in page.extrasamples and bits == 8
     if colours is None or page.dtype is None or bits * page.samplesperpixel == 1 or is_premultiplied:
         file.seek(0)
-        image = open_with_pillow(source, file)
+        image = open_with_pillow(picture, file)
         image.seek(place or 0)
         header = _pillow_header(image)._replace(stored_size=size, orientation=orientation, frame=place)
         return header._replace(levels=(2**bits - 1, 0)) if is_inverted else header
     if page.dtype.kind not in "buif" or page.imagedepth > 1:
-        raise fault(source, "holds a volume or complex numbers. Turn it into an image with reader=.")
+        raise fault(picture, "holds a volume or complex numbers. Turn it into an image with reader=.")
     has_alpha = page.samplesperpixel == colours + 1 and any(page.extrasamples)
     levels = (
         _levels(2**bits - 1, page.dtype.name, is_inverted=is_inverted) if page.dtype.kind == "u" else None
@@ -424,10 +425,11 @@ def _tiff_header(source: Picture, file: BinaryIO, frame: Frame) -> Header:
     )
 
 
-def _stack_header(source: Picture, shape: tuple[int, ...], dtype: str, has_pages_first: bool) -> Header:
+def _stack_header(picture: Picture, shape: tuple[int, ...], dtype: str, has_pages_first: bool) -> Header:
     if len(shape) != 3 or dtype.startswith("complex"):
         raise fault(
-            source, f"holds a {dtype} array of shape {shape}. Turn it into an image with reader=. {FRAME_FIX}"
+            picture,
+            f"holds a {dtype} array of shape {shape}. Turn it into an image with reader=. {FRAME_FIX}",
         )
     # A plain array does not say which axis holds the channels, but there are fewer of those than of pixels.
     is_channels_last = shape[2] < shape[0] and shape[2] != shape[1] and not has_pages_first
@@ -441,7 +443,7 @@ def _peek(file: BinaryIO) -> bytes:
     return start
 
 
-def _what_instead(source: Picture, start: bytes) -> str:
+def _what_instead(picture: Blob, start: bytes) -> str:
     if not start:
         return "is empty."
     if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(_MARKUP):
@@ -450,6 +452,6 @@ def _what_instead(source: Picture, start: bytes) -> str:
         return "is not an image but a Git LFS pointer. Run `git lfs pull`."
     if start.startswith(b"\x93NUMPY"):
         return "is a NumPy file. Pass reader=numpy.load to its block."
-    if isinstance(source, str) and source.lower().endswith((".dcm", ".dicom")):
+    if picture.name.lower().endswith((".dcm", ".dicom")):
         return _DICOM_POINTER
     return "is not an image in a format that Pillow reads. For another format, pass reader= to its block."

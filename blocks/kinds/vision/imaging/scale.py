@@ -28,9 +28,9 @@ def kind_of(header: Header) -> str:
     return FLOATS if header.dtype.startswith("float") else header.dtype.replace("bool", BYTES)
 
 
-def span_of(source: Picture, header: Header, decoder: ImageDecoder) -> tuple[float, float]:
+def span_of(picture: Picture, header: Header, decoder: ImageDecoder) -> tuple[float, float]:
     """An image's lowest and highest value. Raises `DataError`."""
-    low, high = _stored_span(source, header, decode_stored(source, header))
+    low, high = _stored_span(picture, header, decode_stored(picture, header))
     return low / _unit(header, decoder), high / _unit(header, decoder)
 
 
@@ -65,18 +65,18 @@ class HeldDecoder(ImageDecoder):
             return self._complaint(header, "values" if self.value_range else "values, which become 0 to 1")
         return super().objection(header)
 
-    def require_fit(self, source: Picture, header: Header) -> None:
-        self._require_values(source, header, decode_stored(source, header))
+    def require_fit(self, picture: Picture, header: Header) -> None:
+        self._require_values(picture, header, decode_stored(picture, header))
 
-    def _require_values(self, source: Picture, header: Header, stored: Array) -> None:
+    def _require_values(self, picture: Picture, header: Header, stored: Array) -> None:
         kind = kind_of(header)
         if kind == BYTES or (kind != FLOATS and kind in self.kinds):
             return
-        low, high = _stored_span(source, header, stored)
+        low, high = _stored_span(picture, header, stored)
         if not self._fits(header, low / _unit(header, self), high / _unit(header, self)):
             is_beyond = low < self.span[0] or high > self.span[1] * _unit(header, self)
             complaint = self._complaint(header, f"values from {low:g} to {high:g}")
-            raise fault(source, complaint + _WIDEN * is_beyond)
+            raise fault(picture, complaint + _WIDEN * is_beyond)
 
     def _fits(self, header: Header, low: float, high: float) -> bool:
         kind, ends = kind_of(header), (*self.span, *(self.value_range or ()))
@@ -115,8 +115,8 @@ class HeldDecoder(ImageDecoder):
         )
 
 
-def _stored_span(source: Picture, header: Header, stored: Array) -> tuple[float, float]:
-    return finite_span(source, stored[..., : header.channels - header.has_alpha])
+def _stored_span(picture: Picture, header: Header, stored: Array) -> tuple[float, float]:
+    return finite_span(picture, stored[..., : header.channels - header.has_alpha])
 
 
 def _unit(header: Header, decoder: ImageDecoder) -> int:

@@ -1,100 +1,84 @@
-"""The limit on a picture's pixels, which for the library's own reads takes the place of Pillow's."""
+"""What a picture is before it is decoded, how it is named in an error, and how large it may be."""
 
-import io
 import os
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
-from typing import Any, BinaryIO, TypeAlias
+from typing import TYPE_CHECKING, Self, TypeAlias, TypeGuard
 
 import numpy as np
 import torch
 
 from blocks.core.errors import DataError, excerpt
-from blocks.core.locales import locale_hint
 from blocks.core.types import Array, Size
+from blocks.io.blob import Blob, as_blob
 
-Picture: TypeAlias = Any
-"""What `as_source` gives."""
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Picture: TypeAlias = "Blob | Image | Array"
+"""An encoded file, a PIL image, or an `[H, W, C]` array."""
 
 
-def as_source(value: Any, channels_first: bool | None = None) -> Picture:
-    """A user's picture as a `str`, `bytes`, a PIL image or an `[H, W, C]` array. No pixels are copied."""
+def as_picture(value: object, channels_first: bool | None = None) -> Picture:
+    """The picture that a user's value stands for. No pixels are copied."""
     if value is None or (isinstance(value, str) and not value):
         raise DataError("The file name is empty.")
-    if isinstance(value, str | bytes) or is_pil(value):
-        return value
-    if isinstance(value, os.PathLike):
-        return os.fsdecode(value)
-    if isinstance(value, bytearray | memoryview):
-        return bytes(value)
+    if isinstance(value, (str, bytes, os.PathLike)):
+        return as_blob(value)
     if isinstance(value, np.ndarray):
         return _channels_last(np.asarray(value), channels_first, usual_axis=2)
+    if isinstance(value, Blob) or is_pil(value):
+        return value
+    if isinstance(value, bytearray | memoryview):
+        return as_blob(bytes(value))
     if isinstance(value, torch.Tensor):
         tensor = value.float() if value.dtype == torch.bfloat16 else value
         return _channels_last(tensor.numpy(force=True), channels_first, usual_axis=0)
     if (held := unwrapped(value)) is not value:
-        return as_source(held)
+        return as_picture(held)
     hint = " Pick the image out of it with get_x." if isinstance(value, tuple | Mapping) else ""
     raise DataError(f"{excerpt(value)} is not a path, bytes, a PIL image, an array or a tensor.{hint}")
 
 
-def unwrapped(value: Any) -> Any:
+def unwrapped(value: object) -> object:
     """The bytes or path in the record that Hugging Face's Parquet files hold an image in; else `value`."""
-    is_record = isinstance(value, dict) and value.keys() == {"bytes", "path"}
-    return (value["bytes"] or value["path"]) if is_record else value
+    if isinstance(value, dict) and value.keys() == {"bytes", "path"}:
+        return value["bytes"] or value["path"]
+    return value
 
 
-def is_url(value: Any) -> bool:
-    return isinstance(value, str) and "://" in value
-
-
-def is_pil(value: Any) -> bool:
+def is_pil(value: object) -> "TypeGuard[Image]":
     """Whether `value` is a PIL image, found out without importing Pillow."""
     return isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ()))
 
 
-def fault(source: Picture, problem: str) -> DataError:
+def fault(picture: "Picture | None", problem: str) -> DataError:
     """The error for a picture, naming its file if it has one."""
-    name = source if isinstance(source, str) else getattr(source, "filename", "")
+    name = picture.name if isinstance(picture, Blob) else getattr(picture, "filename", "")
     return DataError(f"{name or 'The image'} {problem}")
 
 
-def stream(source: str | bytes) -> BinaryIO:
-    if isinstance(source, bytes):
-        return io.BytesIO(source)
-    # A Path costs more than the call does, and a stated buffer saves asking whether the file is a terminal.
-    return open(source, "rb", buffering=8192)  # noqa: PTH123
-
-
-def contents(source: str | bytes) -> bytes:
-    if isinstance(source, bytes):
-        return source
-    with open(source, "rb", buffering=0) as file:  # noqa: PTH123 - a Path costs more than the call does
-        return file.readall()
-
-
 @contextmanager
-def blaming(source: Picture) -> Iterator[None]:
+def blaming(picture: Picture) -> Iterator[None]:
     """Turn whatever a decoder raises into a `DataError` that names the picture."""
     try:
         yield
     except (DataError, MemoryError):
         raise
     except Exception as error:
-        if is_url(source):
-            raise fault(source, "is a URL. Download the images first, and pass their paths.") from error
-        if isinstance(source, str) and (hint := locale_hint(source)):
-            raise fault(source, f"cannot be opened. {hint}") from error
-        if isinstance(error, FileNotFoundError):
-            raise fault(source, "does not exist.") from error
-        if isinstance(source, str) and os.path.isdir(source):  # noqa: PTH112 - Path raises on a long name
-            raise fault(source, "is a folder, not an image file.") from error
-        if isinstance(error, OSError) and error.strerror and not isinstance(source, bytes):
-            raise fault(source, f"cannot be read: {error.strerror}.") from error
-        raise fault(source, f"is truncated or damaged ({error}). Replace or remove it.") from error
+        if isinstance(picture, Blob):
+            why = picture.explain(error, "image")
+        else:
+            # A PIL image reads its file only when it is loaded.
+            why = (
+                f"cannot be read: {error.strerror}."
+                if isinstance(error, OSError) and error.strerror
+                else None
+            )
+        raise fault(picture, why or f"is truncated or damaged ({error}). Replace or remove it.") from error
 
 
 def _channels_last(pixels: Array, channels_first: bool | None, usual_axis: int) -> Array:
@@ -119,46 +103,74 @@ def _channels_last(pixels: Array, channels_first: bool | None, usual_axis: int) 
 MAX_PIXELS = 250_000_000
 """Above the 200 megapixels of the largest phone cameras."""
 
-_BEING_READ: ContextVar[tuple[Picture, int] | None] = ContextVar("being_read", default=None)
 
-
-def require_within_limit(source: Picture, size: Size, max_pixels: int, channels: int = 1) -> None:
+def require_within_limit(picture: Picture, size: Size, max_pixels: int, channels: int = 1) -> None:
     height, width = size
     # Four channels count as one pixel, so that the limit also bounds the memory of many bands.
     count = height * width * -(-channels // 4)
     if count > max_pixels:
         bands = f" in {channels} channels" if channels > 4 else ""
-        raise fault(
-            source,
-            f"has {width} x {height} pixels{bands}, over the limit of {max_pixels:,}. If that is right, pass "
-            f"max_pixels={count} to its block.",
-        )
+        raise _too_large(picture, f"{width} x {height} pixels{bands}", count, max_pixels)
+
+
+def _too_large(picture: Picture, pixels: str, count: int, max_pixels: int) -> DataError:
+    return fault(
+        picture,
+        f"has {pixels}, over the limit of {max_pixels:,}. If that is right, pass max_pixels={count} to its block.",
+    )
 
 
 @contextmanager
-def pillow_limit(source: Picture, max_pixels: int) -> Iterator[None]:
+def pillow_limit(picture: Picture, max_pixels: int) -> Iterator[None]:
     """Hold Pillow to `max_pixels` and not to its own limit, in this thread alone."""
-    _wrap_pillows_check()
-    token = _BEING_READ.set((source, max_pixels))
+    from PIL import Image
+
+    token = _BEING_READ.set((picture, max_pixels))
+    with _LOCK:
+        if not isinstance(limit := Image.MAX_IMAGE_PIXELS, _ThreadLimit):
+            limit = Image.MAX_IMAGE_PIXELS = _ThreadLimit(limit)
+        limit.readers += 1
     try:
         yield
     finally:
         _BEING_READ.reset(token)
+        with _LOCK:
+            limit.readers -= 1
+            # The user may have set another meanwhile.
+            if not limit.readers and Image.MAX_IMAGE_PIXELS is limit:
+                Image.MAX_IMAGE_PIXELS = limit.setting
 
 
-@cache
-def _wrap_pillows_check() -> None:
-    """Pillow's one setting is shared by all threads, and its readers check it from deep inside."""
-    from PIL import Image
+class _ThreadLimit(int):
+    """Pillow's `MAX_IMAGE_PIXELS` while pictures are read: to every other thread, the number that it was.
 
-    # It is private. Without it, Pillow's limit merely holds as well.
-    pillows: Any = getattr(Image, "_decompression_bomb_check", None)
+    All threads share that setting, and Pillow compares a size with it, and with twice it, from deep inside its
+    readers. If it ever compares otherwise, its limit merely holds as well.
+    """
 
-    def check(size: tuple[int, int], *args: Any, **options: Any) -> None:
+    setting: int | None
+    readers = 0
+
+    def __new__(cls, setting: int | None) -> Self:
+        limit = super().__new__(cls, sys.maxsize if setting is None else min(setting, sys.maxsize))
+        limit.setting = setting
+        return limit
+
+    def __rmul__(self, factor: int) -> int:
+        return self if _BEING_READ.get() else factor * int(self)
+
+    def __lt__(self, count: int) -> bool:
         if (being_read := _BEING_READ.get()) is None:
-            pillows(size, *args, **options)
-        else:
-            source, max_pixels = being_read
-            require_within_limit(source, (size[1], size[0]), max_pixels)
+            return int(self) < count
+        picture, max_pixels = being_read
+        # What is safe to open is refused from its header, which also gives the width and height.
+        if count > max(max_pixels, MAX_PIXELS):
+            raise _too_large(picture, f"{count:,} pixels", count, max_pixels)
+        return False
 
-    vars(Image)["_decompression_bomb_check"] = check
+
+_BEING_READ: ContextVar["tuple[Picture, int] | None"] = ContextVar("being_read", default=None)
+_LOCK = threading.Lock()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)

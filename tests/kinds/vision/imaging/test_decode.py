@@ -11,10 +11,15 @@ import pytest
 from PIL import Image, ImageFile, ImageOps, PngImagePlugin
 
 from blocks.core.errors import DataError
+from blocks.io.blob import as_blob
 from blocks.kinds.vision.imaging.decode import decode_stored
 from blocks.kinds.vision.imaging.header import read_header
 from blocks.kinds.vision.imaging.source import pillow_limit
 from tests.pictures import claiming, encoded, load, noise, oriented, packed_tiff, psnr, scene, tiff
+
+
+def header_of(file, **options):
+    return read_header(as_blob(file), **options)
 
 
 def test_pngsuite_has_the_colours_that_pypng_finds(data):
@@ -40,7 +45,7 @@ def test_pngsuite_has_the_colours_that_pypng_finds(data):
             assert pixels.dtype == (np.float32 if full > 255 else np.uint8), file
             scale, step = (1, 1e-6) if full > 255 else (255, 1 if mode == "L" else 0.5)
             np.testing.assert_allclose(pixels, expected * scale, 0, step, err_msg=f"{file.name} as {mode}")
-        assert load(file, mode=None).shape[2] == read_header(file).channels, file
+        assert load(file, mode=None).shape[2] == header_of(file).channels, file
 
 
 def test_pngsuite_has_the_stored_values_that_pypng_finds(data):
@@ -63,7 +68,7 @@ def test_photos_in_every_orientation_are_upright(data):
     for file in files:
         with Image.open(file) as image:
             expected = ImageOps.exif_transpose(image).convert("RGB")
-        assert read_header(file).size == (expected.height, expected.width) == (1200, 1800)
+        assert header_of(file).size == (expected.height, expected.width) == (1200, 1800)
         assert psnr(load(file), expected) > 55
         assert psnr(load(file, (100, 120)), expected.resize((120, 100), Image.Resampling.BILINEAR)) > 38
 
@@ -269,7 +274,7 @@ def test_a_header_past_the_limit_is_refused_without_decoding():
 
 def test_the_limit_can_be_raised_past_pillows_own():
     before = Image.MAX_IMAGE_PIXELS
-    assert read_header(claiming(30000, 20000), max_pixels=10**9).size == (20000, 30000)
+    assert header_of(claiming(30000, 20000), max_pixels=10**9).size == (20000, 30000)
     assert before == Image.MAX_IMAGE_PIXELS
 
 

@@ -128,7 +128,8 @@ def test_frames_do_not_share_an_entry_of_a_cache_folder(tmp_path):
 
 def test_a_pipeline_that_was_saved_without_a_frame_still_takes_the_first():
     for name in ("GIF", "grey TIFF", "TIFF of several arrays"):
-        column = PictureColumn(cells_of([SEVERAL[name]]), Opening(), ImageDecoder("L", 1))
+        cells = cells_of([SEVERAL[name]])
+        column = PictureColumn(cells, cells.once(Opening()), ImageDecoder("L", 1))
         assert read(column).max() == LEVELS[0]
 
 
