@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from blocks.api.arrays import ArrayColumn, refuse_lossy_cast, require_shape
-from blocks.api.block import Block
+from blocks.api.block import Block, TransformBlock
 from blocks.api.cells import Cells
 from blocks.api.encoder import Column, Encoder, Predicted, RowError, refuse_target_among_features
 from blocks.api.numbers import Mask, Numbers, flagged_rows, numbers_of
@@ -125,6 +125,9 @@ class ArrayBlock(Block):
 
     def declared_specs(self) -> tuple[Spec, ...]:
         return (Spec("array", None if self.dtype is None else _dtype_name(self.dtype)),)
+
+    def for_random_values(self) -> Block | None:
+        return TransformBlock() if self == ArrayBlock() else None
 
     def make_encoder(self, cells: Cells) -> Encoder:
         refuse_target_among_features(cells)

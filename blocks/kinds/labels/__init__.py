@@ -1,7 +1,5 @@
-"""The three blocks for labels: one class, several classes, or numbers."""
+"""Classes and numbers to predict. Any kind may use these modules."""
 
-from blocks.kinds.labels.category import CategoryBlock
-from blocks.kinds.labels.multi_category import MultiCategoryBlock
-from blocks.kinds.labels.regression import RegressionBlock
+from blocks.kinds.labels.block import CategoryBlock, MultiCategoryBlock, RegressionBlock
 
 __all__ = ["CategoryBlock", "MultiCategoryBlock", "RegressionBlock"]

@@ -19,7 +19,7 @@ BLANK = -1
 UNKNOWN = -2
 
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,18})(?:\.0)?")
-_DIGITS = re.compile(r"[+-]?[0-9]{1,100}")
+DIGITS = re.compile(r"[+-]?[0-9]{1,100}")
 _TRUTHS = {"true": "True", "false": "False"}
 
 
@@ -83,7 +83,7 @@ class Levels:
         """Some of the names, sorted: by number if all are numbers, and not at all in an ordered column."""
         if self.ordered:
             return list(names)
-        if all(isinstance(name, int | float) or _DIGITS.fullmatch(name) for name in names):
+        if all(isinstance(name, int | float) or DIGITS.fullmatch(name) for name in names):
             return sorted(names, key=lambda name: (int(name) if isinstance(name, str) else name, str(name)))
         return sorted(names, key=str)
 

@@ -9,8 +9,8 @@ from blocks.api.findings import Chart, spread
 from blocks.api.survey import Subject, Survey
 from blocks.core.errors import counted, excerpt, listing
 from blocks.core.types import Array
+from blocks.kinds.labels.checks import look_alikes
 from blocks.kinds.labels.levels import BLANK
-from blocks.kinds.labels.tally import look_alikes
 from blocks.kinds.tabular.columns import ReadLevels, ReadNumbers, table_of
 
 _COLUMNS_QUOTED = 20

@@ -1,4 +1,4 @@
-"""Columns that only tell the rows apart, from which a model can learn nothing general."""
+"""The columns of a table: what kind each is, how it is read, and which only tell the rows apart."""
 
 import re
 from collections import Counter
@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from blocks.api.cells import Cells
-from blocks.api.numbers import MEASURE, parse_numbers, refuse_values, spelling_advice
+from blocks.api.numbers import MEASURE, Mask, parse_numbers, refuse_values, spelling_advice
 from blocks.core.errors import DataError, excerpt
 from blocks.core.tags import saved_as
 from blocks.core.types import Floats
 from blocks.core.vocab import NA
 from blocks.kinds.labels.levels import BLANK, Levels, spelling
-from blocks.kinds.tabular.wide import plain_numbers
 from blocks.sources.cells import DATE, DRESSED_NUMBER, GAP_WORDS
 from blocks.sources.columns import find_column
 from blocks.sources.containers import is_frame, is_series
@@ -303,3 +302,48 @@ def is_text_id(name: Any, levels: Levels) -> bool:
     is_named = _ID_NAME.fullmatch(words) or _SAVED_INDEX.fullmatch(words)
     present = int((levels.codes != BLANK).sum())
     return present >= (2 if is_named else _ROWS_TO_TELL) and len(levels.names) >= _UNIQUE_SHARE * present
+
+
+_CELLS_PER_CHUNK = 1 << 18
+# Not `007`, which is a code, nor a whole number that a float cannot hold.
+_DECIMAL = r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?"
+_PLAIN = _DECIMAL + r"(?:[eE][-+]?[0-9]{1,2})?"
+_EXACT_LENGTH = 15
+
+
+def plain_numbers(columns: Mapping[Any, "Series[Any]"], na_values: tuple[str, ...]) -> dict[Any, Floats]:
+    """By name, the numbers of those columns of strings that hold plain numbers, and nothing else but blanks."""
+    import pandas as pd
+
+    names = list(columns)
+    found: dict[Any, Floats] = {}
+    step = _CELLS_PER_CHUNK // len(columns[names[0]]) + 1 if names else 1
+    for start in range(0, len(names), step):
+        some = names[start : start + step]
+        cells = pd.concat([columns[name] for name in some], ignore_index=True)
+        numbers, is_plain = _parsed(cells.fillna(""))
+        by_column = parse_numbers(pd.Series(numbers), na_values)[0].reshape(len(some), -1)
+        fits = is_plain.reshape(len(some), -1).all(axis=1) & ~np.isnan(by_column).all(axis=1)
+        found |= {some[at]: by_column[at] for at in np.flatnonzero(fits).tolist()}
+    return found
+
+
+def _parsed(cells: "Series[Any]") -> tuple[Floats, Mask]:
+    """The numbers, with NaN for any other cell, and which cells are plain numbers or blank."""
+    import pandas as pd
+
+    def cells_at(chosen: Mask) -> "Series[Any]":
+        return cells if chosen.all() else cells[chosen]
+
+    numbers, lengths = np.full(len(cells), np.nan), cells.str.len().to_numpy(np.int64)
+    left = lengths > 0
+    # Arrow is the quicker. Only of short decimals does it surely give the last digit that a narrow table gets.
+    if getattr(cells.dtype, "storage", None) == "pyarrow":
+        short = left & (lengths <= _EXACT_LENGTH)
+        short[short] = cells_at(short).str.fullmatch(_DECIMAL).to_numpy(bool)
+        numbers[short] = cells_at(short).astype("float64[pyarrow]").to_numpy(np.float64)
+        left &= ~short
+    plain = left.copy()
+    plain[left] = cells_at(left).str.fullmatch(_PLAIN).to_numpy(bool)
+    numbers[plain] = pd.to_numeric(cells_at(plain).to_numpy(object))
+    return numbers, plain | ~left

@@ -18,8 +18,8 @@ from blocks.core.spec import Spec
 from blocks.core.tags import saved_as
 from blocks.core.types import Array, Floats, Ints, Member, Run
 from blocks.core.vocab import NA, Vocab
+from blocks.kinds.labels.classes import matched
 from blocks.kinds.labels.levels import BLANK, UNKNOWN, Levels
-from blocks.kinds.labels.matching import matched
 from blocks.kinds.tabular.columns import ReadLevels, ReadNumbers, column_of
 from blocks.sources.cells import NUMBER
 
@@ -148,6 +148,10 @@ class TabularEncoder(Encoder):
             Spec(CATEGORICAL, "int64", (len(self.cat_names),)),
             Spec(CONTINUOUS, "float32", (len(self.conts),)),
         )
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return ("cat", "cont")
 
     @property
     def cat_names(self) -> list[Any]:

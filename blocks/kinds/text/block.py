@@ -13,6 +13,7 @@ import numpy as np
 from blocks.api.block import Block
 from blocks.api.cells import Cells
 from blocks.api.encoder import Encoder
+from blocks.api.segments import Segments
 from blocks.api.survey import Subject, Survey
 from blocks.core.checks import require_flag, require_whole
 from blocks.core.errors import DataError, counted, excerpt, listing, report
@@ -22,7 +23,7 @@ from blocks.core.tags import saved_as
 from blocks.core.types import Array, Ints, Member
 from blocks.core.vocab import Vocab
 from blocks.io.text import require_encoding
-from blocks.kinds.text.columns import IGNORED, Alignment, Layout, TextColumn
+from blocks.kinds.text.columns import IGNORED, Alignment, Layout, TextColumn, between_words, has_token_types
 from blocks.kinds.text.pretrained import load_tokenization, require_tokenizer
 from blocks.kinds.text.ragged import Coded, Ragged
 from blocks.kinds.text.reading import Reader
@@ -77,6 +78,7 @@ class TextBlock(Block):
     """The blocks that share the word vocabulary, with their positions."""
 
     loads_lazily: ClassVar[bool] = False
+    reads_text: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         for name, least in (("max_len", 1), ("stride", 0), ("pad_to", 1)):
@@ -202,6 +204,11 @@ class TextEncoder(Encoder):
     def specs(self) -> tuple[Spec, ...]:
         return (Spec(TEXT, "int64", (None,), self._pad_id),)
 
+    @cached_property
+    def keys(self) -> tuple[str, ...]:
+        has_types = self.reader.pair and has_token_types(self.tokenization.template(2))
+        return ("input_ids", "attention_mask", "token_type_ids")[: 3 if has_types else 2]
+
     @property
     def _pad_id(self) -> int:
         return IGNORED if self.is_target else self.tokenization.pad_id
@@ -234,20 +241,20 @@ class TextEncoder(Encoder):
         layout = self._layout(texts)
         if len(empty := np.flatnonzero(layout.lengths == 0)):
             cells.refuse(
-                empty if layout.parents is None else layout.parents[empty],
+                empty if layout.segments is None else layout.segments.rows_of(empty),
                 "hold only characters that the tokenizer drops",
                 "Correct them.",
                 lambda row: excerpt(content[0][row]),
             )
-        if layout.parents is None:
+        if layout.segments is None:
             lost = np.sum([text.lengths for text in texts], axis=0) - np.sum(layout.kept, axis=0)
             self._report_cuts(cells, lost, "token", "" if clipped == content else "over ")
-        return self._column(texts, layout)
+        return TextColumn(texts, layout, self.tokenization, self._pad_id, self.pad_to)
 
     def survey(self, subject: Subject) -> Survey:
-        from blocks.kinds.text.checks import inspect
+        from blocks.kinds.text.checks import inspect_texts
 
-        return inspect(subject)
+        return inspect_texts(subject)
 
     def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
         body = self.tokenization.body(2 if self.reader.pair else 1)
@@ -275,10 +282,10 @@ class TextEncoder(Encoder):
         is_first = np.diff(owners, prepend=np.int32(-1)).astype(bool)
         layout = self._layout([tokens], is_first)
         alignment = Alignment(words, layout.arrange([owners], -1), layout.arrange([is_first], 0))
-        if layout.parents is None:
+        if layout.segments is None:
             kept = Ragged(alignment.is_first, layout.lengths).sums(alignment.is_first)
             self._report_cuts(cells, alignment.counts - kept, "word")
-        return self._column([tokens], layout, alignment)
+        return TextColumn([tokens], layout, self.tokenization, self._pad_id, self.pad_to, alignment)
 
     def _layout(self, texts: Sequence[Ragged], is_first: Array | None = None) -> Layout:
         template = self.tokenization.template(len(texts))
@@ -286,23 +293,12 @@ class TextEncoder(Encoder):
         left = self.tokenization.cuts_left
         if room is not None and (lengths := texts[0].lengths).max(initial=0) > room:
             if self.stride is not None:
-                return Layout.windows(template, lengths, room, self.stride, left=left)
+                return Layout.windows(
+                    template, texts[0], Segments.windows(lengths, room, self.stride, from_end=left)
+                )
             if is_first is not None and not self.cuts:
-                return Layout.between_words(template, lengths, room, is_first)
+                return Layout.windows(template, texts[0], between_words(texts[0], room, is_first))
         return Layout.cut(template, [text.lengths for text in texts], room, left=left)
-
-    def _column(
-        self, texts: Sequence[Ragged], layout: Layout, alignment: Alignment | None = None
-    ) -> TextColumn:
-        return TextColumn(
-            Ragged(layout.arrange([text.values for text in texts]), layout.lengths),
-            self.tokenization,
-            pad_id=self._pad_id,
-            pad_to=self.pad_to,
-            parents=layout.parents,
-            segments=layout.segments(),
-            alignment=alignment,
-        )
 
     def _report_cuts(self, cells: Cells, lost: Ints, unit: str, over: str = "") -> None:
         if not len(rows := np.flatnonzero(lost)):

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from blocks.api.encoder import Column
+from blocks.api.segments import Segments
 from blocks.core.types import Array, Ints, Member, Run
-from blocks.kinds.text.ragged import Coded, Ragged, places, runs
+from blocks.kinds.text.ragged import Coded, Ragged, runs
 from blocks.kinds.text.tokenization import Slot, Tokenization
 
 
@@ -23,7 +24,7 @@ class Layout:
     """For each text, where each sample starts in the tokens of all rows."""
     kept: Sequence[Ints]
     """For each text, how many of its tokens each sample holds."""
-    parents: Ints | None = None
+    segments: Segments | None = None
 
     @classmethod
     def cut(cls, template: Sequence[Slot], lengths: Sequence[Ints], room: int | None, *, left: bool) -> Self:
@@ -35,31 +36,9 @@ class Layout:
         return cls(template, starts, kept)
 
     @classmethod
-    def windows(cls, template: Sequence[Slot], lengths: Ints, room: int, overlap: int, *, left: bool) -> Self:
-        """As many samples as a row needs, each sharing `overlap` tokens with the next. The first is the cut."""
-        step = room - overlap
-        counts = 1 + np.maximum(0, -((room - lengths) // step))
-        parents = np.repeat(np.arange(len(lengths)), counts)
-        offsets = places(counts) * step
-        kept = np.minimum(lengths[parents] - offsets, room)
-        ends = np.cumsum(lengths)[parents]
-        starts = ends - offsets - kept if left else ends - lengths[parents] + offsets
-        return cls(template, [starts], [kept], parents)
-
-    @classmethod
-    def between_words(cls, template: Sequence[Slot], lengths: Ints, room: int, is_first: Array) -> Self:
-        """Windows that do not overlap, and end where a word does, unless one word fills a whole window."""
-        ends = np.cumsum(lengths)
-        starts = (ends - lengths).tolist()
-        for row in np.flatnonzero(lengths > room).tolist():
-            start = starts[row]
-            while ends[row] - start > room:
-                # `argmax` finds the last word that starts within reach, or gives 0 if there is none.
-                start += room - int(is_first[start + room : start : -1].argmax())
-                starts.append(start)
-        ordered = np.sort(starts)
-        kept = np.diff(ordered, append=ends[-1])
-        return cls(template, [ordered], [kept], np.searchsorted(ends, ordered, side="right"))
+    def windows(cls, template: Sequence[Slot], text: Ragged, segments: Segments) -> Self:
+        """One sample for each segment of a text."""
+        return cls(template, [text.starts[segments.rows] + segments.starts], [segments.lengths], segments)
 
     @cached_property
     def lengths(self) -> Ints:
@@ -75,13 +54,12 @@ class Layout:
         starts = self._per_slot([base + each for base, each in zip(bases, self.starts, strict=False)], None)
         return runs(pool, starts, self._per_slot(self.kept, 1))
 
-    def segments(self) -> Array | None:
-        """The `token_type_ids` of all samples end to end, for a pair whose template has segments."""
-        segments = np.array([slot.segment for slot in self.template], np.int8)
-        # With no special tokens there is no template, and GPT-2 would embed the 0 and 1 as words.
-        if len(self.kept) == 1 or len(self.template) == 2 or not segments.any():
+    def token_types(self) -> Array | None:
+        """The `token_type_ids` of all samples end to end, for a pair whose template tells its texts apart."""
+        if not has_token_types(self.template):
             return None
-        return np.repeat(np.tile(segments, len(self.lengths)), self._per_slot(self.kept, 1))
+        types = np.array([slot.token_type for slot in self.template], np.int8)
+        return np.repeat(np.tile(types, len(self.lengths)), self._per_slot(self.kept, 1))
 
     def _per_slot(self, of_texts: Sequence[Ints], of_special: int | None) -> Ints:
         """A number for each slot of each sample; a special token's is `of_special`, or else its place."""
@@ -89,6 +67,26 @@ class Layout:
         for place, slot in enumerate(self.template):
             table[:, place] = (of_special or place) if slot.text is None else of_texts[slot.text]
         return table.ravel()
+
+
+def has_token_types(template: Sequence[Slot]) -> bool:
+    is_pair = any(slot.text == 1 for slot in template)
+    # With no special tokens there is no template, and GPT-2 would embed the 0 and 1 as words.
+    return is_pair and len(template) > 2 and any(slot.token_type for slot in template)
+
+
+def between_words(text: Ragged, room: int, is_first: Array) -> Segments:
+    """Windows that do not overlap, and end where a word does, unless one word fills a whole window."""
+    starts, ends = text.starts.tolist(), text.starts + text.lengths
+    for row in np.flatnonzero(text.lengths > room).tolist():
+        start = starts[row]
+        while ends[row] - start > room:
+            # `argmax` finds the last word that starts within reach, or gives 0 if there is none.
+            start += room - int(is_first[start + room : start : -1].argmax())
+            starts.append(start)
+    ordered = np.sort(starts)
+    rows = np.searchsorted(ends, ordered, side="right")
+    return Segments(rows, ordered - text.starts[rows], np.diff(ordered, append=ends[-1]))
 
 
 def _kept(lengths: Sequence[Ints], room: int) -> list[Ints]:
@@ -131,26 +129,25 @@ class TextColumn(Column):
 
     def __init__(
         self,
-        ids: Ragged,
+        texts: Sequence[Ragged],
+        layout: Layout,
         tokenization: Tokenization,
-        *,
         pad_id: int,
         pad_to: int,
-        parents: Ints | None,
-        segments: Array | None = None,
         alignment: Alignment | None = None,
     ) -> None:
+        ids = Ragged(layout.arrange([text.values for text in texts]), layout.lengths)
         self.tokenization = tokenization
         self.lengths: Ints = ids.lengths
         self.starts = ids.starts
-        self.parents = parents
+        self.segments = layout.segments
         self.alignment = alignment
         self._pad_id = pad_id
         self._pad_to = pad_to
         self._widest = self.width(ids.lengths)
         self._padding = (np.arange(2 * self._widest) >= self._widest) != tokenization.pads_left
         self._ids = self.extended(ids.values)
-        self._segments = None if segments is None else self.extended(segments)
+        self._types = None if (types := layout.token_types()) is None else self.extended(types)
 
     def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
         return self._batch(*self.locate(rows), self._pad_id)
@@ -164,8 +161,8 @@ class TextColumn(Column):
             "input_ids": _padded(self._ids, starts, is_padding, pad_id),
             "attention_mask": torch.from_numpy((~is_padding).astype(np.int64)),
         }
-        if self._segments is not None:
-            member["token_type_ids"] = _padded(self._segments, starts, is_padding, 0)
+        if self._types is not None:
+            member["token_type_ids"] = _padded(self._types, starts, is_padding, 0)
         return (member,)
 
     def locate(self, rows: Ints) -> tuple[Ints, Array]:
@@ -197,7 +194,7 @@ class TagColumn(Column):
     """One label for each token of a `TextColumn`."""
 
     def __init__(self, labels: Array, text: TextColumn) -> None:
-        self.parents = text.parents
+        self.segments = text.segments
         self._labels = text.extended(labels)
         self._text = text
 

@@ -1,4 +1,4 @@
-"""From one tag per word to entities."""
+"""From a model's output to one tag for each word, and from those to entities."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,13 +7,14 @@ import numpy as np
 import torch
 
 from blocks.api.encoder import Predicted
+from blocks.api.segments import Segments, places
 from blocks.core.errors import DataError, counted, excerpt
 from blocks.core.strict import strict
 from blocks.core.types import Array, Ints, is_list
 from blocks.core.vocab import Vocab
 from blocks.kinds.labels.levels import is_several
 from blocks.kinds.text.columns import IGNORED, Alignment, TextColumn
-from blocks.kinds.text.ragged import Ragged, places, runs
+from blocks.kinds.text.ragged import Ragged, runs
 from blocks.sources.cells import CLOSING, OPENING, OUTSIDE, tag_parts, tags_in, words_in
 
 _WANTED = "logits [B,T,C] or ids [B,T], as one tensor or as a list with one for each batch"
@@ -33,7 +34,7 @@ def word_tags(preds: Any, of: Predicted, text: TextColumn, words: Alignment, voc
     if len(wrong := predicted[(predicted != IGNORED) & ((predicted < 0) | (predicted >= len(vocab)))]):
         raise DataError(f"decode_preds got the id {wrong[0]}, but there are {counted(len(vocab), 'tag')}.")
 
-    rows, item_of_sample = _items(samples, text.parents)
+    rows, item_of_sample = _items(samples, text.segments)
     counts = words.counts[rows]
     shifts = (np.cumsum(counts) - counts) - words.words.codes.starts[rows]
     owners = runs(words.owners, text.starts[samples], lengths)
@@ -50,11 +51,11 @@ def word_tags(preds: Any, of: Predicted, text: TextColumn, words: Alignment, voc
     return [tags[item].tolist() for item in range(len(rows))]
 
 
-def _items(samples: Ints, parents: Ints | None) -> tuple[Ints, Ints]:
+def _items(samples: Ints, segments: Segments | None) -> tuple[Ints, Ints]:
     """The row of each item, in the order in which they first come, and the item of each sample."""
-    if parents is None:
+    if segments is None:
         return samples, np.arange(len(samples))
-    rows, firsts, inverse = np.unique(parents[samples], return_index=True, return_inverse=True)
+    rows, firsts, inverse = np.unique(segments.rows_of(samples), return_index=True, return_inverse=True)
     order = np.argsort(firsts)
     return rows[order], np.argsort(order)[inverse]
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from blocks.api.segments import places
 from blocks.core.types import Array, Ints
 
 # An index takes twice the bytes of a token, so only this many runs are indexed at a time.
@@ -84,12 +85,6 @@ class Coded:
     def first_with(self, row: int, marked: list[bool]) -> int:
         """The place in one of those rows of its first such value."""
         return next(place for place, code in enumerate(self.codes[row].tolist()) if marked[code])
-
-
-def places(lengths: Array) -> Ints:
-    """0, 1, 2 and so on within each row: `[2, 3]` gives `[0, 1, 0, 1, 2]`."""
-    within: Ints = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-    return within
 
 
 def runs(values: Array, starts: Array, lengths: Array) -> Array:

@@ -1,7 +1,10 @@
-"""One tag for each word, aligned with the tokens of a text."""
+"""One tag for each word, aligned with the tokens of a text: its vocabulary, and the faults that tags can have."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cache, partial
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -10,20 +13,23 @@ from blocks.api.block import Block
 from blocks.api.cells import Cells
 from blocks.api.encoder import Encoder, Predicted
 from blocks.api.survey import Subject, Survey
-from blocks.core.checks import require_choice, require_whole
-from blocks.core.errors import DataError, counted, excerpt, listing
+from blocks.core.checks import did_you_mean, require_choice, require_whole
+from blocks.core.errors import DataError, counted, excerpt, listing, report
 from blocks.core.spec import TAGS, TEXT, Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
-from blocks.core.types import Array, Member
+from blocks.core.types import Array, Ints, Member
 from blocks.core.vocab import Vocab
 from blocks.formats.word_rows import FEW_WORDS
-from blocks.kinds.labels.classes import require_vocab
+from blocks.kinds.labels.classes import classes_in_order, require_shared_class, require_vocab, vocab_argument
+from blocks.kinds.labels.spellings import Spellings, folded, joined, meant
 from blocks.kinds.text.columns import IGNORED, Alignment, TagColumn, TextColumn
 from blocks.kinds.text.predictions import word_tags
-from blocks.kinds.text.tag_ids import doubt_tags, infer_vocab, read_tags, tag_ids
+from blocks.kinds.text.ragged import Coded
+from blocks.kinds.text.reading import read_rows
 from blocks.kinds.text.tokenization import Tokenization
-from blocks.sources.cells import inside_tag
+from blocks.sources.cells import OUTSIDE, inside_tag, tag_order, tag_parts, tags_in
+from blocks.sources.containers import is_missing
 from blocks.sources.huggingface import NamedLabels
 
 DEFAULT_MAX_TAGS = 10_000
@@ -121,9 +127,9 @@ class TagEncoder(Encoder):
         return TagColumn(labels, text)
 
     def survey(self, subject: Subject) -> Survey:
-        from blocks.kinds.text.tag_checks import inspect
+        from blocks.kinds.text.checks import inspect_tags
 
-        return inspect(subject)
+        return inspect_tags(subject)
 
     def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
         """A (word, tag) pair for each label, the word being spelt from the tokens up to the next label."""
@@ -187,4 +193,205 @@ def _require_a_tag_per_word(cells: Cells) -> None:
                 f"{counted(words.counts[row], 'word')}, {counted(tags[row], 'tag')}: "
                 f"{excerpt(words.sentence(row))}"
             ),
+        )
+
+
+_WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,18})(\.0*)?")
+
+
+def read_tags(cells: Cells) -> Coded:
+    """Every row's tags, as stripped strings."""
+    tags = Coded.of(read_rows(cells, tags_in, "have tags that cannot be read"))
+    names = [str(tag).strip() if type(tag) is str or not is_missing(tag) else "" for tag in tags.distinct]
+    is_blank = [not name for name in names]
+    if len(rows := tags.rows_with(is_blank)):
+        cells.refuse(
+            rows,
+            "have a blank among their tags",
+            "Tag every word.",
+            lambda row: cells.rows.at_word(row, tags.first_with(row, is_blank), excerpt(tags[row])),
+        )
+    return Coded(names, tags.codes)
+
+
+def infer_vocab(cells: Cells, *, with_inside_tags: bool, max_vocab: int) -> Vocab:
+    """The tags of all rows in their usual order; for whole numbers, all from 0 to the largest."""
+    names = set(cells.once(read_tags).distinct)
+    numerals = {name: _number(name) or 0 for name in filter(_WHOLE_NUMBER.fullmatch, names)}
+    is_numbered = len(numerals) == len(names)
+    names -= {name for name, number in numerals.items() if number == IGNORED}
+    numbers = [number for number in numerals.values() if number != IGNORED]
+    size = max(numbers, default=0) + 1 if is_numbered else len(names)
+    if not is_numbered and size <= max_vocab:
+        ordered = _named_tags(cells, names, with_inside_tags)
+        size = len(ordered)
+    if size > max_vocab:
+        raise DataError(
+            f"{cells.name} would have {size} different tags, and the limit is max_vocab={max_vocab}. "
+            f"Check that this is the column of tags, or raise the limit with TagBlock(max_vocab={size})."
+        )
+    return Vocab(range(size) if is_numbered else ordered)
+
+
+def tag_ids(cells: Cells, vocab: Vocab) -> Array:
+    """The number of every word's tag. A number that is not itself in `vocab` is a position in it."""
+    tags = cells.once(read_tags)
+    by_name = {str(tag): position for position, tag in enumerate(vocab)}
+    has_numbers = any(_number(name) is not None for name in by_name)
+    are_all_numbers = all(_number(name) is not None for name in tags.distinct)
+    strangers = [name for name in tags.distinct if name not in by_name]
+    near = dict(zip(strangers, meant(strangers, vocab, _folded_tag), strict=True))
+
+    def id_of(name: str) -> int | None:
+        if name in by_name:
+            return by_name[name]
+        if (number := _number(name)) is not None:
+            # Among named tags, a "0" is a mistyped "O" and no position.
+            if number == IGNORED or (are_all_numbers and not has_numbers and 0 <= number < len(vocab)):
+                return number
+            if has_numbers:
+                return by_name.get(str(number))
+        return near[name][0] if len(near[name]) == 1 else None
+
+    ids = [id_of(name) for name in tags.distinct]
+    if unknown := [name for name, number in zip(tags.distinct, ids, strict=True) if number is None]:
+        outside, is_unknown = set(unknown), [number is None for number in ids]
+        cells.refuse(
+            tags.rows_with(is_unknown),
+            f"have tags outside the vocabulary {listing(vocab)}",
+            f"{did_you_mean(unknown[0], vocab)} Correct them, or list every tag in `vocab`.".lstrip(),
+            lambda row: cells.rows.at_word(
+                row,
+                tags.first_with(row, is_unknown),
+                listing(dict.fromkeys(name for name in tags[row] if name in outside)),
+            ),
+        )
+    numbers: Array = np.array(ids, np.min_scalar_type(min(IGNORED, -len(vocab))))[tags.codes.values]
+    return numbers
+
+
+def doubt_tags(cells: Cells, vocab: Vocab, ids: Array) -> None:
+    """Refuse splits that share no tag, and tell of what is unusual but legal."""
+    _doubt_openings(cells, vocab, ids)
+    _check_splits(cells, vocab, ids)
+
+
+def _number(name: str) -> int | None:
+    match = _WHOLE_NUMBER.fullmatch(name)
+    return int(match[1]) if match else None
+
+
+def _folded_tag(tag: str) -> str:
+    """Also the same for `B_LOC` and `B-LOC`, and for `0` and `O`."""
+    key = folded(tag)
+    return "o" if key == "0" else f"{key[0]}-{key[2:]}" if tag_parts(key.upper()).prefix and key[2:] else key
+
+
+def _named_tags(cells: Cells, names: set[str], with_inside_tags: bool) -> list[str]:
+    tags = cells.once(read_tags)
+    has_scheme = any(tag_parts(name.upper()).prefix for name in names if len(name) > 1)
+
+    def counts(rows: Ints) -> Counter[str]:
+        found: Counter[str] = Counter()
+        for name, count in zip(tags.distinct, tags.counts(rows).tolist(), strict=True):
+            found[name] += count
+        return found
+
+    def of_rows(rows: Ints) -> list[str]:
+        return [name for name, count in counts(rows).items() if count and name in names]
+
+    def is_sure(name: str) -> bool:
+        return has_scheme and (_folded_tag(name) == "o" or bool(tag_parts(name.upper()).prefix))
+
+    def in_order(kept: list[str]) -> list[str]:
+        kept = _spelt_alike(kept, names, in_training()) if has_scheme else kept
+        return sorted({*kept, *map(inside_tag, kept if with_inside_tags else ())}, key=tag_order)
+
+    in_training = cache(partial(counts, cells.train))
+    spellings = Spellings(cells.name, vocab_argument, is_sure, _folded_tag)
+    ordered = classes_in_order(cells, spellings, sorted(names), of_rows, in_training, in_order)
+    _refuse_strays(cells, ordered := list(dict.fromkeys(ordered)), partial(counts, np.arange(len(cells))))
+    return ordered
+
+
+def _spelt_alike(kept: list[str], names: set[str], counts: Counter[str]) -> list[str]:
+    """`I-loc` beside `B-LOC` is `I-LOC`, also where no row spells it so."""
+    entities: dict[str, str] = {}
+    for tag in sorted(kept, key=lambda tag: (-counts[tag], tag)):
+        entities.setdefault(folded(tag[2:]), tag[2:])
+    has_capitals = any(tag_parts(tag).prefix for tag in kept)
+
+    def respelt(tag: str) -> str:
+        if _folded_tag(tag) == "o":
+            return OUTSIDE if OUTSIDE in names else tag
+        if not tag_parts(tag.upper()).prefix:
+            return tag
+        return (tag[:2].upper() if has_capitals else tag[:2]) + entities[folded(tag[2:])]
+
+    return list(map(respelt, kept))
+
+
+def _refuse_strays(cells: Cells, names: Sequence[str], counts: Callable[[], Counter[str]]) -> None:
+    """Refuse a rare tag that joins two others, and a tag without a prefix where most have one."""
+    # Morphological features, as in `Case=Nom|Number=Sing`, are joined by design.
+    strays = set(joined([name for name in names if "=" not in name], counts, separators=""))
+    plain = [name for name in names if not tag_parts(name).prefix and name != OUTSIDE]
+    if OUTSIDE in names and 2 * len(plain) < len(names):
+        strays.update(plain)
+    tags = cells.once(read_tags)
+    if any(is_stray := [name in strays for name in tags.distinct]):
+        cells.refuse(
+            tags.rows_with(is_stray),
+            "have a tag that joins two others, or lacks the prefix that most have",
+            "Correct them. If these are tags of their own, list every tag in `vocab`.",
+            lambda row: cells.rows.at_word(
+                row, word := tags.first_with(row, is_stray), excerpt(tags[row][word])
+            ),
+        )
+
+
+def _doubt_openings(cells: Cells, vocab: Vocab, ids: Array) -> None:
+    parts = [tag_parts(str(tag)) for tag in vocab]
+    entities = {entity: number for number, (_, entity) in enumerate(parts)}
+
+    def entity_of_each(*prefixes: str) -> Array:
+        """Each word's entity if its tag has one of `prefixes`, else -1."""
+        table = [entities[entity] if entity and prefix in prefixes else -1 for prefix, entity in parts]
+        found: Array = np.array([*table, -1], np.int32)[np.maximum(ids, -1)]
+        return found
+
+    rows = cells.once(read_tags).codes
+    inside, left_open = entity_of_each("I"), np.roll(entity_of_each("B", "I"), 1)
+    left_open[rows.starts] = -1
+    is_stray = (inside >= 0) & (inside != left_open)
+    if not is_stray.any():
+        return
+
+    def describe(row: int) -> str:
+        start = rows.starts[row]
+        place = int(is_stray[start : start + rows.lengths[row]].argmax())
+        return cells.describe(
+            row, cells.rows.at_word(row, place, f"{vocab[ids[start + place]]} on word {place + 1}")
+        )
+
+    strays = rows.rows_with(is_stray).tolist()
+    headline = f"{cells.name}: {len(strays)} of {len(cells)} rows have an I tag with no B tag before it."
+    cells.warn(report(headline, strays, "They are kept as they are, which is right for IOB1.", describe))
+
+
+def _check_splits(cells: Cells, vocab: Vocab, ids: Array) -> None:
+    lengths = cells.once(read_tags).codes.lengths
+
+    def tags_of(rows: Array) -> list[Any]:
+        is_chosen = np.zeros(len(cells), bool)
+        is_chosen[rows] = True
+        return list(vocab[np.setdiff1d(ids[np.repeat(is_chosen, lengths)], [IGNORED])])
+
+    seen = {split: tags_of(rows) for split, rows in cells.splits.items()}
+    require_shared_class(cells, seen, "In CoNLL files, the tags must be in the same column of each.")
+    taught, used = set(seen["train"]), set().union(*seen.values())
+    if untrained := [tag for tag in vocab if tag in used and tag not in taught]:
+        cells.warn(
+            f"{cells.name}: {counted(len(untrained), 'tag')} of the vocabulary cannot be learnt, having no "
+            f"training example: {listing(untrained)}. Add examples, or split the rows another way."
         )

@@ -1,4 +1,4 @@
-"""The built-in tokenizer: one id for each word of the training rows."""
+"""How text becomes ids, and the built-in tokenizer, which has one for each word of the training rows."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -29,7 +29,7 @@ class Slot:
 
     text: int | None
     token: int
-    segment: int
+    token_type: int
 
 
 @saved_as("tokenization")
@@ -62,8 +62,8 @@ class Tokenization:
         filled = self.backend.post_process(probe, probe if texts == 2 else None)
         numbers = iter(range(texts))
         return tuple(
-            Slot(next(numbers), 0, segment) if token == _NO_TOKEN else Slot(None, token, segment)
-            for token, segment in zip(filled.ids, filled.type_ids, strict=True)
+            Slot(next(numbers), 0, token_type) if token == _NO_TOKEN else Slot(None, token, token_type)
+            for token, token_type in zip(filled.ids, filled.type_ids, strict=True)
         )
 
     def encode(self, texts: Iterable[str]) -> Ragged:
