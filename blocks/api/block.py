@@ -11,7 +11,8 @@ from torch import Tensor
 
 from blocks.api.cells import Cells
 from blocks.api.encoder import Column, Encoder, Predicted, RowError
-from blocks.api.predictions import parents_of, per_item, require_count
+from blocks.api.predictions import per_item, require_count
+from blocks.api.segments import shared_segments
 from blocks.core.checks import require_callable, require_flag
 from blocks.core.errors import DataError, excerpt
 from blocks.core.spec import ARRAY, Spec
@@ -97,7 +98,7 @@ class OwnEncoder(Encoder):
         return [self.block.decode(sample) for sample in members[0]]
 
     def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
-        if parents_of(predicted) is not None:
+        if shared_segments(predicted.columns) is not None:
             return self.decode([per_item(preds, predicted)], ())
         # Each batch may be padded to a shape of its own, so they are not joined.
         samples = [sample for batch in (preds if is_list(preds) else [preds]) for sample in batch]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from blocks.api.cells import Cells
+from blocks.api.segments import Segments
 from blocks.core.draws import Draws
 from blocks.core.errors import DataError, listing
 from blocks.core.spec import Spec
@@ -23,9 +24,8 @@ class Column(ABC):
 
     needs_workers: bool = False
     """Whether `gather` reads files or runs the user's code. It raises `RowError` for a bad row."""
-    parents: Ints | None = None
-    """Where rows are split into several samples (windows of a text), the row of each, in rising order.
-    `gather` and `lengths` then go by sample."""
+    segments: Segments | None = None
+    """Where samples are not whole rows, as with the windows of a text. `gather` and `lengths` then go by sample."""
     lengths: Ints | None = None
     """What `bucket=True` sorts by."""
     classes: Ints | None = None

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from blocks.api.encoder import Predicted
+from blocks.api.segments import shared_segments
 from blocks.core.errors import DataError, excerpt
-from blocks.core.types import Ints, is_list
+from blocks.core.types import is_list
 
 
 def per_sample(preds: Any, predicted: Predicted) -> Tensor:
@@ -35,17 +36,12 @@ def require_count(count: int, predicted: Predicted) -> None:
         )
 
 
-def parents_of(predicted: Predicted) -> Ints | None:
-    """The row of each sample of the table, where texts are split into windows."""
-    return next((each.parents for each in predicted.columns if each.parents is not None), None)
-
-
 def per_item(preds: Any, predicted: Predicted) -> Tensor:
     """As `per_sample`, but with the mean over its windows for a text that was split into several."""
     joined = per_sample(preds, predicted)
-    if (parents := parents_of(predicted)) is None:
+    if (segments := shared_segments(predicted.columns)) is None:
         return joined
-    items = torch.from_numpy(np.cumsum(np.diff(parents[predicted.samples], prepend=-1) != 0) - 1)
+    items = torch.from_numpy(np.cumsum(np.diff(segments.rows_of(predicted.samples), prepend=-1) != 0) - 1)
     sums = torch.zeros(int(items[-1]) + 1, *joined.shape[1:]).index_add_(0, items, joined.float())
     return sums / items.bincount().reshape(-1, *[1] * (joined.ndim - 1))
 

@@ -9,10 +9,8 @@ from blocks.api.block import Block
 from blocks.api.numbers import as_array, as_numpy, parse_numbers
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.types import Array, is_list
-from blocks.kinds.labels.category import CategoryBlock
+from blocks.kinds.labels.block import CategoryBlock, MultiCategoryBlock, RegressionBlock, is_indicator_table
 from blocks.kinds.labels.classes import FEW_CLASSES
-from blocks.kinds.labels.multi_category import MultiCategoryBlock, is_indicator_table
-from blocks.kinds.labels.regression import RegressionBlock
 from blocks.kinds.tabular.columns import Kind, kind_of, words_of
 from blocks.sources.containers import is_series
 from blocks.sources.mapped import is_mapped

@@ -114,7 +114,7 @@ def plan_for(dataset: Dataset, options: LoaderOptions) -> Plan:
 def _lengths(dataset: Dataset) -> Ints:
     rows = dataset.table.rows_of(dataset.samples)
     lengths = [
-        column.lengths[rows if column.parents is None else dataset.samples]
+        column.lengths[rows if column.segments is None else dataset.samples]
         for column in dataset.table.columns[: dataset.pipeline.n_inp]
         if column.lengths is not None
     ]

@@ -115,7 +115,7 @@ def _contents(dataset: Dataset) -> Iterator[bytes]:
         yield from bytes_of(list(encoder.vocabulary or ()))
         if not column.needs_workers:
             yield from sampled_bytes(
-                partial(_gathered, column), rows if column.parents is None else samples, 1
+                partial(_gathered, column), rows if column.segments is None else samples, 1
             )
     if dataset.needs_workers:
         yield from table.rows.take(rows).fingerprint()

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from blocks.api.encoder import Column, Placement, RowError
+from blocks.api.segments import Segments, shared_segments
 from blocks.core.draws import Draws
-from blocks.core.errors import DataError, Skipped
+from blocks.core.errors import Skipped
 from blocks.core.machine import has_default_device
 from blocks.core.types import Batch, Ints, Member, Run, map_member, run_in_turn
 from blocks.kinds.vision.rendering.mixing import mix_members
@@ -31,25 +32,17 @@ class Table:
     columns: tuple[Column, ...]
 
     def __post_init__(self) -> None:
-        windowed = [column.parents for column in self.columns if column.parents is not None]
-        if not all(np.array_equal(parents, windowed[0]) for parents in windowed):
-            raise DataError("Two blocks split their rows into different windows. Give `stride` to only one.")
+        shared_segments(self.columns)
 
     @cached_property
-    def parents(self) -> Ints | None:
-        """The row of each sample, where rows are split into windows."""
-        return next((column.parents for column in self.columns if column.parents is not None), None)
+    def segments(self) -> Segments | None:
+        return shared_segments(self.columns)
 
     def rows_of(self, samples: Ints) -> Ints:
-        return samples if self.parents is None else self.parents[samples]
+        return samples if self.segments is None else self.segments.rows_of(samples)
 
     def samples_of(self, rows: Ints) -> Ints:
-        if self.parents is None:
-            return rows
-        starts, stops = (np.searchsorted(self.parents, rows, side) for side in ("left", "right"))
-        counts = stops - starts
-        samples: Ints = np.repeat(stops - np.cumsum(counts), counts) + np.arange(counts.sum())
-        return samples
+        return rows if self.segments is None else self.segments.samples_of(rows)
 
 
 @dataclass
@@ -198,7 +191,7 @@ class Dataset:
         rows, staging, columns = self.table.rows_of(samples), self.staging, self.table.columns
         members: list[Member] = [None] * self.pipeline.slots[len(columns) - 1].stop
         for column, slots in self._gathered:
-            members[slots] = column.gather(rows if column.parents is None else samples, run)
+            members[slots] = column.gather(rows if column.segments is None else samples, run)
         if not staging.scenes and staging.array is None:
             return Staged(indices, members)
         draws = self._draws(indices, rows, seed, epoch)

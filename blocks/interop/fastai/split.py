@@ -14,7 +14,7 @@ from blocks.core.types import run_in_turn
 from blocks.core.vocab import NA, Vocab
 from blocks.interop.extras import require_extra
 from blocks.interop.fastai.refusals import PREDICT_INSTEAD
-from blocks.kinds.labels.regression import REGRESSION
+from blocks.kinds.labels.block import REGRESSION
 from blocks.pipeline.dataset import Dataset, Role
 from blocks.pipeline.pipeline import Pipeline
 

@@ -23,9 +23,8 @@ from blocks.core.tags import saved_as
 from blocks.core.types import Array, Floats, Ints, Member, Run, Size, is_list
 from blocks.core.vocab import NA, Vocab
 from blocks.formats.annotations import ImageBoxes, bounds_of
-from blocks.kinds.labels.classes import MAX_VOCAB, Labels, check_splits, fit_vocab, require_vocab
+from blocks.kinds.labels.classes import MAX_VOCAB, Labels, check_splits, fit_vocab, matched, require_vocab
 from blocks.kinds.labels.levels import Levels, is_several, members, plain
-from blocks.kinds.labels.matching import matched
 from blocks.kinds.vision.box_checks import FORMATS, CheckedBoxes, check_boxes, require_one_row_per_image
 from blocks.kinds.vision.columns import CoordinateColumn
 from blocks.kinds.vision.drawing import draw_boxes, label_boxes

@@ -6,16 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from blocks.api.cells import Cells
 from blocks.api.findings import Case, Contents, Finding
 from blocks.api.survey import Subject, Survey
-from blocks.core.errors import counted, excerpt
 from blocks.core.options import LoaderOptions
-from blocks.core.spec import TAGS
 from blocks.core.types import Array
-from blocks.kinds.labels.classes import Labels
-from blocks.kinds.labels.spellings import meant
-from blocks.kinds.text.tag_ids import read_tags
 from blocks.pipeline.binding import Attempt, Remarks
 from blocks.pipeline.build import Recipe, bind_new, bind_splits, refit, split_rows
 from blocks.pipeline.dataset import Dataset
@@ -24,32 +18,6 @@ from blocks.report.check.messages import Messages
 from blocks.report.check.report import Report
 from blocks.report.check.samples import samples
 from blocks.report.summary import first_batch
-
-
-def note_respelt(survey: Survey) -> None:
-    subject = survey.subject
-    if (vocab := subject.encoder.vocabulary) is None:
-        return
-    kind, known = subject.encoder.specs[0].kind, set(map(str, vocab))
-    written = dict.fromkeys(
-        name for part in subject.parts for names in _names(part.cells, kind) for name in names
-    )
-    strangers = [name for name in written if isinstance(name, str) and name not in known]
-    cases = [
-        f"{excerpt(name)} is read as {excerpt(vocab[near[0]])}"
-        for name, near in zip(strangers, meant(strangers, vocab), strict=True)
-        if near
-    ]
-    if cases:
-        headline = f"{counted(len(cases), 'spelling')} taken for another class name"
-        survey.find("note", headline, cases, "If one is a class of its own, list all the classes in `vocab`.")
-
-
-def _names(cells: Cells, kind: str) -> Iterator[Sequence[Any]]:
-    if kind == TAGS:
-        yield cells.once(read_tags).distinct
-    yield from (each.levels.names for each in cells._derived.values() if isinstance(each, Labels))
-
 
 _TRIAL_ROWS = 4
 
@@ -78,8 +46,6 @@ def examine(recipe: Recipe, source: Any, workers: int | None, others: Others) ->
             attempts += [(each, name) for each in remarks.attempts[earlier:]]
 
     surveys = [subject.encoder.survey(subject) for subject in _subjects(attempts)]
-    for survey in surveys:
-        note_respelt(survey)
     findings = [each for each in messages.findings() if not any(one.has_told(each) for one in surveys)]
     findings += [finding for survey in surveys for finding in survey.findings]
     if len(surveys) >= recipe.n_inp:

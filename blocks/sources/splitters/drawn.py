@@ -1,6 +1,5 @@
 """Splitters that draw at random. With no seed they use 0, so that every run and rank has the same split."""
 
-
 import numpy as np
 import torch
 

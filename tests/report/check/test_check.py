@@ -24,7 +24,7 @@ from blocks import (
     get_image_files,
     parent_label,
 )
-from blocks.kinds.labels.tally import look_alikes
+from blocks.kinds.labels.checks import look_alikes
 from tests.reports import as_dict, cases, chart, facts, save_noise, truncate
 
 PHOTOS = DataBlock(

@@ -7,7 +7,7 @@ from blocks.cli.formats.tables import columns
 from blocks.cli.formats.tables.sheet import Sheet
 from blocks.core.errors import excerpt
 from blocks.kinds.labels import RegressionBlock
-from blocks.kinds.labels.multi_category import is_indicator_table
+from blocks.kinds.labels.block import is_indicator_table
 from blocks.kinds.tabular.columns import Kind, kind_of
 
 
