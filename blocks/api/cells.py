@@ -1,17 +1,17 @@
 """What a block is handed while loaders are built: its column's values, and the means to object to them."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
-from blocks.core.errors import BadRows, DataError, report
+from blocks.core.errors import BadRow, BadRows, DataError, OnDemand, Problem, located
 from blocks.core.options import LoaderOptions
 from blocks.core.threads import sweep
 from blocks.core.types import Ints
 from blocks.sources.containers import value_at
-from blocks.sources.source import Source
+from blocks.sources.source import Getter, Source
 
 if TYPE_CHECKING:
     from blocks.api.encoder import Column
@@ -19,8 +19,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 Partner = TypeVar("Partner")
 
-AMONG_ROWS_THAT = "; among the rows that "
-"""What joins a refused row's own detail to the fault that it shares."""
+SKIP_ADVICE = 'To leave these rows out, pass on_error="skip".'
 
 
 @dataclass(eq=False)
@@ -33,7 +32,7 @@ class Cells:
     name: str
     """How messages name the column, such as `CategoryBlock (get_y)`."""
     options: LoaderOptions
-    getter: Callable[[Any], Any] | None = None
+    getter: Getter | None = None
     is_target: bool = False
     splits: Mapping[str, Ints] = field(default_factory=dict)
     """The rows of "train", "valid" and "test", where they exist. Empty for the rows of a `test_dl`."""
@@ -41,8 +40,10 @@ class Cells:
     """The finished columns of the blocks before this one."""
     later: Sequence["Cells"] = ()
     """The raw values of the blocks after this one."""
-    warnings: list[str] = field(default_factory=list)
-    _derived: dict[Any, Any] = field(default_factory=dict)
+    warnings: list[Problem] = field(default_factory=list)
+    visited: dict[Hashable, list[object]] = field(default_factory=dict)
+    """By the `key` of each `visit`, every row's result. The build keeps these when it drops bad rows."""
+    _derived: dict[Hashable, object] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -58,52 +59,82 @@ class Cells:
         """`derive(self)`, worked out once, so that fitting and encoding can share it."""
         if derive not in self._derived:
             self._derived[derive] = derive(self)
-        result: Result = self._derived[derive]
-        return result
+        return cast(Result, self._derived[derive])
 
     def partner(self, kind: type[Partner]) -> Partner:
         """The nearest earlier column of a class, such as the text that these tags belong to."""
         return next(column for column in reversed(self.earlier) if isinstance(column, kind))
 
-    def warn(self, message: str) -> None:
+    def warn(self, message: str | Problem) -> None:
         """Give a `DataWarning` once the build has succeeded."""
-        self.warnings.append(message)
+        self.warnings.append(replace(Problem.of(message), place=self.name))
 
-    def refuse(self, rows: Any, problem: str, fix: str, detail: Callable[[int], str]) -> NoReturn:
+    def refuse(
+        self, rows: Sequence[int] | Ints, problem: str, fix: str, detail: Callable[[int], str]
+    ) -> NoReturn:
         """Refuse some rows: "2 of 90 rows in x.csv `problem`", a line with `detail(row)` for each, and `fix`."""
         bad: list[int] = np.asarray(rows, dtype=np.int64).tolist()
-        place = f" in {self.rows.file}" if self.rows.file else ""
-        headline = f"{self.name}: {len(bad)} of {len(self)} rows{place} {problem}."
-        advice = f'{fix} To leave these rows out, pass on_error="skip".'.lstrip()
-        message = report(headline, bad, advice, lambda row: self.describe(row, detail(row)))
-        raise BadRows(message, bad, lambda row: f"{detail(row)}{AMONG_ROWS_THAT}{problem}")
+        file = f" in {self.rows.file}" if self.rows.file else ""
+        headline = f"{self.name}: {len(bad)} of {len(self)} rows{file} {problem}."
+        records = bad_rows(self.rows, bad, detail)
+        advice = f"{fix} {SKIP_ADVICE}".lstrip()
+        raise BadRows(Problem(headline, OnDemand(str, records), advice, self.name, records, problem), bad)
 
     def visit(
-        self, task: Callable[[int], None], problem: str, fix: str, *, progress: str, in_turn: bool = False
-    ) -> None:
-        """Call `task` on every row, on the workers, and refuse together those where it raises `DataError`.
+        self,
+        task: Callable[[int], Result],
+        problem: str,
+        fix: str,
+        *,
+        progress: str,
+        key: Hashable = None,
+        in_turn: bool = False,
+    ) -> list[Result]:
+        """`task` of every row, worked out on the workers. Those where it raises `DataError` are refused together.
 
         Any other error is the user's own and reaches them as itself, unless bad rows are being skipped.
         `in_turn` keeps to the calling thread, for code that holds the interpreter lock or may not be thread-safe.
+
+        Once any block has refused rows, all are fitted again on the rest. A task with a `key` does not run again
+        then, so it has to return all that it finds, and no row's number, as those change.
         """
-        faults: dict[int, str] = {}
+        results = self.visited.get(key)
+        if results is None:
+            results = self._sweep(task, 0 if in_turn else self.options.workers, progress)
+            if key is not None:
+                self.visited[key] = results
+        if _Failure in map(type, results):
+            faults = {row: each.detail for row, each in enumerate(results) if isinstance(each, _Failure)}
+            self.refuse(list(faults), problem, fix, faults.__getitem__)
+        return cast(list[Result], results)
+
+    def describe(self, row: int, detail: str) -> str:
+        """A row's line in a message."""
+        return located(self.rows.where(row), detail)
+
+    def _sweep(self, task: Callable[[int], object], workers: int, progress: str) -> list[object]:
+        results: list[object] = [None] * len(self)
 
         def attempt(row: int) -> None:
             try:
-                task(row)
+                results[row] = task(row)
             except DataError as error:
-                faults[row] = str(error)
+                results[row] = _Failure(str(error))
             except Exception as error:
                 if self.options.on_error == "raise":
                     error.add_note(f"Raised in {self.name} for {self.rows.where(row)}.")
                     raise
-                faults[row] = f"{type(error).__name__}: {error}"
+                results[row] = _Failure(f"{type(error).__name__}: {error}")
 
-        sweep(attempt, len(self), workers=0 if in_turn else self.options.workers, label=progress)
-        if faults:
-            self.refuse(sorted(faults), problem, fix, faults.__getitem__)
+        sweep(attempt, len(self), workers=workers, label=progress)
+        return results
 
-    def describe(self, row: int, detail: str) -> str:
-        """A row's line in a message."""
-        where = self.rows.where(row)
-        return detail if where in detail else f"{where}: {detail}"
+
+@dataclass(frozen=True)
+class _Failure:
+    detail: str
+
+
+def bad_rows(source: Source, rows: Sequence[int], detail: Callable[[int], str]) -> Sequence[BadRow]:
+    """The records of some rows of `source`, for a `Problem`."""
+    return OnDemand(lambda row: BadRow(int(source.positions[row]), source.where(row), detail(row)), rows)

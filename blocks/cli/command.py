@@ -17,7 +17,7 @@ from blocks.core.errors import excerpt, printable
 from blocks.core.locales import say
 from blocks.datablock import DataBlock
 from blocks.report.check import Report, terminal
-from blocks.report.check.messages import Messages
+from blocks.report.check.messages import Problems
 from blocks.report.check.run import cut_short, examine
 
 # Skipping bad rows also leaves out the images that have no annotation.
@@ -27,16 +27,16 @@ _OPTION_OF = {"tag_col": "label_col", "y_names": "label_col", "token_col": "text
 
 
 def check_path(path: Path, given: Given) -> Contents:
-    messages, plan, contents = Messages(), None, None
-    with messages.caught():
+    problems, plan, contents = Problems(), None, None
+    with problems.caught():
         plan = plan_for(path, given)
     if plan is not None:
         plan = replace(plan, call=_with_shared_options(plan.call, given))
         given.refuse_unused(plan.kind)
-        contents = _examine(plan, given.take("workers"), messages)
+        contents = _examine(plan, given.take("workers"), problems)
     if contents is None:
         contents = Contents(findings=[cut_short("the fault in the files")])
-    findings = [*messages.findings(), *(plan.findings if plan else ()), *contents.findings]
+    findings = [*problems.findings(), *(plan.findings if plan else ()), *contents.findings]
     contents = replace(
         contents, title=str(path), findings=[_for_command_line(each, given) for each in findings]
     )
@@ -65,7 +65,7 @@ def _with_shared_options(call: Call, given: Given) -> Call:
     return call.plus(**keywords)
 
 
-def _examine(plan: Plan, workers: int | None, messages: Messages) -> Contents | None:
+def _examine(plan: Plan, workers: int | None, problems: Problems) -> Contents | None:
     others = {split: (each.table, each.labelled) for split, each in plan.companions.items()}
 
     def in_place_of_loading(block: DataBlock, source: Any, **options: Any) -> Contents:
@@ -76,7 +76,7 @@ def _examine(plan: Plan, workers: int | None, messages: Messages) -> Contents | 
     checker = type("Checker", (factory.__self__,), {"from_dblock": staticmethod(in_place_of_loading)})
     # A factory that refuses something while it reads may still have the rest to offer.
     for call in (plan.call, plan.call.plus(on_error="skip")):
-        with messages.caught():
+        with problems.caught():
             contents: Contents = call.run(getattr(checker, factory.__name__))
             return contents
     return None

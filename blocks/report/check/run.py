@@ -14,7 +14,7 @@ from blocks.pipeline.binding import Attempt, Remarks
 from blocks.pipeline.build import Recipe, bind_new, bind_splits, refit, split_rows
 from blocks.pipeline.dataset import Dataset
 from blocks.report.check.comparing import duplicates, giveaways
-from blocks.report.check.messages import Messages
+from blocks.report.check.messages import Problems
 from blocks.report.check.report import Report
 from blocks.report.check.samples import samples
 from blocks.report.summary import first_batch
@@ -31,28 +31,28 @@ def check(recipe: Recipe, source: Any, workers: int | None = None) -> Report:
 
 def examine(recipe: Recipe, source: Any, workers: int | None, others: Others) -> Contents:
     options = LoaderOptions(on_error="skip", cache=False, num_workers=workers)
-    messages, train = Messages(), None
-    remarks = messages.remarks
-    with messages.caught():
-        train = bind_splits(*split_rows(recipe, source, options), options, remarks)[0]
-    attempts = list(zip(remarks.attempts, ("train", "test"), strict=False))
+    problems, train = Problems(), None
+    log = problems.log
+    with problems.caught():
+        train = bind_splits(*split_rows(recipe, source, options), options, log)[0]
+    attempts = list(zip(log.attempts, ("train", "test"), strict=False))
     refused = set(others)
     if train is not None:
         for name, (items, labelled) in others.items():
-            earlier = len(remarks.attempts)
-            with messages.caught():
-                _bind_other(train, items, labelled, options, remarks)
+            earlier = len(log.attempts)
+            with problems.caught():
+                _bind_other(train, items, labelled, options, log)
                 refused.remove(name)
-            attempts += [(each, name) for each in remarks.attempts[earlier:]]
+            attempts += [(each, name) for each in log.attempts[earlier:]]
 
     surveys = [subject.encoder.survey(subject) for subject in _subjects(attempts)]
-    findings = [each for each in messages.findings() if not any(one.has_told(each) for one in surveys)]
+    findings = problems.findings(lambda warning: any(each.has_told(warning) for each in surveys))
     findings += [finding for survey in surveys for finding in survey.findings]
     if len(surveys) >= recipe.n_inp:
         inputs, targets = surveys[: recipe.n_inp], surveys[recipe.n_inp :]
         findings += [*duplicates(inputs, targets), *giveaways(inputs, targets)]
-    if train is None and remarks.attempts:
-        findings.append(cut_short(remarks.attempts[-1].at))
+    if train is None and log.attempts:
+        findings.append(cut_short(log.attempts[-1].at))
     elif train is not None and not any(each.severity == "fault" for each in findings):
         findings += _try_transforms(train, options)
     return Contents(
@@ -70,10 +70,10 @@ def cut_short(obstacle: str) -> Finding:
     return Finding("note", f"The check could not get past {obstacle}.", (), fix)
 
 
-def _bind_other(train: Dataset, items: Any, labelled: bool, options: LoaderOptions, remarks: Remarks) -> None:
+def _bind_other(train: Dataset, items: Any, labelled: bool, options: LoaderOptions, log: Remarks) -> None:
     pipeline = train.pipeline
     reading, rows = pipeline.reading.for_new(items, len(pipeline.encoders) if labelled else pipeline.n_inp)
-    bind_new(pipeline, reading, rows, options, remarks)
+    bind_new(pipeline, reading, rows, options, log)
 
 
 def _split_sizes(surveys: Sequence[Survey]) -> dict[str, int]:
