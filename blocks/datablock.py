@@ -15,7 +15,7 @@ from blocks.loader.skipping import SkipLog
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.loaders.loader import Loader
 from blocks.loaders.split import Datasets
-from blocks.pipeline.binding import Remarks
+from blocks.pipeline.binding import BuildLog
 from blocks.pipeline.build import Recipe, build
 from blocks.pipeline.declaring import default_n_inp, read_blocks, read_getters, read_splitter
 from blocks.pipeline.reading import Reading
@@ -128,10 +128,12 @@ class DataBlock:
         checked = LoaderOptions(**options)
         if isinstance(path, int):
             raise DataError(f"The second argument is `path`. For a batch size, write bs={path}.")
-        remarks, log = Remarks(), SkipLog()
-        loaders = [Loader(dataset, checked, log) for dataset in build(self._recipe, source, checked, remarks)]
-        remarks.warnings += idle_options(options, loaders[0]._dataset)
-        remarks.tell(log.add)
+        build_log, log = BuildLog(), SkipLog()
+        loaders = [
+            Loader(dataset, checked, log) for dataset in build(self._recipe, source, checked, build_log)
+        ]
+        build_log.warnings += idle_options(options, loaders[0]._dataset)
+        build_log.tell(log.add)
         return DataLoaders(*loaders, path=path)
 
     def summary(self, source: Any, bs: int = 4, show_batch: bool = False) -> None:

@@ -9,15 +9,14 @@ import torch
 
 from blocks.api.display import as_text
 from blocks.api.encoder import RowError
-from blocks.api.findings import spread
-from blocks.api.survey import Subject, Survey, keys_of
+from blocks.api.findings import BlockData, BlockReport, keys_of, spread
 from blocks.core.threads import sweep
 from blocks.core.types import Array, run_in_turn
 
 _VALUES_AT_ONCE = 1 << 18
 
 
-def inspect(subject: Subject) -> Survey:
+def inspect(subject: BlockData) -> BlockReport:
     keys, ends = np.zeros(len(subject), np.uint64), np.full((len(subject), 2), np.nan)
     spans = _spans(subject)
     errors: dict[int, str] = {}
@@ -37,7 +36,7 @@ def inspect(subject: Subject) -> Survey:
 
     sweep(read, len(spans), workers=subject.workers, label=f"Reading {subject.name}")
     spec = subject.encoder.specs[0]
-    survey = Survey(subject, "Numbers", keys, facts={"Batch": str(spec)})
+    survey = BlockReport(subject, "Numbers", keys, facts={"Batch": str(spec)})
     survey.flag("fault", "cannot be loaded", errors, "Correct these items, or the code that reads them.")
     known = ends[~np.isnan(ends[:, 0])]
     if known.size and spec.shape == ():
@@ -48,17 +47,17 @@ def inspect(subject: Subject) -> Survey:
     return survey
 
 
-def sample(subject: Subject, row: int) -> Array:
+def sample(subject: BlockData, row: int) -> Array:
     """One row's first member."""
     return _gather(subject, range(row, row + 1))[0, ...]
 
 
-def gathered(subject: Subject) -> Iterator[Array]:
+def gathered(subject: BlockData) -> Iterator[Array]:
     """Every row's first member."""
     return (row for rows in _spans(subject) for row in _gather(subject, rows))
 
 
-def _spans(subject: Subject) -> list[range]:
+def _spans(subject: BlockData) -> list[range]:
     """The rows to gather together: one at a time where a row may fail, or would be padded."""
     shape = subject.encoder.specs[0].shape
     is_plain = not subject.column.needs_workers and shape is not None and None not in shape
@@ -67,7 +66,7 @@ def _spans(subject: Subject) -> list[range]:
     return [range(at, min(at + step, stop)) for start, stop in parts for at in range(start, stop, step)]
 
 
-def _gather(subject: Subject, rows: range) -> Array:
+def _gather(subject: BlockData, rows: range) -> Array:
     part, first = subject.locate(rows.start)
     tensor = part.column.gather(np.arange(first, first + len(rows)), run_in_turn)[0]
     array: Array = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()

@@ -16,7 +16,7 @@ from blocks.sources.containers import is_frame, is_series
 
 if TYPE_CHECKING:
     from blocks.api.display import Drawing
-    from blocks.api.survey import Subject, Survey
+    from blocks.api.findings import BlockData, BlockReport
 
 
 class Column(ABC):
@@ -119,7 +119,7 @@ class Encoder(ABC):
     def encode(self, cells: Cells) -> Column:
         """Check and encode all rows: those that were fitted on, or new ones for a `test_dl`."""
 
-    def survey(self, subject: "Subject") -> "Survey":
+    def survey(self, subject: "BlockData") -> "BlockReport":
         """What `check` finds in this block's rows. Most programs never check, so that code is imported here."""
         from blocks.api.array_checks import inspect
 

@@ -175,7 +175,9 @@ def _old_names() -> Iterator[None]:
     try:
         yield
     except DataError as error:
-        error.args = (_ARGUMENT.sub(lambda name: _OLD_NAMES[name[1]], str(error)), *error.args[1:])
+        error.problem = error.problem.reworded(
+            lambda text: _ARGUMENT.sub(lambda name: _OLD_NAMES[name[1]], text)
+        )
         raise
 
 

@@ -19,7 +19,7 @@ from blocks.loader.idle import idle_options
 from blocks.loader.skipping import SkipLog
 from blocks.loaders.batches import KnowsBatches
 from blocks.loaders.loader import Loader
-from blocks.pipeline.binding import Remarks
+from blocks.pipeline.binding import BuildLog
 from blocks.pipeline.build import bind_new
 from blocks.pipeline.dataset import Role
 from blocks.pipeline.pipeline import Pipeline
@@ -66,10 +66,10 @@ def loader_for_new(
     if count == pipeline.n_inp:
         for encoder, column in zip(pipeline.encoders, reading.bare_columns(rows), strict=False):
             encoder.refuse_lone_item(column)
-    remarks, log = Remarks(), SkipLog("The `.skipped` of the loader that test_dl returned")
-    loader = Loader(bind_new(pipeline, reading, rows, options, remarks, role), options, log)
-    remarks.warnings += idle_options(given, loader._dataset)
-    remarks.tell(log.add)
+    build_log, log = BuildLog(), SkipLog("The `.skipped` of the loader that test_dl returned")
+    loader = Loader(bind_new(pipeline, reading, rows, options, build_log, role), options, log)
+    build_log.warnings += idle_options(given, loader._dataset)
+    build_log.tell(log.add)
     return loader
 
 

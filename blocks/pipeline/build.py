@@ -15,12 +15,13 @@ from blocks.core.options import LoaderOptions
 from blocks.kinds.vision.rendering.fitting import require_register, with_same_images, with_statistics
 from blocks.kinds.vision.rendering.staging import Framing, Staging
 from blocks.kinds.vision.rendering.trials import require_targets_follow
-from blocks.pipeline.binding import Field, Remarks, Remembered, allow_for_random_items, bind, cells_of
+from blocks.pipeline.binding import BuildLog, allow_for_random_items, bind, cells_of
 from blocks.pipeline.dataset import Dataset, Role
 from blocks.pipeline.default_split import default_splits
 from blocks.pipeline.pipeline import Pipeline
 from blocks.pipeline.reading import Reading
 from blocks.pipeline.splits import Splits, require_class_folders
+from blocks.pipeline.values import Field, GetterCache
 from blocks.sources.containers import is_blank
 from blocks.sources.getters import parent_label
 from blocks.sources.source import Source
@@ -59,9 +60,9 @@ class Recipe:
         )
 
 
-def build(recipe: Recipe, source: Any, options: LoaderOptions, remarks: Remarks) -> list[Dataset]:
+def build(recipe: Recipe, source: Any, options: LoaderOptions, build_log: BuildLog) -> list[Dataset]:
     """The training and validation sets, and the test set if there is one."""
-    datasets = bind_splits(*split_rows(recipe, source, options), options, remarks)
+    datasets = bind_splits(*split_rows(recipe, source, options), options, build_log)
     return refit(datasets, datasets[0].pipeline, options)
 
 
@@ -73,7 +74,7 @@ def split_rows(recipe: Recipe, source: Any, options: LoaderOptions) -> tuple[Rec
 
 
 def splits_of(recipe: Recipe, source: Any, rows: Source, options: LoaderOptions) -> Splits:
-    splitter, getters, remembered = recipe.splitter, recipe.reading.getters, Remembered()
+    splitter, getters, remembered = recipe.splitter, recipe.reading.getters, _getter_cache(recipe)
     if isinstance(splitter, DefaultSplitter):
         given = default_splits(splitter, recipe.blocks, getters, recipe.n_inp, rows, options, remembered)
     else:
@@ -86,7 +87,7 @@ def splits_of(recipe: Recipe, source: Any, rows: Source, options: LoaderOptions)
 
 
 def bind_splits(
-    recipe: Recipe, rows: Source, splits: Splits, options: LoaderOptions, remarks: Remarks
+    recipe: Recipe, rows: Source, splits: Splits, options: LoaderOptions, build_log: BuildLog
 ) -> list[Dataset]:
     """The data sets of a recipe whose reading is fitted. No transform has run yet."""
     reading = recipe.reading
@@ -103,7 +104,7 @@ def bind_splits(
         splits.test_is_unlabelled or _has_no_labels(fields, rows.take(labelled["test"]), options)
     ):
         unlabelled = rows.take(labelled.pop("test"))
-    bound = bind(fields, rows, labelled, options, remarks)
+    bound = bind(fields, rows, labelled, options, build_log)
     pipeline = Pipeline(
         bound.encoders,
         recipe.names,
@@ -131,7 +132,7 @@ def bind_splits(
                 replace(reading, getters=reading.getters[: recipe.n_inp]),
                 unlabelled,
                 options,
-                remarks,
+                build_log,
             )
         )
     return datasets
@@ -142,7 +143,7 @@ def bind_new(
     reading: Reading,
     rows: Source,
     options: LoaderOptions,
-    remarks: Remarks,
+    build_log: BuildLog,
     role: Role = Role.PLAIN,
 ) -> Dataset:
     """A fitted pipeline on new rows, for as many blocks as `reading` has getters."""
@@ -160,7 +161,7 @@ def bind_new(
         )
         for place, getter in enumerate(reading.getters)
     ]
-    table = bind(fields, rows, {}, options, remarks).table
+    table = bind(fields, rows, {}, options, build_log).table
     return Dataset(pipeline, table, table.samples_of(np.arange(len(table.rows))), role, options.on_error)
 
 
@@ -182,3 +183,8 @@ def _has_no_labels(fields: Sequence[Field], rows: Source, options: LoaderOptions
     except DataError:
         # The fault is reported when all the splits are read together.
         return False
+
+
+def _getter_cache(recipe: Recipe) -> GetterCache:
+    pairs = zip(recipe.blocks, recipe.reading.getters, strict=True)
+    return GetterCache([getter for block, getter in pairs if not block.loads_lazily])

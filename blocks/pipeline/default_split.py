@@ -14,7 +14,7 @@ from blocks.api.encoder import column_names
 from blocks.core.options import LoaderOptions
 from blocks.core.spec import CATEGORY, TEXT
 from blocks.core.types import Ints, is_list
-from blocks.pipeline.binding import Remembered
+from blocks.pipeline.values import GetterCache
 from blocks.sources.containers import is_frame, values_at
 from blocks.sources.copies import groups_of, originals
 from blocks.sources.getters import ColReader, ItemGetter, item_path
@@ -33,7 +33,7 @@ def default_splits(
     n_inp: int,
     rows: Source,
     options: LoaderOptions,
-    remembered: Remembered,
+    remembered: GetterCache,
 ) -> Splits:
     @cache
     def inputs() -> list[tuple[Sequence[Any], bool]]:
@@ -68,7 +68,7 @@ def default_splits(
 
 
 def _columns(
-    rows: Source, getter: Getter | None, is_text: bool, remembered: Remembered
+    rows: Source, getter: Getter | None, is_text: bool, remembered: GetterCache
 ) -> list[Sequence[Any]]:
     """A block's values, if they can be had without loading any picture or sound."""
     values = rows.whole_column(getter)

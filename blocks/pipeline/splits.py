@@ -10,7 +10,7 @@ import numpy as np
 
 from blocks.core.errors import DataError, counted, excerpt, listing, report, warn
 from blocks.core.types import Ints, is_list
-from blocks.pipeline.binding import Remembered
+from blocks.pipeline.values import GetterCache
 from blocks.sources.names import holds_unlabelled, is_image_store
 from blocks.sources.source import Source
 from blocks.sources.splitters import GrandparentSplitter
@@ -64,10 +64,10 @@ class Splits:
 
     rows: dict[str, Ints]
     test_is_unlabelled: bool
-    remembered: Remembered
+    remembered: GetterCache
 
     @classmethod
-    def of(cls, splitter: Callable[[Any], Any], given: Any, rows: Source, remembered: Remembered) -> Self:
+    def of(cls, splitter: Callable[[Any], Any], given: Any, rows: Source, remembered: GetterCache) -> Self:
         """`given` is what `splitter` made of `rows`."""
         if not is_list(given) or len(given) not in (2, 3):
             raise DataError(

@@ -20,7 +20,7 @@ from blocks.kinds.vision.rendering.painting import Backend
 from blocks.kinds.vision.rendering.staging import Framing
 from blocks.kinds.vision.transforms.crops import Resize
 from blocks.kinds.vision.transforms.functions import Function, TrainOnly
-from blocks.pipeline.binding import Remarks
+from blocks.pipeline.binding import BuildLog
 from blocks.pipeline.build import Recipe, bind_splits, refit, splits_of
 from blocks.pipeline.dataset import Dataset
 from blocks.pipeline.splits import Splits
@@ -61,20 +61,20 @@ def _follow_getters(recipe: Recipe, rows: Source, row: int) -> None:
 
 def _fit(recipe: Recipe, rows: Source, splits: Splits, options: LoaderOptions) -> Dataset:
     print("\nBlocks, on all rows")
-    remarks = Remarks()
+    build_log = BuildLog()
     try:
-        train = bind_splits(recipe, rows, splits, options, remarks)[0]
+        train = bind_splits(recipe, rows, splits, options, build_log)[0]
     except Exception as error:
-        _tell_encoders(remarks)
-        _mark(remarks.attempts[-1].at if remarks.attempts else "test split", error)
+        _tell_encoders(build_log)
+        _mark(build_log.attempts[-1].at if build_log.attempts else "test split", error)
         raise
-    _tell_encoders(remarks)
-    remarks.tell(lambda skipped: None)
+    _tell_encoders(build_log)
+    build_log.tell(lambda skipped: None)
     return train
 
 
-def _tell_encoders(remarks: Remarks) -> None:
-    for each in (each for attempt in remarks.attempts[:1] for each in attempt.encoded):
+def _tell_encoders(build_log: BuildLog) -> None:
+    for each in (each for attempt in build_log.attempts[:1] for each in attempt.encoded):
         vocab = each.encoder.vocabulary
         known = [] if vocab is None else [f"a vocabulary of {len(vocab)}: {excerpt(vocab[:20])}"]
         _tell(each.cells.name, [*map(str, each.encoder.specs), *known])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from blocks.core.checks import bad_value, did_you_mean
-from blocks.core.errors import DataError, counted, excerpt, listing
+from blocks.core.errors import DataError, Problem, counted, excerpt, listing
 from blocks.core.types import Ints, one_or_many
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Origin:
     """The keywords with which `read_table` reads another file of the same make."""
     ragged: Mapping[int, str] = field(default_factory=dict)
     """By line, what is wrong with each row whose cells could not be read. It holds another row's instead."""
-    complaint: str = ""
+    complaint: Problem | str = ""
     """The message that refuses those rows."""
 
     @classmethod

@@ -285,7 +285,7 @@ def test_a_file_is_refused_as_the_folder(photos):
 def test_a_readers_results_stay_out_of_the_folder(photos, folder):
     cells = cells_of(photos, cache=folder)
     epoch(ImageBlock(reader=Image.open).make_encoder(cells).encode(cells))
-    assert "not kept in the cache folder" in cells.warnings[0]
+    assert "not kept in the cache folder" in str(cells.warnings[0])
     assert entries(folder) == []
 
 

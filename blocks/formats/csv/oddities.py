@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from blocks.core.errors import DataError, counted, excerpt, listing, report
+from blocks.core.errors import DataError, Problem, counted, excerpt, listing, report
 from blocks.formats.csv.cells import FileCells
 from blocks.formats.csv.layout import ROWS_SAMPLED, Dialect, filled_width
 from blocks.formats.csv.spelling import ends_like_a_name, is_phrase, kind_of, shape_of
@@ -53,7 +53,7 @@ def _is_typed(cell: str, mark: str, frame: "DataFrame", *, is_padded: bool) -> b
     return not is_padded and re.search(f"{re.escape(mark)}(?! )", ungrouped) is None
 
 
-def ragged_report(ragged: Mapping[int, str], dialect: Dialect, first_line: int) -> str:
+def ragged_report(ragged: Mapping[int, str], dialect: Dialect, first_line: int) -> Problem:
     return report(
         f"{dialect.name} has {counted(len(ragged), 'row')} with another number of cells than line {first_line}.",
         list(ragged),
@@ -76,7 +76,7 @@ def with_stand_ins(body: "DataFrame", ragged: Mapping[int, str]) -> "DataFrame":
     return body.take(np.where(is_ragged, is_ragged.argmin(), np.arange(len(body)))).set_axis(body.index)
 
 
-def summaries_report(rows: Mapping[int, str], file: str) -> str:
+def summaries_report(rows: Mapping[int, str], file: str) -> Problem:
     return report(
         f"{file} has {counted(len(rows), 'row')} that may be totals or averages, and no samples.",
         list(rows),

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 import numpy as np
 
 from blocks.core.checks import bad_value, require_choice, require_text
-from blocks.core.errors import DataError, excerpt, listing, printable
+from blocks.core.errors import DataError, Problem, excerpt, listing, printable
 from blocks.core.types import FilePath
 from blocks.formats.csv.cells import Widths, read_cells
 from blocks.formats.csv.decimals import with_decimal_points
@@ -154,7 +154,7 @@ def read_table(
         ragged = dict(
             sorted((cut_texts(sound, most, dialect) | shifted_rows(sound, most, dialect) | ragged).items())
         )
-    complaint = ragged_report(ragged, dialect, line) if ragged else ""
+    complaint: Problem | str = ragged_report(ragged, dialect, line) if ragged else ""
     # If so many rows do not fit, it is the file that is misread, and skipping them would hide that.
     if ragged and (is_named is None or 2 * len(ragged) >= len(frame)):
         raise DataError(complaint)
@@ -174,7 +174,8 @@ def read_table(
     if likely_totals:
         ragged = dict(sorted((ragged | likely_totals).items()))
         frame = with_stand_ins(frame, ragged)
-        complaint = f"{complaint}\n{summaries_report(likely_totals, name)}".lstrip()
+        summaries = summaries_report(likely_totals, name)
+        complaint = Problem.of(complaint).followed_by(summaries) if complaint else summaries
     options: dict[str, Any] = {
         "header": header if is_named else None,
         "encoding": encoding,

@@ -14,10 +14,10 @@ from blocks.api.arrays import ArrayColumn, refuse_lossy_cast, require_shape
 from blocks.api.block import Block
 from blocks.api.cells import Cells
 from blocks.api.encoder import Column, Encoder, Predicted, column_names, refuse_target_among_features
+from blocks.api.findings import BlockData, BlockReport
 from blocks.api.numbers import Numbers, as_numpy, numbers_of, parse_numbers, refuse_values
 from blocks.api.predictions import per_item, per_sample, require_numbers, threshold, wrong_shape
 from blocks.api.segments import shared_segments
-from blocks.api.survey import Subject, Survey
 from blocks.core.checks import require_flag, require_whole
 from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.core.spec import CATEGORY, MULTI_CATEGORY, Spec
@@ -110,7 +110,7 @@ class CategoryEncoder(Encoder):
         check_splits(cells, labels)
         return ArrayColumn(ids, "int64", classes=ids)
 
-    def survey(self, subject: Subject) -> Survey:
+    def survey(self, subject: BlockData) -> BlockReport:
         from blocks.kinds.labels.checks import inspect_one
 
         return inspect_one(subject)
@@ -256,7 +256,7 @@ class MultiCategoryEncoder(Encoder):
         check_splits(cells, labels)
         return MultiHotColumn(ids, np.asarray(labels.counts), len(self.vocab))
 
-    def survey(self, subject: Subject) -> Survey:
+    def survey(self, subject: BlockData) -> BlockReport:
         from blocks.kinds.labels.checks import inspect_several
 
         return inspect_several(subject)

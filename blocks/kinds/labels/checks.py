@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from blocks.api.array_checks import gathered
-from blocks.api.findings import Chart, Severity, spread
-from blocks.api.survey import Subject, Survey, keys_of
+from blocks.api.findings import BlockData, BlockReport, Chart, Severity, keys_of, spread
 from blocks.core.errors import counted, excerpt, listing
 from blocks.core.types import Ints
 from blocks.core.vocab import NA
@@ -22,9 +21,9 @@ from blocks.kinds.labels.spellings import meant
 _LOPSIDED = 10
 
 
-def inspect_one(subject: Subject) -> Survey:
+def inspect_one(subject: BlockData) -> BlockReport:
     ids, vocab = subject.joined(lambda part: part.column.classes), subject.encoder.vocabulary
-    survey = Survey(subject, "Classes", ids.astype(np.uint64) + 1, lambda row: str(vocab[ids[row]]))
+    survey = BlockReport(subject, "Classes", ids.astype(np.uint64) + 1, lambda row: str(vocab[ids[row]]))
     counts = tally(survey, vocab, ids, np.arange(len(ids)), "row")
     first, used = subject.parts[0], counts[counts > 0]
     runs = 1 + np.count_nonzero(np.diff(subject.column.classes))
@@ -45,7 +44,7 @@ def inspect_one(subject: Subject) -> Survey:
     return survey
 
 
-def inspect_several(subject: Subject) -> Survey:
+def inspect_several(subject: BlockData) -> BlockReport:
     labels = [np.flatnonzero(row) for row in gathered(subject)]
     counts = np.array([len(row) for row in labels])
     survey = survey_of_lists(subject, np.concatenate(labels), counts, "label")
@@ -53,14 +52,14 @@ def inspect_several(subject: Subject) -> Survey:
     return survey
 
 
-def survey_of_lists(subject: Subject, ids: Ints, counts: Ints, unit: str) -> Survey:
+def survey_of_lists(subject: BlockData, ids: Ints, counts: Ints, unit: str) -> BlockReport:
     """For a block whose rows have `counts` of `ids` each."""
     vocab, bounds = subject.encoder.vocabulary, bounds_of(counts)
 
     def of_row(row: int) -> Ints:
         return np.sort(ids[bounds[row] : bounds[row + 1]])
 
-    survey = Survey(
+    survey = BlockReport(
         subject,
         "Classes",
         keys_of(map(of_row, range(len(counts)))),
@@ -71,15 +70,15 @@ def survey_of_lists(subject: Subject, ids: Ints, counts: Ints, unit: str) -> Sur
     return survey
 
 
-def _written(subject: Subject) -> Iterable[object]:
+def _written(subject: BlockData) -> Iterable[object]:
     """The distinct labels as the rows spell them. Rows of zeros and ones have none."""
     read = subject.chained(lambda part: part.cells._derived.values())
     return (name for each in read if isinstance(each, Labels) for name in each.levels.names)
 
 
-def note_respelt(survey: Survey, written: Iterable[object]) -> None:
+def note_respelt(survey: BlockReport, written: Iterable[object]) -> None:
     """Tell which of the `written` names the block has taken for another name of its vocabulary."""
-    vocab = survey.subject.encoder.vocabulary
+    vocab = survey.data.encoder.vocabulary
     known = set(map(str, vocab))
     strangers = [name for name in dict.fromkeys(written) if isinstance(name, str) and name not in known]
     cases = [
@@ -162,7 +161,7 @@ class _Counts:
 
 
 def tally(
-    survey: Survey, names: Sequence[Any], ids: Ints, rows: Ints, unit: str, *, are_words: bool = True
+    survey: BlockReport, names: Sequence[Any], ids: Ints, rows: Ints, unit: str, *, are_words: bool = True
 ) -> Ints:
     """Chart and doubt the classes `ids`, which are in `rows`, and give each one's count.
 
@@ -170,7 +169,7 @@ def tally(
     """
     by_split = {
         split: np.bincount(ids[is_in[rows]], minlength=len(names))
-        for split, is_in in survey.subject.by_split.items()
+        for split, is_in in survey.data.by_split.items()
     }
     totals: Ints = np.sum(list(by_split.values()), axis=0)
     counts = _Counts(names, by_split, totals, unit)
@@ -182,7 +181,7 @@ def tally(
     survey.charts.append(Chart(f"{unit.capitalize()}s per class", [str(names[each]) for each in order], bars))
 
     # A class is named once, under the likeliest cause.
-    is_target = survey.subject.parts[0].cells.is_target
+    is_target = survey.data.parts[0].cells.is_target
     told = _doubt_names(survey, counts, may_be_fault=is_target and are_words)
     if is_target:
         told |= _doubt_untaught(survey, counts, [each for each in order if each not in told])
@@ -196,7 +195,7 @@ def tally(
     return totals
 
 
-def _doubt_names(survey: Survey, counts: _Counts, *, may_be_fault: bool) -> set[int]:
+def _doubt_names(survey: BlockReport, counts: _Counts, *, may_be_fault: bool) -> set[int]:
     names, totals = list(map(str, counts.names)), counts.totals.tolist()
     wrong: set[int] = set()
     sure, unsure = [], []
@@ -216,7 +215,7 @@ def _doubt_names(survey: Survey, counts: _Counts, *, may_be_fault: bool) -> set[
     return wrong
 
 
-def _doubt_untaught(survey: Survey, counts: _Counts, classes: list[int]) -> set[int]:
+def _doubt_untaught(survey: BlockReport, counts: _Counts, classes: list[int]) -> set[int]:
     survey.topics += ["no training example"]
     taught = counts.by_split["train"]
     if untaught := [each for each in classes if counts.totals[each] and not taught[each]]:

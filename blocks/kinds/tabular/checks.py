@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from blocks.api.display import cell_text
-from blocks.api.findings import Chart, spread
-from blocks.api.survey import Subject, Survey
+from blocks.api.findings import BlockData, BlockReport, Chart, spread
 from blocks.core.errors import counted, excerpt, listing
 from blocks.core.types import Array
 from blocks.kinds.labels.checks import look_alikes
@@ -19,7 +18,7 @@ _FEWEST_VALUES = 20
 _STRAY_SPANS = 10
 
 
-def inspect(subject: Subject) -> Survey:
+def inspect(subject: BlockData) -> BlockReport:
     import pandas as pd
 
     encoder = subject.encoder
@@ -28,7 +27,7 @@ def inspect(subject: Subject) -> Survey:
     table = pd.DataFrame(columns | numbers)
     table = table[[name for name in subject.parts[0].cells.once(table_of) if name in table]]
     keys = pd.util.hash_pandas_object(table, index=False).to_numpy()
-    survey = Survey(subject, "Features", keys, features=table)
+    survey = BlockReport(subject, "Features", keys, features=table)
     arrays = [cells.array for _, cells in table.items()][:_COLUMNS_QUOTED]
     survey.caption = lambda row: ", ".join(cell_text(each[row]) for each in arrays)
     for name, cells in table.items():
@@ -49,8 +48,8 @@ def _commonest(cells: Any) -> str:
     return f"{counted(len(levels), 'level')}: {listing(levels, 3)}"
 
 
-def _note_gaps(survey: Survey, is_gap: Any) -> None:
-    subject, totals = survey.subject, is_gap.sum().sort_values(ascending=False, kind="stable")
+def _note_gaps(survey: BlockReport, is_gap: Any) -> None:
+    subject, totals = survey.data, is_gap.sum().sort_values(ascending=False, kind="stable")
     if not (names := list(totals.index[totals > 0])):
         return
     series = {split: is_gap.loc[rows, names].sum().tolist() for split, rows in subject.by_split.items()}
@@ -66,7 +65,7 @@ def _note_gaps(survey: Survey, is_gap: Any) -> None:
     )
 
 
-def _note_strays(survey: Survey, numbers: dict[Any, Array]) -> None:
+def _note_strays(survey: BlockReport, numbers: dict[Any, Array]) -> None:
     """The least or the greatest value of a column, if it is very far from the span of all the others."""
     details: dict[int, str] = {}
     for name, cells in numbers.items():
@@ -80,7 +79,7 @@ def _note_strays(survey: Survey, numbers: dict[Any, Array]) -> None:
     survey.flag("note", "hold a number that is far from all others", details, fix)
 
 
-def _note_spellings(survey: Survey, counts: dict[Any, Any]) -> None:
+def _note_spellings(survey: BlockReport, counts: dict[Any, Any]) -> None:
     cases = [
         f"column {excerpt(name)}: "
         + " and ".join(f"{excerpt(own.index[at])} ({own.iloc[at]})" for at in group)
@@ -92,7 +91,7 @@ def _note_spellings(survey: Survey, counts: dict[Any, Any]) -> None:
         survey.find("note", "some levels are nearly the same", cases, "If they mean the same, merge them.")
 
 
-def _levels(subject: Subject, name: Any) -> Any:
+def _levels(subject: BlockData, name: Any) -> Any:
     """As a pandas `Categorical`, which is hashed and counted by its codes."""
     import pandas as pd
 
@@ -107,5 +106,5 @@ def _levels(subject: Subject, name: Any) -> Any:
     return pd.Categorical.from_codes(codes, pd.Index(list(names), dtype=object)).remove_unused_categories()
 
 
-def _numbers(subject: Subject, name: Any) -> Array:
+def _numbers(subject: BlockData, name: Any) -> Array:
     return subject.joined(lambda part: part.cells.once(ReadNumbers(name, subject.encoder.na_values)))

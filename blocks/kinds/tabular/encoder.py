@@ -11,8 +11,8 @@ import torch
 from blocks.api.arrays import refuse_lossy_cast
 from blocks.api.cells import Cells
 from blocks.api.encoder import Column, Encoder, FeatureColumn
+from blocks.api.findings import BlockData, BlockReport
 from blocks.api.numbers import refuse_values
-from blocks.api.survey import Subject, Survey
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.spec import Spec
 from blocks.core.tags import saved_as
@@ -186,7 +186,7 @@ class TabularEncoder(Encoder):
             ids, values, tuple(column_of(cells, name, "TabularBlock").name for name in names)
         )
 
-    def survey(self, subject: Subject) -> Survey:
+    def survey(self, subject: BlockData) -> BlockReport:
         from blocks.kinds.tabular.checks import inspect
 
         return inspect(subject)

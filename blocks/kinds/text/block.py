@@ -13,8 +13,8 @@ import numpy as np
 from blocks.api.block import Block
 from blocks.api.cells import Cells
 from blocks.api.encoder import Encoder
+from blocks.api.findings import BlockData, BlockReport
 from blocks.api.segments import Segments
-from blocks.api.survey import Subject, Survey
 from blocks.core.checks import require_flag, require_whole
 from blocks.core.errors import DataError, counted, excerpt, listing, report
 from blocks.core.spec import TAGS, TEXT, Spec
@@ -251,7 +251,7 @@ class TextEncoder(Encoder):
             self._report_cuts(cells, lost, "token", "" if clipped == content else "over ")
         return TextColumn(texts, layout, self.tokenization, self._pad_id, self.pad_to)
 
-    def survey(self, subject: Subject) -> Survey:
+    def survey(self, subject: BlockData) -> BlockReport:
         from blocks.kinds.text.checks import inspect_texts
 
         return inspect_texts(subject)

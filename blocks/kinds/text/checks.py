@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from blocks.api.display import as_text
-from blocks.api.findings import Chart, spread
-from blocks.api.survey import Subject, Survey, keys_of
+from blocks.api.findings import BlockData, BlockReport, Chart, keys_of, spread
 from blocks.core.errors import counted, excerpt
 from blocks.core.types import Array
 from blocks.core.vocab import NA
@@ -25,9 +24,9 @@ _FAR_LONGER = 10
 _GARBLED = re.compile("Ã[\xa0-\xbf]|â€|\ufffd")
 
 
-def inspect_texts(subject: Subject) -> Survey:
+def inspect_texts(subject: BlockData) -> BlockReport:
     texts, lengths = list(subject.chained(_texts)), subject.joined(_whole_lengths)
-    survey = Survey(
+    survey = BlockReport(
         subject,
         "Texts",
         keys_of(" ".join(text.split()) for text in texts),
@@ -52,7 +51,7 @@ def inspect_texts(subject: Subject) -> Survey:
     return survey
 
 
-def _doubt(survey: Survey, texts: list[str], lengths: Array) -> None:
+def _doubt(survey: BlockReport, texts: list[str], lengths: Array) -> None:
     usual = np.percentile(lengths, 99, method="lower")
     long = {
         row: counted(lengths[row], "token") for row in np.flatnonzero(lengths > _FAR_LONGER * usual).tolist()
@@ -61,7 +60,7 @@ def _doubt(survey: Survey, texts: list[str], lengths: Array) -> None:
     survey.flag("note", f"are over {_FAR_LONGER} times as long as nearly all others", long, fix)
     numbers = {row: excerpt(text) for row, text in enumerate(texts) if text.isdecimal()}
     # A tagged sentence may well be one number.
-    if not survey.subject.encoder.reader.as_words:
+    if not survey.data.encoder.reader.as_words:
         survey.flag("note", "hold only a number", numbers, "Check that their cells are in the right columns.")
     found = ((row, _GARBLED.search(text)) for row, text in enumerate(texts))
     garbled = {row: excerpt(texts[row][max(at.start() - 20, 0) :]) for row, at in found if at}
@@ -85,7 +84,7 @@ def _whole_lengths(part: Any) -> Array:
     return lengths
 
 
-def inspect_tags(subject: Subject) -> Survey:
+def inspect_tags(subject: BlockData) -> BlockReport:
     vocab = subject.encoder.vocabulary
     ids = subject.joined(lambda part: tag_ids(part.cells, vocab))
     counts = subject.joined(lambda part: part.cells.once(read_tags).codes.lengths)
@@ -99,7 +98,7 @@ def inspect_tags(subject: Subject) -> Survey:
         pairs = zip(part.cells.partner(TextColumn).alignment.words[own], names(row), strict=True)
         return as_text([pair for pair in pairs if pair[1] != OUTSIDE]) or "all O"
 
-    survey = Survey(subject, "Tags", keys_of(rows), caption)
+    survey = BlockReport(subject, "Tags", keys_of(rows), caption)
     owners = np.repeat(np.arange(len(counts)), counts)
     # O would dwarf every other bar.
     is_counted = (ids >= 0) & (ids != vocab.o2i.get(OUTSIDE, -1))

@@ -12,7 +12,7 @@ import numpy as np
 from blocks.api.block import Block
 from blocks.api.cells import Cells
 from blocks.api.encoder import Encoder, Predicted
-from blocks.api.survey import Subject, Survey
+from blocks.api.findings import BlockData, BlockReport
 from blocks.core.checks import did_you_mean, require_choice, require_whole
 from blocks.core.errors import DataError, counted, excerpt, listing, report
 from blocks.core.spec import TAGS, TEXT, Spec
@@ -126,7 +126,7 @@ class TagEncoder(Encoder):
         labels[is_later] = self._later_ids()[labels[is_later]] if self.tags_later_pieces else IGNORED
         return TagColumn(labels, text)
 
-    def survey(self, subject: Subject) -> Survey:
+    def survey(self, subject: BlockData) -> BlockReport:
         from blocks.kinds.text.checks import inspect_tags
 
         return inspect_tags(subject)

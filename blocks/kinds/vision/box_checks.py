@@ -9,7 +9,7 @@ import numpy as np
 
 from blocks.api.cells import Cells
 from blocks.api.numbers import as_numpy
-from blocks.core.errors import DataError, counted, excerpt, report
+from blocks.core.errors import DataError, Problem, counted, excerpt, report
 from blocks.core.types import Array, Floats, Ints, is_list
 from blocks.formats.annotations import ImageBoxes
 from blocks.kinds.vision.spatial import (
@@ -95,7 +95,7 @@ class _Given:
             self.faults.add(row, fault, self._describe(box))
         return examples
 
-    def report(self, headline: str, boxes: list[int], fix: str) -> str:
+    def report(self, headline: str, boxes: list[int], fix: str) -> Problem:
         def locate(box: int) -> str:
             return f"{self.cells.rows.where(self._owners[box])}: {self._describe(box)}"
 

@@ -14,7 +14,7 @@ from blocks.api.block import Block
 from blocks.api.cells import Cells
 from blocks.api.display import Drawing
 from blocks.api.encoder import Column, Encoder, Predicted
-from blocks.api.survey import Subject, Survey
+from blocks.api.findings import BlockData, BlockReport
 from blocks.core.checks import bad_value, did_you_mean, require_choice, require_flag, require_whole
 from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.core.spec import BOX_LABELS, BOXES, Spec
@@ -216,7 +216,7 @@ class BoxEncoder(Encoder):
     def encode(self, cells: Cells) -> Column:
         return BoxColumn(check_boxes(cells, self.format, self.normalized, self.clip), self.normalized)
 
-    def survey(self, subject: Subject) -> Survey:
+    def survey(self, subject: BlockData) -> BlockReport:
         from blocks.kinds.vision.checks.targets import inspect_boxes
 
         return inspect_boxes(subject)
@@ -258,7 +258,7 @@ class BoxLabelEncoder(Encoder):
         check_splits(cells, labels)
         return BoxLabelColumn(ids[boxes.checked.kept], boxes.bounds)
 
-    def survey(self, subject: Subject) -> Survey:
+    def survey(self, subject: BlockData) -> BlockReport:
         from blocks.kinds.vision.checks.targets import inspect_box_labels
 
         return inspect_box_labels(subject)

@@ -14,7 +14,7 @@ from blocks.api.block import Block
 from blocks.api.cells import Cells
 from blocks.api.display import Drawing
 from blocks.api.encoder import Column, Encoder, Predicted
-from blocks.api.survey import Subject, Survey
+from blocks.api.findings import BlockData, BlockReport
 from blocks.core.checks import (
     bad_value,
     require_callable,
@@ -243,7 +243,7 @@ class ImageEncoder(Encoder):
         is_held = self.kinds and held(cells, pictures, strict)
         return PictureColumn(cells, pictures, strict if is_held else plain)
 
-    def survey(self, subject: Subject) -> Survey:
+    def survey(self, subject: BlockData) -> BlockReport:
         from blocks.kinds.vision.checks.images import inspect
 
         return inspect(subject)

@@ -15,8 +15,8 @@ from blocks.api.block import Block
 from blocks.api.cells import Cells
 from blocks.api.display import Drawing
 from blocks.api.encoder import Column, Encoder, Predicted
+from blocks.api.findings import BlockData, BlockReport
 from blocks.api.predictions import per_sample, threshold, wrong_shape
-from blocks.api.survey import Subject, Survey
 from blocks.core.checks import bad_value, require_callable, require_whole
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.spec import MASK, Spec
@@ -275,7 +275,7 @@ class MaskEncoder(Encoder):
             decoder = UnseenMaskDecoder(None, None, False, self.ignore_index) if not ids else decoder
         return PictureColumn(cells, masks, decoder)
 
-    def survey(self, subject: Subject) -> Survey:
+    def survey(self, subject: BlockData) -> BlockReport:
         from blocks.kinds.vision.checks.targets import inspect
 
         return inspect(subject)

@@ -14,7 +14,7 @@ import torch
 
 from blocks.api.cells import Cells
 from blocks.api.encoder import RowError
-from blocks.core.errors import DataError
+from blocks.core.errors import BadRows, DataError
 from blocks.core.options import IN_MEMORY
 from blocks.core.tags import saved_as
 from blocks.core.types import Array, Ints, Run, Size, is_list
@@ -137,16 +137,18 @@ class Pictures:
 
     def _read_headers(self, cells: Cells) -> None:
         try:
-            cells.visit(self._read_header, _UNREADABLE, "", progress="Reading headers")
-        except DataError as error:
-            unread = (value_at(self._values, row) for row, header in enumerate(self.headers) if not header)
+            self.headers = cells.visit(
+                self._read_header, _UNREADABLE, "", progress="Reading headers", key=self.opening
+            )
+        except BadRows as error:
+            unread = (value_at(self._values, row) for row in error.rows)
             missing = [path for path in unread if isinstance(path, str) and not os.path.lexists(path)]
             if hint := missing and missing_file_hint(missing):
-                error.args = (f"{error}\n{hint}",)
+                error.problem = error.problem.followed_by(hint)
             raise
 
-    def _read_header(self, row: int) -> None:
-        self.open(row)
+    def _read_header(self, row: int) -> Header | None:
+        return self.open(row)[1]
 
 
 def _is_url(value: object) -> bool:

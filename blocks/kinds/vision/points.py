@@ -13,9 +13,9 @@ from blocks.api.block import Block
 from blocks.api.cells import Cells
 from blocks.api.display import Drawing
 from blocks.api.encoder import Column, Encoder, Predicted
+from blocks.api.findings import BlockData, BlockReport
 from blocks.api.numbers import numbers_of, refuse_values
 from blocks.api.predictions import per_sample, wrong_shape
-from blocks.api.survey import Subject, Survey
 from blocks.core.checks import bad_value, require_flag, require_whole
 from blocks.core.errors import DataError, counted, listing
 from blocks.core.spec import POINTS, Spec
@@ -119,7 +119,7 @@ class PointEncoder(Encoder):
             order[[left, right]] = right, left
         return PointColumn(points, self.normalized, order if self.flip_pairs else None)
 
-    def survey(self, subject: Subject) -> Survey:
+    def survey(self, subject: BlockData) -> BlockReport:
         from blocks.kinds.vision.checks.targets import inspect_points
 
         return inspect_points(subject)

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from blocks.api.findings import Case, Finding, Severity
-from blocks.api.survey import UNREAD, Survey
+from blocks.api.findings import UNREAD, BlockReport, Case, Finding, Severity
 from blocks.core.errors import counted, excerpt
 from blocks.core.types import Array
 
@@ -20,12 +19,12 @@ _CONFLICTING = ("with different labels", "A model cannot learn both. Keep the ri
 _REPEATED = ("more than once in one split", "Each copy counts as a row. Remove them if that is not intended.")
 
 
-def duplicates(inputs: Sequence[Survey], targets: Sequence[Survey]) -> Iterator[Finding]:
+def duplicates(inputs: Sequence[BlockReport], targets: Sequence[BlockReport]) -> Iterator[Finding]:
     """Rows whose inputs are the same. Only labelled pictures are at fault: texts and features repeat by chance."""
     keys, known = _keys(inputs), _keys(targets)
     splits, labels = np.zeros((2, len(keys)), np.uint64)
     labels[: len(known)] = known[: len(keys)]
-    for number, is_in in enumerate(inputs[0].subject.by_split.values()):
+    for number, is_in in enumerate(inputs[0].data.by_split.values()):
         splits[is_in[: len(keys)]] = number
     found: dict[tuple[str, str], list[Case]] = {_LEAKED: [], _CONFLICTING: [], _REPEATED: []}
     for rows in _groups(keys):
@@ -44,7 +43,7 @@ def duplicates(inputs: Sequence[Survey], targets: Sequence[Survey]) -> Iterator[
             yield Finding(severity, f"Duplicates: {what} found {kind[0]}.", cases, kind[1])
 
 
-def giveaways(inputs: Sequence[Survey], targets: Sequence[Survey]) -> Iterator[Finding]:
+def giveaways(inputs: Sequence[BlockReport], targets: Sequence[BlockReport]) -> Iterator[Finding]:
     """Features whose value alone tells the target, as a copy or a code of it does."""
     labels = np.unique(_keys(targets), return_inverse=True)[1]
     # To know a class that nearly every row has tells nothing.
@@ -55,7 +54,7 @@ def giveaways(inputs: Sequence[Survey], targets: Sequence[Survey]) -> Iterator[F
         if names := [name for name, cells in columns if _tells(cells.factorize()[0] + 1, labels)]:
             yield Finding(
                 "note",
-                f"{survey.subject.name}: the target can be read off {counted(len(names), 'column')}.",
+                f"{survey.data.name}: the target can be read off {counted(len(names), 'column')}.",
                 [Case(excerpt(name)) for name in names],
                 "If such a column is not known when predicting, the scores are too good. Leave it out of "
                 "`cat_names` and `cont_names`.",
@@ -72,7 +71,7 @@ def _tells(levels: Array, labels: Array) -> bool:
     return bool(commonest.sum() >= _TELLING_SHARE * len(labels))
 
 
-def _keys(surveys: Sequence[Survey]) -> Array:
+def _keys(surveys: Sequence[BlockReport]) -> Array:
     columns = [survey.keys for survey in surveys]
     count = min(map(len, columns), default=0)
     keys, is_read = np.zeros(count, np.uint64), np.ones(count, bool)
@@ -90,9 +89,11 @@ def _groups(keys: Array) -> list[list[int]]:
     return list(groups.values())
 
 
-def _case(rows: list[int], inputs: Sequence[Survey], targets: Sequence[Survey], kinds: Array) -> Case:
+def _case(
+    rows: list[int], inputs: Sequence[BlockReport], targets: Sequence[BlockReport], kinds: Array
+) -> Case:
     """`kinds` tells apart the copies that differ in split or label, which are the ones most worth naming."""
-    subject = inputs[0].subject
+    subject = inputs[0].data
 
     def describe(row: int) -> str:
         return f"{subject.where(row)} ({'; '.join([subject.splits[row], *_captions(row, targets)])})"
@@ -106,5 +107,5 @@ def _case(rows: list[int], inputs: Sequence[Survey], targets: Sequence[Survey], 
     return Case(" = ".join(map(describe, named)) + more + value, shown)
 
 
-def _captions(row: int, surveys: Sequence[Survey]) -> list[str]:
-    return [each.caption(row) for each in surveys if each.caption and row < len(each.subject)]
+def _captions(row: int, surveys: Sequence[BlockReport]) -> list[str]:
+    return [each.caption(row) for each in surveys if each.caption and row < len(each.data)]

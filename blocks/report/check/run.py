@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from blocks.api.findings import Case, Contents, Finding
-from blocks.api.survey import Subject, Survey
+from blocks.api.findings import BlockData, BlockReport, Case, Contents, Finding
 from blocks.core.options import LoaderOptions
 from blocks.core.types import Array
-from blocks.pipeline.binding import Attempt, Remarks
+from blocks.pipeline.binding import Attempt, BuildLog
 from blocks.pipeline.build import Recipe, bind_new, bind_splits, refit, split_rows
 from blocks.pipeline.dataset import Dataset
 from blocks.report.check.comparing import duplicates, giveaways
@@ -70,23 +69,23 @@ def cut_short(obstacle: str) -> Finding:
     return Finding("note", f"The check could not get past {obstacle}.", (), fix)
 
 
-def _bind_other(train: Dataset, items: Any, labelled: bool, options: LoaderOptions, log: Remarks) -> None:
+def _bind_other(train: Dataset, items: Any, labelled: bool, options: LoaderOptions, log: BuildLog) -> None:
     pipeline = train.pipeline
     reading, rows = pipeline.reading.for_new(items, len(pipeline.encoders) if labelled else pipeline.n_inp)
     bind_new(pipeline, reading, rows, options, log)
 
 
-def _split_sizes(surveys: Sequence[Survey]) -> dict[str, int]:
-    return {name: int(rows.sum()) for each in surveys[:1] for name, rows in each.subject.by_split.items()}
+def _split_sizes(surveys: Sequence[BlockReport]) -> dict[str, int]:
+    return {name: int(rows.sum()) for each in surveys[:1] for name, rows in each.data.by_split.items()}
 
 
-def _subjects(attempts: Sequence[tuple[Attempt, str]]) -> Iterator[Subject]:
+def _subjects(attempts: Sequence[tuple[Attempt, str]]) -> Iterator[BlockData]:
     # Splits without labels go last, so that a row has the same number in every block.
     ordered = sorted(attempts, key=lambda pair: -len(pair[0].encoded))
     for block in range(len(ordered[0][0].encoded) if ordered else 0):
         parts = [(each.encoded[block], name) for each, name in ordered if block < len(each.encoded)]
         splits = [_split_names(len(part.cells), part.cells.splits, name) for part, name in parts]
-        yield Subject([part for part, _ in parts], np.concatenate(splits))
+        yield BlockData([part for part, _ in parts], np.concatenate(splits))
 
 
 def _split_names(count: int, splits: Mapping[str, Array], default: str) -> Array:

@@ -5,24 +5,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from blocks.api.display import cell_text
-from blocks.api.findings import Sample
-from blocks.api.survey import UNREAD, Survey
+from blocks.api.findings import UNREAD, BlockReport, Sample
 
 _SAMPLES = 12
 _COLUMNS = 30
 
 
-def samples(surveys: Sequence[Survey]) -> list[Sample]:
+def samples(surveys: Sequence[BlockReport]) -> list[Sample]:
     """Some rows from all over the data, with their targets."""
     if not surveys:
         return []
     readable = np.flatnonzero(surveys[0].keys != UNREAD)
     rows = readable[np.linspace(0, len(readable) - 1, min(_SAMPLES, len(readable)), dtype=int)].tolist()
-    found = (_sample(row, [each for each in surveys if row < len(each.subject)]) for row in rows)
+    found = (_sample(row, [each for each in surveys if row < len(each.data)]) for row in rows)
     return [each for each in found if each.cells or each.thumbnail]
 
 
-def _sample(row: int, surveys: Sequence[Survey]) -> Sample:
+def _sample(row: int, surveys: Sequence[BlockReport]) -> Sample:
     cells: dict[str, str] = {}
     for survey in surveys:
         if survey.features is not None:

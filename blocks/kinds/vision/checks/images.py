@@ -14,8 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import simplejpeg
 
-from blocks.api.findings import Chart, Colour, Thumbnail, spread
-from blocks.api.survey import Overlay, Subject, Survey, key_of
+from blocks.api.findings import BlockData, BlockReport, Chart, Colour, Overlay, Thumbnail, key_of, spread
 from blocks.core.errors import DataError
 from blocks.core.spec import IMAGE
 from blocks.core.threads import sweep
@@ -33,7 +32,7 @@ _SIDE = 240
 _GOLDEN_TURN = 0.381966
 
 
-def thumbnail(subject: Subject, row: int, overlays: Sequence[Overlay]) -> Thumbnail:
+def thumbnail(subject: BlockData, row: int, overlays: Sequence[Overlay]) -> Thumbnail:
     """A row's image, or for a target the image that it belongs to."""
     return partial(_data_url, subject, row, overlays)
 
@@ -51,7 +50,7 @@ def colour(number: int) -> Colour:
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(number * _GOLDEN_TURN % 1, 0.85, 1))
 
 
-def _data_url(subject: Subject, row: int, overlays: Sequence[Overlay]) -> str:
+def _data_url(subject: BlockData, row: int, overlays: Sequence[Overlay]) -> str:
     from PIL import Image
 
     part, own = subject.locate(row)
@@ -171,7 +170,7 @@ _RARE_SHARE = 0.02
 _FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".gif": "GIF", ".webp": "WEBP", ".bmp": "BMP"}
 
 
-def inspect(subject: Subject) -> Survey:
+def inspect(subject: BlockData) -> BlockReport:
     keys = np.zeros(len(subject), np.uint64)
     looks: dict[int, Look] = {}
     alike: dict[Look, Look] = {}
@@ -186,7 +185,7 @@ def inspect(subject: Subject) -> Survey:
             errors[row] = str(error) if isinstance(error, DataError) else f"{type(error).__name__}: {error}"
 
     sweep(read, len(subject), workers=subject.workers, label="Decoding images")
-    survey = Survey(subject, "Images", keys, partial(_name, subject), partial(thumbnail, subject))
+    survey = BlockReport(subject, "Images", keys, partial(_name, subject), partial(thumbnail, subject))
     fix = 'With on_error="skip" they are left out when their batch is loaded.'
     survey.flag("fault", "cannot be decoded", errors, fix)
     if looks:
@@ -196,7 +195,7 @@ def inspect(subject: Subject) -> Survey:
     return survey
 
 
-def _describe(survey: Survey, looks: list[Look]) -> None:
+def _describe(survey: BlockReport, looks: list[Look]) -> None:
     heights, widths = np.array([look.size for look in looks]).T
     sizes = Chart.of(
         "Sizes (width x height)", (f"{look.size[1]} x {look.size[0]}" for look in looks), "images"
@@ -215,7 +214,7 @@ def _describe(survey: Survey, looks: list[Look]) -> None:
         survey.facts["Turned or mirrored by EXIF"] = str(turned)
 
 
-def _doubt(survey: Survey, looks: dict[int, Look]) -> None:
+def _doubt(survey: BlockReport, looks: dict[int, Look]) -> None:
     formats = Counter(look.format for look in looks.values())
 
     def note(problem: str, fix: str, detail: Callable[[Look], Any]) -> None:
@@ -259,6 +258,6 @@ def _is_odd_size(shorter: int, longer: int) -> bool:
     return shorter < _TINY_SIDE or longer > _THIN * shorter
 
 
-def _name(subject: Subject, row: int) -> str:
+def _name(subject: BlockData, row: int) -> str:
     part, own = subject.locate(row)
     return PurePath(part.column.pictures.name(own)).name or subject.where(row)

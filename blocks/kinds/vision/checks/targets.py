@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from blocks.api.array_checks import gathered, sample
-from blocks.api.findings import Chart, Colour, spread
-from blocks.api.survey import UNREAD, Subject, Survey, key_of, keys_of
+from blocks.api.findings import UNREAD, BlockData, BlockReport, Chart, Colour, key_of, keys_of, spread
 from blocks.core.errors import counted
 from blocks.core.threads import sweep
 from blocks.core.types import Array, Size
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
 _WHITE = (255, 255, 255)
 
 
-def inspect(subject: Subject) -> Survey:
+def inspect(subject: BlockData) -> BlockReport:
     keys, pixels, lock = np.zeros(len(subject), np.uint64), Counter[tuple[int, str]](), threading.Lock()
     errors: dict[int, str] = {}
     flat: dict[int, str] = {}
@@ -48,7 +47,7 @@ def inspect(subject: Subject) -> Survey:
             _tint(image, _mask(subject, row), subject.encoder.ignore_index)
 
     sweep(read, len(subject), workers=subject.workers, label="Counting mask pixels")
-    survey = Survey(subject, "Masks", keys, None, partial(thumbnail, subject), overlay)
+    survey = BlockReport(subject, "Masks", keys, None, partial(thumbnail, subject), overlay)
     survey.flag("fault", "have no mask that can be read", errors, "Replace or remove them.")
     survey.flag("note", "have a mask with one value only", flat, "Check that they were annotated.")
     codes, ignored = subject.encoder.vocabulary, subject.encoder.ignore_index
@@ -64,7 +63,7 @@ def inspect(subject: Subject) -> Survey:
     return survey
 
 
-def _mask(subject: Subject, row: int) -> Array:
+def _mask(subject: BlockData, row: int) -> Array:
     part, own = subject.locate(row)
     source, header = opened(part.column, own)
     mask: Array = part.column.decoder.decode(source, header, header.size)[..., 0]
@@ -95,7 +94,7 @@ _SPECK_PIXELS = 2
 _ROUNDING_PIXELS = 0.5
 
 
-def inspect_points(subject: Subject) -> Survey:
+def inspect_points(subject: BlockData) -> BlockReport:
     sizes = _image_sizes(subject)
     outside, missing = {}, 0
     for row, points in enumerate(gathered(subject)):
@@ -103,7 +102,7 @@ def inspect_points(subject: Subject) -> Survey:
         limits = 1 if subject.column.relative else sizes[row, ::-1]
         if count := int(((points < 0) | (points > limits)).any(axis=1).sum()):
             outside[row] = counted(count, "point") + " outside"
-    survey = Survey(
+    survey = BlockReport(
         subject,
         "Points",
         keys_of(gathered(subject)),
@@ -117,11 +116,11 @@ def inspect_points(subject: Subject) -> Survey:
     return survey
 
 
-def inspect_boxes(subject: Subject) -> Survey:
+def inspect_boxes(subject: BlockData) -> BlockReport:
     counts = subject.joined(lambda part: np.diff(part.column.bounds))
     corners = subject.joined(lambda part: part.column.checked.boxes)
     boxes = np.split(corners, counts.cumsum()[:-1])
-    survey = Survey(
+    survey = BlockReport(
         subject,
         "Boxes",
         keys_of(b"".join(sorted(box.tobytes() for box in own)) for own in boxes),
@@ -145,7 +144,7 @@ def inspect_boxes(subject: Subject) -> Survey:
     return survey
 
 
-def inspect_box_labels(subject: Subject) -> Survey:
+def inspect_box_labels(subject: BlockData) -> BlockReport:
     counts = subject.joined(lambda part: np.diff(part.column.bounds))
     ids = subject.joined(lambda part: part.column.ids)
     survey = survey_of_lists(subject, ids, counts, "object")
@@ -155,20 +154,20 @@ def inspect_box_labels(subject: Subject) -> Survey:
     return survey
 
 
-def _doubt_specks(survey: Survey, corners: Array, owners: Array) -> None:
+def _doubt_specks(survey: BlockReport, corners: Array, owners: Array) -> None:
     sides = corners[:, 2:] - corners[:, :2]
-    if survey.subject.column.relative:
-        sides = sides * _image_sizes(survey.subject)[owners, ::-1]
+    if survey.data.column.relative:
+        sides = sides * _image_sizes(survey.data)[owners, ::-1]
     specks = np.flatnonzero(sides.max(axis=1) < _SPECK_PIXELS).tolist()
     details = {int(owners[box]): "{:.2g} x {:.2g} pixels".format(*sides[box]) for box in specks}
     fix = "It may be a slip of the mouse, or be given in fractions where the others are in pixels."
     survey.flag("note", f"have a box of under {_SPECK_PIXELS} pixels each way", details, fix)
 
 
-def _note_overhang(survey: Survey, owners: Array) -> None:
-    overhang = survey.subject.joined(lambda part: part.column.checked.overhang)
-    if survey.subject.column.relative:
-        overhang = overhang * np.tile(np.nan_to_num(_image_sizes(survey.subject), posinf=0)[owners, ::-1], 2)
+def _note_overhang(survey: BlockReport, owners: Array) -> None:
+    overhang = survey.data.joined(lambda part: part.column.checked.overhang)
+    if survey.data.column.relative:
+        overhang = overhang * np.tile(np.nan_to_num(_image_sizes(survey.data), posinf=0)[owners, ::-1], 2)
     most = overhang.max(axis=1)
     details = {
         int(owners[box]): f"by {most[box]:.2g} pixels" for box in np.flatnonzero(most > _ROUNDING_PIXELS)
@@ -179,19 +178,19 @@ def _note_overhang(survey: Survey, owners: Array) -> None:
     survey.flag("note", "have a box that reaches past the edge", details, fix)
 
 
-def _image_sizes(subject: Subject) -> Array:
+def _image_sizes(subject: BlockData) -> Array:
     """Infinite where an image's header has not been read."""
     headers = subject.chained(lambda part: image_column(part.cells).pictures.headers)
     return np.array([(np.inf, np.inf) if header is None else header.size for header in headers])
 
 
-def _on_thumbnail(subject: Subject, row: int, image: "Image", size: Size) -> Any:
+def _on_thumbnail(subject: BlockData, row: int, image: "Image", size: Size) -> Any:
     """A row's points, or its boxes' corners, in the pixels of `image`."""
     scale = np.divide(image.size, 1 if subject.column.relative else size[::-1])
     return sample(subject, row).reshape(-1, 2) * scale
 
 
-def _draw_points(subject: Subject, row: int, image: "Image", size: Size) -> None:
+def _draw_points(subject: BlockData, row: int, image: "Image", size: Size) -> None:
     from PIL import ImageDraw
 
     points = _on_thumbnail(subject, row, image, size)
@@ -199,7 +198,7 @@ def _draw_points(subject: Subject, row: int, image: "Image", size: Size) -> None
         ImageDraw.Draw(image).circle(point, 1, colour(1))
 
 
-def _draw_boxes(subject: Subject, labels: Subject | None, row: int, image: "Image", size: Size) -> None:
+def _draw_boxes(subject: BlockData, labels: BlockData | None, row: int, image: "Image", size: Size) -> None:
     from PIL import ImageDraw
 
     boxes = _on_thumbnail(subject, row, image, size).reshape(-1, 4).tolist()
