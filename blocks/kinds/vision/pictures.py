@@ -4,8 +4,9 @@ import io
 import os
 import sys
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 import torch
 
 from blocks.api.cells import Cells
-from blocks.api.encoder import RowError
+from blocks.api.encoder import Column, RowError
 from blocks.core.errors import BadRows, DataError
 from blocks.core.options import IN_MEMORY
 from blocks.core.tags import saved_as
@@ -23,8 +24,9 @@ from blocks.io.cache import Cache, FolderCache, run_cache
 from blocks.io.files import missing_file_hint
 from blocks.kinds.vision.columns import Frames, PixelColumn
 from blocks.kinds.vision.imaging.codecs import plain
-from blocks.kinds.vision.imaging.decode import Decoder
+from blocks.kinds.vision.imaging.decode import Decoder, ImageDecoder
 from blocks.kinds.vision.imaging.header import Frame, Header, read_header
+from blocks.kinds.vision.imaging.kernels import resize
 from blocks.kinds.vision.imaging.source import (
     MAX_PIXELS,
     Picture,
@@ -38,6 +40,10 @@ from blocks.sources.mapped import Picked
 from blocks.sources.source import Lazy
 
 _UNREADABLE = "cannot be read as images"
+# Where looking at a row means loading it, only this many are compared.
+_MOST_COMPARED = 32
+# A batch of large photos at their full size would take gigabytes.
+_MOST_SHARED_BYTES = 2**29
 
 
 @saved_as("image opening")
@@ -53,6 +59,9 @@ class Opening:
 
     def __call__(self, cells: Cells) -> "Pictures":
         pictures = Pictures(cells.values, len(cells), self)
+        for column in cells.earlier:
+            if isinstance(column, PictureColumn) and column.pictures.has_files_of(pictures):
+                return column.pictures
         if cells.options.verify and len(cells) and not pictures.is_lazy:
             pictures.verify(cells)
         return pictures
@@ -100,6 +109,37 @@ class Pictures:
     def name(self, row: int) -> str:
         """The name of a row's `file`, if it has one."""
         return "" if (file := self.file(row)) is None else file.name
+
+    def has_files_of(self, other: "Pictures") -> bool:
+        """Whether both open the same file in every row, in the same way."""
+        if self.opening != other.opening or self.opening.reader is not None:
+            return False
+        if not (is_list(self._values) and is_list(other._values)):
+            return False
+        return all(
+            isinstance(ours, (str, bytes)) and type(ours) is type(theirs) and ours == theirs
+            for ours, theirs in zip(self._values, other._values, strict=True)
+        )
+
+    def seem_same(self, other: "Pictures") -> bool:
+        """Whether both are the same picture in every row, as far as that can be told quickly."""
+        rows: Sequence[int] = range(len(self.headers))
+        if any(each.is_lazy or each.is_stack or each.opening.reader for each in (self, other)):
+            rows = np.unique(np.linspace(0, len(rows) - 1, _MOST_COMPARED).astype(int)).tolist()
+        is_any_compared = False
+        for row in rows:
+            try:
+                ours, theirs = self.picture(row), other.picture(row)
+            except Exception:
+                # Whoever reads this row next meets the same error, and reports it with the row's name.
+                continue
+            if isinstance(ours, Blob) or isinstance(theirs, Blob):
+                if not (isinstance(ours, Blob) and isinstance(theirs, Blob) and ours.key == theirs.key):
+                    return False
+            elif ours is not theirs and not np.array_equal(ours, theirs):
+                return False
+            is_any_compared = True
+        return is_any_compared
 
     def source(self, row: int) -> object:
         """What tells whether two rows are the same picture."""
@@ -193,15 +233,15 @@ class PictureColumn(PixelColumn):
         opening = pictures.opening
         self.pictures = pictures
         self.decoder = decoder
-        self._decoder_key = decoder.key
-        headers = [header for header in self.pictures.headers if header is not None]
+        self.decoder_key = decoder.key
+        self._headers = headers = [header for header in self.pictures.headers if header is not None]
         self._deep = False
         if len(headers) == len(cells):
             distinct = set(headers)
             if objections := {each: why for each in distinct if (why := decoder.objection(each))}:
                 rows = [row for row, header in enumerate(headers) if header in objections]
                 cells.refuse(rows, "do not fit the block", "", lambda row: f"It {objections[headers[row]]}")
-            self.sizes = np.array([header.size for header in headers], np.int64).reshape(-1, 2)
+            self.sizes = _sizes_of(headers)
             self._deep = any(map(decoder.is_deep, distinct))
         elif cells.options.verify and (why := decoder.objection(self.pictures.first_header(cells))):
             # To check every row would load the whole data set, and a wrong declaration shows in any one.
@@ -215,31 +255,37 @@ class PictureColumn(PixelColumn):
 
     def open(self, rows: Ints, run: Run) -> Frames:
         numbers: list[int] = rows.tolist()
-        headers: list[Any] = [self.pictures.headers[row] for row in numbers]
-        loaded: list[Picture | None] = [None] * len(numbers)
         if self.sizes is not None:
-            return _Frames(self, numbers, headers, loaded, self.sizes[rows], self._deep)
+            loaded: list[Picture | None] = [None] * len(numbers)
+            headers, sizes, deep = [self._headers[row] for row in numbers], self.sizes[rows], self._deep
+        else:
+            opened: dict[int, tuple[Picture | None, Header]] = {}
+            run(lambda index: opened.__setitem__(index, self._open(numbers[index])), len(numbers))
+            loaded = [opened[index][0] for index in range(len(numbers))]
+            headers = [opened[index][1] for index in range(len(numbers))]
+            sizes, deep = _sizes_of(headers), any(map(self.decoder.is_deep, headers))
 
-        def open_one(index: int) -> None:
+        def read(index: int, size: Size) -> Array:
             try:
-                if headers[index] is None:
-                    loaded[index], headers[index] = self.pictures.open(numbers[index])
-                if objection := self.decoder.objection(headers[index]):
-                    picture = loaded[index] if self.holds_pixels else self.pictures.file(numbers[index])
-                    raise fault(picture, objection)
+                pixels = self._read(
+                    numbers[index], headers[index], (int(size[0]), int(size[1])), loaded[index]
+                )
             except Exception as error:
                 raise RowError(numbers[index]) from error
+            return self.decoder.deepen(pixels) if deep and pixels.dtype == np.uint8 else pixels
 
-        run(open_one, len(numbers))
-        sizes = np.array([header.size for header in headers], np.int64).reshape(-1, 2)
-        return _Frames(self, numbers, headers, loaded, sizes, any(map(self.decoder.is_deep, headers)))
+        return _Frames(sizes, deep, read)
 
-    def read(self, row: int, header: Header, size: Size, picture: "Picture | None") -> Array:
-        """One picture in its own depth. `picture` is the row's, if it has been loaded already."""
+    def _open(self, row: int) -> "tuple[Picture | None, Header]":
+        """A row's header, and its picture if that had to be loaded for it."""
         try:
-            return self._read(row, header, size, picture)
+            known = self.pictures.headers[row]
+            picture, header = self.pictures.open(row) if known is None else (None, known)
+            if objection := self.decoder.objection(header):
+                raise fault(picture if self.holds_pixels else self.pictures.file(row), objection)
         except Exception as error:
             raise RowError(row) from error
+        return picture, header
 
     def _read(self, row: int, header: Header, size: Size, picture: "Picture | None") -> Array:
         cache, has_reader = self._cache, self.pictures.opening.reader is not None
@@ -264,7 +310,7 @@ class PictureColumn(PixelColumn):
 
     def _lasting_key(self, file: Blob, header: Header, size: Size) -> str:
         """As version 1 of the cache's format spells it."""
-        return f"{self._decoder_key}\n{header.orientation} {size[0]} {size[1]}{header.variant}\n{file.key}"
+        return f"{self.decoder_key}\n{header.orientation} {size[0]} {size[1]}{header.variant}\n{file.key}"
 
     def _decode(self, row: int, header: Header, size: Size, picture: "Picture | None") -> Array:
         if picture is None:
@@ -312,6 +358,10 @@ class PictureColumn(PixelColumn):
         return run_cache(cells.options) if choice in IN_MEMORY else FolderCache(choice)
 
 
+def _sizes_of(headers: Sequence[Header]) -> Ints:
+    return np.array([header.size for header in headers], np.int64).reshape(-1, 2)
+
+
 def _only_reads_files(reader: object) -> bool:
     return any(reader is getattr(sys.modules.get(module), name, None) for module, name in _FILE_READERS)
 
@@ -323,14 +373,69 @@ def _files_in(cells: Cells) -> list[Blob | None]:
 
 @dataclass
 class _Frames(Frames):
-    column: PictureColumn
-    rows: list[int]
-    headers: list[Header]
-    loaded: "list[Picture | None]"
     sizes: Ints
     deep: bool
+    reader: Callable[[int, Size], Array]
 
     def read(self, index: int, size: Size) -> Array:
-        size = (int(size[0]), int(size[1]))
-        pixels = self.column.read(self.rows[index], self.headers[index], size, self.loaded[index])
-        return self.column.decoder.deepen(pixels) if self.deep and pixels.dtype == np.uint8 else pixels
+        return self.reader(index, size)
+
+
+def are_same_images(first: Column, second: Column) -> bool:
+    """Whether two columns are the same pictures, with the same channels and on the same scale."""
+    if not (isinstance(first, PictureColumn) and isinstance(second, PictureColumn)):
+        return False
+    ours, theirs = first.decoder, second.decoder
+    return (
+        isinstance(ours, ImageDecoder)
+        and isinstance(theirs, ImageDecoder)
+        and (ours.channels, ours.value_range) == (theirs.channels, theirs.value_range)
+        and first.pictures.seem_same(second.pictures)
+    )
+
+
+def decoding_once(
+    columns: Sequence[Column], common_sizes: Callable[[list[int], Ints], Ints | None]
+) -> list[Column]:
+    """`columns` for one batch, in which the blocks that read the same files share each decoded picture.
+
+    `common_sizes(blocks, sizes of the originals)` is what to decode them at, for each block to reduce further.
+    With `None`, blocks share a picture only if they ask for the same size, so that sharing changes no pixel.
+    """
+    alike: dict[tuple[Pictures, str], tuple[PictureColumn, list[int]]] = {}
+    for block, column in enumerate(columns):
+        if isinstance(column, PictureColumn):
+            alike.setdefault((column.pictures, column.decoder_key), (column, []))[1].append(block)
+    shared = list(columns)
+    for first, blocks in alike.values():
+        if len(blocks) > 1:
+            column = _SharedColumn(first, partial(common_sizes, blocks))
+            for block in blocks:
+                shared[block] = column
+    return shared
+
+
+class _SharedColumn(PixelColumn):
+    def __init__(self, column: PictureColumn, common_sizes: Callable[[Ints], Ints | None]) -> None:
+        self.sizes = column.sizes
+        self._column, self._common_sizes = column, common_sizes
+        self._decoded: dict[tuple[int, Size, bool], Array] = {}
+        self._room = _MOST_SHARED_BYTES
+
+    def open(self, rows: Ints, run: Run) -> Frames:
+        frames = self._column.open(rows, run)
+        common = self._common_sizes(frames.sizes)
+
+        def read(index: int, size: Size) -> Array:
+            size = height, width = int(size[0]), int(size[1])
+            if common is not None:
+                height, width = np.maximum(common[index], size).tolist()
+            key = int(rows[index]), (height, width), frames.deep
+            if (pixels := self._decoded.get(key)) is None:
+                pixels = frames.read(index, (height, width))
+                if pixels.nbytes <= self._room:
+                    self._decoded[key] = pixels
+                    self._room -= pixels.nbytes
+            return resize(pixels, size)
+
+        return _Frames(frames.sizes, frames.deep, read)
