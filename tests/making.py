@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from blocks import CategoryBlock, DataBlock, ImageBlock
-from blocks.kinds.vision.rendering.painting import Backend
+from blocks.api.renderer import Backend
 from blocks.loader.epoch import load
 
 BACK_ENDS = ["workers", "tensors"]

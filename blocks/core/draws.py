@@ -3,10 +3,14 @@
 A row's draws therefore do not depend on its batch, on the worker that loads it, or on any earlier draw.
 """
 
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from blocks.core.types import Floats, Ints
 
@@ -52,7 +56,7 @@ class Draws:
     def __getitem__(self, samples: Any) -> Self:
         return type(self)(self._keys[samples], centred=self.is_centred)
 
-    def fork(self, purpose: int) -> Self:
+    def fork(self, purpose: int | Ints) -> Self:
         """An independent stream, the same however much of this one has been used."""
         return type(self)(_hash(~self._keys, purpose), centred=self.is_centred)
 
@@ -84,3 +88,59 @@ class Draws:
     def _next(self, count: int) -> Keys:
         self._used += count
         return _hash(self._keys[:, None], np.arange(self._used - count, self._used))
+
+
+_ON_THE_DEFAULT_DEVICE = {torch.rand, torch.randn, torch.randint, torch.randperm}
+_TAKE_A_GENERATOR = {
+    *_ON_THE_DEFAULT_DEVICE,
+    torch.multinomial,
+    torch.bernoulli,
+    torch.normal,
+    torch.poisson,
+    Tensor.uniform_,
+    Tensor.normal_,
+    Tensor.random_,
+    Tensor.bernoulli,
+    Tensor.bernoulli_,
+    Tensor.exponential_,
+    Tensor.multinomial,
+}
+_LIKE: dict[Any, Callable[..., Tensor]] = {torch.rand_like: Tensor.uniform_, torch.randn_like: Tensor.normal_}
+
+
+class Seeded(TorchFunctionMode):
+    """While it is entered, what this thread draws from torch follows `seed`.
+
+    torchvision's transforms draw from the global generator, so on threads they would not be repeatable, and
+    they would disturb the caller's own random numbers.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._generators: dict[torch.device, torch.Generator] = {}
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in _LIKE and "generator" not in kwargs:
+            func, args, kwargs = _LIKE[func], [torch.empty_like(*args, **kwargs)], {}
+        if func in _TAKE_A_GENERATOR and kwargs.get("generator") is None:
+            kwargs = {**kwargs, "generator": self._generator(_device_of(func, args, kwargs))}
+        return func(*args, **kwargs)
+
+    def _generator(self, device: torch.device) -> torch.Generator:
+        if device not in self._generators:
+            self._generators[device] = torch.Generator(device).manual_seed(self._seed)
+        return self._generators[device]
+
+
+def _device_of(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.device:
+    """Where a draw is made, which is where its generator must be."""
+    if kwargs.get("device") is not None:
+        return torch.device(kwargs["device"])
+    devices = [each.device for each in (*args, *kwargs.values()) if isinstance(each, Tensor)]
+    if not devices and func in _ON_THE_DEFAULT_DEVICE:
+        return torch.get_default_device()
+    # A single number on the CPU may stand beside tensors on any device.
+    return next((each for each in devices if each.type != "cpu"), torch.device("cpu"))

@@ -9,18 +9,18 @@ import numpy as np
 from blocks.api.block import Block
 from blocks.api.cells import Cells
 from blocks.api.encoder import Encoder
-from blocks.api.transform import Transform
+from blocks.api.renderer import Layout, RenderOptions
+from blocks.api.transform import Transform, ValidOnly, unwrapped
 from blocks.core.errors import DataError
 from blocks.core.options import LoaderOptions
-from blocks.kinds.vision.rendering.fitting import require_register, with_same_images, with_statistics
-from blocks.kinds.vision.rendering.staging import Framing, Staging
-from blocks.kinds.vision.rendering.trials import require_targets_follow
 from blocks.pipeline.binding import BuildLog, allow_for_random_items, bind, cells_of
 from blocks.pipeline.dataset import Dataset, Role
 from blocks.pipeline.default_split import default_splits
 from blocks.pipeline.pipeline import Pipeline
 from blocks.pipeline.reading import Reading
+from blocks.pipeline.rendering import Rendering
 from blocks.pipeline.splits import Splits, require_class_folders
+from blocks.pipeline.statistics import with_statistics
 from blocks.pipeline.values import Field, GetterCache
 from blocks.sources.containers import is_blank
 from blocks.sources.getters import parent_label
@@ -29,7 +29,7 @@ from blocks.sources.splitters.default import DefaultSplitter
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Declaration:
     """A checked declaration: everything that a build needs but the source."""
 
     blocks: tuple[Block, ...]
@@ -38,18 +38,28 @@ class Recipe:
     splitter: Callable[[Any], Any]
     item_tfms: tuple[Transform, ...]
     batch_tfms: tuple[Transform, ...]
+    keys: tuple[str, ...] = ()
+    """Each block's name, if batches are dicts."""
 
     def __post_init__(self) -> None:
         specs = [block.declared_specs() for block in self.blocks]
-        for training in (True, False):
-            Staging.of(specs, self.framings, self.n_inp, self.item_tfms, self.batch_tfms, training=training)
+        layout = Layout(specs, self.render_options, self.n_inp, self.item_tfms, self.batch_tfms, len(specs))
+        renderings = [Rendering.of(layout, training=training) for training in (True, False)]
+        if _has_own_lists(self.render_options):
+            used = {
+                id(step.declared) for each in renderings for steps in each.steps.values() for step in steps
+            }
+            for stage, transforms in (("item", self.item_tfms), ("batch", self.batch_tfms)):
+                for each in map(unwrapped, transforms):
+                    if id(each) not in used and each._rendered and not each._changes_targets:
+                        raise DataError(
+                            f"{each._name} in the DataBlock's {stage}_tfms would do nothing, because the blocks that "
+                            f"it is for have {stage}_tfms of their own, in place of that list. Move it to theirs."
+                        )
 
     @property
-    def framings(self) -> tuple[Framing, ...]:
-        return tuple(
-            Framing(*block._framing(), "input" if place < self.n_inp else "target")
-            for place, block in enumerate(self.blocks)
-        )
+    def render_options(self) -> tuple[RenderOptions | None, ...]:
+        return tuple(block.render_options(place < self.n_inp) for place, block in enumerate(self.blocks))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -60,20 +70,22 @@ class Recipe:
         )
 
 
-def build(recipe: Recipe, source: Any, options: LoaderOptions, build_log: BuildLog) -> list[Dataset]:
+def build(recipe: Declaration, source: Any, options: LoaderOptions, build_log: BuildLog) -> list[Dataset]:
     """The training and validation sets, and the test set if there is one."""
     datasets = bind_splits(*split_rows(recipe, source, options), options, build_log)
     return refit(datasets, datasets[0].pipeline, options)
 
 
-def split_rows(recipe: Recipe, source: Any, options: LoaderOptions) -> tuple[Recipe, Source, Splits]:
+def split_rows(
+    recipe: Declaration, source: Any, options: LoaderOptions
+) -> tuple[Declaration, Source, Splits]:
     """The recipe with its reading fitted, the source's rows, and their splits."""
     rows = recipe.reading.collect(source)
     recipe = replace(recipe, reading=recipe.reading.fitted(rows))
     return recipe, rows, splits_of(recipe, source, rows, options)
 
 
-def splits_of(recipe: Recipe, source: Any, rows: Source, options: LoaderOptions) -> Splits:
+def splits_of(recipe: Declaration, source: Any, rows: Source, options: LoaderOptions) -> Splits:
     splitter, getters, remembered = recipe.splitter, recipe.reading.getters, _getter_cache(recipe)
     if isinstance(splitter, DefaultSplitter):
         given = default_splits(splitter, recipe.blocks, getters, recipe.n_inp, rows, options, remembered)
@@ -87,7 +99,7 @@ def splits_of(recipe: Recipe, source: Any, rows: Source, options: LoaderOptions)
 
 
 def bind_splits(
-    recipe: Recipe, rows: Source, splits: Splits, options: LoaderOptions, build_log: BuildLog
+    recipe: Declaration, rows: Source, splits: Splits, options: LoaderOptions, build_log: BuildLog
 ) -> list[Dataset]:
     """The data sets of a recipe whose reading is fitted. No transform has run yet."""
     reading = recipe.reading
@@ -109,12 +121,17 @@ def bind_splits(
         bound.encoders,
         recipe.names,
         tuple(each.lazy for each in fields),
-        with_same_images(recipe.framings, bound.table.columns),
+        recipe.render_options,
         reading,
         recipe.n_inp,
         recipe.item_tfms,
         recipe.batch_tfms,
+        recipe.keys,
     )
+    fitted = dict(enumerate(pipeline.render_options))
+    for renderer in pipeline.rendering(training=True).renderers:
+        fitted |= renderer.fitted(bound.table.columns)
+    pipeline = replace(pipeline, render_options=tuple(fitted.values()))
     datasets = [
         Dataset(
             pipeline,
@@ -168,11 +185,22 @@ def bind_new(
 def refit(datasets: Sequence[Dataset], pipeline: Pipeline, options: LoaderOptions) -> list[Dataset]:
     """The data sets under `pipeline`, once its transforms are checked and have their statistics."""
     train = replace(datasets[0], pipeline=pipeline)
-    for scene in train.staging.scenes:
-        require_targets_follow(scene, pipeline.encoders)
-    require_register(train)
+    check_transforms(train)
     pipeline = with_statistics(train, options.workers)
     return [replace(dataset, pipeline=pipeline) for dataset in datasets]
+
+
+def check_transforms(train: Dataset) -> None:
+    pipeline, renderers = train.pipeline, train.rendering.renderers
+    # Otherwise validation runs nothing that training does not.
+    if _has_own_lists(pipeline.render_options) or any(isinstance(t, ValidOnly) for t in pipeline.transforms):
+        renderers += train.augmenting(False).rendering.renderers
+    for renderer in renderers:
+        renderer.check(pipeline.encoders, train.table.columns, train.table.rows_of(train.samples))
+
+
+def _has_own_lists(options: Sequence[RenderOptions | None]) -> bool:
+    return any(own and (own.item_tfms, own.batch_tfms) != (None, None) for own in options)
 
 
 def _has_no_labels(fields: Sequence[Field], rows: Source, options: LoaderOptions) -> bool:
@@ -185,6 +213,6 @@ def _has_no_labels(fields: Sequence[Field], rows: Source, options: LoaderOptions
         return False
 
 
-def _getter_cache(recipe: Recipe) -> GetterCache:
+def _getter_cache(recipe: Declaration) -> GetterCache:
     pairs = zip(recipe.blocks, recipe.reading.getters, strict=True)
     return GetterCache([getter for block, getter in pairs if not block.loads_lazily])

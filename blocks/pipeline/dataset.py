@@ -1,26 +1,23 @@
 """`Dataset`: a pure function from (indices, seed, epoch) to a batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from blocks.api.encoder import Column, Placement, RowError
+from blocks.api.renderer import Backend, Pending
 from blocks.api.segments import Segments, shared_segments
 from blocks.core.draws import Draws
-from blocks.core.errors import Skipped
+from blocks.core.errors import DataError, Skipped
 from blocks.core.machine import has_default_device
 from blocks.core.types import Batch, Ints, Member, Run, map_member, run_in_turn
-from blocks.kinds.vision.rendering.mixing import mix_members
-from blocks.kinds.vision.rendering.painting import Backend, Painted, run_passes
-from blocks.kinds.vision.rendering.staging import Staging
-from blocks.kinds.vision.transforms.layers import Layers
 from blocks.pipeline.pipeline import Pipeline
+from blocks.pipeline.rendering import Rendering
 from blocks.sources.source import Source
 
 
@@ -52,20 +49,20 @@ class Staged:
     indices: Ints
     """Those that it holds, which are not those asked for if a bad row was skipped."""
     members: list[Member] = field(default_factory=list)
-    """With `None` in the places that the scenes will fill."""
-    scenes: list[list[Painted]] = field(default_factory=list)
+    """With `None` in the places that renderers will fill."""
+    pending: list[Sequence[Pending]] = field(default_factory=list)
+    """From each renderer."""
     draws: Draws | None = None
     skipped: list[Skipped] = field(default_factory=list)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Staged":
         members = [None if member is None else map_member(function, member) for member in self.members]
-        return replace(
-            self, members=members, scenes=[[view.map(function) for view in views] for views in self.scenes]
-        )
+        pending = [[each.map(function) for each in handed] for handed in self.pending]
+        return replace(self, members=members, pending=pending)
 
 
-# Streams of draws that no scene can have.
-_MIXING, _REPLACING = 1 << 32, 1 << 33
+# Streams of draws that no renderer uses. The last two have a stream for each column, and each later renderer.
+_MIXING, _REPLACING, _COLUMNS, _RENDERERS = 1 << 32, 1 << 33, 1 << 34, 1 << 35
 _MOST_REPLACEMENTS_PER_ROW = 100
 
 
@@ -115,22 +112,22 @@ class Dataset:
         return replace(self._plain, samples=self.table.samples_of(np.arange(len(self.table.rows))))
 
     @cached_property
-    def staging(self) -> Staging:
-        staging = self.pipeline.staging(augments=self.role is not Role.PLAIN).for_blocks(
-            len(self.table.columns)
+    def rendering(self) -> Rendering:
+        rendering = self.pipeline.rendering(
+            training=self.role is not Role.PLAIN, present=len(self.table.columns)
         )
-        return staging if self.role is Role.TRAIN else replace(staging, mixing=None)
+        return rendering if self.role is Role.TRAIN else replace(rendering, mixing=None)
 
     @cached_property
     def needs_workers(self) -> bool:
         return any(column.needs_workers for column in self.table.columns)
 
     @cached_property
-    def _gathered(self) -> list[tuple[Column, slice]]:
-        """The columns that no scene reads, and their places."""
-        in_scenes = {part.block for scene in self.staging.scenes for part in (*scene.views, *scene.followers)}
+    def _gathered(self) -> list[tuple[int, Column, slice]]:
+        """The blocks that no renderer reads, with their columns and their places."""
+        rendered = {block for each in self.rendering.renderers for block in each.blocks}
         pairs = zip(self.table.columns, self.pipeline.slots, strict=False)
-        return [pair for block, pair in enumerate(pairs) if block not in in_scenes]
+        return [(block, *pair) for block, pair in enumerate(pairs) if block not in rendered]
 
     def stage(self, indices: Ints, seed: int, epoch: int, backend: Backend, run: Run) -> Staged:
         """The workers' share of a batch."""
@@ -159,48 +156,47 @@ class Dataset:
 
     def finish(self, staged: Staged) -> Batch:
         """The rest, on the device that `staged` is on."""
-        members, staging, draws = staged.members, self.staging, staged.draws
+        members, rendering, draws = staged.members, self.rendering, staged.draws
         if draws is None:
             return tuple(members)
         if has_default_device():
             with torch.device("cpu"):
                 return self.finish(staged)
-        for scene, painted in zip(staging.scenes, staged.scenes, strict=True):
-            for slot, member in scene.members(scene.finish(painted, draws)).items():
-                members[slot] = member
-        if staging.array is not None:
-            part, route = staging.array
-            members[part.slot] = run_passes(Layers(members[part.slot]), route.passes, draws, ()).image
-        if staging.mixing is not None:
-            mix_members(members, staging.mixing, self.pipeline.encoders, draws.fork(_MIXING))
+        for place, (renderer, pending) in enumerate(zip(rendering.renderers, staged.pending, strict=True)):
+            renderer.finish(pending, members, _for_renderer(draws, place))
+        if rendering.mixing is not None:
+            rendering.mixing.apply(members, self.pipeline.encoders, draws.fork(_MIXING))
         return tuple(members)
 
     def placement(self, indices: Ints, seed: int, epoch: int, run: Run) -> Placement:
         """Where these samples of the last input image lie in their originals."""
-        scene = [each for each in self.staging.scenes if each.views[0].block < self.pipeline.n_inp][-1]
-        scene = replace(scene, followers=(), traced=True)
         rows = self.table.rows_of(self.samples[indices % len(self)])
         draws = self._draws(indices, rows, seed, epoch)
-        layers = scene.finish(scene.stage(self.table.columns, rows, draws, Backend(), run), draws)[0]
-        trace: Any = layers.marks[0]
-        placement: Placement = trace.placement(layers.size)
-        return placement
+        for place, renderer in enumerate(self.rendering.renderers):
+            if found := renderer.placement(self.table.columns, rows, _for_renderer(draws, place), run):
+                return found
+        raise DataError("These predictions are places in an input image, but no input is an image.")
 
     def _stage_all(self, indices: Ints, seed: int, epoch: int, backend: Backend, run: Run) -> Staged:
         samples = self.samples.take(indices, mode="wrap")
-        rows, staging, columns = self.table.rows_of(samples), self.staging, self.table.columns
+        rows, renderers, columns = self.table.rows_of(samples), self.rendering.renderers, self.table.columns
         members: list[Member] = [None] * self.pipeline.slots[len(columns) - 1].stop
-        for column, slots in self._gathered:
-            members[slots] = column.gather(rows if column.segments is None else samples, run)
-        if not staging.scenes and staging.array is None:
+        for block, column, slots in self._gathered:
+            own = rows if column.segments is None else samples
+            if column.is_random and self.role is not Role.PLAIN:
+                draws = self._draws(indices, rows, seed, epoch).fork(_COLUMNS + block)
+                # The samples of one row draw apart.
+                members[slots] = column.gather_random(own, draws if own is rows else draws.fork(own), run)
+            else:
+                members[slots] = column.gather(own, run)
+        if not renderers:
             return Staged(indices, members)
         draws = self._draws(indices, rows, seed, epoch)
-        return Staged(
-            indices,
-            members,
-            staging.stage(columns, rows, draws, backend, run),
-            draws,
-        )
+        pending = [
+            renderer.stage(columns, rows, _for_renderer(draws, place), backend, run)
+            for place, renderer in enumerate(renderers)
+        ]
+        return Staged(indices, members, pending, draws)
 
     def _draws(self, indices: Ints, rows: Ints, seed: int, epoch: int) -> Draws:
         if self.role is Role.PLAIN:
@@ -215,3 +211,7 @@ class Dataset:
             return kept
         stand_ins = self._draws(indices, rows, seed, epoch).fork(_REPLACING).integers(len(self))
         return np.where(rows == row, stand_ins + len(self) * (indices // len(self) + 1), indices)
+
+
+def _for_renderer(draws: Draws, place: int) -> Draws:
+    return draws.fork(_RENDERERS + place) if place else draws

@@ -9,28 +9,24 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from blocks.api.transform import Transform
+from blocks.api.renderer import Backend, Layout
+from blocks.api.transform import Function, unwrapped
 from blocks.core.errors import counted, excerpt, printable
 from blocks.core.locales import say
 from blocks.core.options import LoaderOptions
-from blocks.core.spec import IMAGE
-from blocks.core.types import Batch, run_in_turn
-from blocks.kinds.vision.imaging.source import is_pil
-from blocks.kinds.vision.rendering.painting import Backend
-from blocks.kinds.vision.rendering.staging import Framing
-from blocks.kinds.vision.transforms.crops import Resize
-from blocks.kinds.vision.transforms.functions import Function, TrainOnly
+from blocks.core.types import Array, Batch, run_in_turn
 from blocks.pipeline.binding import BuildLog
-from blocks.pipeline.build import Recipe, bind_splits, refit, splits_of
+from blocks.pipeline.build import Declaration, bind_splits, check_transforms, splits_of
 from blocks.pipeline.dataset import Dataset
 from blocks.pipeline.splits import Splits
+from blocks.pipeline.statistics import with_statistics
 from blocks.sources.containers import is_series
 from blocks.sources.source import Lazy, Source
 
 _MARGIN = 24
 
 
-def summarise(recipe: Recipe, source: Any, options: LoaderOptions) -> None:
+def summarise(recipe: Declaration, source: Any, options: LoaderOptions) -> None:
     """Print each step once it is done, so that an error comes right below the mark."""
     print("Source")
     with _step("items") as tell:
@@ -42,8 +38,7 @@ def summarise(recipe: Recipe, source: Any, options: LoaderOptions) -> None:
         tell.append(", ".join(f"{name} {len(part)}" for name, part in splits.rows.items()))
     _follow_getters(recipe, rows, int(splits.rows["train"][0]))
     train = _fit(recipe, rows, splits, options)
-    if train.staging.scenes:
-        _follow_item_transforms(train)
+    _follow_item_transforms(train)
     _follow_batch(train, options)
 
 
@@ -52,14 +47,14 @@ def first_batch(dataset: Dataset, size: int) -> Batch:
     return dataset.finish(dataset.stage(np.arange(min(size, len(dataset))), 0, 0, Backend(), run_in_turn))
 
 
-def _follow_getters(recipe: Recipe, rows: Source, row: int) -> None:
+def _follow_getters(recipe: Declaration, rows: Source, row: int) -> None:
     say(f"\nOne sample: {printable(rows.where(row))}")
     for name, getter in zip(recipe.names, recipe.reading.getters, strict=True):
         with _step(f"getter of {name}") as tell:
             tell.append(_described(Lazy(rows, getter)[row]))
 
 
-def _fit(recipe: Recipe, rows: Source, splits: Splits, options: LoaderOptions) -> Dataset:
+def _fit(recipe: Declaration, rows: Source, splits: Splits, options: LoaderOptions) -> Dataset:
     print("\nBlocks, on all rows")
     build_log = BuildLog()
     try:
@@ -81,52 +76,66 @@ def _tell_encoders(build_log: BuildLog) -> None:
 
 
 def _follow_item_transforms(train: Dataset) -> None:
-    print("\nItem transforms, on the sample")
-    pipeline = train.pipeline
-    with _step("decode") as tell:
-        tell += _images_after(train, (), [Framing(None, each.independent) for each in pipeline.framings])
-    if any(each.size for each in pipeline.framings):
-        with _step("size") as tell:
-            tell += _images_after(train, (), pipeline.framings)
-    for count, transform in enumerate(pipeline.item_tfms, 1):
-        with _step(_name(transform)) as tell:
-            tell += _images_after(train, pipeline.item_tfms[:count], pipeline.framings)
-
-
-def _images_after(train: Dataset, transforms: Sequence[Transform], framings: Sequence[Framing]) -> list[str]:
     """Transforms are fused, so a sample between two of them exists only if a function asks for it."""
     seen = []
 
-    def look(image: Tensor) -> Tensor:
-        seen.append(f"{IMAGE} {_form(image)}")
-        return image
+    def look(sample: Tensor) -> Tensor:
+        seen.append(_form(sample))
+        return sample
 
-    watched = (*transforms, Function(look, "item"), Resize(8, "squish"))
-    # With no roles, the last resize is not held against a block's size.
-    plain = tuple(replace(each, role=None) for each in framings)
-    pipeline = replace(train.pipeline, framings=plain, item_tfms=watched, batch_tfms=())
-    if any(scene.is_target for scene in train.staging.scenes):
-        # A target image gets only some of the transforms, and may not take the others.
-        train = replace(train, table=replace(train.table, columns=train.table.columns[: pipeline.n_inp]))
-    first_batch(replace(train, pipeline=pipeline), 1)
-    return seen
+    stages = [
+        (each.kind, *stage)
+        for each in train.rendering.renderers
+        for stage in each.item_stages(Function(look, "item"))
+    ]
+    if stages:
+        print("\nItem transforms, on the sample")
+    for kind, name, layout in stages:
+        with _step(name) as tell:
+            seen.clear()
+            first_batch(_under(train, layout), 1)
+            tell += [f"{kind} {form}" for form in seen]
+
+
+def _under(train: Dataset, layout: Layout) -> Dataset:
+    """`train` with one renderer's options and transforms in place of its own, and no batch transform."""
+    options = tuple(
+        new or old for new, old in zip(layout.options, train.pipeline.render_options, strict=True)
+    )
+    pipeline = replace(train.pipeline, render_options=options, item_tfms=layout.item_tfms)
+    return replace(train, pipeline=pipeline.with_batch_lists(dict.fromkeys(pipeline.batch_lists, ())))
 
 
 def _follow_batch(train: Dataset, options: LoaderOptions) -> None:
     print(f"\nOne training batch of {min(options.bs, len(train))}")
-    pipeline = train.pipeline
-    kinds = [spec.kind for specs in pipeline.specs for spec in specs]
+    whole, lists = train, train.pipeline.batch_lists
+    kinds = [spec.kind for specs in train.pipeline.specs for spec in specs]
+    train = replace(train, pipeline=train.pipeline.with_batch_lists(dict.fromkeys(lists, ())))
     before: list[str] = []
-    for count, name in enumerate(["collate", *map(_name, pipeline.batch_tfms)]):
-        with _step(name) as tell:
-            # Those that have run are taken as fitted, so that a `Normalize()` is measured once.
-            so_far = [*train.pipeline.batch_tfms, pipeline.batch_tfms[count - 1]] if count else []
-            train = refit([train], pipeline.with_batch_tfms(so_far), options)[0]
-            members = _members(kinds, first_batch(train, options.bs))
-            changed = [line for line in members if line not in before]
-            tell += changed or ["the same shapes and ranges"]
-            before = members
+
+    def follow(tell: list[str]) -> Dataset:
+        # Blocks' own lists agree only once all of them are there.
+        check_transforms(train if len(lists) == 1 else whole)
+        fitted = replace(train, pipeline=with_statistics(train, options.workers))
+        members = _members(kinds, first_batch(fitted, options.bs))
+        tell += [line for line in members if line not in before] or ["the same shapes and ranges"]
+        before[:] = members
+        return fitted
+
+    with _step("collate") as tell:
+        follow(tell)
+    for owner, transforms in lists.items():
+        for transform in (each for each in transforms if unwrapped(each)._rendered):
+            with _step(
+                unwrapped(transform)._name + ("" if owner is None else f" of blocks[{owner}]")
+            ) as tell:
+                # Those that have run are taken as fitted, so that a `Normalize()` is measured once.
+                so_far = (*train.pipeline.batch_lists[owner], transform)
+                train = replace(train, pipeline=train.pipeline.with_batch_lists({owner: so_far}))
+                train = follow(tell)
     _tell("result", before)
+    for transform in whole.rendering.unrendered:
+        _tell(transform._name, ["gets this batch, and gives the one that you get"])
 
 
 def _members(kinds: Sequence[str], batch: Batch) -> list[str]:
@@ -142,19 +151,15 @@ def _members(kinds: Sequence[str], batch: Batch) -> list[str]:
 def _described(value: Any) -> str:
     if is_series(value):
         return f"a row of {counted(len(value), 'cell')}: {excerpt(value.tolist())}"
-    if is_pil(value):
+    if any(cls.__module__ == "PIL.Image" for cls in type(value).__mro__):
         return f"PIL image {value.mode} [{value.height}, {value.width}]"
     if isinstance(value, np.ndarray | Tensor) and value.ndim:
         return f"{type(value).__name__} {_form(value)}"
     return f"{'Path' if isinstance(value, os.PathLike) else type(value).__name__} {excerpt(value, 100)}"
 
 
-def _form(array: Any) -> str:
+def _form(array: Array | Tensor) -> str:
     return f"{str(array.dtype).removeprefix('torch.')} {list(array.shape)}"
-
-
-def _name(transform: Transform) -> str:
-    return _name(transform.transform) if isinstance(transform, TrainOnly) else transform._name
 
 
 @contextmanager

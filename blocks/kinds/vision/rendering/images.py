@@ -9,13 +9,15 @@ import numpy as np
 import torch
 
 from blocks.api.encoder import RowError
+from blocks.api.renderer import Part
+from blocks.api.transform import Function
 from blocks.core.draws import Draws
 from blocks.core.errors import DataError
-from blocks.core.spec import BOX_LABELS, BOXES, MASK, POINTS, Spec
+from blocks.core.spec import BOX_LABELS, BOXES, MASK, POINTS
 from blocks.core.types import Array, Ints, Run, Size, run_in_turn
 from blocks.kinds.vision.columns import Frames
 from blocks.kinds.vision.imaging.kernels import resize
-from blocks.kinds.vision.transforms.functions import Function
+from blocks.kinds.vision.transforms.functions import apply
 from blocks.kinds.vision.transforms.layers import Boxes, Layers, Marks, Points, join_marks, pick_marks
 
 
@@ -75,8 +77,8 @@ class Sheet:
                 for frames in (self.image, *self.masks)
             )
             try:
-                result = function.apply(
-                    Layers(image[None], tuple(masks), pick_marks(self.marks, one)), draws[one]
+                result = apply(
+                    function, Layers(image[None], tuple(masks), pick_marks(self.marks, one)), draws[one]
                 )
                 results[index] = _as_sheet(result, self.rows[one], function._name)
             except Exception as error:
@@ -131,15 +133,6 @@ def _as_sheet(layers: Layers, rows: Ints, name: str) -> Sheet:
     )
     held_masks = tuple(HeldFrames([mask], "nearest") for mask in masks)
     return Sheet(rows, len(image), HeldFrames([pixels], "bilinear"), held_masks, layers.marks)
-
-
-@dataclass(frozen=True)
-class Part:
-    """A member of the batch: the block that it comes from, and its place."""
-
-    block: int
-    slot: int
-    spec: Spec
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,15 @@
 """The tensor back end: whatever the workers left to do, on the batch's own device and with no host sync."""
 
-import math
-import weakref
-from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from blocks.api.renderer import Backend
+from blocks.api.transform import Step
 from blocks.core.draws import Draws
 from blocks.core.types import Array, Ints, Run, Size
 from blocks.kinds.vision.imaging.kernels import look_up, pad
@@ -20,65 +17,10 @@ from blocks.kinds.vision.rendering.images import Sheet, as_sizes
 from blocks.kinds.vision.rendering.resampling import Warping
 from blocks.kinds.vision.rendering.route import Chain, Pass
 from blocks.kinds.vision.transforms.colour import Tone
+from blocks.kinds.vision.transforms.functions import apply
 from blocks.kinds.vision.transforms.layers import Layers
 
-# More than the batches that are made ahead. Older blocks go with whoever still holds them.
-_MOST_BLOCKS = 24
-
-_Blocks = deque[tuple[Array, "weakref.ref[Array]"]]
-
-
-class Buffers:
-    """The system zeroes fresh memory on first touch, which for a float batch costs as much as filling it.
-
-    Free blocks are looked for, and not reported by a finalizer, in which Python would drop a Ctrl-C.
-    """
-
-    def __init__(self) -> None:
-        self._by_size: dict[int, _Blocks] = {}
-
-    def empty(self, shape: tuple[int, ...], dtype: str) -> Tensor:
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        blocks = self._by_size.setdefault(size, deque(maxlen=_MOST_BLOCKS))
-        block = _take_free(blocks)
-        if block is None:
-            # NumPy asks for huge pages, which torch does not.
-            block = np.empty(size, np.uint8)
-        # The tensor's storage holds this view, and every view of the tensor holds the storage.
-        view = block.view(dtype).reshape(shape)
-        blocks.append((block, weakref.ref(view)))
-        return torch.from_numpy(view)
-
-
-def _take_free(blocks: _Blocks) -> Array | None:
-    # A block is out of the queue while it is looked at, so no two threads can take the same one.
-    with suppress(IndexError):
-        for _ in range(len(blocks)):
-            block, view = blocks.popleft()
-            if view() is None:
-                return block
-            blocks.append((block, view))
-    return None
-
-
 _BICUBIC_RADIUS = 2
-
-
-@dataclass(frozen=True)
-class Backend:
-    """Where batch transforms run, and so what the workers hand over."""
-
-    in_workers: bool = True
-    """Otherwise they hand over uint8 canvases, which the tensor back end warps and tones on any device."""
-    pinned: bool = False
-    buffers: Buffers | None = None
-    """Given for the length of a pass, so that its batches can reuse one another's memory."""
-
-    def empty(self, shape: tuple[int, ...], dtype: str) -> Tensor:
-        if self.pinned:
-            # torch's pinned allocator reuses a block only once every copy from it has finished.
-            return torch.empty(shape, dtype=getattr(torch, dtype), pin_memory=True)
-        return (self.buffers or Buffers()).empty(shape, dtype)
 
 
 @dataclass(frozen=True)
@@ -148,7 +90,7 @@ def _toning_writer(batch: Array, tone: Tone) -> Callable[[int, Array], None]:
     return lambda index, pixels: look_up(pixels, tables[index], batch[index])
 
 
-def _raw_writer(batch: Any, size: Size, fill: float) -> Callable[[int, Array], None]:
+def _raw_writer(batch: Array, size: Size, fill: float) -> Callable[[int, Array], None]:
     def write(index: int, pixels: Array) -> None:
         height, width = pixels.shape[:2]
         if (height, width) != size:
@@ -171,11 +113,11 @@ def finish(painted: Painted, passes: Sequence[Pass], draws: Draws, fills: tuple[
                 image = image.clamp_(0, 1)
         layers = Layers(painted.tone.apply(image, bounded=painted.bounded), masks, layers.marks)
     first, *later = passes
-    layers = run_passes(layers, [replace(first, tonings=()), *later], draws, fills)
+    layers = _run_passes(layers, [replace(first, tonings=()), *later], draws, fills)
     return replace(layers, masks=tuple(mask.long() for mask in layers.masks))
 
 
-def run_passes(layers: Layers, passes: Sequence[Pass], draws: Draws, fills: tuple[float, ...]) -> Layers:
+def _run_passes(layers: Layers, passes: Sequence[Pass], draws: Draws, fills: tuple[float, ...]) -> Layers:
     for each in passes:
         if each.geometry.steps:
             layers = _resampled(layers, each.geometry, draws, fills)
@@ -186,7 +128,7 @@ def run_passes(layers: Layers, passes: Sequence[Pass], draws: Draws, fills: tupl
         for step in each.erasings:
             step.transform._erase(layers.image, draws.fork(step.purpose))
         if each.call is not None:
-            layers = each.call.transform.apply(layers, draws.fork(each.call.purpose))
+            layers = apply(each.call.transform, layers, draws.fork(each.call.purpose))
     return layers
 
 
@@ -201,3 +143,8 @@ def _resampled(layers: Layers, chain: Chain, draws: Draws, fills: tuple[float, .
             interpolate(mask[:, None].float(), warping.canvas, mode="nearest-exact")[:, 0] for mask in masks
         )
     return Layers(*warping.on_tensors(image, masks, fills), warping.move(layers.marks))
+
+
+def resampled_array(batch: Tensor, steps: Sequence[Step], draws: Draws) -> Tensor:
+    chain = Chain(tuple((step.purpose, step.transform) for step in steps))
+    return _resampled(Layers(batch), chain, draws, ()).image

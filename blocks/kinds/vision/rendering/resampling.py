@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
+from blocks.api.transform import upload
 from blocks.core.draws import Draws
 from blocks.core.types import Array, Floats, Ints, Size
 from blocks.kinds.vision.columns import Frames
@@ -20,7 +21,7 @@ from blocks.kinds.vision.imaging import kernels
 from blocks.kinds.vision.imaging.kernels import orient, pad, resize
 from blocks.kinds.vision.rendering.images import Sheet
 from blocks.kinds.vision.rendering.route import Chain
-from blocks.kinds.vision.transforms.layers import Marks, upload
+from blocks.kinds.vision.transforms.layers import Marks
 from blocks.kinds.vision.transforms.matrices import affine, as_xy, from_unit, project, scaling, span, to_unit
 
 

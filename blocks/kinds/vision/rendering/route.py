@@ -7,16 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from blocks.api.transform import Geometric, Transform
+from blocks.api.normalize import Normalize
+from blocks.api.transform import Function, Step
 from blocks.core.draws import Draws
 from blocks.core.errors import DataError, listing
-from blocks.core.spec import IMAGE, Spec
 from blocks.core.types import Floats, Ints
+from blocks.kinds.vision.transforms.base import Geometric
 from blocks.kinds.vision.transforms.colour import Tone, Toning
 from blocks.kinds.vision.transforms.erasing import RandomErasing
-from blocks.kinds.vision.transforms.functions import Function
 from blocks.kinds.vision.transforms.matrices import scaling
-from blocks.kinds.vision.transforms.normalize import Normalize
 
 
 @dataclass(frozen=True)
@@ -125,20 +124,6 @@ def _agreed(name: str, values: set[str | None] | set[str]) -> str | None:
     return next(iter(values), None)
 
 
-# Item and batch transforms number their streams of draws apart, so a change to one list leaves the other's.
-FIRST_BATCH_PURPOSE = 1_000_000
-
-
-@dataclass(frozen=True)
-class Step:
-    """A transform in the form that one split runs, with the spec that it gets and the spec that it gives."""
-
-    purpose: int
-    transform: Any
-    before: Spec
-    after: Spec
-
-
 @dataclass(frozen=True)
 class Pass:
     """The batch transforms up to a function: one resampling, then tone, then erasing, then the function.
@@ -158,7 +143,10 @@ class Pass:
     def tone(self, draws: Draws) -> Tone:
         tone = Tone()
         for step in self.tonings:
-            tone = step.transform._adjust(tone, draws.fork(step.purpose))
+            if isinstance(step.transform, Normalize):
+                tone = replace(tone, standard=step.transform._after(tone.standard))
+            else:
+                tone = step.transform._adjust(tone, draws.fork(step.purpose))
         return tone
 
 
@@ -177,20 +165,7 @@ class Route:
     passes: tuple[Pass, ...]
 
     @classmethod
-    def of(
-        cls,
-        spec: Spec,
-        own: Sequence[Transform],
-        item_tfms: Sequence[Transform],
-        batch_tfms: Sequence[Transform],
-        *,
-        training: bool,
-        unreflected: str | None = None,
-    ) -> Self:
-        """`own` is the resize that the block itself asks for, which comes first."""
-        item_steps = tuple(_steps([*own, *item_tfms], spec, training, 1 - len(own)))
-        stacked = replace(item_steps[-1].after if item_steps else spec, dtype="float32")
-        batch_steps = tuple(_steps(batch_tfms, stacked, training, FIRST_BATCH_PURPOSE))
+    def of(cls, item_steps: Sequence[Step], batch_steps: Sequence[Step], unreflected: str | None) -> Self:
         first, *later = _passes(batch_steps, unreflected)
         none = Chain(unreflected=unreflected)
         stages: list[Chain | Step] = [none]
@@ -199,8 +174,7 @@ class Route:
                 stages += [step, none]
             else:
                 _extend(stages, Chain(((step.purpose, step.transform),), unreflected))
-        # An array is never cut or painted, so all of its geometry stays in its passes.
-        folded = first.geometry if spec.kind == IMAGE else none
+        folded = first.geometry
         if folded.aligned:
             _extend(stages, folded)
         *early, last = stages
@@ -210,12 +184,12 @@ class Route:
                 # Reading them refuses modes that conflict, while the user is still declaring.
                 _ = chain.mode, chain.pad_mode
         return cls(
-            item_steps,
-            batch_steps,
+            tuple(item_steps),
+            tuple(batch_steps),
             tuple(stage for stage in early if stage != none),
             last,
             None if folded.aligned else folded,
-            (replace(first, geometry=none) if spec.kind == IMAGE else first, *later),
+            (replace(first, geometry=none), *later),
         )
 
     def without(self, purposes: Collection[int]) -> Self:
@@ -255,18 +229,6 @@ class Route:
         """Whether a function runs before the size is fixed, so that its results may be huge."""
         return any(isinstance(stage, Step) and stage.after.size is None for stage in self.early)
 
-    @property
-    def normalizers(self) -> list[Normalize]:
-        return [normalize for each in self.passes for normalize in each.normalizers]
-
-
-def _steps(transforms: Sequence[Transform], spec: Spec, training: bool, first_purpose: int) -> Iterator[Step]:
-    for purpose, transform in enumerate(transforms, first_purpose):
-        if (form := transform._form(spec, training)) is not None:
-            step = Step(purpose, form, spec, form._map(spec))
-            spec = step.after
-            yield step
-
 
 def _extend(stages: list[Chain | Step], more: Chain) -> None:
     current = stages[-1]
@@ -280,11 +242,11 @@ def _extend(stages: list[Chain | Step], more: Chain) -> None:
 
 def _passes(steps: Sequence[Step], unreflected: str | None) -> Iterator[Pass]:
     def gathered(group: list[Step], call: Step | None) -> Pass:
-        def of(kind: type) -> tuple[Step, ...]:
-            return tuple(step for step in group if isinstance(step.transform, kind))
+        def of(*kinds: type) -> tuple[Step, ...]:
+            return tuple(step for step in group if isinstance(step.transform, kinds))
 
         geometry = Chain(tuple((step.purpose, step.transform) for step in of(Geometric)), unreflected)
-        return Pass(geometry, of(Toning), of(RandomErasing), call)
+        return Pass(geometry, of(Toning, Normalize), of(RandomErasing), call)
 
     group: list[Step] = []
     for step in steps:

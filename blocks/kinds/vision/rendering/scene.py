@@ -10,13 +10,15 @@ import torch
 from torch import Tensor
 
 from blocks.api.encoder import Placement
+from blocks.api.renderer import Backend, Part
+from blocks.api.transform import Step, Transform
 from blocks.core.draws import Draws
 from blocks.core.errors import DataError
 from blocks.core.types import Floats, Ints, Member, Run, Size, run_in_turn
-from blocks.kinds.vision.rendering.images import Part, Sheet, Subject, join_sheets, sides
-from blocks.kinds.vision.rendering.painting import Backend, Painted, finish, paint
+from blocks.kinds.vision.rendering.images import Sheet, Subject, join_sheets, sides
+from blocks.kinds.vision.rendering.painting import Painted, finish, paint
 from blocks.kinds.vision.rendering.resampling import Warping, canvas_for, cut
-from blocks.kinds.vision.rendering.route import Chain, Route, Step
+from blocks.kinds.vision.rendering.route import Chain, Route
 from blocks.kinds.vision.transforms.layers import Layers, Marks, pick_marks
 from blocks.kinds.vision.transforms.matrices import as_xy, from_unit, identity, to_unit
 
@@ -70,6 +72,10 @@ class Scene:
     is_target: bool = False
     keeps_values: bool = False
     """Whether it is a target that only moves, as any does that is not an input image again."""
+    own: tuple[Transform, ...] = ()
+    """The entries of the block's own lists, all of which it gets."""
+    is_astray: bool = False
+    """Whether it is a target that moves otherwise than its input, since their lists differ."""
 
     @cached_property
     def _subject(self) -> Subject:

@@ -3,25 +3,32 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from blocks.api.encoder import Encoder
-from blocks.api.transform import Geometric
-from blocks.core.draws import Draws
+from blocks.api.transform import Function, Step
+from blocks.core.draws import Draws, Seeded
 from blocks.core.errors import DataError
 from blocks.core.spec import MASK, Spec
 from blocks.core.types import Size
-from blocks.kinds.vision.points import PointEncoder
-from blocks.kinds.vision.rendering.route import Step
 from blocks.kinds.vision.rendering.scene import Scene
-from blocks.kinds.vision.transforms.functions import Function, Seeded, Tilted
+from blocks.kinds.vision.transforms.base import Geometric
+from blocks.kinds.vision.transforms.functions import (
+    Torchvision,
+    apply,
+    family,
+    moves_image_alone,
+    moves_targets,
+    parts_of,
+    stated_side,
+)
 from blocks.kinds.vision.transforms.layers import Layers, Points
-from blocks.kinds.vision.transforms.torchvision import Torchvision
 
 Found = TypeVar("Found")
 
@@ -30,6 +37,9 @@ _TRIALS = 16
 # A function that moves one image in 200, by draws that are not torch's, passes as many calls less often.
 _MOST_CALLS = 3000
 _ENOUGH_CHANGES = 32
+_MOST_TILTED = 64
+_DOUBT, _PROOF = 1e-3, 1e9
+_MOST_UNDECIDED = 100
 _SIZE_BEFORE_RESIZE = (240, 320)
 _SMALLEST_SIDE = 16
 _SMALL = (32, 32)
@@ -66,8 +76,12 @@ def parts_from_targets(step: Step, channels: int | None, masks: int) -> bool:
         layers = Layers(grey, (torch.zeros_like(grey[:, 0], dtype=torch.uint8),) * masks, (Points(_SPOTS),))
         return _moves(each, layers)
 
-    for each in dict.fromkeys([function, *function.parts]):
-        if each.family in ("geometry", "both") and not each.moves_targets and each._name.startswith("Random"):
+    for each in dict.fromkeys([function, *parts_of(function)]):
+        if (
+            family(each) in ("geometry", "both")
+            and not moves_targets(each)
+            and each._name.startswith("Random")
+        ):
             # Its movement may be too slight for a trial.
             return True
         try:
@@ -92,11 +106,30 @@ def mirrors(step: Step, channels: int | None) -> bool:
 
     try:
         # Of torchvision's own transforms, only the flips can.
-        parts = (each for each in step.transform.parts if each.family is None or "Flip" in each._name)
-        moving = (each for each in parts if each.moves_targets)
+        parts = (each for each in parts_of(step.transform) if family(each) is None or "Flip" in each._name)
+        moving = (each for each in parts if moves_targets(each))
         return any(_on_grey(step, channels, partial(swaps, each)) for each in moving)
     except _Objection:
         return False
+
+
+class _Tilted(TorchFunctionMode):
+    """While it is entered, this thread's first draws from 0 to 1 give `value`, unless that is `None`."""
+
+    def __init__(self, value: float | None) -> None:
+        self._value = value
+        # A loop that draws until it is content must end.
+        self._left = _MOST_TILTED
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **kwargs or {})
+        is_chance = func is torch.rand or (func is Tensor.uniform_ and tuple(args[1:]) in ((), (0, 1)))
+        if self._value is not None and is_chance and self._left:
+            self._left -= 1
+            result.fill_(self._value)
+        return result
 
 
 class _Objection(Exception):
@@ -109,7 +142,7 @@ def _is_tiny(step: Step) -> bool:
 
 def _on_grey(step: Step, channels: int | None, trial: Callable[[Tensor], Found]) -> Found:
     """`trial` of a grey batch of one, in the first type of pixel that the function takes."""
-    size = step.before.size or tuple(side + step.transform.stated_side for side in _SIZE_BEFORE_RESIZE)
+    size = step.before.size or tuple(side + stated_side(step.transform) for side in _SIZE_BEFORE_RESIZE)
     shape = (1, step.before.channels or channels or 3, *(max(side, _SMALLEST_SIDE) for side in size))
     grey = torch.full(shape, _GREY, dtype=torch.uint8)
     failures = []
@@ -127,9 +160,9 @@ def _runs(function: Function) -> Iterator[Callable[[Layers], Layers]]:
     """`function` under several seeds, and then with torch's chances at either end, so that rare ones come up."""
 
     def run(seed: int, tilt: float | None, layers: Layers) -> Layers:
-        with Tilted(tilt):
+        with _Tilted(tilt):
             draws = Draws.for_rows(seed, 0, np.zeros(1, int))
-            return function.apply(replace(layers, image=layers.image.clone()), draws)
+            return apply(function, replace(layers, image=layers.image.clone()), draws)
 
     for seed, tilt in enumerate([None] * _TRIALS + [0.0, 1 - 2.0**-24]):
         yield partial(run, seed, tilt)
@@ -137,7 +170,7 @@ def _runs(function: Function) -> Iterator[Callable[[Layers], Layers]]:
 
 def _stated_effect(function: Function) -> Effect | None:
     """A trial would miss a slight movement, so torchvision's own transforms go by their family."""
-    families = {each.family for each in function.parts}
+    families = {family(each) for each in parts_of(function)}
     return None if None in families else Effect(bool(families - {"colour"}), families != {"geometry"})
 
 
@@ -173,7 +206,7 @@ def _moves(function: Function, layers: Layers) -> bool:
     """Whether `function` takes the pixels of `layers`, a grey batch of one, where their mark does not go."""
     if any(_leaves_mark_behind(run, layers) for run in _runs(function)):
         return True
-    return function.family is None and not function.moves_targets and _shifts_pixels(function, layers.image)
+    return family(function) is None and not moves_targets(function) and _shifts_pixels(function, layers.image)
 
 
 def _leaves_mark_behind(run: Callable[[Layers], Layers], layers: Layers) -> bool:
@@ -189,18 +222,57 @@ def _leaves_mark_behind(run: Callable[[Layers], Layers], layers: Layers) -> bool
     allowance = 1.5 + (spot.amax(dim=0) - spot.amin(dim=0)).max() / 4
     if (spot.mean(dim=0) - _in_pixels(_mark(dark), dark.size)).abs().max() <= allowance:
         return False
-    if all(torch.equal(run(each).image, was.image) for each, was in zip(spotted, (dark, light), strict=True)):
+    again = [*zip(spotted, (dark, light), strict=True)] * _TRIALS
+    if all(torch.equal(run(each).image, was.image) for each, was in again):
         return True
     # Noise or holes that are not drawn by torch differ between the results too.
-    return _is_lit_elsewhere(light, change.max() / 4)
+    return _is_lit_elsewhere(light, change.max() / 4) and _spot_shows_elsewhere(run, *spotted)
 
 
 def _is_lit_elsewhere(light: Layers, least: Tensor) -> bool:
     """Whether some patch is lighter than the rest by `least`, and the mark's own place is not."""
-    pixels = light.image.float().reshape(-1, *light.size).sum(dim=0)
-    lit = torch.nn.functional.avg_pool2d((pixels - pixels.median())[None], 3, stride=1, padding=1)[0]
-    y, x = _in_pixels(_mark(light).nan_to_num().clamp(-_WELL_IN_VIEW, _WELL_IN_VIEW), light.size).int()
-    return bool(lit.max() > least and lit[y, x] < lit.max() / 2)
+    lit = _patches(_contrast(light))
+    return bool(lit.max() > least and lit[_place_of_mark(light)] < lit.max() / 2)
+
+
+def _spot_shows_elsewhere(run: Callable[[Layers], Layers], dark: Layers, light: Layers) -> bool:
+    """Whether the level of the spot shows away from its mark, beyond all reasonable chance.
+
+    Holes and noise do not depend on the spot, so away from it either result is as likely to be the lighter.
+    This is a sequential test against that: such a function reaches odds of `_PROOF` once in as many trials.
+    """
+    odds, undecided = 1.0, 0
+    while _DOUBT < odds < _PROOF and undecided < _MOST_UNDECIDED:
+        results = run(dark), run(light)
+        if results[0].size != results[1].size:
+            return True
+        darker, lighter = contrasts = [_contrast(each) for each in results]
+        least = (lighter - darker).abs().max() / 4
+        for contrast, (y, x) in zip(contrasts, map(_place_of_mark, results), strict=True):
+            contrast[max(y - 2, 0) : y + 3, max(x - 2, 0) : x + 3] = 0
+        change = _patches(lighter - darker)
+        balance = change.max() + change.min()
+        if balance.abs() > least:
+            odds, undecided = odds * (1.6 if balance > 0 else 0.4), 0
+        else:
+            undecided += 1
+    return odds >= _PROOF
+
+
+def _contrast(layers: Layers) -> Tensor:
+    """`[H, W]`: how much lighter each pixel is than most."""
+    pixels = layers.image.float().reshape(-1, *layers.size).sum(dim=0)
+    return pixels - pixels.median()
+
+
+def _patches(pixels: Tensor) -> Tensor:
+    return torch.nn.functional.avg_pool2d(pixels[None], 3, stride=1, padding=1)[0]
+
+
+def _place_of_mark(layers: Layers) -> tuple[int, int]:
+    mark = _mark(layers).nan_to_num().clamp(-_WELL_IN_VIEW, _WELL_IN_VIEW)
+    y, x = _in_pixels(mark, layers.size).int().tolist()
+    return y, x
 
 
 def _shifts_pixels(function: Function, grey: Tensor) -> bool:
@@ -244,6 +316,13 @@ def _in_pixels(xy: Tensor, size: Size) -> Tensor:
 
 
 def require_targets_follow(scene: Scene, encoders: Sequence[Encoder] = ()) -> None:
+    if scene.is_astray:
+        raise DataError(
+            f"The target image, blocks[{scene.views[0].block}], is cropped or moved otherwise than its input, because "
+            "their lists of transforms differ, so the two would show different regions. Give both the same geometry, "
+            "or put it in the DataBlock's lists and give each block a `size`. If they are not to match, give the "
+            "target independent=True."
+        )
     if scene.is_target:
         _require_plain_moves(scene)
     if not scene.followers:
@@ -251,10 +330,10 @@ def require_targets_follow(scene: Scene, encoders: Sequence[Encoder] = ()) -> No
     channels = scene.views[0].spec.channels
     masks = sum(part.spec.kind == MASK for part in scene.followers)
     own = (encoders[part.block] for part in scene.followers if encoders)
-    needs_pairs = any(isinstance(each, PointEncoder) and each.lacks_pairs for each in own)
+    needs_pairs = any(getattr(each, "lacks_pairs", False) for each in own)
     for step in scene.route.steps:
         if isinstance(step.transform, Function) and parts_from_targets(step, channels, masks):
-            raise step.transform.moves_image_alone()
+            raise moves_image_alone(step.transform)
         if needs_pairs and _mirrors(step, channels):
             raise DataError(
                 f"{step.transform._name} mirrors images, which turns a left eye into a right eye. Say which "
@@ -267,7 +346,7 @@ def _require_plain_moves(scene: Scene) -> None:
     """The functions that a target image gets must do to it what they do to its input, and no more."""
     for step in (step for step in scene.route.steps if isinstance(step.transform, Function)):
         effect = effect_of(step, scene.views[0].spec.channels)
-        if scene.keeps_values and effect.recolours:
+        if scene.keeps_values and effect.recolours and step.declared not in scene.own:
             raise DataError(
                 f"{step.transform._name} both moves an image and changes its values, but a target image must "
                 "only move. List the two as separate transforms. If both images are inputs, raise `n_inp`."

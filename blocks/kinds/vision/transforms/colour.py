@@ -4,13 +4,14 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from blocks.api.transform import Draw, Transform, fixed_or, require_draw
+from blocks.api.normalize import Affine
+from blocks.api.transform import upload
 from blocks.core.checks import bad_value, require_flag, require_number, require_positive, require_probability
 from blocks.core.draws import Draws
 from blocks.core.errors import DataError
@@ -18,7 +19,7 @@ from blocks.core.spec import Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
 from blocks.core.types import Array, Floats
-from blocks.kinds.vision.transforms.layers import upload
+from blocks.kinds.vision.transforms.base import Draw, DrawCheck, ImageTransform, fixed_or, require_draw
 
 _EPSILON = 1e-7
 _LUMA = np.array([0.299, 0.587, 0.114])
@@ -35,10 +36,7 @@ class Tone:
     saturation: Floats | None = None
     hue: Floats | None = None
     """Per sample, in turns of the colour wheel."""
-    standard: tuple[Floats, Floats] | None = None
-    """Per channel, a scale and a shift."""
-    axis: int = 1
-    """The axis of the batch along which `standard` runs."""
+    standard: Affine | None = None
 
     @property
     def mixes_channels(self) -> bool:
@@ -51,7 +49,7 @@ class Tone:
             gain, bias = (each[:, None, None] for each in self.line)
             levels = (1 + np.tanh((_LEVEL_LOGITS * gain + bias) / 2)) / 2
         if self.standard is not None:
-            scale, shift = (each[:, None] for each in self.standard)
+            scale, shift = (each[:, None] for each in (self.standard.scale, self.standard.shift))
             levels = levels * scale + shift
         return np.ascontiguousarray(np.broadcast_to(levels, (count, channels, 256)), np.float32)
 
@@ -61,14 +59,10 @@ class Tone:
             lit = self._light(images)
             # Lighting fixes 0 and 1, so values beyond them can be kept without a jump.
             images = lit if bounded else torch.where((images < 0) | (images > 1), images, lit)
-        if self.standard is not None:
-            shape = along(self.axis, images.ndim)
-            scale, shift = (upload(each.reshape(shape), images.device) for each in self.standard)
-            images = torch.addcmul(shift, images, scale)
-        return images
+        return images if self.standard is None else self.standard.apply(images)
 
     def _light(self, images: Tensor) -> Tensor:
-        def per_sample(values: Any) -> Tensor:
+        def per_sample(values: Floats) -> Tensor:
             return upload(values[:, None, None, None], images.device)
 
         if self.line is not None or self.saturation is not None:
@@ -82,17 +76,12 @@ class Tone:
         return images if self.hue is None else _turn_hue(images, per_sample(self.hue))
 
 
-class Toning(Transform, ABC):
+class Toning(ImageTransform, ABC):
     """A transform that changes each pixel's value where it is."""
 
     @abstractmethod
     def _adjust(self, tone: Tone, draws: Draws) -> Tone:
         """`tone` with this transform added."""
-
-
-def along(axis: int, axes: int) -> tuple[int, ...]:
-    """The shape in which a list of numbers runs along `axis` of a batch with that many axes."""
-    return (-1, *[1] * (axes - 1 - axis % axes))
 
 
 def _turn_hue(images: Tensor, turns: Tensor) -> Tensor:
@@ -116,7 +105,7 @@ class _Colour(Toning):
 
     _needs_rgb: ClassVar[bool] = False
 
-    def _check(self, name: str, draw_check: Any) -> None:
+    def _check(self, name: str, draw_check: DrawCheck) -> None:
         if require_probability(name, getattr(self, name)) == 1:
             raise bad_value(name, 1, "below 1")
         require_probability("p", self.p)

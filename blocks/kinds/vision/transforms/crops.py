@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from blocks.api.transform import MODES, Geometric, Stage, Transform, require_pad_mode
+from blocks.api.transform import Stage, Transform
 from blocks.core.checks import (
     bad_value,
     require_choice,
@@ -21,6 +21,7 @@ from blocks.core.spec import Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
 from blocks.core.types import Floats, Size, is_list
+from blocks.kinds.vision.transforms.base import MODES, Geometric, require_pad_mode
 from blocks.kinds.vision.transforms.matrices import SYMMETRIES, affine, from_unit, scaling, to_unit
 
 ResizeMethod = SimpleNamespace(Squish="squish", Crop="crop", Pad="pad")
@@ -72,6 +73,14 @@ class Resize(_ItemGeometric):
         require_choice("method", self.method, tuple(vars(ResizeMethod).values()))
         if require_pad_mode(self.pad_mode) and self.method == "squish":
             warn('Resize(method="squish") never pads, so `pad_mode` does nothing. Leave it out.')
+
+    def _require_listed(self, stage: Stage) -> None:
+        if self.pad_mode and self.method == "crop":
+            raise DataError(
+                f'Resize has pad_mode={self.pad_mode!r}, but its method is "crop", which never pads. Pass '
+                'method="pad" to keep the whole image, or leave `pad_mode` out to crop it.'
+            )
+        super()._require_listed(stage)
 
     @property
     def _pads(self) -> bool:

@@ -4,17 +4,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from blocks.api.transform import Transform
 from blocks.core.checks import require_positive, require_probability, require_whole
 from blocks.core.draws import Draws
 from blocks.core.errors import DataError
 from blocks.core.strict import declaration
 from blocks.core.tags import saved_as
+from blocks.kinds.vision.transforms.base import ImageTransform
 
 
 @saved_as("RandomErasing")
 @declaration
-class RandomErasing(Transform):
+class RandomErasing(ImageTransform):
     """With probability `p`, fill up to `max_count` rectangles with standard normal noise, after normalising.
 
     Together they cover from `sl` to `sh` of the image, and the ratio of their sides is from `min_aspect`

@@ -1,191 +1,267 @@
-"""A user's own function as a transform, and `TrainOnly`."""
+"""Functions of images: the user's own, and torchvision's transforms.
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+torchvision's are seeded per sample, are centred in validation, and move the targets too.
+"""
 
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
 import torch
-from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
-from blocks.api.transform import Stage, Transform
-from blocks.core.checks import bad_value
-from blocks.core.draws import Draws
-from blocks.core.errors import DataError, excerpt
+from blocks.api.normalize import Normalize
+from blocks.api.transform import Function, Stage, Transform, read_transforms, reads_transforms, upload
+from blocks.core.draws import Draws, Seeded
+from blocks.core.errors import DataError
 from blocks.core.spec import Spec
-from blocks.core.strict import declaration
-from blocks.core.tags import saved_as
-from blocks.core.types import is_list, one_or_many
-from blocks.kinds.vision.transforms.layers import Layers
+from blocks.core.types import Size, one_or_many
+from blocks.kinds.vision.transforms.crops import CropPad, Resize
+from blocks.kinds.vision.transforms.layers import Layers, join_marks
 
-# torchvision's transforms draw from the global generator, so on threads they would not be repeatable, and
-# they would disturb the caller's own random numbers.
-
-_ON_THE_DEFAULT_DEVICE = {torch.rand, torch.randn, torch.randint, torch.randperm}
-_TAKE_A_GENERATOR = {
-    *_ON_THE_DEFAULT_DEVICE,
-    torch.multinomial,
-    torch.bernoulli,
-    torch.normal,
-    torch.poisson,
-    Tensor.uniform_,
-    Tensor.normal_,
-    Tensor.random_,
-    Tensor.bernoulli,
-    Tensor.bernoulli_,
-    Tensor.exponential_,
-    Tensor.multinomial,
-}
-_LIKE: dict[Any, Callable[..., Tensor]] = {torch.rand_like: Tensor.uniform_, torch.randn_like: Tensor.normal_}
-_MOST_TILTED = 64
+_TRIALS = 6
+_FAMILIES = {"_geometry": "geometry", "_auto_augment": "both"}
+# Three points that turn the other way round once the image has been mirrored.
+_HANDED = np.array([[-0.1, -0.1], [0.1, -0.1], [-0.1, 0.1]])
 
 
-class Seeded(TorchFunctionMode):
-    """While it is entered, this thread's draws follow `seed`."""
-
-    def __init__(self, seed: int) -> None:
-        self._seed = seed
-        self._generators: dict[torch.device, torch.Generator] = {}
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if func in _LIKE and "generator" not in kwargs:
-            func, args, kwargs = _LIKE[func], [torch.empty_like(*args, **kwargs)], {}
-        if func in _TAKE_A_GENERATOR and kwargs.get("generator") is None:
-            kwargs = {**kwargs, "generator": self._generator(_device_of(func, args, kwargs))}
-        return func(*args, **kwargs)
-
-    def _generator(self, device: torch.device) -> torch.Generator:
-        if device not in self._generators:
-            self._generators[device] = torch.Generator(device).manual_seed(self._seed)
-        return self._generators[device]
+def is_torchvision(value: object) -> bool:
+    return any(cls.__module__.startswith("torchvision.transforms") for cls in type(value).__mro__)
 
 
-class Tilted(TorchFunctionMode):
-    """While it is entered, this thread's first draws from 0 to 1 give `value`, unless that is `None`."""
-
-    def __init__(self, value: float | None) -> None:
-        self._value = value
-        # A loop that draws until it is content must end.
-        self._left = _MOST_TILTED
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        result = func(*args, **kwargs or {})
-        is_chance = func is torch.rand or (func is Tensor.uniform_ and tuple(args[1:]) in ((), (0, 1)))
-        if self._value is not None and is_chance and self._left:
-            self._left -= 1
-            result.fill_(self._value)
-        return result
-
-
-def _device_of(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.device:
-    """Where a draw is made, which is where its generator must be."""
-    if kwargs.get("device") is not None:
-        return torch.device(kwargs["device"])
-    devices = [each.device for each in (*args, *kwargs.values()) if isinstance(each, Tensor)]
-    if not devices and func in _ON_THE_DEFAULT_DEVICE:
-        return torch.get_default_device()
-    # A single number on the CPU may stand beside tensors on any device.
-    return next((each for each in devices if each.type != "cpu"), torch.device("cpu"))
-
-
-@saved_as("TrainOnly")
-@declaration
-class TrainOnly(Transform):
-    """Run a function or a transform, or a list of them, on training batches alone."""
-
-    transform: Any
-
-    _stage: ClassVar[None] = None
-
-    def __post_init__(self) -> None:
-        if not (callable(self.transform) or isinstance(self.transform, Transform) or is_list(self.transform)):
-            raise bad_value("transform", self.transform, "a function or a transform")
-
-    def _form(self, spec: Spec, training: bool) -> Transform | None:
-        form: Transform | None = self.transform._form(spec, training) if training else None
-        return form
+@dataclass(frozen=True)
+class _Behaviour:
+    spec: Spec
+    is_random: bool
+    needs_floats: bool = False
 
 
 @dataclass(frozen=True, eq=False)
-class Function(Transform):
-    """Gets one CHW tensor among item transforms, and the whole batch among batch transforms."""
+class Torchvision(Function):
+    """What a transform does to size and channels, and whether it is random, is learnt by trying it."""
 
-    function: Any
-    stage: Stage
+    _behaviours: dict[Spec, _Behaviour] = field(default_factory=dict, repr=False)
+    mask_pads: tuple[int, ...] = ()
+    """For each mask, what its padding is to hold in place of torchvision's 0."""
 
-    _stage: ClassVar[None] = None
-
-    @property
-    def _name(self) -> str:
-        return getattr(self.function, "__name__", type(self.function).__name__)
-
-    @property
-    def stated_side(self) -> int:
-        """The longest side of the `size` that a crop or resize states, which a made-up image must exceed."""
-        sides = one_or_many(getattr(self.function, "size", None))
-        return max((side for side in sides if isinstance(side, int)), default=0)
-
-    @property
-    def parts(self) -> list["Function"]:
-        """The single transforms that it chooses among or runs in turn; usually itself."""
-        return [self]
-
-    @property
-    def family(self) -> str | None:
-        """One of "geometry", "colour" or "both", if that is known without a trial."""
-        return None
-
-    @property
-    def moves_targets(self) -> bool:
-        """Whether it is handed masks, boxes and points with their image."""
-        return False
+    def padding_masks_with(self, pads: tuple[int, ...]) -> "Torchvision":
+        """Unless it has a `fill` of its own for masks, or is the user's and so may look at their ids."""
+        if not any(pads) or any(family(each) is None or _mask_fill(each.function) for each in parts_of(self)):
+            return self
+        return replace(self, mask_pads=pads)
 
     def _form(self, spec: Spec, training: bool) -> Transform | None:
-        return self
+        behaviour = self._behaviour(spec)
+        if training or not behaviour.is_random:
+            return self
+        size = behaviour.spec.size
+        if size is None or size == spec.size:
+            return None
+        return CropPad(size) if self._name == "RandomCrop" else Resize(size)
 
     def _map(self, spec: Spec) -> Spec:
-        """The size is taken to stay. That the samples of a batch agree is checked when they are joined."""
-        return replace(spec, dtype=None, shape=spec.shape and (None, *spec.shape[1:]))
+        return self._behaviour(spec).spec
+
+    def on_batch(self, batch: torch.Tensor, draws: Draws) -> torch.Tensor:
+        return self.apply(Layers(batch), draws).image
 
     def apply(self, layers: Layers, draws: Draws) -> Layers:
-        """Among item transforms `layers` is a batch of one."""
-        # What the function draws from torch then follows the seed, and is the same for both images of a pair.
-        with nullcontext() if draws.is_centred else Seeded(draws.seeds()[0]):
-            result = self.function(layers.image[0] if self.stage == "item" else layers.image)
-        if self.stage == "item":
-            image = self._checked(result, axes=3)[None]
-        else:
-            image = self._checked(result, axes=None)
-            if image.shape[:1] != layers.image.shape[:1]:
-                raise DataError(
-                    f"The batch function {self._name} turned {list(layers.image.shape)} into "
-                    f"{list(image.shape)}, so the inputs no longer match their targets. Keep the first axis."
-                )
-        if (layers.masks or layers.marks) and image.shape[-2:] != layers.size:
-            raise self.moves_image_alone()
-        return replace(layers, image=image)
-
-    def moves_image_alone(self) -> DataError:
-        return DataError(
-            f"{self._name} moves the image but not its masks, boxes or points, so they would no longer match. "
-            "Use a transform of blocks, such as Flip or Rotate, or one from torchvision.transforms.v2."
+        if layers.image.dtype == torch.uint8 and any(each.needs_floats for each in self._behaviours.values()):
+            layers = replace(layers, image=layers.image / 255)
+        parts = [self._on_sample(layers.sample(index), seed) for index, seed in enumerate(draws.seeds())]
+        if len(parts) == 1:
+            return parts[0]
+        if len(shapes := {tuple(part.image.shape[1:]) for part in parts}) > 1:
+            raise DataError(
+                f"{self._name} gave images of different shapes, such as {' and '.join(map(str, [*shapes][:2]))}, "
+                "which cannot be one batch. Move it to item_tfms, before a Resize."
+            )
+        masks = tuple(map(torch.cat, zip(*(part.masks for part in parts), strict=True)))
+        return Layers(
+            torch.cat([part.image for part in parts]), masks, join_marks([part.marks for part in parts])
         )
 
-    def _checked(self, result: Any, axes: int | None) -> Tensor:
-        if not isinstance(result, Tensor) or axes not in (None, result.ndim):
-            got = (
-                f"shape {list(result.shape)}"
-                if isinstance(result, Tensor)
-                else excerpt(type(result).__name__)
+    def _on_sample(self, layers: Layers, seed: int) -> Layers:
+        if (layers.masks or layers.marks) and moves_targets(self):
+            return self._with_targets(layers, seed)
+        with Seeded(seed):
+            image = self._checked(self.function(layers.image[0]), "CHW")[None]
+        if (layers.masks or layers.marks) and image.shape[-2:] != layers.size:
+            raise moves_image_alone(self)
+        return replace(layers, image=image)
+
+    def _with_targets(self, layers: Layers, seed: int) -> Layers:
+        from torchvision import tv_tensors
+
+        device = layers.image.device
+        # torchvision pads with 0, so the ids travel as their distance from the padding's. Bytes wrap around.
+        masks = _shifted(layers.masks, self.mask_pads, torch.sub)
+        inputs = [tv_tensors.Image(layers.image[0]), *map(tv_tensors.Mask, masks)]
+        if layers.marks:
+            boxes = torch.cat(
+                [*(each.as_boxes()[0] for each in layers.marks), upload(np.tile(_HANDED, 2), device)]
             )
-            wanted = "a [C, H, W] tensor" if axes else "a tensor"
-            raise DataError(
-                f"The {self.stage} transform {self._name} must return {wanted}, but it returned {got}."
+            pixels = (boxes + 1) * _half_sides(layers.size, device)
+            inputs.append(
+                tv_tensors.BoundingBoxes(pixels, format="XYXY", canvas_size=layers.size, clamping_mode=None)
             )
-        return result.as_subclass(Tensor)
+        with Seeded(seed):
+            outputs = [each.as_subclass(torch.Tensor) for each in self.function(inputs)]
+        masks = _shifted(outputs[1 : 1 + len(masks)], self.mask_pads, torch.add)
+        moved = Layers(self._checked(outputs[0], "CHW")[None], masks)
+        if not layers.marks:
+            return moved
+        counts = [each.as_boxes().shape[1] for each in layers.marks]
+        *groups, handed = (outputs[-1] / _half_sides(moved.size, device) - 1).split([*counts, len(_HANDED)])
+        along, across = handed[1:, :2] - handed[0, :2]
+        mirrored = (along[0] * across[1] < along[1] * across[0])[None]
+        marks = (
+            each.from_boxes(new[None], mirrored, moved.size)
+            for each, new in zip(layers.marks, groups, strict=True)
+        )
+        return replace(moved, marks=tuple(marks))
+
+    def _behaviour(self, spec: Spec) -> _Behaviour:
+        if spec not in self._behaviours:
+            self._behaviours[spec] = self._learn(spec)
+        return self._behaviours[spec]
+
+    def _learn(self, spec: Spec) -> _Behaviour:
+        # After a user's function, or before the files are read, pixels may be of either type.
+        dtypes = ["float32"] if spec.dtype == "float32" or self.stage == "batch" else ["uint8", "float32"]
+        failures: list[Exception] = []
+        for dtype in dtypes:
+            try:
+                return replace(self._try(spec, getattr(torch, dtype)), needs_floats=bool(failures))
+            except Exception as error:
+                failures.append(error)
+        raise DataError(
+            f"torchvision's {self._name} fails on a {dtypes[0]} [C, H, W] tensor, which is what it gets in "
+            f"{self.stage}_tfms: {failures[0]}\nImages are already tensors here, and reach the batch as floats "
+            "from 0 to 1, so conversions such as ToTensor can be left out."
+        ) from failures[0]
+
+    def _try(self, spec: Spec, dtype: torch.dtype) -> _Behaviour:
+        channels = spec.channels
+        side = 64 + stated_side(self)
+        sizes = [spec.size] if spec.size else [(side, side + side // 2), (side + 9, side + 2)]
+        generator = torch.Generator().manual_seed(0)
+        images = [torch.rand(1, channels or 3, *size, generator=generator) for size in sizes]
+        images = [(image * 255 if dtype == torch.uint8 else image).to(dtype) for image in images]
+        results = [
+            [self._on_sample(Layers(image.clone()), seed).image[0] for seed in range(_TRIALS)]
+            for image in images
+        ]
+        first = results[0][0]
+        is_random = self._name.startswith("Random") or not all(
+            torch.equal(first, each) for each in results[0]
+        )
+        is_fixed = all(each.shape == first.shape for trials in results for each in trials)
+        shape = (first.shape[0] if channels else None, *(first.shape[1:] if is_fixed else (None, None)))
+        known_dtype = spec.dtype and ("uint8" if first.dtype == torch.uint8 else "float32")
+        return _Behaviour(replace(spec, dtype=known_dtype, shape=shape), is_random)
+
+
+def apply(function: Function, layers: Layers, draws: Draws) -> Layers:
+    """Among item transforms `layers` is a batch of one."""
+    if isinstance(function, Torchvision):
+        return function.apply(layers, draws)
+    if function.stage == "item":
+        image = function.on_sample(layers.image[0], draws, "CHW")[None]
+    else:
+        image = function.on_batch(layers.image, draws)
+    if (layers.masks or layers.marks) and image.shape[-2:] != layers.size:
+        raise moves_image_alone(function)
+    return replace(layers, image=image)
+
+
+def moves_image_alone(function: Function) -> DataError:
+    return DataError(
+        f"{function._name} moves the image but not its masks, boxes or points, so they would no longer match. "
+        "Use a transform of blocks, such as Flip or Rotate, or one from torchvision.transforms.v2."
+    )
+
+
+def stated_side(function: Function) -> int:
+    """The longest side of the `size` that a crop or resize states, which a made-up image must exceed."""
+    sides = one_or_many(getattr(function.function, "size", None))
+    return max((side for side in sides if isinstance(side, int)), default=0)
+
+
+def parts_of(function: Function) -> list[Function]:
+    """The single transforms that it chooses among or runs in turn; usually itself."""
+    inner = getattr(function.function, "transforms", None) if isinstance(function, Torchvision) else None
+    if inner is None:
+        return [function]
+    wrapped = ((Torchvision if is_torchvision(each) else Function)(each, function.stage) for each in inner)
+    return [part for each in wrapped for part in parts_of(each)]
+
+
+def family(function: Function) -> str | None:
+    """One of "geometry", "colour" or "both", if that is known without a trial."""
+    kind = type(function.function)
+    if (
+        not isinstance(function, Torchvision)
+        or not kind.__module__.startswith("torchvision.")
+        or kind.__name__ == "Lambda"
+    ):
+        return None
+    from torchvision.transforms import v2
+
+    # v2 has a module for each family, and a twin of each older transform.
+    return _FAMILIES.get(getattr(v2, kind.__name__, kind).__module__.rpartition(".")[2], "colour")
+
+
+def moves_targets(function: Function) -> bool:
+    """Whether it is handed masks, boxes and points with their image."""
+    if not isinstance(function, Torchvision):
+        return False
+    from torchvision.transforms import v2
+
+    return isinstance(function.function, v2.Transform) and not isinstance(function.function, v2.Lambda)
+
+
+# Pixels are tensors from the start, so torchvision's steps from PIL images to tensors have nothing to do.
+_ALREADY_DONE = ("PILToTensor", "ToImage", "ToPureTensor")
+
+
+@reads_transforms
+def _read(entry: object, stage: Stage) -> Iterable[Transform] | None:
+    if type(entry) is torch.nn.Sequential and any(map(is_torchvision, entry)):
+        return read_transforms(list(entry), stage)
+    return _read_torchvision(entry, stage) if is_torchvision(entry) else None
+
+
+def _read_torchvision(transform: Any, stage: Stage) -> Iterator[Transform]:
+    name = type(transform).__name__
+    if name == "Compose":
+        yield from read_transforms(list(transform.transforms), stage)
+    elif name == "ToTensor":
+        from torchvision.transforms import v2
+
+        yield Torchvision(v2.ToDtype(torch.float32, scale=True), stage)
+    elif name == "Normalize" and stage == "batch":
+        yield Normalize(transform.mean, transform.std)
+    elif name in ("MixUp", "CutMix"):
+        raise DataError(f"torchvision's {name} would leave the labels unmixed. Put BatchMix() in batch_tfms.")
+    elif name == "SanitizeBoundingBoxes":
+        raise DataError(f"Leave out {name}: a box that leaves the image is dropped with its label already.")
+    elif name not in _ALREADY_DONE:
+        yield Torchvision(transform, stage)
+
+
+def _mask_fill(transform: object) -> bool:
+    from torchvision.tv_tensors import Mask
+
+    fill = getattr(transform, "fill", None)
+    return bool(np.any(fill.get(Mask, fill.get("others")) if isinstance(fill, dict) else fill))
+
+
+def _shifted(
+    masks: Sequence[torch.Tensor], pads: Sequence[int], shift: Callable[..., torch.Tensor]
+) -> tuple[torch.Tensor, ...]:
+    return tuple(map(shift, masks, pads) if pads else masks)
+
+
+def _half_sides(size: Size, device: torch.device) -> torch.Tensor:
+    return upload([size[1] / 2, size[0] / 2] * 2, device)

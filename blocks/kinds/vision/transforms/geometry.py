@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from blocks.api.transform import MODES, Draw, Geometric, Transform, fixed_or, require_draw, require_pad_mode
+from blocks.api.transform import Transform
 from blocks.core.checks import (
     require_choice,
     require_flag,
@@ -23,6 +23,15 @@ from blocks.core.spec import Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
 from blocks.core.types import Floats, Size
+from blocks.kinds.vision.transforms.base import (
+    MODES,
+    Draw,
+    DrawCheck,
+    Geometric,
+    fixed_or,
+    require_draw,
+    require_pad_mode,
+)
 from blocks.kinds.vision.transforms.matrices import (
     IS_MIRRORED,
     SYMMETRIES,
@@ -71,7 +80,7 @@ class _Augmentation(Geometric):
         # A plain flip resamples nothing, so its mode must not take over the resize that it is folded into.
         return "bilinear" if self._aligned and self._size is None else self.mode
 
-    def _check(self, **draw_checks: Any) -> None:
+    def _check(self, **draw_checks: DrawCheck) -> None:
         require_probability("p", self.p)
         require_flag("batch", self.batch)
         require_choice("mode", self.mode, MODES)

@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from blocks.core.machine import to_device
+from blocks.api.transform import upload
 from blocks.core.types import Floats, Ints, Size
 
 
@@ -68,12 +68,6 @@ def join_marks(parts: Sequence[Sequence[Marks]]) -> tuple[Marks, ...]:
         )
         for same in zip(*parts, strict=True)
     )
-
-
-def upload(values: Any, device: torch.device) -> Tensor:
-    """A small array on `device`, without waiting for the device, and without float64, which MPS lacks."""
-    array = np.array(values, np.float32 if np.asarray(values).dtype.kind == "f" else None, order="C")
-    return to_device(torch.from_numpy(array), device)
 
 
 # Rounding may carry a point that lies on the edge this far over it.

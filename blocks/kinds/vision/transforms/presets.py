@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from blocks.api.transform import MODES, require_pad_mode
+from blocks.api.transform import Stage, Transform, read_transforms, reads_transforms
 from blocks.core.checks import (
     require_choice,
     require_flag,
@@ -14,6 +14,7 @@ from blocks.core.checks import (
 from blocks.core.errors import DataError, warn
 from blocks.core.strict import strict
 from blocks.core.types import Size, one_or_many
+from blocks.kinds.vision.transforms.base import MODES, require_pad_mode
 from blocks.kinds.vision.transforms.colour import Brightness, Contrast
 from blocks.kinds.vision.transforms.crops import RandomResizedCropGPU
 from blocks.kinds.vision.transforms.geometry import Dihedral, Flip, Rotate, Stretch, Warp, Zoom
@@ -77,6 +78,11 @@ def aug_transforms(
     ]
     chosen = [transform for amount, transform in wanted if amount]
     return [*chosen, *_resizing(size, min_scale, mode), *one_or_many(xtra_tfms)]
+
+
+@reads_transforms
+def _read_uncalled(entry: object, stage: Stage) -> tuple[Transform, ...] | None:
+    return read_transforms(aug_transforms(), stage) if entry is aug_transforms else None
 
 
 def _resizing(size: int | Size | None, min_scale: float, mode: str) -> list[Any]:

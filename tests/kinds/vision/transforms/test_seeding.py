@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from blocks.kinds.vision.transforms.functions import Seeded
+from blocks.core.draws import Seeded
 from tests.making import global_generator_untouched
 
 # A meta tensor stands for one on an accelerator: it has a device of its own, and needs no hardware.

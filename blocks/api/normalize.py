@@ -1,21 +1,21 @@
 """Standardising each channel."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from blocks.api.transform import Transform
+from blocks.api.transform import SplitOnly, Transform, upload
 from blocks.core.checks import bad_value
-from blocks.core.draws import Draws
 from blocks.core.errors import DataError, counted
 from blocks.core.foreign import RefusesFastai
 from blocks.core.spec import IMAGE, Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
-from blocks.kinds.vision.transforms.colour import Tone, Toning, along
+from blocks.core.types import Floats
 
 imagenet_stats = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
 cifar_stats = ([0.491, 0.482, 0.447], [0.247, 0.243, 0.261])
@@ -23,9 +23,23 @@ mnist_stats = ([0.131], [0.308])
 _UNLIKE_INPUTS = " Input images that differ in their channels need one `mean` and one `std` for all."
 
 
+@dataclass(frozen=True)
+class Affine:
+    """Per channel, a scale and a shift: what some `Normalize` in a row come to."""
+
+    scale: Floats
+    shift: Floats
+    axis: int
+
+    def apply(self, batch: Tensor) -> Tensor:
+        shape = _along(self.axis, batch.ndim)
+        scale, shift = (upload(each.reshape(shape), batch.device) for each in (self.scale, self.shift))
+        return torch.addcmul(shift, batch, scale)
+
+
 @saved_as("Normalize")
 @declaration
-class Normalize(Toning, RefusesFastai):
+class Normalize(Transform, RefusesFastai):
     """Subtract `mean` and divide by `std`: one number each, or one per channel.
 
     With neither, both are measured on up to 2048 training rows when the loaders are built. Among a table's
@@ -100,16 +114,27 @@ class Normalize(Toning, RefusesFastai):
                 * is_image
             )
 
-    def _adjust(self, tone: Tone, draws: Draws) -> Tone:
-        scale, shift = tone.standard or (1.0, 0.0)
-        mean, std = np.array(self.mean), np.array(self.std)
-        if tone.standard is not None and tone.axis != (self.axis or 1):
+    def _require_one_split(self, wrapper: SplitOnly) -> None:
+        raise DataError(
+            f"{wrapper._name}(Normalize) would give validation another scale than training. Unwrap it."
+        )
+
+    def _after(self, earlier: Affine | None) -> Affine:
+        """This and the normalising just before it, as one."""
+        if earlier is not None and earlier.axis != (self.axis or 1):
             raise DataError("Two Normalize in a row need the same `axis`. Keep one of them.")
-        return replace(tone, standard=(scale / std, (shift - mean) / std), axis=self.axis or 1)
+        scale, shift = (earlier.scale, earlier.shift) if earlier else (1.0, 0.0)
+        mean, std = np.array(self.mean), np.array(self.std)
+        return Affine(scale / std, (shift - mean) / std, self.axis or 1)
 
     def _undo(self, batch: Tensor) -> Tensor:
-        shape = along(self.axis or 1, batch.ndim)
+        shape = _along(self.axis or 1, batch.ndim)
         return batch * batch.new_tensor(self.std).view(shape) + batch.new_tensor(self.mean).view(shape)
+
+
+def _along(axis: int, axes: int) -> tuple[int, ...]:
+    """The shape in which a list of numbers runs along `axis` of a batch with that many axes."""
+    return (-1, *[1] * (axes - 1 - axis % axes))
 
 
 def _per_channel(name: str, value: Any) -> tuple[float, ...]:

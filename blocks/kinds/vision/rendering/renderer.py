@@ -1,0 +1,469 @@
+"""The renderer of images: from the specs of a declaration to its scenes. This is where the size rule is derived."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import islice
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from blocks.api.encoder import Column, Encoder, Placement, RowError
+from blocks.api.renderer import Backend, Layout, Part, Renderer, RenderOptions
+from blocks.api.transform import (
+    FIRST_BATCH_PURPOSE,
+    FIRST_ITEM_PURPOSE,
+    Function,
+    Step,
+    Transform,
+    ValidOnly,
+    steps_of,
+    unwrapped,
+)
+from blocks.core.draws import Draws
+from blocks.core.errors import DataError
+from blocks.core.spec import IMAGE, MASK, MOVES_WITH_IMAGE, Spec
+from blocks.core.tags import saved_as
+from blocks.core.types import Ints, Member, Run, Size, run_in_turn
+from blocks.kinds.vision.imaging.decode import ImageDecoder
+from blocks.kinds.vision.pictures import PictureColumn
+from blocks.kinds.vision.rendering.painting import Painted
+from blocks.kinds.vision.rendering.route import Route
+from blocks.kinds.vision.rendering.scene import Scene, out_of_register, same_shape
+from blocks.kinds.vision.rendering.trials import effect_of, require_targets_follow
+from blocks.kinds.vision.transforms.base import Geometric
+from blocks.kinds.vision.transforms.crops import CropPad, RandomCrop, Resize
+from blocks.kinds.vision.transforms.functions import Torchvision
+from blocks.kinds.vision.transforms.geometry import GeometricTransform, Stretch
+
+# Where looking at a row means loading it, only this many are looked at.
+_MOST_LOADED = 32
+# Further than any list is long, so that a stream of draws which is moved by it meets no other.
+_APART = 500_000
+_NOT_FRAMING = ("size", "mode", "resamples", "pad_mode")
+
+
+@saved_as("image framing")
+@dataclass(frozen=True)
+class ImageOptions(RenderOptions):
+    size: Size | None = None
+    independent: bool = False
+    role: Literal["input", "target", "same"] | None = None
+    """A target that is an input image again is "same". Files from before there were roles have `None`: each
+    image then takes all the transforms for itself, and a mask is padded like its image."""
+
+    @property
+    def renderer(self) -> "type[ImageRenderer]":
+        return ImageRenderer
+
+
+class ImageRenderer(Renderer[Painted]):
+    """Images, and the masks, boxes and points that move with them."""
+
+    kind = IMAGE
+
+    def __init__(self, layout: Layout, *, training: bool) -> None:
+        self._layout = layout
+        self._options = {
+            block: own for block, own in enumerate(layout.options) if isinstance(own, ImageOptions)
+        }
+        self._scenes = [
+            replace(scene, followers=tuple(part for part in scene.followers if part.block < layout.present))
+            for scene in _scenes(layout, self._options, training)
+            if scene.views[0].block < layout.present
+        ]
+        self.blocks = frozenset(
+            part.block for scene in self._scenes for part in (*scene.views, *scene.followers)
+        )
+        self.steps = {view.slot: scene.route.steps for scene in self._scenes for view in scene.views}
+
+    def stage(
+        self, columns: Sequence[Column], rows: Ints, draws: Draws, backend: Backend, run: Run
+    ) -> list[Painted]:
+        painted: dict[int, list[Painted]] = {}
+        for scene in self._scenes:
+            led = painted[scene.leader.block][0].sizes if scene.leader else None
+            painted[scene.views[0].block] = scene.stage(columns, rows, draws, backend, run, led)
+        return [view for views in painted.values() for view in views]
+
+    def finish(self, pending: Sequence[Painted], members: list[Member], draws: Draws) -> None:
+        views = iter(pending)
+        for scene in self._scenes:
+            for slot, member in scene.members(
+                scene.finish(list(islice(views, len(scene.views))), draws)
+            ).items():
+                members[slot] = member
+
+    def fitted(self, columns: Sequence[Column]) -> dict[int, ImageOptions]:
+        """A target that is an input image again gets the role "same"."""
+        inputs = [columns[block] for block, own in self._options.items() if own.role == "input"]
+        return {
+            block: replace(own, role="same")
+            for block, own in self._options.items()
+            if own.role == "target" and any(_are_same(each, columns[block]) for each in inputs)
+        }
+
+    def check(self, encoders: Sequence[Encoder], columns: Sequence[Column], rows: Ints) -> None:
+        for scene in self._scenes:
+            require_targets_follow(scene, encoders)
+        for scene in self._scenes:
+            _require_register(scene, columns, rows)
+
+    def placement(self, columns: Sequence[Column], rows: Ints, draws: Draws, run: Run) -> Placement | None:
+        inputs = [scene for scene in self._scenes if scene.views[0].block < self._layout.n_inp]
+        if not inputs:
+            return None
+        scene = replace(inputs[-1], followers=(), traced=True)
+        layers = scene.finish(scene.stage(columns, rows, draws, Backend(), run), draws)[0]
+        trace: Any = layers.marks[0]
+        placement: Placement = trace.placement(layers.size)
+        return placement
+
+    def item_stages(self, look: Function) -> Iterator[tuple[str, Layout]]:
+        layout, end = self._layout, Resize(8, "squish")
+        # A target image gets only some of the transforms, and may not take the others.
+        has_target = any(scene.is_target for scene in self._scenes)
+        shown = [block for block in self._options if not has_target or block < layout.n_inp]
+
+        def watching(blocks: Sequence[int], transforms: Sequence[Transform], *, sized: bool = True) -> Layout:
+            # With no roles, the last resize is not held against a block's size.
+            options = {
+                block: replace(
+                    own,
+                    size=own.size if sized else None,
+                    role=None,
+                    batch_tfms=(),
+                    item_tfms=(*transforms, look, end) if block in blocks else (end,),
+                )
+                for block, own in self._options.items()
+            }
+            return replace(layout, options=list(map(options.get, range(len(layout.specs)))), item_tfms=())
+
+        yield "decode", watching(shown, (), sized=False)
+        if any(own.size for own in self._options.values()):
+            yield "size", watching(shown, ())
+        lists = [("", [block for block in shown if self._options[block].item_tfms is None], layout.item_tfms)]
+        lists += [
+            (f" of blocks[{block}]", [block], own.item_tfms or ()) for block, own in self._options.items()
+        ]
+        for whose, blocks, transforms in lists:
+            for count, transform in enumerate(transforms, 1):
+                yield unwrapped(transform)._name + whose, watching(blocks, transforms[:count])
+
+
+def _are_same(first: Column, second: Column) -> bool:
+    if not (isinstance(first, PictureColumn) and isinstance(second, PictureColumn)):
+        return False
+    if _form(first) is None or _form(first) != _form(second):
+        return False
+    ours, theirs = first.pictures, second.pictures
+    count = len(ours.headers)
+    loads = any(each.is_lazy or each.is_stack or each.opening.reader for each in (ours, theirs))
+    compared = 0
+    for row in (
+        np.unique(np.linspace(0, count - 1, _MOST_LOADED).astype(int)).tolist() if loads else range(count)
+    ):
+        try:
+            sources = ours.source(row), theirs.source(row)
+        except Exception:
+            # Whoever reads this row next meets the same error, and reports it with the row's name.
+            continue
+        if not _equal(*sources):
+            return False
+        compared += 1
+    return compared > 0
+
+
+def _form(column: PictureColumn) -> object:
+    """What, beside its source, decides an image's values."""
+    decoder = column.decoder
+    return (decoder.channels, decoder.value_range) if isinstance(decoder, ImageDecoder) else None
+
+
+def _equal(first: Any, second: Any) -> bool:
+    if first is second or isinstance(first, str | bytes) or isinstance(second, str | bytes):
+        return first is second or (type(first) is type(second) and first == second)
+    return np.array_equal(first, second)
+
+
+def _require_register(scene: Scene, columns: Sequence[Any], rows: Ints) -> None:
+    """Loads one row whose images differ in size, if a function gets them so.
+
+    Only all rows together tell whether two inputs are one picture: unrelated photos may share a shape by chance.
+    """
+    if scene.leader is None or not any(isinstance(stage, Step) for stage in scene.route.early):
+        return
+    pair = columns[scene.leader.block], columns[scene.views[0].block]
+    if any(column.sizes is None for column in pair):
+        rows = rows[:: -(-len(rows) // _MOST_LOADED) or 1]
+    # Whoever loads a bad row reports it, or skips it.
+    with suppress(RowError), torch.device("cpu"):
+        first, second = (column.open(rows, run_in_turn).sizes for column in pair)
+        row = rows[(first != second).any(axis=1)][:1]
+        if len(row) and (scene.is_target or same_shape(first, second).all()):
+            draws = Draws.for_rows(0, 0, np.zeros(1, int))
+            replace(scene, is_target=True).stage(columns, row, draws, Backend(), run_in_turn)
+
+
+def _groups(parts: Sequence[Part]) -> list[tuple[list[Part], list[Part]]]:
+    """The views of each image block, and the members after it that move with it."""
+    groups: dict[int, tuple[list[Part], list[Part]]] = {}
+    for part in parts:
+        if part.spec.kind == IMAGE:
+            groups.setdefault(part.block, ([], []))[0].append(part)
+        elif part.spec.kind in MOVES_WITH_IMAGE:
+            groups[max(groups)][1].append(part)
+    return list(groups.values())
+
+
+def _scenes(layout: Layout, options: Mapping[int, ImageOptions], training: bool) -> Iterator[Scene]:
+    sharing = (own for own in options.values() if not own.independent and own.item_tfms is None)
+    several_sizes = len({own.size for own in sharing}) > 1
+    # Where no input is an image, the transforms can only be meant for the target.
+    has_input = any(own.role == "input" for own in options.values())
+    first_input: Scene | None = None
+    leader: tuple[Scene, _Router] | None = None
+    for views, followers in _groups(layout.parts):
+        block, spec = views[0].block, views[0].spec
+        own = options[block]
+        if followers and len(views) > 1:
+            raise DataError(
+                f"ImageBlock(views={len(views)}) draws each view apart, but its {followers[0].spec.kind} can "
+                "follow only one. Use views=1."
+            )
+        keeps_values = has_input and own.role == "target"
+        if first_input and keeps_values and own.batch_tfms is None:
+            # The transforms were declared for the input, and may not even take the target's channels.
+            spec = first_input.views[0].spec
+        router = _Router(
+            spec,
+            own,
+            *layout.lists_of(block),
+            training,
+            # Images that share their draws must also share how they are resized and padded.
+            [
+                part
+                for part in (followers if own.independent else layout.parts)
+                if part.spec.kind in MOVES_WITH_IMAGE
+            ],
+            tuple(int(part.spec.pad or 0) for part in followers if part.spec.kind == MASK and own.role),
+            holds_size=several_sizes and not own.independent and own.item_tfms is None,
+        )
+        listed = tuple(map(unwrapped, (*(own.item_tfms or ()), *(own.batch_tfms or ()))))
+        is_target = has_input and own.role in ("target", "same")
+        route, led_by, is_apart = _following(router, None if own.independent else leader, is_target)
+        if keeps_values:
+            idle = (step for step in route.steps if step.declared not in listed and not _moves(step, spec))
+            route = route.without({step.purpose for step in idle})
+        scene = Scene(
+            tuple(views),
+            tuple(followers),
+            route,
+            block + 1 if own.independent or is_apart else 0,
+            leader=led_by,
+            is_target=is_target,
+            keeps_values=keeps_values,
+            own=listed,
+            is_astray=is_apart and keeps_values,
+        )
+        if own.role == "input":
+            first_input = first_input or scene
+        if own.role and not scene.stream:
+            leader = leader or (scene, router)
+        yield scene
+
+
+@dataclass(frozen=True)
+class _Router:
+    """All that decides the route of one block."""
+
+    spec: Spec
+    options: ImageOptions
+    item_tfms: tuple[Transform, ...]
+    batch_tfms: tuple[Transform, ...]
+    training: bool
+    companions: Sequence[Part]
+    mask_pads: tuple[int, ...]
+    holds_size: bool
+    """Whether the images come out at the block's size, whatever size the transforms state."""
+    purposes: Sequence[tuple[int, int]] = ()
+    """The streams of draws that give way to those of another block's steps."""
+
+    def route(self) -> Route:
+        size, role, unreflected = self.options.size, self.options.role, None
+        if any(part.spec.kind != MASK for part in self.companions):
+            unreflected = "show mirrored objects that have no box or point"
+        elif role and any(part.spec.pad is not None for part in self.companions):
+            unreflected = "put classes where the mask is to hold its `ignore_index`"
+        own = [Resize(size, "squish" if self.companions else "crop")] if size else []
+        route = Route.of(*self.steps(own), unreflected)
+        if (route.item_steps[-1].after if route.item_steps else self.spec).size is None:
+            raise self._no_size(route)
+        if size is None or role is None:
+            return route
+        if not self.holds_size:
+            # In validation a random crop stands in as a Resize, which the user never wrote.
+            if self.training:
+                _require_size_counts(route, size)
+        elif _size_after(route) != size:
+            for step in route.item_steps:
+                if isinstance(step.transform, RandomCrop | CropPad):
+                    raise DataError(
+                        f"{step.transform._name} would show different parts of images of different sizes. For patches, "
+                        "leave `size` out of the first block: the crop then counts in its pixels, and the other "
+                        "block's `size` is that of its own patch."
+                    )
+            route = Route.of(*self.steps(own, [Stretch(size)]), unreflected)
+        return route
+
+    def steps(
+        self, first: Sequence[Transform] = (), last: Sequence[Transform] = ()
+    ) -> tuple[list[Step], list[Step]]:
+        """The item and the batch steps, with `first` before them and `last` after."""
+        spec = replace(self.spec, dtype=None)
+        items = steps_of([*first, *self.item_tfms], spec, self.training, FIRST_ITEM_PURPOSE - len(first))
+        stacked = replace(items[-1].after if items else spec, dtype="float32")
+        batches = steps_of([*self.batch_tfms, *last], stacked, self.training, FIRST_BATCH_PURPOSE)
+        return list(map(self._adapted, items)), list(map(self._adapted, batches))
+
+    def listed_moves(self) -> list[Step]:
+        return [step for steps in self.steps() for step in steps if _moves(step, self.spec)]
+
+    def _adapted(self, step: Step) -> Step:
+        if isinstance(step.transform, Torchvision):
+            step = replace(step, transform=step.transform.padding_masks_with(self.mask_pads))
+        if not self.purposes:
+            return step
+        purposes = {theirs: theirs + _APART for _, theirs in self.purposes} | dict(self.purposes)
+        return replace(step, purpose=purposes.get(step.purpose, step.purpose))
+
+    def _no_size(self, route: Route) -> DataError:
+        cause = ""
+        if loosening := [step for step in route.item_steps if step.before.size and not step.after.size]:
+            cause = (
+                f" {loosening[-1].transform._name} makes them vary again, so it must come before the resize."
+            )
+        elif not self.training:
+            cause = " What fixes them in training does not run in validation."
+        elif any(isinstance(each, ValidOnly) for each in self.item_tfms):
+            cause = " What is in ValidOnly does not run in training."
+        elif functions := [
+            step.transform._name for step in route.item_steps if isinstance(step.transform, Function)
+        ]:
+            cause = f" {functions[-1]} is not known to give one size for every image."
+        elif any(step.after.size for step in route.batch_steps):
+            cause = (
+                " A size in batch_tfms comes too late, because those run on images that are already stacked."
+            )
+        return DataError(
+            f"Nothing fixes the height and width of the images, and a batch needs one size.{cause} Either:\n"
+            "  ImageBlock(size=224)       or size=224 in a factory such as from_folder\n"
+            "  item_tfms=Resize(224)      or RandomResizedCrop(224), or a (height, width)"
+        )
+
+
+def _following(
+    router: _Router, leader: tuple[Scene, _Router] | None, is_target: bool
+) -> tuple[Route, Part | None, bool]:
+    """A block's route; the image whose region it shows; and whether its lists make it draw apart from that."""
+    if leader is None:
+        return router.route(), None, False
+    scene, leading = leader
+    own, led_by = router.options, scene.views[0]
+    follows = is_target or _is_alike(own.size, leading.options.size)
+    if (router.item_tfms, router.batch_tfms) != (leading.item_tfms, leading.batch_tfms):
+        ours, theirs = router.listed_moves(), leading.listed_moves()
+        is_equal = list(map(_identity, ours)) == list(map(_identity, theirs))
+        if not is_equal:
+            route = router.route()
+            ours, theirs = _framing(route, router.spec), _framing(scene.route, leading.spec)
+            if list(map(_unscaled, ours)) != list(map(_unscaled, theirs)):
+                return route, None, True
+        router = replace(router, purposes=[(a.purpose, b.purpose) for a, b in zip(ours, theirs, strict=True)])
+        if not is_equal:
+            return router.route(), led_by if follows else None, False
+    if not follows:
+        return router.route(), None, False
+    route = replace(router, options=leading.options).route()
+    size = own.size or _size_after(replace(router, spec=led_by.spec).route())
+    return _at_size(route, size, scene.route), led_by, False
+
+
+def _moves(step: Step, spec: Spec) -> bool:
+    if isinstance(step.transform, Function):
+        return effect_of(step, spec.channels).moves
+    return isinstance(step.transform, Geometric)
+
+
+def _identity(step: Step) -> object:
+    """Equal for two steps that were declared alike. torchvision's transforms have no `==`."""
+    form = step.transform
+    if not isinstance(form, Function):
+        return form
+    return form.stage, repr(form.function) if isinstance(form, Torchvision) else form.function
+
+
+def _framing(route: Route, spec: Spec) -> list[Step]:
+    """The steps that decide which region shows."""
+
+    def shows_all(step: Step) -> bool:
+        if not isinstance(step.transform, Resize):
+            return isinstance(step.transform, Stretch)
+        return step.transform.method == "squish" or _aspect(step.before) == _aspect(step.after)
+
+    return [step for step in route.steps if _moves(step, spec) and not shows_all(step)]
+
+
+def _unscaled(step: Step) -> object:
+    """Equal for two steps that show the same region under the same draws, at whatever scale."""
+    form = step.transform
+    if isinstance(form, Function | RandomCrop | CropPad | GeometricTransform):
+        # These may count in pixels.
+        return _identity(step), step.before.size
+    arguments = {name: value for name, value in vars(form).items() if name not in _NOT_FRAMING}
+    return type(form), arguments, _aspect(step.before), _aspect(step.after)
+
+
+def _aspect(spec: Spec) -> Fraction | None:
+    return None if spec.size is None else Fraction(*spec.size)
+
+
+def _is_alike(size: Size | None, leader: Size | None) -> bool:
+    """Whether the blocks of two inputs allow that they are one picture at two scales."""
+    return size == leader if size is None or leader is None else bool(same_shape(size, leader))
+
+
+def _size_after(route: Route) -> Size:
+    return next(step.after.size for step in reversed(route.steps) if step.after.size)
+
+
+def _require_size_counts(route: Route, size: Size) -> None:
+    """A crop or a smaller size in `batch_tfms` builds on a block's size. Any other would undo it."""
+    resizes = [step for step in route.item_steps[1:] if step.transform._name == "Resize"]
+    undoing = [
+        step for step in resizes if step.after.size != size and route.item_steps[-1].after.size != size
+    ]
+    if max(_size_after(route)) > max(size):
+        grown = (
+            step for step in route.steps[1:] if max(step.after.size or size) > max(step.before.size or size)
+        )
+        undoing += [step for step in grown if step.transform._name != "Pad"]
+    for step in undoing:
+        name = "the `size` in batch_tfms" if isinstance(step.transform, Stretch) else step.transform._name
+        raise DataError(
+            f"The images have size={size}, but {name} then makes them {step.after.size}. Give "
+            f"one size, or leave `size` out and write both steps: item_tfms=[Resize({size}), ...]."
+        )
+
+
+def _at_size(route: Route, size: Size, leader: Route) -> Route:
+    """`route`, which is at the scale of `leader`, giving images of `size`."""
+    height, width = _size_after(leader)
+    if size == (height, width):
+        return route
+    for step in route.steps:
+        if isinstance(step.transform, Function) and step.before.size != step.after.size:
+            raise out_of_register(step, f"{height}x{width} and {size[0]}x{size[1]}")
+    return route.zoomed((size[0] / height, size[1] / width))
