@@ -1,7 +1,9 @@
 """Files, tables and arrays to PyTorch batches, from one declaration."""
 
 from blocks.api.block import Block, TransformBlock
-from blocks.api.transform import PadMode
+from blocks.api.mix import BatchMix
+from blocks.api.normalize import Normalize, cifar_stats, imagenet_stats, mnist_stats
+from blocks.api.transform import TrainOnly
 from blocks.core.errors import BlocksError, DataError, DataWarning
 from blocks.datablock import DataBlock
 from blocks.factories.arrays import ArrayDataLoaders
@@ -24,6 +26,7 @@ from blocks.kinds.vision.boxes import BBoxBlock, BBoxLblBlock, to_torchvision
 from blocks.kinds.vision.image import ImageBlock
 from blocks.kinds.vision.mask import MaskBlock
 from blocks.kinds.vision.points import PointBlock
+from blocks.kinds.vision.transforms.base import PadMode
 from blocks.kinds.vision.transforms.colour import Brightness, Contrast, Hue, Saturation
 from blocks.kinds.vision.transforms.crops import (
     CropPad,
@@ -36,10 +39,7 @@ from blocks.kinds.vision.transforms.crops import (
     ResizeMethod,
 )
 from blocks.kinds.vision.transforms.erasing import RandomErasing
-from blocks.kinds.vision.transforms.functions import TrainOnly
 from blocks.kinds.vision.transforms.geometry import Dihedral, Flip, GeometricTransform, Rotate, Warp, Zoom
-from blocks.kinds.vision.transforms.mix import BatchMix
-from blocks.kinds.vision.transforms.normalize import Normalize, cifar_stats, imagenet_stats, mnist_stats
 from blocks.kinds.vision.transforms.presets import aug_transforms
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.loaders.saved import _unpickle as _unpickle

@@ -4,19 +4,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
+from blocks.api.transform import read_transforms
 from blocks.core.checks import require_callable, require_flag
 from blocks.core.errors import DataError
 from blocks.core.options import LoaderKeywords, LoaderOptions, takes_loader_options
 from blocks.core.strict import strict
 from blocks.core.types import FilePath, is_list
-from blocks.kinds.vision.transforms.lists import read_transforms
 from blocks.loader.idle import idle_options
 from blocks.loader.skipping import SkipLog
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.loaders.loader import Loader
 from blocks.loaders.split import Datasets
 from blocks.pipeline.binding import BuildLog
-from blocks.pipeline.build import Recipe, build
+from blocks.pipeline.build import Declaration, build
 from blocks.pipeline.declaring import default_n_inp, read_blocks, read_getters, read_splitter
 from blocks.pipeline.reading import Reading
 from blocks.report.summary import summarise
@@ -59,7 +59,7 @@ class DataBlock:
     ) -> None:
         declared = read_blocks(blocks)
         n_inp = default_n_inp(declared, n_inp)
-        self._recipe = Recipe(
+        self._recipe = Declaration(
             declared,
             Reading(
                 None if get_items is None else require_callable("get_items", get_items),

@@ -26,7 +26,12 @@ ROOT = Path(__file__).resolve().parent.parent
 REFERENCE_SECTIONS = {
     "DataBlock and DataLoaders": ("blocks.datablock", "blocks.loaders.dataloaders", "blocks.loaders.saved"),
     "Factories": ("blocks.factories",),
-    "Transforms": ("blocks.kinds.vision.transforms", "blocks.api.transform"),
+    "Transforms": (
+        "blocks.kinds.vision.transforms",
+        "blocks.api.transform",
+        "blocks.api.normalize",
+        "blocks.api.mix",
+    ),
     "Blocks": ("blocks.kinds", "blocks.api"),
     "Getters and splitters": ("blocks.sources", "blocks.io", "blocks.formats"),
     "Errors": ("blocks.core",),

@@ -12,13 +12,14 @@ from torch import Tensor
 from blocks.api.cells import Cells
 from blocks.api.encoder import Column, Encoder, Predicted, RowError
 from blocks.api.predictions import per_item, require_count
+from blocks.api.renderer import RenderOptions
 from blocks.api.segments import shared_segments
 from blocks.core.checks import require_callable, require_flag
 from blocks.core.errors import DataError, excerpt
 from blocks.core.spec import ARRAY, Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
-from blocks.core.types import Array, Ints, Member, Run, Size, is_list, one_or_many
+from blocks.core.types import Array, Ints, Member, Run, is_list, one_or_many
 from blocks.sources.containers import value_at
 
 # With verify=False, this many rows decide the dtype and the shape.
@@ -206,9 +207,9 @@ class Block:
         """The getter of a block that names its own columns."""
         return None
 
-    def _framing(self) -> tuple[Size | None, bool]:
-        """For images: the size that the block itself asks for, and whether it draws apart from the others."""
-        return None, False
+    def render_options(self, is_input: bool) -> RenderOptions | None:
+        """For a block whose members a `Renderer` makes: which one, and what it is to know."""
+        return None
 
     def make_encoder(self, cells: Cells) -> Encoder:
         return fit_own(self, cells)

@@ -8,6 +8,8 @@ from typing import Self, Unpack
 
 from numpy.typing import ArrayLike
 
+from blocks.api.normalize import Normalize
+from blocks.api.transform import TrainOnly
 from blocks.core.checks import bad_value
 from blocks.core.errors import DataError
 from blocks.core.options import UnseededKeywords, takes_loader_options
@@ -21,8 +23,6 @@ from blocks.factories.base import (
     Transforms,
 )
 from blocks.factories.images import ImageDataLoaders
-from blocks.kinds.vision.transforms.functions import TrainOnly
-from blocks.kinds.vision.transforms.normalize import Normalize
 from blocks.kinds.vision.transforms.presets import aug_transforms
 from blocks.sources.splitters import Splitter
 from blocks.sources.splitters.by_folder import FolderNames

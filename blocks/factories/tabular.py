@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 
+from blocks.api.normalize import Normalize
 from blocks.core.checks import bad_value
 from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import forwards, strict
@@ -23,7 +24,6 @@ from blocks.formats.csv import find_column, locate_csv, read_table
 from blocks.kinds.labels.classes import MAX_VOCAB
 from blocks.kinds.tabular.block import Categorify, FillMissing, TabularBlock, require_columns
 from blocks.kinds.tabular.columns import with_gaps
-from blocks.kinds.vision.transforms.normalize import Normalize
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.getters import ColReader
 from blocks.sources.huggingface import as_table

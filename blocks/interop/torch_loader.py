@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch.utils import data
 
+from blocks.api.renderer import Backend
 from blocks.core.errors import DataError, Skipped
 from blocks.core.options import LoaderOptions
 from blocks.core.types import Batch, Ints
 from blocks.interop.passes import LastPass
-from blocks.kinds.vision.rendering.painting import Backend
 from blocks.loader.epoch import Lap, backend_for, load
 from blocks.loader.order import Epoch, Plan
 from blocks.loader.processes import prepare_worker

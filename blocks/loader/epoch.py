@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from blocks.api.renderer import Backend, Buffers
 from blocks.core.errors import DataError, Skipped
 from blocks.core.machine import to_device
 from blocks.core.options import LoaderOptions
 from blocks.core.types import Batch, Ints, Run, run_in_turn
-from blocks.kinds.vision.rendering.painting import Backend, Buffers
 from blocks.loader.order import Epoch
 from blocks.loader.processes import Processes
 from blocks.loader.ranks import rank_and_world

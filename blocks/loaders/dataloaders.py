@@ -7,13 +7,13 @@ from typing import Any, Self, Unpack
 
 import torch
 
+from blocks.api.transform import read_transforms
 from blocks.core.errors import DataError
 from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import strict
 from blocks.core.types import Batch, FilePath
 from blocks.interop.fastai import FastaiLoaders
 from blocks.io.files import require_path
-from blocks.kinds.vision.transforms.lists import read_transforms
 from blocks.loaders.fitted import FittedLoaders
 from blocks.loaders.loader import Loader
 from blocks.loaders.saved import SavedLoaders
@@ -146,9 +146,7 @@ class DataLoaders(FittedLoaders, FastaiLoaders):
         return Packing(self._pipeline, self.valid.bs, self._options.seed)
 
     def _add_batch_tfms(self, transforms: Any) -> None:
-        pipeline = self._pipeline.with_batch_tfms(
-            [*self._pipeline.batch_tfms, *read_transforms(transforms, "batch")]
-        )
+        pipeline = self._pipeline.adding(read_transforms(transforms, "batch"))
         loaders = [*self, *self._test_loaders]
         datasets = refit([loader._dataset for loader in loaders], pipeline, self.train._options)
         for loader, dataset in zip(loaders, datasets, strict=True):

@@ -61,7 +61,7 @@ def loader_for_new(
         )
     role = Role.AUGMENTED if require_flag("augment", augment) else Role.PLAIN
     # A saved file may lack a transform of training. That is refused now, and not with the first batch.
-    pipeline.staging(augments=augment)
+    pipeline.rendering(training=augment)
     reading, rows = pipeline.reading.for_new(items, count, own_getters, pipeline.n_inp)
     if count == pipeline.n_inp:
         for encoder, column in zip(pipeline.encoders, reading.bare_columns(rows), strict=False):

@@ -35,9 +35,7 @@ def decode_blocks(pipeline: Pipeline, batch: Any, most: int | None) -> list[list
     members: list[Member] = [
         map_member(lambda tensor: tensor[:most].detach().cpu(), member) for member in batch
     ]
-    for slot, route in pipeline.staging(augments=False).routes.items():
-        for normalize in reversed(route.normalizers if slot < len(members) else []):
-            members[slot] = normalize._undo(members[slot])
+    members = pipeline.denormalized(members)
     by_block = [members[slots] for slots in pipeline.slots[: widths.index(len(batch)) + 1]]
     return [pipeline.encoders[block].decode(own, by_block[:block]) for block, own in enumerate(by_block)]
 

@@ -8,12 +8,12 @@ import torch
 from torch import nn
 
 from blocks import BlocksError, DataError
+from blocks.api.normalize import Normalize
 from blocks.datablock import DataBlock
 from blocks.factories.tabular import TabularDataLoaders
 from blocks.kinds.array.block import ArrayBlock
 from blocks.kinds.labels import CategoryBlock, RegressionBlock
 from blocks.kinds.tabular import Categorify, FillMissing, FillStrategy, TabularBlock
-from blocks.kinds.vision.transforms.normalize import Normalize
 from blocks.sources.getters import ColReader
 from blocks.sources.splitters import IndexSplitter
 

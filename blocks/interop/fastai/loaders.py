@@ -6,6 +6,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from blocks.api.normalize import Normalize
+from blocks.api.transform import Function
 from blocks.core.checks import require_choice
 from blocks.core.errors import DataError, excerpt
 from blocks.core.spec import IMAGE
@@ -13,9 +15,7 @@ from blocks.core.strict import strict_as
 from blocks.core.types import as_l, one_or_many
 from blocks.interop.extras import require_extra
 from blocks.interop.fastai.split import FastaiSplit
-from blocks.kinds.vision.transforms.functions import Function
-from blocks.kinds.vision.transforms.normalize import Normalize
-from blocks.kinds.vision.transforms.torchvision import Torchvision
+from blocks.kinds.vision.transforms.functions import Torchvision
 from blocks.pipeline.pipeline import Pipeline
 
 # Noise or sharpening takes some pixels a little beyond 0 to 1.
@@ -69,9 +69,7 @@ class FastaiLoaders(ABC):
     def _refuse_scaled_images(self) -> None:
         """A function of the user's own that normalises can be known only by its result."""
         pipeline = self._pipeline
-        has_functions = any(
-            isinstance(each, Function) for each in (*pipeline.item_tfms, *pipeline.batch_tfms)
-        )
+        has_functions = any(isinstance(each, Function) for each in pipeline.transforms)
         if not has_functions or pipeline.specs[0][0].kind != IMAGE:
             return
         images = self.train.new().one_batch()[0]
@@ -100,7 +98,7 @@ class FastaiLoaders(ABC):
 
 def _statistics(pipeline: Pipeline) -> Iterator[tuple[Any, Any]]:
     """The mean and std of each transform that normalises."""
-    for transform in (*pipeline.item_tfms, *pipeline.batch_tfms):
+    for transform in pipeline.transforms:
         if isinstance(transform, Normalize):
             yield transform.mean, transform.std
         elif isinstance(transform, Torchvision) and transform._name == "Normalize":

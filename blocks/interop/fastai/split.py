@@ -41,7 +41,7 @@ class FastaiSplit:
         kind = target.specs[0].kind
         if kind == CATEGORY:
             # Flattening would break the rows of class weights that BatchMix makes.
-            return losses.CrossEntropyLossFlat(flatten=self._pipeline.staging(augments=True).mixing is None)
+            return losses.CrossEntropyLossFlat(flatten=not self._pipeline.mixes)
         if kind == MASK:
             ignored = {} if target.ignore_index is None else {"ignore_index": target.ignore_index}
             return losses.CrossEntropyLossFlat(axis=1, **ignored)

@@ -13,6 +13,7 @@ import numpy as np
 from blocks.api.block import Block
 from blocks.api.cells import Cells
 from blocks.api.encoder import Encoder
+from blocks.api.normalize import Normalize
 from blocks.core.checks import bad_value, require_choice, require_flag, require_number, require_whole
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.foreign import RefusesFastai
@@ -38,7 +39,6 @@ from blocks.kinds.tabular.columns import (
     table_of,
 )
 from blocks.kinds.tabular.encoder import CATEGORICAL, CONTINUOUS, Categorical, Continuous, TabularEncoder
-from blocks.kinds.vision.transforms.normalize import Normalize
 from blocks.sources.columns import find_column
 from blocks.sources.splitters.marked import marking_columns
 

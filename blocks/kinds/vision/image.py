@@ -15,6 +15,7 @@ from blocks.api.cells import Cells
 from blocks.api.display import Drawing
 from blocks.api.encoder import Column, Encoder, Predicted
 from blocks.api.findings import BlockData, BlockReport
+from blocks.api.transform import read_own_transforms
 from blocks.core.checks import (
     bad_value,
     require_callable,
@@ -43,6 +44,7 @@ from blocks.kinds.vision.imaging.scale import (
 )
 from blocks.kinds.vision.imaging.source import MAX_PIXELS
 from blocks.kinds.vision.pictures import Opening, PictureColumn, Pictures
+from blocks.kinds.vision.rendering.renderer import ImageOptions
 
 # Images of more than 8 bits are decoded to learn their range, and building has to stay quick.
 _MOST_IMAGES = 16
@@ -143,6 +145,8 @@ class ImageBlock(Block):
         max_pixels: Images with more pixels than this are refused before they are decoded.
         frame: Which picture to read, from 0, of a file that holds several. Without it such a file is refused.
         channels_first: Whether arrays and tensors are CHW and not HWC, where their shape does not show it.
+        item_tfms: Transforms of single images for this block alone, in place of the `DataBlock`'s.
+        batch_tfms: The same for whole batches.
     """
 
     size: int | Size | None = None
@@ -156,6 +160,8 @@ class ImageBlock(Block):
     max_pixels: int = MAX_PIXELS
     frame: int | None = None
     channels_first: bool | None = None
+    item_tfms: Any = None
+    batch_tfms: Any = None
 
     def __post_init__(self) -> None:
         if isinstance(self.size, type):
@@ -167,6 +173,8 @@ class ImageBlock(Block):
             exif=require_flag("exif", self.exif),
             value_range=None if self.value_range is None else _require_range(self.value_range),
             reader=None if self.reader is None else require_callable("reader", self.reader),
+            item_tfms=read_own_transforms(self.item_tfms, "item"),
+            batch_tfms=read_own_transforms(self.batch_tfms, "batch"),
             views=require_whole("views", self.views),
             independent=require_flag("independent", self.independent),
             max_pixels=require_whole("max_pixels", self.max_pixels),
@@ -179,8 +187,14 @@ class ImageBlock(Block):
     def declared_specs(self) -> tuple[Spec, ...]:
         return _image_specs(None if self.mode is None else MODE_CHANNELS[self.mode], self.views)
 
-    def _framing(self) -> tuple[Size | None, bool]:
-        return None if self.size is None else require_size("size", self.size), self.independent
+    def render_options(self, is_input: bool) -> ImageOptions:
+        return ImageOptions(
+            None if self.size is None else require_size("size", self.size),
+            self.independent,
+            "input" if is_input else "target",
+            item_tfms=self.item_tfms,
+            batch_tfms=self.batch_tfms,
+        )
 
     def make_encoder(self, cells: Cells) -> Encoder:
         opening = Opening(self.exif, self.max_pixels, self.reader, self.frame, self.channels_first)

@@ -16,15 +16,12 @@ import numpy as np
 import torch
 
 from blocks.api.block import Block
-from blocks.api.transform import Stage, Transform
+from blocks.api.transform import Function, TrainOnly, Transform
 from blocks.core.errors import DataError, excerpt, printable, warn
 from blocks.core.spec import Spec
 from blocks.core.tags import TAGS
 from blocks.core.types import is_list
 from blocks.core.vocab import Vocab
-from blocks.kinds.vision.rendering.route import FIRST_BATCH_PURPOSE
-from blocks.kinds.vision.transforms.functions import Function, TrainOnly
-from blocks.kinds.vision.transforms.torchvision import Torchvision
 from blocks.pipeline.pipeline import Pipeline
 from blocks.pipeline.saving.container import write
 
@@ -124,8 +121,8 @@ class Packing:
             "input_columns": self._value(pipeline.reading.input_columns, "column names", Need.ROWS),
             "get_items": self._value(pipeline.reading.get_items, "get_items", Need.FOLDERS),
             "blocks": [self._block(block) for block in range(len(pipeline.encoders))],
-            "item_tfms": [self._transform(each, "item") for each in pipeline.item_tfms],
-            "batch_tfms": [self._transform(each, "batch") for each in pipeline.batch_tfms],
+            "item_tfms": self._value(pipeline.item_tfms, "item_tfms", Need.INPUTS),
+            "batch_tfms": self._value(pipeline.batch_tfms, "batch_tfms", Need.INPUTS),
             "functions": [vars(own) | {"need": own.need.value} for own in self.owns.values()],
             "texts": list(self._texts),
         }
@@ -137,21 +134,17 @@ class Packing:
         return {
             "name": name,
             "lazy": pipeline.lazy[block],
-            "framing": self._value(pipeline.framings[block], name, Need.INPUTS),
+            "framing": self._value(pipeline.render_options[block], name, Need.INPUTS),
             "getter": self._value(pipeline.reading.getters[block], keyword, need),
             "encoder": self._value(pipeline.encoders[block], name, Need.INPUTS if is_input else Need.LABELS),
         }
 
-    def _transform(self, transform: Transform, stage: Stage, *, train_only: bool = False) -> Any:
+    def _own_transform(self, transform: Transform) -> dict[str, Any]:
+        stage = transform.stage if isinstance(transform, Function) else transform._stage
         place = f"{stage}_tfms"
-        if isinstance(transform, TrainOnly):
-            inner = self._transform(transform.transform, stage, train_only=True)
-            return {"is": TAGS[TrainOnly], "transform": inner}
-        if type(transform) in TAGS:
-            return self._value(transform, place, Need.INPUTS)
         if _only_makes_floats(transform):
             return {"is": "to float", "stage": stage}
-        forms = {None} if train_only else self._validation_forms(transform, stage)
+        forms = self._pipeline.validation_forms(transform)
         is_replaced = len(forms) == 1 and all(form is None or type(form) in TAGS for form in forms)
         given = transform.function if isinstance(transform, Function) else transform
         return {
@@ -160,16 +153,6 @@ class Packing:
             "stage": stage,
             "in_validation": self._value(forms.pop(), place, Need.INPUTS) if is_replaced else None,
         }
-
-    def _validation_forms(self, transform: Transform, stage: Stage) -> set[Transform | None]:
-        """What runs in the place of `transform` in validation, which may differ from image to image."""
-        forms: set[Transform | None] = set()
-        for route in self._pipeline.staging(augments=False).routes.values():
-            steps = route.item_steps if stage == "item" else route.batch_steps
-            declared = self._pipeline.item_tfms if stage == "item" else self._pipeline.batch_tfms
-            purpose = declared.index(transform) + (1 if stage == "item" else FIRST_BATCH_PURPOSE)
-            forms.add(next((step.transform for step in steps if step.purpose == purpose), None))
-        return forms
 
     def _value(self, value: Any, place: str, need: Need) -> Any:
         pack = partial(self._value, place=place, need=need)
@@ -191,6 +174,10 @@ class Packing:
             return {"is": "slice", "bounds": pack((value.start, value.stop, value.step))}
         if isinstance(value, re.Pattern):
             return {"is": "pattern", "pattern": pack(value.pattern), "flags": value.flags}
+        if isinstance(value, Transform) and type(value) not in TAGS:
+            return self._own_transform(value)
+        if isinstance(value, TrainOnly):
+            pack = partial(pack, need=Need.AUGMENTING)
         if type(value) in TAGS:
             names = [field.name for field in dataclasses.fields(value) if field.init]
             return {"is": TAGS[type(value)], **{name: pack(getattr(value, name)) for name in names}}
@@ -231,7 +218,9 @@ def is_ours(given: Any) -> bool:
 
 def _only_makes_floats(transform: Transform) -> bool:
     """Whether it is what torchvision's ToTensor was read as, which the user never wrote and could not supply."""
-    if not isinstance(transform, Torchvision) or transform._name != "ToDtype":
+    if not isinstance(transform, Function) or transform._name != "ToDtype":
+        return False
+    if not type(transform.function).__module__.startswith("torchvision."):
         return False
     return bool(transform.function.scale) and transform.function.dtype is torch.float32
 

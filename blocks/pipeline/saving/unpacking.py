@@ -9,13 +9,12 @@ from typing import Any
 import torch
 
 from blocks.api.block import Block
-from blocks.api.transform import Stage, Transform
+from blocks.api.transform import Stage, Transform, read_transforms
 from blocks.core.checks import bad_value, called, did_you_mean, require_callable
 from blocks.core.errors import BlocksError, DataError, excerpt, listing, printable
 from blocks.core.options import LoaderOptions
 from blocks.core.tags import CLASSES, FUNCTIONS
 from blocks.core.vocab import Vocab
-from blocks.kinds.vision.transforms.lists import read_transforms
 from blocks.pipeline.pipeline import Pipeline
 from blocks.pipeline.reading import Reading
 from blocks.pipeline.saving.container import damaged, too_new
@@ -26,7 +25,7 @@ def unpack(content: Any, functions: Mapping[str, Any], file: Path) -> tuple[Pipe
     """The pipeline, with `functions` in the places of the user's own code, and the options of its loaders."""
     try:
         pipeline = _Unpacking(content, functions, file).pipeline()
-        pipeline.staging(augments=False)
+        pipeline.rendering(training=False)
         return pipeline, LoaderOptions(bs=content["bs"], seed=content["seed"])
     except BlocksError:
         raise
@@ -66,7 +65,7 @@ class _Unpacking:
             encoders=per_block("encoder"),
             names=per_block("name"),
             lazy=per_block("lazy"),
-            framings=per_block("framing"),
+            render_options=per_block("framing"),
             reading=Reading(
                 self._value(content["get_items"]),
                 per_block("getter"),

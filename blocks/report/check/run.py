@@ -10,7 +10,7 @@ from blocks.api.findings import BlockData, BlockReport, Case, Contents, Finding
 from blocks.core.options import LoaderOptions
 from blocks.core.types import Array
 from blocks.pipeline.binding import Attempt, BuildLog
-from blocks.pipeline.build import Recipe, bind_new, bind_splits, refit, split_rows
+from blocks.pipeline.build import Declaration, bind_new, bind_splits, refit, split_rows
 from blocks.pipeline.dataset import Dataset
 from blocks.report.check.comparing import duplicates, giveaways
 from blocks.report.check.messages import Problems
@@ -24,11 +24,11 @@ Others = Mapping[str, tuple[Any, bool]]
 """More splits, to be read as by `test_dl`: by name, the items and whether they have labels."""
 
 
-def check(recipe: Recipe, source: Any, workers: int | None = None) -> Report:
+def check(recipe: Declaration, source: Any, workers: int | None = None) -> Report:
     return Report(examine(recipe, source, workers, {}))
 
 
-def examine(recipe: Recipe, source: Any, workers: int | None, others: Others) -> Contents:
+def examine(recipe: Declaration, source: Any, workers: int | None, others: Others) -> Contents:
     options = LoaderOptions(on_error="skip", cache=False, num_workers=workers)
     problems, train = Problems(), None
     log = problems.log
