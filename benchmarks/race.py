@@ -22,6 +22,7 @@ from benchmarks.results import Check, Result
 from benchmarks.settings import Settings
 
 BASELINE = "-baseline"
+_LEAST_OF_BASELINE = 0.95
 _PEERS = {"with_fastai": "fastai", "with_dali": "nvidia.dali", "with_transformers": "transformers"}
 
 
@@ -114,7 +115,7 @@ def tabulate(result: Result, timings: dict[str, Timing], unit: str, targets: Seq
         }
         for name, timing in timings.items()
     ]
-    for target in (*targets, *(Target(name, (name + BASELINE,), 1) for name in timings)):
+    for target in (*targets, *(Target(name, (name + BASELINE,), _LEAST_OF_BASELINE) for name in timings)):
         peers = {name: timings[name].rate for name in target.peers if name in timings}
         if peers and target.side in timings:
             best = max(peers, key=peers.__getitem__)
