@@ -42,6 +42,19 @@ class WholeBatch(Transform):
     def _name(self) -> str:
         return f"WholeBatch({getattr(self.function, '__name__', type(self.function).__name__)})"
 
+    def _apply(self, batch: object, lacks_targets: bool) -> object:
+        try:
+            result = self.function(batch)
+        except Exception as error:
+            hint = (
+                " This loader has no targets, so its batches hold the inputs only." if lacks_targets else ""
+            )
+            error.add_note(f"Raised in {self._name}.{hint}")
+            raise
+        if result is None:
+            raise DataError(f"{self._name} returned None. Return the batch, also if it was changed in place.")
+        return result
+
 
 @dataclass(frozen=True)
 class DictLayout:

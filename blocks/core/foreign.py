@@ -1,4 +1,7 @@
-"""Keeps fastai's objects and ours, which share their names, out of each other's loaders. It never imports fastai."""
+"""What users bring from other libraries: their keywords, and fastai's objects, which share our names.
+
+It never imports fastai.
+"""
 
 import sys
 from typing import TYPE_CHECKING, Any
@@ -97,7 +100,7 @@ class RefusesFastai:
     # Hidden from type checkers, which would then allow any attribute.
     if not TYPE_CHECKING:
 
-        def __getattr__(self, attribute: str) -> Any:
+        def __getattr__(self, attribute: str) -> object:
             # fastai asks for this when it wraps something as one of its transforms.
             if attribute == "order":
                 name = type(self).__name__
@@ -109,9 +112,9 @@ class RefusesFastai:
             return object.__getattribute__(self, attribute)
 
 
-def refuse_fastai(value: Any, place: str) -> None:
+def refuse_fastai(value: object, place: str) -> None:
     """Refuse one of fastai's transforms or blocks, and name ours."""
-    named = value if hasattr(value, "__qualname__") else type(value)
+    named: Any = value if hasattr(value, "__qualname__") else type(value)
     ancestors = getattr(named, "__mro__", [named])
     if not any((getattr(each, "__module__", None) or "").startswith(_PACKAGES) for each in ancestors):
         return
@@ -125,7 +128,7 @@ def refuse_fastai(value: Any, place: str) -> None:
     raise DataError(f"{name} in {place} is fastai's, and works only in fastai's own loaders. {fix}")
 
 
-def _block_name(block: Any) -> str | None:
+def _block_name(block: object) -> str | None:
     held = [*getattr(block, "type_tfms", ()), *getattr(block, "item_tfms", ())]
     owners = (getattr(each, "__self__", each) for each in held)
     names = {getattr(owner, "__name__", type(owner).__name__) for owner in owners}

@@ -1,11 +1,10 @@
-"""Copies to a device that do not wait for it, and whether torch has a default device."""
+"""What this process has to work with: its rank, its share of the cores and the memory, and its devices."""
 
 import math
 import os
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import torch
 import torch.distributed as distributed
@@ -46,7 +45,7 @@ def usable_memory() -> int:
 
 def job_size() -> int:
     """The number of ranks in the process group, or in the one that a launcher has announced."""
-    return distributed.get_world_size() if _has_group() else _stated("WORLD_SIZE") or 1
+    return distributed.get_world_size() if has_group() else _stated("WORLD_SIZE") or 1
 
 
 def local_ranks() -> int:
@@ -63,8 +62,18 @@ def local_ranks() -> int:
     return min(world, torch.cuda.device_count() or world)
 
 
-def _has_group() -> bool:
+def has_group() -> bool:
     return distributed.is_available() and distributed.is_initialized()
+
+
+def rank_and_world() -> tuple[int, int]:
+    return (distributed.get_rank(), distributed.get_world_size()) if has_group() else (0, 1)
+
+
+def group_store() -> "distributed.Store | None":
+    """The key-value store through which the ranks found each other. MPI has none."""
+    group = distributed.group.WORLD if has_group() else None
+    return None if group is None else group.get_group_store()
 
 
 def _tasks() -> tuple[int, int]:
@@ -80,7 +89,7 @@ def _stated(variable: str) -> int:
 
 def _meets_on_this_machine() -> bool:
     """Ranks that found each other on the loopback address are all here."""
-    store: Any = distributed.distributed_c10d._get_default_store() if _has_group() else None
+    store: object = group_store()
     while hasattr(store, "underlying_store"):
         store = store.underlying_store
     return str(getattr(store, "host", os.environ.get("MASTER_ADDR", ""))).startswith(_LOOPBACK)

@@ -1,8 +1,9 @@
 """The loader options, which `.dataloaders`, `test_dl` and every factory share."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import KW_ONLY
-from typing import Any, Literal, TypedDict
+from typing import Literal, TypeAlias, TypedDict
 
 import torch
 
@@ -19,6 +20,8 @@ IN_MEMORY = ("auto", "all")
 """The values of `cache` that are no folder. "all" is the user's word that their reader is not random."""
 _NOT_FOLDERS = (*IN_MEMORY, "memory", "mem", "ram", "disk", "true", "false", "none", "on", "off", "yes", "no")
 
+Weights: TypeAlias = str | Iterable[float]
+
 
 class UnseededKeywords(TypedDict, total=False):
     """The `**options` of a factory that names `seed` itself, among fastai's positional arguments."""
@@ -31,7 +34,7 @@ class UnseededKeywords(TypedDict, total=False):
     num_workers: int | None
     worker_type: Literal["thread", "process"]
     cache: FilePath | bool
-    weights: Any
+    weights: Weights | None
     bucket: bool
     verify: bool
     on_error: Literal["raise", "skip"]
@@ -59,7 +62,7 @@ class LoaderOptions:
     num_workers: int | None = None
     worker_type: Literal["thread", "process"] = "thread"
     cache: FilePath | bool = "auto"
-    weights: Any = None
+    weights: Weights | None = None
     bucket: bool = False
     verify: bool = True
     on_error: Literal["raise", "skip"] = "raise"
@@ -99,7 +102,7 @@ class LoaderOptions:
         return min(usable_cores(), MOST_DEFAULT_WORKERS) if self.num_workers is None else self.num_workers
 
 
-def require_device(value: Any) -> torch.device:
+def require_device(value: str | int | torch.device) -> torch.device:
     """A device that this machine has."""
     wanted = 'a device such as "cpu", "cuda:0" or "mps"'
     try:

@@ -1,4 +1,4 @@
-"""One pass over many rows while building: on several threads, with a progress bar if it takes long."""
+"""Threads that Ctrl-C can always stop, and `sweep`, which runs them over many rows with a progress bar."""
 
 import _thread
 import atexit

@@ -1,7 +1,7 @@
 """The Hugging Face `Trainer`, for loaders. Importing this module imports transformers."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +9,11 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from blocks.core.errors import DataError, counted, listing
-from blocks.core.types import Batch
+from blocks.core.types import is_list
 from blocks.interop.extras import require_extra
 from blocks.interop.torch_loader import batch_size_of
+from blocks.loader.epoch import whole_batch_of
+from blocks.pipeline.dataset import Dataset
 
 require_extra("huggingface", "transformers", "accelerate")
 
@@ -33,7 +35,8 @@ class Trainer(transformers.Trainer):
     """`transformers.Trainer`, which also takes a loader wherever it takes a data set.
 
     `Trainer(model, args, train_dataset=dls.train, eval_dataset=dls.valid)` trains on the loaders' own batches,
-    with their batch size, order and transforms. Inputs and `labels` go to the model by name.
+    with their batch size, order and transforms. Inputs and `labels` go to the model by name, and a batch that is a dict
+    goes as it is.
     """
 
     def train(self, *args: Any, **keywords: Any) -> Any:
@@ -70,12 +73,23 @@ class Trainer(transformers.Trainer):
 
     def _prepared(self, loader: Any) -> DataLoader[Any]:
         self._refuse_unused_settings()
-        pipeline = loader._dataset.pipeline
-        inputs = pipeline.input_members
-        targets = pipeline.slots[len(loader._dataset.table.columns) - 1].stop - inputs
-        naming = _Naming((*self._input_names(inputs), *self._label_names(targets)), inputs)
-        prepared: DataLoader[Any] = self.accelerator.prepare(loader._to_torch(naming, self._devices))
+        batches = loader._to_torch(self._keywords(loader._dataset), self._devices)
+        prepared: DataLoader[Any] = self.accelerator.prepare(batches)
         return prepared
+
+    def _keywords(self, dataset: Dataset) -> "_Keywords":
+        pipeline = dataset.pipeline
+        if pipeline.keys:
+            return _Keywords()
+        inputs = pipeline.input_members
+        targets = pipeline.slots[len(dataset.table.columns) - 1].stop - inputs
+        try:
+            return _Keywords((*self._input_names(inputs), *self._label_names(targets)), inputs)
+        except DataError:
+            if whole_batch_of(dataset):
+                # Its function may name the members itself.
+                return _Keywords()
+            raise
 
     def _input_names(self, count: int) -> list[str]:
         model: Any = self.model
@@ -137,14 +151,20 @@ class Trainer(transformers.Trainer):
 
 
 @dataclass(frozen=True)
-class _Naming:
+class _Keywords:
     """Turns a batch into a model's keywords. A text that is an input brings names of its own."""
 
-    names: tuple[str, ...]
-    inputs: int
+    names: tuple[str, ...] = ()
+    inputs: int = 0
 
-    def __call__(self, batch: Batch) -> dict[str, Any]:
-        named: dict[str, Any] = {}
+    def __call__(self, batch: Any) -> dict[str, object]:
+        if isinstance(batch, Mapping):
+            return dict(batch)
+        if not is_list(batch) or len(batch) != len(self.names):
+            raise DataError(
+                "The Trainer cannot name what WholeBatch returned. Return a dict of the model's keywords."
+            )
+        named: dict[str, object] = {}
         for place, (name, member) in enumerate(zip(self.names, batch, strict=True)):
             if not isinstance(member, dict):
                 added = {name: member}
@@ -159,6 +179,6 @@ class _Naming:
         return named
 
 
-def _is_loader(value: Any) -> bool:
+def _is_loader(value: object) -> bool:
     # The loader's class lies in a layer above this one.
     return hasattr(type(value), "_to_torch")

@@ -2,7 +2,6 @@
 
 import sys
 from abc import ABC, abstractmethod
-from typing import Any
 
 from torch.utils.data import SequentialSampler
 
@@ -17,9 +16,9 @@ class LightningLoader(ABC):
     """Lightning reads this wherever it finds a `sampler`."""
 
     @property
-    def sampler(self) -> Any:
+    def sampler(self) -> "LightningLoader | SequentialSampler":
         """For code that calls `loader.sampler.set_epoch(epoch)`."""
-        if not self._plan.shuffle:
+        if not self._plan.shuffles:
             return _InOrder(self)
         # Lightning is about to rebuild the loader, and would complain only that it is no DataLoader.
         if sys._getframe(1).f_code.co_qualname.startswith("_resolve_overfit_batches"):

@@ -14,14 +14,13 @@ from torch.utils import data
 
 from blocks.api.renderer import Backend
 from blocks.core.errors import DataError, Skipped
+from blocks.core.machine import rank_and_world
 from blocks.core.options import LoaderOptions
-from blocks.core.types import Batch, Ints
-from blocks.interop.passes import LastPass
-from blocks.loader.epoch import Lap, backend_for, load
-from blocks.loader.order import Epoch, Plan
-from blocks.loader.processes import prepare_worker
-from blocks.loader.ranks import rank_and_world
+from blocks.core.types import Ints
+from blocks.loader.epoch import Epoch, LastPass, backend_for, load, sample_of
+from blocks.loader.order import Batches, Plan, Sequential
 from blocks.loader.state import Position
+from blocks.loader.workers import prepare_worker
 from blocks.pipeline.dataset import Dataset, Role
 
 _CPU = torch.device("cpu")
@@ -36,26 +35,26 @@ def torch_loader(
     last_pass: LastPass,
     options: LoaderOptions,
     on_skipped: Callable[[list[Skipped]], None],
-    arrange: Callable[[Batch], Any],
+    arrange: Callable[[Any], object] | None,
 ) -> data.DataLoader[Any]:
     samples = _Samples(dataset, plan, position, last_pass)
     processes = options.workers if options.worker_type == "process" and dataset.needs_workers else 0
     loader = data.DataLoader(
         samples,
-        batch_sampler=_Batches(_Order(samples), plan.bs, plan.drop_last),
+        batch_sampler=_BatchSampler(_Sampler(samples), plan.bs, plan.drop_last),
         collate_fn=_Collate(
             dataset, replace(options, num_workers=0) if processes else options, on_skipped, arrange
         ),
         num_workers=processes,
         worker_init_fn=prepare_worker,
     )
-    if plan.shuffle and plan.count:
+    if plan.shuffles and len(dataset):
         # Lightning reads from its class whether there is shuffling to turn off. It draws nothing.
         vars(loader)["sampler"] = data.RandomSampler(samples)
     return loader
 
 
-def batch_size_of(loader: Any) -> int | None:
+def batch_size_of(loader: object) -> int | None:
     """The batch size of a loader that `torch_loader` made, also once a framework has rebuilt it."""
     samples = getattr(loader, "dataset", None)
     return samples.plan.bs if isinstance(samples, _Samples) else None
@@ -69,7 +68,7 @@ class _Request:
 
 
 @dataclass(eq=False)
-class _Samples(data.Dataset[Batch]):
+class _Samples(data.Dataset[object]):
     dataset: Dataset
     plan: Plan
     position: Position
@@ -78,8 +77,8 @@ class _Samples(data.Dataset[Batch]):
     def __len__(self) -> int:
         return len(self.dataset)
 
-    def __getitem__(self, index: int) -> Batch:
-        return self.dataset[index]
+    def __getitem__(self, index: int) -> object:
+        return sample_of(self.dataset, index)
 
     def __getitems__(self, indices: Sequence[Any]) -> _Request:
         """A key is a sample index, or `(index, seed, epoch)`: a worker process cannot see the position."""
@@ -91,7 +90,7 @@ class _Samples(data.Dataset[Batch]):
         self.position.set_epoch(epoch)
 
 
-class _Order(data.SequentialSampler):
+class _Sampler(data.SequentialSampler):
     """Where frameworks announce the epoch."""
 
     data_source: _Samples
@@ -100,7 +99,7 @@ class _Order(data.SequentialSampler):
         self.data_source.set_epoch(epoch)
 
 
-class _Batches(data.BatchSampler):
+class _BatchSampler(data.BatchSampler):
     """Lightning makes a new one around a sampler of its own, which tells the rank and the epoch."""
 
     @property
@@ -126,9 +125,9 @@ class _Batches(data.BatchSampler):
         if isinstance(self.sampler, data.DistributedSampler):
             samples.set_epoch(self.sampler.epoch)
         seed, place = samples.position.seed, samples.position.begin(self._share[1])
-        batches = self._plan(samples).epoch(seed, place.epoch, *self._share)
-        lap = Lap(samples.dataset, batches, seed, place.epoch, Backend())
-        samples.last_pass.begin(lap, self._share)
+        batches = self._plan(samples).batches(seed, place.epoch, *self._share)
+        epoch = Epoch(samples.dataset, batches, seed, place.epoch, Backend())
+        samples.last_pass.begin(epoch, self._share)
         is_random = samples.dataset.role is not Role.PLAIN
         for step in range(place.step, len(batches)):
             indices = batches[step].tolist()
@@ -150,7 +149,7 @@ class _Batches(data.BatchSampler):
         plan = replace(samples.plan, bs=self.batch_size, drop_last=self._drops)
         # That is how Lightning turns shuffling off for `overfit_batches`.
         in_order = type(self.sampler) is data.SequentialSampler or not getattr(self.sampler, "shuffle", True)
-        return replace(plan, shuffle=False, weights=None, lengths=None) if in_order else plan
+        return replace(plan, order=Sequential(len(samples))) if in_order else plan
 
 
 @dataclass(frozen=True)
@@ -158,13 +157,14 @@ class _Collate:
     dataset: Dataset
     options: LoaderOptions
     on_skipped: Callable[[list[Skipped]], None]
-    arrange: Callable[[Batch], Any]
+    arrange: Callable[[Any], object] | None
 
-    def __call__(self, request: Any) -> Any:
-        one_batch = Epoch(request.indices, np.array([0, len(request.indices)]))
-        lap = Lap(self.dataset, one_batch, request.seed, request.epoch, backend_for(_CPU, self.options))
-        for _, batch in list(load(lap, range(1), self.options, _CPU, self.on_skipped)):
-            return self.arrange(batch)
+    def __call__(self, request: Any) -> object:
+        batches, backend = Batches.single(request.indices), backend_for(_CPU, self.options)
+        epoch = Epoch(self.dataset, batches, request.seed, request.epoch, backend)
+        for step, members in list(load(epoch, range(1), self.options, _CPU, self.on_skipped)):
+            batch = epoch.deliver(step, members)
+            return batch if self.arrange is None else self.arrange(batch)
         raise DataError(
             "Every row of a batch was skipped, and a torch DataLoader cannot leave a batch out. Remove the "
             "bad items, raise the batch size, or iterate over the loader itself, without to_torch()."

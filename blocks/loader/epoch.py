@@ -1,34 +1,185 @@
-"""One pass over the batches of an epoch: in the caller, on threads or in processes."""
+"""One rank's pass over an epoch: its batches are loaded, sent to the device, finished, and handed to the user."""
 
 import sys
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from blocks.api.batches import DictLayout, WholeBatch
 from blocks.api.renderer import Backend, Buffers
+from blocks.api.transform import unwrapped
+from blocks.core.draws import Seeded
 from blocks.core.errors import DataError, Skipped
-from blocks.core.machine import to_device
+from blocks.core.machine import has_default_device, rank_and_world, to_device
 from blocks.core.options import LoaderOptions
 from blocks.core.types import Batch, Ints, Run, run_in_turn
-from blocks.loader.order import Epoch
-from blocks.loader.processes import Processes
-from blocks.loader.ranks import rank_and_world
-from blocks.loader.threads import Crew, on_one_inner_thread
-from blocks.pipeline.dataset import Dataset, Staged
+from blocks.loader.order import Batches
+from blocks.loader.workers import ProcessPool, ThreadPool, on_one_inner_thread
+from blocks.pipeline.dataset import Dataset, Role, Staged
+from blocks.pipeline.pipeline import Pipeline
 
 Result = TypeVar("Result")
+
+_LEAST_BATCHES_AHEAD = 3
+# Stream 1 of an epoch is its order.
+_WHOLE_BATCH_STREAM = 2
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """The batches of one rank in one epoch, as a function of the step. It is what a worker is given."""
+
+    dataset: Dataset
+    batches: Batches
+    seed: int
+    number: int
+    backend: Backend
+    shortened: dict[int, Ints] = field(default_factory=dict)
+    """What the batches that lost a bad row really held, by step."""
+
+    def stage(self, step: int, run: Run) -> Staged:
+        return self.dataset.stage(self.batches[step], self.seed, self.number, self.backend, run)
+
+    def deliver(self, step: int, members: Batch) -> Any:
+        """The batch as the user gets it: the tuple, or the dict of named blocks, or what `WholeBatch` makes of it."""
+        batch: object = members if self._layout is None else self._layout.flatten(members)
+        return keeping_modes(self._transformed, step, batch) if self._whole_batch else batch
+
+    def kept_batches(self) -> list[Ints]:
+        """The indices of each batch of the whole pass, as it really came."""
+        batches = (self.shortened.get(step, self.batches[step]) for step in range(len(self.batches)))
+        return [indices for indices in batches if len(indices)]
+
+    def repeating_first(self, times: int) -> "Epoch":
+        """One batch that holds the first sample under `times` different draws."""
+        return replace(self, batches=Batches.single(np.arange(times) * len(self.dataset)))
+
+    @cached_property
+    def _layout(self) -> DictLayout | None:
+        return dict_layout(self.dataset.pipeline)
+
+    @cached_property
+    def _whole_batch(self) -> list[WholeBatch]:
+        return whole_batch_of(self.dataset)
+
+    def _transformed(self, step: int, batch: object) -> object:
+        dataset = self.dataset
+        # No other batch of the epoch, on any rank, begins with this index, and `to_torch()` knows it too.
+        key = (self.number, _WHOLE_BATCH_STREAM, int(self.batches[step][0]))
+        with (
+            torch.device("cpu") if has_default_device() else nullcontext(),
+            nullcontext() if dataset.role is Role.PLAIN else Seeded(_derived_seed(self.seed, key)),
+        ):
+            for transform in self._whole_batch:
+                batch = transform._apply(batch, len(dataset.table.columns) < len(dataset.pipeline.encoders))
+        return batch
+
+
+@dataclass(eq=False)
+class LastPass:
+    """What `items` and `decode_preds` go by: the latest pass of a loader, or of one that stands in for it."""
+
+    epoch: Epoch | None = None
+    share: tuple[int, int] | None = None
+    """The rank and the number of ranks."""
+    parent: "LastPass | None" = None
+    """That of the loader which this one stands in for."""
+
+    def begin(self, epoch: Epoch, share: tuple[int, int]) -> None:
+        self.epoch, self.share = epoch, share
+        if self.parent is not None:
+            self.parent.begin(epoch, share)
+
+
+def dict_layout(pipeline: Pipeline) -> DictLayout | None:
+    """`None` unless the blocks have names."""
+    return DictLayout.of(pipeline.keys, pipeline.encoders) if pipeline.keys else None
+
+
+def sample_of(dataset: Dataset, index: int) -> Batch | dict[str, Tensor]:
+    """One sample in the form of a batch. `WholeBatch` is for batches alone."""
+    layout = dict_layout(dataset.pipeline)
+    return dataset[index] if layout is None else layout.flatten(dataset[index])
+
+
+def has_whole_batch(pipeline: Pipeline) -> bool:
+    """In any split."""
+    return not all(unwrapped(each)._rendered for each in pipeline.batch_tfms)
+
+
+def whole_batch_of(dataset: Dataset) -> list[WholeBatch]:
+    return [each for each in dataset.rendering.unrendered if isinstance(each, WholeBatch)]
+
+
+def backend_for(device: torch.device, options: LoaderOptions) -> Backend:
+    # A forked process must not touch CUDA, so its batches are pinned once they arrive.
+    return Backend(
+        in_workers=device.type == "cpu", pinned=device.type == "cuda" and options.worker_type == "thread"
+    )
+
+
+def load(
+    epoch: Epoch,
+    steps: range,
+    options: LoaderOptions,
+    device: torch.device,
+    on_skipped: Callable[[list[Skipped]], None],
+) -> Generator[tuple[int, Batch], None, None]:
+    """Each step with its finished members. A batch whose rows were all skipped is left out."""
+    transfer = Transfer(device)
+    recycling = replace(epoch, backend=replace(epoch.backend, buffers=Buffers()))
+    with closing(_sent(recycling, steps, options, transfer)) as arrivals:
+        for step, sent in zip(steps, arrivals, strict=True):
+            staged = transfer.receive(sent)
+            if staged.skipped:
+                epoch.shortened[step] = staged.indices
+                on_skipped(staged.skipped)
+            if len(staged.indices):
+                finish = epoch.dataset.finish
+                yield step, finish(staged) if staged.draws is None else keeping_modes(finish, staged)
+
+
+def _sent(
+    epoch: Epoch, steps: range, options: LoaderOptions, transfer: "Transfer"
+) -> Generator["Sent", None, None]:
+    def make(step: int, run: Run) -> Sent:
+        with transfer.on_device():
+            return transfer.send(epoch.stage(step, run))
+
+    needs_workers = epoch.dataset.needs_workers
+    workers = options.workers if needs_workers and steps else 0
+    if not workers:
+        for step in steps:
+            if needs_workers:
+                # As in a worker, so that the number of workers cannot change the last bit of a sum.
+                yield on_one_inner_thread(partial(keeping_modes, make, step, run_in_turn))
+            else:
+                yield make(step, run_in_turn)
+    elif options.worker_type == "process":
+        seed = _derived_seed(epoch.seed, (epoch.number, rank_and_world()[0], steps.start))
+        yield from ProcessPool(epoch.stage, transfer.send, steps, min(workers, len(steps)), seed).results()
+    else:
+        # Enough samples are in hand to keep every worker busy, also when batches are tiny.
+        ahead = max(_LEAST_BATCHES_AHEAD, 2 + workers // 4, 2 * workers // len(epoch.batches[0]))
+        yield from ThreadPool(make, steps, workers, ahead).results()
+
+
+def _derived_seed(seed: int, key: tuple[int, ...]) -> int:
+    return int(np.random.SeedSequence(seed, spawn_key=key).generate_state(1)[0])
+
 
 # Torch has no public way to read or set its stack of modes.
 _OVERRIDES: Any = torch.overrides
 
 
-def keeping_modes(work: Callable[..., Result], *arguments: Any) -> Result:
+def keeping_modes(work: Callable[..., Result], *arguments: object) -> Result:
+    """Call `work`, and leave the function modes of torch as they were, wherever a Ctrl-C falls."""
     modes = _OVERRIDES._get_current_function_mode_stack()
     # The user may be loading a batch while they handle an earlier interrupt.
     handled = sys.exception()
@@ -49,13 +200,13 @@ def keeping_modes(work: Callable[..., Result], *arguments: Any) -> Result:
         raise
 
 
-_SIDE_STREAMS: dict[int, Any] = {}
+_SIDE_STREAMS: dict[int, torch.cuda.Stream] = {}
 
 
 @dataclass(frozen=True)
 class Sent:
     staged: Staged
-    copied: Any = None
+    copied: torch.cuda.Event | None = None
     """The CUDA event that marks the end of the copy."""
 
 
@@ -65,7 +216,7 @@ class Transfer:
         # Plain "cuda" means the caller's current GPU, which the workers' own threads do not know.
         self._device = device if self._stream is None else self._stream.device
 
-    def on_device(self) -> AbstractContextManager[Any]:
+    def on_device(self) -> AbstractContextManager[object]:
         """A new thread's current GPU is the first, so pinning memory there would open a context on it."""
         return nullcontext() if self._stream is None else torch.cuda.device(self._device)
 
@@ -100,89 +251,9 @@ class Transfer:
         return to_device(tensor, self._device)
 
 
-def _side_stream(device: torch.device) -> Any:
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
     """One for each GPU, because torch reuses a stream's memory only for that same stream."""
     index = torch.cuda.current_device() if device.index is None else device.index
     if index not in _SIDE_STREAMS:
         _SIDE_STREAMS[index] = torch.cuda.Stream(index)  # type: ignore[no-untyped-call]
     return _SIDE_STREAMS[index]
-
-
-_LEAST_BATCHES_AHEAD = 3
-
-
-@dataclass(frozen=True)
-class Lap:
-    """The batches of one rank in one epoch, as a function of the step. It is what a worker is given."""
-
-    dataset: Dataset
-    batches: Epoch
-    seed: int
-    epoch: int
-    backend: Backend
-    shortened: dict[int, Ints] = field(default_factory=dict)
-    """What the batches that lost a bad row really held, by step."""
-
-    def __call__(self, step: int, run: Run) -> Staged:
-        return self.dataset.stage(self.batches[step], self.seed, self.epoch, self.backend, run)
-
-    def kept_batches(self) -> list[Ints]:
-        """The indices of each batch of the whole pass, as it really came."""
-        batches = (self.shortened.get(step, self.batches[step]) for step in range(len(self.batches)))
-        return [indices for indices in batches if len(indices)]
-
-    def repeating_first(self, times: int) -> "Lap":
-        """One batch that holds the first sample under `times` different draws."""
-        return replace(self, batches=Epoch(np.arange(times) * len(self.dataset), np.array([0, times])))
-
-
-def backend_for(device: torch.device, options: LoaderOptions) -> Backend:
-    # A forked process must not touch CUDA, so its batches are pinned once they arrive.
-    return Backend(
-        in_workers=device.type == "cpu", pinned=device.type == "cuda" and options.worker_type == "thread"
-    )
-
-
-def load(
-    lap: Lap,
-    steps: range,
-    options: LoaderOptions,
-    device: torch.device,
-    on_skipped: Callable[[list[Skipped]], None],
-) -> Generator[tuple[int, Batch], None, None]:
-    """Each step with its finished batch. A batch whose rows were all skipped is left out."""
-    transfer = Transfer(device)
-    recycling = replace(lap, backend=replace(lap.backend, buffers=Buffers()))
-    with closing(_sent(recycling, steps, options, transfer)) as arrivals:
-        for step, sent in zip(steps, arrivals, strict=True):
-            staged = transfer.receive(sent)
-            if staged.skipped:
-                lap.shortened[step] = staged.indices
-                on_skipped(staged.skipped)
-            if len(staged.indices):
-                finish = lap.dataset.finish
-                yield step, finish(staged) if staged.draws is None else keeping_modes(finish, staged)
-
-
-def _sent(lap: Lap, steps: range, options: LoaderOptions, transfer: Transfer) -> Generator[Sent, None, None]:
-    def make(step: int, run: Run) -> Sent:
-        with transfer.on_device():
-            return transfer.send(lap(step, run))
-
-    needs_workers = lap.dataset.needs_workers
-    workers = options.workers if needs_workers and steps else 0
-    if not workers:
-        for step in steps:
-            if needs_workers:
-                # As in a worker, so that the number of workers cannot change the last bit of a sum.
-                yield on_one_inner_thread(partial(keeping_modes, make, step, run_in_turn))
-            else:
-                yield make(step, run_in_turn)
-    elif options.worker_type == "process":
-        key = np.random.SeedSequence(lap.seed, spawn_key=(lap.epoch, rank_and_world()[0], steps.start))
-        seed = int(key.generate_state(1)[0])
-        yield from Processes(lap, transfer.send, steps, min(workers, len(steps)), seed).results()
-    else:
-        # Enough samples are in hand to keep every worker busy, also when batches are tiny.
-        ahead = max(_LEAST_BATCHES_AHEAD, 2 + workers // 4, 2 * workers // len(lap.batches[0]))
-        yield from Crew(make, steps, workers, ahead).results()

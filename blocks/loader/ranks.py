@@ -1,4 +1,4 @@
-"""Keeps a rank's number of batches when every row of one of them has been skipped."""
+"""What ranks need to share an epoch: a device each, a check that they agree, and equal numbers of batches."""
 
 import inspect
 import json
@@ -7,34 +7,22 @@ import traceback
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import torch
-import torch.distributed as distributed
 from xxhash import xxh3_64_hexdigest
 
 from blocks.core.errors import DataError
+from blocks.core.machine import group_store, has_group, rank_and_world
 from blocks.core.types import Batch, map_member
 
 _LOCAL_RANK = ("LOCAL_RANK", "SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK")
-
-
-def rank_and_world() -> tuple[int, int]:
-    if distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    return 0, 1
-
-
-def group_store() -> Any:
-    """The key-value store through which the ranks found each other."""
-    return distributed.distributed_c10d._get_default_store()
 
 
 def default_device() -> torch.device:
     """This rank's GPU, else MPS outside a distributed job, else the CPU."""
     if not torch.cuda.is_available():
         # No backend of torch.distributed takes MPS tensors. A launcher's job may not have made its group yet.
-        is_job = "WORLD_SIZE" in os.environ or (distributed.is_available() and distributed.is_initialized())
+        is_job = "WORLD_SIZE" in os.environ or has_group()
         return torch.device("mps" if torch.backends.mps.is_available() and not is_job else "cpu")
     # A current device other than the first was chosen by the user or by their framework. Torch does not tell
     # whether the first was.
@@ -67,13 +55,17 @@ _FAULTS = {
 
 
 @contextmanager
-def agreed(terms: Mapping[str, Any], rank: int, world: int) -> Iterator[None]:
+def agreed(terms: Mapping[str, object], rank: int, world: int) -> Iterator[None]:
     """Around a pass. It refuses at the start if an earlier rank differs, and at the end if a later one did."""
     mine = json.dumps({**terms, "rank": rank})
     # A restarted job may find the store of its last attempt.
     site = f"blocks/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '')}/{world}/{_call_site()}"
-    store, first, dissent = group_store(), mine, None
-    # The rank that hosts the store may have finished, and MPI has none. Neither is a reason to stop.
+    if (store := group_store()) is None:
+        yield
+        return
+    first: str | bytes = mine
+    dissent = None
+    # The rank that hosts the store may have finished, which is no reason to stop.
     with suppress(RuntimeError):
         key = f"{site}/{store.add(f'{site}/passes of {rank}', 1)}"
         first, dissent = store.compare_set(key, "", mine), f"{key}/dissent"
@@ -81,7 +73,7 @@ def agreed(terms: Mapping[str, Any], rank: int, world: int) -> Iterator[None]:
             store.set(dissent, mine)
     _require_same(mine, first)
     yield
-    later = mine
+    later: str | bytes = mine
     with suppress(RuntimeError):
         if dissent and store.check([dissent]):
             later = store.get(dissent)
@@ -140,14 +132,14 @@ def made_up_to(count: int, batches: Iterable[tuple[int, Batch]]) -> Iterator[tup
 
 
 def _cut(held: deque[Batch], wanted: int) -> None:
-    while 0 < len(held) < wanted and (size := max(sizes := list(map(_size, held)))) > 1:
+    while 0 < len(held) < wanted and (size := max(sizes := list(map(rows_in, held)))) > 1:
         place = sizes.index(size)
         batch = held[place]
         held[place] = _rows(batch, slice(size // 2, None))
         held.insert(place, _rows(batch, slice(size // 2)))
 
 
-def _size(batch: Batch) -> int:
+def rows_in(batch: Batch) -> int:
     return len(next(iter(batch[0].values())) if isinstance(batch[0], dict) else batch[0])
 
 

@@ -26,29 +26,29 @@ class SkipLog:
             warn(report(headline, list(new.values()), f"{self._shown_as} lists them all.", _describe))
 
 
-class Losses:
+class SkippedRows:
     """The rows that the passes over one split leave out, by their positions in the source."""
 
     def __init__(self, log: SkipLog) -> None:
         self.log = log
-        self._lost: set[int] = set()
-        self._lost_in_pass: set[int] = set()
+        self._positions: set[int] = set()
+        self._in_this_pass: set[int] = set()
 
     def add(self, skipped: Sequence[Skipped]) -> None:
-        self._lost.update(each.index for each in skipped)
-        self._lost_in_pass.update(each.index for each in skipped)
+        self._positions.update(each.index for each in skipped)
+        self._in_this_pass.update(each.index for each in skipped)
         self.log.add(skipped)
 
     def begin_pass(self) -> None:
-        self._lost_in_pass = set()
+        self._in_this_pass = set()
 
     def end_whole_pass(self) -> None:
         """A row that failed before, and has now been read, counts again."""
-        self._lost = set(self._lost_in_pass)
+        self._positions = set(self._in_this_pass)
 
-    def spares(self, positions: Ints) -> Array:
-        """Which of these rows are not lost."""
-        return np.isin(positions, list(self._lost), invert=True)
+    def kept(self, positions: Ints) -> Array:
+        """Which of these rows are not left out."""
+        return np.isin(positions, list(self._positions), invert=True)
 
 
 def _describe(skipped: Skipped) -> str:

@@ -11,9 +11,9 @@ from xxhash import xxh3_64
 from blocks.api.encoder import Column
 from blocks.core.checks import bad_value
 from blocks.core.errors import DataError, counted, excerpt, listing
+from blocks.core.machine import rank_and_world
 from blocks.core.types import Ints, run_in_turn
 from blocks.loader.order import Plan
-from blocks.loader.ranks import rank_and_world
 from blocks.pipeline.dataset import Dataset
 from blocks.sources.fingerprint import bytes_of, sampled_bytes
 
@@ -99,7 +99,7 @@ class Identity:
     @classmethod
     def of(cls, dataset: Dataset, plan: Plan) -> Self:
         # One epoch stands for shuffle, weights and bucket, and for the generator behind them.
-        order = xxh3_64(plan.epoch(0, 0).indices.tobytes(), seed=plan.drop_last)
+        order = xxh3_64(plan.batches(0, 0).indices.tobytes(), seed=plan.drop_last)
         data = xxh3_64()
         for part in _contents(dataset):
             data.update(part)

@@ -8,15 +8,14 @@ from typing import Any, Self, Unpack
 import torch
 
 from blocks.api.transform import read_transforms
-from blocks.core.errors import DataError
+from blocks.core.errors import DataError, Skipped
 from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import strict
-from blocks.core.types import Batch, FilePath
+from blocks.core.types import FilePath
 from blocks.interop.fastai import FastaiLoaders
 from blocks.io.files import require_path
-from blocks.loaders.fitted import FittedLoaders
 from blocks.loaders.loader import Loader
-from blocks.loaders.saved import SavedLoaders
+from blocks.loaders.saved import FittedLoaders, SavedLoaders
 from blocks.loaders.split import Split
 from blocks.pipeline.build import refit
 from blocks.pipeline.pipeline import Pipeline
@@ -96,17 +95,17 @@ class DataLoaders(FittedLoaders, FastaiLoaders):
         return self.train.bs
 
     @property
-    def skipped(self) -> list[Any]:
+    def skipped(self) -> list[Skipped]:
         """What `on_error="skip"` has left out so far: each has an `index`, an `item` and a `reason`."""
         return self.train.skipped
 
-    def one_batch(self) -> Batch:
+    def one_batch(self) -> Any:
         """The first training batch of the coming epoch. The loader's position does not move."""
         return self.train.one_batch()
 
     def show_batch(
         self,
-        b: Batch | None = None,
+        b: object = None,
         max_n: int = 9,
         *,
         nrows: int | None = None,
@@ -145,7 +144,7 @@ class DataLoaders(FittedLoaders, FastaiLoaders):
     def _packed(self) -> Packing:
         return Packing(self._pipeline, self.valid.bs, self._options.seed)
 
-    def _add_batch_tfms(self, transforms: Any) -> None:
+    def _add_batch_tfms(self, transforms: object) -> None:
         pipeline = self._pipeline.adding(read_transforms(transforms, "batch"))
         loaders = [*self, *self._test_loaders]
         datasets = refit([loader._dataset for loader in loaders], pipeline, self.train._options)

@@ -1,5 +1,6 @@
 """The public loader: it follows the epoch plan, and is the only owner of a position."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, nullcontext
 from copy import deepcopy
@@ -9,25 +10,27 @@ from itertools import islice
 from typing import Any, NoReturn
 
 import numpy as np
+import torch
 from torch.utils.data import DataLoader
 
 from blocks.api.display import require_layout
 from blocks.core.checks import require_flag, require_whole
-from blocks.core.errors import DataError
+from blocks.core.errors import DataError, Skipped
+from blocks.core.machine import rank_and_world
 from blocks.core.options import LoaderOptions
-from blocks.core.strict import strict
+from blocks.core.strict import strict, strict_as
 from blocks.core.threads import interruptible
 from blocks.core.types import Batch, Ints
-from blocks.interop.fastai import FastaiLoader, Gathering
+from blocks.core.vocab import Vocab
+from blocks.interop.fastai import FastaiLoader, follows_predict, refuse_dict_batches, refuse_text_learners
+from blocks.interop.fastai_results import Gathering, shaped_as_targets
 from blocks.interop.lightning import LightningLoader
-from blocks.interop.passes import LastPass
 from blocks.interop.torch_loader import torch_loader
-from blocks.loader.epoch import Lap, backend_for, load
+from blocks.loader.epoch import Epoch, LastPass, backend_for, dict_layout, has_whole_batch, load
 from blocks.loader.order import plan_for
-from blocks.loader.ranks import agreed, made_up_to, rank_and_world
-from blocks.loader.skipping import Losses, SkipLog
+from blocks.loader.ranks import agreed, default_device, made_up_to
+from blocks.loader.skipping import SkipLog, SkippedRows
 from blocks.loader.state import Identity, Position, read_state, write_state
-from blocks.loaders.batches import KnowsBatches
 from blocks.loaders.split import Split
 from blocks.pipeline.dataset import Dataset, Role
 from blocks.pipeline.pipeline import Pipeline
@@ -35,7 +38,53 @@ from blocks.report.predictions import decode_predictions
 from blocks.report.show import decode_blocks, show_samples
 from blocks.sources.source import Source
 
-_NO_ROWS = "This split has no rows, so there is no batch. Check `valid_pct` or the splitter."
+
+class KnowsBatches(ABC):
+    """Where batches arrive, and how to read them."""
+
+    _options: LoaderOptions
+
+    @property
+    def device(self) -> torch.device:
+        """Where the batches arrive."""
+        return default_device() if self._options.device is None else torch.device(self._options.device)
+
+    @property
+    def n_inp(self) -> int:
+        """How many members of a batch are inputs. A dict has no such number."""
+        refuse_dict_batches(self._pipeline)
+        return self._pipeline.input_members
+
+    @property
+    def vocab(self) -> Vocab:
+        """The classes of the first categorical target. Without one, there is no such attribute."""
+        refuse_text_learners()
+        return self._pipeline.vocab
+
+    @strict_as("DataLoaders.decode_batch")
+    def decode_batch(self, b: object, max_n: int | None = None) -> list[tuple[Any, ...]]:
+        """One tuple per sample of the batch `b`, with a readable value for each block."""
+        most = None if max_n is None else require_whole("max_n", max_n)
+        batch = shaped_as_targets(self._pipeline, b, are_outputs=follows_predict())
+        return list(zip(*self._decoded(batch, most), strict=True))
+
+    def _decoded(self, batch: object, most: int | None) -> list[list[Any]]:
+        pipeline = self._pipeline
+        try:
+            if isinstance(batch, Mapping) and (layout := dict_layout(pipeline)):
+                batch = shaped_as_targets(pipeline, layout.members(batch, pipeline.n_inp))
+            return decode_blocks(pipeline, batch, most)
+        except Exception as error:
+            if has_whole_batch(pipeline):
+                error.add_note(
+                    "A batch can be decoded only if WholeBatch has kept its form. show_batch(), with no batch, "
+                    "shows one as it is before that."
+                )
+            raise
+
+    @property
+    @abstractmethod
+    def _pipeline(self) -> Pipeline: ...
 
 
 @strict
@@ -43,9 +92,11 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
     """The batches of one split. Each pass over it is one epoch, with a new order and new draws."""
 
     def __init__(self, dataset: Dataset, options: LoaderOptions, skipped: SkipLog) -> None:
+        # A clash of keys is refused now, and not with the first batch.
+        dict_layout(dataset.pipeline)
         self.dataset = Split(dataset)
         self._options = options
-        self._losses = Losses(skipped)
+        self._skipped = SkippedRows(skipped)
         self._plan = plan_for(dataset, options)
         self._position = Position(options.seed)
         self._last_pass = LastPass()
@@ -53,29 +104,30 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
     def __len__(self) -> int:
         return self._plan.steps(self._share()[1])
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Any]:
         return interruptible(self._pass())
 
-    def _pass(self) -> Generator[Batch, None, None]:
+    def _pass(self) -> Generator[object, None, None]:
         rank, world = self._share()
         place = self._position.begin(world)
         is_whole = place.step == 0
-        self._losses.begin_pass()
+        self._skipped.begin_pass()
         with agreed(self._terms(), rank, world) if world > 1 else nullcontext():
-            lap = self._lap(place.epoch)
-            self._last_pass.begin(lap, (rank, world))
+            epoch = self._epoch(place.epoch)
+            self._last_pass.begin(epoch, (rank, world))
             gathering = self._gathering = Gathering(world) if world > 1 else None
-            with closing(self._rest(lap, place.step, world)) as batches:
-                for step, batch in batches:
+            with closing(self._rest(epoch, place.step, world)) as batches:
+                for step, members in batches:
+                    batch = epoch.deliver(step, members)
                     place.step = step + 1
                     if gathering is not None:
-                        gathering.begin_step(batch)
+                        gathering.begin_step(members)
                     yield batch
         self._position.finish(place)
         if is_whole:
-            self._losses.end_whole_pass()
+            self._skipped.end_whole_pass()
 
-    def __getitem__(self, index: Any) -> NoReturn:
+    def __getitem__(self, index: object) -> NoReturn:
         raise DataError(
             "This is a loader of batches, not a data set, so it has no [i]. Its samples are in `.dataset`, and "
             "`.to_torch()` gives a torch DataLoader. The Hugging Face Trainer that takes loaders is "
@@ -105,9 +157,9 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         return positions
 
     @property
-    def skipped(self) -> list[Any]:
+    def skipped(self) -> list[Skipped]:
         """What `on_error="skip"` has left out so far: each has an `index`, an `item` and a `reason`."""
-        return self._losses.log.entries
+        return self._skipped.log.entries
 
     @property
     def epoch(self) -> int:
@@ -133,15 +185,16 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
 
         It is unsharded, because Accelerate and Lightning shard it themselves.
         """
-        return self._to_torch(tuple)
+        return self._to_torch()
 
-    def one_batch(self) -> Batch:
+    def one_batch(self) -> Any:
         """The first batch of the coming epoch. The loader's position does not move."""
-        return self._first_batch(self._lap(self._position.coming.epoch))
+        epoch = self._epoch(self.epoch)
+        return epoch.deliver(*self._first_step(epoch))
 
     def show_batch(
         self,
-        b: Batch | None = None,
+        b: object = None,
         max_n: int = 9,
         *,
         nrows: int | None = None,
@@ -153,14 +206,17 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         """Show up to `max_n` samples of `b`, or of a new batch: pictures in a grid, anything else as a table.
 
         `unique=True` shows one item under different draws. `show=False` displays nothing and returns the
-        matplotlib figure or the table, as in `dls.show_batch(show=False).savefig("batch.png")`.
+        matplotlib figure or the table, as in `dls.show_batch(show=False).savefig("batch.png")`. A new batch is
+        shown as it is before any `WholeBatch`.
         """
         require_whole("max_n", max_n)
         layout = require_layout(nrows, ncols, figsize)
         if require_flag("unique", unique) and b is not None:
             raise DataError("unique=True makes a batch of its own, so it cannot show `b`. Drop one.")
-        batch = self._first_item(max_n) if unique else self.one_batch() if b is None else b
-        decoded = decode_blocks(self._pipeline, batch, max_n)
+        if b is None:
+            epoch = self._epoch(self.epoch)
+            b = self._first_step(epoch.repeating_first(max_n) if unique and len(self.dataset) else epoch)[1]
+        decoded = self._decoded(b, max_n)
         shown = show_samples(self._pipeline, decoded, show=require_flag("show", show), **layout)
         return None if show else shown
 
@@ -187,12 +243,12 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
                 "The windows of one text go to different ranks, so no rank has all the predictions for it. "
                 "Predict with `dls.test_dl(items)`, which is not sharded, or pass shard=False."
             )
-        lap = self._last_pass.lap
-        if lap is None or lap.dataset.pipeline is not dataset.pipeline:
-            lap = self._lap(self._position.coming.epoch)
-        batches = [kept for indices in lap.kept_batches() if len(kept := self._spared(indices))]
+        epoch = self._last_pass.epoch
+        if epoch is None or epoch.dataset.pipeline is not dataset.pipeline:
+            epoch = self._epoch(self.epoch)
+        batches = [kept for indices in epoch.kept_batches() if len(kept := self._kept(indices))]
         return decode_predictions(
-            preds, lap.dataset, batches, lap.seed, lap.epoch, self._options.workers, logits
+            preds, epoch.dataset, batches, epoch.seed, epoch.number, self._options.workers, logits
         )
 
     @property
@@ -210,14 +266,14 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
             return dataset.rows
         rank, world = self._last_share()
         rows = (dataset if world == 1 else replace(dataset, samples=dataset.samples[rank::world])).rows
-        return rows.take(np.flatnonzero(self._losses.spares(rows.positions)))
+        return rows.take(np.flatnonzero(self._skipped.kept(rows.positions)))
 
-    def _spared(self, indices: Ints) -> Ints:
+    def _kept(self, indices: Ints) -> Ints:
         dataset = self._dataset
         if dataset.role is Role.TRAIN:
             return indices
         rows = dataset.table.rows_of(dataset.samples[indices])
-        kept: Ints = indices[self._losses.spares(dataset.table.rows.positions[rows])]
+        kept: Ints = indices[self._skipped.kept(dataset.table.rows.positions[rows])]
         return kept
 
     def _share(self) -> tuple[int, int]:
@@ -228,8 +284,8 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         return self._last_pass.share or self._share()
 
     def _trains_in_order(self) -> bool:
-        is_shuffled = self._plan.shuffle and len(self._dataset) > 1
-        is_whole = self._last_share()[1] == 1 and self._losses.spares(self._dataset.rows.positions).all()
+        is_shuffled = self._plan.shuffles and len(self._dataset) > 1
+        is_whole = self._last_share()[1] == 1 and self._skipped.kept(self._dataset.rows.positions).all()
         return bool(is_whole and not is_shuffled)
 
     @cached_property
@@ -239,39 +295,36 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
     def _terms(self) -> dict[str, Any]:
         """What ranks must have in common to share a pass."""
         state = self.state_dict()
-        return state if self._plan.shuffle else state | {"seed": None, "epoch": None}
+        return state if self._plan.shuffles else state | {"seed": None, "epoch": None}
 
-    def _rest(self, lap: Lap, start: int, world: int) -> Generator[tuple[int, Batch], None, None]:
-        count = len(lap.batches)
+    def _rest(self, epoch: Epoch, start: int, world: int) -> Generator[tuple[int, Batch], None, None]:
+        count = len(epoch.batches)
         if world == 1 or self._options.on_error == "raise" or self._dataset.role is Role.TRAIN:
-            yield from self._load(lap, range(start, count))
+            yield from self._load(epoch, range(start, count))
             return
         # Where a batch is cut depends on the ones before it, so a resumed pass has to load those too.
-        with closing(self._load(lap, range(count))) as batches:
+        with closing(self._load(epoch, range(count))) as batches:
             yield from islice(made_up_to(count, batches), start, None)
 
-    def _to_torch(self, arrange: Callable[[Batch], Any], devices: int = 1) -> DataLoader[Any]:
+    def _to_torch(self, arrange: Callable[[Any], object] | None = None, devices: int = 1) -> DataLoader[Any]:
         """A batch holds `bs` rows for each of `devices`."""
         plan, position = replace(self._plan, bs=self.bs * devices), deepcopy(self._position)
         return torch_loader(
-            self._dataset, plan, position, self._last_pass, self._options, self._losses.add, arrange
+            self._dataset, plan, position, self._last_pass, self._options, self._skipped.add, arrange
         )
 
-    def _lap(self, epoch: int) -> Lap:
+    def _epoch(self, number: int) -> Epoch:
         seed = self._position.seed
-        batches = self._plan.epoch(seed, epoch, *self._share())
-        return Lap(self._dataset, batches, seed, epoch, backend_for(self.device, self._options))
+        batches = self._plan.batches(seed, number, *self._share())
+        return Epoch(self._dataset, batches, seed, number, backend_for(self.device, self._options))
 
-    def _load(self, lap: Lap, steps: range) -> Generator[tuple[int, Batch], None, None]:
-        return load(lap, steps, self._options, self.device, self._losses.add)
+    _lap = _epoch
 
-    def _first_item(self, times: int) -> Batch:
-        if not len(self.dataset):
-            raise DataError(_NO_ROWS)
-        return self._first_batch(self._lap(self._position.coming.epoch).repeating_first(times))
+    def _load(self, epoch: Epoch, steps: range) -> Generator[tuple[int, Batch], None, None]:
+        return load(epoch, steps, self._options, self.device, self._skipped.add)
 
-    def _first_batch(self, lap: Lap) -> Batch:
-        for step in range(len(lap.batches)):
-            for _, batch in list(self._load(lap, range(step, step + 1))):
-                return batch
-        raise DataError(_NO_ROWS)
+    def _first_step(self, epoch: Epoch) -> tuple[int, Batch]:
+        for step in range(len(epoch.batches)):
+            if loaded := list(self._load(epoch, range(step, step + 1))):
+                return loaded[0]
+        raise DataError("This split has no rows, so there is no batch. Check `valid_pct` or the splitter.")

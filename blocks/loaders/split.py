@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from blocks.core.types import Batch
 from blocks.core.vocab import Vocab
 from blocks.interop.fastai import FastaiSplit
+from blocks.loader.epoch import sample_of
 from blocks.pipeline.dataset import Dataset
 from blocks.pipeline.new_folders import READ_BY, marks
 from blocks.sources.source import Source
@@ -20,10 +20,10 @@ class Split(FastaiSplit):
     def __len__(self) -> int:
         return len(self._dataset)
 
-    def __getitem__(self, index: int) -> Batch:
-        return self._dataset[index]
+    def __getitem__(self, index: int) -> Any:
+        return sample_of(self._dataset, index)
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
     def __repr__(self) -> str:

@@ -14,7 +14,7 @@ from blocks.pipeline.dataset import Dataset
 
 
 def decode_predictions(
-    preds: Any,
+    preds: object,
     dataset: Dataset,
     batches: list[Ints],
     seed: int,
@@ -45,7 +45,7 @@ def decode_predictions(
     return pipeline.targets[0].decode_preds(_on_cpu(preds), predicted)
 
 
-def _on_cpu(preds: Any) -> Any:
+def _on_cpu(preds: object) -> object:
     if isinstance(preds, Tensor):
         return preds.detach().cpu()
     if type(preds) is dict:

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from blocks import DataError
-from blocks.loader.order import Plan
+from blocks.loader.order import Bucketed, Plan, Sequential, Shuffled, Weighted
 
 quick = settings(max_examples=150, derandomize=True, database=None, deadline=None)
 counts, sizes, worlds = st.integers(0, 200), st.integers(1, 20), st.integers(1, 9)
@@ -14,7 +14,7 @@ seeds = st.integers(0, 2**64 - 1)
 
 
 def batches_of(plan, seed=0, epoch=0, rank=0, world=1):
-    batches = plan.epoch(seed, epoch, rank, world)
+    batches = plan.batches(seed, epoch, rank, world)
     return [batches[step].tolist() for step in range(len(batches))]
 
 
@@ -25,8 +25,8 @@ def can_be_shared(count, bs, world):
 @quick
 @given(counts, sizes, worlds, seeds, st.sampled_from(["ordered", "shuffled", "bucketed"]))
 def test_an_epoch_holds_each_row_once_in_equal_numbers_of_batches(count, bs, world, seed, order):
-    lengths = np.arange(count) * 7 % 11 if order == "bucketed" else None
-    plan = Plan(count, bs, shuffle=order != "ordered", lengths=lengths)
+    bucketed = Bucketed(Shuffled(count), np.arange(count) * 7 % 11)
+    plan = Plan({"ordered": Sequential(count), "shuffled": Shuffled(count), "bucketed": bucketed}[order], bs)
     if not can_be_shared(count, bs, world):
         with pytest.raises(DataError, match="shard=False"):
             plan.steps(world)
@@ -41,7 +41,9 @@ def test_an_epoch_holds_each_row_once_in_equal_numbers_of_batches(count, bs, wor
 @given(st.integers(1, 6), sizes, worlds, st.integers(0, 200), st.booleans())
 def test_drop_last_gives_full_batches_of_distinct_rows(steps, bs, world, spare, bucket):
     count = steps * bs * world + spare % (bs * world)
-    plan = Plan(count, bs, True, True, lengths=np.arange(count) % 5 if bucket else None)
+    plan = Plan(
+        Bucketed(Shuffled(count), np.arange(count) % 5) if bucket else Shuffled(count), bs, drop_last=True
+    )
     ranks = [batches_of(plan, rank=rank, world=world) for rank in range(world)]
     assert [[len(batch) for batch in batches] for batches in ranks] == [[bs] * steps] * world
     assert len({row for batches in ranks for batch in batches for row in batch}) == steps * bs * world
@@ -49,25 +51,28 @@ def test_drop_last_gives_full_batches_of_distinct_rows(steps, bs, world, spare, 
 
 @quick
 @given(st.integers(20, 200), st.integers(2, 20), worlds, seeds)
-def test_weighted_ranks_share_the_draws_of_one_process_and_no_ticket(count, bs, world, seed):
-    plan = Plan(count, bs, True, weights=np.arange(count) % 3.0)
+def test_weighted_ranks_share_the_draws_of_one_process_and_no_index(count, bs, world, seed):
+    plan = Plan(Weighted(np.arange(count) % 3.0), bs)
     indices = [t for rank in range(world) for batch in batches_of(plan, seed, 0, rank, world) for t in batch]
-    assert sorted(indices) == sorted(set(plan.epoch(seed, 0).indices.tolist()))
+    assert sorted(indices) == sorted(set(plan.batches(seed, 0).indices.tolist()))
     assert len(indices) == count
     assert all(index % count % 3 for index in indices)
 
 
 def test_a_set_smaller_than_the_batch_gives_one_short_batch():
-    assert batches_of(Plan(3, 64, drop_last=True)) == [[0, 1, 2]]
+    assert batches_of(Plan(Sequential(3), 64, drop_last=True)) == [[0, 1, 2]]
 
 
 def test_an_ordered_plan_keeps_its_order_on_each_rank():
-    assert batches_of(Plan(5, 2)) == [[0, 1], [2, 3], [4]]
-    assert [batches_of(Plan(5, 2), rank=rank, world=2) for rank in (0, 1)] == [[[0, 2], [4]], [[1], [3]]]
+    assert batches_of(Plan(Sequential(5), 2)) == [[0, 1], [2, 3], [4]]
+    assert [batches_of(Plan(Sequential(5), 2), rank=rank, world=2) for rank in (0, 1)] == [
+        [[0, 2], [4]],
+        [[1], [3]],
+    ]
 
 
 def test_seed_and_epoch_fix_the_order_and_are_not_interchangeable():
-    plan = Plan(50, 50, shuffle=True)
+    plan = Plan(Shuffled(50), 50)
     orders = [tuple(batches_of(plan, seed, epoch)[0]) for seed in range(4) for epoch in range(4)]
     assert len(set(orders)) == 16
     assert tuple(batches_of(plan, 3, 3)[0]) == orders[-1]
@@ -75,14 +80,14 @@ def test_seed_and_epoch_fix_the_order_and_are_not_interchangeable():
 
 @pytest.mark.parametrize("scale", [1e-300, 1.0, 1e306])
 def test_rows_are_drawn_in_proportion_to_their_weights(scale):
-    plan = Plan(4000, 100, True, weights=np.tile([1.0, 3.0], 2000) * scale)
-    drawn = Counter((plan.epoch(0, 0).indices % 2).tolist())
+    plan = Plan(Weighted(np.tile([1.0, 3.0], 2000) * scale), 100)
+    drawn = Counter((plan.batches(0, 0).indices % 2).tolist())
     assert drawn[1] == pytest.approx(3000, abs=100)
 
 
 def test_buckets_save_padding_and_change_with_the_epoch():
     lengths = np.random.default_rng(0).integers(1, 100, 4000)
-    plan = Plan(4000, 16, True, lengths=lengths)
+    plan = Plan(Bucketed(Shuffled(4000), lengths), 16)
     first, second = batches_of(plan), batches_of(plan, epoch=1)
     assert sum(lengths[batch].max() * len(batch) for batch in first) < 1.05 * lengths.sum()
     assert not {frozenset(batch) for batch in first} & {frozenset(batch) for batch in second}
@@ -91,4 +96,4 @@ def test_buckets_save_padding_and_change_with_the_epoch():
 
 def test_too_few_training_rows_for_batches_of_one_suggest_drop_last():
     with pytest.raises(DataError, match="drop_last=True"):
-        Plan(5, 1, shuffle=True).steps(2)
+        Plan(Shuffled(5), 1).steps(2)

@@ -1,7 +1,8 @@
-"""Worker processes, through torch's own machinery, for loaders whose time goes into Python code."""
+"""Worker pools, which make the batches of a pass ahead of their use: threads, or torch's worker processes."""
 
 import atexit
 import ctypes
+import itertools
 import multiprocessing
 import os
 import pickle
@@ -11,9 +12,11 @@ import threading
 import traceback
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, field
+from functools import cache
 from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -22,9 +25,146 @@ from torch.utils.data import DataLoader, Dataset
 from blocks.core.errors import BlocksError, DataError
 from blocks.core.threads import Threads
 from blocks.core.types import Run
-from blocks.loader.threads import on_one_inner_thread
 
+Made = TypeVar("Made")
 Result = TypeVar("Result")
+
+
+def on_one_inner_thread(work: Callable[[], Result]) -> Result:
+    """Call `work`, whose torch operators use the calling thread alone. Other threads are not affected.
+
+    OpenMP's limit belongs to each thread, whereas `torch.set_num_threads` would change it for the process.
+    """
+    # torch sets a thread's limit on its first parallel operation, which would undo ours. This makes it now.
+    torch.get_num_threads()
+    usual = [library.num_threads for library in _openmp()]
+    try:
+        try:
+            _limit([1] * len(usual))
+            return work()
+        finally:
+            _limit(usual)
+    except BaseException:
+        # A Ctrl-C that fell in the restoring would leave the user's model with one thread.
+        _limit(usual)
+        raise
+
+
+def _limit(counts: list[int]) -> None:
+    for library, count in zip(_openmp(), counts, strict=True):
+        library.set_num_threads(count)
+
+
+@cache
+def _openmp() -> list[Any]:
+    from threadpoolctl import ThreadpoolController
+
+    return list(ThreadpoolController().select(user_api="openmp").lib_controllers)
+
+
+@dataclass(frozen=True)
+class _Failure:
+    error: BaseException
+
+
+class _Stopped(BaseException):
+    """Unwinds a batch that nobody wants any more. `except Exception` must not catch it."""
+
+
+@dataclass(eq=False)
+class _Job:
+    task: Callable[[int], None]
+    count: int
+    indices: Iterator[int] = field(default_factory=itertools.count)
+    helpers: int = 0
+    errors: dict[int, BaseException] = field(default_factory=dict)
+
+
+class ThreadPool(Generic[Result]):
+    """Gives `make(step, run)` for each step in order, at most `ahead` steps before it is asked for.
+
+    A thread helps with the oldest unfinished batch before it starts another. So the first batch comes as
+    soon as it can, a set of one batch still uses every core, and memory does not grow with the workers.
+    """
+
+    def __init__(self, make: Callable[[int, Run], Result], steps: range, workers: int, ahead: int) -> None:
+        self._make, self._steps, self._ahead = make, steps, ahead
+        # Only the workers take this lock. Ctrl-C could leave it held by the caller.
+        self._changed = threading.Condition()
+        self._jobs: deque[_Job] = deque()
+        self._finished: dict[int, Result | _Failure] = {}
+        self._started = self._taken = 0
+        self._threads = Threads(workers, "blocks-worker")
+
+    def results(self) -> Generator[Result, None, None]:
+        taken = (self._take(place) for place in range(len(self._steps)))
+        try:
+            yield from self._threads.during(lambda: on_one_inner_thread(self._work), taken)
+        finally:
+            self._finished.clear()
+
+    def _take(self, place: int) -> Result:
+        while place not in self._finished:
+            self._threads.wait()
+        self._taken += 1
+        self._threads.wake(1)
+        result = self._finished.pop(place)
+        if isinstance(result, _Failure):
+            raise result.error
+        return result
+
+    def _work(self) -> None:
+        while not self._threads.stopped:
+            (self._next_task() or self._threads.sleep)()
+
+    def _next_task(self) -> Callable[[], None] | None:
+        with self._changed:
+            if self._jobs:
+                job = self._jobs[0]
+                job.helpers += 1
+                return lambda: self._help(job)
+            if (place := self._started) < min(len(self._steps), self._taken + self._ahead):
+                self._started += 1
+                return lambda: self._build(place)
+        return None
+
+    def _build(self, place: int) -> None:
+        try:
+            self._finished[place] = self._make(self._steps[place], self._run)
+        except _Stopped:
+            # Keeping it would tie the half-built batch into a cycle, through its traceback and this frame.
+            return
+        except BaseException as error:
+            self._finished[place] = _Failure(error)
+        self._threads.notify()
+
+    def _run(self, task: Callable[[int], None], count: int) -> None:
+        job = _Job(task, count, helpers=1)
+        with self._changed:
+            self._jobs.append(job)
+        self._threads.wake(count - 1)
+        self._help(job)
+        with self._changed:
+            self._changed.wait_for(lambda: not job.helpers)
+        if self._threads.stopped:
+            raise _Stopped
+        if job.errors:
+            # Samples are begun in order, so this is the error that one thread alone would have met.
+            raise job.errors[min(job.errors)]
+
+    def _help(self, job: _Job) -> None:
+        threads = self._threads
+        while not (threads.stopped or job.errors) and (index := next(job.indices)) < job.count:
+            try:
+                job.task(index)
+            except BaseException as error:
+                job.errors[index] = error
+        with self._changed:
+            if job in self._jobs:
+                self._jobs.remove(job)
+            job.helpers -= 1
+            self._changed.notify_all()
+
 
 # Less than the five seconds after which torch kills a worker that it has told to stop.
 _MOST_SECONDS_TO_SEND = 2
@@ -37,24 +177,15 @@ class WorkerDied(BlocksError, RuntimeError):
     """A worker process ended without an error of its own."""
 
 
-@dataclass(frozen=True)
-class _Failure:
-    error: BaseException
-
-
-class _Unwanted(BaseException):
-    """Unwinds a batch of a pass that has ended. `except Exception` must not catch it."""
-
-
-class _Steps(Dataset[Any]):
-    def __init__(self, make: Callable[[int, Run], Any]) -> None:
+class _Steps(Dataset[object]):
+    def __init__(self, make: Callable[[int, Run], object]) -> None:
         self._make = make
         self.stopped = multiprocessing.RawValue(ctypes.c_bool)
 
-    def __getitem__(self, step: int) -> Any:
+    def __getitem__(self, step: int) -> object:
         try:
             return self._make(step, self._run)
-        except _Unwanted:
+        except _Stopped:
             return None
         except Exception as error:
             # torch would raise a new error made from this one's text. It is left only those that cannot travel.
@@ -68,11 +199,11 @@ class _Steps(Dataset[Any]):
     def _run(self, task: Callable[[int], None], count: int) -> None:
         for index in range(count):
             if self.stopped.value:
-                raise _Unwanted
+                raise _Stopped
             task(index)
 
 
-class Processes(Generic[Result]):
+class ProcessPool(Generic[Made, Result]):
     """Gives `then(make(step, run))` for each step in order. `seed` starts the workers' global generators.
 
     A thread runs torch's loader and `then`, because the loader's locks and finalizers are not safe from Ctrl-C.
@@ -80,8 +211,8 @@ class Processes(Generic[Result]):
 
     def __init__(
         self,
-        make: Callable[[int, Run], Any],
-        then: Callable[[Any], Result],
+        make: Callable[[int, Run], Made],
+        then: Callable[[Made], Result],
         steps: range,
         workers: int,
         seed: int,
@@ -89,7 +220,7 @@ class Processes(Generic[Result]):
         self._make, self._then, self._steps, self._count, self._seed = make, then, steps, workers, seed
         self._thread = Threads(1, "blocks-receiver")
         self._arrived: deque[Result] = deque()
-        self._workers: list[Any] = []
+        self._workers: list[BaseProcess] = []
 
     def results(self) -> Generator[Result, None, None]:
         taken = (self._take() for _ in self._steps)
@@ -162,7 +293,7 @@ class Processes(Generic[Result]):
                 ) from error
 
 
-def _death(workers: list[Any]) -> WorkerDied:
+def _death(workers: list[BaseProcess]) -> WorkerDied:
     ended = wait([worker.sentinel for worker in workers], 0)
     for worker in workers:
         if worker.sentinel in ended:
@@ -177,7 +308,7 @@ def _death(workers: list[Any]) -> WorkerDied:
     return WorkerDied(f"A worker process {how}. {cause}, or leave `worker_type` out to use threads.")
 
 
-def _unchanged(result: Any) -> Any:
+def _unchanged(result: Result) -> Result:
     return result
 
 

@@ -1,4 +1,4 @@
-"""A learner's decoded predictions, read and shown like the targets that they stand for."""
+"""The outputs of a fastai learner: gathered from the ranks, then read and shown like the targets they stand for."""
 
 import math
 from dataclasses import replace
@@ -6,17 +6,66 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, distributed
 
 from blocks.core.errors import DataError
-from blocks.core.spec import CATEGORY, IMAGE, MASK, MOVES_WITH_IMAGE, MULTI_CATEGORY, TAGS, Spec
+from blocks.core.machine import rank_and_world
+from blocks.core.spec import CATEGORY, IMAGE, MASK, MULTI_CATEGORY, TAGS, Spec
 from blocks.core.types import Batch, as_l, is_list, one_or_many
-from blocks.interop.fastai.gathering import rows_in
-from blocks.interop.fastai.refusals import is_for_predict
 from blocks.kinds.array.block import ArrayEncoder
-from blocks.loader.ranks import rank_and_world
+from blocks.kinds.text.columns import IGNORED
+from blocks.loader.ranks import rows_in
 from blocks.pipeline.pipeline import Pipeline
 from blocks.report.show import decode_blocks, show_samples
+
+
+class Gathering:
+    """One rank's part in what metrics collect in a sharded pass. fastai's own way needs batches of one size."""
+
+    def __init__(self, world: int) -> None:
+        self._world = world
+        self._rows = self._earlier_rows = self._call = 0
+        self._means: dict[int, tuple[float, int, float]] = {}
+        """For each mean that a step asks for: the sum and the rows of all ranks, and this rank's own total."""
+
+    def begin_step(self, batch: Batch) -> None:
+        self._earlier_rows += self._rows
+        self._rows, self._call = rows_in(batch), 0
+
+    def gathered(self, tensor: Tensor) -> Tensor:
+        found: list[Any] = [None] * self._world
+        own = tensor.as_subclass(Tensor).to("cpu", copy=True)
+        distributed.all_gather_object(found, (own, self._rows, self._earlier_rows))
+        return self._rows_in_order(found) if tensor.ndim else self._share_of_mean(found)
+
+    def _rows_in_order(self, found: list[tuple[Tensor, int, int]]) -> Tensor:
+        parts = _padded([part for part, _, _ in found])
+        if any(len(part) != rows for part, rows, _ in found):
+            return torch.cat(parts)
+        places = [
+            rank + self._world * torch.arange(earlier, earlier + rows, device="cpu")
+            for rank, (_, rows, earlier) in enumerate(found)
+        ]
+        return torch.cat(parts)[torch.cat(places).argsort()]
+
+    def _share_of_mean(self, found: list[tuple[Tensor, int, int]]) -> Tensor:
+        """fastai weighs a batch's mean by this rank's rows. This is what then gives the mean of all ranks' rows."""
+        total, count, own_before = self._means.get(self._call, (0.0, 0, 0.0))
+        total += sum(float(mean) * rows for mean, rows, _ in found)
+        count += sum(rows for _, rows, _ in found)
+        own = total / count * (self._earlier_rows + self._rows)
+        self._means[self._call] = total, count, own
+        self._call += 1
+        return torch.tensor((own - own_before) / self._rows, dtype=torch.float64, device="cpu")
+
+
+def _padded(parts: list[Tensor]) -> list[Tensor]:
+    """Each rank pads its texts to a length of its own."""
+    sides = [max(each) for each in zip(*(part.shape[1:] for part in parts), strict=True)]
+    padded = [part.new_full((len(part), *sides), IGNORED if part.is_signed() else 0) for part in parts]
+    for part, whole in zip(parts, padded, strict=True):
+        whole[tuple(map(slice, part.shape))] = part
+    return padded
 
 
 def shaped_as_targets(pipeline: Pipeline, batch: Any, *, are_outputs: bool = False) -> Any:
@@ -25,13 +74,13 @@ def shaped_as_targets(pipeline: Pipeline, batch: Any, *, are_outputs: bool = Fal
     if not is_list(batch) or len(batch) != len(specs):
         return batch
     inputs = pipeline.input_members
-    if are_outputs or is_for_predict():
+    if are_outputs:
         for member, spec in zip(batch[inputs:], specs[inputs:], strict=True):
             _refuse_lone_scores(member, spec)
     return (*batch[:inputs], *map(_shaped, batch[inputs:], specs[inputs:]))
 
 
-def show_beside_targets(pipeline: Pipeline, batch: Batch, out: Any, most: int, **display: Any) -> Any:
+def show_beside_targets(pipeline: Pipeline, batch: Batch, out: object, most: int, **display: Any) -> Any:
     """The figure or the table of `show_results`."""
     truth = decode_blocks(pipeline, batch, most)
     inputs = pipeline.input_members
@@ -50,20 +99,22 @@ def show_beside_targets(pipeline: Pipeline, batch: Batch, out: Any, most: int, *
     )
     if not targets:
         return show_samples(pipeline, guess, **display)
-    if {IMAGE, *MOVES_WITH_IMAGE}.isdisjoint(kinds):
+    decoded = zip(pipeline.targets, truth[pipeline.n_inp :], strict=True)
+    drawn = [each for encoder, values in decoded for each in encoder.drawings(values[0])]
+    if not drawn:
         pairs = [
             [{"target": one, "prediction": other} for one, other in zip(*columns, strict=True)]
             for columns in zip(truth[pipeline.n_inp :], guess[pipeline.n_inp :], strict=True)
         ]
         return show_samples(pipeline, [*truth[: pipeline.n_inp], *pairs], **display)
     # What is drawn over the input needs that input again; a predicted image stands by itself.
-    start = pipeline.n_inp if kinds[0] == IMAGE else 0
+    start = 0 if drawn[0].is_overlay else pipeline.n_inp
     caption = "input, target, prediction" if start else "target, then prediction"
     twice = replace(pipeline, encoders=(*pipeline.encoders, *pipeline.encoders[start:], ArrayEncoder("", ())))
     return show_samples(twice, [*truth, *guess[start:], [caption] * len(truth[0])], **display)
 
 
-def as_fastai_samples(pipeline: Pipeline, batch: Batch, most: int) -> tuple[Any, Any, Any]:
+def as_fastai_samples(pipeline: Pipeline, batch: Batch, most: int) -> tuple[object, ...]:
     """An input and a target, whose types choose how fastai plots, then all the samples as such pairs."""
     from fastai.data.transforms import Category, MultiCategory
     from fastai.torch_core import TensorCategory, TensorImage, TensorMask, TensorMultiCategory
@@ -88,13 +139,13 @@ def as_fastai_samples(pipeline: Pipeline, batch: Batch, most: int) -> tuple[Any,
     return samples[0][0], types[0](batch[1]), samples
 
 
-def _of_this_rank(output: Any, batch: Batch) -> Any:
+def _of_this_rank(output: object, batch: Batch) -> object:
     """Under several ranks, `Learner.show_results` has joined the outputs for all their batches."""
     (rank, world), rows = rank_and_world(), rows_in(batch)
     return output.chunk(world)[rank] if isinstance(output, Tensor) and len(output) == rows * world else output
 
 
-def _refuse_lone_scores(output: Any, spec: Spec) -> None:
+def _refuse_lone_scores(output: object, spec: Spec) -> None:
     """Only a loss with `decodes` turns one score for each answer into yes or no."""
     if not isinstance(output, Tensor) or not output.is_floating_point():
         return
@@ -107,7 +158,7 @@ def _refuse_lone_scores(output: Any, spec: Spec) -> None:
         )
 
 
-def _shaped(member: Any, spec: Spec) -> Any:
+def _shaped(member: object, spec: Spec) -> object:
     if not isinstance(member, Tensor):
         return member
     member = member.as_subclass(Tensor)

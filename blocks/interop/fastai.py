@@ -1,0 +1,403 @@
+"""What the Learner of fastai expects of splits and loaders, and the refusals of what cannot work.
+
+fastai itself is never changed.
+"""
+
+import functools
+import sys
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NoReturn, Self, TypeVar, cast
+
+import numpy as np
+from torch import Tensor
+
+from blocks.api.display import require_layout
+from blocks.api.normalize import Normalize
+from blocks.api.transform import Function
+from blocks.core.checks import require_choice, require_flag, require_whole
+from blocks.core.errors import DataError, excerpt
+from blocks.core.machine import rank_and_world
+from blocks.core.options import LoaderOptions
+from blocks.core.spec import CATEGORY, IMAGE, MASK, MULTI_CATEGORY, POINTS, TAGS
+from blocks.core.strict import strict_as
+from blocks.core.types import Batch, as_l, one_or_many, run_in_turn
+from blocks.core.vocab import NA, Vocab
+from blocks.interop.extras import require_extra
+from blocks.interop.fastai_results import Gathering, as_fastai_samples, show_beside_targets
+from blocks.kinds.labels.block import REGRESSION
+from blocks.kinds.vision.transforms.functions import Torchvision
+from blocks.loader.epoch import LastPass, has_whole_batch
+from blocks.loader.skipping import SkippedRows
+from blocks.pipeline.dataset import Dataset, Role
+from blocks.pipeline.pipeline import Pipeline
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+# It holds the position of the loader that `Learner.predict` has asked for on this thread.
+_PREDICTING = threading.local()
+
+_TUPLES_INSTEAD = (
+    "fastai's Learner needs batches that are tuples. For it, give the blocks without names, as in "
+    "DataBlock(blocks=(ImageBlock, CategoryBlock))."
+)
+_PREDICT_INSTEAD = (
+    "Decode the predictions for a test loader instead:\n"
+    "  dl = learn.dls.test_dl(items)\n"
+    "  dl.decode_preds(learn.get_preds(dl=dl)[0], logits=False)"
+)
+
+
+def takes_fastai_keywords(test_dl: Method) -> Method:
+    """Let `test_dl` take the keywords that fastai passes, at the values it passes, without showing them."""
+
+    @functools.wraps(test_dl)
+    def adapted(self: object, *args: object, **keywords: object) -> object:
+        if keywords.get("process") is True:
+            del keywords["process"]
+        if keywords.get("rm_type_tfms", False) is not None:
+            return test_dl(self, *args, **keywords)
+        # This is the call of Learner.predict.
+        del keywords["rm_type_tfms"]
+        loader = test_dl(self, *args, **keywords)
+        if obstacle := _obstacle_to_predict(loader._dataset):
+            raise DataError(f"Learner.predict cannot decode {obstacle}. {_PREDICT_INSTEAD}")
+        _PREDICTING.position = loader._position
+        return loader
+
+    return cast(Method, adapted)
+
+
+def refuse_text_learners() -> None:
+    """For the `vocab` property to call. A text learner would take the classes for its tokens.
+
+    It asks for nothing that other learners do not, so it can only be known as the property's reader.
+    """
+    if sys._getframe(2).f_globals.get("__name__") == "fastai.text.learner":
+        raise DataError(
+            "fastai's text learners need its own tokens and batches. Here a text input is a dict with "
+            "input_ids and attention_mask: use Learner(dls, model), where model(x) gives logits, such as a "
+            "module that returns transformer(**x).logits."
+        )
+
+
+def refuse_dict_batches(pipeline: Pipeline) -> None:
+    """For the `n_inp` property to call: a learner reads it to cut each batch in two."""
+    if pipeline.keys:
+        raise DataError(f"A batch is a dict, so it has no first `n_inp` members. {_TUPLES_INSTEAD}")
+
+
+def follows_predict() -> bool:
+    """Whether `Learner.predict` has just run its loader, so that it now decodes outputs in place of targets."""
+    position = vars(_PREDICTING).pop("position", None)
+    return position is not None and position.reached[1].epoch > 0
+
+
+def _obstacle_to_predict(dataset: Dataset) -> str | None:
+    pipeline = dataset.pipeline
+    if pipeline.input_members != pipeline.n_inp:
+        return "an input of several tensors, such as a table's"
+    if any(target.specs[0].kind == TAGS for target in pipeline.targets):
+        return "one tag per word"
+    return "a text that is split into windows" if len(dataset) > len(dataset.rows) else None
+
+
+class _NotForPredict(DataError, AttributeError):
+    """An AttributeError too, so that tools which list an object's attributes pass over it."""
+
+
+@strict_as("Split")
+class FastaiSplit:
+    """The part of a split that only fastai uses."""
+
+    _dataset: Dataset
+
+    @property
+    def loss_func(self) -> object:
+        """fastai's usual loss for the target, or `None` if there are several targets or it has none."""
+        require_extra("fastai", "fastai")
+        if self._pipeline.keys:
+            raise DataError(f"A batch is a dict, so no loss can be inferred. {_TUPLES_INSTEAD}")
+        from fastai import losses
+
+        if len(self._pipeline.targets) != 1:
+            return None
+        target: Any = self._pipeline.targets[0]
+        kind = target.specs[0].kind
+        if kind == CATEGORY:
+            # Flattening would break the rows of class weights that BatchMix makes.
+            return losses.CrossEntropyLossFlat(flatten=not self._pipeline.mixes)
+        if kind == MASK:
+            ignored = {} if target.ignore_index is None else {"ignore_index": target.ignore_index}
+            return losses.CrossEntropyLossFlat(axis=1, **ignored)
+        if kind == POINTS and self._lacks_points():
+            # Squared error would be NaN. fastai then asks for a loss.
+            return None
+        loss = {
+            TAGS: losses.CrossEntropyLossFlat,
+            MULTI_CATEGORY: losses.BCEWithLogitsLossFlat,
+            REGRESSION: losses.MSELossFlat,
+            POINTS: losses.MSELossFlat,
+        }.get(kind)
+        return loss and loss()
+
+    @property
+    def cat_names(self) -> Any:
+        """The categorical columns of a `TabularBlock`, in the batch's order."""
+        return self._pipeline.attribute("cat_names", "TabularBlock")
+
+    @property
+    def classes(self) -> dict[Any, Vocab]:
+        """The levels of each of `cat_names`, from which `tabular_learner` sizes its embeddings."""
+        if not hasattr(self, "cat_names"):
+            raise AttributeError(
+                "The names of the classes are in `dls.vocab`. `classes` holds only the levels of a TabularBlock."
+            )
+        own = {each.name: each.levels for each in self._pipeline.attribute("cats", "TabularBlock")}
+        return {name: own.get(name, Vocab([NA, False, True])) for name in self.cat_names}
+
+    @property
+    def conts(self) -> NoReturn:
+        """The first thing that the `predict` of a `tabular_learner` asks for."""
+        raise _NotForPredict(f"A tabular learner's predict needs fastai's own tables. {_PREDICT_INSTEAD}")
+
+    @contextmanager
+    def set_split_idx(self, i: int) -> Iterator[Self]:
+        """Within this context, draw as in training (0) or not at all (1). `Learner.tta` does this."""
+        before = self._dataset
+        if before.role is Role.TRAIN:
+            raise DataError("The passes over a training loader do not line up. Write learn.tta(ds_idx=0).")
+        self._dataset = before.augmenting(require_choice("i", i, (0, 1)) == 0)
+        try:
+            yield self
+        finally:
+            self._dataset = before
+
+    def _lacks_points(self) -> bool:
+        table = self._dataset.table
+        if len(table.columns) == self._pipeline.n_inp:
+            return False
+        return bool(table.columns[-1].gather(np.arange(len(table.rows)), run_in_turn)[0].isnan().any())
+
+    @property
+    def _pipeline(self) -> Pipeline:
+        return self._dataset.pipeline
+
+
+@strict_as("Loader")
+class FastaiLoader(ABC):
+    """The part of a loader that only fastai uses."""
+
+    _options: LoaderOptions
+    _skipped: SkippedRows
+    _last_pass: LastPass
+    _gathering: Gathering | None = None
+    """That of the latest pass, if it is sharded."""
+
+    @property
+    def get_idxs(self) -> Callable[[], list[int]]:
+        """Only a training or sharded loader has this. `get_preds` then asks `new` for all its rows in order."""
+        if self._dataset.role is Role.AUGMENTED or (
+            self._dataset.role is Role.PLAIN and self._share()[1] == 1
+        ):
+            raise AttributeError("Only a training or sharded loader has `get_idxs`. See `indices`.")
+        return lambda: list(range(len(self._dataset)))
+
+    def new(
+        self,
+        *,
+        shuffle: bool = False,
+        shuffled: bool = False,
+        drop_last: bool = False,
+        get_idxs: Callable[[], list[int]] | None = None,
+        after_item: None = None,
+        after_batch: None = None,
+    ) -> Self:
+        """A loader of every row of this one, prepared as for validation, on every rank.
+
+        The rows keep their order unless `shuffle`. The other keywords are fastai's, at the values it passes.
+        """
+        require_choice("shuffled", shuffled, (False,))
+        require_choice("drop_last", drop_last, (False,))
+        if get_idxs is not None and not (
+            callable(get_idxs) and get_idxs() == list(range(len(self._dataset)))
+        ):
+            raise DataError("`get_idxs` cannot choose rows here. Pass those that you want to dls.test_dl().")
+        if after_item is not None or after_batch is not None:
+            raise DataError(
+                "A loader's transforms cannot be swapped, as tta(item_tfms=..., batch_tfms=...) would do. Build "
+                "loaders that have them, and the same Normalize:\n"
+                "  other = block.new(item_tfms, batch_tfms).dataloaders(source)\n"
+                "  learn.tta(dl=other.valid)"
+            )
+        dataset = self._dataset.augmenting(False)
+        if require_flag("shuffle", shuffle):
+            # `show_results` gathers the ranks' batches, which must have one shape.
+            seed = self._options.seed if rank_and_world()[1] == 1 else self._options.seed or 0
+            rows = np.random.default_rng(seed).permutation(np.unique(dataset.table.rows_of(dataset.samples)))
+            dataset = replace(dataset, samples=dataset.table.samples_of(rows))
+        loader: Callable[..., Self] = type(self)
+        made = loader(dataset, replace(self._options, shard=False), self._skipped.log)
+        if self._dataset.role is not Role.TRAIN:
+            # `get_preds` runs the new loader, and its results are paired with this one's items.
+            made._skipped = self._skipped
+        if not shuffle:
+            made._last_pass.parent = self._last_pass
+        return made
+
+    def to_detach(self, b: object, cpu: bool = True, gather: bool = True) -> object:
+        """The tensors in `b`, detached. In a sharded pass they are joined with those of the other ranks.
+
+        Without this, fastai gathers from every rank even where each has all the rows.
+        """
+        from fastai import torch_core
+
+        own = torch_core.to_detach(b, cpu, gather=False)
+        if not gather or (gathering := self._gathering) is None:
+            return own
+
+        def joined(value: object) -> object:
+            if not isinstance(value, Tensor):
+                return value
+            return gathering.gathered(value) if cpu else gathering.gathered(value).to(value)
+
+        # `apply` would round a mean to float32, and ranks that round apart might stop early apart.
+        return joined(own) if getattr(own, "ndim", None) == 0 else torch_core.apply(joined, own)
+
+    def show_results(
+        self,
+        b: Batch,
+        out: object,
+        max_n: int = 9,
+        *,
+        nrows: int | None = None,
+        ncols: int | None = None,
+        figsize: tuple[float, float] | None = None,
+        show: bool = True,
+    ) -> Any:
+        """Show the batch `b` with the decoded predictions `out` beside its targets, as `show_batch` would."""
+        layout = require_layout(nrows, ncols, figsize)
+        most, show = require_whole("max_n", max_n), require_flag("show", show)
+        shown = show_beside_targets(self._dataset.pipeline, b, out, most, show=show, **layout)
+        return None if show else shown
+
+    def _pre_show_batch(self, b: Batch, max_n: int = 9) -> tuple[object, ...]:
+        """`plot_top_losses` calls this by name."""
+        return as_fastai_samples(self._dataset.pipeline, b, max_n)
+
+    @abstractmethod
+    def one_batch(self) -> Any: ...
+
+    @property
+    @abstractmethod
+    def _dataset(self) -> Dataset: ...
+
+    @abstractmethod
+    def _share(self) -> tuple[int, int]: ...
+
+
+# Noise or sharpening takes some pixels a little beyond 0 to 1.
+_PLAIN_PIXELS = (-0.5, 2.0)
+
+
+@strict_as("DataLoaders")
+class FastaiLoaders(ABC):
+    """The part of `DataLoaders` that only fastai uses."""
+
+    _saved_as: tuple[Path, ...] = ()
+
+    @property
+    def after_batch(self) -> SimpleNamespace:
+        """Its `fs` holds fastai's `Normalize` for each of ours, so that a learner adds none of its own."""
+        require_extra("fastai", "fastai")
+        from fastai.data import transforms
+
+        twins = (transforms.Normalize.from_stats(*each, cuda=False) for each in _statistics(self._pipeline))
+        return SimpleNamespace(fs=as_l(twins))
+
+    @property
+    def loss_func(self) -> object:
+        """The loss that a learner takes unless it is given one."""
+        return self.train_ds.loss_func
+
+    @property
+    def cont_names(self) -> Any:
+        """The continuous columns of a `TabularBlock`, in the batch's order."""
+        return self._pipeline.attribute("cont_names", "TabularBlock")
+
+    def add_tfms(self, tfms: object, event: str) -> None:
+        """Append batch transforms to every loader, as a pretrained learner does with its `Normalize`.
+
+        `event` is "after_batch".
+        """
+        require_choice("event", event, ("after_batch",))
+        ours = list(map(_translated, one_or_many(tfms)))
+        if any(isinstance(each, Normalize) for each in ours) and any(_statistics(self._pipeline)):
+            raise DataError("The batches are already normalised, so a second Normalize would distort them.")
+        if any(isinstance(each, Normalize) and each.mean is not None for each in ours):
+            self._refuse_scaled_images()
+        if ours and (stale := [file for file in self._saved_as if file.is_file()]):
+            raise DataError(
+                f"These loaders were saved as {excerpt(stale[0])}, and a learner now adds a transform, such as its "
+                "model's normalisation, that inference from that file would lack. Delete the file, and call "
+                "dls.save after the learner is made."
+            )
+        self._add_batch_tfms(ours)
+
+    def _refuse_scaled_images(self) -> None:
+        """A function of the user's own that normalises can be known only by its result."""
+        pipeline = self._pipeline
+        has_functions = any(isinstance(each, Function) for each in pipeline.transforms)
+        if (
+            pipeline.keys
+            or not (has_functions or has_whole_batch(pipeline))
+            or pipeline.specs[0][0].kind != IMAGE
+        ):
+            return
+        images = self.train.new().one_batch()[0]
+        low, high = float(images.min()), float(images.max())
+        if low < _PLAIN_PIXELS[0] or high > _PLAIN_PIXELS[1]:
+            raise DataError(
+                f"A function among the transforms gives pixels from {low:.3g} to {high:.3g}, so a Normalize for "
+                "pixels from 0 to 1 would distort them. Pass normalize=False to the learner, or drop the function."
+            )
+
+    @property
+    @abstractmethod
+    def train(self) -> FastaiLoader: ...
+
+    @property
+    @abstractmethod
+    def train_ds(self) -> FastaiSplit: ...
+
+    @property
+    @abstractmethod
+    def _pipeline(self) -> Pipeline: ...
+
+    @abstractmethod
+    def _add_batch_tfms(self, transforms: object) -> None: ...
+
+
+def _statistics(pipeline: Pipeline) -> Iterator[tuple[Any, Any]]:
+    """The mean and std of each transform that normalises."""
+    for transform in pipeline.transforms:
+        if isinstance(transform, Normalize):
+            yield transform.mean, transform.std
+        elif isinstance(transform, Torchvision) and transform._name == "Normalize":
+            yield transform.function.mean, transform.function.std
+
+
+def _translated(transform: Any) -> Any:
+    """Ours for fastai's `Normalize`, which would pass over plain tensors in silence."""
+    if (type(transform).__module__, type(transform).__name__) != ("fastai.data.transforms", "Normalize"):
+        return transform
+    if transform.mean is None:
+        return Normalize()
+    # Through its shortest spelling, float32's 0.485 is again the number that the model's authors state.
+    mean, std = (each.numpy(force=True).astype(str).astype(float) for each in (transform.mean, transform.std))
+    return Normalize(mean, std)
