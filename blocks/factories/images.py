@@ -408,7 +408,7 @@ def _listed(name: str, values: object) -> Any:
         raise bad_value(
             name, values, "a list with one entry per image", "get_image_files(path) lists a folder."
         )
-    return Source.of(values).source
+    return Source.of(values).data
 
 
 def _files(path: FilePath, fnames: Iterable[FilePath]) -> object:

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from blocks.core.errors import DataError, excerpt
 from blocks.core.types import Array, Floats, Ints, Size
+
+Value = TypeVar("Value")
 
 ANGLE_NAMES = ("rotation", "angle", "theta")
 """What exporters call a box's rotation. The name does not tell its unit, nor what the box turns around."""
@@ -63,7 +65,7 @@ class Annotations:
     shared_names: Sequence[str] = ()
     """The names that several of the set's classes have."""
 
-    def __call__(self, file: Any) -> ImageBoxes:
+    def __call__(self, file: object) -> ImageBoxes:
         if not isinstance(file, str | Path) or (image := self._positions.get(Path(file).absolute())) is None:
             raise DataError(
                 f"The annotations say nothing of {excerpt(file)}. Pass with_labels=False for new images."
@@ -93,7 +95,7 @@ class Annotations:
             unannotated=[int(places[image]) for image in self.unannotated if kept[image]],
         )
 
-    def _whole_column(self, items: Any) -> list[ImageBoxes] | None:
+    def _whole_column(self, items: object) -> list[ImageBoxes] | None:
         is_own = isinstance(items, list) and len(items) == len(self.files) and items == self.files
         return list(self._images) if is_own else None
 
@@ -110,9 +112,7 @@ class Annotations:
         return {file: image for image, file in enumerate(self.files)}
 
 
-def gathered(
-    files: list[Path], splits: Sequence[str | None], images: Sequence[ImageBoxes], **rest: Any
-) -> Annotations:
+def gathered(files: list[Path], splits: Sequence[str | None], images: Sequence[ImageBoxes]) -> Annotations:
     """The annotations of a format that has one file per image."""
     return Annotations(
         files,
@@ -123,7 +123,6 @@ def gathered(
         np.concatenate([image.boxes for image in images]),
         np.concatenate([image.labels for image in images]),
         faults={index: image.fault for index, image in enumerate(images) if image.fault},
-        **rest,
     )
 
 
@@ -138,7 +137,7 @@ def image_boxes(
     return ImageBoxes(corners, np.array(labels, object), str(origin), size, fault)
 
 
-def around_rotated(boxes: Floats, radians: Any) -> Floats:
+def around_rotated(boxes: Floats, radians: float | Floats) -> Floats:
     """The upright boxes around `[..., 4]` xyxy boxes that are turned about their centres."""
     centres, halves = (boxes[..., :2] + boxes[..., 2:]) / 2, (boxes[..., 2:] - boxes[..., :2]) / 2
     angles = np.asarray(radians)[..., None]
@@ -155,11 +154,11 @@ def number_in(value: Any) -> float | None:
         return None
 
 
-def repeated(values: Iterable[Any]) -> list[Any]:
+def repeated(values: Iterable[Value]) -> list[Value]:
     return [value for value, count in Counter(values).items() if count > 1]
 
 
-def bounds_of(counts: Any) -> Ints:
+def bounds_of(counts: Sequence[int] | Array) -> Ints:
     """Where each of some runs starts in a flat array, and where the last one ends."""
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
 

@@ -1,12 +1,11 @@
 """Data sets laid out as one folder per class, with or without `train`, `valid` and `test` folders above."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from pathlib import Path, PurePath
-from typing import Any
 
 from blocks.core.errors import DataError, counted, excerpt, listing, report, warn
 from blocks.core.tags import saved_as
@@ -21,15 +20,44 @@ from blocks.sources.splitters.by_folder import LOOSE, FolderNames, is_unlabelled
 
 FileLister = Callable[..., Sequence[Path]]
 """A function like `get_image_files`."""
-
 _ARGUMENTS = {TRAIN: "train", VALID: "valid", TEST: "test"}
 _SOUNDS_LIKE_TRAINING = re.compile(r"(?<![a-z])train(ing)?(set|data)?(?![a-z])", re.IGNORECASE)
 _WITHOUT_VALID = " To validate on a part of the training folder instead, pass valid=None."
 _AS_CLASSES = 'If they are classes, pass train=".".'
 
 
+@saved_as("folder label")
 @dataclass(frozen=True)
-class Layout:
+class FolderLabel:
+    """The name of the class folder that a file is in, however deep; for a file elsewhere, its parent's."""
+
+    folders: frozenset[tuple[str, ...]]
+    """The parts of each class folder's path."""
+
+    def __call__(self, file: FilePath) -> str:
+        path = item_path(file, "from_folder")
+        parts = path.parts
+        for depth in self._depths:
+            if parts[:depth] in self.folders:
+                return parts[:depth][-1]
+        return path.parent.name
+
+    @cached_property
+    def _depths(self) -> list[int]:
+        return sorted({len(parts) for parts in self.folders}, reverse=True)
+
+
+@dataclass(frozen=True)
+class ClassFolders:
+    """What a `DataBlock` needs to load a folder: its source, its `get_y` and its `splitter`."""
+
+    files: "L[Path]"
+    label: FolderLabel
+    splitter: Splitter
+
+
+@dataclass(frozen=True)
+class _Layout:
     files: dict[int, list[Path]]
     """The files of the training, validation and test folders."""
     class_folders: list[Path]
@@ -37,11 +65,81 @@ class Layout:
     left_out: list[Path]
 
 
-class FolderTree:
+def read_class_folders(
+    path: FilePath,
+    list_files: FileLister,
+    noun: str,
+    *,
+    train: FolderNames,
+    valid: FolderNames,
+    test: FolderNames,
+    valid_pct: float | None,
+    test_pct: float | None,
+    seed: int | None,
+    splitter: Splitter | None,
+    vocab: Iterable[object] | None,
+) -> ClassFolders:
+    """Find the files, classes and splits under `path`. `noun` is what messages call one file.
+
+    With `valid_pct` or a `splitter`, the training and validation folders are pooled and split anew. The
+    test folder never is.
+    """
+    choice = SplitChoice(splitter, valid_pct, test_pct, seed)
+    if isinstance(splitter, GrandparentSplitter):
+        train, valid, test = splitter.train_name, splitter.valid_name, splitter.test_name
+        choice = SplitChoice(None, None, None, seed)
+    root = require_folder("path", path)
+    layout = _FolderTree(root, list_files, noun, vocab).layout(train, valid, test)
+    files = [file for part in (TRAIN, VALID, TEST) for file in layout.files[part]]
+    own = [USUAL_NAMES[part][0] for part in (TRAIN, VALID, TEST) for _ in layout.files[part]]
+    inner = (
+        _splits_inside_classes(root, layout) if (train, valid, test) == ("train", "valid", "test") else None
+    )
+    if inner is not None and vocab is None:
+        _refuse_classes_below(root, files)
+    has_labels = layout.test_has_labels or inner is not None
+    chosen = choice.splitter(
+        files, inner or own, lambda _: has_labels, ", or pass test=None to go without the folder"
+    )
+    if layout.left_out:
+        headline = f"Left out: {counted(len(layout.left_out), noun)} in no class folder of any split."
+        fix = "Move each into a class folder, or name a split's folder with train=, valid= or test=."
+        warn(report(headline, layout.left_out, fix))
+    label = FolderLabel(frozenset(folder.parts for folder in layout.class_folders))
+    return ClassFolders(as_l(files), label, chosen)
+
+
+def _splits_inside_classes(root: Path, layout: _Layout) -> list[str] | None:
+    """Each file's split, in a set laid out as `cat/train`, `cat/test`, `dog/train` and so on."""
+    if layout.files[VALID] or layout.files[TEST] or any(each.parent != root for each in layout.class_folders):
+        return None
+    split_by_name = {name: names[0] for names in USUAL_NAMES.values() for name in names}
+    splits = []
+    for file in layout.files[TRAIN]:
+        if (split := split_by_name.get(file.parts[len(root.parts) + 1].casefold())) is None:
+            return None
+        splits.append(split)
+    return splits if "train" in splits else None
+
+
+def _refuse_classes_below(root: Path, files: Sequence[Path]) -> None:
+    """In `day/train/cat` and `night/train/cat`, either level may hold the classes."""
+    depth = len(root.parts)
+    below = {file.parts[depth + 2] if len(file.parts) > depth + 3 else None for file in files}
+    if None not in below and len(below) > 1:
+        above = sorted({file.parts[depth] for file in files})
+        raise DataError(
+            f"There are folders both above the splits ({listing(above)}) and below them "
+            f"({listing(sorted(map(str, below)))}). If the upper ones are the classes, pass vocab=[{listing(above)}]. "
+            "For the lower ones, use a DataBlock with get_y=parent_label."
+        )
+
+
+class _FolderTree:
     """A data set's folder. Sub-folders that hold none of the files sought do not count."""
 
     def __init__(
-        self, root: Path, list_files: FileLister, noun: str, classes: Collection[Any] | None
+        self, root: Path, list_files: FileLister, noun: str, classes: Iterable[object] | None
     ) -> None:
         """`classes` is the user's `vocab`, which settles whether a doubtful folder is a class."""
         self._classes = None if classes is None else set(map(str, classes))
@@ -51,7 +149,7 @@ class FolderTree:
         self._listed: dict[Path, dict[str, list[Path]]] = {}
         self._tops = [top for top in sub_folders(root) if self._by_class(top)]
 
-    def layout(self, train: FolderNames, valid: FolderNames, test: FolderNames) -> Layout:
+    def layout(self, train: FolderNames, valid: FolderNames, test: FolderNames) -> _Layout:
         is_root = all(require_path("train", name) == PurePath() for name in one_or_many(train))
         folders = self._split_folders("train" if is_root else train, valid, test)
         taken = list(chain(*folders.values()))
@@ -94,7 +192,7 @@ class FolderTree:
             left_out += chain(*(found[part].pop(folder, []) for folder in folders[part]))
         self._settle_doubtful(found, names, labelled)
         files = {part: list(chain(*by_class.values())) for part, by_class in found.items()}
-        return Layout(files, [each for part in labelled for each in found[part]], test_has_labels, left_out)
+        return _Layout(files, [each for part in labelled for each in found[part]], test_has_labels, left_out)
 
     def _split_folders(self, *wanted: FolderNames) -> dict[int, list[Path]]:
         names = {
@@ -232,103 +330,3 @@ class FolderTree:
 
     def _wraps_itself(self, folder: Path) -> bool:
         return list(self._by_class(folder)) == [folder.name]
-
-
-@saved_as("folder label")
-@dataclass(frozen=True)
-class FolderLabel:
-    """The name of the class folder that a file is in, however deep; for a file elsewhere, its parent's."""
-
-    folders: frozenset[tuple[str, ...]]
-    """The parts of each class folder's path."""
-
-    def __call__(self, file: FilePath) -> str:
-        path = item_path(file, "from_folder")
-        parts = path.parts
-        for depth in self._depths:
-            if parts[:depth] in self.folders:
-                return parts[:depth][-1]
-        return path.parent.name
-
-    @cached_property
-    def _depths(self) -> list[int]:
-        return sorted({len(parts) for parts in self.folders}, reverse=True)
-
-
-@dataclass(frozen=True)
-class ClassFolders:
-    """What a `DataBlock` needs to load a folder: its source, its `get_y` and its `splitter`."""
-
-    files: "L[Path]"
-    label: FolderLabel
-    splitter: Splitter
-
-
-def read_class_folders(
-    path: FilePath,
-    list_files: FileLister,
-    noun: str,
-    *,
-    train: FolderNames,
-    valid: FolderNames,
-    test: FolderNames,
-    valid_pct: float | None,
-    test_pct: float | None,
-    seed: int | None,
-    splitter: Splitter | None,
-    vocab: Collection[Any] | None,
-) -> ClassFolders:
-    """Find the files, classes and splits under `path`. `noun` is what messages call one file.
-
-    With `valid_pct` or a `splitter`, the training and validation folders are pooled and split anew. The
-    test folder never is.
-    """
-    choice = SplitChoice(splitter, valid_pct, test_pct, seed)
-    if isinstance(splitter, GrandparentSplitter):
-        train, valid, test = splitter.train_name, splitter.valid_name, splitter.test_name
-        choice = SplitChoice(None, None, None, seed)
-    root = require_folder("path", path)
-    layout = FolderTree(root, list_files, noun, vocab).layout(train, valid, test)
-    files = [file for part in (TRAIN, VALID, TEST) for file in layout.files[part]]
-    own = [USUAL_NAMES[part][0] for part in (TRAIN, VALID, TEST) for _ in layout.files[part]]
-    inner = (
-        _splits_inside_classes(root, layout) if (train, valid, test) == ("train", "valid", "test") else None
-    )
-    if inner is not None and vocab is None:
-        _refuse_classes_below(root, files)
-    has_labels = layout.test_has_labels or inner is not None
-    chosen = choice.splitter(
-        files, inner or own, lambda _: has_labels, ", or pass test=None to go without the folder"
-    )
-    if layout.left_out:
-        headline = f"Left out: {counted(len(layout.left_out), noun)} in no class folder of any split."
-        fix = "Move each into a class folder, or name a split's folder with train=, valid= or test=."
-        warn(report(headline, layout.left_out, fix))
-    label = FolderLabel(frozenset(folder.parts for folder in layout.class_folders))
-    return ClassFolders(as_l(files), label, chosen)
-
-
-def _splits_inside_classes(root: Path, layout: Layout) -> list[str] | None:
-    """Each file's split, in a set laid out as `cat/train`, `cat/test`, `dog/train` and so on."""
-    if layout.files[VALID] or layout.files[TEST] or any(each.parent != root for each in layout.class_folders):
-        return None
-    split_by_name = {name: names[0] for names in USUAL_NAMES.values() for name in names}
-    splits = []
-    for file in layout.files[TRAIN]:
-        if (split := split_by_name.get(file.parts[len(root.parts) + 1].casefold())) is None:
-            return None
-        splits.append(split)
-    return splits if "train" in splits else None
-
-
-def _refuse_classes_below(root: Path, files: Sequence[Path]) -> None:
-    """In `day/train/cat` and `night/train/cat`, either level may hold the classes."""
-    depth = len(root.parts)
-    below = {file.parts[depth + 2] if len(file.parts) > depth + 3 else None for file in files}
-    if None not in below and len(below) > 1:
-        above = sorted({file.parts[depth] for file in files})
-        raise DataError(
-            f"There are folders both above the splits ({listing(above)}) and below them "
-            f"({listing(sorted(map(str, below)))}). If the upper ones are the classes, pass vocab=[{listing(above)}]. "
-            "For the lower ones, use a DataBlock with get_y=parent_label."
-        )

@@ -1,4 +1,7 @@
-"""COCO JSON: one file, or one per split as the COCO download, Roboflow and CVAT lay them out."""
+"""COCO JSON: one file, or one per split as the COCO download, Roboflow and CVAT lay them out.
+
+`read_coco` finds each split's file, parses it, finds its images, and flattens its annotations into arrays.
+"""
 
 import os
 from collections import Counter, defaultdict
@@ -15,7 +18,7 @@ from blocks.core.checks import bad_value, require_flag
 from blocks.core.errors import DataError, counted, excerpt, listing, report
 from blocks.core.locales import locale_hint
 from blocks.core.strict import strict
-from blocks.core.types import FilePath, Floats, Ints
+from blocks.core.types import Array, FilePath, Floats, Ints
 from blocks.formats.annotations import (
     ANGLE_NAMES,
     UNKNOWN_ROTATION,
@@ -31,6 +34,12 @@ from blocks.io.files import get_files, get_image_files, require_folder, sub_fold
 from blocks.sources.names import Namesakes, absolute, existing, split_named, split_of
 
 Id = int | float | str
+Paths = FilePath | Mapping[str, FilePath]
+"""One path, or one for each split."""
+
+_NAMES_TRIED = 20
+_OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "labels_")
+_CHOOSE_FILES = 'To choose the files yourself, pass annotations={"train": ..., "valid": ...}.'
 
 
 class Image(Struct, gc=False):
@@ -70,14 +79,61 @@ class Coco(Struct):
     annotations: list[Annotation] = []
 
 
-_NAMES_TRIED = 20
-_OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "labels_")
+def read_coco(
+    annotations: Paths, images: Paths | None, documents: Documents, upright: bool, crowds: bool | None
+) -> Annotations:
+    """`annotations` is a file, a folder or `{split: file}`; `images` a folder or `{split: folder}`."""
+    files, unplaced = _annotation_files(annotations)
+    folders = _by_split("images", images) if isinstance(images, Mapping) else None
+    if folders is not None and folders.keys() != files.keys():
+        raise DataError(
+            "`images` is a dict, so `annotations` must have the same splits: give one file for each."
+        )
+    parts = []
+    for split, file in files.items():
+        coco = _parse(file, documents)
+        roots = _image_roots(annotations, folders[split] if folders else images, file)
+        paths = _locate_images(_file_names(coco), file, roots, split)
+        parts.append(_flatten(coco, file, paths, split, crowds, upright))
+        if split == "valid" and not coco.annotations:
+            raise DataError(f'{file} has no "annotations" to validate on. {_CHOOSE_FILES}')
+    if not isinstance(annotations, Mapping):
+        _require_clear_splits(parts, unplaced, documents)
+    return parts[0] if len(parts) == 1 else _joined(parts)
 
 
-def annotation_files(annotations: Any) -> tuple[Mapping[str | None, Path], list[Path]]:
+@strict
+def get_annotations(
+    fname: FilePath,
+    prefix: FilePath | None = None,
+    *,
+    crowds: bool | None = None,
+    upright: bool = False,
+    encoding: str | None = None,
+    max_depth: int = MAX_DEPTH,
+) -> tuple[list[str], list[tuple[list[list[float]], list[str]]]]:
+    """The images of a COCO file that have boxes: their names, and for each `(xyxy boxes, labels)`.
+
+    `prefix` is put before each name as it is. `crowds` and `upright` are those of `from_coco`.
+    """
+    if not isinstance(prefix, str | os.PathLike | None):
+        raise bad_value("prefix", prefix, "a string or a folder")
+    start = f"{prefix}{os.sep}" if isinstance(prefix, os.PathLike) else prefix or ""
+    file = existing("fname", fname)
+    coco = _parse(file, Documents(encoding, max_depth))
+    flat = _flatten(coco, file, [], None, crowds, require_flag("upright", upright))
+    if faults := [*flat.faults.values(), *flat.strays]:
+        raise DataError(report(f"{counted(len(faults), 'fault')} in {file}.", faults, "Correct the file."))
+    boxes, labels = flat.boxes.tolist(), flat.labels.tolist()
+    spans = zip(coco.images, pairwise(flat.bounds.tolist()), strict=True)
+    found = [(image.file_name, slice(first, end)) for image, (first, end) in spans if end > first]
+    return [start + name for name, _ in found], [(boxes[span], labels[span]) for _, span in found]
+
+
+def _annotation_files(annotations: Paths) -> tuple[Mapping[str | None, Path], list[Path]]:
     """The file of each split, and the JSON files beside them whose names tell none."""
     if isinstance(annotations, Mapping):
-        return by_split("annotations", annotations), []
+        return _by_split("annotations", annotations), []
     path = existing("annotations", annotations)
     if not path.is_dir():
         return {None: path}, []
@@ -102,14 +158,50 @@ def annotation_files(annotations: Any) -> tuple[Mapping[str | None, Path], list[
     return {split: splits[split][0] for split in ("train", "valid", "test") if split in splits}, unplaced
 
 
-def by_split(name: str, paths: Mapping[Any, Any]) -> dict[str | None, Path]:
+def _by_split(name: str, paths: Mapping[str, FilePath]) -> dict[str | None, Path]:
     splits = {split_named(str(key)): existing(name, path) for key, path in paths.items()}
     if None in splits or "train" not in splits or len(splits) < len(paths):
         raise bad_value(name, list(paths), 'a dict with the keys "train" and perhaps "valid" and "test"')
     return splits
 
 
-def image_roots(annotations: Any, images: Any, file: Path) -> list[Path]:
+def _require_clear_splits(parts: list[Annotations], unplaced: list[Path], documents: Documents) -> None:
+    """Files that were picked by their names neither share training images nor leave annotated ones out."""
+    train = set(parts[0].files) if len(parts) > 1 else set()
+    for part in parts[1:]:
+        if shared := [file.name for file in part.files if file in train]:
+            raise DataError(
+                f"{part.origins[0]} lists {counted(len(shared), 'image')} of the training split too "
+                f"({listing(shared, 3)}). Keep each in one file. {_CHOOSE_FILES}"
+            )
+    read = {file.name for part in parts for file in part.files} if unplaced else set()
+    for file in unplaced:
+        try:
+            coco = _parse(file, documents)
+        except DataError:
+            # Sets also hold JSON files of other kinds.
+            continue
+        if coco.annotations and not read.issuperset(name.rpartition("/")[2] for name in _file_names(coco)):
+            raise DataError(f"{file} annotates further images, but its name tells no split. {_CHOOSE_FILES}")
+
+
+def _parse(file: Path, documents: Documents) -> Coco:
+    coco = documents.json(file, Coco, "COCO")
+    for key, ids in (
+        ("images", [image.id for image in coco.images]),
+        ("categories", [category.id for category in coco.categories]),
+    ):
+        if len(set(ids)) < len(ids):
+            twice = repeated(ids)
+            raise DataError(f'In {file}, several "{key}" share an id: {listing(twice)}. Give each its own.')
+    return coco
+
+
+def _file_names(coco: Coco) -> list[str]:
+    return [image.file_name.replace("\\", "/") for image in coco.images]
+
+
+def _image_roots(annotations: Paths, images: Paths | None, file: Path) -> list[Path]:
     """The folders beneath which the images of `file` are looked for."""
     if images is not None:
         return [absolute(require_folder("images", images))]
@@ -123,7 +215,7 @@ def image_roots(annotations: Any, images: Any, file: Path) -> list[Path]:
     )
 
 
-def locate_images(names: list[str], file: Path, roots: list[Path], split: str | None) -> list[Path]:
+def _locate_images(names: list[str], file: Path, roots: list[Path], split: str | None) -> list[Path]:
     """The path of each image. Those that are not there are reported with the other unreadable images."""
     if not names:
         raise DataError(f'{file} lists no "images".')
@@ -171,100 +263,8 @@ def _likely_folders(root: Path, split: str | None) -> list[Path]:
     )
 
 
-_CHOOSE_FILES = 'To choose the files yourself, pass annotations={"train": ..., "valid": ...}.'
-
-
-@strict
-def get_annotations(
-    fname: FilePath,
-    prefix: FilePath | None = None,
-    *,
-    crowds: bool | None = None,
-    upright: bool = False,
-    encoding: str | None = None,
-    max_depth: int = MAX_DEPTH,
-) -> tuple[list[str], list[tuple[list[list[float]], list[str]]]]:
-    """The images of a COCO file that have boxes: their names, and for each `(xyxy boxes, labels)`.
-
-    `prefix` is put before each name as it is. `crowds` and `upright` are those of `from_coco`.
-    """
-    if not isinstance(prefix, str | os.PathLike | None):
-        raise bad_value("prefix", prefix, "a string or a folder")
-    start = f"{prefix}{os.sep}" if isinstance(prefix, os.PathLike) else prefix or ""
-    file = existing("fname", fname)
-    coco = _parse(file, Documents(encoding, max_depth))
-    flat = _flatten(coco, file, [], None, crowds, require_flag("upright", upright))
-    if faults := [*flat.faults.values(), *flat.strays]:
-        raise DataError(report(f"{counted(len(faults), 'fault')} in {file}.", faults, "Correct the file."))
-    boxes, labels = flat.boxes.tolist(), flat.labels.tolist()
-    spans = zip(coco.images, pairwise(flat.bounds.tolist()), strict=True)
-    found = [(image.file_name, slice(first, end)) for image, (first, end) in spans if end > first]
-    return [start + name for name, _ in found], [(boxes[span], labels[span]) for _, span in found]
-
-
-def read_coco(
-    annotations: Any, images: Any, documents: Documents, upright: bool, crowds: bool | None
-) -> Annotations:
-    """`annotations` is a file, a folder or `{split: file}`; `images` a folder or `{split: folder}`."""
-    files, unplaced = annotation_files(annotations)
-    folders = by_split("images", images) if isinstance(images, Mapping) else None
-    if folders is not None and folders.keys() != files.keys():
-        raise DataError(
-            "`images` is a dict, so `annotations` must have the same splits: give one file for each."
-        )
-    parts = []
-    for split, file in files.items():
-        coco = _parse(file, documents)
-        roots = image_roots(annotations, folders[split] if folders else images, file)
-        paths = locate_images(_file_names(coco), file, roots, split)
-        parts.append(_flatten(coco, file, paths, split, crowds, upright))
-        if split == "valid" and not coco.annotations:
-            raise DataError(f'{file} has no "annotations" to validate on. {_CHOOSE_FILES}')
-    if not isinstance(annotations, Mapping):
-        _require_clear_splits(parts, unplaced, documents)
-    return parts[0] if len(parts) == 1 else _joined(parts)
-
-
-def _file_names(coco: "Coco") -> list[str]:
-    return [image.file_name.replace("\\", "/") for image in coco.images]
-
-
-def _require_clear_splits(parts: list[Annotations], unplaced: list[Path], documents: Documents) -> None:
-    """Files that were picked by their names neither share training images nor leave annotated ones out."""
-    train = set(parts[0].files) if len(parts) > 1 else set()
-    for part in parts[1:]:
-        if shared := [file.name for file in part.files if file in train]:
-            raise DataError(
-                f"{part.origins[0]} lists {counted(len(shared), 'image')} of the training split too "
-                f"({listing(shared, 3)}). Keep each in one file. {_CHOOSE_FILES}"
-            )
-    read = {file.name for part in parts for file in part.files} if unplaced else set()
-    for file in unplaced:
-        try:
-            coco = _parse(file, documents)
-        except DataError:
-            # Sets also hold JSON files of other kinds.
-            continue
-        if coco.annotations and not read.issuperset(name.rpartition("/")[2] for name in _file_names(coco)):
-            raise DataError(f"{file} annotates further images, but its name tells no split. {_CHOOSE_FILES}")
-
-
-def _parse(file: Path, documents: Documents) -> "Coco":
-    from blocks.formats.coco import Coco
-
-    coco = documents.json(file, Coco, "COCO")
-    for key, ids in (
-        ("images", [image.id for image in coco.images]),
-        ("categories", [category.id for category in coco.categories]),
-    ):
-        if len(set(ids)) < len(ids):
-            twice = repeated(ids)
-            raise DataError(f'In {file}, several "{key}" share an id: {listing(twice)}. Give each its own.')
-    return coco
-
-
 def _flatten(
-    coco: "Coco", file: Path, files: list[Path], split: str | None, crowds: bool | None, upright: bool
+    coco: Coco, file: Path, files: list[Path], split: str | None, crowds: bool | None, upright: bool
 ) -> Annotations:
     entries = coco.annotations
     owners = _places(coco.images, map(attrgetter("image_id"), entries))
@@ -310,7 +310,7 @@ def _flatten(
     )
 
 
-def _left_out_crowds(entries: Sequence["Annotation"], file: Path, crowds: bool | None) -> Any:
+def _left_out_crowds(entries: Sequence[Annotation], file: Path, crowds: bool | None) -> Array:
     is_crowd = np.fromiter(map(attrgetter("iscrowd"), entries), bool)
     if crowds is not None:
         return is_crowd & (not require_flag("crowds", crowds))
@@ -322,7 +322,7 @@ def _left_out_crowds(entries: Sequence["Annotation"], file: Path, crowds: bool |
     return is_crowd
 
 
-def _rotations(entries: Sequence["Annotation"]) -> Floats:
+def _rotations(entries: Sequence[Annotation]) -> Floats:
     """By how many degrees each box is turned about its centre; NaN where that cannot be told."""
     degrees = np.zeros(len(entries))
     for n in compress(count(), map(attrgetter("attributes"), entries)):
@@ -334,9 +334,9 @@ def _rotations(entries: Sequence["Annotation"]) -> Floats:
     return degrees
 
 
-def _places(listed: Sequence[Any], ids: Iterable[Any]) -> Ints:
+def _places(listed: Sequence[Image | Category], ids: Iterable[Id | None]) -> Ints:
     """Where each of `ids` is among the `listed` images or categories, or -1."""
-    places = {each.id: place for place, each in enumerate(listed)}
+    places: dict[Id | None, int] = {each.id: place for place, each in enumerate(listed)}
     ids = list(ids)
     found = np.fromiter(map(places.get, ids, repeat(-1)), np.int64, len(ids))
     if len(absent := np.flatnonzero(found < 0)):
@@ -346,7 +346,7 @@ def _places(listed: Sequence[Any], ids: Iterable[Any]) -> Ints:
     return found
 
 
-def _fault(entry: "Annotation", file: Path, *, is_known: bool) -> str:
+def _fault(entry: Annotation, file: Path, *, is_known: bool) -> str:
     start = f"annotation {entry.id} in {file} has"
     if not is_known:
         return f'{start} category_id {entry.category_id!r}, which is not in "categories"'
@@ -358,7 +358,7 @@ def _fault(entry: "Annotation", file: Path, *, is_known: bool) -> str:
     return f"{start} the bbox {excerpt(entry.bbox)}, not [x, y, width, height]"
 
 
-def _classes(coco: "Coco", used: set[str]) -> list[str]:
+def _classes(coco: Coco, used: set[str]) -> list[str]:
     """The names in the order of their ids, less the empty parent of all classes that Roboflow adds."""
     parents = {each.supercategory for each in coco.categories if each.supercategory != each.name}
     ordered = sorted(coco.categories, key=lambda each: (isinstance(each.id, str), each.id))

@@ -4,7 +4,7 @@ import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -77,7 +77,7 @@ class Documents:
             near = f", at {data[int(place[1]) :][:20].decode(errors='replace')!r}" if place else ""
             raise self._unreadable(file, "JSON", f"{error}{near}") from error
 
-    def yaml(self, file: Path) -> Any:
+    def yaml(self, file: Path) -> object:
         """Dicts, lists and strings only, so that a class called `no` or `007` keeps its name."""
         import yaml
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -53,10 +54,7 @@ class _Record(NamedTuple):
 
 
 def read_voc(
-    path: FilePath,
-    images: FilePath | None,
-    documents: Documents,
-    options: VocOptions,
+    path: FilePath, images: FilePath | None, documents: Documents, options: VocOptions
 ) -> Annotations:
     """Every annotation file under `path`, each with the image of its name under `images` or `path`."""
     root = existing("path", path)
@@ -84,14 +82,8 @@ def read_voc(
         bare, strays = _without_file(pictures, paths, image_root), []
     # A test split without any XML file is an unlabelled one.
     doubtful = [n for n, split in enumerate(bare.values(), len(paths)) if split != "test" or "test" in splits]
-    return gathered(
-        [*paths, *bare],
-        [*splits, *bare.values()],
-        [*boxes, *map(image_boxes, bare)],
-        strays=strays,
-        unannotated=doubtful,
-        ambiguous_images="no XML file",
-    )
+    found = gathered([*paths, *bare], [*splits, *bare.values()], [*boxes, *map(image_boxes, bare)])
+    return replace(found, strays=strays, unannotated=doubtful, ambiguous_images="no XML file")
 
 
 def _without_file(pictures: list[Path], annotated: list[Path], root: Path) -> dict[Path, str | None]:

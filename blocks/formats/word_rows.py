@@ -1,5 +1,6 @@
 """Tables with one word on each row, and their gathering into a row for each sentence."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
@@ -9,8 +10,7 @@ import numpy as np
 from blocks.core.errors import DataError, excerpt, listing, report
 from blocks.core.tags import saved_as
 from blocks.core.types import Array, Ints
-from blocks.sources.columns import find_column
-from blocks.sources.source import Source, WordPlaces
+from blocks.sources.columns import Origin, WordPlaces, find_column
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -30,12 +30,12 @@ _SEVERAL_TAGS = rf"{_SEVERAL}|\w,\w"
 class WordRows:
     """The columns of a table of words. Without `ids`, a blank row ends a sentence."""
 
-    ids: tuple[Any, ...]
-    words: Any
-    tags: Any
+    ids: tuple[Hashable, ...]
+    words: Hashable
+    tags: Hashable
 
     @classmethod
-    def between_blank_rows(cls, table: "DataFrame", words: Any, tags: Any) -> Self | None:
+    def between_blank_rows(cls, table: "DataFrame", words: Hashable, tags: Hashable) -> Self | None:
         """The layout of a table that has one word and one tag on each row, and blank rows among them."""
         if not (_are_single(table[words]) and _are_single(table[tags], _SEVERAL_TAGS, most=0)):
             return None
@@ -53,14 +53,14 @@ class WordRows:
                 )
         return layout if is_parted else None
 
-    def sentences(self, table: "DataFrame", whole: Any = None) -> "DataFrame":
+    def sentences(self, table: "DataFrame", whole: Hashable = None) -> "DataFrame":
         """A row for each sentence, with lists of its words and tags.
 
         Any other column has one value if no sentence has two, as the column `whole` must; else lists too.
         """
         import pandas as pd
 
-        origin = Source.of(table).origin
+        origin = Origin.of(table)
         if origin is not None and origin.ragged:
             # Which sentence such a row belongs to cannot be told, so it cannot be skipped either.
             raise DataError(origin.complaint)
@@ -93,7 +93,7 @@ class WordRows:
         """The sentences of a new table, which may have a row for each already."""
         if len(table) < 2 or not _are_single(table[find_column(table, self.words, "text_col")]):
             return table
-        if not self.ids and Source.of(table).origin is None and self._starts(table)[1].sum() < 2:
+        if not self.ids and Origin.of(table) is None and self._starts(table)[1].sum() < 2:
             raise DataError(
                 "In training a blank row ended each sentence, but this table of words has none. pandas drops "
                 "empty lines, so pass test_dl the file itself; or a list of sentences, each a list of words."
@@ -168,7 +168,7 @@ def _are_single(column: "Series[Any]", several: str = _SEVERAL, most: float = _M
 
 def _lines_were_dropped(table: "DataFrame") -> Array:
     """For each row but the last, whether its file has a blank row after it, which the reader left out."""
-    if Source.of(table).origin is None:
+    if Origin.of(table) is None:
         return np.zeros(len(table) - 1, bool)
     spare: Array = np.diff(table.index.to_numpy()) - 1
     before = np.flatnonzero(spare > 0)

@@ -1,10 +1,13 @@
-"""YOLO: one text file per image, as Ultralytics, Roboflow, CVAT and labelImg lay them out."""
+"""YOLO: one text file per image, as Ultralytics, Roboflow, CVAT and labelImg lay them out.
+
+`read_yolo` reads the file that describes the set, lists its images, finds the label file of each, and parses that.
+"""
 
 import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import dropwhile
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -26,74 +29,12 @@ from blocks.sources.names import Namesakes, absolute, existing, split_named, spl
 
 # A box may overhang its image, but a coordinate beyond this is no fraction of it.
 _LARGEST_FRACTION = 1.5
-
-
-def parse_labels(
-    text: str, file: str, names: Sequence[str], pose_numbers: int, upright: bool
-) -> tuple[list[list[float]], list[str]]:
-    """The xyxy boxes, as fractions of the image, and their class names.
-
-    A polygon or an oriented box gives the upright box around it. In a pose set, `pose_numbers` follow
-    each box.
-    """
-    boxes, labels = [], []
-    for number, line in enumerate(text.splitlines(), 1):
-        if fields := line.partition("#")[0].split():
-            try:
-                class_id, *values = map(_number, fields)
-                boxes.append(_box(values, pose_numbers, upright))
-                labels.append(_name(class_id, names))
-            except DataError as error:
-                raise DataError(f"line {number} of {file} {error}") from None
-    return boxes, labels
-
-
-def _number(field: str) -> float:
-    try:
-        value = float(field)
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value):
-        hint = "; YOLO files separate numbers with spaces and use a decimal point" * any(
-            m in field for m in ",;"
-        )
-        raise DataError(f"holds {excerpt(field)}, which is not a number{hint}")
-    return value
-
-
-def _name(class_id: float, names: Sequence[str]) -> str:
-    if not class_id.is_integer() or not 0 <= class_id < len(names):
-        raise DataError(f"has class {class_id:g}, but the set names only classes 0 to {len(names) - 1}")
-    return names[int(class_id)]
-
-
-def _box(values: list[float], pose_numbers: int, upright: bool) -> list[float]:
-    # One more number is an angle in some exports, and in others a track's id or a score.
-    has_extra = len(values) == 5 + pose_numbers
-    if has_extra and values[-1] and not upright:
-        raise DataError(f"has {len(values) + 1} numbers and ends in {values[-1]:g}, {UNKNOWN_ROTATION}")
-    if len(values) == 4 + pose_numbers or has_extra:
-        x, y, width, height = values = values[:4]
-        box = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
-    elif not pose_numbers and len(values) >= 6 and len(values) % 2 == 0:
-        box = [min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])]
-    else:
-        rest = f" and {pose_numbers} for keypoints" if pose_numbers else ""
-        raise DataError(
-            f"has {counted(len(values) + 1, 'number')}, not the 5 of `class x y width height`{rest}"
-        )
-    if (largest := max(values, key=abs)) and abs(largest) > _LARGEST_FRACTION:
-        pose = "; if that is a keypoint's visibility, give the YAML file its `kpt_shape`"
-        raise DataError(
-            f"holds {largest:g}, but YOLO coordinates are fractions from 0 to 1, not pixels"
-            + pose * (largest == 2 and len(values) > 4)
-        )
-    return box
-
-
 _YAML = (".yaml", ".yml")
 _NO_VALUE = ("", "~", "null", "Null", "NULL", "None")
 _MOST_DIGITS = 6
+_NOT_LABELS = ("classes", "readme", "license", "notes")
+# Roboflow writes this line even for an export without test images.
+_ROBOFLOW_TEST = "../test/images"
 
 
 @dataclass(frozen=True)
@@ -105,6 +46,44 @@ class Config:
     entries: dict[str, list[str]] = field(default_factory=dict)
     """For each split, its folders or lists of images as they are written."""
     pose_numbers: int = 0
+    """In a pose set, how many numbers follow each box."""
+
+
+def read_yolo(data_yaml: FilePath, documents: Documents, upright: bool) -> Annotations:
+    """`data_yaml` is the file that describes the set, or the folder that holds it."""
+    config = read_config(existing("data_yaml", data_yaml), documents)
+    listed = _listed_images(config, documents) if config.entries else _all_images(config.roots[0])
+    images = [image for image, _ in listed]
+    labels, strays = _label_files(images, config.roots[0])
+    unannotated, is_ambiguous = [], False
+    for split in dict.fromkeys(split for _, split in listed):
+        own = [n for n, (_, its) in enumerate(listed) if its == split]
+        bare = [n for n in own if labels[n] is None]
+        if len(bare) < len(own):
+            unannotated += bare
+            # A few images of background are usual. Where most have no file, labelling may be unfinished.
+            is_ambiguous |= 2 * len(bare) > len(own)
+        elif split != "test":
+            raise DataError(
+                f"No image in {images[own[0]].parent} has a label file. For images/a.jpg it is labels/a.txt, "
+                "or a.txt beside the image."
+            )
+    boxes: list[ImageBoxes] = []
+
+    def read(index: int) -> None:
+        file = labels[index]
+        boxes.append(_read_labels(file, config, documents, upright) if file else image_boxes(config.file))
+
+    sweep(read, len(images), workers=0, label="Reading annotations")
+    return replace(
+        gathered(images, [split for _, split in listed], boxes),
+        vocab=list(dict.fromkeys(config.names)),
+        normalized=True,
+        strays=strays,
+        unannotated=unannotated,
+        ambiguous_images="no label file" * is_ambiguous,
+        shared_names=repeated(config.names),
+    )
 
 
 def read_config(path: Path, documents: Documents) -> Config:
@@ -116,11 +95,13 @@ def read_config(path: Path, documents: Documents) -> Config:
         pairs = (line.partition("#")[0].partition("=") for line in documents.lines(file))
         settings = {key.strip(): value.strip() for key, _, value in pairs}
     else:
-        return Config(file, [path if path.is_dir() else folder], _checked(_names_in(file, documents), file))
+        return Config(
+            file, [path if path.is_dir() else folder], _checked_names(_names_in(file, documents), file)
+        )
     if not isinstance(settings, dict):
         raise DataError(f"{file} is not a YOLO data file: it needs the keys `train`, `val` and `names`.")
     settings = {key.lower(): value for key, value in settings.items() if value not in _NO_VALUE}
-    written = _texts(settings, "path", file)
+    written = _values(settings, "path", file)
     stated = [find(each, [folder, folder.parent]) for each in written]
     # Ultralytics also looks from the working directory, and in the folder that it downloads to.
     usual = [absolute(Path(start, each)) for each in written for start in (".", "datasets")]
@@ -128,38 +109,13 @@ def read_config(path: Path, documents: Documents) -> Config:
         dict.fromkeys([*filter(None, stated), folder, *filter(os.path.isdir, usual * (not any(stated)))])
     )
     entries = {
-        split: _texts(settings, key, file)
+        split: _values(settings, key, file)
         for key in settings
         if key.isalpha() and (split := split_named(key))
     }
-    shape = [_whole(each, "kpt_shape", file) for each in _texts(settings, "kpt_shape", file)]
-    names = _checked(_names(settings, file, roots, documents), file)
+    shape = [_whole(each, "kpt_shape", file) for each in _values(settings, "kpt_shape", file)]
+    names = _checked_names(_class_names(settings, file, roots, documents), file)
     return Config(file, roots, names, entries, shape[0] * shape[-1] if shape else 0)
-
-
-def find(written: str, roots: Sequence[Path], least_parts: int = 1) -> Path | None:
-    """What a path in a set's files stands for here.
-
-    It counts as written wherever that exists. But exporters write `../train/images` for `train/images`,
-    `data/` before every path, or the folders of another machine, so leading folders are then dropped until
-    the rest exists. One that names a split is only dropped if the root itself is called so.
-    """
-    for candidate in _candidates(written, roots, least_parts):
-        if os.path.exists(candidate := absolute(candidate)):  # noqa: PTH110
-            return candidate
-    return None
-
-
-def _candidates(written: str, roots: Sequence[Path], least_parts: int) -> Iterator[Path]:
-    yield from (root / written.replace("\\", "/") for root in roots)
-    # Both kinds of slash separate in a Windows path, and its anchor is any drive, share or leading slash.
-    path = PureWindowsPath(written)
-    parts = list(dropwhile("..".__eq__, path.parts[bool(path.anchor) :]))
-    last = max([index for index, part in enumerate(parts) if split_named(part)], default=len(parts))
-    for start in range(max(len(parts) - least_parts, 0) + 1):
-        for root in roots:
-            if parts and (start <= last or parts[start - 1] == root.name):
-                yield root.joinpath(*parts[start:])
 
 
 def _config_in(folder: Path, documents: Documents) -> Path:
@@ -188,7 +144,7 @@ def _config_in(folder: Path, documents: Documents) -> Path:
     return lists[0]
 
 
-def _names(settings: dict[str, Any], file: Path, roots: list[Path], documents: Documents) -> list[Any]:
+def _class_names(settings: dict[str, Any], file: Path, roots: list[Path], documents: Documents) -> list[str]:
     names = settings.get("names")
     key = "nc" if "nc" in settings else "classes"
     count = _whole(settings[key], key, file) if isinstance(settings.get(key), str) else None
@@ -217,7 +173,7 @@ def _names_in(file: Path, documents: Documents) -> list[str]:
     return documents.text(file).rstrip().splitlines()
 
 
-def _checked(names: list[Any], file: Path) -> list[str]:
+def _checked_names(names: list[str], file: Path) -> list[str]:
     if not names:
         raise DataError(f"{file} names no classes. A data.yaml needs a line such as `names: [cat, dog]`.")
     for number, name in enumerate(names):
@@ -228,7 +184,7 @@ def _checked(names: list[Any], file: Path) -> list[str]:
     return [name.strip() for name in names]
 
 
-def _texts(settings: dict[str, Any], key: str, file: Path) -> list[str]:
+def _values(settings: dict[str, object], key: str, file: Path) -> list[str]:
     value = settings.get(key, [])
     values = value if isinstance(value, list) else [value]
     if not all(isinstance(each, str) for each in values):
@@ -244,58 +200,29 @@ def _whole(text: str, key: str, file: Path) -> int:
     return int(text)
 
 
-_NOT_LABELS = ("classes", "readme", "license", "notes")
-# Roboflow writes this line even for an export without test images.
-_ROBOFLOW_TEST = "../test/images"
+def find(written: str, roots: Sequence[Path], least_parts: int = 1) -> Path | None:
+    """What a path in a set's files stands for here.
+
+    It counts as written wherever that exists. But exporters write `../train/images` for `train/images`,
+    `data/` before every path, or the folders of another machine, so leading folders are then dropped until
+    the rest exists. One that names a split is only dropped if the root itself is called so.
+    """
+    for candidate in _candidates(written, roots, least_parts):
+        if os.path.exists(candidate := absolute(candidate)):  # noqa: PTH110
+            return candidate
+    return None
 
 
-def read_yolo(data_yaml: FilePath, documents: Documents, upright: bool) -> Annotations:
-    """`data_yaml` is the file that describes the set, or the folder that holds it."""
-    config = read_config(existing("data_yaml", data_yaml), documents)
-    listed = _listed_images(config, documents) if config.entries else _all_images(config.roots[0])
-    images = [image for image, _ in listed]
-    labels, strays = _label_files(images, config.roots[0])
-    unannotated, is_ambiguous = [], False
-    for split in dict.fromkeys(split for _, split in listed):
-        own = [n for n, (_, its) in enumerate(listed) if its == split]
-        bare = [n for n in own if labels[n] is None]
-        if len(bare) < len(own):
-            unannotated += bare
-            # A few images of background are usual. Where most have no file, labelling may be unfinished.
-            is_ambiguous |= 2 * len(bare) > len(own)
-        elif split != "test":
-            raise DataError(
-                f"No image in {images[own[0]].parent} has a label file. For images/a.jpg it is labels/a.txt, "
-                "or a.txt beside the image."
-            )
-    boxes: list[ImageBoxes] = []
-
-    def read(index: int) -> None:
-        file = labels[index]
-        boxes.append(_read(file, config, documents, upright) if file else image_boxes(config.file))
-
-    sweep(read, len(images), workers=0, label="Reading annotations")
-    vocab = list(dict.fromkeys(config.names))
-    return gathered(
-        images,
-        [split for _, split in listed],
-        boxes,
-        vocab=vocab,
-        normalized=True,
-        strays=strays,
-        unannotated=unannotated,
-        ambiguous_images="no label file" * is_ambiguous,
-        shared_names=repeated(config.names),
-    )
-
-
-def _read(file: Path, config: Config, documents: Documents, upright: bool) -> ImageBoxes:
-    try:
-        return image_boxes(
-            file, *parse_labels(documents.text(file), str(file), config.names, config.pose_numbers, upright)
-        )
-    except DataError as error:
-        return image_boxes(file, fault=str(error))
+def _candidates(written: str, roots: Sequence[Path], least_parts: int) -> Iterator[Path]:
+    yield from (root / written.replace("\\", "/") for root in roots)
+    # Both kinds of slash separate in a Windows path, and its anchor is any drive, share or leading slash.
+    path = PureWindowsPath(written)
+    parts = list(dropwhile("..".__eq__, path.parts[bool(path.anchor) :]))
+    last = max([index for index, part in enumerate(parts) if split_named(part)], default=len(parts))
+    for start in range(max(len(parts) - least_parts, 0) + 1):
+        for root in roots:
+            if parts and (start <= last or parts[start - 1] == root.name):
+                yield root.joinpath(*parts[start:])
 
 
 def _all_images(root: Path) -> list[tuple[Path, str | None]]:
@@ -405,3 +332,63 @@ def _texts_in(folder: Path | None) -> dict[str, Path]:
 
 def _is_other_text(stem: str) -> bool:
     return stem.lower().startswith(_NOT_LABELS) or (stem.isalpha() and split_named(stem) is not None)
+
+
+def _read_labels(file: Path, config: Config, documents: Documents, upright: bool) -> ImageBoxes:
+    """The xyxy boxes, as fractions of the image. A polygon or an oriented box gives the upright box around it."""
+    try:
+        lines = documents.text(file).splitlines()
+    except DataError as error:
+        return image_boxes(file, fault=str(error))
+    boxes, labels = [], []
+    for number, line in enumerate(lines, 1):
+        if fields := line.partition("#")[0].split():
+            try:
+                class_id, *values = map(_number, fields)
+                boxes.append(_box(values, config.pose_numbers, upright))
+                labels.append(_name(class_id, config.names))
+            except DataError as error:
+                return image_boxes(file, fault=f"line {number} of {file} {error}")
+    return image_boxes(file, boxes, labels)
+
+
+def _number(field: str) -> float:
+    try:
+        value = float(field)
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        has_comma = "," in field or ";" in field
+        hint = "; YOLO files separate numbers with spaces and use a decimal point" * has_comma
+        raise DataError(f"holds {excerpt(field)}, which is not a number{hint}")
+    return value
+
+
+def _name(class_id: float, names: Sequence[str]) -> str:
+    if not class_id.is_integer() or not 0 <= class_id < len(names):
+        raise DataError(f"has class {class_id:g}, but the set names only classes 0 to {len(names) - 1}")
+    return names[int(class_id)]
+
+
+def _box(values: list[float], pose_numbers: int, upright: bool) -> list[float]:
+    # One more number is an angle in some exports, and in others a track's id or a score.
+    has_extra = len(values) == 5 + pose_numbers
+    if has_extra and values[-1] and not upright:
+        raise DataError(f"has {len(values) + 1} numbers and ends in {values[-1]:g}, {UNKNOWN_ROTATION}")
+    if len(values) == 4 + pose_numbers or has_extra:
+        x, y, width, height = values = values[:4]
+        box = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+    elif not pose_numbers and len(values) >= 6 and len(values) % 2 == 0:
+        box = [min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])]
+    else:
+        rest = f" and {pose_numbers} for keypoints" if pose_numbers else ""
+        raise DataError(
+            f"has {counted(len(values) + 1, 'number')}, not the 5 of `class x y width height`{rest}"
+        )
+    if (largest := max(values, key=abs)) and abs(largest) > _LARGEST_FRACTION:
+        pose = "; if that is a keypoint's visibility, give the YAML file its `kpt_shape`"
+        raise DataError(
+            f"holds {largest:g}, but YOLO coordinates are fractions from 0 to 1, not pixels"
+            + pose * (largest == 2 and len(values) > 4)
+        )
+    return box

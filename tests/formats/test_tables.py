@@ -276,7 +276,7 @@ def test_a_cell_may_be_a_whole_document(read):
 
 
 def test_rows_pair_with_their_lines_across_chunks(read, monkeypatch):
-    monkeypatch.setattr("blocks.formats.csv.cells._CELLS_PER_CHUNK", 4)
+    monkeypatch.setattr("blocks.formats.csv.rows._CELLS_PER_CHUNK", 4)
     frame = read("name,label,\n" + "\n" * 5 + "".join(f"{line},a\n" for line in range(7, 20)))
     assert list(frame.index) == [int(name) for name in frame["name"]] == list(range(7, 20))
 
@@ -624,7 +624,7 @@ def test_the_advice_on_a_decimal_comma_says_what_the_cell_would_become(tmp_path)
 
 @pytest.mark.parametrize("chunk", [2, 5, 1000])
 def test_plain_lines_and_quoted_cells_are_read_alike_wherever_a_chunk_ends(read, monkeypatch, chunk):
-    monkeypatch.setattr("blocks.formats.csv.cells._CELLS_PER_CHUNK", chunk)
+    monkeypatch.setattr("blocks.formats.csv.rows._CELLS_PER_CHUNK", chunk)
     frame = read('name,label\n é\u3000,\ta\x1f\nb,\n , \n"c\nd, e\nf\ng",a\nh,\xa0b\ni,a', header=0)
     assert cells(frame) == [["é", "a"], ["b", ""], ["c\nd, e\nf\ng", "a"], ["h", "b"], ["i", "a"]]
     assert list(frame.index) == [2, 3, 5, 9, 10]

@@ -1,6 +1,7 @@
-"""Whether a table's first row is a title, the names of its columns, or already data.
+"""Where a CSV file's header is: below any title, and told from a first row of data.
 
-Each column is a witness. A label that never comes again proves nothing, for it may just be rare.
+`find_header` decides. Where only the cells can tell, each column votes. A label that never comes again proves
+nothing, for it may just be rare.
 """
 
 import re
@@ -10,10 +11,18 @@ from enum import Enum, auto
 from itertools import islice, pairwise
 from operator import eq
 from statistics import mode
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple, TextIO
 
 from blocks.core.errors import DataError, excerpt, listing
-from blocks.formats.csv.layout import TITLE_ROWS, filled_width
+from blocks.formats.csv.dialect import (
+    ROWS_SAMPLED,
+    TITLE_ROWS,
+    Dialect,
+    filled_width,
+    first_rows,
+    from_line,
+    stripped_rows,
+)
 from blocks.formats.csv.spelling import (
     ends_like_a_name,
     is_code,
@@ -27,25 +36,94 @@ from blocks.formats.csv.spelling import (
     shape_of,
 )
 from blocks.sources.cells import NUMBER
-from blocks.sources.columns import has_names, wanted_names
+from blocks.sources.columns import folded, has_names, wanted_names
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 Row = Sequence[str]
-
 _ROWS_TO_JUDGE = 10
 _FEW_LABELS = 20
 _FEW_WORDS = 100
 _COLUMNS_JUDGED = 60
+_COLUMNS_COMPARED = 5
 
 
-class _Vote(Enum):
-    NAME = auto()
-    DATA = auto()
-    MAYBE_NAME = auto()
-    MAYBE_DATA = auto()
-    """A maybe decides nothing, but stands against the other verdict."""
+class FirstRow(NamedTuple):
+    """The row with which a table starts, below any title."""
+
+    line: int
+    cells: list[str]
+    below: list[list[str]]
+    """A sample of the next rows."""
+    has_row_names: bool
+    is_header: bool | None = None
+    """`None` where that cannot be told."""
 
 
-def title_rows(name: str, rows: Sequence[tuple[int, Row]], wanted: Iterable[Any]) -> int:
+def find_header(
+    text: TextIO,
+    dialect: Dialect,
+    header: int | str | None,
+    wanted: Sequence[object],
+    *,
+    is_expected: bool,
+    may_have_names: bool,
+    is_item: Callable[[str], bool] | None,
+) -> FirstRow:
+    """The table's first row, and whether it names the columns. The arguments are those of `read_table`.
+
+    The user's `header` decides. Without it, a row is the header if it stands below a title or above R's row names,
+    or if it has the names that are `wanted` or one `is_expected`. Any other row is judged by `has_header`.
+    """
+    first = _first_row(text, dialect, header, wanted)
+    if may_have_names and first.below and has_header(first.cells, first.below):
+        second = _first_row(text, dialect, None, wanted, skipped=1)
+        first = first._replace(line=second.line, cells=second.cells, below=second.below)
+    if (
+        header != "infer"
+        or is_expected
+        or first.has_row_names
+        or first.is_header
+        or has_names(first.cells, wanted)
+    ):
+        return first._replace(is_header=header is not None)
+    rest = stripped_rows(text, first.line, dialect)
+    return first._replace(is_header=has_header(first.cells, first.below, rest, is_item))
+
+
+def unclear_header(name: str, first: Row) -> DataError:
+    return DataError(
+        f"The first row of {name} could be column names or data: {listing(first, 5)}.\n"
+        "Pass header=0 if it names the columns, or header=None if it is data."
+    )
+
+
+def _first_row(
+    text: TextIO, dialect: Dialect, header: int | str | None, wanted: Iterable[object], skipped: int = 0
+) -> FirstRow:
+    opening = from_line(text, 1).readline()
+    # Excel's way to state the separator, as in `sep=;`, is no part of the table.
+    stated = int(re.fullmatch(r"sep=.\n", opening) is not None)
+    above = skipped if header is None or header == "infer" else int(header)
+    rows = first_rows(from_line(text, 1), dialect, stated + above)[stated:]
+
+    def row_from(start: int) -> FirstRow:
+        head = [(line, row) for line, row in rows[start:] if filled_width(row)]
+        if not head:
+            raise DataError(f"{dialect.name} has no rows" + (f" from header={above} on." if above else "."))
+        (line, first), below = head[0], [row for _, row in head[1:]]
+        is_quoted = all(from_line(text, each).read(1) == '"' for each, _ in head[:2])
+        row_names = header is not None and _has_row_names(first, below, dialect, is_quoted=is_quoted)
+        return FirstRow(line, first, below, row_names)
+
+    head = row_from(above)
+    if header == "infer" and not head.has_row_names and (titles := _title_rows(dialect.name, rows, wanted)):
+        return row_from(titles)._replace(is_header=True)
+    return head
+
+
+def _title_rows(name: str, rows: Sequence[tuple[int, Row]], wanted: Iterable[object]) -> int:
     """How many of `rows` stand above the column names. Rows that may as well be part of the table are refused."""
     places = [place for place, (_, row) in enumerate(rows) if filled_width(row)]
     filled = [rows[place][1] for place in places]
@@ -66,6 +144,48 @@ def title_rows(name: str, rows: Sequence[tuple[int, Row]], wanted: Iterable[Any]
         f"with {listing(row, 5)}.\nIf those are the column names, pass header={places[start]}. If the "
         "first line holds the names, pass header=0; if the file has none, header=None."
     )
+
+
+def _start_of_table(rows: Sequence[Row], wanted: Iterable[object]) -> int:
+    if has_names(rows[0], wanted):
+        return 0
+    named = [at for at, row in enumerate(rows[: 2 * TITLE_ROWS]) if has_names(row, wanted)]
+    if named and named[0] < TITLE_ROWS and all(rows[at] == rows[named[0]] for at in named):
+        return named[0]
+    top, width = rows[0], mode(map(filled_width, reversed(rows)))
+    full = [at for at, row in enumerate(rows[:TITLE_ROWS]) if filled_width(row) >= width and row != top]
+    if filled_width(top) >= width:
+        # A title as wide as the table can be told only by the usual names beneath it.
+        is_named = any(map(is_usual_name, top))
+        return next((at for at in full if not is_named and all(map(is_usual_name, rows[at]))), 0)
+    if full and filled_width(top) == 1:
+        # A spreadsheet pads its title, which then looks like a row whose label is blank.
+        is_padded = len(top) >= mode(map(len, reversed(rows)))
+        if not is_padded or all(has_header(rows[at], rows[at + 1 :]) is not False for at in (0, full[0])):
+            return full[0]
+    return next((at for at in full if rows[at + 1 :] and has_header(rows[at], rows[at + 1 :])), 0)
+
+
+def _has_row_names(first: Row, body: Sequence[Row], dialect: Dialect, *, is_quoted: bool) -> bool:
+    """Whether each row starts with a name of its own, for which R's `write.table` leaves the header short.
+
+    A comma too many in every row, or a last column without a name, gives the same count of cells.
+    """
+    is_one_short = len(first) > 1 and all(len(row) == filled_width(row) == len(first) + 1 for row in body)
+    if not is_one_short or not 0 < len({row[0] for row in body}) == len(body):
+        return False
+    is_numbered = all(row[0].isdecimal() for row in body)
+    if is_quoted:
+        return is_numbered or not ends_like_a_name(first[0])
+    return is_numbered and dialect.delimiter == "\t" and not first[0].casefold().endswith("id")
+
+
+class _Vote(Enum):
+    NAME = auto()
+    DATA = auto()
+    MAYBE_NAME = auto()
+    MAYBE_DATA = auto()
+    """A maybe decides nothing, but stands against the other verdict."""
 
 
 def has_header(
@@ -96,36 +216,9 @@ def has_header(
     return True if lead > 0 else None
 
 
-def unclear_header(name: str, first: Row) -> DataError:
-    return DataError(
-        f"The first row of {name} could be column names or data: {listing(first, 5)}.\n"
-        "Pass header=0 if it names the columns, or header=None if it is data."
-    )
-
-
 def _ends(row: Row) -> Row:
     half = _COLUMNS_JUDGED // 2
     return [*row[:half], *row[half:][-half:]]
-
-
-def _start_of_table(rows: Sequence[Row], wanted: Iterable[Any]) -> int:
-    if has_names(rows[0], wanted):
-        return 0
-    named = [at for at, row in enumerate(rows[: 2 * TITLE_ROWS]) if has_names(row, wanted)]
-    if named and named[0] < TITLE_ROWS and all(rows[at] == rows[named[0]] for at in named):
-        return named[0]
-    top, width = rows[0], mode(map(filled_width, reversed(rows)))
-    full = [at for at, row in enumerate(rows[:TITLE_ROWS]) if filled_width(row) >= width and row != top]
-    if filled_width(top) >= width:
-        # A title as wide as the table can be told only by the usual names beneath it.
-        is_named = any(map(is_usual_name, top))
-        return next((at for at in full if not is_named and all(map(is_usual_name, rows[at]))), 0)
-    if full and filled_width(top) == 1:
-        # A spreadsheet pads its title, which then looks like a row whose label is blank.
-        is_padded = len(top) >= mode(map(len, reversed(rows)))
-        if not is_padded or all(has_header(rows[at], rows[at + 1 :]) is not False for at in (0, full[0])):
-            return full[0]
-    return next((at for at in full if rows[at + 1 :] and has_header(rows[at], rows[at + 1 :])), 0)
 
 
 def _votes(
@@ -227,3 +320,44 @@ def _is_number(cell: str) -> bool:
 
 def _parts(text: str) -> set[str]:
     return set(re.findall(r"[^\s;,|]+", text))
+
+
+def without_repeated_names(body: "DataFrame", names: Sequence[str], file: str) -> "DataFrame":
+    """`body` without the rows that repeat the header, as files that were joined do."""
+    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise DataError(
+            f"{file} has more than one column named {listing(twice)}. Rename them, or pass header=None if "
+            "the first row is data."
+        )
+    places = [place for place, name in enumerate(names) if name][:_COLUMNS_COMPARED]
+    if len(places) < 2 or body.empty:
+        return body
+    meant = [folded(name) for name in names]
+    # The column with the fewest distinct cells is the quickest to search.
+    column = body.iloc[:, min(places, key=lambda place: body.iloc[:ROWS_SAMPLED, place].nunique())]
+    distinct = column.drop_duplicates()
+    suspects = distinct[
+        distinct.str.lower()
+        .str.replace(r"[\s_]", "", regex=True)
+        .isin([re.sub(r"[\s_]", "", name.lower()) for name in names if name])
+    ]
+    if suspects.empty or all(shape_of(name) == "number" for name in names if name):
+        return body
+    rows = body[column.isin(suspects)]
+    again, reordered, in_order = [], [], sorted(meant)
+    for line, row in zip(rows.index, rows.iloc[:, : len(names)].to_numpy().tolist(), strict=True):
+        cells = [folded(cell) for cell in row]
+        if cells == meant:
+            again.append(line)
+        elif sorted(cells) == in_order:
+            reordered.append(line)
+    others = body.drop([*again, *reordered]) if again or reordered else body
+    # Short names, such as `a` and `b`, may be values too.
+    if others is body or all((others.iloc[:, at].str.lower() == names[at].lower()).any() for at in places):
+        return body
+    if reordered:
+        raise DataError(
+            f"{file} repeats its column names in another order on line {listing(reordered)}, so the rows below "
+            "have their cells in other columns. Give the files that were joined one order."
+        )
+    return others

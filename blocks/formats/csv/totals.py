@@ -1,13 +1,13 @@
 """Rows that sum up the others, as people add them below a spreadsheet's table."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from blocks.core.errors import excerpt
+from blocks.core.errors import Problem, counted, excerpt, report
 from blocks.core.types import Array
 from blocks.formats.csv.spelling import is_gap
 from blocks.sources.cells import DRESSED_NUMBER
@@ -26,7 +26,7 @@ _OTHERS = (
 _SUM = re.compile(rf"(?:\S+ )?(?:{_SUMS})(?: \S+){{0,2}}", re.IGNORECASE)
 _BARE = re.compile(rf"(?:grand )?(?:{_SUMS}|{_OTHERS})", re.IGNORECASE)
 _OTHER = re.compile(rf"(?:overall )?(?:{_OTHERS})(?: \S+)?", re.IGNORECASE)
-_STATISTICS: dict[str, Callable[[Array], Any]] = {
+_STATISTICS: dict[str, Callable[[Array], float]] = {
     "min": np.min,
     "max": np.max,
     "median": np.median,
@@ -76,6 +76,15 @@ def summary_rows(frame: "DataFrame") -> tuple[list[int], dict[int, str]]:
     return frame.index[plain].tolist(), table.described(likely)
 
 
+def summaries_report(rows: Mapping[int, str], file: str) -> Problem:
+    return report(
+        f"{file} has {counted(len(rows), 'row')} that may be totals or averages, and no samples.",
+        list(rows),
+        "Delete them. If the last row is a sample, move it further up; or read the file with pandas, for from_df.",
+        lambda line: f"line {line}: {rows[line]}",
+    )
+
+
 @cache
 def _spelt_sums() -> list[str]:
     """Whole cells, since looking one up is quick enough for every row of every file, and a pattern is not."""
@@ -109,12 +118,8 @@ class _Table:
         self.numbers = cache(self._numbers)
 
     def described(self, rows: Sequence[int]) -> dict[int, str]:
-        return {
-            int(
-                self.frame.index[at]
-            ): f"seems to sum up other rows: {excerpt(' '.join(self.row(at)).strip())}"
-            for at in sorted(rows)
-        }
+        shown = {int(self.frame.index[at]): " ".join(self.row(at)).strip() for at in sorted(rows)}
+        return {line: f"seems to sum up other rows: {excerpt(row)}" for line, row in shown.items()}
 
     def named_rows(self, end: int) -> list[int]:
         """The rows before `end` that have a word for a sum in the column in which the row `end` has its word."""
@@ -150,7 +155,7 @@ class _Table:
         word = _word_in(self.row(at)) or ""
         is_sum = _SUM.fullmatch(word) is not None
         named = (each for start, each in _STATISTICS.items() if word.casefold().startswith(start))
-        meant: list[Callable[[Array], Any]] = [np.sum, len] if is_sum else [next(named, np.mean)]
+        meant: list[Callable[[Array], float]] = [np.sum, len] if is_sum else [next(named, np.mean)]
         telling = 0
         for place, value, slack in self._values(at):
             above = self._above(place, rows)
@@ -175,11 +180,8 @@ class _Table:
         is_alone = sum(not is_gap(cell) and not _NUMBER.fullmatch(cell) for cell in row) == 1
         if not (is_alone and (_BARE.fullmatch(word) or is_sparse or not is_among_texts)):
             return False
-        is_mean = re.fullmatch(_OTHERS, word, re.IGNORECASE) and word.casefold() not in (
-            "max",
-            "min",
-            "media",
-        )
+        is_name_too = word.casefold() in ("max", "min", "media")
+        is_mean = re.fullmatch(_OTHERS, word, re.IGNORECASE) and not is_name_too
         is_bare = _BARE.fullmatch(word) is not None
         return is_sparse or (is_bare and self._is_beyond(at, rows)) or bool(is_mean and not is_among_texts)
 
