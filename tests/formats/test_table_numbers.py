@@ -49,7 +49,7 @@ def test_totals_with_decimal_commas_are_left_out(read):
 @pytest.mark.parametrize("row", ["Total,500,900", "Average,6,4.7", ",78,60", "Yhteensä,78,60", "Total,,3"])
 def test_a_row_that_only_seems_a_total_is_refused_by_line(read, row):
     frame = read(f"{SALES}{row}\n")
-    assert (doubted(frame), "line 14" in frame.attrs["origin"].complaint) == ([14], True)
+    assert (doubted(frame), "line 14" in str(frame.attrs["origin"].complaint)) == ([14], True)
 
 
 def test_subtotals_are_refused_by_line(read):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import numpy as np
 
 from blocks.core.checks import bad_value, require_choice, require_text
-from blocks.core.errors import Problem, DataError, excerpt, listing, printable
+from blocks.core.errors import DataError, Problem, excerpt, listing, printable
 from blocks.core.types import FilePath
 from blocks.formats.csv.dialect import (
     Dialect,

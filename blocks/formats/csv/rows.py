@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from blocks.core.errors import Problem, DataError, counted, excerpt, report
+from blocks.core.errors import DataError, Problem, counted, excerpt, report
 from blocks.formats.csv.dialect import ROWS_SAMPLED, Dialect, filled_width
 from blocks.formats.csv.spelling import is_phrase, kind_of, shape_of
 
