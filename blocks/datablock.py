@@ -1,6 +1,6 @@
 """`DataBlock`: the front door."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -17,7 +17,7 @@ from blocks.loaders.loader import Loader
 from blocks.loaders.split import Datasets
 from blocks.pipeline.binding import BuildLog
 from blocks.pipeline.build import Declaration, build
-from blocks.pipeline.declaring import default_n_inp, read_blocks, read_getters, read_splitter
+from blocks.pipeline.declaring import default_n_inp, read_blocks, read_getters, read_keys, read_splitter
 from blocks.pipeline.reading import Reading
 from blocks.report.summary import summarise
 from blocks.sources.containers import is_frame
@@ -32,12 +32,14 @@ class DataBlock:
     """How a source becomes batches. Mistakes in the declaration are refused here, before any file is read.
 
     Args:
-        blocks: The kind of each column, inputs first, such as `(ImageBlock, CategoryBlock)`.
+        blocks: The kind of each column, inputs first, such as `(ImageBlock, CategoryBlock)`. With a dict of
+            them by name, a batch is one flat dict, for `model(**batch)`.
         get_items: From the source to its items, such as `get_image_files`.
         get_x: From an item to the input's value; a list, if there are several inputs.
         get_y: The same for the targets.
-        getters: One getter per block, in place of `get_x` and `get_y`.
-        n_inp: How many of the blocks are inputs. By default, all but the last.
+        getters: One getter per block, in place of `get_x` and `get_y`: a list, or a dict by the blocks' names.
+        n_inp: How many of the blocks are inputs. By default, all but the last; in a dict, a last
+            `TextBlock` is one too, unless it is named "labels" or there is a `get_y`.
         splitter: From the items to the positions of each split. By default the splits that the data marks
             are followed; without any, a random fifth is held out, and copies of one input stay on one side.
         item_tfms: Transforms of single images. One of them, or the `ImageBlock`, must fix their size.
@@ -51,31 +53,32 @@ class DataBlock:
         get_items: Callable[[Any], Any] | None = None,
         get_x: Getter | Sequence[Getter] | None = None,
         get_y: Getter | Sequence[Getter] | None = None,
-        getters: Sequence[Getter | None] | None = None,
+        getters: Sequence[Getter | None] | Mapping[str, Getter | None] | None = None,
         n_inp: int | None = None,
         splitter: Callable[[Any], Any] | None = None,
         item_tfms: Any = None,
         batch_tfms: Any = None,
     ) -> None:
-        declared = read_blocks(blocks)
-        n_inp = default_n_inp(declared, n_inp)
+        declared, keys = read_blocks(blocks), read_keys(blocks)
+        n_inp = default_n_inp(declared, keys, n_inp, has_get_y=get_y is not None)
         self._recipe = Declaration(
             declared,
             Reading(
                 None if get_items is None else require_callable("get_items", get_items),
-                read_getters(declared, n_inp, get_x, get_y, getters),
+                read_getters(declared, keys, n_inp, get_x, get_y, getters),
             ),
             n_inp,
             read_splitter(splitter),
             read_transforms(item_tfms, "item"),
             read_transforms(batch_tfms, "batch"),
+            keys,
         )
 
     @classmethod
     def from_columns(
         cls,
         blocks: Any = None,
-        getters: Sequence[Getter | None] | None = None,
+        getters: Sequence[Getter | None] | Mapping[str, Getter | None] | None = None,
         get_items: Callable[[Any], Any] | None = None,
         *,
         get_x: Getter | Sequence[Getter] | None = None,

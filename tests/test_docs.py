@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-import wave
 from pathlib import Path
 from types import ModuleType
 
@@ -37,27 +36,12 @@ def write_photos(folder):
             photo.save(folder / label / f"{number}.jpg", quality=95)
 
 
-def write_sound(file, frames, rate=8000):
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with wave.open(str(file), "wb") as sound:
-        sound.setparams((2, 2, rate, 0, "NONE", ""))
-        sound.writeframes(np.array(frames, np.int16).tobytes())
-
-
-def write_sounds(folder):
-    """`N.wav` has 100 + N stereo frames, whose mean is 0.5 if it is loud and -0.125 if it is soft."""
-    for label, frame in {"loud": (24576, 8192), "soft": (-8192, 0)}.items():
-        for number in range(10):
-            write_sound(folder / label / f"{number}.wav", [frame] * (100 + number))
-
-
 @pytest.fixture
 def run_page(tmp_path, monkeypatch, hub):
     """Runs a page among the files that examples name, and gives the names that it defined."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(plt, "show", lambda: plt.gcf().canvas.draw())
     write_photos(tmp_path / "photos")
-    write_sounds(tmp_path / "sounds")
     rows = [
         "The soup was cold,O B-Negative I-Negative I-Negative",
         "Lovely staff here,B-Positive I-Positive O",
@@ -102,28 +86,23 @@ def test_examples_run_and_give_the_messages_shown(page, run_page):
     run_page(page)
 
 
-def test_audio_block_gives_mixed_and_padded_samples_with_their_labels(run_page):
-    dls = run_page(GUIDE).sounds
-    waves, labels = dls.valid.one_batch()
-    lengths = [100 + int(file.stem) for file in dls.valid.items]
-    assert len(set(lengths)) > 1 and waves.dtype == torch.float32
-    for file, length, samples, label in zip(dls.valid.items, lengths, waves, labels, strict=True):
-        level = {"loud": 0.5, "soft": -0.125}[file.parent.name]
-        assert samples.tolist() == [level] * length + [0] * (max(lengths) - length)
-        assert dls.vocab[int(label)] == file.parent.name
-    assert dls.decode_batch(dls.test_dl(["sounds/loud/0.wav"]).one_batch()) == [("0.01 s, peak 0.50",)]
+def test_the_guides_kind_of_data_is_the_example_file():
+    example = (ROOT / "examples" / "letters.py").read_text(encoding="utf-8")
+    assert EXAMPLE.search(GUIDE.read_text(encoding="utf-8"))["code"] == example
+    assert len(example.splitlines()) < 80
 
 
-def test_audio_block_refuses_or_skips_a_file_of_another_rate(run_page):
-    audio = run_page(GUIDE).AudioBlock(rate=8000)
-    write_sound(Path("sounds/loud/fast.wav"), [(0, 0)], rate=44100)
-    block = blocks.DataBlock((audio, blocks.CategoryBlock), get_y=blocks.parent_label)
-    files = blocks.get_files("sounds")
-    with pytest.raises(blocks.DataError, match="fast.wav is not 16-bit audio at 8000 Hz"):
-        block.dataloaders(files)
-    with pytest.warns(blocks.DataWarning, match="fast.wav"):
-        dls = block.dataloaders(files, on_error="skip")
-    assert len(dls.train_ds) + len(dls.valid_ds) == 20
+def test_rank_block_gives_the_share_of_training_rows_below_also_once_loaded(run_page):
+    page = run_page(GUIDE)
+    training, new = np.array([price for price, _ in page.ranked.train.items]), [-1, 900, 5000, 10**6]
+    with pytest.warns(blocks.DataWarning, match="RankEncoder"):
+        page.ranked.save("ranked.json")
+    loaded = blocks.load("ranked.json", functions={"RankEncoder": page.RankEncoder})
+    for loaders in (page.ranked, loaded):
+        (ranks,) = loaders.test_dl(new).one_batch()
+        assert ranks.tolist() == pytest.approx([(training < price).mean() for price in new], abs=0.02)
+    with pytest.raises(blocks.DataError, match="1 of 2 rows have no number"):
+        loaded.test_dl([1.0, float("nan")])
 
 
 def test_shear_moves_a_point_sideways_with_its_pixels_in_training_only(run_page):

@@ -24,7 +24,7 @@ def inspect(subject: BlockData) -> BlockReport:
     def read(index: int) -> None:
         rows = spans[index]
         try:
-            values = _gather(subject, rows).reshape(len(rows), -1)
+            values = np.hstack([each.reshape(len(rows), -1) for each in _gather(subject, rows)])
         except RowError as failure:
             errors[rows.start] = str(failure.__cause__)
             return
@@ -39,7 +39,9 @@ def inspect(subject: BlockData) -> BlockReport:
     survey = BlockReport(subject, "Numbers", keys, facts={"Batch": str(spec)})
     survey.flag("fault", "cannot be loaded", errors, "Correct these items, or the code that reads them.")
     known = ends[~np.isnan(ends[:, 0])]
-    if known.size and spec.shape == ():
+    if subject.encoder.keys:
+        survey.facts["Tensors"] = ", ".join(subject.encoder.keys)
+    elif known.size and spec.shape == ():
         survey.facts["Values"] = spread(known[:, 0])
         survey.caption = lambda row: as_text(ends[row, 0])
     elif known.size:
@@ -49,12 +51,12 @@ def inspect(subject: BlockData) -> BlockReport:
 
 def sample(subject: BlockData, row: int) -> Array:
     """One row's first member."""
-    return _gather(subject, range(row, row + 1))[0, ...]
+    return _gather(subject, range(row, row + 1))[0][0, ...]
 
 
 def gathered(subject: BlockData) -> Iterator[Array]:
     """Every row's first member."""
-    return (row for rows in _spans(subject) for row in _gather(subject, rows))
+    return (row for rows in _spans(subject) for row in _gather(subject, rows)[0])
 
 
 def _spans(subject: BlockData) -> list[range]:
@@ -66,8 +68,9 @@ def _spans(subject: BlockData) -> list[range]:
     return [range(at, min(at + step, stop)) for start, stop in parts for at in range(start, stop, step)]
 
 
-def _gather(subject: BlockData, rows: range) -> Array:
+def _gather(subject: BlockData, rows: range) -> list[Array]:
+    """The first member of these rows: one array, or those of its dict."""
     part, first = subject.locate(rows.start)
-    tensor = part.column.gather(np.arange(first, first + len(rows)), run_in_turn)[0]
-    array: Array = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
-    return array
+    member = part.column.gather(np.arange(first, first + len(rows)), run_in_turn)[0]
+    tensors = member.values() if isinstance(member, dict) else [member]
+    return [(each.float() if each.dtype == torch.bfloat16 else each).numpy() for each in tensors]

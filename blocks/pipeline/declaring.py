@@ -1,20 +1,32 @@
 """Checks the arguments of a `DataBlock`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from blocks.api.block import Block, TransformBlock
-from blocks.core.checks import bad_value, called, require_callable, require_whole
-from blocks.core.errors import DataError, counted, excerpt
+from blocks.api.block import PER_VALUE_METHODS, Block, TransformBlock
+from blocks.core.checks import bad_value, called, did_you_mean, require_callable, require_whole
+from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.core.foreign import refuse_fastai
-from blocks.core.spec import BOX_LABELS
+from blocks.core.spec import BOX_LABELS, TEXT
 from blocks.core.types import is_list, one_or_many
 from blocks.sources.getters import Chained
 from blocks.sources.source import Getter
 from blocks.sources.splitters.default import DefaultSplitter
 
 
-def read_blocks(given: Any) -> tuple[Block, ...]:
+def read_keys(given: object) -> tuple[str, ...]:
+    """The name of each block, if they are given as a dict."""
+    keys = tuple(given) if isinstance(given, Mapping) else ()
+    if not all(isinstance(key, str) and key for key in keys):
+        raise DataError(
+            f"The keys of `blocks` name a batch's tensors, so they must be strings, not {listing(keys)}."
+        )
+    return keys
+
+
+def read_blocks(given: object) -> tuple[Block, ...]:
+    if isinstance(given, Mapping):
+        given = tuple(given.values())
     blocks = tuple(
         map(_read_block, (TransformBlock, TransformBlock) if given is None else one_or_many(given))
     )
@@ -23,22 +35,28 @@ def read_blocks(given: Any) -> tuple[Block, ...]:
     return tuple(block.among(blocks, position) for position, block in enumerate(blocks))
 
 
-def default_n_inp(blocks: Sequence[Block], given: int | None) -> int:
+def default_n_inp(blocks: Sequence[Block], keys: Sequence[str], given: int | None, *, has_get_y: bool) -> int:
     if given is None:
+        last = blocks[-1].declared_specs()[0].kind
+        # A target's text is padded with -100, which `model(**batch)` cannot take as `input_ids`.
+        if keys and last == TEXT and keys[-1] != "labels" and not has_get_y:
+            return len(blocks)
         # Boxes and their labels are one target.
-        return max(1, len(blocks) - 1 - (blocks[-1].declared_specs()[0].kind == BOX_LABELS))
+        return max(1, len(blocks) - 1 - (last == BOX_LABELS))
     if require_whole("n_inp", given) > len(blocks):
         raise bad_value("n_inp", given, f"at most {len(blocks)}, the number of blocks")
     return int(given)
 
 
 def read_getters(
-    blocks: Sequence[Block], n_inp: int, get_x: Any, get_y: Any, getters: Any
+    blocks: Sequence[Block], keys: Sequence[str], n_inp: int, get_x: object, get_y: object, getters: object
 ) -> tuple[Getter | None, ...]:
     if getters is not None and (get_x is not None or get_y is not None):
         raise DataError(
             "`getters` names a getter for every block, so it leaves none to `get_x` or `get_y`. Drop one."
         )
+    if isinstance(getters, Mapping):
+        return _by_key(getters, blocks, keys)
     if getters is not None:
         return _per_block("getters", getters, blocks, "block")
     return _per_block("get_x", get_x, blocks[:n_inp], "input") + _per_block(
@@ -46,7 +64,7 @@ def read_getters(
     )
 
 
-def read_splitter(given: Any) -> Callable[[Any], Any]:
+def read_splitter(given: object) -> Callable[[Any], Any]:
     if given is None:
         return DefaultSplitter()
     if isinstance(given, float):
@@ -54,16 +72,46 @@ def read_splitter(given: Any) -> Callable[[Any], Any]:
     return require_callable("splitter", called(given, "`splitter`") if isinstance(given, type) else given)
 
 
-def _read_block(given: Any) -> Block:
+def _read_block(given: object) -> Block:
     refuse_fastai(given, "`blocks`")
     block = called(given, "`blocks`") if isinstance(given, type) and issubclass(given, Block) else given
     if not isinstance(block, Block):
         hint = " To use a function, write TransformBlock(type_tfms=function)." if callable(given) else ""
         raise DataError(f"`blocks` holds {excerpt(given)}, which is not a block such as ImageBlock.{hint}")
+    _refuse_idle_methods(block)
     return block
 
 
-def _per_block(name: str, given: Any, blocks: Sequence[Block], role: str) -> tuple[Getter | None, ...]:
+def _refuse_idle_methods(block: Block) -> None:
+    """A built-in kind encodes its whole column, and would never call a subclass's `encode`."""
+    encodes = next(each for each in type(block).__mro__ if "make_encoder" in vars(each))
+    is_built_in = encodes is not Block and encodes.__module__.startswith("blocks.")
+    if is_built_in and (idle := [name for name in PER_VALUE_METHODS if block._overrides(name)]):
+        raise DataError(
+            f"{type(block).__name__} has {listing(idle)}, which {encodes.__name__} never calls. Subclass Block "
+            "itself, or change the values in the getter."
+        )
+
+
+def _by_key(
+    getters: Mapping[str, object], blocks: Sequence[Block], keys: Sequence[str]
+) -> tuple[Getter | None, ...]:
+    if not keys:
+        raise DataError(
+            "`getters` is a dict, but the blocks have no names. Make `blocks` a dict too, or `getters` a list."
+        )
+    for key in getters:
+        if key not in keys:
+            raise DataError(
+                f"`getters` has {excerpt(key)}, but `blocks` names {listing(keys)}. {did_you_mean(key, keys)}".rstrip()
+            )
+    return tuple(
+        _read_getter(f"getters[{key!r}]", getters.get(key)) or block.default_getter()
+        for key, block in zip(keys, blocks, strict=True)
+    )
+
+
+def _per_block(name: str, given: object, blocks: Sequence[Block], role: str) -> tuple[Getter | None, ...]:
     own = [block.default_getter() for block in blocks]
     getters = list(one_or_many(given))
     if len(blocks) == 1 and len(getters) > 1:
@@ -82,7 +130,7 @@ def _per_block(name: str, given: Any, blocks: Sequence[Block], role: str) -> tup
     )
 
 
-def _read_getter(name: str, given: Any) -> Getter | None:
+def _read_getter(name: str, given: object) -> Getter | None:
     if given is None:
         return None
     if is_list(given):

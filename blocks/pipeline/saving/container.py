@@ -9,11 +9,14 @@ import os
 import secrets
 import stat
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from blocks.core.errors import DataError, excerpt
+
+Json: TypeAlias = "bool | int | float | str | Sequence[Json] | Mapping[str, Json] | None"
 
 VERSION = 1
 _FORMAT = "blocks"
@@ -25,12 +28,12 @@ _MOST_SECONDS_TO_SAVE = 3600
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 
 
-def to_document(content: Any) -> bytes:
+def to_document(content: Json) -> bytes:
     document = {"format": _FORMAT, "version": VERSION, "sha256": _checksum(content), "content": content}
     return json.dumps(document, separators=(",", ":")).encode() + b"\n"
 
 
-def write(content: Any, file: Path) -> None:
+def write(content: Json, file: Path) -> None:
     """Replace `file`, so that a reader finds the old one or the new one, and never a part."""
     target, document = Path(os.path.realpath(file)), to_document(content)
     try:
@@ -138,6 +141,6 @@ def _of_another_kind(file: Path) -> DataError:
     )
 
 
-def _checksum(content: Any) -> str:
+def _checksum(content: Json) -> str:
     """The same however the JSON is laid out, so that a file survives a formatter or a database."""
     return hashlib.sha256(json.dumps(content, separators=(",", ":"), sort_keys=True).encode()).hexdigest()

@@ -5,7 +5,7 @@ import inspect
 import itertools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
@@ -16,6 +16,8 @@ import numpy as np
 import torch
 
 from blocks.api.block import Block
+from blocks.api.encoder import Encoder
+from blocks.api.per_value import ValueEncoder
 from blocks.api.transform import Function, TrainOnly, Transform
 from blocks.core.errors import DataError, excerpt, printable, warn
 from blocks.core.spec import Spec
@@ -23,7 +25,8 @@ from blocks.core.tags import TAGS
 from blocks.core.types import is_list
 from blocks.core.vocab import Vocab
 from blocks.pipeline.pipeline import Pipeline
-from blocks.pipeline.saving.container import write
+from blocks.pipeline.saving.container import Json, write
+from blocks.pipeline.saving.objects import pack_object
 
 
 class Need(StrEnum):
@@ -55,6 +58,8 @@ class Own:
     """The argument that it was given in."""
     description: str
     need: Need
+    class_name: str = ""
+    """For a block or an encoder whose state is in the file: the key under which its class may be given."""
 
 
 def how_to_supply(owns: Iterable[Own], file: str) -> str:
@@ -114,6 +119,7 @@ class Packing:
             "bs": bs,
             "seed": seed,
             "n_inp": pipeline.n_inp,
+            "keys": list(pipeline.keys),
             "form": pipeline.reading.form,
             "table_options": self._value(pipeline.reading.table_options, "table_options", Need.FOLDERS),
             "word_rows": self._value(pipeline.reading.word_rows, "sentence_col", Need.ROWS),
@@ -154,7 +160,8 @@ class Packing:
             "in_validation": self._value(forms.pop(), place, Need.INPUTS) if is_replaced else None,
         }
 
-    def _value(self, value: Any, place: str, need: Need) -> Any:
+    def _value(self, value: Any, place: str, need: Need, fitted: Collection[str] = ()) -> Json:
+        """`fitted` is for a block of the user's: the attributes that its `fit` has set."""
         pack = partial(self._value, place=place, need=need)
         if isinstance(value, np.generic) and value.dtype.kind in "biufU":
             value = value.item()
@@ -180,18 +187,29 @@ class Packing:
             pack = partial(pack, need=Need.AUGMENTING)
         if type(value) in TAGS:
             names = [field.name for field in dataclasses.fields(value) if field.init]
+            if isinstance(value, ValueEncoder):
+                pack = partial(pack, fitted=value.fitted)
             return {"is": TAGS[type(value)], **{name: pack(getattr(value, name)) for name in names}}
         if inspect.isfunction(value) and value in TAGS:
             return {"is": TAGS[value]}
-        if callable(value) or isinstance(value, Block):
-            return {
-                "is": "own class" if isinstance(value, Block) else "own",
-                "name": self._name(value, place, need),
-            }
+        if isinstance(value, Block):
+            return self._object(value, fitted, place, need)
+        if isinstance(value, Encoder):
+            # Without it not even the form of a batch is known.
+            return self._object(value, None, place, Need.INPUTS)
+        if callable(value):
+            return {"is": "own", "name": self._name(value, place, need)}
         raise DataError(
             f"{place} holds {excerpt(value)}, and a {type(value).__name__} cannot be saved. Use a string or a "
             "number there."
         )
+
+    def _object(self, given: Block | Encoder, fitted: Collection[str] | None, place: str, need: Need) -> Json:
+        return {
+            "is": "own class" if isinstance(given, Block) else "own encoder",
+            "name": self._name(given, place, need),
+            **pack_object(given, fitted, partial(self._value, place=place, need=need)),
+        }
 
     def _name(self, given: Any, place: str, need: Need) -> str:
         """The key under which `given` is to be supplied. One thing that is used twice has one key."""
@@ -206,7 +224,10 @@ class Packing:
         numbered = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
         name = next(each for each in numbered if each not in self.owns)
         shows_arguments = isinstance(given, Block) or type(given).__module__.startswith("torchvision.")
-        self.owns[name] = Own(name, place, excerpt(given, 200) if shows_arguments else called, need)
+        description = excerpt(given, 200) if shows_arguments else called
+        self.owns[name] = Own(
+            name, place, description, need, called if isinstance(given, Block | Encoder) else ""
+        )
         self.functions[name] = given
         return name
 

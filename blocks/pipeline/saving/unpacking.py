@@ -2,15 +2,17 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from blocks.api.block import Block
+from blocks.api.encoder import Encoder
 from blocks.api.transform import Stage, Transform, read_transforms
-from blocks.core.checks import bad_value, called, did_you_mean, require_callable
+from blocks.core.checks import bad_value, did_you_mean, require_callable
 from blocks.core.errors import BlocksError, DataError, excerpt, listing, printable
 from blocks.core.options import LoaderOptions
 from blocks.core.tags import CLASSES, FUNCTIONS
@@ -18,6 +20,7 @@ from blocks.core.vocab import Vocab
 from blocks.pipeline.pipeline import Pipeline
 from blocks.pipeline.reading import Reading
 from blocks.pipeline.saving.container import damaged, too_new
+from blocks.pipeline.saving.objects import STATE_MAKERS, Pairs, restore
 from blocks.pipeline.saving.packing import Absent, AbsentTransform, Need, Own, how_to_supply
 
 
@@ -36,7 +39,7 @@ def unpack(content: Any, functions: Mapping[str, Any], file: Path) -> tuple[Pipe
 class _Unpacking:
     def __init__(self, content: Any, functions: Mapping[str, Any], file: Path) -> None:
         self._content = content
-        self._functions = functions
+        self._functions = dict(functions)
         self._file = file
         self._owns = {
             each["name"]: Own(**each | {"need": Need(each["need"])}) for each in content["functions"]
@@ -50,8 +53,10 @@ class _Unpacking:
             "pattern": re.compile,
             "to float": _to_float,
             "own": self._own,
-            "own class": self._own_block,
+            "own class": partial(self._own_object, Block),
+            "own encoder": partial(self._own_object, Encoder),
             "own transform": self._own_transform,
+            **STATE_MAKERS,
         }
 
     def pipeline(self) -> Pipeline:
@@ -76,6 +81,7 @@ class _Unpacking:
                 self._value(content.get("input_columns", [])),
             ),
             n_inp=content["n_inp"],
+            keys=tuple(content.get("keys", ())),
             item_tfms=self._value(content["item_tfms"]),
             batch_tfms=self._value(content["batch_tfms"]),
         )
@@ -88,6 +94,10 @@ class _Unpacking:
                     f"`functions` has {excerpt(name)}, but {excerpt(self._file)} names {asked}. "
                     f"{did_you_mean(name, self._owns)}".rstrip()
                 )
+        for own in self._owns.values():
+            # The file has each one's state, so one class serves all its instances.
+            if isinstance(given := self._functions.get(own.class_name), type):
+                self._functions.setdefault(own.name, given)
         needed = (own for own in self._owns.values() if own.need is Need.INPUTS)
         if missing := [own for own in needed if own.name not in self._functions]:
             raise DataError(
@@ -119,14 +129,15 @@ class _Unpacking:
             return Absent(self._owns[name], str(self._file))
         return require_callable(f"functions[{name!r}]", self._functions[name])
 
-    def _own_block(self, name: str) -> Any:
+    def _own_object(
+        self, base: type, name: str, arguments: Pairs = (), withheld: Collection[str] = (), fitted: Pairs = ()
+    ) -> object:
         if name not in self._functions:
             return self._own(name)
-        given = self._functions[name]
-        block = called(given, "`functions`") if isinstance(given, type) else given
-        if not isinstance(block, Block):
-            raise bad_value(f"functions[{name!r}]", given, f"the block {self._owns[name].description}")
-        return block
+        given, label = self._functions[name], f"functions[{name!r}]"
+        if not issubclass(given if isinstance(given, type) else type(given), base):
+            raise bad_value(label, given, f"the {base.__name__.lower()} {self._owns[name].description}")
+        return restore(given, label, arguments, withheld, fitted)
 
     def _own_transform(self, name: str, stage: Stage, in_validation: Transform | None) -> Transform:
         if name not in self._functions:
