@@ -1,9 +1,10 @@
 """Files, tables and arrays to PyTorch batches, from one declaration."""
 
+from blocks.api.batches import WholeBatch
 from blocks.api.block import Block, TransformBlock
 from blocks.api.mix import BatchMix
 from blocks.api.normalize import Normalize, cifar_stats, imagenet_stats, mnist_stats
-from blocks.api.transform import TrainOnly
+from blocks.api.transform import TrainOnly, ValidOnly
 from blocks.core.errors import BlocksError, DataError, DataWarning
 from blocks.datablock import DataBlock
 from blocks.factories.arrays import ArrayDataLoaders
@@ -126,7 +127,9 @@ __all__ = [
     "TextDataLoaders",
     "TrainOnly",
     "TransformBlock",
+    "ValidOnly",
     "Warp",
+    "WholeBatch",
     "Zoom",
     "aug_transforms",
     "cifar_stats",

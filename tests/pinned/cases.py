@@ -288,6 +288,8 @@ IMAGES = {
     ),
     "own geometry": augmented(Shear(), b.Flip()),
     "own functions": photos([b.Resize(SIZE), invert], b.TrainOnly(darken), tensors=True),
+    "validation only": photos([b.Resize(SIZE)], b.ValidOnly(darken)),
+    "whole batch": photos([b.Resize(SIZE)], b.WholeBatch(lambda batch: batch[::-1])),
     "torchvision items": photos([v2.RandomCrop(SIZE), v2.ColorJitter(0.4, 0.4)]),
     "torchvision batches": augmented(v2.RandomHorizontalFlip(), v2.RandomInvert()),
 }
