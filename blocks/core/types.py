@@ -5,7 +5,7 @@ Only `fastcore.foundation` is imported: other parts of fastcore patch `pathlib.P
 
 from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,12 +53,12 @@ def as_l(items: Iterable[Item]) -> "L[Item]":
     return L(list(items))
 
 
-def is_list(value: object) -> bool:
+def is_list(value: object) -> TypeGuard[Sequence[Any]]:
     """Whether `value` is a list, a tuple or an `L`, as opposed to one thing such as a string."""
     return isinstance(value, list | tuple | L)
 
 
-def one_or_many(value: Any) -> Sequence[Any]:
+def one_or_many(value: object) -> Sequence[Any]:
     """An argument that may be nothing, one thing or a list of things, as a tuple."""
     if value is None:
         return ()

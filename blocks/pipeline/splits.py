@@ -1,24 +1,223 @@
-"""Checks what a splitter returned."""
+"""Runs the splitter and checks what it returns. The default one is also shown the data's own splits and copies."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from blocks.api.block import Block
+from blocks.api.encoder import column_names
 from blocks.core.errors import DataError, counted, excerpt, listing, report, warn
-from blocks.core.types import Ints, is_list
-from blocks.pipeline.values import GetterCache
+from blocks.core.options import LoaderOptions
+from blocks.core.types import FilePath, Ints, is_list
+from blocks.pipeline.values import Field, read_before_split
+from blocks.sources.containers import is_frame, values_at
+from blocks.sources.copies import groups_of, originals
+from blocks.sources.getters import ColReader, ItemGetter, item_path, parent_label
 from blocks.sources.names import holds_unlabelled, is_image_store
-from blocks.sources.source import Source
+from blocks.sources.source import Getter, Lazy, ListSource, Source
 from blocks.sources.splitters import GrandparentSplitter
-from blocks.sources.splitters.base import Unlabelled
+from blocks.sources.splitters.base import TEST, TRAIN, Positions, Splitter, Unlabelled
+from blocks.sources.splitters.default import DefaultSplitter, OwnSplits, column_marks, folder_marks
+
+_FILE = (str, os.PathLike)
 
 
-def require_class_folders(source: Any, training: Source) -> None:
-    if not (isinstance(source, str | os.PathLike) and is_list(training.data) and Path(source).is_dir()):
+def _default_splits(
+    splitter: DefaultSplitter,
+    blocks: Sequence[Block],
+    fields: Sequence[Field],
+    rows: Source,
+    options: LoaderOptions,
+) -> Sequence[Positions]:
+    """Show the default splitter what it needs of the data: its own splits, and which inputs are copies."""
+    getters, n_inp = [each.getter for each in fields], sum(not each.is_target for each in fields)
+
+    @cache
+    def inputs() -> list[tuple[Sequence[Any], bool]]:
+        """The inputs that can have copies, and whether their strings are texts. Numbers and levels repeat by chance."""
+        found = []
+        for block, field in zip(blocks[:n_inp], fields, strict=False):
+            if (is_text := block.reads_text) or block.loads_lazily:
+                found += [(each, is_text) for each in _columns(field, fields, rows, options, is_text)]
+        return found or [(each, False) for each in [_item_files(rows)] if each is not None]
+
+    def groups_among(pool: Ints) -> Ints | None:
+        return groups_of(
+            [
+                originals(values_at(values, pool), strings_are_texts=is_text, workers=options.workers)
+                for values, is_text in inputs()
+            ]
+        )
+
+    if splitter.own is None:
+        if (parts := column_marks(rows, _columns_read(rows, getters))) is not None:
+            splitter = replace(splitter, own=OwnSplits(parts))
+        else:
+            named = (
+                values
+                for values, is_text in inputs()
+                if _are_files(values, os.PathLike if is_text else _FILE)
+            )
+            files = _item_files(rows, all(block.reads_text for block in blocks[:n_inp])) or next(named, None)
+            if files is not None:
+                splitter = replace(splitter, own=_of_folders(files, rows, blocks[n_inp:], getters[n_inp:]))
+    return splitter(rows.data, groups_among, options.shuffle)
+
+
+def _columns(
+    field: Field, fields: Sequence[Field], rows: Source, options: LoaderOptions, is_text: bool
+) -> list[Sequence[Any]]:
+    """A block's values, if they can be had without loading any picture or sound."""
+    values = rows.whole_column(field.getter)
+    if is_frame(values):
+        return [values.iloc[:, place].tolist() for place in range(values.shape[1])] if is_text else []
+    if values is None:
+        values = read_before_split(field, fields, rows, options, only_paths=not is_text)
+    if values is None or getattr(values, "ndim", 1) > 1:
+        return []
+    values = values.tolist() if hasattr(values, "tolist") else values
+    return [values] if is_list(values) and (is_text or isinstance(values[0], (*_FILE, bytes, dict))) else []
+
+
+def _item_files(rows: Source, strings_are_texts: bool = False) -> Sequence[FilePath] | None:
+    """The items, if they are files. Those count also where a getter of the user's own loads them."""
+    kinds = os.PathLike if strings_are_texts else _FILE
+    return rows.data if isinstance(rows, ListSource) and _are_files(rows.data, kinds) else None
+
+
+def _are_files(values: Sequence[object], kinds: type | tuple[type, ...]) -> bool:
+    return all(issubclass(kind, kinds) for kind in set(map(type, values)))
+
+
+def _columns_read(rows: Source, getters: Sequence[Getter | None]) -> set[Hashable]:
+    names: set[Hashable] = set()
+    for getter in getters:
+        if isinstance(getter, ColReader | ItemGetter):
+            keys = getter.cols if isinstance(getter, ColReader) else [getter.i]
+            keys = [key for key in keys if not isinstance(key, slice)]
+            # A column that is not there is reported when its block reads it.
+            with suppress(Exception):
+                names.update(column_names(rows.whole_column(ColReader(keys))) or keys)
+    return names
+
+
+def _of_folders(
+    files: Sequence[FilePath], rows: Source, targets: Sequence[Block], getters: Sequence[Getter | None]
+) -> OwnSplits | None:
+    def label(row: int) -> str | None:
+        """The first target's value as text, or `None` if it cannot be had."""
+        with suppress(Exception):
+            value = Lazy(rows, getters[0])[row]
+            if isinstance(value, os.PathLike) and not os.path.exists(value):  # noqa: PTH110
+                return None
+            return str(value[0] if is_list(value) and len(value) == 1 else value)
+        return None
+
+    if (parts := folder_marks(files, label)) is None:
+        return None
+    train, test = (np.flatnonzero(parts == part).tolist() for part in (TRAIN, TEST))
+    is_labelled = not targets or any(label(row) is not None for row in test)
+    if is_labelled and targets and train and targets[0].has_classes:
+        # A getter makes labels such as "test", "unknown" or "17" for files that have none.
+        labels = {row: label(row) for row in test}
+        classes = set(labels.values())
+        are_folders = all(name == item_path(files[row], "").parent.name for row, name in labels.items())
+        is_labelled = (are_folders and len(classes) > 1) or any(label(row) in classes for row in train)
+    return OwnSplits(parts, is_labelled)
+
+
+NAMES = ("train", "valid", "test")
+
+
+@dataclass(frozen=True)
+class Splits:
+    """The rows of each split, in the splitter's order."""
+
+    rows: dict[str, Ints]
+    test_is_unlabelled: bool
+    fields: Sequence[Field]
+    """With what their getters have given so far."""
+
+    @classmethod
+    def of(
+        cls,
+        splitter: Splitter,
+        blocks: Sequence[Block],
+        fields: Sequence[Field],
+        source: object,
+        rows: Source,
+        options: LoaderOptions,
+    ) -> Self:
+        """Split the `rows` that were collected from the user's `source`, and check the result."""
+        if isinstance(splitter, DefaultSplitter):
+            given = _default_splits(splitter, blocks, fields, rows, options)
+        else:
+            given = splitter(rows.data)
+        if not is_list(given) or len(given) not in (2, 3):
+            raise DataError(
+                "A splitter must return two or three lists of positions (training, validation and perhaps "
+                f"test), but it returned {excerpt(given)}."
+            )
+        parts = {name: _positions(name, part, len(rows)) for name, part in zip(NAMES, given, strict=False)}
+        if not len(parts["train"]):
+            raise DataError(
+                f"The splitter left no training rows: of {counted(len(rows), 'item')}, {len(parts['valid'])} "
+                "went to validation. Lower `valid_pct`, or check the names or the column that it goes by."
+            )
+        comings = np.bincount(np.concatenate(list(parts.values())), minlength=len(rows))
+        if len(twice := np.flatnonzero(comings > 1).tolist()):
+            _refuse_repeats(twice, parts, rows)
+        # GrandparentSplitter has already said which files it leaves out, and why.
+        if (unused := np.flatnonzero(comings == 0).tolist()) and not isinstance(
+            splitter, GrandparentSplitter
+        ):
+            headline = f"{len(unused)} of {len(rows)} items are in no split, and will not be loaded."
+            warn(report(headline, unused, "If that is not intended, check the splitter.", rows.where))
+        if "test" in parts and not len(parts["test"]):
+            del parts["test"]
+        for block, field in zip(blocks, fields, strict=True):
+            if field.getter is parent_label and getattr(block, "vocab", None) is None:
+                _require_class_folders(source, rows.take(parts["train"]))
+        return cls(parts, "test" in parts and isinstance(given[2], Unlabelled), fields)
+
+
+def _positions(name: str, part: Any, count: int) -> Ints:
+    positions = np.asarray(
+        part if hasattr(part, "shape") else list(part) if hasattr(part, "__iter__") else part
+    )
+    if positions.ndim != 1 or (positions.size and positions.dtype.kind not in "iu"):
+        hint = " For flags, use MaskSplitter." if positions.dtype == bool else ""
+        raise DataError(
+            f"The splitter's {name} split must be a list of positions, not {excerpt(part)}.{hint}"
+        )
+    if len(outside := positions[(positions < 0) | (positions >= count)]):
+        raise DataError(
+            f"The splitter's {name} split holds {listing(outside.tolist(), 5)}, but the positions of "
+            f"{counted(count, 'item')} run from 0 to {count - 1}."
+        )
+    return positions.astype(np.int64)
+
+
+def _refuse_repeats(repeated: list[int], parts: dict[str, Ints], rows: Source) -> None:
+    def describe(row: int) -> str:
+        homes = [name for name, part in parts.items() for _ in range(int((part == row).sum()))]
+        return f"{rows.where(row)}: in {' and '.join(homes[:4])}"
+
+    headline = f"The splitter gave {counted(len(repeated), 'row')} more than once."
+    fix = "A row in two splits leaks into the scores. Give each row one split; to draw some more often, use `weights`."
+    raise DataError(report(headline, repeated, fix, describe))
+
+
+def _require_class_folders(source: object, training: Source) -> None:
+    if not (
+        isinstance(source, str | os.PathLike) and isinstance(training, ListSource) and Path(source).is_dir()
+    ):
         return
     root = Path(source)
     names = {os.path.dirname(item) for item in training.items if isinstance(item, Path)}  # noqa: PTH120  For speed.
@@ -53,69 +252,3 @@ def _keep_to(folders: set[Path], root: Path) -> str:
         f"To leave them out, list the other folders, such as {listing(kept, 2)}: "
         "get_items=lambda path: get_files(path, extensions, folders=[...])."
     )
-
-
-NAMES = ("train", "valid", "test")
-
-
-@dataclass(frozen=True)
-class Splits:
-    """The rows of each split, in the splitter's order."""
-
-    rows: dict[str, Ints]
-    test_is_unlabelled: bool
-    remembered: GetterCache
-
-    @classmethod
-    def of(cls, splitter: Callable[[Any], Any], given: Any, rows: Source, remembered: GetterCache) -> Self:
-        """`given` is what `splitter` made of `rows`."""
-        if not is_list(given) or len(given) not in (2, 3):
-            raise DataError(
-                "A splitter must return two or three lists of positions (training, validation and perhaps "
-                f"test), but it returned {excerpt(given)}."
-            )
-        parts = {name: _positions(name, part, len(rows)) for name, part in zip(NAMES, given, strict=False)}
-        if not len(parts["train"]):
-            raise DataError(
-                f"The splitter left no training rows: of {counted(len(rows), 'item')}, {len(parts['valid'])} "
-                "went to validation. Lower `valid_pct`, or check the names or the column that it goes by."
-            )
-        comings = np.bincount(np.concatenate(list(parts.values())), minlength=len(rows))
-        if len(twice := np.flatnonzero(comings > 1).tolist()):
-            _refuse_repeats(twice, parts, rows)
-        # GrandparentSplitter has already said which files it leaves out, and why.
-        if (unused := np.flatnonzero(comings == 0).tolist()) and not isinstance(
-            splitter, GrandparentSplitter
-        ):
-            headline = f"{len(unused)} of {len(rows)} items are in no split, and will not be loaded."
-            warn(report(headline, unused, "If that is not intended, check the splitter.", rows.where))
-        if "test" in parts and not len(parts["test"]):
-            del parts["test"]
-        return cls(parts, "test" in parts and isinstance(given[2], Unlabelled), remembered)
-
-
-def _positions(name: str, part: Any, count: int) -> Ints:
-    positions = np.asarray(
-        part if hasattr(part, "shape") else list(part) if hasattr(part, "__iter__") else part
-    )
-    if positions.ndim != 1 or (positions.size and positions.dtype.kind not in "iu"):
-        hint = " For flags, use MaskSplitter." if positions.dtype == bool else ""
-        raise DataError(
-            f"The splitter's {name} split must be a list of positions, not {excerpt(part)}.{hint}"
-        )
-    if len(outside := positions[(positions < 0) | (positions >= count)]):
-        raise DataError(
-            f"The splitter's {name} split holds {listing(outside.tolist(), 5)}, but the positions of "
-            f"{counted(count, 'item')} run from 0 to {count - 1}."
-        )
-    return positions.astype(np.int64)
-
-
-def _refuse_repeats(repeated: list[int], parts: dict[str, Ints], rows: Source) -> None:
-    def describe(row: int) -> str:
-        homes = [name for name, part in parts.items() for _ in range(int((part == row).sum()))]
-        return f"{rows.where(row)}: in {' and '.join(homes[:4])}"
-
-    headline = f"The splitter gave {counted(len(repeated), 'row')} more than once."
-    fix = "A row in two splits leaks into the scores. Give each row one split; to draw some more often, use `weights`."
-    raise DataError(report(headline, repeated, fix, describe))

@@ -1,17 +1,24 @@
-"""Runs the getters while loaders are built: an item is fetched once for all of them, and each sees it once."""
+"""Runs the getters, so that an item is fetched once for all blocks: once while building, and once for each batch."""
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import cast
+from numbers import Number
+from typing import TypeAlias, cast
 
 import numpy as np
+import torch
 
+from blocks.api.block import Block
 from blocks.api.cells import Cells
 from blocks.api.encoder import Encoder
 from blocks.core.errors import DataError
+from blocks.core.options import LoaderOptions
+from blocks.core.spec import ARRAY, Spec
 from blocks.core.threads import sweep
+from blocks.core.types import Run
 from blocks.sources.source import Getter, Lazy, Source
 
 # Rows on which a data set's `.targets` must agree with the getter, besides one of each class.
@@ -20,6 +27,9 @@ _SPOT_CHECKS = 3
 _REPEATS = 64
 # A change that comes half the time passes this many reads less than once in a hundred.
 _READS = 8
+# A build holds this much of a lazy block's values until the block checks them. The rest are fetched again.
+_MOST_BYTES_HELD = 256 << 20
+_BYTES_PER_OBJECT = 100
 
 
 @dataclass(eq=False)
@@ -50,33 +60,45 @@ class GetterResults:
         return isinstance(self.values.get(int(rows.positions[0])), str | os.PathLike)
 
 
-class GetterCache:
-    """The results of the getters that ran before a source was split, so that they need not run again."""
+class _CannotHold(Exception):
+    """Ends the holding of a block's values."""
 
-    def __init__(self, eager: Sequence[Getter | None] = ()) -> None:
-        """`eager` has the getters whose blocks will read every row while building."""
-        self._eager = eager
-        self._results: dict[int, GetterResults] = {}
 
-    def read(self, rows: Source, getter: Getter | None, *, only_paths: bool) -> list[object] | None:
-        """Every row's value, or `None` for a row that cannot be read, which its block reports."""
-        own = self._results.setdefault(id(getter), GetterResults(getter))
-        # An item of a data set may be slow to load, so the other getters see it while it is at hand.
-        others = [
-            self._results.setdefault(id(each), GetterResults(each))
-            for each in (self._eager if rows.is_data_set else ())
-            if each is not getter and rows.whole_column(each) is None
-        ]
-        if only_paths:
-            _run([own, *others], _first(rows), "Reading inputs", tolerant=1)
-            if not own.starts_with_path(rows):
-                return None
-        _run([own, *others], rows, "Reading inputs", tolerant=1)
-        own.varies = False
-        return own.of(rows)
+@dataclass(eq=False)
+class _Copier:
+    """A getter that gives copies, for as long as there is room for them.
 
-    def results(self, getter: Getter | None) -> GetterResults:
-        return self._results.get(id(getter)) or GetterResults(getter)
+    An array itself may be part of a far larger one, or a buffer that the data set fills again.
+    """
+
+    getter: Getter | None
+    bytes_held: int = 0
+
+    def __call__(self, item: object) -> object:
+        return self._copy(item if self.getter is None else self.getter(item))
+
+    def _copy(self, value: object) -> object:
+        self._charge(_BYTES_PER_OBJECT)
+        if type(value) is np.ndarray and value.dtype != object:
+            self._charge(value.nbytes)
+            return value.copy()
+        if type(value) is torch.Tensor:
+            self._charge(value.nbytes)
+            return value.detach().clone()
+        if type(value) is dict:
+            return {key: self._copy(each) for key, each in value.items()}
+        if type(value) is list or type(value) is tuple:
+            return type(value)(map(self._copy, value))
+        if isinstance(value, str | bytes):
+            self._charge(len(value))
+        elif not isinstance(value, Number | os.PathLike | None):
+            raise _CannotHold
+        return value
+
+    def _charge(self, size: int) -> None:
+        self.bytes_held += size
+        if self.bytes_held > _MOST_BYTES_HELD:
+            raise _CannotHold
 
 
 @dataclass(frozen=True)
@@ -89,35 +111,66 @@ class Field:
     """Whether anything but fixed paths is left to be read when its batch is."""
     is_target: bool
     encoder_for: Callable[[Cells], Encoder]
-    cache: GetterCache = field(default_factory=GetterCache)
+    specs: Sequence[Spec]
+    is_random: bool = False
+    """Whether the source changes its values at random, so that not even paths are fixed."""
 
     @cached_property
     def results(self) -> GetterResults:
-        return self.cache.results(self.getter)
+        return GetterResults(self.getter)
+
+    @cached_property
+    def held(self) -> GetterResults:
+        """Copies of lazy values, from the pass over the items until the end of the build."""
+        return GetterResults(_Copier(self.getter))
+
+    def stays_lazy(self, rows: Source) -> bool:
+        return self.is_random or (self.lazy and not self.results.starts_with_path(rows))
 
 
-def run_getters(fields: Sequence[Field], rows: Source, *, skips: bool) -> None:
+def read_before_split(
+    own: Field, fields: Sequence[Field], rows: Source, options: LoaderOptions, *, only_paths: bool
+) -> list[object] | None:
+    """One block's value for every row, or `None` for a row that cannot be read, which the block reports."""
+    if only_paths:
+        _run([own.results], _first(rows), "Reading inputs", tolerant=1)
+        if not own.results.starts_with_path(rows):
+            return None
+    # An item that is slow to load is shown to the other getters while it is at hand.
+    sharing = fields if rows.loads_items else ()
+    others = [each for each in sharing if each is not own and rows.whole_column(each.getter) is None]
+    _run([each.results for each in others], _first(rows), "Reading inputs", tolerant=0)
+    eager = [each.results for each in others if not each.stays_lazy(rows)]
+    _run([own.results, *eager, *_to_hold(others, rows, options)], rows, "Reading inputs", tolerant=1)
+    own.results.varies = False
+    return own.results.of(rows)
+
+
+def run_getters(fields: Sequence[Field], rows: Source, options: LoaderOptions) -> None:
     """Read what these blocks need of `rows`. `values_of` then gives it, or raises what went wrong."""
-    tolerant = len(fields) if skips else 0
-    _run([each.results for each in fields], _first(rows), "Reading an item", tolerant)
+    skips = options.on_error == "skip"
+    _run([each.results for each in fields], _first(rows), "Reading an item", len(fields) if skips else 0)
     unread = []
     for each in fields:
-        if _stays_lazy(each, rows) or each.results.has(rows):
+        if each.stays_lazy(rows) or each.results.has(rows):
             continue
-        if rows.is_data_set and (targets := _stated_targets(Lazy(rows, each.getter))) is not None:
+        if (targets := _stated_targets(Lazy(rows, each.getter))) is not None:
             each.results.values.update(zip(rows.positions.tolist(), targets, strict=True))
             each.results.varies = False
         else:
             unread.append(each)
-    label = f"Reading {' and '.join(each.name for each in unread)}"
-    _run([each.results for each in unread], rows, label, tolerant)
+    getters = [each.results for each in unread] + _to_hold(fields, rows, options)
+    # A lone lazy block fetches each item as it checks it.
+    if unread or len(getters) > 1:
+        label = f"Reading {' and '.join(each.name for each in unread) or 'items'}"
+        _run(getters, rows, label, len(unread) if skips else 0)
 
 
 def values_of(each: Field, cells: Cells) -> Sequence[object]:
     """What the getter gave for the rows of `cells`, which refuses those that it failed on."""
     rows, results = cells.rows, each.results
     on_demand = Lazy(rows, each.getter)
-    if _stays_lazy(each, rows):
+    if each.stays_lazy(rows):
         return on_demand
 
     def raise_again(row: int) -> None:
@@ -133,7 +186,108 @@ def values_of(each: Field, cells: Cells) -> Sequence[object]:
     return on_demand if results.varies else values
 
 
-def random_getters(getters: Sequence[Getter | None], rows: Source) -> list[int]:
+def share_items(read: Sequence[tuple[Field, Cells]]) -> None:
+    """Have the lazy values among these take their items from one fetch."""
+    lazy = [
+        (each, cells) for each, cells in read if cells.rows.loads_items and isinstance(cells.values, Lazy)
+    ]
+    getters = tuple(each.getter for each, _ in lazy)
+    for place, (each, cells) in enumerate(lazy):
+        held = each.held.values
+        for position in each.held.errors:
+            held.pop(position, None)
+        if held or len(lazy) > 1:
+            cells.values = _SharedLazy(cells.rows, getters, place, held)
+
+
+_Fetched: TypeAlias = list[tuple[object, Exception | None]]
+"""What each of some getters gave or raised for one item."""
+_SAMPLE: ContextVar[dict[tuple[int, int], _Fetched] | None] = ContextVar("sample", default=None)
+"""What has been fetched for the sample that this thread works on, by the id of the getters and by row."""
+
+
+class _SharedLazy(Lazy):
+    """The values of `getters[place]`. The first block to read a sample runs all the getters."""
+
+    def __init__(
+        self, rows: Source, getters: tuple[Getter | None, ...], place: int, held: dict[int, object]
+    ) -> None:
+        super().__init__(rows, getters[place])
+        self._getters, self._place, self._held = getters, place, held
+
+    def __getitem__(self, row: int) -> object:  # type: ignore[override]
+        if (fetched := _SAMPLE.get()) is None:
+            if self._held and (position := int(self.rows.positions[row])) in self._held:
+                return self._held[position]
+            return super().__getitem__(row)
+        if (key := (id(self._getters), row)) not in fetched:
+            # The item may still be reading from the data set's file, so no getter can wait for its own block.
+            with self.rows.turn():
+                item = self.rows.item(row)
+                fetched[key] = [_outcome(getter, item) for getter in self._getters]
+        value, error = fetched[key][self._place]
+        if error is not None:
+            raise error
+        return value
+
+
+def _outcome(getter: Getter | None, item: object) -> tuple[object, Exception | None]:
+    try:
+        return item if getter is None else getter(item), None
+    except Exception as error:
+        return None, error
+
+
+def fetching_once(run: Run, count: int) -> Run:
+    """`run` for one batch of `count` samples. The tasks of one sample share its item, whichever threads take them.
+
+    A row that comes twice is fetched twice, so that each sample has a draw of its own.
+    """
+    samples: list[dict[tuple[int, int], _Fetched]] = [{} for _ in range(count)]
+
+    def run_sharing(task: Callable[[int], None], tasks: int) -> None:
+        def share(index: int) -> None:
+            token = _SAMPLE.set(samples[index])
+            try:
+                task(index)
+            finally:
+                _SAMPLE.reset(token)
+
+        run(share if tasks == count else task, tasks)
+
+    return run_sharing
+
+
+def allow_for_random_items(fields: Sequence[Field], blocks: Sequence[Block], rows: Source) -> list[Field]:
+    """`fields`, such that whatever a data set changes at random is read anew for each batch."""
+    allowed = list(fields)
+    if not rows.loads_items or (len(fields) == 2 and fields[0].lazy and rows.stated_targets() is not None):
+        return allowed
+    varying = _random_getters([each.getter for each in fields], rows)
+    stand_ins = {place: blocks[place].for_random_values() for place in varying}
+    for place, stand_in in stand_ins.items():
+        name = fields[place].name
+        if stand_in is not None:
+            allowed[place] = replace(
+                fields[place], lazy=True, is_random=True, encoder_for=stand_in.make_encoder
+            )
+        elif any(each is not None for each in stand_ins.values()):
+            raise DataError(
+                f"The data set changes the values of {' and '.join(fields[each].name for each in varying)} at "
+                f"random, but {name} reads its own once, so they would not match. Turn the data set's own "
+                "augmentation off, and put it in item_tfms or batch_tfms, which move targets with their images. "
+                "Or read those values with a TransformBlock, which gets them with each batch."
+            )
+        else:
+            raise DataError(
+                f"The data set changes the values of {name} at random, but that block reads them once, so "
+                "every epoch would get the same. For new ones each time, use TransformBlock. To draw them "
+                "once, pass [data_set[row] for row in range(len(data_set))] as the source."
+            )
+    return allowed
+
+
+def _random_getters(getters: Sequence[Getter | None], rows: Source) -> list[int]:
     """The places of those that get another value from a data set each time that it is asked for the same item."""
     seen: list[set[int | None]] = [set() for _ in getters]
     try:
@@ -182,8 +336,13 @@ def _run(getters: Sequence[GetterResults], rows: Source, label: str, tolerant: i
     sweep(read, len(positions), workers=0, label=label)
 
 
-def _stays_lazy(each: Field, rows: Source) -> bool:
-    return each.lazy and not each.results.starts_with_path(rows)
+def _to_hold(fields: Sequence[Field], rows: Source, options: LoaderOptions) -> list[GetterResults]:
+    """For the lazy blocks that will look at every row of a data set while building."""
+    if not (rows.loads_items and options.verify):
+        return []
+    # Only its values can tell the dtype and the shape of an array of no particular kind.
+    checking = [each for each in fields if each.specs[0].kind == ARRAY and each.stays_lazy(rows)]
+    return [each.held for each in checking if not each.held.errors]
 
 
 def _first(rows: Source) -> Source:
@@ -200,22 +359,16 @@ def _varies(on_demand: Lazy, values: Sequence[object]) -> bool:
 
 
 def _stated_targets(values: Lazy) -> list[object] | None:
-    """A data set's `.targets`, if they are classes that the getter gives too. It saves loading every item."""
-    data_set, positions = values.rows.unwrapped
-    try:
-        stated = np.asarray(data_set.targets)
-        if len(stated) != len(data_set) or stated.ndim != 1 or stated.dtype.kind not in "biuU":
-            return None
-        targets = stated[positions]
-        spread = np.linspace(0, len(targets) - 1, _SPOT_CHECKS).astype(int)
-        checked = np.union1d(spread, np.unique(targets, return_index=True)[1])
-        agrees = all(_is_same(values[row], targets[row]) for row in checked)
-    except Exception:
-        # `.targets` is only a short cut. Without it every item is read, and a real fault shows there.
+    """The classes that the source lists, if the getter gives them too. It saves loading every item."""
+    if (targets := values.rows.stated_targets()) is None:
         return None
-    return list(targets.tolist()) if agrees else None
-
-
-def _is_same(value: object, target: np.generic) -> bool:
-    array = np.asarray(value)
-    return array.dtype.kind == target.dtype.kind and np.array_equal(array, target)
+    try:
+        spread = np.linspace(0, len(targets) - 1, _SPOT_CHECKS).astype(int)
+        for row in np.union1d(spread, np.unique(targets, return_index=True)[1]):
+            value = np.asarray(values[row])
+            if value.dtype.kind != targets.dtype.kind or not np.array_equal(value, targets[row]):
+                return None
+    except Exception:
+        # Without the short cut every item is read, and a real fault shows there.
+        return None
+    return list(targets.tolist())

@@ -1,22 +1,208 @@
-"""Lists, arrays, tensors and pandas objects, read alike and without importing pandas."""
+"""Lists, arrays, tensors and pandas objects, read alike and without importing pandas.
+
+An array may be far larger than memory, as after `numpy.load(file, mmap_mode="r")`. It is picked from, never copied.
+"""
 
 import math
+import mmap
 import sys
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from operator import getitem
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeGuard
 
 import numpy as np
 import torch
 
-from blocks.core.types import Ints, is_list
-from blocks.sources.mapped import Picked
+from blocks.core.types import Array, Ints, is_list
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
 
 
-def is_frame(value: object) -> bool:
+# A view is an object of some hundred bytes, so for a smaller row a copy costs less.
+_LEAST_BYTES_PER_VIEW = 1024
+_Axes = tuple[int, ...]
+
+
+class Stack(Sequence[Array]):
+    """Rows of numbers, of one shape, that are read only when an index or a slice asks for them."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    @abstractmethod
+    def dtype(self) -> np.dtype[np.generic]: ...
+
+    @abstractmethod
+    def __getitem__(self, index: Any) -> Any:
+        """One row; or for a slice or an array of positions, an array of those rows."""
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Picked(Stack):
+    """Some `rows`, and of those some `columns`, of an array or a tensor. `None` stands for all."""
+
+    array: Any
+    rows: Ints | None = None
+    columns: list[int] | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        count, width, *rest = self.array.shape
+        return (
+            count if self.rows is None else len(self.rows),
+            width if self.columns is None else len(self.columns),
+            *rest,
+        )
+
+    @property
+    def dtype(self) -> Any:
+        return self.array.dtype
+
+    def __getitem__(self, index: Any) -> Any:
+        rows = index if self.rows is None else self.rows[index]
+        is_several = isinstance(rows, np.ndarray)
+        if self.columns is not None:
+            return self.array[rows[:, None] if is_several else rows, self.columns]
+        return self._take(rows) if is_several else self.array[rows]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (by_file_name(self.array), self.rows, self.columns)
+
+    def among(self, rows: Ints) -> Self:
+        return replace(self, rows=rows if self.rows is None else self.rows[rows])
+
+    @cached_property
+    def _take(self) -> Callable[[Ints], Any]:
+        return row_taker(self.array)
+
+
+@dataclass(frozen=True, eq=False)
+class Views(Stack):
+    """Rows that a getter has cut out of memory-mapped arrays, one by one."""
+
+    rows: list[Array]
+    common_dtype: np.dtype[np.generic]
+
+    @classmethod
+    def of(cls, rows: list[Array]) -> Self | None:
+        """`None` unless these arrays of one shape are worth leaving in their files."""
+        if rows[0].nbytes < _LEAST_BYTES_PER_VIEW or not any(map(is_mapped, rows)):
+            return None
+        return cls(rows, np.result_type(*{row.dtype for row in rows}))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.rows), *self.rows[0].shape)
+
+    @property
+    def dtype(self) -> np.dtype[np.generic]:
+        return self.common_dtype
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, np.ndarray):
+            return np.array([self.rows[row] for row in index.tolist()], self.dtype)
+        return np.array(self.rows[index], self.dtype)
+
+
+def pickable(column: Any) -> object:
+    """`column` as `Picked` if its rows are arrays of numbers that may lie in a file; else as it is."""
+    if isinstance(column, torch.Tensor):
+        # A tensor does not tell whose memory it has, but one that torch has allocated can be resized.
+        may_be_mapped = (
+            column.is_cpu and column.layout == torch.strided and not column.untyped_storage().resizable()
+        )
+    else:
+        may_be_mapped = is_mapped(column) and column.dtype.kind in "biuf"
+    return Picked(column) if may_be_mapped and column.ndim > 1 else column
+
+
+def row_taker(array: Any) -> Callable[[Ints], Any]:
+    """The fastest function from positions to a copy of those rows of an array, a tensor or a `Stack`."""
+    # Only a mapped array needs its wrapper to be pickled.
+    if (
+        isinstance(array, Picked)
+        and array.rows is None
+        and array.columns is None
+        and not is_mapped(array.array)
+    ):
+        array = array.array
+    # `take` is the faster, but it would first copy the whole of a strided or unaligned array.
+    if isinstance(array, np.ndarray) and array.flags.c_contiguous and array.flags.aligned:
+        return partial(array.take, axis=0)
+    return partial(getitem, array)
+
+
+def is_mapped(value: object) -> bool:
+    """Whether `value` is a memory-mapped array, or a view of one."""
+    return isinstance(value, np.ndarray) and any(isinstance(base, mmap.mmap) for base in _bases(value))
+
+
+def in_memory(array: object) -> bool:
+    """Whether an array or a `Stack` can be read through without reading a file."""
+    return isinstance(array, np.ndarray) and not is_mapped(array)
+
+
+def owns_memory(array: Array) -> bool:
+    """Whether NumPy itself has allocated the memory of an array, which therefore fits in memory."""
+    *_, owner = _bases(array)
+    return isinstance(owner, np.ndarray)
+
+
+def by_file_name(value: object) -> object:
+    """What to pickle in place of `value`, so that a worker process maps its file and is not sent a copy."""
+    if not isinstance(value, np.ndarray) or not is_mapped(value) or isinstance(value, np.ma.MaskedArray):
+        return value
+    whole = next((base for base in _bases(value) if isinstance(getattr(base, "base", None), mmap.mmap)), None)
+    # In mode "c", changes are not in the file.
+    if not isinstance(whole, np.memmap) or whole.mode == "c" or not Path(whole.filename or "").is_file():
+        return value
+    start = value.ctypes.data - whole.ctypes.data
+    return _InFile(
+        (str(whole.filename), whole.offset, whole.nbytes, value.shape, value.dtype, start, value.strides)
+    )
+
+
+@dataclass(frozen=True)
+class _InFile:
+    place: tuple[object, ...]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _mapped_again, self.place
+
+
+def _mapped_again(
+    file: str, offset: int, size: int, shape: _Axes, dtype: np.dtype[np.generic], start: int, strides: _Axes
+) -> Array:
+    return np.ndarray(shape, dtype, np.memmap(file, np.uint8, "r", offset, size), start, strides)
+
+
+def _bases(value: object) -> Iterator[object]:
+    """`value`, what it is a view of, and so on up to the owner of the memory."""
+    while value is not None:
+        yield value
+        value = value.obj if isinstance(value, memoryview) else getattr(value, "base", None)
+
+
+def is_frame(value: object) -> TypeGuard["DataFrame"]:
     """Whether `value` is a DataFrame, found out without importing pandas."""
     return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
 
 
-def is_series(value: object) -> bool:
+def is_series(value: object) -> TypeGuard["Series"]:
     return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].Series)
 
 
@@ -27,7 +213,7 @@ def is_missing(cell: object) -> bool:
     return cell is None or ("pandas" in sys.modules and cell is sys.modules["pandas"].NA)
 
 
-def is_blank(value: Any) -> bool:
+def is_blank(value: object) -> bool:
     """Whether a cell holds nothing: `None`, NaN, pandas' NA or an empty string, or a row of those."""
     if is_series(value) or is_list(value):
         return all(map(is_blank, value))

@@ -19,8 +19,7 @@ from blocks.core.tags import saved_as
 from blocks.core.types import FilePath, as_l, is_list, one_or_many
 from blocks.sources.cells import printed_labels
 from blocks.sources.columns import find_column
-from blocks.sources.containers import is_frame, is_series
-from blocks.sources.mapped import Picked, pickable
+from blocks.sources.containers import Picked, is_frame, is_series, pickable
 from blocks.sources.source import Getter, Zipped
 
 _BRACKETED = re.compile(r"\[[^\[\]]*\]")

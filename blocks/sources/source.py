@@ -15,9 +15,16 @@ from torch.utils.data import Subset
 from blocks.core.errors import DataError, excerpt
 from blocks.core.types import Array, Ints, as_l, is_list
 from blocks.sources.columns import Origin, WordPlaces, find_column
-from blocks.sources.containers import is_frame, is_series, value_at, values_at
+from blocks.sources.containers import (
+    by_file_name,
+    is_frame,
+    is_mapped,
+    is_series,
+    pickable,
+    value_at,
+    values_at,
+)
 from blocks.sources.fingerprint import sampled_bytes
-from blocks.sources.mapped import by_file_name, is_mapped, pickable
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -162,18 +169,6 @@ class Source:
     def ragged(self) -> dict[int, str]:
         """What is wrong with each row that the reader of its file could not make out."""
         return {}
-
-    @property
-    def source(self) -> Any:
-        return self.data
-
-    @property
-    def is_data_set(self) -> bool:
-        return self.loads_items
-
-    @property
-    def unwrapped(self) -> Any:
-        return getattr(self, "_unwrapped", (self.data, self.positions))
 
 
 class ListSource(Source):

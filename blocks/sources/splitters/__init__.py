@@ -1,7 +1,6 @@
 """Splitters: functions from the items to the positions of the training, validation and perhaps test rows."""
 
 from blocks.sources.splitters.base import Splits, Splitter
-from blocks.sources.splitters.by_folder import GrandparentSplitter
 from blocks.sources.splitters.default import factory_splitter
 from blocks.sources.splitters.drawn import GroupSplitter, KFoldSplitter, RandomSplitter, StratifiedSplitter
 from blocks.sources.splitters.given import (
@@ -9,6 +8,7 @@ from blocks.sources.splitters.given import (
     EndSplitter,
     FileSplitter,
     FuncSplitter,
+    GrandparentSplitter,
     IndexSplitter,
     MaskSplitter,
 )
