@@ -10,8 +10,7 @@ from blocks.api.encoder import Column
 from blocks.api.numbers import Mask, Numbers, refuse_values
 from blocks.core.errors import DataError
 from blocks.core.types import Array, Ints, Member, Run
-from blocks.sources.containers import is_frame
-from blocks.sources.mapped import owns_memory, row_taker
+from blocks.sources.containers import owns_memory, row_taker
 
 
 class ArrayColumn(Column):
@@ -37,9 +36,7 @@ class ArrayColumn(Column):
 
 def require_shape(cells: Cells, array: Numbers, shape: tuple[int, ...]) -> None:
     if array.shape[1:] != shape:
-        whole = (
-            " For all the columns of a table, pass table.to_numpy()." if is_frame(cells.rows.source) else ""
-        )
+        whole = " For all the columns of a table, pass table.to_numpy()." if cells.rows.is_table else ""
         raise DataError(
             f"{cells.name}: the training rows have shape {shape}, but these have {array.shape[1:]}. "
             f"Pass rows like those; for a single one, a list of one.{whole}"

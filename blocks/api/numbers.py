@@ -16,8 +16,7 @@ from blocks.api.cells import Cells
 from blocks.core.errors import DataError, excerpt
 from blocks.core.types import Array, Ints, is_list
 from blocks.sources.cells import COMMA_NUMBER, DRESSED_NUMBER, GAP_WORDS, groups_thousands
-from blocks.sources.containers import is_frame, is_series
-from blocks.sources.mapped import Picked, Stack, Views
+from blocks.sources.containers import Picked, Stack, Views, is_frame, is_series
 
 if TYPE_CHECKING:
     from pandas import Series

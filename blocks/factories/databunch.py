@@ -25,7 +25,7 @@ from blocks.factories.base import (
 from blocks.factories.images import ImageDataLoaders
 from blocks.kinds.vision.transforms.presets import aug_transforms
 from blocks.sources.splitters import Splitter
-from blocks.sources.splitters.by_folder import FolderNames
+from blocks.sources.splitters.given import FolderNames
 
 _OLD_NAMES = {"suff": "suffix", "delimiter": "sep", "csv_fname": "csv_labels", "vocab": "classes"}
 _ARGUMENT = re.compile(rf"(?<![\w(/])({'|'.join(_OLD_NAMES)})(?=[=`])")

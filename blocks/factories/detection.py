@@ -28,8 +28,8 @@ from blocks.formats.yolo import read_yolo
 from blocks.kinds.labels.spellings import Spellings, folded, is_word, typed
 from blocks.kinds.vision.boxes import BBoxBlock, BBoxLblBlock
 from blocks.loaders.dataloaders import DataLoaders
-from blocks.sources.own_splits import SplitChoice
 from blocks.sources.splitters import Splitter
+from blocks.sources.splitters.default import SplitChoice
 
 
 class DetectionKeywords(SizeKeywords, total=False):

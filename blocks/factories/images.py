@@ -36,7 +36,7 @@ from blocks.sources.getters import ColReader, ItemGetter, RegexLabeller, using_a
 from blocks.sources.huggingface import as_table
 from blocks.sources.source import Getter, Source, Zipped
 from blocks.sources.splitters import Splitter, factory_splitter
-from blocks.sources.splitters.by_folder import FolderNames
+from blocks.sources.splitters.given import FolderNames
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series

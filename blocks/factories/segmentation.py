@@ -19,9 +19,9 @@ from blocks.formats.mask_folder import MaskFolder
 from blocks.kinds.vision.mask import MaskBlock
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.names import split_of
-from blocks.sources.own_splits import SplitChoice
 from blocks.sources.source import Getter
 from blocks.sources.splitters import Splitter, factory_splitter
+from blocks.sources.splitters.default import SplitChoice
 
 MaskMapping: TypeAlias = Mapping[Any, int]
 """From a stored value or colour to its class id."""

@@ -25,8 +25,8 @@ from blocks.kinds.text.block import TextBlock
 from blocks.kinds.text.tags import TagBlock
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.huggingface import as_table
-from blocks.sources.own_splits import SplitChoice
 from blocks.sources.splitters import Splitter, factory_splitter
+from blocks.sources.splitters.default import SplitChoice
 
 if TYPE_CHECKING:
     from pandas import DataFrame

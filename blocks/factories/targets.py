@@ -12,8 +12,7 @@ from blocks.core.types import Array, is_list
 from blocks.kinds.labels.block import CategoryBlock, MultiCategoryBlock, RegressionBlock, is_indicator_table
 from blocks.kinds.labels.classes import FEW_CLASSES
 from blocks.kinds.tabular.columns import Kind, kind_of, words_of
-from blocks.sources.containers import is_series
-from blocks.sources.mapped import is_mapped
+from blocks.sources.containers import is_mapped, is_series
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -29,7 +29,7 @@ from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.getters import ColReader
 from blocks.sources.huggingface import as_table
 from blocks.sources.splitters import Splitter, factory_splitter
-from blocks.sources.splitters.by_folder import FolderNames
+from blocks.sources.splitters.given import FolderNames
 
 if TYPE_CHECKING:
     from pandas import DataFrame

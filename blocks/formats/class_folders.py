@@ -13,10 +13,10 @@ from blocks.core.types import FilePath, L, as_l, is_list, one_or_many
 from blocks.io.files import dicom_hint, require_folder, require_path, sub_folders, what_is_in
 from blocks.sources.getters import item_path
 from blocks.sources.names import holds_annotations, holds_unlabelled, is_image_store, split_named
-from blocks.sources.own_splits import SplitChoice
 from blocks.sources.splitters import GrandparentSplitter, Splitter
 from blocks.sources.splitters.base import TEST, TRAIN, USUAL_NAMES, VALID
-from blocks.sources.splitters.by_folder import LOOSE, FolderNames, is_unlabelled, split_folders
+from blocks.sources.splitters.default import SplitChoice
+from blocks.sources.splitters.given import LOOSE, FolderNames, is_unlabelled, split_folders
 
 FileLister = Callable[..., Sequence[Path]]
 """A function like `get_image_files`."""

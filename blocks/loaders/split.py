@@ -7,7 +7,7 @@ from blocks.core.vocab import Vocab
 from blocks.interop.fastai import FastaiSplit
 from blocks.loader.epoch import sample_of
 from blocks.pipeline.dataset import Dataset
-from blocks.pipeline.new_folders import READ_BY, marks
+from blocks.pipeline.reading import READ_BY, getter_ids
 from blocks.sources.source import Source
 
 
@@ -42,7 +42,7 @@ class Split(FastaiSplit):
         from blocks.loaders.table_items import TableItems
 
         table = TableItems(items)
-        table.attrs = {READ_BY: marks(self._pipeline.reading.getters), **items.attrs}
+        table.attrs = {READ_BY: getter_ids(self._pipeline.reading.getters), **items.attrs}
         return table
 
 

@@ -6,14 +6,13 @@ from itertools import compress
 
 import numpy as np
 
-from blocks.api.block import Block
 from blocks.api.cells import SKIP_ADVICE, Cells, bad_rows
 from blocks.api.encoder import Encoded, Encoder
 from blocks.core.errors import BadRows, DataError, Problem, Skipped, warn
 from blocks.core.options import LoaderOptions
 from blocks.core.types import Ints
 from blocks.pipeline.dataset import Table
-from blocks.pipeline.values import Field, random_getters, run_getters, values_of
+from blocks.pipeline.values import Field, run_getters, share_items, values_of
 from blocks.sources.source import Source
 
 _MOST_FURTHER_FAULTS = 4
@@ -61,7 +60,7 @@ def bind(
     while True:
         log.attempts[-1] = Attempt()
         try:
-            return binder.encode(log.attempts[-1], log.warnings)
+            bound = binder.encode(log.attempts[-1], log.warnings)
         except BadRows as fault:
             can_go_on = binder.drop(fault.rows)
             if options.on_error == "raise":
@@ -72,6 +71,11 @@ def bind(
             if not can_go_on:
                 headline = f"Nothing is left to {'train on' if splits else 'load'} once bad rows are skipped."
                 raise DataError(Problem(headline).followed_by(fault.problem)) from None
+        else:
+            # Lazy columns outlive the build, and must not keep what it held for them.
+            for each in fields:
+                each.held.values.clear()
+            return bound
 
 
 class _Binder:
@@ -153,43 +157,18 @@ def _read(fields: Sequence[Field], rows: Source, options: LoaderOptions, attempt
             Cells(rows.whole_column(each.getter), rows, each.name, options, each.getter, each.is_target)
         )
     by_row = [(each, cells) for each, cells in zip(fields, read, strict=True) if cells.values is None]
-    run_getters([each for each, _ in by_row], rows, skips=options.on_error == "skip")
+    run_getters([each for each, _ in by_row], rows, options)
     for each, cells in by_row:
         attempt.at = each.name
         cells.values = values_of(each, cells)
+    share_items(by_row)
     return read
 
 
 def _refuse_ragged(rows: Source) -> None:
     """Refuse the rows whose cells the reader of their file could not make out."""
-    if (origin := rows.origin) is None or not origin.ragged:
-        return
-    lines = rows.source.index[rows.positions]
-    if bad := np.flatnonzero(lines.isin(list(origin.ragged))).tolist():
-        records = bad_rows(rows, bad, lambda row: origin.ragged[lines[row]])
+    if (origin := rows.origin) is not None and (ragged := rows.ragged()):
+        bad = list(ragged)
+        records = bad_rows(rows, bad, ragged.__getitem__)
         problem = Problem.of(origin.complaint).followed_by(SKIP_ADVICE, " ")
         raise BadRows(replace(problem, rows=records, kind="are no rows of the table"), bad)
-
-
-def allow_for_random_items(fields: Sequence[Field], blocks: Sequence[Block], rows: Source) -> list[Field]:
-    """`fields`, with a random array read anew for each batch. Each block reads the item for itself."""
-    has_fixed_labels = len(fields) == 2 and fields[0].lazy and hasattr(rows.unwrapped[0], "targets")
-    is_doubtful = rows.is_data_set and not has_fixed_labels
-    varying = random_getters([each.getter for each in fields], rows) if is_doubtful else []
-    if len(varying) > 1:
-        raise DataError(
-            f"The data set changes the values of {' and '.join(fields[place].name for place in varying)} at "
-            "random. Each block reads the item for itself, so they would not match. Turn the data set's own "
-            "augmentation off, and put it in item_tfms or batch_tfms, which move targets with their images."
-        )
-    allowed = list(fields)
-    for place in (place for place in varying if not fields[place].lazy):
-        if (stand_in := blocks[place].for_random_values()) is not None:
-            allowed[place] = replace(fields[place], lazy=True, encoder_for=stand_in.make_encoder)
-        else:
-            raise DataError(
-                f"The data set changes the values of {fields[place].name} at random, but that block reads "
-                "them once, so every epoch would get the same. For new ones each time, use TransformBlock. To "
-                "draw them once, pass [data_set[row] for row in range(len(data_set))] as the source."
-            )
-    return allowed

@@ -13,19 +13,16 @@ from blocks.api.renderer import Layout, RenderOptions
 from blocks.api.transform import Transform, ValidOnly, unwrapped
 from blocks.core.errors import DataError
 from blocks.core.options import LoaderOptions
-from blocks.pipeline.binding import BuildLog, allow_for_random_items, bind, cells_of
+from blocks.pipeline.binding import BuildLog, bind, cells_of
 from blocks.pipeline.dataset import Dataset, Role
-from blocks.pipeline.default_split import default_splits
 from blocks.pipeline.pipeline import Pipeline
 from blocks.pipeline.reading import Reading
 from blocks.pipeline.rendering import Rendering
-from blocks.pipeline.splits import Splits, require_class_folders
+from blocks.pipeline.splits import Splits
 from blocks.pipeline.statistics import with_statistics
-from blocks.pipeline.values import Field, GetterCache
+from blocks.pipeline.values import Field, allow_for_random_items
 from blocks.sources.containers import is_blank
-from blocks.sources.getters import parent_label
 from blocks.sources.source import Source
-from blocks.sources.splitters.default import DefaultSplitter
 
 
 @dataclass(frozen=True)
@@ -86,16 +83,20 @@ def split_rows(
 
 
 def splits_of(recipe: Declaration, source: Any, rows: Source, options: LoaderOptions) -> Splits:
-    splitter, getters, remembered = recipe.splitter, recipe.reading.getters, _getter_cache(recipe)
-    if isinstance(splitter, DefaultSplitter):
-        given = default_splits(splitter, recipe.blocks, getters, recipe.n_inp, rows, options, remembered)
-    else:
-        given = splitter(rows.source)
-    splits = Splits.of(splitter, given, rows, remembered)
-    for block, getter in zip(recipe.blocks, getters, strict=True):
-        if getter is parent_label and getattr(block, "vocab", None) is None:
-            require_class_folders(source, rows.take(splits.rows["train"]))
-    return splits
+    fields = [
+        Field(
+            name,
+            getter,
+            block.loads_lazily,
+            place >= recipe.n_inp,
+            block.make_encoder,
+            block.declared_specs(),
+        )
+        for place, (name, getter, block) in enumerate(
+            zip(recipe.names, recipe.reading.getters, recipe.blocks, strict=True)
+        )
+    ]
+    return Splits.of(recipe.splitter, recipe.blocks, fields, source, rows, options)
 
 
 def bind_splits(
@@ -103,13 +104,7 @@ def bind_splits(
 ) -> list[Dataset]:
     """The data sets of a recipe whose reading is fitted. No transform has run yet."""
     reading = recipe.reading
-    fields = [
-        Field(name, getter, block.loads_lazily, place >= recipe.n_inp, block.make_encoder, splits.remembered)
-        for place, (name, getter, block) in enumerate(
-            zip(recipe.names, reading.getters, recipe.blocks, strict=True)
-        )
-    ]
-    fields = allow_for_random_items(fields, recipe.blocks, rows)
+    fields = allow_for_random_items(splits.fields, recipe.blocks, rows)
     labelled = dict(splits.rows)
     unlabelled = None
     if "test" in labelled and (
@@ -175,6 +170,7 @@ def bind_new(
             pipeline.lazy[place],
             place >= pipeline.n_inp,
             fitted(pipeline.encoders[place]),
+            pipeline.encoders[place].specs,
         )
         for place, getter in enumerate(reading.getters)
     ]
@@ -211,8 +207,3 @@ def _has_no_labels(fields: Sequence[Field], rows: Source, options: LoaderOptions
     except DataError:
         # The fault is reported when all the splits are read together.
         return False
-
-
-def _getter_cache(recipe: Declaration) -> GetterCache:
-    pairs = zip(recipe.blocks, recipe.reading.getters, strict=True)
-    return GetterCache([getter for block, getter in pairs if not block.loads_lazily])

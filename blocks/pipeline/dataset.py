@@ -18,6 +18,7 @@ from blocks.core.machine import has_default_device
 from blocks.core.types import Batch, Ints, Member, Run, map_member, run_in_turn
 from blocks.pipeline.pipeline import Pipeline
 from blocks.pipeline.rendering import Rendering
+from blocks.pipeline.values import fetching_once
 from blocks.sources.source import Source
 
 
@@ -123,6 +124,10 @@ class Dataset:
         return any(column.needs_workers for column in self.table.columns)
 
     @cached_property
+    def _shares_items(self) -> bool:
+        return self.table.rows.loads_items and sum(column.needs_workers for column in self.table.columns) > 1
+
+    @cached_property
     def _gathered(self) -> list[tuple[int, Column, slice]]:
         """The blocks that no renderer reads, with their columns and their places."""
         rendered = {block for each in self.rendering.renderers for block in each.blocks}
@@ -179,6 +184,8 @@ class Dataset:
 
     def _stage_all(self, indices: Ints, seed: int, epoch: int, backend: Backend, run: Run) -> Staged:
         samples = self.samples.take(indices, mode="wrap")
+        if self._shares_items:
+            run = fetching_once(run, len(samples))
         rows, renderers, columns = self.table.rows_of(samples), self.rendering.renderers, self.table.columns
         members: list[Member] = [None] * self.pipeline.slots[len(columns) - 1].stop
         for block, column, slots in self._gathered:

@@ -20,7 +20,7 @@ from blocks.core.spec import Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
 from blocks.core.types import Array, Ints, Member, Run
-from blocks.sources.mapped import in_memory
+from blocks.sources.containers import in_memory
 
 _VALUES_PER_CHUNK = 1 << 16
 _VALUES_SAMPLED, _ROWS_SAMPLED = 1 << 20, 256

@@ -40,7 +40,7 @@ from blocks.kinds.tabular.columns import (
 )
 from blocks.kinds.tabular.encoder import CATEGORICAL, CONTINUOUS, Categorical, Continuous, TabularEncoder
 from blocks.sources.columns import find_column
-from blocks.sources.splitters.marked import marking_columns
+from blocks.sources.splitters.default import marking_columns
 
 FillStrategy = SimpleNamespace(median="median", mode="mode", constant="constant")
 """What `FillMissing` puts in a gap: the training median, the commonest value, or a constant."""

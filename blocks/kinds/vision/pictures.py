@@ -35,8 +35,7 @@ from blocks.kinds.vision.imaging.source import (
     is_pil,
     unwrapped,
 )
-from blocks.sources.containers import value_at
-from blocks.sources.mapped import Picked
+from blocks.sources.containers import Picked, value_at
 from blocks.sources.source import Lazy
 
 _UNREADABLE = "cannot be read as images"
