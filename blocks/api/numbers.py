@@ -59,7 +59,7 @@ def flagged_rows(array: Numbers, is_bad: Check) -> Ints:
     return np.flatnonzero(flagged)
 
 
-def parse_numbers(column: "Series[Any]", gap_words: Collection[str] = ()) -> tuple[Array, Mask]:
+def parse_numbers(column: "Series", gap_words: Collection[str] = ()) -> tuple[Array, Mask]:
     """A column's numbers, with NaN for gaps, and which of its cells are neither number nor gap."""
     import pandas as pd
 
@@ -81,7 +81,7 @@ def parse_numbers(column: "Series[Any]", gap_words: Collection[str] = ()) -> tup
     return numbers, stray
 
 
-def spelling_advice(cell: Any, column: "Series[Any]") -> str:
+def spelling_advice(cell: object, column: "Series") -> str:
     """What to do about a cell of `column` that a person would read as a number; else nothing."""
     plain = "Write numbers with no units or thousands separators."
     if not isinstance(cell, str):
@@ -130,7 +130,7 @@ def _first_flagged(row: Array, is_bad: Check) -> str:
     return "no value" if np.isnan(value) else excerpt(value)
 
 
-def _parse_words(column: "Series[Any]", gap_words: Collection[str]) -> tuple[Array, Mask]:
+def _parse_words(column: "Series", gap_words: Collection[str]) -> tuple[Array, Mask]:
     import pandas as pd
 
     is_text = column.dtype != object and pd.api.types.is_string_dtype(column.dtype)
@@ -151,7 +151,7 @@ def _parse_words(column: "Series[Any]", gap_words: Collection[str]) -> tuple[Arr
     return numbers[codes], stray[codes]
 
 
-def _parsed(cells: Cells, column: "Series[Any]") -> Array:
+def _parsed(cells: Cells, column: "Series") -> Array:
     """`column` holds the values of all rows, one row after another."""
     numbers, stray = parse_numbers(column)
     if stray.any():
@@ -159,7 +159,7 @@ def _parsed(cells: Cells, column: "Series[Any]") -> Array:
     return numbers
 
 
-def _refuse_words(cells: Cells, column: "Series[Any]", stray: Mask) -> NoReturn:
+def _refuse_words(cells: Cells, column: "Series", stray: Mask) -> NoReturn:
     first = column.iloc[int(stray.argmax())]
     if isinstance(first, PurePath):
         raise DataError(
@@ -176,13 +176,13 @@ def _refuse_words(cells: Cells, column: "Series[Any]", stray: Mask) -> NoReturn:
     )
 
 
-def _holds_arrays(column: "Series[Any]") -> bool:
+def _holds_arrays(column: "Series") -> bool:
     if column.dtype.kind != "O" or column.dtype.name in ("str", "string", "category"):
         return False
     return any(is_list(value) or hasattr(value, "__array__") for value in column)
 
 
-def _stacked(cells: Cells, values: list[Any]) -> Numbers:
+def _stacked(cells: Cells, values: list[object]) -> Numbers:
     if set(map(type, values)) <= {int, float, bool}:
         return np.asarray(values)
     arrays = [as_array(value) for value in values]
@@ -204,7 +204,9 @@ def as_array(value: Any) -> Array | None:
     return array if array.dtype.kind in REAL_KINDS else array.astype(object)
 
 
-def _refuse_ragged(cells: Cells, odd: Ints, shapes: list[Any], usual: int | None) -> NoReturn:
+def _refuse_ragged(
+    cells: Cells, odd: Ints, shapes: list[tuple[int, ...] | None], usual: int | None
+) -> NoReturn:
     model = "" if usual is None else f" from {cells.rows.where(usual)}, which has shape {shapes[usual]}"
     cells.refuse(
         odd,

@@ -1,11 +1,14 @@
 """An ordered set of class names, and the way from a name to its number."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from blocks.core.types import is_list
 
 NA = "#na#"
+
+Label: TypeAlias = str | int | float
+"""The name of a class, a tag or a level, once it has been read from its cell."""
 
 
 class Vocab(Sequence[Any]):
@@ -13,7 +16,7 @@ class Vocab(Sequence[Any]):
 
     def __init__(self, names: Iterable[Hashable]) -> None:
         self._names = tuple(names)
-        self.o2i: dict[Any, int] = {name: number for number, name in enumerate(self._names)}
+        self.o2i: dict[Hashable, int] = {name: number for number, name in enumerate(self._names)}
 
     def __len__(self) -> int:
         return len(self._names)

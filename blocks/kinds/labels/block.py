@@ -42,7 +42,8 @@ from blocks.sources.cells import printed_labels
 from blocks.sources.containers import is_frame, is_series
 from blocks.sources.huggingface import NamedLabels, declared_names
 
-_SPECS = (Spec(CATEGORY, "int64", ()),)
+REGRESSION = "regression"
+_CATEGORY_SPECS = (Spec(CATEGORY, "int64", ()),)
 _SEVERAL_FIX = (
     "For several labels per row use MultiCategoryBlock; for one-hot rows, take argmax(1) first; for numbers "
     "to predict, use RegressionBlock."
@@ -75,7 +76,7 @@ class CategoryBlock(Block):
         )
 
     def declared_specs(self) -> tuple[Spec, ...]:
-        return _SPECS
+        return _CATEGORY_SPECS
 
     def make_encoder(self, cells: Cells) -> Encoder:
         refuse_target_among_features(cells)
@@ -91,7 +92,7 @@ class CategoryEncoder(Encoder):
 
     @property
     def specs(self) -> tuple[Spec, ...]:
-        return _SPECS
+        return _CATEGORY_SPECS
 
     @property
     def vocabulary(self) -> Vocab:
@@ -178,7 +179,7 @@ def _one_per_row(cells: Cells) -> Any:
     return [labels[0] if labels else None for labels in rows]
 
 
-def _is_no_label(value: Any) -> bool:
+def _is_no_label(value: object) -> bool:
     """Containers, and objects that print as their address, have no name that would hold from run to run."""
     return (
         isinstance(value, dict)
@@ -335,7 +336,7 @@ def _label_lists(cells: Cells) -> Labels:
     return Labels(levels, np.fromiter(map(len, rows), np.int64, len(rows)))
 
 
-def _row_labels(value: Any) -> list[Any]:
+def _row_labels(value: object) -> Sequence[object]:
     if isinstance(value, str):
         with suppress(DataError):
             if (labels := printed_labels(value)) is not None:
@@ -371,9 +372,6 @@ def _check_inferred(cells: Cells, labels: Labels) -> None:
 
 def _holds_strings(cells: Cells) -> bool:
     return any(isinstance(value, str) and not value.startswith("[") for value in cells.values)
-
-
-REGRESSION = "regression"
 
 
 @declaration

@@ -5,7 +5,6 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -13,12 +12,22 @@ from blocks.api.array_checks import gathered
 from blocks.api.findings import BlockData, BlockReport, Chart, Severity, keys_of, spread
 from blocks.core.errors import counted, excerpt, listing
 from blocks.core.types import Ints
-from blocks.core.vocab import NA
+from blocks.core.vocab import NA, Label
 from blocks.formats.annotations import bounds_of
 from blocks.kinds.labels.classes import Labels
 from blocks.kinds.labels.spellings import meant
 
 _LOPSIDED = 10
+_SHORTEST_WORD = 3
+_SHORTEST_TYPO = 4
+_LONGEST_TYPO = 60
+_SLIP_SHARE = 0.2
+# Only between letters: `1.5` is not `15`, and `A-` is not `A`.
+_SEPARATORS = re.compile(r"(?<=[^\W\d_])[\s_.-]+(?=[^\W_])|[.\s]+$")
+_PLURAL = re.compile(r"(?<=[^\W\d_]{3})s$")
+_FEW = 5
+# Answers that cannot be right spoil a score once they are this share of a split.
+_SPOILING_SHARE = 0.01
 
 
 def inspect_one(subject: BlockData) -> BlockReport:
@@ -28,7 +37,7 @@ def inspect_one(subject: BlockData) -> BlockReport:
     first, used = subject.parts[0], counts[counts > 0]
     runs = 1 + np.count_nonzero(np.diff(subject.column.classes))
     # The rare ones have a finding of their own.
-    common = used[used >= FEW]
+    common = used[used >= _FEW]
     if len(used) == 1:
         survey.find(
             "note", f"every row has the class {excerpt(vocab[ids[0]])}", (), "Check the labels' source."
@@ -37,7 +46,7 @@ def inspect_one(subject: BlockData) -> BlockReport:
         ends = [f"{excerpt(vocab[int((counts == n).argmax())])}: {n}" for n in (common.max(), common.min())]
         fix = 'Accuracy flatters a model on such data. weights="balanced" draws each class equally often.'
         survey.find("note", f"one class has {times} times the rows of another", ends, fix)
-    if first.cells.rows.file and 1 < runs <= len(used) <= len(first.cells) / FEW:
+    if first.cells.rows.file and 1 < runs <= len(used) <= len(first.cells) / _FEW:
         fix = "A random split and shuffle=True are unaffected. A split by position would miss whole classes."
         survey.find("note", "the rows are grouped by class", (), fix)
     note_respelt(survey, _written(subject))
@@ -91,20 +100,11 @@ def note_respelt(survey: BlockReport, written: Iterable[object]) -> None:
         survey.find("note", headline, cases, "If one is a class of its own, list all the classes in `vocab`.")
 
 
-_SHORTEST_WORD = 3
-_SHORTEST_TYPO = 4
-_LONGEST_TYPO = 60
-_SLIP_SHARE = 0.2
-# Only between letters: `1.5` is not `15`, and `A-` is not `A`.
-_SEPARATORS = re.compile(r"(?<=[^\W\d_])[\s_.-]+(?=[^\W_])|[.\s]+$")
-_PLURAL = re.compile(r"(?<=[^\W\d_]{3})s$")
-
-
 def look_alikes(names: Sequence[str], counts: Sequence[int]) -> list[list[int]]:
     """Groups of positions in `names`, each with its commonest first."""
     by_form = defaultdict(list)
     for place in sorted(range(len(names)), key=lambda each: -counts[each]):
-        by_form[folded(names[place])].append(place)
+        by_form[_loose_form(names[place])].append(place)
     # Two names that are one slip apart are the same once each has lost at most one letter.
     by_rest = defaultdict(set)
     for form, (place, *_) in by_form.items():
@@ -118,14 +118,14 @@ def look_alikes(names: Sequence[str], counts: Sequence[int]) -> list[list[int]]:
     return [*(group for group in by_form.values() if len(group) > 1), *map(list, sorted(slips))]
 
 
-def misspelt(group: Sequence[int], names: Sequence[str], counts: Sequence[int]) -> list[int]:
+def _misspelt(group: Sequence[int], names: Sequence[str], counts: Sequence[int]) -> list[int]:
     """Those of some look-alikes that leave no doubt: rare, and the same word as the commonest.
 
     `horse` and `house` are different words, and so may `a` and `A` be.
     """
     usual, *others = group
-    form = folded(names[usual])
-    same = (each for each in others if folded(names[each]) == form and len(form) >= _SHORTEST_WORD)
+    form = _loose_form(names[usual])
+    same = (each for each in others if _loose_form(names[each]) == form and len(form) >= _SHORTEST_WORD)
     return [each for each in same if _is_rare(counts[each], counts[usual])]
 
 
@@ -133,7 +133,7 @@ def _is_rare(count: int, usual: int) -> bool:
     return 0 < count <= _SLIP_SHARE * usual
 
 
-def folded(name: str) -> str:
+def _loose_form(name: str) -> str:
     """Without case, accents, separators, a plural's s or a last full stop."""
     visible = (letter for letter in unicodedata.normalize("NFKD", name) if not _is_slight(letter))
     return _PLURAL.sub("", _SEPARATORS.sub("", "".join(visible))).casefold()
@@ -144,14 +144,9 @@ def _is_slight(letter: str) -> bool:
     return "\u0300" <= letter <= "\u036f" or unicodedata.category(letter) == "Cf"
 
 
-FEW = 5
-# Answers that cannot be right spoil a score once they are this share of a split.
-_SPOILING_SHARE = 0.01
-
-
 @dataclass(frozen=True)
 class _Counts:
-    names: Sequence[Any]
+    names: Sequence[Label]
     by_split: dict[str, Ints]
     totals: Ints
     unit: str
@@ -161,7 +156,7 @@ class _Counts:
 
 
 def tally(
-    survey: BlockReport, names: Sequence[Any], ids: Ints, rows: Ints, unit: str, *, are_words: bool = True
+    survey: BlockReport, names: Sequence[Label], ids: Ints, rows: Ints, unit: str, *, are_words: bool = True
 ) -> Ints:
     """Chart and doubt the classes `ids`, which are in `rows`, and give each one's count.
 
@@ -186,10 +181,10 @@ def tally(
     if is_target:
         told |= _doubt_untaught(survey, counts, [each for each in order if each not in told])
     # In a set so small that every class is rare, none stands out.
-    if totals.max() >= 2 * FEW and (
-        rare := [each for each in order if totals[each] < FEW and each not in told]
+    if totals.max() >= 2 * _FEW and (
+        rare := [each for each in order if totals[each] < _FEW and each not in told]
     ):
-        headline = f"{counted(len(rare), 'class', 'classes')} with fewer than {FEW} {unit}s"
+        headline = f"{counted(len(rare), 'class', 'classes')} with fewer than {_FEW} {unit}s"
         fix = "Add examples, or merge or remove these classes."
         survey.find("note", headline, map(counts.describe, rare), fix)
     return totals
@@ -200,7 +195,7 @@ def _doubt_names(survey: BlockReport, counts: _Counts, *, may_be_fault: bool) ->
     wrong: set[int] = set()
     sure, unsure = [], []
     for group in look_alikes(names, totals):
-        slips = misspelt(group, names, totals) if may_be_fault else []
+        slips = _misspelt(group, names, totals) if may_be_fault else []
         wrong.update(slips)
         sure += [f"{counts.describe(each)} beside {counts.describe(group[0])}" for each in slips]
         if len(rest := [each for each in group if each not in slips]) > 1:

@@ -4,10 +4,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from pathlib import PurePath
-from typing import Any
 
 import numpy as np
 
@@ -15,13 +13,15 @@ from blocks.api.cells import Cells
 from blocks.core.checks import bad_value, did_you_mean
 from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.core.types import Array, Ints
-from blocks.core.vocab import NA, Vocab
+from blocks.core.vocab import NA, Label, Vocab
 from blocks.kinds.labels.levels import BLANK, DIGITS, UNKNOWN, Levels, is_several, members, plain, spelling
-from blocks.kinds.labels.spellings import Spellings, folded, is_word, joined, meant, typed
+from blocks.kinds.labels.spellings import Counts, Name, Spellings, folded, is_word, joined, meant, typed
 from blocks.sources.cells import NUMBER
 
 MAX_VOCAB = 1_000_000
 FEW_CLASSES = 20
+_NUMERAL = re.compile(NUMBER)
+_BETWEEN_LETTERS = re.compile(r"(?<=[^\W\d_])[ _-]+(?=[^\W\d_])")
 _IN_A_FACTORY = (
     " A factory without `vocab` takes it in its `y_block`, as in y_block=CategoryBlock(vocab=[...])."
 )
@@ -36,7 +36,7 @@ class Labels:
     counts: Ints | None = None
     """How many labels each row has, unless that is always one."""
 
-    def of_rows(self, rows: Ints) -> list[Any]:
+    def of_rows(self, rows: Ints) -> list[Label]:
         """The distinct labels of some rows."""
         return self.levels.among(self.places_of(rows))
 
@@ -48,7 +48,7 @@ class Labels:
         chosen[rows] = True
         return np.repeat(chosen, self.counts)
 
-    def first_in_rows(self, places: Ints) -> dict[int, Any]:
+    def first_in_rows(self, places: Ints) -> dict[int, Label]:
         """By row, the first of the labels at some places."""
         rows = places if self.counts is None else np.searchsorted(self.counts.cumsum(), places, "right")
         rows, first = np.unique(rows, return_index=True)
@@ -56,7 +56,7 @@ class Labels:
         return {row: self.levels.names[code] for row, code in zip(rows.tolist(), codes, strict=True)}
 
 
-def require_vocab(value: Any, argument: str = "vocab") -> Vocab:
+def require_vocab(value: object, argument: str = "vocab") -> Vocab:
     """A user's `vocab`, in its own order."""
     if isinstance(value, set | frozenset | Mapping | str) or not (
         is_several(value) or isinstance(value, Sequence)
@@ -100,11 +100,11 @@ def fit_vocab(cells: Cells, labels: Labels, given: Vocab | None, add_na: bool, m
 def classes_in_order(
     cells: Cells,
     spellings: Spellings,
-    present: Sequence[Any],
-    of_rows: Callable[[Ints], list[Any]],
-    counts: Callable[[], Mapping[Any, int]],
-    in_order: Callable[[list[Any]], list[Any]],
-) -> list[Any]:
+    present: Sequence[Name],
+    of_rows: Callable[[Ints], list[Name]],
+    counts: Counts[Name],
+    in_order: Callable[[list[Name]], list[Name]],
+) -> list[Name]:
     """One spelling of each class. Those that only the test split has come last, so that they move no id."""
     if not cells.is_target or "test" not in cells.splits:
         return in_order(spellings.usual(present, counts))
@@ -116,7 +116,7 @@ def classes_in_order(
     return [*in_order(names), *in_order(spellings.usual(rest, counts))]
 
 
-def vocab_argument(names: Sequence[Any]) -> str:
+def vocab_argument(names: Sequence[Label]) -> str:
     return f"vocab={typed(names)}"
 
 
@@ -158,7 +158,7 @@ def check_splits(cells: Cells, labels: Labels) -> None:
         )
 
 
-def require_shared_class(cells: Cells, seen: Mapping[str, Sequence[Any]], other_fix: str) -> None:
+def require_shared_class(cells: Cells, seen: Mapping[str, Sequence[Label]], other_fix: str) -> None:
     """Refuse a split that has none of the training classes. `seen` holds the classes of each split."""
     taught = set(seen["train"])
     for split, names in seen.items():
@@ -172,16 +172,15 @@ def require_shared_class(cells: Cells, seen: Mapping[str, Sequence[Any]], other_
             )
 
 
-def _inferred(cells: Cells, labels: Labels, present: list[Any]) -> list[Any]:
+def _inferred(cells: Cells, labels: Labels, present: list[Label]) -> list[Label]:
     spellings = Spellings(
         cells.name, vocab_argument, lambda name: not cells.is_target and is_word(name), note=_IN_A_FACTORY
     )
-    counts = partial(_training_counts, cells, labels)
+
+    def counts() -> dict[Label, int]:
+        return labels.levels.counts(labels.places_of(cells.train))
+
     return classes_in_order(cells, spellings, present, labels.of_rows, counts, labels.levels.in_order)
-
-
-def _training_counts(cells: Cells, labels: Labels) -> dict[Any, int]:
-    return labels.levels.counts(labels.places_of(cells.train))
 
 
 def _refuse_other_things(cells: Cells, levels: Levels) -> None:
@@ -210,14 +209,14 @@ def _refuse_other_things(cells: Cells, levels: Levels) -> None:
             )
 
 
-def _refuse_joined(cells: Cells, labels: Labels, names: Sequence[Any]) -> None:
+def _refuse_joined(cells: Cells, labels: Labels, names: Sequence[Label]) -> None:
     levels = labels.levels
     marks = joined(names, lambda: levels.counts(slice(None)))
     marks |= {name: "," for name in names if isinstance(name, str) and name.startswith(("['", '["'))}
     if not marks:
         return
     bad = labels.first_in_rows(np.flatnonzero(levels.places_in(marks) >= 0))
-    mark = marks[next(iter(bad.values()))]
+    mark = marks[str(next(iter(bad.values())))]
     cells.refuse(
         list(bad),
         "have a label that joins several",
@@ -227,11 +226,7 @@ def _refuse_joined(cells: Cells, labels: Labels, names: Sequence[Any]) -> None:
     )
 
 
-_NUMERAL = re.compile(NUMBER)
-_BETWEEN_LETTERS = re.compile(r"(?<=[^\W\d_])[ _-]+(?=[^\W\d_])")
-
-
-def matched(cells: Cells, levels: Levels, known: Sequence[Any], noun: str) -> Ints:
+def matched(cells: Cells, levels: Levels, known: Sequence[Label], noun: str) -> Ints:
     """As `levels.places_in(known)`, but a spelling that `known` lacks finds the one name that it matches."""
     places = Levels(np.arange(len(levels.names)), levels.names).places_in(known)
     if any(map(_is_number, levels.names)) or ((places == UNKNOWN).any() and any(map(_is_number, known))):
@@ -241,7 +236,7 @@ def matched(cells: Cells, levels: Levels, known: Sequence[Any], noun: str) -> In
 
 
 def _match_spellings(
-    cells: Cells, names: Sequence[Any], known: Sequence[Any], places: Ints, noun: str
+    cells: Cells, names: Sequence[Label], known: Sequence[Label], places: Ints, noun: str
 ) -> None:
     unknown = np.flatnonzero(places == UNKNOWN).tolist()
     if all(_is_number(names[at]) for at in unknown) and all(map(_is_number, known)):
@@ -257,9 +252,11 @@ def _match_spellings(
         places[index] = near[0] if near else UNKNOWN
 
 
-def _match_numbers(cells: Cells, names: Sequence[Any], known: Sequence[Any], places: Ints, noun: str) -> None:
-    numbers = {name: place for place, name in enumerate(known) if _is_number(name)}
-    texts = defaultdict(list)
+def _match_numbers(
+    cells: Cells, names: Sequence[Label], known: Sequence[Label], places: Ints, noun: str
+) -> None:
+    numbers: dict[Label | None, int] = {name: place for place, name in enumerate(known) if _is_number(name)}
+    texts: dict[Label, list[int]] = defaultdict(list)
     for place, name in enumerate(known):
         if (value := _spelt_number(name)) is not None:
             texts[value].append(place)
@@ -278,11 +275,11 @@ def _match_numbers(cells: Cells, names: Sequence[Any], known: Sequence[Any], pla
             places[index] = texts[name][0]
 
 
-def _is_number(name: Any) -> bool:
+def _is_number(name: object) -> bool:
     return type(name) in (int, float)
 
 
-def _spelt_number(name: Any) -> int | float | None:
+def _spelt_number(name: object) -> int | float | None:
     if not isinstance(name, str) or not _NUMERAL.fullmatch(name):
         return None
     return int(name) if DIGITS.fullmatch(name) else float(name)

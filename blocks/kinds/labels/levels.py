@@ -11,7 +11,8 @@ import numpy as np
 
 from blocks.api.numbers import as_numpy
 from blocks.core.locales import respelt
-from blocks.core.types import Ints, is_list
+from blocks.core.types import Array, Ints, is_list
+from blocks.core.vocab import Label
 from blocks.kinds.labels.spellings import visible
 from blocks.sources.containers import is_frame, is_series
 
@@ -28,7 +29,7 @@ class Levels:
     """A column as its distinct `names` and, for each value, its place among them or `BLANK`."""
 
     codes: Ints
-    names: list[Any]
+    names: list[Label]
     ordered: bool = False
     """Whether the column itself declares its names and their order."""
 
@@ -55,18 +56,18 @@ class Levels:
         merged = [names[first] for first in firsts[found != BLANK].tolist()]
         return cls(np.append(places, BLANK).astype(np.int64)[codes], merged, bool(ordered))
 
-    def places_in(self, vocab: Iterable[Any]) -> Ints:
+    def places_in(self, vocab: Iterable[object]) -> Ints:
         """Each value's number in `vocab`, or `BLANK` or `UNKNOWN`."""
         numbers = {spelling(name): number for number, name in enumerate(vocab)}
         places = [BLANK if name is None else numbers.get(spelling(name), UNKNOWN) for name in self.names]
         return np.array([*places, BLANK], np.int64)[self.codes]
 
-    def under(self, declared: Iterable[Any]) -> Self:
+    def under(self, declared: Iterable[object]) -> Self:
         """The same values, with the names and the order that their source declares."""
         names = [plain(name) for name in declared]
         return type(self)(self.places_in(names), names, ordered=True)
 
-    def among(self, rows: Any) -> list[Any]:
+    def among(self, rows: Array) -> list[Label]:
         """The names that some of the values have."""
         # A mask reads memory in order, where the shuffled positions of a split would not.
         chosen, present = np.zeros(len(self.codes), bool), np.zeros(len(self.names) + 1, bool)
@@ -74,12 +75,12 @@ class Levels:
         present[self.codes[chosen]] = True
         return list(compress(self.names, present.tolist()))
 
-    def counts(self, rows: Any) -> dict[Any, int]:
+    def counts(self, rows: Array | slice) -> dict[Label, int]:
         """How many of some of the values have each name."""
         counts = np.bincount(self.codes[rows] + 1, minlength=len(self.names) + 1)
         return dict(zip(self.names, counts[1:].tolist(), strict=True))
 
-    def in_order(self, names: Sequence[Any]) -> list[Any]:
+    def in_order(self, names: Sequence[Label]) -> list[Label]:
         """Some of the names, sorted: by number if all are numbers, and not at all in an ordered column."""
         if self.ordered:
             return list(names)
@@ -88,7 +89,7 @@ class Levels:
         return sorted(names, key=str)
 
 
-def plain(label: Any) -> Any:
+def plain(label: object) -> Any:
     """A label as a stripped string, a bool, an int or a float with a fraction; `None` if it is blank."""
     if type(label) is str:
         return (label.strip() or None) if label.isascii() else _tidied(label)
@@ -103,22 +104,22 @@ def plain(label: Any) -> Any:
     return int(label) if isinstance(label, int) else _tidied(str(label))
 
 
-def spelling(name: Any) -> str:
+def spelling(name: object) -> str:
     """What two names share if they are one label: `3` in a DataFrame is `3` or `3.0` in a file."""
     text = unicodedata.normalize("NFC", str(name))
     whole = _WHOLE.fullmatch(text) if text.endswith(".0") else None
     return whole[1] if whole else _TRUTHS.get(text.lower(), text)
 
 
-def is_several(value: Any) -> bool:
+def is_several(value: object) -> bool:
     """Whether a value is a collection of labels, which a string never is."""
     return is_list(value) or isinstance(value, set | frozenset) or getattr(value, "ndim", 0) > 0
 
 
-def members(value: Any) -> list[Any]:
+def members(value: object) -> list[object]:
     """The labels in a collection."""
-    value = as_numpy(value)
-    return list(np.asarray(value).ravel() if is_frame(value) or isinstance(value, np.ndarray) else value)
+    labels = as_numpy(value)
+    return list(np.asarray(labels).ravel() if is_frame(labels) or isinstance(labels, np.ndarray) else labels)
 
 
 def _tidied(text: str) -> str | None:
@@ -138,7 +139,7 @@ def _factorable(values: Any) -> Any:
     return np.fromiter(values, object, len(values))
 
 
-def _hashable(value: Any) -> Any:
+def _hashable(value: object) -> object:
     value = as_numpy(value)
     if isinstance(value, np.ndarray) and value.ndim == 0:
         return value.item()

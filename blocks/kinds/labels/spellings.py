@@ -6,11 +6,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import TypeVar
 
 from blocks.core.errors import DataError, counted, excerpt, report
+from blocks.core.vocab import Label
 
 Fold = Callable[[str], str]
+Name = TypeVar("Name", bound=Label)
+Counts = Callable[[], Mapping[Name, int]]
+"""Tells how often each name occurs. It is called only if some are in doubt, since it reads every row."""
 
 SEPARATORS = ";|,"
 """Marks that stand between labels, and hardly ever within one."""
@@ -48,7 +52,7 @@ class Spellings:
 
     subject: str
     """How a message names the column."""
-    settle: Callable[[list[Any]], str]
+    settle: Callable[[Sequence[Label]], str]
     """The argument that lists some names, as the user would type it."""
     is_sure: Callable[[str], bool] = lambda name: False
     """Whether a name's other spellings mean the same however common they are."""
@@ -56,8 +60,8 @@ class Spellings:
     note: str = ""
     """What else the refusal has to say of the argument."""
 
-    def usual(self, names: Iterable[Any], counts: Callable[[], Mapping[Any, int]]) -> list[Any]:
-        """`names` without those that are another's slip, or a refusal. `counts` tells how often each occurs."""
+    def usual(self, names: Iterable[Name], counts: Counts[Name]) -> list[Name]:
+        """`names` without those that are another's slip, or a refusal."""
         names = list(names)
         keys = [self.fold(str(name)) for name in names] if str in set(map(type, names)) else []
         if len(set(keys)) == len(keys):
@@ -88,7 +92,7 @@ class Spellings:
         # Capitals are rare among letters too, so being rare only tells against a word.
         return is_word(usual) and all(_is_rare(each, most, _SLIP_SHARE) for _, each in others)
 
-    def _refusal(self, groups: list[list[str]], count: Counter[str], kept: list[Any]) -> DataError:
+    def _refusal(self, groups: list[list[str]], count: Counter[str], kept: Sequence[Label]) -> DataError:
         apart = sorted({*kept, *chain(*groups)}, key=str)
         return DataError(
             report(
@@ -110,7 +114,7 @@ def is_word(name: str) -> bool:
     return key in ("no", "ok") or _has_letters_of_a_word(key)
 
 
-def meant(names: Sequence[Any], known: Sequence[Any], fold: Fold = folded) -> list[list[int]]:
+def meant(names: Sequence[object], known: Sequence[object], fold: Fold = folded) -> list[list[int]]:
     """For each of `names`, the places in `known` of those that it spells most nearly."""
     keys = [fold(str(name)) for name in names]
     places: dict[str, list[int]] = {key: [] for key in keys}
@@ -126,9 +130,7 @@ def meant(names: Sequence[Any], known: Sequence[Any], fold: Fold = folded) -> li
     return [nearest(str(name), places[key]) for name, key in zip(names, keys, strict=True)]
 
 
-def joined(
-    names: Sequence[Any], counts: Callable[[], Mapping[Any, int]], separators: str = SEPARATORS
-) -> dict[str, str]:
+def joined(names: Sequence[Name], counts: Counts[Name], separators: str = SEPARATORS) -> dict[str, str]:
     """The names that list others, each with the mark that parts them.
 
     `rock/pop` may be a class beside `rock` and `pop`, so any mark but the `separators` counts only in a rare name.
@@ -160,7 +162,7 @@ def joined(
     return found
 
 
-def typed(names: Sequence[Any], most: int = 10) -> str:
+def typed(names: Sequence[object], most: int = 10) -> str:
     """A list as one would type it, cut short if it is long."""
     return f"[{', '.join([*map(repr, names[:most]), *['...'] * (len(names) > most)])}]"
 

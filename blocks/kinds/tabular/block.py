@@ -1,7 +1,7 @@
 """The declaration of a table's features, and their fitting."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from itertools import compress
@@ -14,6 +14,7 @@ from blocks.api.block import Block
 from blocks.api.cells import Cells
 from blocks.api.encoder import Encoder
 from blocks.api.normalize import Normalize
+from blocks.api.numbers import Mask
 from blocks.core.checks import bad_value, require_choice, require_flag, require_number, require_whole
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.foreign import RefusesFastai
@@ -96,7 +97,7 @@ class Procs:
     normalize: bool = True
 
     @classmethod
-    def of(cls, procs: Any) -> Self:
+    def of(cls, procs: object) -> Self:
         if procs is None:
             return cls()
         found: dict[type, Any] = {}
@@ -156,7 +157,7 @@ class TabularBlock(Block):
     def declared_specs(self) -> tuple[Spec, ...]:
         return Spec(CATEGORICAL, "int64", (None,)), Spec(CONTINUOUS, "float32", (None,))
 
-    def default_getter(self) -> Callable[[Any], Any]:
+    def default_getter(self) -> WholeRow:
         return WholeRow()
 
     def make_encoder(self, cells: Cells) -> Encoder:
@@ -177,7 +178,7 @@ class TabularBlock(Block):
             self.na_values,
         )
 
-    def _features(self, cells: Cells) -> tuple[list[Any], list[Any]]:
+    def _features(self, cells: Cells) -> tuple[list[Hashable], list[Hashable]]:
         table = cells.once(table_of)
         cats, conts, excluded = (
             [find_column(table, key, argument) for key in getattr(self, argument) or ()]
@@ -200,10 +201,12 @@ class TabularBlock(Block):
             raise DataError(f"{cells.name} has no features{but}. Name some in `cat_names` or `cont_names`.")
         return cats, conts
 
-    def _inferred(self, cells: Cells, rest: list[Any]) -> tuple[dict[Any, Kind], list[Any]]:
+    def _inferred(
+        self, cells: Cells, rest: Sequence[Hashable]
+    ) -> tuple[dict[Hashable, Kind], list[Hashable]]:
         """The features among the columns that the user has not named, and the ids that are left out."""
         table, ids = cells.once(table_of), []
-        kinds: dict[Any, Kind] = {}
+        kinds: dict[Hashable, Kind] = {}
         declared = {find_column(table, name, "levels") for name in self.levels or ()}
         marking = set(marking_columns(table))
         rest = [name for name in rest if name not in marking]
@@ -236,7 +239,7 @@ class TabularBlock(Block):
                 kinds[name] = kind
         return kinds, ids
 
-    def _fit_categorical(self, cells: Cells, name: Any, given: Vocab | None) -> Categorical:
+    def _fit_categorical(self, cells: Cells, name: Hashable, given: Vocab | None) -> Categorical:
         levels, train = cells.once(ReadLevels(name, self.na_values)), cells.once(_in_training)
         tally = np.bincount(levels.codes[train] + 1, minlength=len(levels.names) + 1)
         gaps, counts = tally[0], tally[1:]
@@ -260,7 +263,7 @@ class TabularBlock(Block):
             gap_words=lost if lost and not column_of(cells, name, "cat_names").hasnans else (),
         )
 
-    def _fit_continuous(self, cells: Cells, name: Any, procs: Procs, constant: float) -> Continuous:
+    def _fit_continuous(self, cells: Cells, name: Hashable, procs: Procs, constant: float) -> Continuous:
         # A mask reads memory in order, where the shuffled positions of the split would not.
         train = cells.once(ReadNumbers(name, self.na_values))[cells.once(_in_training)]
         gaps, filler = np.isnan(train), procs.fill_missing
@@ -284,7 +287,7 @@ class TabularBlock(Block):
         return fitted(float(train.mean()) * unit, float(train.std()) * unit)
 
 
-def require_columns(argument: str, value: Any) -> tuple[Any, ...] | None:
+def require_columns(argument: str, value: object) -> tuple[Hashable, ...] | None:
     """One column or several, each a name or a position."""
     if value is None:
         return None
@@ -295,7 +298,7 @@ def require_columns(argument: str, value: Any) -> tuple[Any, ...] | None:
     return tuple(keys)
 
 
-def _require_levels(value: Any) -> dict[Any, Vocab] | None:
+def _require_levels(value: object) -> dict[Hashable, Vocab] | None:
     if value is None:
         return None
     if not isinstance(value, Mapping):
@@ -303,14 +306,14 @@ def _require_levels(value: Any) -> dict[Any, Vocab] | None:
     return {name: require_vocab(names, f"levels[{name!r}]") for name, names in value.items()}
 
 
-def _require_na_values(value: Any) -> tuple[str, ...]:
+def _require_na_values(value: object) -> tuple[str, ...]:
     marks = members(value) if is_several(value) else one_or_many(value)
     if not all(isinstance(mark, str | int | float | np.number) for mark in marks):
         raise bad_value("na_values", value, 'a list of what marks a gap, such as ["?", -999]')
     return tuple(str(name) for mark in marks if (name := plain(mark)) is not None)
 
 
-def _in_training(cells: Cells) -> Any:
+def _in_training(cells: Cells) -> Mask:
     mask = np.zeros(len(cells), bool)
     mask[cells.train] = True
     return mask

@@ -1,16 +1,22 @@
 """The features of a table: gaps, ranges and levels, column by column."""
 
-from typing import Any
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from blocks.api.display import cell_text
-from blocks.api.findings import BlockData, BlockReport, Chart, spread
+from blocks.api.encoder import Encoded
+from blocks.api.findings import Chart, spread
+from blocks.api.findings import BlockData, BlockReport
 from blocks.core.errors import counted, excerpt, listing
 from blocks.core.types import Array
 from blocks.kinds.labels.checks import look_alikes
 from blocks.kinds.labels.levels import BLANK
 from blocks.kinds.tabular.columns import ReadLevels, ReadNumbers, table_of
+
+if TYPE_CHECKING:
+    from pandas import Categorical, DataFrame, Series
 
 _COLUMNS_QUOTED = 20
 _MOST_LEVELS_COMPARED = 200
@@ -43,12 +49,12 @@ def inspect(subject: BlockData) -> BlockReport:
     return survey
 
 
-def _commonest(cells: Any) -> str:
+def _commonest(cells: "Series") -> str:
     levels = cells.value_counts().index
     return f"{counted(len(levels), 'level')}: {listing(levels, 3)}"
 
 
-def _note_gaps(survey: BlockReport, is_gap: Any) -> None:
+def _note_gaps(survey: BlockReport, is_gap: "DataFrame") -> None:
     subject, totals = survey.data, is_gap.sum().sort_values(ascending=False, kind="stable")
     if not (names := list(totals.index[totals > 0])):
         return
@@ -65,7 +71,7 @@ def _note_gaps(survey: BlockReport, is_gap: Any) -> None:
     )
 
 
-def _note_strays(survey: BlockReport, numbers: dict[Any, Array]) -> None:
+def _note_strays(survey: BlockReport, numbers: dict[Hashable, Array]) -> None:
     """The least or the greatest value of a column, if it is very far from the span of all the others."""
     details: dict[int, str] = {}
     for name, cells in numbers.items():
@@ -79,7 +85,7 @@ def _note_strays(survey: BlockReport, numbers: dict[Any, Array]) -> None:
     survey.flag("note", "hold a number that is far from all others", details, fix)
 
 
-def _note_spellings(survey: BlockReport, counts: dict[Any, Any]) -> None:
+def _note_spellings(survey: BlockReport, counts: dict[Hashable, "Series"]) -> None:
     cases = [
         f"column {excerpt(name)}: "
         + " and ".join(f"{excerpt(own.index[at])} ({own.iloc[at]})" for at in group)
@@ -91,13 +97,13 @@ def _note_spellings(survey: BlockReport, counts: dict[Any, Any]) -> None:
         survey.find("note", "some levels are nearly the same", cases, "If they mean the same, merge them.")
 
 
-def _levels(subject: BlockData, name: Any) -> Any:
+def _levels(subject: BlockData, name: Hashable) -> "Categorical":
     """As a pandas `Categorical`, which is hashed and counted by its codes."""
     import pandas as pd
 
     names: dict[str, int] = {}
 
-    def of_part(part: Any) -> Array:
+    def of_part(part: Encoded) -> Array:
         levels = part.cells.once(ReadLevels(name, subject.encoder.na_values))
         numbers = np.array([*(names.setdefault(str(each), len(names)) for each in levels.names), -1])
         return numbers.take(np.where(levels.codes == BLANK, -1, levels.codes))
@@ -106,5 +112,5 @@ def _levels(subject: BlockData, name: Any) -> Any:
     return pd.Categorical.from_codes(codes, pd.Index(list(names), dtype=object)).remove_unused_categories()
 
 
-def _numbers(subject: BlockData, name: Any) -> Array:
+def _numbers(subject: BlockData, name: Hashable) -> Array:
     return subject.joined(lambda part: part.cells.once(ReadNumbers(name, subject.encoder.na_values)))

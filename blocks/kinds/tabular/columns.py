@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
@@ -44,9 +44,9 @@ class Kind(Enum):
     DATES = auto()
 
 
-def kind_of(column: "Series[Any]", na_values: tuple[str, ...]) -> Kind:
+def kind_of(column: "Series", na_values: tuple[str, ...]) -> Kind:
     """A column of numbers with units, or with a few words among them, counts as numbers, so that these get refused."""
-    if holds_dates(column):
+    if _holds_dates(column):
         return Kind.DATES
     if column.dtype.kind in "iu":
         return Kind.INTEGERS
@@ -76,12 +76,12 @@ def kind_of_numbers(numbers: Floats) -> Kind:
     return Kind.FRACTIONS if (np.floor(numbers) < numbers).any() else Kind.INTEGERS
 
 
-def words_of(name: Any) -> str:
+def words_of(name: Hashable) -> str:
     """A column's name in small letters, with spaces between its words: `PassengerId` is `passenger id`."""
     return " ".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", str(name)))).lower()
 
 
-def holds_dates(column: "Series[Any]") -> bool:
+def _holds_dates(column: "Series") -> bool:
     return column.dtype.kind in "mM" or (column.dtype.kind == "O" and column.dtype.name.startswith("period"))
 
 
@@ -123,6 +123,11 @@ def _vary_in_amount(measures: list[re.Match[str]], words: Counter[str]) -> bool:
 
 _WIDE = 500
 _SHORT = 5_000
+_CELLS_PER_CHUNK = 1 << 18
+# Not `007`, which is a code, nor a whole number that a float cannot hold.
+_DECIMAL = r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?"
+_PLAIN = _DECIMAL + r"(?:[eE][-+]?[0-9]{1,2})?"
+_EXACT_LENGTH = 15
 
 
 @saved_as("table row")
@@ -130,7 +135,7 @@ _SHORT = 5_000
 class WholeRow:
     """The getter of a block that picks its own columns."""
 
-    def __call__(self, item: Any) -> Any:
+    def __call__(self, item: object) -> object:
         return item
 
     def _whole_column(self, items: Any) -> Any:
@@ -149,7 +154,7 @@ def table_of(cells: Cells) -> "DataFrame":
     return pd.DataFrame([dict(row) for row in cells.values])
 
 
-def column_of(cells: Cells, name: Any, argument: str) -> "Series[Any]":
+def column_of(cells: Cells, name: Hashable, argument: str) -> "Series":
     """Taken from the table only once, because that is much of what a wide table costs."""
     taken = cells.once(_taken_columns)
     if name not in taken:
@@ -164,17 +169,17 @@ def _bare_table(cells: Cells) -> "DataFrame":
     return pd.DataFrame(cells.once(table_of))
 
 
-def _taken_columns(cells: Cells) -> dict[Any, "Series[Any]"]:
+def _taken_columns(cells: Cells) -> dict[Hashable, "Series"]:
     return {}
 
 
-def _undated_column(cells: Cells, name: Any, argument: str) -> "Series[Any]":
-    if holds_dates(column := column_of(cells, name, argument)):
+def _undated_column(cells: Cells, name: Hashable, argument: str) -> "Series":
+    if _holds_dates(column := column_of(cells, name, argument)):
         raise refuse_dates(name)
     return column
 
 
-def refuse_dates(name: Any) -> DataError:
+def refuse_dates(name: Hashable) -> DataError:
     return DataError(
         f"The column {excerpt(name)} holds dates or times, which are neither levels nor plain numbers. Add "
         f"the parts that matter, such as df['month'] = pd.to_datetime(df[{excerpt(name)}]).dt.month, and "
@@ -188,20 +193,60 @@ class ReadWide:
 
     na_values: tuple[str, ...]
 
-    def __call__(self, cells: Cells) -> dict[Any, Floats]:
+    def __call__(self, cells: Cells) -> dict[Hashable, Floats]:
         table = cells.once(table_of)
         rows, width = table.shape
         if width < _WIDE or not 0 < rows <= _SHORT or not table.columns.is_unique:
             return {}
         names = [name for name, dtype in table.dtypes.items() if dtype.name in ("str", "string")]
-        return plain_numbers({name: column_of(cells, name, "cont_names") for name in names}, self.na_values)
+        return _plain_numbers({name: column_of(cells, name, "cont_names") for name in names}, self.na_values)
+
+
+def _plain_numbers(
+    columns: Mapping[Hashable, "Series"], na_values: tuple[str, ...]
+) -> dict[Hashable, Floats]:
+    """By name, the numbers of those columns of strings that hold plain numbers, and nothing else but blanks."""
+    import pandas as pd
+
+    names = list(columns)
+    found: dict[Hashable, Floats] = {}
+    step = _CELLS_PER_CHUNK // len(columns[names[0]]) + 1 if names else 1
+    for start in range(0, len(names), step):
+        some = names[start : start + step]
+        cells = pd.concat([columns[name] for name in some], ignore_index=True)
+        numbers, is_plain = _parsed(cells.fillna(""))
+        by_column = parse_numbers(pd.Series(numbers), na_values)[0].reshape(len(some), -1)
+        fits = is_plain.reshape(len(some), -1).all(axis=1) & ~np.isnan(by_column).all(axis=1)
+        found |= {some[at]: by_column[at] for at in np.flatnonzero(fits).tolist()}
+    return found
+
+
+def _parsed(cells: "Series") -> tuple[Floats, Mask]:
+    """The numbers, with NaN for any other cell, and which cells are plain numbers or blank."""
+    import pandas as pd
+
+    def cells_at(chosen: Mask) -> "Series":
+        return cells if chosen.all() else cells[chosen]
+
+    numbers, lengths = np.full(len(cells), np.nan), cells.str.len().to_numpy(np.int64)
+    left = lengths > 0
+    # Arrow is the quicker. Only of short decimals does it surely give the last digit that a narrow table gets.
+    if getattr(cells.dtype, "storage", None) == "pyarrow":
+        short = left & (lengths <= _EXACT_LENGTH)
+        short[short] = cells_at(short).str.fullmatch(_DECIMAL).to_numpy(bool)
+        numbers[short] = cells_at(short).astype("float64[pyarrow]").to_numpy(np.float64)
+        left &= ~short
+    plain = left.copy()
+    plain[left] = cells_at(left).str.fullmatch(_PLAIN).to_numpy(bool)
+    numbers[plain] = pd.to_numeric(cells_at(plain).to_numpy(object))
+    return numbers, plain | ~left
 
 
 @dataclass(frozen=True)
 class ReadNumbers:
     """A continuous column, with NaN for its gaps. Words and infinities are refused."""
 
-    name: Any
+    name: Hashable
     na_values: tuple[str, ...]
 
     def __call__(self, cells: Cells) -> Floats:
@@ -228,7 +273,7 @@ class ReadNumbers:
 class ReadLevels:
     """A categorical column, blank in its gaps."""
 
-    name: Any
+    name: Hashable
     na_values: tuple[str, ...]
 
     def __call__(self, cells: Cells) -> Levels:
@@ -243,7 +288,7 @@ class ReadLevels:
         return Levels(np.maximum(levels.places_in(kept), BLANK), kept, levels.ordered)
 
 
-def with_gaps(table: "DataFrame", names: Sequence[Any], na_values: tuple[str, ...]) -> "DataFrame":
+def with_gaps(table: "DataFrame", names: Sequence[Hashable], na_values: tuple[str, ...]) -> "DataFrame":
     """`table`, or a copy of it in which the columns `names` have a gap for each of `na_values`."""
     for name in names if na_values else ():
         marked = Levels.of(table[name]).places_in(na_values) >= 0
@@ -271,7 +316,7 @@ _YEARS = range(1500, 2101)
 _LONG_COUNT = 200
 
 
-def is_numbered_id(name: Any, column: "Series[Any]", na_values: tuple[str, ...], *, is_first: bool) -> bool:
+def is_numbered_id(name: Hashable, column: "Series", na_values: tuple[str, ...], *, is_first: bool) -> bool:
     """Whether whole numbers are the rows' ids or folds, by their header or, with none or in front, by counting up."""
     words = words_of(name)
     if _SAVED_INDEX.fullmatch(words) or _FOLD_NAME.fullmatch(words):
@@ -296,54 +341,9 @@ def _names_a_measure(name: str) -> bool:
     return name != "X" and _MEASURE_NAME.fullmatch(words_of(name)) is not None
 
 
-def is_text_id(name: Any, levels: Levels) -> bool:
+def is_text_id(name: Hashable, levels: Levels) -> bool:
     """Whether nearly every row has a level of its own."""
     words = words_of(name)
     is_named = _ID_NAME.fullmatch(words) or _SAVED_INDEX.fullmatch(words)
     present = int((levels.codes != BLANK).sum())
     return present >= (2 if is_named else _ROWS_TO_TELL) and len(levels.names) >= _UNIQUE_SHARE * present
-
-
-_CELLS_PER_CHUNK = 1 << 18
-# Not `007`, which is a code, nor a whole number that a float cannot hold.
-_DECIMAL = r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?"
-_PLAIN = _DECIMAL + r"(?:[eE][-+]?[0-9]{1,2})?"
-_EXACT_LENGTH = 15
-
-
-def plain_numbers(columns: Mapping[Any, "Series[Any]"], na_values: tuple[str, ...]) -> dict[Any, Floats]:
-    """By name, the numbers of those columns of strings that hold plain numbers, and nothing else but blanks."""
-    import pandas as pd
-
-    names = list(columns)
-    found: dict[Any, Floats] = {}
-    step = _CELLS_PER_CHUNK // len(columns[names[0]]) + 1 if names else 1
-    for start in range(0, len(names), step):
-        some = names[start : start + step]
-        cells = pd.concat([columns[name] for name in some], ignore_index=True)
-        numbers, is_plain = _parsed(cells.fillna(""))
-        by_column = parse_numbers(pd.Series(numbers), na_values)[0].reshape(len(some), -1)
-        fits = is_plain.reshape(len(some), -1).all(axis=1) & ~np.isnan(by_column).all(axis=1)
-        found |= {some[at]: by_column[at] for at in np.flatnonzero(fits).tolist()}
-    return found
-
-
-def _parsed(cells: "Series[Any]") -> tuple[Floats, Mask]:
-    """The numbers, with NaN for any other cell, and which cells are plain numbers or blank."""
-    import pandas as pd
-
-    def cells_at(chosen: Mask) -> "Series[Any]":
-        return cells if chosen.all() else cells[chosen]
-
-    numbers, lengths = np.full(len(cells), np.nan), cells.str.len().to_numpy(np.int64)
-    left = lengths > 0
-    # Arrow is the quicker. Only of short decimals does it surely give the last digit that a narrow table gets.
-    if getattr(cells.dtype, "storage", None) == "pyarrow":
-        short = left & (lengths <= _EXACT_LENGTH)
-        short[short] = cells_at(short).str.fullmatch(_DECIMAL).to_numpy(bool)
-        numbers[short] = cells_at(short).astype("float64[pyarrow]").to_numpy(np.float64)
-        left &= ~short
-    plain = left.copy()
-    plain[left] = cells_at(left).str.fullmatch(_PLAIN).to_numpy(bool)
-    numbers[plain] = pd.to_numeric(cells_at(plain).to_numpy(object))
-    return numbers, plain | ~left

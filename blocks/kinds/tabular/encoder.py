@@ -1,7 +1,7 @@
 """A fitted table: from rows to ids and scaled values, and back."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +39,7 @@ _FLOAT32_DIGITS = 9
 @saved_as("table categorical")
 @dataclass(frozen=True)
 class Categorical:
-    name: Any
+    name: Hashable
     levels: Vocab
     """`#na#`, then the levels of the training rows."""
     new_share: float = 1.0
@@ -61,7 +61,7 @@ class Categorical:
                 _refuse_blank_column(cells, self.name, self.gap_share, repr(NA))
         return np.maximum(places, 0)
 
-    def _refuse_lost_words(self, cells: Cells, column: "Series[Any]") -> None:
+    def _refuse_lost_words(self, cells: Cells, column: "Series") -> None:
         if self.gap_words and column.hasnans:
             cells.refuse(
                 np.flatnonzero(column.isna()),
@@ -92,7 +92,7 @@ class Categorical:
             )
 
 
-def _refuse_blank_column(cells: Cells, name: Any, gap_share: float, stand_in: str) -> None:
+def _refuse_blank_column(cells: Cells, name: Hashable, gap_share: float, stand_in: str) -> None:
     if len(cells) >= _BLANK_ROWS_TO_REFUSE and gap_share ** len(cells) < _UNLIKELY**2:
         raise DataError(
             f"{cells.name}: {excerpt(name)} is blank in all {len(cells)} rows, and in training it was in "
@@ -103,7 +103,7 @@ def _refuse_blank_column(cells: Cells, name: Any, gap_share: float, stand_in: st
 @saved_as("table continuous")
 @dataclass(frozen=True)
 class Continuous:
-    name: Any
+    name: Hashable
     fill: float | None
     """What stands in for a gap; without one, gaps are refused."""
     marks_gaps: bool
@@ -154,12 +154,12 @@ class TabularEncoder(Encoder):
         return ("cat", "cont")
 
     @property
-    def cat_names(self) -> list[Any]:
+    def cat_names(self) -> list[Hashable]:
         """The columns of the first member: the table's own, then those that mark gaps."""
         return [cat.name for cat in self.cats] + [f"{cont.name}_na" for cont in self._marked]
 
     @property
-    def cont_names(self) -> list[Any]:
+    def cont_names(self) -> list[Hashable]:
         return [cont.name for cont in self.conts]
 
     @property
@@ -202,7 +202,7 @@ class TabularEncoder(Encoder):
 
 
 class TabularColumn(FeatureColumn):
-    def __init__(self, ids: Array, values: Array, names: tuple[Any, ...]) -> None:
+    def __init__(self, ids: Array, values: Array, names: tuple[Hashable, ...]) -> None:
         self._ids = ids
         self._values = values
         self.names = names

@@ -273,7 +273,7 @@ class TextEncoder(Encoder):
             for text in texts
         ]
 
-    def _encode_words(self, cells: Cells, words: Coded) -> TextColumn:
+    def _encode_words(self, cells: Cells, words: Coded[str]) -> TextColumn:
         # A word's pieces do not depend on its neighbours, so each distinct word is tokenised once.
         pieces = self.tokenization.encode_words(words.distinct)
         sizes = pieces.lengths.astype(np.int32)[words.codes.values]
@@ -326,18 +326,15 @@ class TextEncoder(Encoder):
         )
 
 
-def _training_counts(cells: Cells, content: Coded | list[list[str]]) -> Counter[str]:
+def _training_counts(cells: Cells, content: Coded[str] | list[list[str]]) -> Counter[str]:
     """How often each run of characters between white space comes in the training rows."""
-    if not isinstance(content, Coded):
-        rows = cells.train.tolist()
-        return Counter(chain.from_iterable(texts[row].split() for texts in content for row in rows))
-    counts: Counter[str] = Counter()
-    for word, count in zip(content.distinct, content.counts(cells.train).tolist(), strict=True):
-        counts[word] += count
-    return counts
+    if isinstance(content, Coded):
+        return content.counts(cells.train)
+    rows = cells.train.tolist()
+    return Counter(chain.from_iterable(texts[row].split() for texts in content for row in rows))
 
 
-def _refuse_endless(cells: Cells, content: Coded | list[list[str]]) -> None:
+def _refuse_endless(cells: Cells, content: Coded[str] | list[list[str]]) -> None:
     """With nothing to cut it, one long text makes its whole batch as long."""
     if isinstance(content, Coded):
         spaced = np.fromiter(map(len, content.distinct), np.int32) + 1
@@ -353,7 +350,7 @@ def _refuse_endless(cells: Cells, content: Coded | list[list[str]]) -> None:
         )
 
 
-def _refuse_tags_as_words(cells: Cells, content: Coded | list[list[str]]) -> None:
+def _refuse_tags_as_words(cells: Cells, content: Coded[str] | list[list[str]]) -> None:
     """Any column can be tokenised, so the wrong one would give batches in silence."""
     if not isinstance(content, Coded):
         return

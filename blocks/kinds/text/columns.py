@@ -108,7 +108,7 @@ IGNORED = -100
 class Alignment:
     """Which word each token of a column's samples came from."""
 
-    words: Coded
+    words: Coded[str]
     """The words of each row, as the user gave them."""
     owners: Array
     """For each token, the number of its word among the words of all rows; -1 for a special token."""

@@ -6,14 +6,20 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from blocks.core.checks import bad_value
 from blocks.core.errors import DataError
 from blocks.io.text import read_text
 from blocks.kinds.text.tokenization import Parsed, Tokenization, parsed
 
+if TYPE_CHECKING:
+    from tokenizers import AddedToken, Tokenizer
+    from tokenizers.implementations.bert_wordpiece import BertWordPieceTokenizer
+
 Settings = dict[str, Any]
+"""The content of a tokenizer_config.json or a config.json."""
+Finder = Callable[[str], Path | None]
 
 # Hugging Face writes 1e30 where a tokenizer has no limit.
 _PLACEHOLDER_LIMIT = 10**9
@@ -32,109 +38,6 @@ _BERT_OPTIONS = {
     "strip_accents": "strip_accents",
     "tokenize_chinese_chars": "handle_chinese_chars",
 }
-
-
-def is_wordpiece(settings: Settings, model: Settings) -> bool:
-    return _family(settings, model) in _WORDPIECE
-
-
-def sides(own: Parsed, settings: Settings, model: Settings) -> tuple[str, str]:
-    """The side that is padded, and the side that is cut."""
-    usual = "left" if _family(settings, model) in _PADDED_LEFT else "right"
-    return (
-        settings.get("padding_side") or own.padding.get("direction", usual),
-        settings.get("truncation_side") or own.truncation.get("direction", "right"),
-    )
-
-
-def model_limit(settings: Settings, model: Settings) -> int | None:
-    model = model.get("text_config") or model
-    positions = model.get("max_position_embeddings") or model.get("n_positions")
-    has_decoder = model.get("is_encoder_decoder") or model.get("model_type") in _DECODERS
-    if isinstance(positions, int) and model.get("pad_token_id") == 1 and not has_decoder:
-        # RoBERTa and its kin number their positions from just past the pad id.
-        positions -= 2
-    stated = (settings.get("model_max_length"), settings.get("max_len"), positions)
-    return next((int(n) for n in stated if isinstance(n, int | float) and 0 < n < _PLACEHOLDER_LIMIT), None)
-
-
-def token_text(token: Any) -> Any:
-    """Settings give a token as its text, or as a dict that holds it."""
-    return token.get("content") if isinstance(token, dict) else token
-
-
-def with_settings(definition: str, settings: Settings, model: Settings, added: dict[str, int]) -> str:
-    """A tokenizer.json with the options of `settings`, their tokens, and those of an added_tokens.json."""
-    from tokenizers import Tokenizer, pre_tokenizers
-
-    backend = parsed(definition, False).backend
-    family = _family(settings, model)
-    options = [] if family in _GENERIC else _changed_options(backend, settings)
-    lacks_split = family in _SPLIT_ON_SPACES and type(backend.pre_tokenizer).__name__ == "Metaspace"
-    tokens = _missing_tokens(backend, settings, added)
-    # Copying a large vocabulary takes a second, and most tokenizers need no change.
-    if not (options or tokens or lacks_split):
-        return definition
-    backend = Tokenizer.from_str(definition)
-    for step, name, value in options:
-        setattr(getattr(backend, step), name, value)
-    if lacks_split:
-        backend.pre_tokenizer = pre_tokenizers.Sequence(
-            [pre_tokenizers.WhitespaceSplit(), backend.pre_tokenizer]
-        )
-    backend.add_tokens(tokens)
-    return str(backend.to_str())
-
-
-def _family(settings: Settings, model: Settings) -> str:
-    """The name of the tokenizer's class, as "bert" for `BertTokenizerFast`; or else the model's type."""
-    if named := settings.get("tokenizer_class") or model.get("tokenizer_class"):
-        return str(named).removesuffix("Fast").removesuffix("Tokenizer").lower()
-    return str(model.get("model_type", ""))
-
-
-def _changed_options(backend: Any, settings: Settings) -> list[tuple[str, str, Any]]:
-    """The step, name and value of each option that `settings` states otherwise than the tokenizer has it."""
-    stated = []
-    if type(backend.normalizer).__name__ == "BertNormalizer":
-        stated += [
-            ("normalizer", name, settings[key]) for key, name in _BERT_OPTIONS.items() if key in settings
-        ]
-    if isinstance(adds_space := settings.get("add_prefix_space"), bool):
-        splitter = type(backend.pre_tokenizer).__name__
-        if splitter == "ByteLevel":
-            stated.append(("pre_tokenizer", "add_prefix_space", adds_space))
-        elif splitter == "Metaspace" and not adds_space:
-            stated.append(("pre_tokenizer", "prepend_scheme", "never"))
-    return [
-        (step, name, value) for step, name, value in stated if getattr(getattr(backend, step), name) != value
-    ]
-
-
-def _missing_tokens(backend: Any, settings: Settings, added: dict[str, int]) -> list[Any]:
-    """The tokens that the tokenizer does not yet keep whole, in the order of their ids."""
-    from tokenizers import AddedToken
-
-    extra = settings.get("extra_special_tokens") or settings.get("additional_special_tokens") or []
-    specials = [*map(settings.get, _NAMED_TOKENS), *(extra.values() if isinstance(extra, dict) else extra)]
-    special = {token_text(token): token for token in specials if token}
-    numbered = {int(number): token for number, token in settings.get("added_tokens_decoder", {}).items()}
-    numbered |= {number: text for text, number in added.items()}
-    known = {token.content for token in backend.get_added_tokens_decoder().values()}
-    missing = []
-    for token in [*map(numbered.get, sorted(numbered)), *special.values()]:
-        if (text := token_text(token)) not in known:
-            known.add(text)
-            given = token if isinstance(token, dict) else {}
-            flags = {"normalized": text not in special} | {
-                key: given[key] for key in _TOKEN_FLAGS if key in given
-            }
-            missing.append(
-                AddedToken(text, **flags | {"special": text in special or given.get("special", False)})
-            )
-    return missing
-
-
 _PAD_TOKENS = ("[PAD]", "<pad>", "<|pad|>")
 _END_TOKENS = ("<|endoftext|>", "<|end_of_text|>", "</s>")
 _UNKNOWN_TOKENS = ("[UNK]", "<unk>")
@@ -147,17 +50,16 @@ _ATTRIBUTES = (
     "split_special_tokens",
 )
 
-Finder = Callable[[str], Path | None]
 
-
-def require_tokenizer(tokenizer: Any) -> None:
+def require_tokenizer(tokenizer: object) -> None:
     """Refuse what cannot be a tokenizer, without reading or downloading anything."""
     if isinstance(tokenizer, str | os.PathLike) and os.fspath(tokenizer).strip():
         return
     is_class = isinstance(tokenizer, type)
     if not is_class and (hasattr(tokenizer, "backend_tokenizer") or hasattr(tokenizer, "to_str")):
         return
-    if not is_class and isinstance(tokenizer, _transformers_base()):
+    loaded = sys.modules.get("transformers.tokenization_utils_base")
+    if loaded and isinstance(tokenizer, loaded.PreTrainedTokenizerBase):
         raise DataError(
             f"{type(tokenizer).__name__} is a slow tokenizer, written in Python: it gives no offsets and "
             "cannot be saved with the loaders. Pass one whose `is_fast` is True."
@@ -183,21 +85,16 @@ def load_tokenization(tokenizer: Any) -> Tokenization:
 
 def _limit_of_object(tokenizer: Any) -> int | None:
     """The limit that a `transformers` tokenizer states, or else that of the model that it was loaded from."""
-    if (limit := model_limit({"model_max_length": tokenizer.model_max_length}, {})) is not None:
+    if (limit := _model_limit({"model_max_length": tokenizer.model_max_length}, {})) is not None:
         return limit
     if not (name := tokenizer.name_or_path):
         return None
     is_local = Path(name).is_dir() or tokenizer.init_kwargs.get("is_local")
     find: Finder = partial(_in_folder, Path(name)) if is_local else partial(_on_hub, name)
-    return model_limit(_settings(find("tokenizer_config.json")), _settings(find("config.json")))
+    return _model_limit(_settings(find("tokenizer_config.json")), _settings(find("config.json")))
 
 
-def _transformers_base() -> type | tuple[()]:
-    module = sys.modules.get("transformers.tokenization_utils_base")
-    return () if module is None else module.PreTrainedTokenizerBase
-
-
-def _serialised(backend: Any) -> str:
+def _serialised(backend: "Tokenizer | BertWordPieceTokenizer") -> str:
     try:
         return str(backend.to_str())
     except Exception as error:
@@ -214,7 +111,7 @@ def _from_files(name: str) -> Tokenization:
     find: Finder = partial(_in_folder, folder) if is_local else partial(_on_hub, name)
     file = path if is_file else find("tokenizer.json")
     settings, model = _settings(find("tokenizer_config.json")), _settings(find("config.json"))
-    if source := file or (find("vocab.txt") if is_wordpiece(settings, model) else None):
+    if source := file or (find("vocab.txt") if _family(settings, model) in _WORDPIECE else None):
         added = {}
         # Before this setting existed, two files of their own held what it holds.
         if "added_tokens_decoder" not in settings:
@@ -222,7 +119,7 @@ def _from_files(name: str) -> Tokenization:
             added = _settings(find("added_tokens.json"))
         definition = _definition(source) if file else _wordpiece(source, settings)
         try:
-            definition = with_settings(definition, settings, model, added)
+            definition = _with_settings(definition, settings, model, added)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise DataError(
                 f"The settings of the tokenizer {name!r} cannot be applied: {error!r}. Save or download it again."
@@ -279,7 +176,7 @@ def _wordpiece(words: Path, settings: Settings) -> str:
     from tokenizers.implementations.bert_wordpiece import BertWordPieceTokenizer
 
     names = ("unk_token", "sep_token", "cls_token", "pad_token", "mask_token")
-    specials: Settings = {name: token_text(settings[name]) for name in names if settings.get(name)}
+    specials: Settings = {name: _token_text(settings[name]) for name in names if settings.get(name)}
     try:
         backend = BertWordPieceTokenizer(str(words), **specials)
     except Exception as error:  # `tokenizers` raises nothing narrower.
@@ -291,9 +188,9 @@ def _described(definition: str, settings: Settings, model: Settings) -> Tokeniza
     splits_specials = bool(settings.get("split_special_tokens"))
     own = parsed(definition, splits_specials)
 
-    def first_id(*tokens: Any, default: int) -> int:
+    def first_id(*tokens: object, default: int) -> int:
         """Settings give a token as its id or as its text."""
-        spelt = map(token_text, tokens)
+        spelt = map(_token_text, tokens)
         ids = (own.backend.token_to_id(each) if isinstance(each, str) else each for each in spelt)
         return next((each for each in ids if isinstance(each, int) and each >= 0), default)
 
@@ -310,8 +207,105 @@ def _described(definition: str, settings: Settings, model: Settings) -> Tokeniza
     )
     own_unknown = getattr(own.backend.model, "unk_token", None)
     unknown_id = first_id(own_unknown, settings.get("unk_token"), *_UNKNOWN_TOKENS, default=pad_id)
-    pads, cuts = sides(own, settings, model)
-    limit = model_limit(settings, model)
+    pads, cuts = _sides(own, settings, model)
+    limit = _model_limit(settings, model)
     return Tokenization(
         definition, pad_id, unknown_id, limit, pads == "left", cuts == "left", splits_specials
     )
+
+
+def _sides(own: Parsed, settings: Settings, model: Settings) -> tuple[str, str]:
+    """The side that is padded, and the side that is cut."""
+    usual = "left" if _family(settings, model) in _PADDED_LEFT else "right"
+    return (
+        settings.get("padding_side") or own.padding.get("direction", usual),
+        settings.get("truncation_side") or own.truncation.get("direction", "right"),
+    )
+
+
+def _model_limit(settings: Settings, model: Settings) -> int | None:
+    model = model.get("text_config") or model
+    positions = model.get("max_position_embeddings") or model.get("n_positions")
+    has_decoder = model.get("is_encoder_decoder") or model.get("model_type") in _DECODERS
+    if isinstance(positions, int) and model.get("pad_token_id") == 1 and not has_decoder:
+        # RoBERTa and its kin number their positions from just past the pad id.
+        positions -= 2
+    stated = (settings.get("model_max_length"), settings.get("max_len"), positions)
+    return next((int(n) for n in stated if isinstance(n, int | float) and 0 < n < _PLACEHOLDER_LIMIT), None)
+
+
+def _token_text(token: object) -> Any:
+    """Settings give a token as its text, or as a dict that holds it."""
+    return token.get("content") if isinstance(token, dict) else token
+
+
+def _with_settings(definition: str, settings: Settings, model: Settings, added: dict[str, int]) -> str:
+    """A tokenizer.json with the options of `settings`, their tokens, and those of an added_tokens.json."""
+    from tokenizers import Tokenizer, pre_tokenizers
+
+    backend = parsed(definition, False).backend
+    family = _family(settings, model)
+    options = [] if family in _GENERIC else _changed_options(backend, settings)
+    lacks_split = family in _SPLIT_ON_SPACES and type(backend.pre_tokenizer).__name__ == "Metaspace"
+    tokens = _missing_tokens(backend, settings, added)
+    # Copying a large vocabulary takes a second, and most tokenizers need no change.
+    if not (options or tokens or lacks_split):
+        return definition
+    backend = Tokenizer.from_str(definition)
+    for step, name, value in options:
+        setattr(getattr(backend, step), name, value)
+    if lacks_split:
+        backend.pre_tokenizer = pre_tokenizers.Sequence(
+            [pre_tokenizers.WhitespaceSplit(), backend.pre_tokenizer]
+        )
+    backend.add_tokens(tokens)
+    return str(backend.to_str())
+
+
+def _family(settings: Settings, model: Settings) -> str:
+    """The name of the tokenizer's class, as "bert" for `BertTokenizerFast`; or else the model's type."""
+    if named := settings.get("tokenizer_class") or model.get("tokenizer_class"):
+        return str(named).removesuffix("Fast").removesuffix("Tokenizer").lower()
+    return str(model.get("model_type", ""))
+
+
+def _changed_options(backend: "Tokenizer", settings: Settings) -> list[tuple[str, str, object]]:
+    """The step, name and value of each option that `settings` states otherwise than the tokenizer has it."""
+    stated = []
+    if type(backend.normalizer).__name__ == "BertNormalizer":
+        stated += [
+            ("normalizer", name, settings[key]) for key, name in _BERT_OPTIONS.items() if key in settings
+        ]
+    if isinstance(adds_space := settings.get("add_prefix_space"), bool):
+        splitter = type(backend.pre_tokenizer).__name__
+        if splitter == "ByteLevel":
+            stated.append(("pre_tokenizer", "add_prefix_space", adds_space))
+        elif splitter == "Metaspace" and not adds_space:
+            stated.append(("pre_tokenizer", "prepend_scheme", "never"))
+    return [
+        (step, name, value) for step, name, value in stated if getattr(getattr(backend, step), name) != value
+    ]
+
+
+def _missing_tokens(backend: "Tokenizer", settings: Settings, added: dict[str, int]) -> list["AddedToken"]:
+    """The tokens that the tokenizer does not yet keep whole, in the order of their ids."""
+    from tokenizers import AddedToken
+
+    extra = settings.get("extra_special_tokens") or settings.get("additional_special_tokens") or []
+    specials = [*map(settings.get, _NAMED_TOKENS), *(extra.values() if isinstance(extra, dict) else extra)]
+    special = {_token_text(token): token for token in specials if token}
+    numbered = {int(number): token for number, token in settings.get("added_tokens_decoder", {}).items()}
+    numbered |= {number: text for text, number in added.items()}
+    known = {token.content for token in backend.get_added_tokens_decoder().values()}
+    missing = []
+    for token in [*map(numbered.get, sorted(numbered)), *special.values()]:
+        if (text := _token_text(token)) not in known:
+            known.add(text)
+            given = token if isinstance(token, dict) else {}
+            flags = {"normalized": text not in special} | {
+                key: given[key] for key in _TOKEN_FLAGS if key in given
+            }
+            missing.append(
+                AddedToken(text, **flags | {"special": text in special or given.get("special", False)})
+            )
+    return missing

@@ -1,12 +1,12 @@
 """Rows of unequal length in one flat array."""
 
 from array import array
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
-from typing import Any, Self
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from blocks.core.types import Array, Ints
 
 # An index takes twice the bytes of a token, so only this many runs are indexed at a time.
 _RUNS_PER_STEP = 1 << 16
+
+Value = TypeVar("Value", bound=Hashable)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,32 +61,28 @@ class Ragged:
 
 
 @dataclass(frozen=True, eq=False)
-class Coded:
+class Coded(Generic[Value]):
     """Rows of words or tags, as positions in a list of the distinct ones."""
 
-    distinct: list[Any]
+    distinct: list[Value]
     codes: Ragged
 
     @classmethod
-    def of(cls, rows: Iterable[Iterable[Any]]) -> Self:
-        positions: defaultdict[Any, int] = defaultdict(count().__next__)
+    def of(cls, rows: Iterable[Iterable[Value]]) -> Self:
+        positions: defaultdict[Value, int] = defaultdict(count().__next__)
         codes = Ragged.of(map(positions.__getitem__, row) for row in rows)
         return cls(list(positions), codes)
 
-    def __getitem__(self, row: int) -> list[Any]:
+    def __getitem__(self, row: int) -> list[Value]:
         return [self.distinct[code] for code in self.codes[row].tolist()]
 
-    def counts(self, rows: Ints) -> Ints:
-        """How often each distinct value comes in some rows."""
-        return np.bincount(self.codes.take(rows), minlength=len(self.distinct))
-
-    def rows_with(self, marked: list[bool]) -> Ints:
-        """The rows that hold a value for which `marked`, a flag per distinct value, is set."""
-        return self.codes.rows_with(np.array(marked, bool)[self.codes.values])
-
-    def first_with(self, row: int, marked: list[bool]) -> int:
-        """The place in one of those rows of its first such value."""
-        return next(place for place, code in enumerate(self.codes[row].tolist()) if marked[code])
+    def counts(self, rows: Ints) -> Counter[Value]:
+        """How often each value comes in some rows. Two of `distinct` may be equal, if they were tidied."""
+        times = np.bincount(self.codes.take(rows), minlength=len(self.distinct))
+        found: Counter[Value] = Counter()
+        for value, each in zip(self.distinct, times.tolist(), strict=True):
+            found[value] += each
+        return found
 
 
 def runs(values: Array, starts: Array, lengths: Array) -> Array:

@@ -19,14 +19,14 @@ from blocks.core.spec import TAGS, TEXT, Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
 from blocks.core.types import Array, Ints, Member
-from blocks.core.vocab import Vocab
+from blocks.core.vocab import Label, Vocab
 from blocks.formats.word_rows import FEW_WORDS
 from blocks.kinds.labels.classes import classes_in_order, require_shared_class, require_vocab, vocab_argument
 from blocks.kinds.labels.spellings import Spellings, folded, joined, meant
 from blocks.kinds.text.columns import IGNORED, Alignment, TagColumn, TextColumn
 from blocks.kinds.text.predictions import word_tags
 from blocks.kinds.text.ragged import Coded
-from blocks.kinds.text.reading import read_rows
+from blocks.kinds.text.reading import read_rows, refuse_marked
 from blocks.kinds.text.tokenization import Tokenization
 from blocks.sources.cells import OUTSIDE, inside_tag, tag_order, tag_parts, tags_in
 from blocks.sources.containers import is_missing
@@ -34,6 +34,7 @@ from blocks.sources.huggingface import NamedLabels
 
 DEFAULT_MAX_TAGS = 10_000
 _SPEC = Spec(TAGS, "int64", (None,), IGNORED)
+_WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,18})(\.0*)?")
 
 
 @declaration
@@ -81,8 +82,10 @@ class TagBlock(Block):
         elif isinstance(cells[0], NamedLabels):
             vocab = self._complete(Vocab(cells[0].vocab))
         else:
-            vocab = infer_vocab(cells, with_inside_tags=self.subwords == "all", max_vocab=self.max_vocab)
-        doubt_tags(cells, vocab, tag_ids(cells, vocab))
+            vocab = _infer_vocab(cells, with_inside_tags=self.subwords == "all", max_vocab=self.max_vocab)
+        ids = tag_ids(cells, vocab)
+        _doubt_openings(cells, vocab, ids)
+        _check_splits(cells, vocab, ids)
         position = cells.earlier.index(text := cells.partner(TextColumn))
         return TagEncoder(vocab, self.subwords == "all", text.tokenization, position)
 
@@ -147,7 +150,7 @@ class TagEncoder(Encoder):
     def _later_ids(self) -> Array:
         return np.array([self.vocab.o2i[tag] for tag in _later_tags(self.vocab)], np.int32)
 
-    def _pairs(self, ids: list[int], labels: list[int]) -> list[tuple[str, Any]]:
+    def _pairs(self, ids: list[int], labels: list[int]) -> list[tuple[str, Label]]:
         starts = [place for place, label in enumerate(labels) if label != IGNORED]
         return [
             (self.tokenization.decode(ids[start:end]).replace(" ", ""), self.vocab[labels[start]])
@@ -160,7 +163,7 @@ def _alignment(text: TextColumn) -> Alignment:
     return text.alignment
 
 
-def _later_tags(vocab: Vocab) -> list[Any]:
+def _later_tags(vocab: Vocab) -> list[Label]:
     return [inside_tag(tag) if isinstance(tag, str) else tag for tag in vocab]
 
 
@@ -196,25 +199,17 @@ def _require_a_tag_per_word(cells: Cells) -> None:
         )
 
 
-_WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,18})(\.0*)?")
-
-
-def read_tags(cells: Cells) -> Coded:
+def read_tags(cells: Cells) -> Coded[str]:
     """Every row's tags, as stripped strings."""
     tags = Coded.of(read_rows(cells, tags_in, "have tags that cannot be read"))
     names = [str(tag).strip() if type(tag) is str or not is_missing(tag) else "" for tag in tags.distinct]
-    is_blank = [not name for name in names]
-    if len(rows := tags.rows_with(is_blank)):
-        cells.refuse(
-            rows,
-            "have a blank among their tags",
-            "Tag every word.",
-            lambda row: cells.rows.at_word(row, tags.first_with(row, is_blank), excerpt(tags[row])),
-        )
+    refuse_marked(
+        cells, tags, [not name for name in names], "have a blank among their tags", "Tag every word."
+    )
     return Coded(names, tags.codes)
 
 
-def infer_vocab(cells: Cells, *, with_inside_tags: bool, max_vocab: int) -> Vocab:
+def _infer_vocab(cells: Cells, *, with_inside_tags: bool, max_vocab: int) -> Vocab:
     """The tags of all rows in their usual order; for whole numbers, all from 0 to the largest."""
     names = set(cells.once(read_tags).distinct)
     numerals = {name: _number(name) or 0 for name in filter(_WHOLE_NUMBER.fullmatch, names)}
@@ -255,25 +250,17 @@ def tag_ids(cells: Cells, vocab: Vocab) -> Array:
 
     ids = [id_of(name) for name in tags.distinct]
     if unknown := [name for name, number in zip(tags.distinct, ids, strict=True) if number is None]:
-        outside, is_unknown = set(unknown), [number is None for number in ids]
-        cells.refuse(
-            tags.rows_with(is_unknown),
+        outside = set(unknown)
+        refuse_marked(
+            cells,
+            tags,
+            [number is None for number in ids],
             f"have tags outside the vocabulary {listing(vocab)}",
             f"{did_you_mean(unknown[0], vocab)} Correct them, or list every tag in `vocab`.".lstrip(),
-            lambda row: cells.rows.at_word(
-                row,
-                tags.first_with(row, is_unknown),
-                listing(dict.fromkeys(name for name in tags[row] if name in outside)),
-            ),
+            lambda own, first: listing(dict.fromkeys(name for name in own if name in outside)),
         )
     numbers: Array = np.array(ids, np.min_scalar_type(min(IGNORED, -len(vocab))))[tags.codes.values]
     return numbers
-
-
-def doubt_tags(cells: Cells, vocab: Vocab, ids: Array) -> None:
-    """Refuse splits that share no tag, and tell of what is unusual but legal."""
-    _doubt_openings(cells, vocab, ids)
-    _check_splits(cells, vocab, ids)
 
 
 def _number(name: str) -> int | None:
@@ -291,14 +278,8 @@ def _named_tags(cells: Cells, names: set[str], with_inside_tags: bool) -> list[s
     tags = cells.once(read_tags)
     has_scheme = any(tag_parts(name.upper()).prefix for name in names if len(name) > 1)
 
-    def counts(rows: Ints) -> Counter[str]:
-        found: Counter[str] = Counter()
-        for name, count in zip(tags.distinct, tags.counts(rows).tolist(), strict=True):
-            found[name] += count
-        return found
-
     def of_rows(rows: Ints) -> list[str]:
-        return [name for name, count in counts(rows).items() if count and name in names]
+        return [name for name, count in tags.counts(rows).items() if count and name in names]
 
     def is_sure(name: str) -> bool:
         return has_scheme and (_folded_tag(name) == "o" or bool(tag_parts(name.upper()).prefix))
@@ -307,10 +288,12 @@ def _named_tags(cells: Cells, names: set[str], with_inside_tags: bool) -> list[s
         kept = _spelt_alike(kept, names, in_training()) if has_scheme else kept
         return sorted({*kept, *map(inside_tag, kept if with_inside_tags else ())}, key=tag_order)
 
-    in_training = cache(partial(counts, cells.train))
+    in_training = cache(partial(tags.counts, cells.train))
     spellings = Spellings(cells.name, vocab_argument, is_sure, _folded_tag)
     ordered = classes_in_order(cells, spellings, sorted(names), of_rows, in_training, in_order)
-    _refuse_strays(cells, ordered := list(dict.fromkeys(ordered)), partial(counts, np.arange(len(cells))))
+    _refuse_strays(
+        cells, ordered := list(dict.fromkeys(ordered)), partial(tags.counts, np.arange(len(cells)))
+    )
     return ordered
 
 
@@ -339,15 +322,14 @@ def _refuse_strays(cells: Cells, names: Sequence[str], counts: Callable[[], Coun
     if OUTSIDE in names and 2 * len(plain) < len(names):
         strays.update(plain)
     tags = cells.once(read_tags)
-    if any(is_stray := [name in strays for name in tags.distinct]):
-        cells.refuse(
-            tags.rows_with(is_stray),
-            "have a tag that joins two others, or lacks the prefix that most have",
-            "Correct them. If these are tags of their own, list every tag in `vocab`.",
-            lambda row: cells.rows.at_word(
-                row, word := tags.first_with(row, is_stray), excerpt(tags[row][word])
-            ),
-        )
+    refuse_marked(
+        cells,
+        tags,
+        [name in strays for name in tags.distinct],
+        "have a tag that joins two others, or lacks the prefix that most have",
+        "Correct them. If these are tags of their own, list every tag in `vocab`.",
+        lambda own, first: excerpt(own[first]),
+    )
 
 
 def _doubt_openings(cells: Cells, vocab: Vocab, ids: Array) -> None:
@@ -382,7 +364,7 @@ def _doubt_openings(cells: Cells, vocab: Vocab, ids: Array) -> None:
 def _check_splits(cells: Cells, vocab: Vocab, ids: Array) -> None:
     lengths = cells.once(read_tags).codes.lengths
 
-    def tags_of(rows: Array) -> list[Any]:
+    def tags_of(rows: Array) -> list[Label]:
         is_chosen = np.zeros(len(cells), bool)
         is_chosen[rows] = True
         return list(vocab[np.setdiff1d(ids[np.repeat(is_chosen, lengths)], [IGNORED])])

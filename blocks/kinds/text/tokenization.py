@@ -14,8 +14,11 @@ from blocks.kinds.text.ragged import Ragged
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
+    from tokenizers.normalizers import Normalizer
+    from tokenizers.pre_tokenizers import PreTokenizer
 
-
+DEFAULT_MAX_WORDS = 1_000_000
+PAD, UNKNOWN, SEPARATOR = "[PAD]", "[UNK]", "[SEP]"
 _TEXTS_PER_CALL = 1024
 # Tokens this far from where a text was clipped are those of the whole text.
 _SAFE_DISTANCE = 1024
@@ -48,7 +51,7 @@ class Tokenization:
     splits_specials: bool = False
     """Whether a special token that a text spells out is read as ordinary characters."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), astuple(self)
 
     @cached_property
@@ -135,10 +138,6 @@ def parsed(definition: str, splits_specials: bool, /) -> Parsed:
     return found
 
 
-DEFAULT_MAX_WORDS = 1_000_000
-PAD, UNKNOWN, SEPARATOR = "[PAD]", "[UNK]", "[SEP]"
-
-
 class TrainingText(NamedTuple):
     """What one column brings to a word vocabulary."""
 
@@ -190,7 +189,7 @@ def word_tokenization(words: Sequence[str], *, keep_words: bool, pair: bool) -> 
     return Tokenization(backend.to_str(), ids[PAD], ids[UNKNOWN])
 
 
-def _steps(keep_words: bool) -> tuple[Any, Any]:
+def _steps(keep_words: bool) -> tuple["Normalizer | None", "PreTokenizer"]:
     """The normalizer, if any, and what splits a text into words."""
     from tokenizers import normalizers, pre_tokenizers
 
@@ -216,7 +215,7 @@ class _Spacing(dict[int, str]):
     """
 
     def __init__(
-        self, normalize: Callable[[str], str], split: Callable[[str], list[tuple[str, Any]]]
+        self, normalize: Callable[[str], str], split: Callable[[str], list[tuple[str, tuple[int, int]]]]
     ) -> None:
         self._normalize, self._split = normalize, split
 
