@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 
 from blocks.api.arrays import ArrayColumn, refuse_lossy_cast, require_shape
 from blocks.api.block import Block, TransformBlock
@@ -40,7 +41,7 @@ class ArrayBlock(Block):
     memory-mapped array is read batch by batch.
     """
 
-    dtype: Any = None
+    dtype: torch.dtype | DTypeLike | None = None
     _: KW_ONLY
     allow_nan: bool = False
 
@@ -100,10 +101,10 @@ class ArrayEncoder(Encoder):
         is_unread = scale is None and array.dtype.kind == "f"
         return (_UnreadColumn if is_unread and not self.allow_nan else ArrayColumn)(array, self.dtype)
 
-    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
+    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[object]:
         return list(members[0]) if self.shape else list(members[0].tolist())
 
-    def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
+    def decode_preds(self, preds: object, predicted: Predicted) -> list[object]:
         return self.decode([per_item(preds, predicted)], ())
 
 

@@ -1,7 +1,7 @@
 """The three blocks for labels: one class, several classes, or numbers to predict."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from itertools import chain
@@ -24,7 +24,7 @@ from blocks.core.spec import CATEGORY, MULTI_CATEGORY, Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
 from blocks.core.types import Ints, Member, Run
-from blocks.core.vocab import NA, Vocab
+from blocks.core.vocab import NA, Label, Vocab
 from blocks.formats.annotations import bounds_of
 from blocks.kinds.labels.classes import (
     ADD_NA_FIX,
@@ -59,7 +59,7 @@ class CategoryBlock(Block):
     unknown label.
     """
 
-    vocab: Any = None
+    vocab: Collection[Label] | None = None
     add_na: bool = False
     _: KW_ONLY
     max_vocab: int = MAX_VOCAB
@@ -116,12 +116,12 @@ class CategoryEncoder(Encoder):
 
         return inspect_one(subject)
 
-    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
+    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[object]:
         # After BatchMix a target is a weight for each class.
         ids = members[0] if members[0].ndim == 1 else members[0].argmax(dim=1)
         return list(self.vocab[ids])
 
-    def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
+    def decode_preds(self, preds: object, predicted: Predicted) -> list[object]:
         scores, count = per_sample(preds, predicted), len(self.vocab)
         if scores.shape[1:] == (count,):
             require_numbers(scores)
@@ -197,7 +197,7 @@ class MultiCategoryBlock(Block):
     """
 
     encoded: bool = False
-    vocab: Any = None
+    vocab: Collection[Label] | None = None
     add_na: bool = False
     _: KW_ONLY
     max_vocab: int = MAX_VOCAB
@@ -222,7 +222,7 @@ class MultiCategoryBlock(Block):
         refuse_target_among_features(cells)
         if self.encoded or (not self.add_na and is_indicator_table(cells.values)):
             names = column_names(cells.values) if is_frame(cells.values) else None
-            vocab = self.vocab or Vocab(map(plain, names or range(cells.once(_indicators).shape[1])))
+            vocab = Vocab(self.vocab or map(plain, names or range(cells.once(_indicators).shape[1])))
             return MultiCategoryEncoder(vocab, encoded=True)
         labels = cells.once(_label_lists)
         if self.vocab is None and not labels.levels.ordered:
@@ -262,10 +262,10 @@ class MultiCategoryEncoder(Encoder):
 
         return inspect_several(subject)
 
-    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
+    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[object]:
         return [self.vocab[row.nonzero()[:, 0]] for row in members[0]]
 
-    def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
+    def decode_preds(self, preds: object, predicted: Predicted) -> list[object]:
         scores = per_sample(preds, predicted)
         if scores.shape[1:] != (len(self.vocab),):
             raise wrong_shape(scores, f"[N, {len(self.vocab)}] logits or probabilities")
@@ -425,11 +425,11 @@ class RegressionEncoder(Encoder):
         refuse_lossy_cast(cells, array, "float32", "Rescale them, or take their logarithm.")
         return ArrayColumn(array, "float32", shape=self.shape)
 
-    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
+    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[object]:
         # Through its shortest spelling, float32's 0.1 comes back as 0.1 and not 0.10000000149.
         return list(members[0].float().numpy().astype(str).astype(np.float64).tolist())
 
-    def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
+    def decode_preds(self, preds: object, predicted: Predicted) -> list[object]:
         values = per_item(preds, predicted)
         if math.prod(values.shape[1:]) != self.outputs:
             raise wrong_shape(values, f"{counted(self.outputs, 'number')} per sample")

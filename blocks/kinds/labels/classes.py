@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import PurePath
@@ -80,7 +80,9 @@ def require_within_limit(name: str, count: int, max_vocab: int) -> None:
         )
 
 
-def fit_vocab(cells: Cells, labels: Labels, given: Vocab | None, add_na: bool, max_vocab: int) -> Vocab:
+def fit_vocab(
+    cells: Cells, labels: Labels, given: Iterable[Label] | None, add_na: bool, max_vocab: int
+) -> Vocab:
     """The given vocabulary, or the one that the labels imply: all of a target's, an input's in training."""
     levels = labels.levels
     if given is not None:

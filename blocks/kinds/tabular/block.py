@@ -1,12 +1,12 @@
 """The declaration of a table's features, and their fitting."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from itertools import compress
 from types import SimpleNamespace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from blocks.core.foreign import RefusesFastai
 from blocks.core.spec import Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.types import Floats, one_or_many
-from blocks.core.vocab import NA, Vocab
+from blocks.core.vocab import NA, Label, Vocab
 from blocks.kinds.labels.classes import MAX_VOCAB, require_vocab, require_within_limit
 from blocks.kinds.labels.levels import is_several, members, plain
 from blocks.kinds.labels.spellings import Spellings, is_word, typed
@@ -116,6 +116,10 @@ class Procs:
         return cls(Categorify in found, found.get(FillMissing), Normalize in found)
 
 
+Columns: TypeAlias = Hashable | Iterable[Hashable]
+"""One column or several, each a name or a position."""
+Proc: TypeAlias = Categorify | FillMissing | Normalize | type[Categorify | FillMissing | Normalize]
+
 MAX_FEATURES = 100_000
 _GAPS_TO_PANDAS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "None", "NULL", "null", "NaN", "nan")
 
@@ -131,13 +135,13 @@ class TabularBlock(Block):
     of the training rows. `max_vocab` limits the levels of a column.
     """
 
-    cat_names: Any = None
-    cont_names: Any = None
-    procs: Any = None
+    cat_names: Columns | None = None
+    cont_names: Columns | None = None
+    procs: Proc | Sequence[Proc] | None = None
     _: KW_ONLY
-    exclude: Any = ()
+    exclude: Columns = ()
     na_values: Any = ()
-    levels: Mapping[Any, Any] | None = None
+    levels: Mapping[Any, Iterable[Label]] | None = None
     max_vocab: int = MAX_VOCAB
 
     loads_lazily: ClassVar[bool] = False
@@ -239,7 +243,7 @@ class TabularBlock(Block):
                 kinds[name] = kind
         return kinds, ids
 
-    def _fit_categorical(self, cells: Cells, name: Hashable, given: Vocab | None) -> Categorical:
+    def _fit_categorical(self, cells: Cells, name: Hashable, given: Iterable[Label] | None) -> Categorical:
         levels, train = cells.once(ReadLevels(name, self.na_values)), cells.once(_in_training)
         tally = np.bincount(levels.codes[train] + 1, minlength=len(levels.names) + 1)
         gaps, counts = tally[0], tally[1:]
@@ -288,7 +292,6 @@ class TabularBlock(Block):
 
 
 def require_columns(argument: str, value: object) -> tuple[Hashable, ...] | None:
-    """One column or several, each a name or a position."""
     if value is None:
         return None
     keys = members(value) if is_several(value) or isinstance(value, range) else [value]

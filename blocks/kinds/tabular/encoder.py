@@ -3,7 +3,7 @@
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -191,7 +191,7 @@ class TabularEncoder(Encoder):
 
         return inspect(subject)
 
-    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
+    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[object]:
         ids, values = members[0].numpy(), members[1].float().numpy()
         columns = {cat.name: cat.levels[ids[:, place]] for place, cat in enumerate(self.cats)}
         numbers = {cont.name: cont.decode(values[:, place]) for place, cont in enumerate(self.conts)}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from itertools import chain, takewhile
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from blocks.core.types import Array, Ints, Member
 from blocks.core.vocab import Vocab
 from blocks.io.text import require_encoding
 from blocks.kinds.text.columns import IGNORED, Alignment, Layout, TextColumn, between_words, has_token_types
-from blocks.kinds.text.pretrained import load_tokenization, require_tokenizer
+from blocks.kinds.text.pretrained import TokenizerLike, load_tokenization, require_tokenizer
 from blocks.kinds.text.ragged import Coded, Ragged
 from blocks.kinds.text.reading import Reader
 from blocks.kinds.text.tokenization import (
@@ -64,7 +64,7 @@ class TextBlock(Block):
         max_vocab: A word vocabulary larger than this is refused.
     """
 
-    tokenizer: Any = None
+    tokenizer: "TokenizerLike | None" = None
     max_len: int | None = None
     stride: int | None = None
     pad_to: int | None = None
@@ -256,7 +256,7 @@ class TextEncoder(Encoder):
 
         return inspect_texts(subject)
 
-    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
+    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[object]:
         body = self.tokenization.body(2 if self.reader.pair else 1)
         rows = zip(members[0]["input_ids"], members[0]["attention_mask"].bool(), strict=True)
         return [self.tokenization.decode(ids[is_token].tolist()[body]).strip() for ids, is_token in rows]

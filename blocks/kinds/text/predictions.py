@@ -11,7 +11,7 @@ from blocks.api.segments import Segments, places
 from blocks.core.errors import DataError, counted, excerpt
 from blocks.core.strict import strict
 from blocks.core.types import Array, Ints, is_list
-from blocks.core.vocab import Label, Vocab
+from blocks.core.vocab import Vocab
 from blocks.kinds.labels.levels import is_several
 from blocks.kinds.text.columns import IGNORED, Alignment, TextColumn
 from blocks.kinds.text.ragged import Ragged, runs
@@ -20,9 +20,7 @@ from blocks.sources.cells import CLOSING, OPENING, OUTSIDE, tag_parts, tags_in, 
 _WANTED = "logits [B,T,C] or ids [B,T], as one tensor or as a list with one for each batch"
 
 
-def word_tags(
-    preds: object, of: Predicted, text: TextColumn, words: Alignment, vocab: Vocab
-) -> list[list[Label | None]]:
+def word_tags(preds: object, of: Predicted, text: TextColumn, words: Alignment, vocab: Vocab) -> list[object]:
     """For each predicted row, the tag on each word's first piece; `None` for a word that was cut off."""
     samples = of.samples
     lengths = text.lengths[samples]
@@ -105,7 +103,7 @@ def _joined_ends(joined: torch.Tensor, widths: Ints) -> Ints:
     )
 
 
-def _as_batch(batch: Any, classes: int) -> torch.Tensor:
+def _as_batch(batch: object, classes: int) -> torch.Tensor:
     try:
         tensor = torch.as_tensor(batch).detach()
     except (TypeError, ValueError, RuntimeError) as error:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from blocks.core.checks import bad_value
 from blocks.core.errors import DataError
@@ -49,6 +49,16 @@ _ATTRIBUTES = (
     "truncation_side",
     "split_special_tokens",
 )
+
+
+class FastTokenizer(Protocol):
+    """A `transformers` tokenizer that wraps one of `tokenizers`."""
+
+    @property
+    def backend_tokenizer(self) -> "Tokenizer": ...
+
+
+TokenizerLike: TypeAlias = "str | os.PathLike[str] | Tokenizer | FastTokenizer"
 
 
 def require_tokenizer(tokenizer: object) -> None:

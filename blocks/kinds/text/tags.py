@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cache, partial
-from typing import Any, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
@@ -134,7 +134,7 @@ class TagEncoder(Encoder):
 
         return inspect_tags(subject)
 
-    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
+    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[object]:
         """A (word, tag) pair for each label, the word being spelt from the tokens up to the next label."""
         text, body = earlier[self.text_position][0], self.tokenization.body(1)
         rows = zip(text["input_ids"], text["attention_mask"].bool(), members[0], strict=True)
@@ -142,7 +142,7 @@ class TagEncoder(Encoder):
             self._pairs(ids[mask].tolist()[body], labels[mask].tolist()[body]) for ids, mask, labels in rows
         ]
 
-    def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
+    def decode_preds(self, preds: object, predicted: Predicted) -> list[object]:
         text = predicted.columns[self.text_position]
         assert isinstance(text, TextColumn)
         return word_tags(preds, predicted, text, _alignment(text), self.vocab)
