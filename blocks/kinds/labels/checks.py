@@ -30,64 +30,64 @@ _FEW = 5
 _SPOILING_SHARE = 0.01
 
 
-def inspect_one(subject: BlockData) -> BlockReport:
-    ids, vocab = subject.joined(lambda part: part.column.classes), subject.encoder.vocabulary
-    survey = BlockReport(subject, "Classes", ids.astype(np.uint64) + 1, lambda row: str(vocab[ids[row]]))
-    counts = tally(survey, vocab, ids, np.arange(len(ids)), "row")
-    first, used = subject.parts[0], counts[counts > 0]
-    runs = 1 + np.count_nonzero(np.diff(subject.column.classes))
+def inspect_one(data: BlockData) -> BlockReport:
+    ids, vocab = data.joined(lambda part: part.column.classes), data.encoder.vocabulary
+    report = BlockReport(data, "Classes", ids.astype(np.uint64) + 1, lambda row: str(vocab[ids[row]]))
+    counts = tally(report, vocab, ids, np.arange(len(ids)), "row")
+    first, used = data.parts[0], counts[counts > 0]
+    runs = 1 + np.count_nonzero(np.diff(data.column.classes))
     # The rare ones have a finding of their own.
     common = used[used >= _FEW]
     if len(used) == 1:
-        survey.find(
+        report.find(
             "note", f"every row has the class {excerpt(vocab[ids[0]])}", (), "Check the labels' source."
         )
     elif len(common) and (times := common.max() // common.min()) >= _LOPSIDED:
         ends = [f"{excerpt(vocab[int((counts == n).argmax())])}: {n}" for n in (common.max(), common.min())]
         fix = 'Accuracy flatters a model on such data. weights="balanced" draws each class equally often.'
-        survey.find("note", f"one class has {times} times the rows of another", ends, fix)
+        report.find("note", f"one class has {times} times the rows of another", ends, fix)
     if first.cells.rows.file and 1 < runs <= len(used) <= len(first.cells) / _FEW:
         fix = "A random split and shuffle=True are unaffected. A split by position would miss whole classes."
-        survey.find("note", "the rows are grouped by class", (), fix)
-    note_respelt(survey, _written(subject))
-    return survey
+        report.find("note", "the rows are grouped by class", (), fix)
+    note_respelt(report, _written(data))
+    return report
 
 
-def inspect_several(subject: BlockData) -> BlockReport:
-    labels = [np.flatnonzero(row) for row in gathered(subject)]
+def inspect_several(data: BlockData) -> BlockReport:
+    labels = [np.flatnonzero(row) for row in gathered(data)]
     counts = np.array([len(row) for row in labels])
-    survey = survey_of_lists(subject, np.concatenate(labels), counts, "label")
-    survey.facts |= {"Labels per row": spread(counts), "Rows with no label": str((counts == 0).sum())}
-    return survey
+    report = survey_of_lists(data, np.concatenate(labels), counts, "label")
+    report.facts |= {"Labels per row": spread(counts), "Rows with no label": str((counts == 0).sum())}
+    return report
 
 
-def survey_of_lists(subject: BlockData, ids: Ints, counts: Ints, unit: str) -> BlockReport:
+def survey_of_lists(data: BlockData, ids: Ints, counts: Ints, unit: str) -> BlockReport:
     """For a block whose rows have `counts` of `ids` each."""
-    vocab, bounds = subject.encoder.vocabulary, bounds_of(counts)
+    vocab, bounds = data.encoder.vocabulary, bounds_of(counts)
 
     def of_row(row: int) -> Ints:
         return np.sort(ids[bounds[row] : bounds[row + 1]])
 
-    survey = BlockReport(
-        subject,
+    report = BlockReport(
+        data,
         "Classes",
         keys_of(map(of_row, range(len(counts)))),
         lambda row: listing(vocab[np.unique(of_row(row))], 3) or "no label",
     )
-    tally(survey, vocab, ids, np.repeat(np.arange(len(counts)), counts), unit)
-    note_respelt(survey, _written(subject))
-    return survey
+    tally(report, vocab, ids, np.repeat(np.arange(len(counts)), counts), unit)
+    note_respelt(report, _written(data))
+    return report
 
 
-def _written(subject: BlockData) -> Iterable[object]:
+def _written(data: BlockData) -> Iterable[object]:
     """The distinct labels as the rows spell them. Rows of zeros and ones have none."""
-    read = subject.chained(lambda part: part.cells._derived.values())
+    read = data.chained(lambda part: part.cells._derived.values())
     return (name for each in read if isinstance(each, Labels) for name in each.levels.names)
 
 
-def note_respelt(survey: BlockReport, written: Iterable[object]) -> None:
+def note_respelt(report: BlockReport, written: Iterable[object]) -> None:
     """Tell which of the `written` names the block has taken for another name of its vocabulary."""
-    vocab = survey.data.encoder.vocabulary
+    vocab = report.data.encoder.vocabulary
     known = set(map(str, vocab))
     strangers = [name for name in dict.fromkeys(written) if isinstance(name, str) and name not in known]
     cases = [
@@ -97,7 +97,7 @@ def note_respelt(survey: BlockReport, written: Iterable[object]) -> None:
     ]
     if cases:
         headline = f"{counted(len(cases), 'spelling')} taken for another class name"
-        survey.find("note", headline, cases, "If one is a class of its own, list all the classes in `vocab`.")
+        report.find("note", headline, cases, "If one is a class of its own, list all the classes in `vocab`.")
 
 
 def look_alikes(names: Sequence[str], counts: Sequence[int]) -> list[list[int]]:
@@ -156,7 +156,7 @@ class _Counts:
 
 
 def tally(
-    survey: BlockReport, names: Sequence[Label], ids: Ints, rows: Ints, unit: str, *, are_words: bool = True
+    report: BlockReport, names: Sequence[Label], ids: Ints, rows: Ints, unit: str, *, are_words: bool = True
 ) -> Ints:
     """Chart and doubt the classes `ids`, which are in `rows`, and give each one's count.
 
@@ -164,7 +164,7 @@ def tally(
     """
     by_split = {
         split: np.bincount(ids[is_in[rows]], minlength=len(names))
-        for split, is_in in survey.data.by_split.items()
+        for split, is_in in report.data.by_split.items()
     }
     totals: Ints = np.sum(list(by_split.values()), axis=0)
     counts = _Counts(names, by_split, totals, unit)
@@ -172,25 +172,25 @@ def tally(
         each for each in np.argsort(-totals, kind="stable").tolist() if names[each] != NA or totals[each]
     ]
     bars = {split: own[order].tolist() for split, own in by_split.items()}
-    survey.facts["Classes"] = str(len(order))
-    survey.charts.append(Chart(f"{unit.capitalize()}s per class", [str(names[each]) for each in order], bars))
+    report.facts["Classes"] = str(len(order))
+    report.charts.append(Chart(f"{unit.capitalize()}s per class", [str(names[each]) for each in order], bars))
 
     # A class is named once, under the likeliest cause.
-    is_target = survey.data.parts[0].cells.is_target
-    told = _doubt_names(survey, counts, may_be_fault=is_target and are_words)
+    is_target = report.data.parts[0].cells.is_target
+    told = _doubt_names(report, counts, may_be_fault=is_target and are_words)
     if is_target:
-        told |= _doubt_untaught(survey, counts, [each for each in order if each not in told])
+        told |= _doubt_untaught(report, counts, [each for each in order if each not in told])
     # In a set so small that every class is rare, none stands out.
     if totals.max() >= 2 * _FEW and (
         rare := [each for each in order if totals[each] < _FEW and each not in told]
     ):
         headline = f"{counted(len(rare), 'class', 'classes')} with fewer than {_FEW} {unit}s"
         fix = "Add examples, or merge or remove these classes."
-        survey.find("note", headline, map(counts.describe, rare), fix)
+        report.find("note", headline, map(counts.describe, rare), fix)
     return totals
 
 
-def _doubt_names(survey: BlockReport, counts: _Counts, *, may_be_fault: bool) -> set[int]:
+def _doubt_names(report: BlockReport, counts: _Counts, *, may_be_fault: bool) -> set[int]:
     names, totals = list(map(str, counts.names)), counts.totals.tolist()
     wrong: set[int] = set()
     sure, unsure = [], []
@@ -202,23 +202,23 @@ def _doubt_names(survey: BlockReport, counts: _Counts, *, may_be_fault: bool) ->
             unsure.append(" and ".join(map(counts.describe, rest)))
     if sure:
         headline = f"{counted(len(sure), 'class name')} spelt in a second way"
-        survey.find("fault", headline, sure, "Each spelling would be a class of its own. Use the common one.")
+        report.find("fault", headline, sure, "Each spelling would be a class of its own. Use the common one.")
     if unsure:
-        survey.find(
+        report.find(
             "note", "some class names are nearly the same", unsure, "If they mean the same, merge them."
         )
     return wrong
 
 
-def _doubt_untaught(survey: BlockReport, counts: _Counts, classes: list[int]) -> set[int]:
-    survey.topics += ["no training example"]
+def _doubt_untaught(report: BlockReport, counts: _Counts, classes: list[int]) -> set[int]:
+    report.topics += ["no training example"]
     taught = counts.by_split["train"]
     if untaught := [each for each in classes if counts.totals[each] and not taught[each]]:
         share, split = max(
             (own[untaught].sum() / max(own.sum(), 1), split) for split, own in counts.by_split.items()
         )
         severity: Severity = "fault" if share >= _SPOILING_SHARE else "note"
-        survey.find(
+        report.find(
             severity,
             f"{counted(len(untaught), 'class', 'classes')} with no training example",
             map(counts.describe, untaught),

@@ -1,12 +1,15 @@
-"""Texts as token ids."""
+"""Texts as token ids: the block, its encoder, and the reading of its cells."""
 
 import copy
+import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from itertools import chain, takewhile
-from typing import TYPE_CHECKING, ClassVar, Self
+from numbers import Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -20,13 +23,12 @@ from blocks.core.errors import DataError, counted, excerpt, listing, report
 from blocks.core.spec import TAGS, TEXT, Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
-from blocks.core.types import Array, Ints, Member
+from blocks.core.types import Array, Ints, Member, is_list
 from blocks.core.vocab import Vocab
-from blocks.io.text import require_encoding
+from blocks.io.text import read_text, require_encoding
 from blocks.kinds.text.columns import IGNORED, Alignment, Layout, TextColumn, between_words, has_token_types
 from blocks.kinds.text.pretrained import TokenizerLike, load_tokenization, require_tokenizer
-from blocks.kinds.text.ragged import Coded, Ragged
-from blocks.kinds.text.reading import Reader
+from blocks.kinds.text.ragged import Coded, Ragged, Value
 from blocks.kinds.text.tokenization import (
     DEFAULT_MAX_WORDS,
     PAD,
@@ -35,13 +37,31 @@ from blocks.kinds.text.tokenization import (
     fit_words,
     word_tokenization,
 )
-from blocks.sources.cells import OUTSIDE, tag_parts
+from blocks.sources.cells import OUTSIDE, tag_parts, words_in
+from blocks.sources.containers import is_frame, is_missing
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
+
 MOST_CHARACTERS = 500_000
 """The longest text that is tokenised whole, unless `max_len` or `stride` asks for more."""
+_MISSING = "the text is missing"
+
+
+@saved_as("text reader")
+@dataclass(frozen=True)
+class Reader:
+    """How a text column is read. Equal readers share their work through `Cells.once`."""
+
+    as_words: bool
+    pair: bool
+    encoding: str
+
+    def __call__(self, cells: Cells) -> Coded[str] | list[list[str]]:
+        if self.as_words:
+            return _read_words(cells, encoding=self.encoding)
+        return _read_texts(cells, pair=self.pair, encoding=self.encoding)
 
 
 @declaration
@@ -360,3 +380,103 @@ def _refuse_tags_as_words(cells: Cells, content: Coded[str] | list[list[str]]) -
             f"{cells.name} got tags where it needs words: {listing(content.distinct, 5)}. Swap the two "
             "columns: `text_col` and `label_col`, or `token_col` and `tag_col`."
         )
+
+
+def _read_texts(cells: Cells, *, pair: bool, encoding: str) -> list[list[str]]:
+    """Every row's text; for pairs, every first text and then every second."""
+
+    def texts_in(cell: object) -> list[str]:
+        parts = _parts(cell)
+        if pair and (parts is None or len(parts) != 2):
+            raise DataError(f"pair=True needs two texts a row, not {excerpt(cell)}")
+        if not pair and parts is not None:
+            advice = "pass TextBlock(pair=True)" if len(parts) == 2 else "join its words with spaces"
+            raise DataError(f"a list, not one text ({advice}): {excerpt(parts)}")
+        return [_text(part, encoding) for part in parts or [cell]]
+
+    texts = [text for row in read_rows(cells, texts_in, "have no text that can be read") for text in row]
+    return [texts[0::2], texts[1::2]] if pair else [texts]
+
+
+def _read_words(cells: Cells, *, encoding: str) -> Coded[str]:
+    """Every row's words."""
+
+    def some_words(cell: object) -> Sequence[object]:
+        if words := words_in(_text(cell, encoding) if isinstance(cell, os.PathLike) else cell):
+            return words
+        raise DataError(_MISSING)
+
+    if is_frame(cells.values):
+        raise DataError(f"{cells.name} got several columns, but tags go with the words of one.")
+    words = Coded.of(read_rows(cells, some_words, "have no text that can be read"))
+    refuse_marked(
+        cells,
+        words,
+        [not _is_text(word) for word in words.distinct],
+        "hold a word that is missing or is not text",
+        'Fill it in. pandas reads the words "NA" and "null" as gaps unless it is given keep_default_na=False.',
+    )
+    return Coded([str(word) for word in words.distinct], words.codes)
+
+
+def read_rows(
+    cells: Cells, read: Callable[[object], Sequence[Value]], problem: str
+) -> Iterator[Sequence[Value]]:
+    """`read` of each cell. The rows where it raises `DataError` are refused together, at the end."""
+    values = cells.values.itertuples(index=False, name=None) if is_frame(cells.values) else cells.values
+    faults: dict[int, str] = {}
+    for row, cell in enumerate(values):
+        try:
+            yield read(cell)
+        except DataError as error:
+            faults[row] = str(error)
+    if faults:
+        cells.refuse(list(faults), problem, "Correct them.", faults.__getitem__)
+
+
+def refuse_marked(
+    cells: Cells,
+    words: Coded[Value],
+    marked: list[bool],
+    problem: str,
+    fix: str,
+    detail: Callable[[list[Value], int], str] = lambda own, first: excerpt(own),
+) -> None:
+    """Refuse the rows with a word or tag that `marked`, a flag for each distinct one, flags.
+
+    `detail` gets a row's values, and the place of the first such.
+    """
+
+    def describe(row: int) -> str:
+        first = next(place for place, code in enumerate(words.codes[row].tolist()) if marked[code])
+        return cells.rows.at_word(row, first, detail(words[row], first))
+
+    if any(marked):
+        cells.refuse(words.codes.rows_with(np.array(marked)[words.codes.values]), problem, fix, describe)
+
+
+def _parts(cell: Any) -> list[object] | None:
+    if isinstance(cell, str):
+        return None
+    return list(cell) if is_list(cell) or getattr(cell, "ndim", 0) == 1 else None
+
+
+def _text(cell: object, encoding: str) -> str:
+    if isinstance(cell, os.PathLike):
+        cell = read_text(Path(cell), encoding)
+    if is_missing(cell) or (isinstance(cell, str) and (not cell or cell.isspace())):
+        raise DataError(_MISSING)
+    if not _is_text(cell):
+        what = "broken Unicode" if isinstance(cell, str) else f"a {type(cell).__name__}, not text"
+        raise DataError(f"{what}: {excerpt(cell)}")
+    return str(cell)
+
+
+def _is_text(value: object) -> bool:
+    """Whether a tokenizer can take a value. A spreadsheet makes a number of the text "42"."""
+    if not isinstance(value, str):
+        return isinstance(value, Real) and value == value
+    try:
+        return value.isascii() or bool(value.encode())
+    except UnicodeError:
+        return False

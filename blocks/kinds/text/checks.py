@@ -24,50 +24,50 @@ _FAR_LONGER = 10
 _GARBLED = re.compile("Ã[\xa0-\xbf]|â€|\ufffd")
 
 
-def inspect_texts(subject: BlockData) -> BlockReport:
-    texts, lengths = list(subject.chained(_texts)), subject.joined(_whole_lengths)
-    survey = BlockReport(
-        subject,
+def inspect_texts(data: BlockData) -> BlockReport:
+    texts, lengths = list(data.chained(_texts)), data.joined(_whole_lengths)
+    report = BlockReport(
+        data,
         "Texts",
         keys_of(" ".join(text.split()) for text in texts),
         lambda row: excerpt(texts[row], 100),
-        facts={"Tokens per row": spread(lengths), "Vocabulary": str(len(subject.encoder.vocabulary))},
+        facts={"Tokens per row": spread(lengths), "Vocabulary": str(len(data.encoder.vocabulary))},
         charts=[Chart.histogram("Tokens per row", lengths, "rows")],
     )
-    for limit in sorted({*_USUAL_LIMITS, subject.encoder.max_len} - {None}):
+    for limit in sorted({*_USUAL_LIMITS, data.encoder.max_len} - {None}):
         if (lost := np.maximum(lengths - limit, 0)).any():
-            survey.facts[f"Cut at max_len={limit}"] = (
+            report.facts[f"Cut at max_len={limit}"] = (
                 f"{counted((lost > 0).sum(), 'row')} would lose {counted(lost.sum(), 'token')} "
                 f"({lost.sum() / lengths.sum():.2%} of all)"
             )
     if broken := sum("\n" in text for text in texts):
-        survey.facts["Rows with a line break inside"] = str(broken)
-    if subject.encoder.reader.as_words:
+        report.facts["Rows with a line break inside"] = str(broken)
+    if data.encoder.reader.as_words:
         marked = np.array([f" {text}".count(" #") for text in texts])
         if marked.any():
-            counts = (f"{name} {marked[rows].sum()}" for name, rows in subject.by_split.items())
-            survey.facts["Words that start with #"] = f"{', '.join(counts)}; read as words, not as comments"
-    _doubt(survey, texts, lengths)
-    return survey
+            counts = (f"{name} {marked[rows].sum()}" for name, rows in data.by_split.items())
+            report.facts["Words that start with #"] = f"{', '.join(counts)}; read as words, not as comments"
+    _doubt(report, texts, lengths)
+    return report
 
 
-def _doubt(survey: BlockReport, texts: list[str], lengths: Array) -> None:
+def _doubt(report: BlockReport, texts: list[str], lengths: Array) -> None:
     usual = np.percentile(lengths, 99, method="lower")
     long = {
         row: counted(lengths[row], "token") for row in np.flatnonzero(lengths > _FAR_LONGER * usual).tolist()
     }
     fix = "Such a row may be several that ran together. It makes its batch as long, unless max_len= cuts it."
-    survey.flag("note", f"are over {_FAR_LONGER} times as long as nearly all others", long, fix)
+    report.flag("note", f"are over {_FAR_LONGER} times as long as nearly all others", long, fix)
     numbers = {row: excerpt(text) for row, text in enumerate(texts) if text.isdecimal()}
     # A tagged sentence may well be one number.
-    if not survey.data.encoder.reader.as_words:
-        survey.flag("note", "hold only a number", numbers, "Check that their cells are in the right columns.")
+    if not report.data.encoder.reader.as_words:
+        report.flag("note", "hold only a number", numbers, "Check that their cells are in the right columns.")
     found = ((row, _GARBLED.search(text)) for row, text in enumerate(texts))
     garbled = {row: excerpt(texts[row][max(at.start() - 20, 0) :]) for row, at in found if at}
     fix = (
         "The text was read or saved with the wrong encoding at some point. Check `encoding`, and its source."
     )
-    survey.flag("note", "have garbled characters", garbled, fix)
+    report.flag("note", "have garbled characters", garbled, fix)
 
 
 def _texts(part: Any) -> Iterator[str]:
@@ -84,39 +84,39 @@ def _whole_lengths(part: Any) -> Array:
     return lengths
 
 
-def inspect_tags(subject: BlockData) -> BlockReport:
-    vocab = subject.encoder.vocabulary
-    ids = subject.joined(lambda part: tag_ids(part.cells, vocab))
-    counts = subject.joined(lambda part: part.cells.once(read_tags).codes.lengths)
+def inspect_tags(data: BlockData) -> BlockReport:
+    vocab = data.encoder.vocabulary
+    ids = data.joined(lambda part: tag_ids(part.cells, vocab))
+    counts = data.joined(lambda part: part.cells.once(read_tags).codes.lengths)
     rows = np.split(ids, counts.cumsum()[:-1])
 
     def names(row: int) -> list[str]:
         return [str(vocab[each]) if each >= 0 else OUTSIDE for each in rows[row].tolist()]
 
     def caption(row: int) -> str:
-        part, own = subject.locate(row)
+        part, own = data.locate(row)
         pairs = zip(part.cells.partner(TextColumn).alignment.words[own], names(row), strict=True)
         return as_text([pair for pair in pairs if pair[1] != OUTSIDE]) or "all O"
 
-    survey = BlockReport(subject, "Tags", keys_of(rows), caption)
+    report = BlockReport(data, "Tags", keys_of(rows), caption)
     owners = np.repeat(np.arange(len(counts)), counts)
     # O would dwarf every other bar.
     is_counted = (ids >= 0) & (ids != vocab.o2i.get(OUTSIDE, -1))
     listed = [NA if tag == OUTSIDE else tag for tag in vocab]
     prefixed = [tag for tag in map(str, vocab) if tag_parts(tag).prefix]
-    tally(survey, listed, ids[is_counted], owners[is_counted], "word", are_words=bool(prefixed))
-    survey.facts = {"Tags": str(len(vocab)), "Words": f"{len(ids)}, of which {(~is_counted).sum()} are O"}
+    tally(report, listed, ids[is_counted], owners[is_counted], "word", are_words=bool(prefixed))
+    report.facts = {"Tags": str(len(vocab)), "Words": f"{len(ids)}, of which {(~is_counted).sum()} are O"}
     if prefixed:
-        survey.facts["Prefixes"] = " ".join(dict.fromkeys(tag[:2] for tag in prefixed))
+        report.facts["Prefixes"] = " ".join(dict.fromkeys(tag[:2] for tag in prefixed))
     # The block itself warns of an I with no B, which is all that BIO forbids.
     # IOE has end tags too, but its entities start with I.
     prefixes = {tag_parts(tag).prefix for tag in prefixed}
     if "B" in prefixes and prefixes & {"E", "L"}:
         breaks = {row: why for row in range(len(rows)) if (why := _first_break(names(row)))}
         fix = "With end tags, an entity is one S or U, or runs from B to E or L. Correct these rows."
-        survey.flag("fault", "have an invalid tag sequence", breaks, fix)
-    note_respelt(survey, subject.chained(lambda part: part.cells.once(read_tags).distinct))
-    return survey
+        report.flag("fault", "have an invalid tag sequence", breaks, fix)
+    note_respelt(report, data.chained(lambda part: part.cells.once(read_tags).distinct))
+    return report
 
 
 def _first_break(tags: list[str]) -> str | None:

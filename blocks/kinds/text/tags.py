@@ -23,10 +23,10 @@ from blocks.core.vocab import Label, Vocab
 from blocks.formats.word_rows import FEW_WORDS
 from blocks.kinds.labels.classes import classes_in_order, require_shared_class, require_vocab, vocab_argument
 from blocks.kinds.labels.spellings import Spellings, folded, joined, meant
+from blocks.kinds.text.block import read_rows, refuse_marked
 from blocks.kinds.text.columns import IGNORED, Alignment, TagColumn, TextColumn
 from blocks.kinds.text.predictions import word_tags
 from blocks.kinds.text.ragged import Coded
-from blocks.kinds.text.reading import read_rows, refuse_marked
 from blocks.kinds.text.tokenization import Tokenization
 from blocks.sources.cells import OUTSIDE, inside_tag, tag_order, tag_parts, tags_in
 from blocks.sources.containers import is_missing
