@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from blocks.api.transform import SplitOnly, Transform, upload
@@ -72,7 +73,7 @@ class Normalize(Transform, RefusesFastai):
         settle(self, mean=mean, std=std)
 
     @classmethod
-    def from_stats(cls, mean: Any, std: Any = None) -> Self:
+    def from_stats(cls, mean: ArrayLike, std: ArrayLike | None = None) -> Self:
         """From known statistics, as in `Normalize.from_stats(*imagenet_stats)`."""
         return cls(mean, std)
 
@@ -137,7 +138,7 @@ def _along(axis: int, axes: int) -> tuple[int, ...]:
     return (-1, *[1] * (axes - 1 - axis % axes))
 
 
-def _per_channel(name: str, value: Any) -> tuple[float, ...]:
+def _per_channel(name: str, value: object) -> tuple[float, ...]:
     wanted = "a number, or a list with one for each channel"
     try:
         numbers = np.array(value.tolist() if hasattr(value, "tolist") else value, dtype=float).squeeze()

@@ -211,7 +211,7 @@ def steps_of(transforms: Sequence[Transform], spec: Spec, training: bool, first_
     return steps
 
 
-Reader: TypeAlias = Callable[[Any, Stage], Iterable[Transform] | None]
+Reader: TypeAlias = Callable[[object, Stage], Iterable[Transform] | None]
 _READERS: list[Reader] = []
 
 

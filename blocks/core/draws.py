@@ -12,17 +12,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from blocks.core.types import Floats, Ints
+from blocks.core.types import Array, Floats, Ints
 
-Keys = NDArray[Any]
-"""uint64."""
+Keys = NDArray[np.uint64]
 
 # The increment and the multipliers of the SplitMix64 generator (Steele, Lea and Flood, 2014).
 _INCREMENT = np.uint64(0x9E3779B97F4A7C15)
 _ROUNDS = ((30, np.uint64(0xBF58476D1CE4E5B9)), (27, np.uint64(0x94D049BB133111EB)))
 
 
-def _hash(keys: Keys, counters: Any) -> Keys:
+def _hash(keys: Keys, counters: Ints | int) -> Keys:
     # One-element arrays wrap around in silence where NumPy's scalars would warn.
     mixed: Keys = keys + (np.atleast_1d(counters).astype(np.uint64) + np.uint64(1)) * _INCREMENT
     for shift, multiplier in _ROUNDS:
@@ -53,7 +52,7 @@ class Draws:
     def __len__(self) -> int:
         return len(self._keys)
 
-    def __getitem__(self, samples: Any) -> Self:
+    def __getitem__(self, samples: Ints | slice) -> Self:
         return type(self)(self._keys[samples], centred=self.is_centred)
 
     def fork(self, purpose: int | Ints) -> Self:
@@ -64,7 +63,9 @@ class Draws:
         """A stream in which every sample gets the first one's values."""
         return self[np.zeros(len(self), np.int64)]
 
-    def uniform(self, low: Any = 0.0, high: Any = 1.0, count: int | None = None) -> Floats:
+    def uniform(
+        self, low: Array | float = 0.0, high: Array | float = 1.0, count: int | None = None
+    ) -> Floats:
         """`[B]` values from `low` up to `high`, or `[B, count]` of them."""
         unit = (self._next(count or 1) >> 11) * 2.0**-53
         if self.is_centred:
@@ -72,7 +73,7 @@ class Draws:
         values: Floats = low + (high - low) * (unit if count else unit[:, 0])
         return values
 
-    def integers(self, stop: Any, count: int | None = None) -> Ints:
+    def integers(self, stop: Array | float, count: int | None = None) -> Ints:
         """Whole numbers from 0 up to, but without, `stop`."""
         return self.uniform(0, stop, count).astype(np.int64)
 
@@ -105,7 +106,10 @@ _TAKE_A_GENERATOR = {
     Tensor.exponential_,
     Tensor.multinomial,
 }
-_LIKE: dict[Any, Callable[..., Tensor]] = {torch.rand_like: Tensor.uniform_, torch.randn_like: Tensor.normal_}
+_LIKE: dict[object, Callable[..., Tensor]] = {
+    torch.rand_like: Tensor.uniform_,
+    torch.randn_like: Tensor.normal_,
+}
 
 
 class Seeded(TorchFunctionMode):
@@ -120,8 +124,12 @@ class Seeded(TorchFunctionMode):
         self._generators: dict[torch.device, torch.Generator] = {}
 
     def __torch_function__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
+        self,
+        func: Callable[..., Tensor],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> object:
         kwargs = kwargs or {}
         if func in _LIKE and "generator" not in kwargs:
             func, args, kwargs = _LIKE[func], [torch.empty_like(*args, **kwargs)], {}
@@ -135,7 +143,7 @@ class Seeded(TorchFunctionMode):
         return self._generators[device]
 
 
-def _device_of(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> torch.device:
+def _device_of(func: Callable[..., Tensor], args: Sequence[object], kwargs: dict[str, Any]) -> torch.device:
     """Where a draw is made, which is where its generator must be."""
     if kwargs.get("device") is not None:
         return torch.device(kwargs["device"])

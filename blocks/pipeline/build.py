@@ -67,14 +67,14 @@ class Declaration:
         )
 
 
-def build(recipe: Declaration, source: Any, options: LoaderOptions, build_log: BuildLog) -> list[Dataset]:
+def build(recipe: Declaration, source: object, options: LoaderOptions, build_log: BuildLog) -> list[Dataset]:
     """The training and validation sets, and the test set if there is one."""
     datasets = bind_splits(*split_rows(recipe, source, options), options, build_log)
     return refit(datasets, datasets[0].pipeline, options)
 
 
 def split_rows(
-    recipe: Declaration, source: Any, options: LoaderOptions
+    recipe: Declaration, source: object, options: LoaderOptions
 ) -> tuple[Declaration, Source, Splits]:
     """The recipe with its reading fitted, the source's rows, and their splits."""
     rows = recipe.reading.collect(source)
@@ -82,7 +82,7 @@ def split_rows(
     return recipe, rows, splits_of(recipe, source, rows, options)
 
 
-def splits_of(recipe: Declaration, source: Any, rows: Source, options: LoaderOptions) -> Splits:
+def splits_of(recipe: Declaration, source: object, rows: Source, options: LoaderOptions) -> Splits:
     fields = [
         Field(
             name,

@@ -51,7 +51,7 @@ class Staged:
     """Those that it holds, which are not those asked for if a bad row was skipped."""
     members: list[Member] = field(default_factory=list)
     """With `None` in the places that renderers will fill."""
-    pending: list[Sequence[Pending]] = field(default_factory=list)
+    pending: Sequence[Sequence[Pending]] = ()
     """From each renderer."""
     draws: Draws | None = None
     skipped: list[Skipped] = field(default_factory=list)

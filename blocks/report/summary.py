@@ -26,7 +26,7 @@ from blocks.sources.source import Lazy, Source
 _MARGIN = 24
 
 
-def summarise(recipe: Declaration, source: Any, options: LoaderOptions) -> None:
+def summarise(recipe: Declaration, source: object, options: LoaderOptions) -> None:
     """Print each step once it is done, so that an error comes right below the mark."""
     print("Source")
     with _step("items") as tell:

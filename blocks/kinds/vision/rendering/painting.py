@@ -1,33 +1,140 @@
-"""The tensor back end: whatever the workers left to do, on the batch's own device and with no host sync."""
+"""Warps and tones images into their batch, from the same matrices in the workers or on a device with no host sync.
+
+A warp samples without a filter, so it would alias if it also shrank the picture much. The canvas that it
+reads is therefore made no finer than it needs, by the antialiased resize that comes before it anyway.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
+from torch.nn.functional import grid_sample, interpolate
 
 from blocks.api.renderer import Backend
-from blocks.api.transform import Step
+from blocks.api.transform import Step, upload
 from blocks.core.draws import Draws
-from blocks.core.types import Array, Ints, Run, Size
+from blocks.core.types import Array, Floats, Ints, Run, Size
 from blocks.kinds.vision.imaging.kernels import look_up, pad
-from blocks.kinds.vision.rendering.images import Sheet, as_sizes
-from blocks.kinds.vision.rendering.resampling import Warping
+from blocks.kinds.vision.imaging.kernels import warp as warp_pixels
+from blocks.kinds.vision.rendering.lazy import LazyImages, as_sizes
 from blocks.kinds.vision.rendering.route import Chain, Pass
 from blocks.kinds.vision.transforms.colour import Tone
+from blocks.kinds.vision.transforms.coordinates import Coordinates, ImageBatch
 from blocks.kinds.vision.transforms.functions import apply
-from blocks.kinds.vision.transforms.layers import Layers
+from blocks.kinds.vision.transforms.matrices import as_xy, from_unit, project, scaling, span, to_unit
 
 _BICUBIC_RADIUS = 2
+# Up to this ratio, a resize followed by bilinear sampling lets through no more aliasing than one
+# antialiased bilinear resize would.
+_MOST_SHRINK = 1.4
+_NEIGHBOURS = np.array([[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]])
+_KERNEL_RADIUS = 3
+
+
+def canvas_for(chain: Chain, size: Size) -> Size:
+    """The smallest stand-in for an input of `size` that keeps all the detail that any draw can show."""
+    if chain.mode != "bilinear":
+        return size
+    sizes = np.array([size], float)
+    height, width = np.ceil(sizes * chain.reach(sizes) - 1e-6).clip(1, sizes)[0].astype(int).tolist()
+    return height, width
 
 
 @dataclass(frozen=True)
-class Painted:
+class Warping:
+    """One batch's warp."""
+
+    matrices: Floats
+    """From the output to the input, both with coordinates from -1 to 1."""
+    canvas: Size
+    extents: Ints
+    """The size of each sample's input: `canvas`, or less for a draw that shrinks the picture."""
+    size: Size
+    mode: str
+    pad_mode: str
+
+    @classmethod
+    def drawn(cls, chain: Chain, draws: Draws, size: Size) -> Self:
+        sizes = np.broadcast_to(np.array(size, float), (len(draws), 2))
+        *_, (matrices, resized) = chain.frames(draws, sizes)
+        canvas = canvas_for(chain, size)
+        around_centre = project(matrices, resized[:, None] / 2 + _NEIGHBOURS)
+        strides = np.linalg.norm(around_centre[:, 1:] - around_centre[:, :1], axis=1)
+        needed = np.ceil(sizes / strides * _MOST_SHRINK) if chain.mode != "nearest" else sizes
+        return cls(
+            to_unit(sizes) @ matrices @ from_unit(resized),
+            canvas,
+            needed.clip(1, canvas).astype(np.int64),
+            (int(resized[0, 0]), int(resized[0, 1])),
+            chain.mode,
+            chain.pad_mode,
+        )
+
+    @property
+    def fills_canvas(self) -> bool:
+        return bool((self.extents == self.canvas).all())
+
+    def move(self, coordinates: tuple[Coordinates, ...]) -> tuple[Coordinates, ...]:
+        return tuple(each.moved(as_xy(self.matrices), self.size) for each in coordinates)
+
+    def on_arrays(self) -> Callable[[int, Array, str, float], Array]:
+        """The workers' back end: `(sample, pixels, mode, fill)` to the warped pixels."""
+        sizes = np.broadcast_to(np.array(self.size, float), self.extents.shape)
+        matrices = from_unit(self.extents) @ self.matrices @ to_unit(sizes)
+        # OpenCV leaves its vector code for every pixel that samples beyond the image, so pad first.
+        low, high = span(matrices, 0, sizes)
+        margins = np.ceil(np.stack([-low, high - self.extents], axis=2) + _KERNEL_RADIUS).clip(min=0)
+        margins *= (margins <= self.extents[:, :, None]).all(axis=(1, 2), keepdims=True)
+        # OpenCV counts from the centre of the first pixel.
+        ones = np.ones_like(sizes)
+        by_index = as_xy(scaling(ones, margins[:, :, 0] - 0.5) @ matrices @ scaling(ones, 0.5))
+        margin_lists = margins.reshape(-1, 4).astype(int).tolist()
+
+        def warp(sample: int, pixels: Array, mode: str, fill: float) -> Array:
+            padded = pad(pixels, margin_lists[sample], self.pad_mode, fill)
+            return warp_pixels(padded, by_index[sample], self.size, mode, self.pad_mode, fill)
+
+        return warp
+
+    def on_tensors(
+        self, image: Tensor, masks: tuple[Tensor, ...], fills: tuple[float, ...]
+    ) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """The tensor back end. Each sample lies in the top left corner of its canvas, with its fill around."""
+        grid, padding = self._grid(image.device)
+        warped = (
+            grid_sample(mask[:, None].float() - fill, grid, "nearest", padding, align_corners=False)[:, 0]
+            + fill
+            for mask, fill in zip(masks, fills, strict=True)
+        )
+        return grid_sample(image, grid, self.mode, padding, align_corners=False), tuple(warped)
+
+    def _grid(self, device: torch.device) -> tuple[Tensor, str]:
+        rows, columns = (upload((2 * np.arange(side) + 1) / side - 1, device) for side in self.size)
+        # Products and sums, because a matrix product would run in reduced precision under TF32 or autocast.
+        by_x, by_y, offset = upload(as_xy(self.matrices)[:, None, None], device).unbind(-1)
+        mapped = (columns[:, None] * by_x + offset) + rows[:, None, None] * by_y
+        grid = mapped[..., :2] / mapped[..., 2:]
+        if self.fills_canvas and self.pad_mode != "border":
+            return grid, self.pad_mode
+        # grid_sample knows only the canvas's edges, and MPS lacks its border mode.
+        extents = self.extents[:, None, None, ::-1]
+        if self.pad_mode == "reflection":
+            grid = 1 - ((grid + 1) % 4 - 2).abs()
+        if self.pad_mode != "zeros":
+            last_centre = upload(1 - 1 / extents, device)
+            grid = grid.clamp(-last_centre, last_centre)
+        grid = (grid + 1) * upload(extents / self.canvas[::-1], device) - 1
+        return grid, "zeros" if self.pad_mode == "zeros" else "reflection"
+
+
+@dataclass(frozen=True)
+class PendingImages:
     """What the workers made of one image member, and what is left for the tensor back end."""
 
-    layers: Layers
+    batch: ImageBatch
     """The image is finished float `[B, C, H, W]` if `tone` is `None`, and otherwise raw `[B, H, W, C]`."""
     warping: Warping | None
     tone: Tone | None
@@ -36,39 +143,39 @@ class Painted:
     sizes: Ints
     """Those of the originals."""
 
-    def map(self, function: Callable[[Tensor], Tensor]) -> "Painted":
-        image, masks, marks = self.layers.image, self.layers.masks, self.layers.marks
-        moved = tuple(each.holding([function(member) for member in each.members]) for each in marks)
-        return replace(self, layers=Layers(function(image), tuple(map(function, masks)), moved))
+    def map(self, function: Callable[[Tensor], Tensor]) -> "PendingImages":
+        image, masks, coordinates = self.batch.image, self.batch.masks, self.batch.coordinates
+        moved = tuple(each.holding([function(member) for member in each.members]) for each in coordinates)
+        return replace(self, batch=ImageBatch(function(image), tuple(map(function, masks)), moved))
 
 
 def paint(
-    sheet: Sheet,
+    images: LazyImages,
     warping: Warping | None,
     tone: Tone,
     fills: tuple[float, ...],
     backend: Backend,
     run: Run,
     originals: Ints,
-) -> Painted:
-    count, sizes, deep = len(sheet), as_sizes(sheet.image.sizes), sheet.image.deep
+) -> PendingImages:
+    count, sizes, deep = len(images), as_sizes(images.image.sizes), images.image.deep
     warp = warping.on_arrays() if warping and backend.in_workers else None
     left_to_warp = None if backend.in_workers else warping
     size = sizes[0] if warping is None else warping.size if warp else warping.canvas
     is_toned = backend.in_workers and not deep and not tone.mixes_channels
 
     if is_toned:
-        image = backend.empty((count, sheet.channels, *size), "float32")
+        image = backend.empty((count, images.channels, *size), "float32")
         write_image = _toning_writer(image.numpy(), tone)
     else:
-        image = backend.empty((count, *size, sheet.channels), "float32" if deep else "uint8")
+        image = backend.empty((count, *size, images.channels), "float32" if deep else "uint8")
         write_image = _raw_writer(image.numpy(), size, 0)
     masks = tuple(
         backend.empty((count, *size), "int64" if backend.in_workers else "float32" if mask.deep else "uint8")
-        for mask in sheet.masks
+        for mask in images.masks
     )
-    jobs = [(sheet.image, warping.mode if warping else "", 0.0, write_image)]
-    for frames, mask, fill in zip(sheet.masks, masks, fills, strict=True):
+    jobs = [(images.image, warping.mode if warping else "", 0.0, write_image)]
+    for frames, mask, fill in zip(images.masks, masks, fills, strict=True):
         jobs.append((frames, "nearest", fill, _raw_writer(mask.numpy()[..., None], size, fill)))
 
     def paint_sample(index: int) -> None:
@@ -81,8 +188,10 @@ def paint(
             write(index, warp(index, pixels, mode, fill) if warp else pixels)
 
     run(paint_sample, count)
-    marks = warping.move(sheet.marks) if warping else sheet.marks
-    return Painted(Layers(image, masks, marks), left_to_warp, None if is_toned else tone, not deep, originals)
+    coordinates = warping.move(images.coordinates) if warping else images.coordinates
+    return PendingImages(
+        ImageBatch(image, masks, coordinates), left_to_warp, None if is_toned else tone, not deep, originals
+    )
 
 
 def _toning_writer(batch: Array, tone: Tone) -> Callable[[int, Array], None]:
@@ -100,51 +209,55 @@ def _raw_writer(batch: Array, size: Size, fill: float) -> Callable[[int, Array],
     return write
 
 
-def finish(painted: Painted, passes: Sequence[Pass], draws: Draws, fills: tuple[float, ...]) -> Layers:
-    layers = painted.layers
+def finish(
+    painted: PendingImages, passes: Sequence[Pass], draws: Draws, fills: tuple[float, ...]
+) -> ImageBatch:
+    batch = painted.batch
     if painted.tone is not None:
-        image = layers.image.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
-        image, masks = image.contiguous(), layers.masks
+        image = batch.image.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
+        image, masks = image.contiguous(), batch.masks
         if painted.bounded:
             image = image.div_(255)
         if painted.warping is not None:
             image, masks = painted.warping.on_tensors(image, masks, fills)
             if painted.bounded and painted.warping.mode == "bicubic":
                 image = image.clamp_(0, 1)
-        layers = Layers(painted.tone.apply(image, bounded=painted.bounded), masks, layers.marks)
+        batch = ImageBatch(painted.tone.apply(image, bounded=painted.bounded), masks, batch.coordinates)
     first, *later = passes
-    layers = _run_passes(layers, [replace(first, tonings=()), *later], draws, fills)
-    return replace(layers, masks=tuple(mask.long() for mask in layers.masks))
+    batch = _run_passes(batch, [replace(first, tonings=()), *later], draws, fills)
+    return replace(batch, masks=tuple(mask.long() for mask in batch.masks))
 
 
-def _run_passes(layers: Layers, passes: Sequence[Pass], draws: Draws, fills: tuple[float, ...]) -> Layers:
+def _run_passes(
+    batch: ImageBatch, passes: Sequence[Pass], draws: Draws, fills: tuple[float, ...]
+) -> ImageBatch:
     for each in passes:
         if each.geometry.steps:
-            layers = _resampled(layers, each.geometry, draws, fills)
+            batch = _resampled(batch, each.geometry, draws, fills)
         if each.tonings:
             for normalize in each.normalizers:
-                normalize._require_fitting(layers.image.shape)
-            layers = replace(layers, image=each.tone(draws).apply(layers.image, bounded=False))
+                normalize._require_fitting(batch.image.shape)
+            batch = replace(batch, image=each.tone(draws).apply(batch.image, bounded=False))
         for step in each.erasings:
-            step.transform._erase(layers.image, draws.fork(step.purpose))
+            step.transform._erase(batch.image, draws.fork(step.purpose))
         if each.call is not None:
-            layers = apply(each.call.transform, layers, draws.fork(each.call.purpose))
-    return layers
+            batch = apply(each.call.transform, batch, draws.fork(each.call.purpose))
+    return batch
 
 
-def _resampled(layers: Layers, chain: Chain, draws: Draws, fills: tuple[float, ...]) -> Layers:
+def _resampled(batch: ImageBatch, chain: Chain, draws: Draws, fills: tuple[float, ...]) -> ImageBatch:
     """Geometry that follows a batch function, and so cannot be folded into the workers' resize."""
-    warping = Warping.drawn(chain, draws, layers.size)
+    warping = Warping.drawn(chain, draws, batch.size)
     warping = replace(warping, extents=np.broadcast_to(warping.canvas, warping.extents.shape))
-    image, masks = layers.image, layers.masks
-    if warping.canvas != layers.size:
+    image, masks = batch.image, batch.masks
+    if warping.canvas != batch.size:
         image = interpolate(image, warping.canvas, mode="bilinear", antialias=True)
         masks = tuple(
             interpolate(mask[:, None].float(), warping.canvas, mode="nearest-exact")[:, 0] for mask in masks
         )
-    return Layers(*warping.on_tensors(image, masks, fills), warping.move(layers.marks))
+    return ImageBatch(*warping.on_tensors(image, masks, fills), warping.move(batch.coordinates))
 
 
 def resampled_array(batch: Tensor, steps: Sequence[Step], draws: Draws) -> Tensor:
     chain = Chain(tuple((step.purpose, step.transform) for step in steps))
-    return _resampled(Layers(batch), chain, draws, ()).image
+    return _resampled(ImageBatch(batch), chain, draws, ()).image

@@ -1,11 +1,11 @@
-"""The renderer of images: from the specs of a declaration to its scenes. This is where the size rule is derived."""
+"""The renderer of images: from the specs of a declaration to its groups. This is where the size rule is derived."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import islice
-from typing import Any, Literal
+from typing import Literal, cast
 
 import numpy as np
 import torch
@@ -27,11 +27,10 @@ from blocks.core.errors import DataError
 from blocks.core.spec import IMAGE, MASK, MOVES_WITH_IMAGE, Spec
 from blocks.core.tags import saved_as
 from blocks.core.types import Ints, Member, Run, Size, run_in_turn
-from blocks.kinds.vision.imaging.decode import ImageDecoder
-from blocks.kinds.vision.pictures import PictureColumn
-from blocks.kinds.vision.rendering.painting import Painted
+from blocks.kinds.vision.pictures import are_same_images, decoding_once
+from blocks.kinds.vision.rendering.group import ImageGroup, Trace, out_of_register, pixels_of, same_shape
+from blocks.kinds.vision.rendering.painting import PendingImages
 from blocks.kinds.vision.rendering.route import Route
-from blocks.kinds.vision.rendering.scene import Scene, out_of_register, same_shape
 from blocks.kinds.vision.rendering.trials import effect_of, require_targets_follow
 from blocks.kinds.vision.transforms.base import Geometric
 from blocks.kinds.vision.transforms.crops import CropPad, RandomCrop, Resize
@@ -59,7 +58,7 @@ class ImageOptions(RenderOptions):
         return ImageRenderer
 
 
-class ImageRenderer(Renderer[Painted]):
+class ImageRenderer(Renderer[PendingImages]):
     """Images, and the masks, boxes and points that move with them."""
 
     kind = IMAGE
@@ -69,30 +68,43 @@ class ImageRenderer(Renderer[Painted]):
         self._options = {
             block: own for block, own in enumerate(layout.options) if isinstance(own, ImageOptions)
         }
-        self._scenes = [
-            replace(scene, followers=tuple(part for part in scene.followers if part.block < layout.present))
-            for scene in _scenes(layout, self._options, training)
-            if scene.views[0].block < layout.present
+        self._groups = [
+            replace(group, followers=tuple(part for part in group.followers if part.block < layout.present))
+            for group in _image_groups(layout, self._options, training)
+            if group.views[0].block < layout.present
         ]
         self.blocks = frozenset(
-            part.block for scene in self._scenes for part in (*scene.views, *scene.followers)
+            part.block for group in self._groups for part in (*group.views, *group.followers)
         )
-        self.steps = {view.slot: scene.route.steps for scene in self._scenes for view in scene.views}
+        self.steps = {view.slot: group.route.steps for group in self._groups for view in group.views}
 
     def stage(
         self, columns: Sequence[Column], rows: Ints, draws: Draws, backend: Backend, run: Run
-    ) -> list[Painted]:
-        painted: dict[int, list[Painted]] = {}
-        for scene in self._scenes:
-            led = painted[scene.leader.block][0].sizes if scene.leader else None
-            painted[scene.views[0].block] = scene.stage(columns, rows, draws, backend, run, led)
+    ) -> list[PendingImages]:
+        if len(self._groups) > 1:
+            columns = decoding_once(columns, self._common_sizes)
+        painted: dict[int, list[PendingImages]] = {}
+        for group in self._groups:
+            led = painted[group.leader.block][0].sizes if group.leader else None
+            painted[group.views[0].block] = group.stage(columns, rows, draws, backend, run, led)
         return [view for views in painted.values() for view in views]
 
-    def finish(self, pending: Sequence[Painted], members: list[Member], draws: Draws) -> None:
+    def _common_sizes(self, blocks: list[int], sizes: Ints) -> Ints | None:
+        """What blocks with lists of their own decode their one file at: the most that any of them needs."""
+        if all(
+            (self._options[block].item_tfms, self._options[block].batch_tfms) == (None, None)
+            for block in blocks
+        ):
+            return None
+        groups = [group for group in self._groups if group.views[0].block in blocks]
+        common: Ints = np.max([group.reading_sizes(sizes) for group in groups], axis=0)
+        return common
+
+    def finish(self, pending: Sequence[PendingImages], members: list[Member], draws: Draws) -> None:
         views = iter(pending)
-        for scene in self._scenes:
-            for slot, member in scene.members(
-                scene.finish(list(islice(views, len(scene.views))), draws)
+        for group in self._groups:
+            for slot, member in group.members(
+                group.finish(list(islice(views, len(group.views))), draws)
             ).items():
                 members[slot] = member
 
@@ -102,29 +114,27 @@ class ImageRenderer(Renderer[Painted]):
         return {
             block: replace(own, role="same")
             for block, own in self._options.items()
-            if own.role == "target" and any(_are_same(each, columns[block]) for each in inputs)
+            if own.role == "target" and any(are_same_images(each, columns[block]) for each in inputs)
         }
 
     def check(self, encoders: Sequence[Encoder], columns: Sequence[Column], rows: Ints) -> None:
-        for scene in self._scenes:
-            require_targets_follow(scene, encoders)
-        for scene in self._scenes:
-            _require_register(scene, columns, rows)
+        for group in self._groups:
+            require_targets_follow(group, encoders)
+        for group in self._groups:
+            _require_register(group, columns, rows)
 
     def placement(self, columns: Sequence[Column], rows: Ints, draws: Draws, run: Run) -> Placement | None:
-        inputs = [scene for scene in self._scenes if scene.views[0].block < self._layout.n_inp]
+        inputs = [group for group in self._groups if group.views[0].block < self._layout.n_inp]
         if not inputs:
             return None
-        scene = replace(inputs[-1], followers=(), traced=True)
-        layers = scene.finish(scene.stage(columns, rows, draws, Backend(), run), draws)[0]
-        trace: Any = layers.marks[0]
-        placement: Placement = trace.placement(layers.size)
-        return placement
+        group = replace(inputs[-1], followers=(), traced=True)
+        batch = group.finish(group.stage(columns, rows, draws, Backend(), run), draws)[0]
+        return cast(Trace, batch.coordinates[0]).placement(batch.size)
 
     def item_stages(self, look: Function) -> Iterator[tuple[str, Layout]]:
         layout, end = self._layout, Resize(8, "squish")
         # A target image gets only some of the transforms, and may not take the others.
-        has_target = any(scene.is_target for scene in self._scenes)
+        has_target = any(group.is_target for group in self._groups)
         shown = [block for block in self._options if not has_target or block < layout.n_inp]
 
         def watching(blocks: Sequence[int], transforms: Sequence[Transform], *, sized: bool = True) -> Layout:
@@ -153,61 +163,26 @@ class ImageRenderer(Renderer[Painted]):
                 yield unwrapped(transform)._name + whose, watching(blocks, transforms[:count])
 
 
-def _are_same(first: Column, second: Column) -> bool:
-    if not (isinstance(first, PictureColumn) and isinstance(second, PictureColumn)):
-        return False
-    if _form(first) is None or _form(first) != _form(second):
-        return False
-    ours, theirs = first.pictures, second.pictures
-    count = len(ours.headers)
-    loads = any(each.is_lazy or each.is_stack or each.opening.reader for each in (ours, theirs))
-    compared = 0
-    for row in (
-        np.unique(np.linspace(0, count - 1, _MOST_LOADED).astype(int)).tolist() if loads else range(count)
-    ):
-        try:
-            sources = ours.source(row), theirs.source(row)
-        except Exception:
-            # Whoever reads this row next meets the same error, and reports it with the row's name.
-            continue
-        if not _equal(*sources):
-            return False
-        compared += 1
-    return compared > 0
-
-
-def _form(column: PictureColumn) -> object:
-    """What, beside its source, decides an image's values."""
-    decoder = column.decoder
-    return (decoder.channels, decoder.value_range) if isinstance(decoder, ImageDecoder) else None
-
-
-def _equal(first: Any, second: Any) -> bool:
-    if first is second or isinstance(first, str | bytes) or isinstance(second, str | bytes):
-        return first is second or (type(first) is type(second) and first == second)
-    return np.array_equal(first, second)
-
-
-def _require_register(scene: Scene, columns: Sequence[Any], rows: Ints) -> None:
+def _require_register(group: ImageGroup, columns: Sequence[Column], rows: Ints) -> None:
     """Loads one row whose images differ in size, if a function gets them so.
 
     Only all rows together tell whether two inputs are one picture: unrelated photos may share a shape by chance.
     """
-    if scene.leader is None or not any(isinstance(stage, Step) for stage in scene.route.early):
+    if group.leader is None or not any(isinstance(stage, Step) for stage in group.route.early):
         return
-    pair = columns[scene.leader.block], columns[scene.views[0].block]
+    pair = pixels_of(columns, group.leader), pixels_of(columns, group.views[0])
     if any(column.sizes is None for column in pair):
         rows = rows[:: -(-len(rows) // _MOST_LOADED) or 1]
     # Whoever loads a bad row reports it, or skips it.
     with suppress(RowError), torch.device("cpu"):
         first, second = (column.open(rows, run_in_turn).sizes for column in pair)
         row = rows[(first != second).any(axis=1)][:1]
-        if len(row) and (scene.is_target or same_shape(first, second).all()):
+        if len(row) and (group.is_target or same_shape(first, second).all()):
             draws = Draws.for_rows(0, 0, np.zeros(1, int))
-            replace(scene, is_target=True).stage(columns, row, draws, Backend(), run_in_turn)
+            replace(group, is_target=True).stage(columns, row, draws, Backend(), run_in_turn)
 
 
-def _groups(parts: Sequence[Part]) -> list[tuple[list[Part], list[Part]]]:
+def _views_and_followers(parts: Sequence[Part]) -> list[tuple[list[Part], list[Part]]]:
     """The views of each image block, and the members after it that move with it."""
     groups: dict[int, tuple[list[Part], list[Part]]] = {}
     for part in parts:
@@ -218,14 +193,16 @@ def _groups(parts: Sequence[Part]) -> list[tuple[list[Part], list[Part]]]:
     return list(groups.values())
 
 
-def _scenes(layout: Layout, options: Mapping[int, ImageOptions], training: bool) -> Iterator[Scene]:
+def _image_groups(
+    layout: Layout, options: Mapping[int, ImageOptions], training: bool
+) -> Iterator[ImageGroup]:
     sharing = (own for own in options.values() if not own.independent and own.item_tfms is None)
     several_sizes = len({own.size for own in sharing}) > 1
     # Where no input is an image, the transforms can only be meant for the target.
     has_input = any(own.role == "input" for own in options.values())
-    first_input: Scene | None = None
-    leader: tuple[Scene, _Router] | None = None
-    for views, followers in _groups(layout.parts):
+    first_input: ImageGroup | None = None
+    leader: tuple[ImageGroup, _Router] | None = None
+    for views, followers in _views_and_followers(layout.parts):
         block, spec = views[0].block, views[0].spec
         own = options[block]
         if followers and len(views) > 1:
@@ -257,7 +234,7 @@ def _scenes(layout: Layout, options: Mapping[int, ImageOptions], training: bool)
         if keeps_values:
             idle = (step for step in route.steps if step.declared not in listed and not _moves(step, spec))
             route = route.without({step.purpose for step in idle})
-        scene = Scene(
+        group = ImageGroup(
             tuple(views),
             tuple(followers),
             route,
@@ -269,10 +246,10 @@ def _scenes(layout: Layout, options: Mapping[int, ImageOptions], training: bool)
             is_astray=is_apart and keeps_values,
         )
         if own.role == "input":
-            first_input = first_input or scene
-        if own.role and not scene.stream:
-            leader = leader or (scene, router)
-        yield scene
+            first_input = first_input or group
+        if own.role and not group.stream:
+            leader = leader or (group, router)
+        yield group
 
 
 @dataclass(frozen=True)
@@ -365,20 +342,20 @@ class _Router:
 
 
 def _following(
-    router: _Router, leader: tuple[Scene, _Router] | None, is_target: bool
+    router: _Router, leader: tuple[ImageGroup, _Router] | None, is_target: bool
 ) -> tuple[Route, Part | None, bool]:
     """A block's route; the image whose region it shows; and whether its lists make it draw apart from that."""
     if leader is None:
         return router.route(), None, False
-    scene, leading = leader
-    own, led_by = router.options, scene.views[0]
+    group, leading = leader
+    own, led_by = router.options, group.views[0]
     follows = is_target or _is_alike(own.size, leading.options.size)
     if (router.item_tfms, router.batch_tfms) != (leading.item_tfms, leading.batch_tfms):
         ours, theirs = router.listed_moves(), leading.listed_moves()
         is_equal = list(map(_identity, ours)) == list(map(_identity, theirs))
         if not is_equal:
             route = router.route()
-            ours, theirs = _framing(route, router.spec), _framing(scene.route, leading.spec)
+            ours, theirs = _framing(route, router.spec), _framing(group.route, leading.spec)
             if list(map(_unscaled, ours)) != list(map(_unscaled, theirs)):
                 return route, None, True
         router = replace(router, purposes=[(a.purpose, b.purpose) for a, b in zip(ours, theirs, strict=True)])
@@ -388,7 +365,7 @@ def _following(
         return router.route(), None, False
     route = replace(router, options=leading.options).route()
     size = own.size or _size_after(replace(router, spec=led_by.spec).route())
-    return _at_size(route, size, scene.route), led_by, False
+    return _at_size(route, size, group.route), led_by, False
 
 
 def _moves(step: Step, spec: Spec) -> bool:

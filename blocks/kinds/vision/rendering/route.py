@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -17,10 +17,12 @@ from blocks.kinds.vision.transforms.colour import Tone, Toning
 from blocks.kinds.vision.transforms.erasing import RandomErasing
 from blocks.kinds.vision.transforms.matrices import scaling
 
+Kept = TypeVar("Kept")
+
 
 @dataclass(frozen=True)
 class Chain:
-    """Each step comes with the number of its stream of draws.
+    """Geometric transforms that are one resampling. Each step comes with the number of its stream of draws.
 
     An image that follows another is drawn for at the sizes of that one, its `guide`, and so shows the same
     region at any scale. Without a guide, an input is taken to be `zoom` times as large as its leader.
@@ -69,8 +71,7 @@ class Chain:
         sizes = self._unzoomed(sizes) if guide is None else guide.astype(float)
         for _, step in self.steps:
             sizes = step._resized(sizes)
-        resized: Floats = self.zoomed(sizes)
-        return resized
+        return self.zoomed(sizes)
 
     def reach(self, sizes: Floats, guide: Ints | None = None) -> Floats:
         """The most output pixels that any draw makes of one input pixel, along each input axis."""
@@ -104,7 +105,7 @@ class Chain:
     def is_zoomed(self) -> bool:
         return self.zoom != (1, 1)
 
-    def zoomed(self, sizes: Any) -> Any:
+    def zoomed(self, sizes: Floats) -> Floats:
         return np.rint(sizes * self.zoom).clip(min=1) if self.is_zoomed else sizes
 
     def _unzoomed(self, sizes: Floats) -> Floats:
@@ -195,7 +196,7 @@ class Route:
     def without(self, purposes: Collection[int]) -> Self:
         """With no steps of those purposes. The geometry keeps its stages, and so its rounding."""
 
-        def kept(stages: Sequence[Any]) -> tuple[Any, ...]:
+        def kept(stages: Sequence[Kept]) -> tuple[Kept, ...]:
             return tuple(each for each in stages if not (isinstance(each, Step) and each.purpose in purposes))
 
         passes = (

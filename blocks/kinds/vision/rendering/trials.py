@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,8 +17,9 @@ from blocks.core.draws import Draws, Seeded
 from blocks.core.errors import DataError
 from blocks.core.spec import MASK, Spec
 from blocks.core.types import Size
-from blocks.kinds.vision.rendering.scene import Scene
+from blocks.kinds.vision.rendering.group import ImageGroup
 from blocks.kinds.vision.transforms.base import Geometric
+from blocks.kinds.vision.transforms.coordinates import ImageBatch, Points
 from blocks.kinds.vision.transforms.functions import (
     Torchvision,
     apply,
@@ -28,7 +29,6 @@ from blocks.kinds.vision.transforms.functions import (
     parts_of,
     stated_side,
 )
-from blocks.kinds.vision.transforms.layers import Layers, Points
 
 Found = TypeVar("Found")
 
@@ -69,12 +69,14 @@ def effect_of(step: Step, channels: int | None) -> Effect:
 
 
 def parts_from_targets(step: Step, channels: int | None, masks: int) -> bool:
-    """Whether it may move an image and leave its marks, and that many masks, behind."""
+    """Whether it may move an image and leave its coordinates, and that many masks, behind."""
     function = step.transform
 
     def parts(each: Function, grey: Tensor) -> bool:
-        layers = Layers(grey, (torch.zeros_like(grey[:, 0], dtype=torch.uint8),) * masks, (Points(_SPOTS),))
-        return _moves(each, layers)
+        batch = ImageBatch(
+            grey, (torch.zeros_like(grey[:, 0], dtype=torch.uint8),) * masks, (Points(_SPOTS),)
+        )
+        return _moves(each, batch)
 
     for each in dict.fromkeys([function, *parts_of(function)]):
         if (
@@ -101,8 +103,8 @@ def mirrors(step: Step, channels: int | None) -> bool:
     """Whether it may mirror an image together with its points."""
 
     def swaps(each: Function, grey: Tensor) -> bool:
-        layers = Layers(grey, (), (Points(_SPOTS, np.array([1, 0])),))
-        return any(_mark(run(layers)).isnan().all() for run in _runs(each))
+        batch = ImageBatch(grey, (), (Points(_SPOTS, np.array([1, 0])),))
+        return any(_point(run(batch)).isnan().all() for run in _runs(each))
 
     try:
         # Of torchvision's own transforms, only the flips can.
@@ -122,8 +124,12 @@ class _Tilted(TorchFunctionMode):
         self._left = _MOST_TILTED
 
     def __torch_function__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
+        self,
+        func: Callable[..., Tensor],
+        types: object,
+        args: Sequence[object] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
         result = func(*args, **kwargs or {})
         is_chance = func is torch.rand or (func is Tensor.uniform_ and tuple(args[1:]) in ((), (0, 1)))
         if self._value is not None and is_chance and self._left:
@@ -156,13 +162,13 @@ def _on_grey(step: Step, channels: int | None, trial: Callable[[Tensor], Found])
     raise _Objection from failures[0]
 
 
-def _runs(function: Function) -> Iterator[Callable[[Layers], Layers]]:
+def _runs(function: Function) -> Iterator[Callable[[ImageBatch], ImageBatch]]:
     """`function` under several seeds, and then with torch's chances at either end, so that rare ones come up."""
 
-    def run(seed: int, tilt: float | None, layers: Layers) -> Layers:
+    def run(seed: int, tilt: float | None, batch: ImageBatch) -> ImageBatch:
         with _Tilted(tilt):
             draws = Draws.for_rows(seed, 0, np.zeros(1, int))
-            return apply(function, replace(layers, image=layers.image.clone()), draws)
+            return apply(function, replace(batch, image=batch.image.clone()), draws)
 
     for seed, tilt in enumerate([None] * _TRIALS + [0.0, 1 - 2.0**-24]):
         yield partial(run, seed, tilt)
@@ -178,12 +184,12 @@ def _tried_effect(step: Step, channels: int | None) -> Effect:
     function = step.transform
 
     def effect(grey: Tensor) -> Effect:
-        if not _moves(function, Layers(grey)):
+        if not _moves(function, ImageBatch(grey)):
             return Effect()
-        spotted = Layers(_with_spot(grey, _LIGHT))
+        spotted = ImageBatch(_with_spot(grey, _LIGHT))
         pairs = [(run(spotted).image, run(spotted).image) for run in _runs(function)]
         is_seen = any(not torch.equal(first, spotted.image) for first, _ in pairs)
-        recolours = any(_recolours(grey, run(Layers(grey)).image) for run in _runs(function))
+        recolours = any(_recolours(grey, run(ImageBatch(grey)).image) for run in _runs(function))
         return Effect(True, recolours, is_seen and all(torch.equal(*pair) for pair in pairs))
 
     try:
@@ -202,25 +208,25 @@ def _recolours(grey: Tensor, result: Tensor) -> bool:
     return bool(is_inside or is_changed.all() or is_changed[change > 0].any())
 
 
-def _moves(function: Function, layers: Layers) -> bool:
-    """Whether `function` takes the pixels of `layers`, a grey batch of one, where their mark does not go."""
-    if any(_leaves_mark_behind(run, layers) for run in _runs(function)):
+def _moves(function: Function, batch: ImageBatch) -> bool:
+    """Whether `function` takes the pixels of `batch`, a grey batch of one, where their point does not go."""
+    if any(_leaves_point_behind(run, batch) for run in _runs(function)):
         return True
-    return family(function) is None and not moves_targets(function) and _shifts_pixels(function, layers.image)
+    return family(function) is None and not moves_targets(function) and _shifts_pixels(function, batch.image)
 
 
-def _leaves_mark_behind(run: Callable[[Layers], Layers], layers: Layers) -> bool:
+def _leaves_point_behind(run: Callable[[ImageBatch], ImageBatch], batch: ImageBatch) -> bool:
     """Two images that differ in one spot go through. Where the results differ most is where the spot went."""
-    spotted = [replace(layers, image=_with_spot(layers.image, level)) for level in (0, 255)]
+    spotted = [replace(batch, image=_with_spot(batch.image, level)) for level in (0, 255)]
     dark, light = map(run, spotted)
-    if dark.image.shape != light.image.shape or (not layers.marks and dark.size != layers.size):
+    if dark.image.shape != light.image.shape or (not batch.coordinates and dark.size != batch.size):
         return True
     change = (dark.image.float() - light.image.float()).abs().reshape(-1, *dark.size).sum(dim=0)
-    if not (change.max() > 0 and _mark(dark).abs().max() < _WELL_IN_VIEW):
+    if not (change.max() > 0 and _point(dark).abs().max() < _WELL_IN_VIEW):
         return False
     spot = (change > 0.75 * change.max()).nonzero().float() + 0.5
     allowance = 1.5 + (spot.amax(dim=0) - spot.amin(dim=0)).max() / 4
-    if (spot.mean(dim=0) - _in_pixels(_mark(dark), dark.size)).abs().max() <= allowance:
+    if (spot.mean(dim=0) - _in_pixels(_point(dark), dark.size)).abs().max() <= allowance:
         return False
     again = [*zip(spotted, (dark, light), strict=True)] * _TRIALS
     if all(torch.equal(run(each).image, was.image) for each, was in again):
@@ -229,14 +235,16 @@ def _leaves_mark_behind(run: Callable[[Layers], Layers], layers: Layers) -> bool
     return _is_lit_elsewhere(light, change.max() / 4) and _spot_shows_elsewhere(run, *spotted)
 
 
-def _is_lit_elsewhere(light: Layers, least: Tensor) -> bool:
-    """Whether some patch is lighter than the rest by `least`, and the mark's own place is not."""
+def _is_lit_elsewhere(light: ImageBatch, least: Tensor) -> bool:
+    """Whether some patch is lighter than the rest by `least`, and the point's own place is not."""
     lit = _patches(_contrast(light))
-    return bool(lit.max() > least and lit[_place_of_mark(light)] < lit.max() / 2)
+    return bool(lit.max() > least and lit[_place_of_point(light)] < lit.max() / 2)
 
 
-def _spot_shows_elsewhere(run: Callable[[Layers], Layers], dark: Layers, light: Layers) -> bool:
-    """Whether the level of the spot shows away from its mark, beyond all reasonable chance.
+def _spot_shows_elsewhere(
+    run: Callable[[ImageBatch], ImageBatch], dark: ImageBatch, light: ImageBatch
+) -> bool:
+    """Whether the level of the spot shows away from its point, beyond all reasonable chance.
 
     Holes and noise do not depend on the spot, so away from it either result is as likely to be the lighter.
     This is a sequential test against that: such a function reaches odds of `_PROOF` once in as many trials.
@@ -248,7 +256,7 @@ def _spot_shows_elsewhere(run: Callable[[Layers], Layers], dark: Layers, light: 
             return True
         darker, lighter = contrasts = [_contrast(each) for each in results]
         least = (lighter - darker).abs().max() / 4
-        for contrast, (y, x) in zip(contrasts, map(_place_of_mark, results), strict=True):
+        for contrast, (y, x) in zip(contrasts, map(_place_of_point, results), strict=True):
             contrast[max(y - 2, 0) : y + 3, max(x - 2, 0) : x + 3] = 0
         change = _patches(lighter - darker)
         balance = change.max() + change.min()
@@ -259,9 +267,9 @@ def _spot_shows_elsewhere(run: Callable[[Layers], Layers], dark: Layers, light: 
     return odds >= _PROOF
 
 
-def _contrast(layers: Layers) -> Tensor:
+def _contrast(batch: ImageBatch) -> Tensor:
     """`[H, W]`: how much lighter each pixel is than most."""
-    pixels = layers.image.float().reshape(-1, *layers.size).sum(dim=0)
+    pixels = batch.image.float().reshape(-1, *batch.size).sum(dim=0)
     return pixels - pixels.median()
 
 
@@ -269,9 +277,9 @@ def _patches(pixels: Tensor) -> Tensor:
     return torch.nn.functional.avg_pool2d(pixels[None], 3, stride=1, padding=1)[0]
 
 
-def _place_of_mark(layers: Layers) -> tuple[int, int]:
-    mark = _mark(layers).nan_to_num().clamp(-_WELL_IN_VIEW, _WELL_IN_VIEW)
-    y, x = _in_pixels(mark, layers.size).int().tolist()
+def _place_of_point(batch: ImageBatch) -> tuple[int, int]:
+    point = _point(batch).nan_to_num().clamp(-_WELL_IN_VIEW, _WELL_IN_VIEW)
+    y, x = _in_pixels(point, batch.size).int().tolist()
     return y, x
 
 
@@ -306,8 +314,8 @@ def _with_spot(grey: Tensor, level: int) -> Tensor:
     return image
 
 
-def _mark(layers: Layers) -> Tensor:
-    return (layers.marks[0].members[0] if layers.marks else _SPOTS)[0, 0]
+def _point(batch: ImageBatch) -> Tensor:
+    return (batch.coordinates[0].members[0] if batch.coordinates else _SPOTS)[0, 0]
 
 
 def _in_pixels(xy: Tensor, size: Size) -> Tensor:
@@ -315,23 +323,23 @@ def _in_pixels(xy: Tensor, size: Size) -> Tensor:
     return (xy.flip(0) + 1) / 2 * torch.tensor(size)
 
 
-def require_targets_follow(scene: Scene, encoders: Sequence[Encoder] = ()) -> None:
-    if scene.is_astray:
+def require_targets_follow(group: ImageGroup, encoders: Sequence[Encoder] = ()) -> None:
+    if group.is_astray:
         raise DataError(
-            f"The target image, blocks[{scene.views[0].block}], is cropped or moved otherwise than its input, because "
+            f"The target image, blocks[{group.views[0].block}], is cropped or moved otherwise than its input, because "
             "their lists of transforms differ, so the two would show different regions. Give both the same geometry, "
             "or put it in the DataBlock's lists and give each block a `size`. If they are not to match, give the "
             "target independent=True."
         )
-    if scene.is_target:
-        _require_plain_moves(scene)
-    if not scene.followers:
+    if group.is_target:
+        _require_plain_moves(group)
+    if not group.followers:
         return
-    channels = scene.views[0].spec.channels
-    masks = sum(part.spec.kind == MASK for part in scene.followers)
-    own = (encoders[part.block] for part in scene.followers if encoders)
+    channels = group.views[0].spec.channels
+    masks = sum(part.spec.kind == MASK for part in group.followers)
+    own = (encoders[part.block] for part in group.followers if encoders)
     needs_pairs = any(getattr(each, "lacks_pairs", False) for each in own)
-    for step in scene.route.steps:
+    for step in group.route.steps:
         if isinstance(step.transform, Function) and parts_from_targets(step, channels, masks):
             raise moves_image_alone(step.transform)
         if needs_pairs and _mirrors(step, channels):
@@ -342,16 +350,16 @@ def require_targets_follow(scene: Scene, encoders: Sequence[Encoder] = ()) -> No
             )
 
 
-def _require_plain_moves(scene: Scene) -> None:
+def _require_plain_moves(group: ImageGroup) -> None:
     """The functions that a target image gets must do to it what they do to its input, and no more."""
-    for step in (step for step in scene.route.steps if isinstance(step.transform, Function)):
-        effect = effect_of(step, scene.views[0].spec.channels)
-        if scene.keeps_values and effect.recolours and step.declared not in scene.own:
+    for step in (step for step in group.route.steps if isinstance(step.transform, Function)):
+        effect = effect_of(step, group.views[0].spec.channels)
+        if group.keeps_values and effect.recolours and step.declared not in group.own:
             raise DataError(
                 f"{step.transform._name} both moves an image and changes its values, but a target image must "
                 "only move. List the two as separate transforms. If both images are inputs, raise `n_inp`."
             )
-        if scene.leader and not effect.follows_seed:
+        if group.leader and not effect.follows_seed:
             raise DataError(
                 f"{step.transform._name} moves images by random numbers that are not torch's, so an input and "
                 "its target would move apart. Draw with torch.rand, or use a transform such as Flip or Rotate."

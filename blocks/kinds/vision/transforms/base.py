@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any, ClassVar, TypeAlias
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 from torch import Tensor
@@ -13,7 +13,7 @@ from blocks.core.checks import bad_value, require_choice
 from blocks.core.draws import Draws
 from blocks.core.errors import DataError
 from blocks.core.spec import IMAGE, Spec
-from blocks.core.types import Array, Floats, Size, is_list
+from blocks.core.types import Array, Floats, Size, is_list, one_or_many
 
 Draw: TypeAlias = float | list[float] | tuple[float, ...] | None
 DrawCheck: TypeAlias = Callable[[str, float], float]
@@ -87,13 +87,14 @@ def require_pad_mode(value: str | None) -> str | None:
     return None if value is None else require_choice("pad_mode", value, tuple(vars(PadMode).values()))
 
 
-def require_draw(name: str, value: Any, check: DrawCheck) -> Draw:
+def require_draw(name: str, value: Draw, check: DrawCheck) -> Draw:
     """A fixed draw: one value for every sample, or one for each place in the batch."""
     if callable(value):
         raise bad_value(name, value, "a number, or a list with a number for each place in the batch")
     if value is None:
         return None
-    return tuple(check(name, each) for each in value) if is_list(value) else check(name, value)
+    checked = tuple(check(name, each) for each in one_or_many(value))
+    return checked if is_list(value) else checked[0]
 
 
 def fixed_or(fixed: Draw, drawn: Array) -> Array:

@@ -1,8 +1,9 @@
-"""Crops of a random area and shape, for items and for batches."""
+"""Resizes and crops, and the flips of single images."""
 
 import math
+from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from blocks.core.errors import DataError, warn
 from blocks.core.spec import Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
-from blocks.core.types import Floats, Size, is_list
+from blocks.core.types import Floats, Ints, Size, is_list
 from blocks.kinds.vision.transforms.base import MODES, Geometric, require_pad_mode
 from blocks.kinds.vision.transforms.matrices import SYMMETRIES, affine, from_unit, scaling, to_unit
 
@@ -32,7 +33,7 @@ NEAREST, BILINEAR, BICUBIC = 0, 2, 3
 _MODE_OF_FILTER = {NEAREST: "nearest", BILINEAR: "bilinear", BICUBIC: "bicubic"}
 
 
-def require_resamples(value: Any) -> tuple[int, int]:
+def require_resamples(value: Sequence[int]) -> tuple[int, int]:
     if not (is_list(value) and len(value) == 2 and value[0] in _MODE_OF_FILTER and value[1] == NEAREST):
         wanted = "a pair of Pillow's filters: NEAREST, BILINEAR or BICUBIC for images, then NEAREST for masks"
         raise bad_value("resamples", value, wanted)
@@ -192,7 +193,7 @@ class DihedralItem(_ItemGeometric):
         return symmetries(chosen, sizes, turned), turned
 
 
-def symmetries(chosen: Any, sizes: Floats, resized: Floats) -> Floats:
+def symmetries(chosen: Ints, sizes: Floats, resized: Floats) -> Floats:
     """The matrices of the chosen flips and quarter turns, with the output stretched over the whole input."""
     return from_unit(sizes) @ affine(SYMMETRIES[chosen]) @ to_unit(resized)
 
@@ -201,7 +202,7 @@ _ATTEMPTS = 10
 
 
 class _ResizedCrop(Geometric):
-    size: Any
+    size: int | Size
     min_scale: float
     max_scale: float
     ratio: tuple[float, float]

@@ -16,8 +16,8 @@ from blocks.core.draws import Draws, Seeded
 from blocks.core.errors import DataError
 from blocks.core.spec import Spec
 from blocks.core.types import Size, one_or_many
+from blocks.kinds.vision.transforms.coordinates import ImageBatch, join_coordinates
 from blocks.kinds.vision.transforms.crops import CropPad, Resize
-from blocks.kinds.vision.transforms.layers import Layers, join_marks
 
 _TRIALS = 6
 _FAMILIES = {"_geometry": "geometry", "_auto_augment": "both"}
@@ -63,12 +63,12 @@ class Torchvision(Function):
         return self._behaviour(spec).spec
 
     def on_batch(self, batch: torch.Tensor, draws: Draws) -> torch.Tensor:
-        return self.apply(Layers(batch), draws).image
+        return self.apply(ImageBatch(batch), draws).image
 
-    def apply(self, layers: Layers, draws: Draws) -> Layers:
-        if layers.image.dtype == torch.uint8 and any(each.needs_floats for each in self._behaviours.values()):
-            layers = replace(layers, image=layers.image / 255)
-        parts = [self._on_sample(layers.sample(index), seed) for index, seed in enumerate(draws.seeds())]
+    def apply(self, batch: ImageBatch, draws: Draws) -> ImageBatch:
+        if batch.image.dtype == torch.uint8 and any(each.needs_floats for each in self._behaviours.values()):
+            batch = replace(batch, image=batch.image / 255)
+        parts = [self._on_sample(batch.sample(index), seed) for index, seed in enumerate(draws.seeds())]
         if len(parts) == 1:
             return parts[0]
         if len(shapes := {tuple(part.image.shape[1:]) for part in parts}) > 1:
@@ -77,49 +77,51 @@ class Torchvision(Function):
                 "which cannot be one batch. Move it to item_tfms, before a Resize."
             )
         masks = tuple(map(torch.cat, zip(*(part.masks for part in parts), strict=True)))
-        return Layers(
-            torch.cat([part.image for part in parts]), masks, join_marks([part.marks for part in parts])
+        return ImageBatch(
+            torch.cat([part.image for part in parts]),
+            masks,
+            join_coordinates([part.coordinates for part in parts]),
         )
 
-    def _on_sample(self, layers: Layers, seed: int) -> Layers:
-        if (layers.masks or layers.marks) and moves_targets(self):
-            return self._with_targets(layers, seed)
+    def _on_sample(self, batch: ImageBatch, seed: int) -> ImageBatch:
+        if (batch.masks or batch.coordinates) and moves_targets(self):
+            return self._with_targets(batch, seed)
         with Seeded(seed):
-            image = self._checked(self.function(layers.image[0]), "CHW")[None]
-        if (layers.masks or layers.marks) and image.shape[-2:] != layers.size:
+            image = self._checked(self.function(batch.image[0]), "CHW")[None]
+        if (batch.masks or batch.coordinates) and image.shape[-2:] != batch.size:
             raise moves_image_alone(self)
-        return replace(layers, image=image)
+        return replace(batch, image=image)
 
-    def _with_targets(self, layers: Layers, seed: int) -> Layers:
+    def _with_targets(self, batch: ImageBatch, seed: int) -> ImageBatch:
         from torchvision import tv_tensors
 
-        device = layers.image.device
+        device = batch.image.device
         # torchvision pads with 0, so the ids travel as their distance from the padding's. Bytes wrap around.
-        masks = _shifted(layers.masks, self.mask_pads, torch.sub)
-        inputs = [tv_tensors.Image(layers.image[0]), *map(tv_tensors.Mask, masks)]
-        if layers.marks:
+        masks = _shifted(batch.masks, self.mask_pads, torch.sub)
+        inputs = [tv_tensors.Image(batch.image[0]), *map(tv_tensors.Mask, masks)]
+        if batch.coordinates:
             boxes = torch.cat(
-                [*(each.as_boxes()[0] for each in layers.marks), upload(np.tile(_HANDED, 2), device)]
+                [*(each.as_boxes()[0] for each in batch.coordinates), upload(np.tile(_HANDED, 2), device)]
             )
-            pixels = (boxes + 1) * _half_sides(layers.size, device)
+            pixels = (boxes + 1) * _half_sides(batch.size, device)
             inputs.append(
-                tv_tensors.BoundingBoxes(pixels, format="XYXY", canvas_size=layers.size, clamping_mode=None)
+                tv_tensors.BoundingBoxes(pixels, format="XYXY", canvas_size=batch.size, clamping_mode=None)
             )
         with Seeded(seed):
             outputs = [each.as_subclass(torch.Tensor) for each in self.function(inputs)]
         masks = _shifted(outputs[1 : 1 + len(masks)], self.mask_pads, torch.add)
-        moved = Layers(self._checked(outputs[0], "CHW")[None], masks)
-        if not layers.marks:
+        moved = ImageBatch(self._checked(outputs[0], "CHW")[None], masks)
+        if not batch.coordinates:
             return moved
-        counts = [each.as_boxes().shape[1] for each in layers.marks]
+        counts = [each.as_boxes().shape[1] for each in batch.coordinates]
         *groups, handed = (outputs[-1] / _half_sides(moved.size, device) - 1).split([*counts, len(_HANDED)])
         along, across = handed[1:, :2] - handed[0, :2]
         mirrored = (along[0] * across[1] < along[1] * across[0])[None]
-        marks = (
+        coordinates = (
             each.from_boxes(new[None], mirrored, moved.size)
-            for each, new in zip(layers.marks, groups, strict=True)
+            for each, new in zip(batch.coordinates, groups, strict=True)
         )
-        return replace(moved, marks=tuple(marks))
+        return replace(moved, coordinates=tuple(coordinates))
 
     def _behaviour(self, spec: Spec) -> _Behaviour:
         if spec not in self._behaviours:
@@ -149,7 +151,7 @@ class Torchvision(Function):
         images = [torch.rand(1, channels or 3, *size, generator=generator) for size in sizes]
         images = [(image * 255 if dtype == torch.uint8 else image).to(dtype) for image in images]
         results = [
-            [self._on_sample(Layers(image.clone()), seed).image[0] for seed in range(_TRIALS)]
+            [self._on_sample(ImageBatch(image.clone()), seed).image[0] for seed in range(_TRIALS)]
             for image in images
         ]
         first = results[0][0]
@@ -162,17 +164,17 @@ class Torchvision(Function):
         return _Behaviour(replace(spec, dtype=known_dtype, shape=shape), is_random)
 
 
-def apply(function: Function, layers: Layers, draws: Draws) -> Layers:
-    """Among item transforms `layers` is a batch of one."""
+def apply(function: Function, batch: ImageBatch, draws: Draws) -> ImageBatch:
+    """Among item transforms `batch` is a batch of one."""
     if isinstance(function, Torchvision):
-        return function.apply(layers, draws)
+        return function.apply(batch, draws)
     if function.stage == "item":
-        image = function.on_sample(layers.image[0], draws, "CHW")[None]
+        image = function.on_sample(batch.image[0], draws, "CHW")[None]
     else:
-        image = function.on_batch(layers.image, draws)
-    if (layers.masks or layers.marks) and image.shape[-2:] != layers.size:
+        image = function.on_batch(batch.image, draws)
+    if (batch.masks or batch.coordinates) and image.shape[-2:] != batch.size:
         raise moves_image_alone(function)
-    return replace(layers, image=image)
+    return replace(batch, image=image)
 
 
 def moves_image_alone(function: Function) -> DataError:

@@ -1,12 +1,12 @@
-"""The public base class for a geometric transform that the user writes."""
+"""The batch transforms that flip, rotate, zoom and tilt, and the base class for a user's own."""
 
 from abc import abstractmethod
 from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from blocks.api.transform import Transform
 from blocks.core.checks import (
@@ -309,7 +309,7 @@ class GeometricTransform(Geometric):
 
     _aligned: ClassVar[bool] = False
 
-    def matrices(self, draws: Draws, height: int, width: int) -> Any:
+    def matrices(self, draws: Draws, height: int, width: int) -> ArrayLike:
         """`[B, 3, 3]` maps from a point `(x, y, 1)` to where it goes, in pixels from the image's centre.
 
         `len(draws)` is B. `draws.uniform(low, high)`, `draws.integers(stop)` and `draws.chance(p)` each give

@@ -4,17 +4,15 @@ Each takes `(y, x, 1)` in a transform's output to the same place in its input. C
 pixels: an image spans 0 to its height and 0 to its width, so sizes and coordinates share their order.
 """
 
-from typing import Any
-
 import numpy as np
 
-from blocks.core.types import Floats
+from blocks.core.types import Array, Floats
 
 _SWAP_AXES = [1, 0, 2]
 _UNIT_CORNERS = np.array([[0.0, 0.0], [0.0, 1.0], [1.0, 1.0], [1.0, 0.0]])
 
 
-def affine(linear: Floats, offset: Any = 0.0) -> Floats:
+def affine(linear: Floats, offset: Array | float = 0.0) -> Floats:
     """From `[N, 2, 2]` linear parts and `[N, 2]` offsets."""
     matrices = np.zeros((len(linear), 3, 3))
     matrices[:, :2, :2] = linear
@@ -23,7 +21,7 @@ def affine(linear: Floats, offset: Any = 0.0) -> Floats:
     return matrices
 
 
-def scaling(factors: Any, offset: Any = 0.0) -> Floats:
+def scaling(factors: Array, offset: Array | float = 0.0) -> Floats:
     """From `[N, 2]` factors, one per axis."""
     return affine(factors[:, :, None] * np.eye(2), offset)
 
@@ -32,12 +30,12 @@ def identity(count: int) -> Floats:
     return scaling(np.ones((count, 2)))
 
 
-def from_unit(sizes: Any) -> Floats:
+def from_unit(sizes: Array) -> Floats:
     """From coordinates that run from -1 to 1 across an image to its pixels."""
     return scaling(sizes / 2, sizes / 2)
 
 
-def to_unit(sizes: Any) -> Floats:
+def to_unit(sizes: Array) -> Floats:
     return scaling(2 / sizes, -1.0)
 
 
@@ -53,10 +51,10 @@ def project(matrices: Floats, points: Floats) -> Floats:
     return projected
 
 
-def span(matrices: Floats, start: Any, stop: Any) -> tuple[Floats, Floats]:
+def span(matrices: Floats, start: Array | float, stop: Array) -> tuple[Floats, Floats]:
     """The bounding box of the rectangle from `start` to `stop`, once it is mapped."""
-    start = np.broadcast_to(start, (len(matrices), 2))
-    corners = project(matrices, start[:, None] + (stop - start)[:, None] * _UNIT_CORNERS)
+    low = np.broadcast_to(start, (len(matrices), 2))
+    corners = project(matrices, low[:, None] + (stop - low)[:, None] * _UNIT_CORNERS)
     return corners.min(axis=1), corners.max(axis=1)
 
 

@@ -32,14 +32,14 @@ def aug_transforms(
     max_warp: float = 0.2,
     p_affine: float = 0.75,
     p_lighting: float = 0.75,
-    xtra_tfms: Any = None,
+    xtra_tfms: object = None,
     size: int | Size | None = None,
     mode: str = "bilinear",
     pad_mode: str | None = None,
     *,
     batch: bool = False,
     min_scale: float = 1.0,
-) -> list[Any]:
+) -> list[Transform]:
     """A flip, a warp, a rotation, a zoom, brightness and contrast, as a list for `batch_tfms`.
 
     `mult` scales `max_rotate`, `max_lighting` and `max_warp`. `flip_vert` adds vertical flips and quarter
@@ -85,7 +85,7 @@ def _read_uncalled(entry: object, stage: Stage) -> tuple[Transform, ...] | None:
     return read_transforms(aug_transforms(), stage) if entry is aug_transforms else None
 
 
-def _resizing(size: int | Size | None, min_scale: float, mode: str) -> list[Any]:
+def _resizing(size: int | Size | None, min_scale: float, mode: str) -> list[Transform]:
     if size is None:
         if min_scale != 1:
             raise DataError(

@@ -412,3 +412,32 @@ def test_noise_and_holes_drawn_by_numpy_are_no_movement_but_a_turn_is(target, se
         assert len(build(change).one_batch()[1].unique()) == 1
     with pytest.raises(DataError, match="moves"):
         build(turned)
+
+
+def filled_at_random(image, rng):
+    side = int(rng.integers(2, 17))
+    top, left = rng.integers(0, 33 - side, 2)
+    shape = [(1, 1, 1), (3, 1, 1), (3, side, side)][rng.integers(3)]
+    image[:, top : top + side, left : left + side] = torch.from_numpy(rng.integers(0, 256, shape, np.uint8))
+    return image
+
+
+@pytest.mark.parametrize("holes", [1, 4])
+def test_holes_with_a_random_fill_pass_under_every_draw_unless_the_image_also_turns(holes):
+    def build(seed, first):
+        rng = np.random.default_rng(seed)
+
+        def change(image):
+            image = first(image, rng)
+            for _ in range(holes):
+                image = filled_at_random(image, rng)
+            return image
+
+        declared = DataBlock((ImageBlock(32), MaskBlock), splitter=twice, item_tfms=change)
+        return declared.dataloaders([(np.zeros((32, 32, 3), np.uint8), np.ones((32, 32), np.uint8))] * 2)
+
+    for seed in range(30):
+        build(seed, lambda image, rng: image)
+    for seed in range(3):
+        with pytest.raises(DataError, match="moves"):
+            build(seed, lambda image, rng: v2.functional.rotate(image, rng.uniform(-180, 180), fill=128))

@@ -1,4 +1,4 @@
-"""How points and boxes follow their image's matrices."""
+"""A batch of images with its targets, and how points and boxes follow their image's matrices."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from blocks.api.transform import upload
 from blocks.core.types import Floats, Ints, Size
 
 
-class Marks(ABC):
+class Coordinates(ABC):
     """Points or boxes of a batch, as `(x, y)` from -1 to 1 across the image."""
 
     @property
@@ -23,7 +23,7 @@ class Marks(ABC):
 
     @abstractmethod
     def holding(self, members: Sequence[Tensor]) -> Self:
-        """Marks of the same kind with other members."""
+        """Coordinates of the same kind with other members."""
 
     @abstractmethod
     def moved(self, matrices: Floats, size: Size) -> Self:
@@ -35,33 +35,35 @@ class Marks(ABC):
 
     @abstractmethod
     def from_boxes(self, boxes: Tensor, mirrored: Tensor, size: Size) -> Self:
-        """These marks after something else has moved `as_boxes()`, and has mirrored the flagged samples."""
+        """These coordinates after something else has moved `as_boxes()`, and has mirrored the flagged samples."""
 
 
 @dataclass(frozen=True)
-class Layers:
-    """`[B, C, H, W]` images, their `[B, H, W]` masks, and their marks."""
+class ImageBatch:
+    """`[B, C, H, W]` images, their `[B, H, W]` masks, and their coordinates."""
 
     image: Tensor
     masks: tuple[Tensor, ...] = ()
-    marks: tuple[Marks, ...] = ()
+    coordinates: tuple[Coordinates, ...] = ()
 
     @property
     def size(self) -> Size:
         return self.image.shape[-2], self.image.shape[-1]
 
-    def sample(self, index: int) -> "Layers":
+    def sample(self, index: int) -> "ImageBatch":
         """A batch of one."""
         one = slice(index, index + 1)
-        return Layers(self.image[one], tuple(mask[one] for mask in self.masks), pick_marks(self.marks, one))
+        return ImageBatch(
+            self.image[one], tuple(mask[one] for mask in self.masks), pick_coordinates(self.coordinates, one)
+        )
 
 
-def pick_marks(marks: Sequence[Marks], samples: slice) -> tuple[Marks, ...]:
-    return tuple(each.holding([member[samples] for member in each.members]) for each in marks)
+def pick_coordinates(coordinates: Sequence[Coordinates], samples: slice) -> tuple[Coordinates, ...]:
+    return tuple(each.holding([member[samples] for member in each.members]) for each in coordinates)
 
 
-def join_marks(parts: Sequence[Sequence[Marks]]) -> tuple[Marks, ...]:
-    """The marks of several small batches, as those of one."""
+def join_coordinates(parts: Sequence[Sequence[Coordinates]]) -> tuple[Coordinates, ...]:
+    """The coordinates of several small batches, as those of one."""
     return tuple(
         same[0].holding(
             [torch.cat(members) for members in zip(*(each.members for each in same), strict=True)]
@@ -77,7 +79,7 @@ _FRAME = np.array([[-1.0, -1.0], [1.0, -1.0], [1.0, 1.0], [-1.0, 1.0]])
 
 
 @dataclass(frozen=True)
-class Points(Marks):
+class Points(Coordinates):
     """`[B, N, 2]`. A missing point is NaN, and one that is out of view lies beyond -1..1."""
 
     xy: Tensor
@@ -114,7 +116,7 @@ class Points(Marks):
 
 
 @dataclass(frozen=True)
-class Boxes(Marks):
+class Boxes(Coordinates):
     """`[B, M, 4]` xyxy with their `[B, M]` labels. A box with no area is padding."""
 
     xyxy: Tensor

@@ -1,0 +1,268 @@
+"""The images of a batch before they are read. Crops, flips and resizes are only noted, and done as each is read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar, cast
+
+import numpy as np
+import torch
+
+from blocks.api.encoder import RowError
+from blocks.api.transform import Function
+from blocks.core.draws import Draws
+from blocks.core.errors import DataError
+from blocks.core.types import Array, Floats, Ints, Run, Size
+from blocks.kinds.vision.columns import Frames
+from blocks.kinds.vision.imaging.kernels import orient, pad, resize
+from blocks.kinds.vision.rendering.route import Chain
+from blocks.kinds.vision.transforms.coordinates import (
+    Coordinates,
+    ImageBatch,
+    join_coordinates,
+    pick_coordinates,
+)
+from blocks.kinds.vision.transforms.functions import apply
+from blocks.kinds.vision.transforms.matrices import affine, as_xy, from_unit, scaling, span, to_unit
+
+Result = TypeVar("Result")
+
+
+class HeldFrames(Frames):
+    """Frames that are in memory, perhaps already reduced from their `sizes`."""
+
+    def __init__(self, arrays: Sequence[Array], mode: str, sizes: Ints | None = None) -> None:
+        self.arrays = arrays
+        self.mode = mode
+        self.sizes = np.array([array.shape[:2] for array in arrays]) if sizes is None else sizes
+        self.deep = any(array.dtype != np.uint8 for array in arrays)
+
+    def read(self, index: int, size: Size) -> Array:
+        pixels = resize(self.arrays[index], size, self.mode)
+        if self.deep and pixels.dtype == np.uint8:
+            return pixels / np.float32(1 if self.mode == "nearest" else 255)
+        return pixels
+
+
+@dataclass(frozen=True)
+class LazyImages:
+    """The images of some rows, with the masks and coordinates that move with them."""
+
+    rows: Ints
+    channels: int
+    image: Frames
+    masks: tuple[Frames, ...]
+    coordinates: tuple[Coordinates, ...]
+    guide: Ints | None = None
+    """For images that follow others, the sizes that those have at this point."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def held(self, sizes: Ints, run: Run) -> "LazyImages":
+        """Read every frame now, at `sizes`."""
+        wanted = as_sizes(sizes)
+
+        def hold(frames: Frames, mode: str) -> Frames:
+            arrays = mapped(run, lambda index: frames.read(index, wanted[index]), len(self))
+            return HeldFrames(arrays, mode, frames.sizes)
+
+        masks = tuple(hold(mask, "nearest") for mask in self.masks)
+        return replace(self, image=hold(self.image, "bilinear"), masks=masks)
+
+    def through(self, function: Function, draws: Draws, run: Run) -> "LazyImages":
+        """Give each sample to an item function."""
+        sizes = as_sizes(self.image.sizes)
+
+        def call(index: int) -> LazyImages:
+            one = slice(index, index + 1)
+            # Copies, because the function may change its input and the cache may own these arrays.
+            image, *masks = (
+                torch.from_numpy(np.array(frames.read(index, sizes[index]).transpose(2, 0, 1), order="C"))
+                for frames in (self.image, *self.masks)
+            )
+            try:
+                result = apply(
+                    function,
+                    ImageBatch(image[None], tuple(masks), pick_coordinates(self.coordinates, one)),
+                    draws[one],
+                )
+                return _as_lazy(result, self.rows[one], function._name)
+            except Exception as error:
+                raise RowError(int(self.rows[index])) from error
+
+        return join_images(mapped(run, call, len(self)))
+
+
+def mapped(run: Run, task: Callable[[int], Result], count: int) -> list[Result]:
+    results: dict[int, Result] = {}
+    run(lambda index: results.__setitem__(index, task(index)), count)
+    return [results[index] for index in range(count)]
+
+
+def as_sizes(sizes: Ints) -> list[Size]:
+    return [(height, width) for height, width in sizes.tolist()]
+
+
+def sides(size: Ints) -> str:
+    return f"{size[0]}x{size[1]}"
+
+
+def join_images(batches: Sequence[LazyImages]) -> LazyImages:
+    """Lazy images whose frames are held, as one."""
+
+    def joined(frames: Sequence[Frames]) -> Frames:
+        parts = cast(Sequence[HeldFrames], frames)
+        arrays = [array for part in parts for array in part.arrays]
+        return HeldFrames(arrays, parts[0].mode, np.concatenate([part.sizes for part in parts]))
+
+    if len(channels := sorted({images.channels for images in batches})) > 1:
+        raise DataError(
+            f"A function in item_tfms gave some images {channels[0]} channels and others {channels[1]}, which "
+            "cannot be one batch. Return the same number for all."
+        )
+    guides = [images.guide for images in batches if images.guide is not None]
+    return LazyImages(
+        np.concatenate([images.rows for images in batches]),
+        channels[0],
+        joined([images.image for images in batches]),
+        tuple(map(joined, zip(*(images.masks for images in batches), strict=True))),
+        join_coordinates([images.coordinates for images in batches]),
+        np.concatenate(guides) if guides else None,
+    )
+
+
+def _as_lazy(batch: ImageBatch, rows: Ints, name: str) -> LazyImages:
+    image = batch.image[0].detach()
+    if image.dtype != torch.uint8:
+        if not image.is_floating_point() and image.dtype != torch.bool:
+            raise DataError(
+                f"The item transform {name} returned {image.dtype}, whose white level is unknown. "
+                "Return uint8 from 0 to 255, or floats from 0 to 1."
+            )
+        image = image.float()
+    pixels, *masks = (np.ascontiguousarray(each.numpy().transpose(1, 2, 0)) for each in (image, *batch.masks))
+    held_masks = tuple(HeldFrames([mask], "nearest") for mask in masks)
+    return LazyImages(rows, len(image), HeldFrames([pixels], "bilinear"), held_masks, batch.coordinates)
+
+
+@dataclass(frozen=True)
+class Crops:
+    """Where each sample's pixels come from and go to, in whole pixels."""
+
+    bounds: list[list[int]]
+    """Per sample, the numbers that `CutFrames.read` unpacks. Plain lists, as it runs once per image."""
+    sizes: Ints
+    matrices: Floats
+    """What the bounds really do, after rounding, so that targets land exactly where their pixels do."""
+    shown: tuple[Floats, Floats]
+    """The corners of what shows of the source, after rounding."""
+
+
+class CutFrames(Frames):
+    def __init__(self, source: Frames, crops: Crops, mode: str, pad_mode: str, fill: float) -> None:
+        self.sizes, self.deep = crops.sizes, source.deep
+        self._source, self._bounds = source, crops.bounds
+        self._mode, self._pad_mode, self._fill = mode, pad_mode, fill
+
+    def read(self, index: int, size: Size) -> Array:
+        working_height, working_width, top, left, bottom, right, height, width, *rest = self._bounds[index]
+        pixels = self._source.read(index, (working_height, working_width))
+        pixels = resize(pixels[top:bottom, left:right], (height, width), self._mode)
+        if any(rest):
+            pixels = pad(orient(pixels, *rest[:3]), rest[3:], self._pad_mode, self._fill)
+        return pixels if pixels.shape[:2] == size else resize(pixels, size, self._mode)
+
+
+def cut(
+    images: LazyImages,
+    chain: Chain,
+    draws: Draws,
+    fills: tuple[float, ...],
+    shrink: Floats | float = 1.0,
+    extents: Ints | None = None,
+    leaders_shrink: Floats | float = 1.0,
+) -> LazyImages:
+    """`images` after `chain`, with nothing read yet.
+
+    Before a warp, the result is scaled to `extents`, which are at most `shrink` times the chain's own size.
+    """
+    sizes = images.image.sizes.astype(float)
+    working, guide = chain.working_sizes(sizes, shrink, images.guide), images.guide
+    if guide is None or not (chain.is_zoomed or (guide != sizes).any()):
+        crops = _lay_out(*_view(chain, draws, sizes), sizes, working, extents)
+        guide = None if guide is None else crops.sizes
+    else:
+        # The leader rounds its crop to its own pixels. That crop is taken, so that the two are in register.
+        plain, led = replace(chain, zoom=(1.0, 1.0)), guide.astype(float)
+        view, decoded = _view(plain, draws, led), plain.working_sizes(led, leaders_shrink)
+        leader = _lay_out(*view, led, decoded, None if chain.is_zoomed else extents)
+        scale, resized = sizes / led, chain.zoomed(leader.sizes.astype(float))
+        matrices = scaling(scale) @ leader.matrices @ scaling(leader.sizes / resized)
+        low, high = (corner * scale for corner in leader.shown)
+        crops, guide = _lay_out(matrices, resized, low, high, sizes, working, extents), leader.sizes
+    coordinates = images.coordinates
+    if coordinates:
+        unit_matrices = as_xy(to_unit(sizes) @ crops.matrices @ from_unit(crops.sizes))
+        coordinates = tuple(each.moved(unit_matrices, tuple(crops.sizes[0])) for each in coordinates)
+    masks = (
+        CutFrames(mask, crops, "nearest", chain.pad_mode, fill)
+        for mask, fill in zip(images.masks, fills, strict=True)
+    )
+    image = CutFrames(images.image, crops, chain.mode, chain.pad_mode, 0)
+    return replace(images, image=image, masks=tuple(masks), coordinates=coordinates, guide=guide)
+
+
+def _view(chain: Chain, draws: Draws, sizes: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """The matrices and the sizes of the outputs, and the corners of what shows of the source."""
+    # What shows of the source is what lies inside every step's frame.
+    low, high = np.zeros_like(sizes), sizes
+    for matrices, resized in chain.frames(draws, sizes):
+        start, stop = span(matrices, 0, resized)
+        low, high = np.maximum(low, start), np.minimum(high, stop)
+    return matrices, resized, low, high
+
+
+def _lay_out(
+    matrices: Floats,
+    resized: Floats,
+    low: Floats,
+    high: Floats,
+    sizes: Floats,
+    working: Ints,
+    extents: Ints | None,
+) -> Crops:
+    if extents is not None:
+        matrices, resized = matrices @ scaling(resized / extents), extents.astype(float)
+
+    scale = working / sizes
+    start, length = _whole_pixels(low * scale, high * scale, working)
+    inset, shown = _whole_pixels(*span(np.linalg.inv(matrices), low, high), resized)
+    signs = np.sign(matrices[:, :2, :2])
+    turned, flipped = signs[:, 0, :1] == 0, signs.sum(axis=1) < 0
+    margins = np.stack([inset, resized - inset - shown], axis=2).reshape(-1, 4)
+    bounds = [
+        working,
+        start,
+        start + length,
+        np.where(turned, shown[:, ::-1], shown),
+        turned,
+        flipped,
+        margins,
+    ]
+    exact = (
+        scaling(length / scale, start / scale)
+        @ affine(signs, signs.sum(axis=2) < 0)
+        @ scaling(1 / shown, -inset / shown)
+    )
+    return Crops(
+        np.concatenate(bounds, axis=1).astype(np.int64).tolist(),
+        resized.astype(np.int64),
+        exact,
+        (start / scale, (start + length) / scale),
+    )
+
+
+def _whole_pixels(low: Floats, high: Floats, sizes: Array) -> tuple[Floats, Floats]:
+    # The length is rounded, not the far end, so that a crop at the working scale needs no resize.
+    length = np.rint(high - low).clip(1, sizes)
+    return np.rint(low).clip(0, sizes - length), length
