@@ -1,6 +1,6 @@
 """How decoded values are laid out and written, wherever they are shown."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +23,7 @@ class Drawing:
     """Whether it goes on the axes of the drawing before it. Those of an image count its pixels."""
 
 
-def require_layout(nrows: Any, ncols: Any, figsize: Any) -> dict[str, Any]:
+def require_layout(nrows: object, ncols: object, figsize: Sequence[float] | None) -> dict[str, Any]:
     """The checked arguments, as keywords for `show_samples`."""
     if figsize is not None and not (is_list(figsize) and len(figsize) == 2):
         raise bad_value("figsize", figsize, "(width, height) in inches")
@@ -55,7 +55,7 @@ def as_text(value: Any) -> str:
     return printable(text if len(text) <= _WIDEST_CELL else f"{text[:_WIDEST_CELL]} ...")
 
 
-def cell_text(value: Any) -> str:
+def cell_text(value: object) -> str:
     """A table's cell, blank if it is a gap."""
     if value is None or value != value:
         return ""

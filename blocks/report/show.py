@@ -5,7 +5,7 @@ import math
 import sys
 import textwrap
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -24,7 +24,7 @@ _TITLE_WIDTH, _TITLE_LINES = 32, 3
 _WIDEST_ROW = 160
 
 
-def decode_blocks(pipeline: Pipeline, batch: Any, most: int | None) -> list[list[Any]]:
+def decode_blocks(pipeline: Pipeline, batch: object, most: int | None) -> list[list[Any]]:
     """For each block that `batch` holds, the decoded values of its first `most` samples."""
     widths = [slots.stop for slots in pipeline.slots]
     if not is_list(batch) or len(batch) not in widths:
@@ -131,15 +131,13 @@ class SampleTable:
     columns: dict[str, list[str]]
 
     @classmethod
-    def of(cls, pipeline: Pipeline, decoded: Sequence[Sequence[Any]]) -> Self:
+    def of(cls, pipeline: Pipeline, decoded: Sequence[Sequence[object]]) -> Self:
         columns: dict[str, list[str]] = {}
         for specs, values in zip(pipeline.specs, decoded, strict=False):
-            is_record = bool(values) and isinstance(values[0], dict)
-            named = (
-                {name: [value[name] for value in values] for name in values[0]}
-                if is_record
-                else {specs[0].kind: values}
-            )
+            records = [value for value in values if isinstance(value, dict)]
+            named: Mapping[object, Sequence[object]] = {specs[0].kind: values}
+            if records and records[0] is values[0]:
+                named = {name: [record[name] for record in records] for name in records[0]}
             for name, cells in named.items():
                 title = printable(str(name))
                 columns[f"{title} ({len(columns)})" if title in columns else title] = list(

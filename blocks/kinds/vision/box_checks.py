@@ -1,9 +1,10 @@
 """A column of boxes as one flat xyxy array that lies within its images."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 
@@ -86,7 +87,7 @@ class _Given:
         """For each number, the side of the image that it runs along."""
         return np.tile(self._sizes[:, ::-1], 2)[self._owners]
 
-    def flag(self, is_bad: Any, fault: Fault) -> list[int]:
+    def flag(self, is_bad: Array, fault: Fault) -> list[int]:
         """Give `fault` to the rows with a bad box, and return the first such box of each."""
         boxes = np.flatnonzero(is_bad)
         rows, first = np.unique(self._owners[boxes], return_index=True)
@@ -181,7 +182,7 @@ def _flag_inverted(given: _Given, boxes: Floats, format: str) -> None:
         raise DataError(given.report(headline, examples, _FORMAT))
 
 
-def _as_boxes(value: Any, row: int, faults: Faults) -> Floats:
+def _as_boxes(value: object, row: int, faults: Faults) -> Floats:
     if isinstance(value, ImageBoxes):
         if value.fault:
             faults.add(row, _UNREAD, value.fault)
@@ -199,7 +200,7 @@ def _as_boxes(value: Any, row: int, faults: Faults) -> Floats:
     return np.zeros((0, 4))
 
 
-def _is_nested(value: Any) -> bool:
+def _is_nested(value: object) -> TypeGuard[Iterable[object]]:
     """Parquet gives a row's boxes as an array of arrays."""
     return is_list(value) or (isinstance(value, np.ndarray) and value.dtype == object and value.ndim > 0)
 
@@ -212,11 +213,12 @@ def _corners(boxes: Floats, format: str) -> Floats:
     return boxes
 
 
-def _limits(cells: Cells, values: list[Any], faults: Faults) -> Floats:
+def _limits(cells: Cells, values: list[object], faults: Faults) -> Floats:
     """Each image's height and width: from its header, else as its annotations state, else infinite."""
     unknown = (np.inf, np.inf)
+    files = {row: value for row, value in enumerate(values) if isinstance(value, ImageBoxes)}
     stated = np.array(
-        [(value.size if isinstance(value, ImageBoxes) else None) or unknown for value in values], np.float64
+        [(files[row].size if row in files else None) or unknown for row in range(len(values))], np.float64
     ).reshape(-1, 2)
     real = image_sizes(cells)
     if real is None:
@@ -224,6 +226,6 @@ def _limits(cells: Cells, values: list[Any], faults: Faults) -> Floats:
     for row in np.flatnonzero(np.isfinite(stated[:, 0]) & (stated != real).any(axis=1)).tolist():
         is_turned = (stated[row] == real[row, ::-1]).all()
         turned = " (if the boxes were drawn without its EXIF orientation, pass exif=False)" * bool(is_turned)
-        claim = f"{values[row].origin} says {size_text(values[row].size)}"
+        claim = f"{files[row].origin} says {size_text(stated[row].astype(int))}"
         faults.add(row, _OTHER_SIZE, f"{claim}, but the image is {size_text(real[row])}{turned}")
     return real.astype(np.float64)

@@ -1,20 +1,21 @@
-"""From a padded detection batch to the form that torchvision and torchmetrics take."""
+"""`BBoxBlock` and `BBoxLblBlock`: any number of boxes on each image, and their classes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from blocks.api.array_checks import sample
 from blocks.api.block import Block
 from blocks.api.cells import Cells
 from blocks.api.display import Drawing
 from blocks.api.encoder import Column, Encoder, Predicted
-from blocks.api.findings import BlockData, BlockReport
+from blocks.api.findings import BlockData, BlockReport, Chart, keys_of, spread
 from blocks.core.checks import bad_value, did_you_mean, require_choice, require_flag, require_whole
 from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.core.spec import BOX_LABELS, BOXES, Spec
@@ -27,12 +28,13 @@ from blocks.kinds.labels.classes import MAX_VOCAB, Labels, check_splits, fit_voc
 from blocks.kinds.labels.levels import Levels, is_several, members, plain
 from blocks.kinds.vision.box_checks import FORMATS, CheckedBoxes, check_boxes, require_one_row_per_image
 from blocks.kinds.vision.columns import CoordinateColumn
-from blocks.kinds.vision.drawing import draw_boxes, label_boxes
+from blocks.kinds.vision.drawing import draw_boxes, label_boxes, on_thumbnail, thumbnail, thumbnail_colour
 from blocks.kinds.vision.spatial import (
     Fault,
     Faults,
     batch_size_of,
     has_area,
+    known_sizes,
     require_image_before,
     row_values,
     to_original,
@@ -40,79 +42,8 @@ from blocks.kinds.vision.spatial import (
 )
 from blocks.sources.huggingface import declared_names
 
-_KEYS = ("boxes", "labels", "scores")
-
-
-def decode_detections(preds: Any, predicted: Predicted, vocab: Vocab | None) -> list[dict[str, Any]]:
-    """Per image, a dict of `boxes` as xyxy and, where they were given, `labels` as names and `scores`."""
-    placement = predicted.placement()
-    detections = _per_image(preds, placement.size)
-    if len(detections) != len(predicted.samples):
-        raise DataError(
-            f"There are predictions for {len(detections)} images, but the loader has "
-            f"{len(predicted.samples)}. Pass those of every batch, in order."
-        )
-    decoded = []
-    for found, matrix, size in zip(detections, placement.matrices, placement.sizes.tolist(), strict=True):
-        result: dict[str, Any] = {**found, "boxes": _in_original(found["boxes"], matrix, size)}
-        if vocab is not None and "labels" in found:
-            result["labels"] = _names(found["labels"], vocab)
-        decoded.append(result)
-    return decoded
-
-
-def _per_image(preds: Any, size: Size) -> list[dict[str, Tensor]]:
-    """torchvision's form: a dict per image, with boxes in the pixels of the batch."""
-    if isinstance(preds, Mapping) and "boxes" in preds:
-        found = {key: _tensor(preds[key]) for key in _KEYS if key in preds}
-        _require_aligned(found, 2)
-        return [found]
-    if is_list(preds) and not _is_padded_batch(preds):
-        return [found for part in preds for found in _per_image(part, size)]
-    padded = dict(zip(_KEYS, map(_tensor, preds if is_list(preds) else [preds]), strict=False))
-    _require_aligned(padded, 3)
-    real = has_area(padded["boxes"]) & (padded["labels"] != 0 if "labels" in padded else True)
-    padded["boxes"] = to_pixels(padded["boxes"], size)
-    return [{key: values[image][kept] for key, values in padded.items()} for image, kept in enumerate(real)]
-
-
-def _is_padded_batch(parts: Any) -> bool:
-    return [getattr(part, "ndim", None) for part in parts] in ([3, 2], [3, 2, 2])
-
-
-def _tensor(value: Any) -> Tensor:
-    try:
-        return torch.as_tensor(value).detach().cpu()
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise _wrong_form(excerpt(value)) from error
-
-
-def _require_aligned(found: dict[str, Tensor], axes: int) -> None:
-    boxes, *others = found.values()
-    if boxes.ndim != axes or boxes.shape[-1] != 4 or any(each.shape != boxes.shape[:-1] for each in others):
-        raise _wrong_form(", ".join(f"{key} of shape {list(each.shape)}" for key, each in found.items()))
-
-
-def _wrong_form(given: str) -> DataError:
-    return DataError(
-        "Predicted boxes are torchvision's list of dicts, a padded [N, M, 4] tensor from -1 to 1, a tuple "
-        f"(boxes, label ids) or (boxes, label ids, scores), or a list of these by batch; not {given}."
-    )
-
-
-def _in_original(boxes: Tensor, matrix: Floats, size: list[int]) -> Tensor:
-    corners = to_original(boxes[:, [[0, 1], [2, 1], [0, 3], [2, 3]]], matrix)
-    around = torch.cat([corners.amin(dim=1), corners.amax(dim=1)], dim=1)
-    return around.clamp(min=0).minimum(torch.tensor(size[::-1] * 2))
-
-
-def _names(ids: Tensor, vocab: Vocab) -> list[Any]:
-    if len(odd := ids[(ids < 0) | (ids >= len(vocab)) | (ids != ids.long())]):
-        raise DataError(
-            f"A predicted label is {odd[0].item():g}, but the ids run from 0 to {len(vocab) - 1}."
-        )
-    return list(vocab[ids.long()])
-
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 _BOX_SPECS = (Spec(BOXES, "float32", (None, 4), pad=0),)
 _LABEL_SPECS = (Spec(BOX_LABELS, "int64", (None,), pad=0),)
@@ -217,19 +148,17 @@ class BoxEncoder(Encoder):
         return BoxColumn(check_boxes(cells, self.format, self.normalized, self.clip), self.normalized)
 
     def survey(self, subject: BlockData) -> BlockReport:
-        from blocks.kinds.vision.checks.targets import inspect_boxes
+        return _survey_boxes(subject)
 
-        return inspect_boxes(subject)
-
-    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
+    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Tensor]:
         return [boxes[has_area(boxes)] for boxes in to_pixels(members[0], batch_size_of(earlier))]
 
     def drawings(self, value: Tensor) -> Sequence[Drawing]:
         return [Drawing(partial(draw_boxes, value), is_overlay=True)]
 
-    def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
+    def decode_preds(self, preds: object, predicted: Predicted) -> list[dict[str, object]]:
         vocabs = (encoder.vocab for encoder in predicted.encoders if isinstance(encoder, BoxLabelEncoder))
-        return decode_detections(preds, predicted, next(vocabs, None))
+        return _decode_detections(preds, predicted, next(vocabs, None))
 
 
 @saved_as("box labels")
@@ -259,11 +188,9 @@ class BoxLabelEncoder(Encoder):
         return BoxLabelColumn(ids[boxes.checked.kept], boxes.bounds)
 
     def survey(self, subject: BlockData) -> BlockReport:
-        from blocks.kinds.vision.checks.targets import inspect_box_labels
+        return _survey_labels(subject)
 
-        return inspect_box_labels(subject)
-
-    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
+    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[object]:
         return [self.vocab[ids[ids != 0]] for ids in members[0]]
 
     def drawings(self, value: Sequence[object]) -> Sequence[Drawing]:
@@ -322,9 +249,9 @@ def _labels(cells: Cells) -> Labels:
     return Labels(levels, np.array([len(labels) for labels in rows], np.int64))
 
 
-def _row_labels(value: Any) -> list[Any]:
+def _row_labels(value: object) -> list[object]:
     if isinstance(value, ImageBoxes):
-        names: list[Any] = value.labels.tolist()
+        names: list[object] = value.labels.tolist()
         return names
     labels = members(value) if is_several(value) else [] if value is None else [value]
     # A list where one label belongs is refused as a blank is.
@@ -332,13 +259,13 @@ def _row_labels(value: Any) -> list[Any]:
 
 
 @strict
-def to_torchvision(batch: Any) -> tuple[list[Tensor], list[dict[str, Tensor]]]:
+def to_torchvision(batch: Sequence[Tensor]) -> tuple[list[Tensor], list[dict[str, Tensor]]]:
     """`(images, targets)` from a batch of `(images, boxes, labels)`, on the batch's device.
 
     Each target has `boxes`, float32 xyxy in the pixels of its image, and int64 `labels`, without padding.
     A batch without labels gives every box class 1.
     """
-    shapes: list[Any] = [getattr(member, "shape", ()) for member in batch] if is_list(batch) else []
+    shapes: list[Sequence[int]] = [getattr(member, "shape", ()) for member in batch] if is_list(batch) else []
     if [len(shape) for shape in shapes] not in ([4, 3], [4, 3, 2]) or shapes[1][2] != 4:
         given = [list(shape) for shape in shapes] or batch
         raise bad_value("batch", given, "images [B, C, H, W], boxes [B, M, 4] and labels [B, M]")
@@ -348,3 +275,158 @@ def to_torchvision(batch: Any) -> tuple[list[Tensor], list[dict[str, Tensor]]]:
     ids = labels[0] if labels else real.long()
     targets = [{"boxes": boxes[image][kept], "labels": ids[image][kept]} for image, kept in enumerate(real)]
     return list(images), targets
+
+
+_KEYS = ("boxes", "labels", "scores")
+
+
+def _decode_detections(preds: object, predicted: Predicted, vocab: Vocab | None) -> list[dict[str, object]]:
+    """Per image, a dict of `boxes` as xyxy and, where they were given, `labels` as names and `scores`."""
+    placement = predicted.placement()
+    detections = _per_image(preds, placement.size)
+    if len(detections) != len(predicted.samples):
+        raise DataError(
+            f"There are predictions for {len(detections)} images, but the loader has "
+            f"{len(predicted.samples)}. Pass those of every batch, in order."
+        )
+    decoded = []
+    for found, matrix, size in zip(detections, placement.matrices, placement.sizes.tolist(), strict=True):
+        result: dict[str, object] = {**found, "boxes": _in_original(found["boxes"], matrix, size)}
+        if vocab is not None and "labels" in found:
+            result["labels"] = _names(found["labels"], vocab)
+        decoded.append(result)
+    return decoded
+
+
+def _per_image(preds: object, size: Size) -> list[dict[str, Tensor]]:
+    """torchvision's form: a dict per image, with boxes in the pixels of the batch."""
+    if isinstance(preds, Mapping) and "boxes" in preds:
+        found = {key: _tensor(preds[key]) for key in _KEYS if key in preds}
+        _require_aligned(found, 2)
+        return [found]
+    if is_list(preds) and not _is_padded_batch(preds):
+        return [found for part in preds for found in _per_image(part, size)]
+    padded = dict(zip(_KEYS, map(_tensor, preds if is_list(preds) else [preds]), strict=False))
+    _require_aligned(padded, 3)
+    real = has_area(padded["boxes"]) & (padded["labels"] != 0 if "labels" in padded else True)
+    padded["boxes"] = to_pixels(padded["boxes"], size)
+    return [{key: values[image][kept] for key, values in padded.items()} for image, kept in enumerate(real)]
+
+
+def _is_padded_batch(parts: Sequence[object]) -> bool:
+    return [getattr(part, "ndim", None) for part in parts] in ([3, 2], [3, 2, 2])
+
+
+def _tensor(value: object) -> Tensor:
+    try:
+        return torch.as_tensor(value).detach().cpu()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise _wrong_form(excerpt(value)) from error
+
+
+def _require_aligned(found: dict[str, Tensor], axes: int) -> None:
+    boxes, *others = found.values()
+    if boxes.ndim != axes or boxes.shape[-1] != 4 or any(each.shape != boxes.shape[:-1] for each in others):
+        raise _wrong_form(", ".join(f"{key} of shape {list(each.shape)}" for key, each in found.items()))
+
+
+def _wrong_form(given: str) -> DataError:
+    return DataError(
+        "Predicted boxes are torchvision's list of dicts, a padded [N, M, 4] tensor from -1 to 1, a tuple "
+        f"(boxes, label ids) or (boxes, label ids, scores), or a list of these by batch; not {given}."
+    )
+
+
+def _in_original(boxes: Tensor, matrix: Floats, size: list[int]) -> Tensor:
+    corners = to_original(boxes[:, [[0, 1], [2, 1], [0, 3], [2, 3]]], matrix)
+    around = torch.cat([corners.amin(dim=1), corners.amax(dim=1)], dim=1)
+    return around.clamp(min=0).minimum(torch.tensor(size[::-1] * 2))
+
+
+def _names(ids: Tensor, vocab: Vocab) -> list[object]:
+    if len(odd := ids[(ids < 0) | (ids >= len(vocab)) | (ids != ids.long())]):
+        raise DataError(
+            f"A predicted label is {odd[0].item():g}, but the ids run from 0 to {len(vocab) - 1}."
+        )
+    return list(vocab[ids.long()])
+
+
+_SPECK_PIXELS = 2
+
+_ROUNDING_PIXELS = 0.5
+
+
+def _survey_boxes(data: BlockData) -> BlockReport:
+    counts = data.joined(lambda part: np.diff(part.column.bounds))
+    corners = data.joined(lambda part: part.column.checked.boxes)
+    boxes = np.split(corners, counts.cumsum()[:-1])
+    report = BlockReport(
+        data,
+        "Boxes",
+        keys_of(b"".join(sorted(box.tobytes() for box in own)) for own in boxes),
+        lambda row: counted(counts[row], "box", "boxes"),
+        partial(thumbnail, data),
+        partial(_mark_boxes, data, None),
+        facts={"Boxes": str(counts.sum()), "Boxes per image": spread(counts)},
+    )
+    report.show(Chart.histogram("Boxes per image", counts, "images"))
+    empty = dict.fromkeys(np.flatnonzero(counts == 0).tolist(), "")
+    report.flag(
+        "note", "have no box", empty, "They are loaded as background. Check that they were annotated."
+    )
+    extra = {row: len(own) - len({box.tobytes() for box in own}) for row, own in enumerate(boxes)}
+    twice = {row: counted(count, "repeat") for row, count in extra.items() if count}
+    fix = "A detector finds each object once. Keep one of each, with the right label."
+    report.flag("note", "have the same box twice", twice, fix)
+    owners = np.repeat(np.arange(len(counts)), counts)
+    _doubt_specks(report, corners, owners)
+    _note_overhang(report, owners)
+    return report
+
+
+def _survey_labels(data: BlockData) -> BlockReport:
+    from blocks.kinds.labels.checks import survey_of_lists
+
+    counts = data.joined(lambda part: np.diff(part.column.bounds))
+    ids = data.joined(lambda part: part.column.ids)
+    report = survey_of_lists(data, ids, counts, "object")
+    parts = [replace(part, column=part.cells.partner(BoxColumn)) for part in data.parts]
+    report.overlay = partial(_mark_boxes, replace(data, parts=parts), data)
+    report.legend = {
+        str(data.encoder.vocabulary[each]): thumbnail_colour(each) for each in np.unique(ids).tolist()
+    }
+    return report
+
+
+def _doubt_specks(report: BlockReport, corners: Array, owners: Array) -> None:
+    sides = corners[:, 2:] - corners[:, :2]
+    if report.data.column.relative:
+        sides = sides * known_sizes(report.data)[owners, ::-1]
+    specks = np.flatnonzero(sides.max(axis=1) < _SPECK_PIXELS).tolist()
+    details = {int(owners[box]): "{:.2g} x {:.2g} pixels".format(*sides[box]) for box in specks}
+    fix = "It may be a slip of the mouse, or be given in fractions where the others are in pixels."
+    report.flag("note", f"have a box of under {_SPECK_PIXELS} pixels each way", details, fix)
+
+
+def _note_overhang(report: BlockReport, owners: Array) -> None:
+    overhang = report.data.joined(lambda part: part.column.checked.overhang)
+    if report.data.column.relative:
+        overhang = overhang * np.tile(np.nan_to_num(known_sizes(report.data), posinf=0)[owners, ::-1], 2)
+    most = overhang.max(axis=1)
+    details = {
+        int(owners[box]): f"by {most[box]:.2g} pixels" for box in np.flatnonzero(most > _ROUNDING_PIXELS)
+    }
+    fix = (
+        "It is cut to the image. If most rows are listed, check that the annotations belong to these images."
+    )
+    report.flag("note", "have a box that reaches past the edge", details, fix)
+
+
+def _mark_boxes(data: BlockData, labels: BlockData | None, row: int, image: "Image", size: Size) -> None:
+    from PIL import ImageDraw
+
+    boxes = on_thumbnail(data, row, image, size).reshape(-1, 4).tolist()
+    ids = [1] * len(boxes) if labels is None else sample(labels, row).tolist()
+    for box, label in zip(boxes, ids, strict=True):
+        if any(box):
+            ImageDraw.Draw(image).rectangle(box, outline=thumbnail_colour(label), width=2)

@@ -1,23 +1,32 @@
-"""What `show_batch` draws on matplotlib's axes: an image, and the masks, boxes and points over it."""
+"""Images, and the targets over them: on matplotlib's axes for `show_batch`, and as thumbnails for `check`."""
 
+import base64
+import colorsys
+import io
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from blocks.api.array_checks import sample
+from blocks.api.findings import BlockData, Colour, Overlay, Thumbnail
 from blocks.core.errors import printable
-from blocks.core.types import Array
+from blocks.core.spec import IMAGE
+from blocks.core.types import Array, Size
 from blocks.core.vocab import Vocab
+from blocks.kinds.vision.spatial import image_column
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from PIL.Image import Image
 
 _MASK_OPACITY = 0.55
 _OUTLINE = "box"
 
 
-def draw_image(image: ArrayLike, axes: "Axes") -> None:
+def draw_image(image: "Image | Array", axes: "Axes") -> None:
     pixels = np.atleast_3d(np.asarray(image))
     if pixels.dtype != np.uint8:
         pixels = _stretched(pixels[..., : 3 if pixels.shape[2] >= 3 else 1])
@@ -85,3 +94,49 @@ def _colours(classes: ArrayLike) -> Array:
 
     ids = np.asarray(classes, np.int64)
     return np.asarray(colormaps["tab20"](2 * (ids % 10) + ids // 10 % 2))
+
+
+_THUMBNAIL_SIDE = 240
+
+_GOLDEN_TURN = 0.381966
+
+
+def thumbnail(data: BlockData, row: int, overlays: Sequence[Overlay]) -> Thumbnail:
+    """A row's image, or for a target the image that it belongs to."""
+    return partial(_data_url, data, row, overlays)
+
+
+def thumbnail_colour(number: int) -> Colour:
+    """Neighbouring numbers get hues that are far apart."""
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(number * _GOLDEN_TURN % 1, 0.85, 1))
+
+
+def _data_url(data: BlockData, row: int, overlays: Sequence[Overlay]) -> str:
+    from PIL import Image
+
+    part, own = data.locate(row)
+    column = part.column if part.encoder.specs[0].kind == IMAGE else image_column(part.cells)
+    try:
+        picture, header = column.load(own)
+        scale = min(_THUMBNAIL_SIDE / max(header.size), 1)
+        height, width = (max(round(side * scale), 1) for side in header.size)
+        pixels = column.decoder.decode(picture, header, (height, width))
+    except Exception:
+        # The report lists the row among its faults.
+        return ""
+    if pixels.dtype != np.uint8:
+        low, high = min(pixels.min(), 0), max(pixels.max(), 1)
+        pixels = np.rint((pixels - low) / (high - low) * 255).astype(np.uint8)
+    image = Image.fromarray(np.ascontiguousarray(pixels[..., [0, 1, 2] if pixels.shape[2] > 2 else [0] * 3]))
+    for overlay in overlays:
+        overlay(row, image, header.size)
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=85, subsampling=0)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def on_thumbnail(data: BlockData, row: int, image: "Image", size: Size) -> Array:
+    """A row's points, or its boxes' corners, in the pixels of `image`."""
+    scale = np.divide(image.size, 1 if data.column.relative else size[::-1])
+    points: Array = sample(data, row).reshape(-1, 2) * scale
+    return points

@@ -1,11 +1,10 @@
 """`ImageBlock`: pictures from files, bytes, PIL images, arrays and tensors."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -31,95 +30,18 @@ from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
 from blocks.core.types import Array, Member, Size, is_list
 from blocks.kinds.vision.drawing import draw_image
-from blocks.kinds.vision.imaging.decode import MODE_CHANNELS, ImageDecoder
-from blocks.kinds.vision.imaging.header import Header
-from blocks.kinds.vision.imaging.scale import (
-    BYTES,
-    FLOATS,
-    HeldDecoder,
-    byte_span,
-    is_within_unit,
-    kind_of,
-    span_of,
+from blocks.kinds.vision.image_scale import (
+    ScaleCheckingDecoder,
+    needs_scale_check,
+    training_scale,
 )
+from blocks.kinds.vision.imaging.decode import MODE_CHANNELS, ImageDecoder
 from blocks.kinds.vision.imaging.source import MAX_PIXELS
-from blocks.kinds.vision.pictures import Opening, PictureColumn, Pictures
+from blocks.kinds.vision.pictures import Opening, PictureColumn, Reader
 from blocks.kinds.vision.rendering.renderer import ImageOptions
 
-# Images of more than 8 bits are decoded to learn their range, and building has to stay quick.
-_MOST_IMAGES = 16
-_MOST_VALUES = 2**23
-_MAY_HOLD_FLOATS = (".tif", ".tiff", ".pfm")
-
-
-def training_scale(
-    cells: Cells, pictures: Pictures, decoder: ImageDecoder
-) -> tuple[tuple[str, ...], tuple[float, float], bool]:
-    """The kinds of number that the images hold, if known; their span; and whether some floats stay within 0..1."""
-    headers = _known_headers(cells, pictures)
-    kinds = {kind_of(header) for header in headers}
-    if not kinds and _is_file_of_integers(pictures):
-        return (BYTES, "uint16"), decoder.value_range or (0.0, 1.0), False
-    if decoder.value_range is None and kinds != {FLOATS}:
-        # Integers have become 0..1, so any floats among them have to lie there too.
-        kinds.discard(FLOATS)
-    ends = list(byte_span(decoder)) if BYTES in kinds else []
-    is_sampled = kinds - {BYTES} and (decoder.value_range or BYTES not in kinds)
-    spans = _sampled_spans(cells, pictures, decoder, kinds) if is_sampled else []
-    ends += (end for span in spans for end in span)
-    if not any(ends):
-        # Nothing is known, or black images are all that was seen.
-        return (), (0.0, 1.0), False
-    span = min(0.0, *ends), max(1.0 if FLOATS in kinds else 0.0, *ends)
-    return tuple(sorted(kinds)), span, kinds == {FLOATS} and any(map(is_within_unit, spans))
-
-
-def held(cells: Cells, pictures: Pictures, decoder: HeldDecoder) -> bool:
-    """Whether some image may be off the scale. Those of another type than in training are checked at once."""
-    headers = set(pictures.headers)
-    strange = {each for each in headers if each and kind_of(each) not in decoder.kinds}
-    if doubtful := {each for each in strange if kind_of(each) != BYTES and not decoder.objection(each)}:
-
-        def check(row: int) -> None:
-            if (header := pictures.headers[row]) and header in doubtful:
-                decoder.require_fit(pictures.picture(row), header)
-
-        cells.visit(check, "do not fit the other images", "", progress="Checking values")
-    if cells.splits:
-        # Floats that are trained on are on the training scale, whatever the few that were seen.
-        return bool(strange) or (pictures.is_lazy and FLOATS not in decoder.kinds)
-    return bool(strange) or None in headers or FLOATS in decoder.kinds
-
-
-def _known_headers(cells: Cells, pictures: Pictures) -> set[Header]:
-    if headers := set(filter(None, pictures.headers)):
-        return headers
-    is_in_memory = not pictures.is_lazy and pictures.opening.reader is None and pictures.file(0) is None
-    return {pictures.first_header(cells)} if cells.options.verify or is_in_memory else set()
-
-
-def _is_file_of_integers(pictures: Pictures) -> bool:
-    name = pictures.name(0)
-    return bool(name) and not name.lower().endswith(_MAY_HOLD_FLOATS)
-
-
-def _sampled_spans(
-    cells: Cells, pictures: Pictures, decoder: ImageDecoder, kinds: set[str]
-) -> list[tuple[float, float]]:
-    rows = cells.train[:: -(-len(cells.train) // _MOST_IMAGES) or 1].tolist()
-    spans = []
-    values = 0
-    for row in rows:
-        # Whoever loads a bad row reports it, or skips it.
-        with suppress(Exception):
-            picture, header = pictures.open(row)
-            if kind_of(header) in kinds:
-                spans.append(span_of(picture, header, decoder))
-                values += header.size[0] * header.size[1] * header.channels
-        if values > _MOST_VALUES:
-            break
-    return spans
-
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 # Undoing a normalisation leaves black and white this far outside 0..1.
 _ROUNDING = 1e-4
@@ -153,7 +75,7 @@ class ImageBlock(Block):
     mode: str | None = "RGB"
     exif: bool = True
     value_range: tuple[float, float] | None = None
-    reader: Callable[[Any], Any] | None = None
+    reader: Reader | None = None
     views: int = 1
     independent: bool = False
     _: KW_ONLY
@@ -224,15 +146,11 @@ class ImageEncoder(Encoder):
     def specs(self) -> tuple[Spec, ...]:
         return _image_specs(self.decoder.channels, self.views)
 
-    def refuse_lone_item(self, items: Any) -> None:
-        is_pixels = isinstance(items, torch.Tensor) or (
-            isinstance(items, np.ndarray) and items.dtype.kind in "buif"
-        )
-        if (
-            not is_pixels
-            or self.opening.reader is not None
-            or not self._is_one_image(shape := tuple(items.shape))
-        ):
+    def refuse_lone_item(self, items: object) -> None:
+        if not isinstance(items, torch.Tensor | np.ndarray) or self.opening.reader is not None:
+            return
+        is_numbers = isinstance(items, torch.Tensor) or items.dtype.kind in "buif"
+        if not (is_numbers and self._is_one_image(shape := tuple(items.shape))):
             return
         stack = f" If it is {shape[0]} grey images, write test_dl(list(stack))." * (len(shape) == 3)
         raise DataError(
@@ -250,26 +168,28 @@ class ImageEncoder(Encoder):
 
     def encode(self, cells: Cells) -> Column:
         plain = self.decoder
-        strict = HeldDecoder(
+        strict = ScaleCheckingDecoder(
             plain.mode, plain.channels, plain.value_range, self.kinds, self.span, self.has_faint
         )
         pictures = cells.once(self.opening)
-        is_held = self.kinds and held(cells, pictures, strict)
+        is_held = self.kinds and needs_scale_check(cells, pictures, strict)
         return PictureColumn(cells, pictures, strict if is_held else plain)
 
     def survey(self, subject: BlockData) -> BlockReport:
-        from blocks.kinds.vision.checks.images import inspect
+        from blocks.kinds.vision.image_checks import survey_images
 
-        return inspect(subject)
+        return survey_images(subject)
 
-    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
+    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[object]:
         views = [_readable_batch(member) for member in members]
-        return views[0] if len(views) == 1 else list(zip(*views, strict=True))
+        return list(views[0]) if len(views) == 1 else list(zip(*views, strict=True))
 
-    def drawings(self, value: Any) -> Sequence[Drawing]:
-        return [Drawing(partial(draw_image, view)) for view in (value if self.views > 1 else [value])]
+    def drawings(self, value: "Image | Array | tuple[Image | Array, ...]") -> Sequence[Drawing]:
+        return [
+            Drawing(partial(draw_image, view)) for view in (value if isinstance(value, tuple) else [value])
+        ]
 
-    def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
+    def decode_preds(self, preds: object, predicted: Predicted) -> "list[Image | Array]":
         return [image for batch in (preds if is_list(preds) else [preds]) for image in _readable_batch(batch)]
 
 
@@ -277,7 +197,7 @@ def _image_specs(channels: int | None, views: int) -> tuple[Spec, ...]:
     return (Spec(IMAGE, "float32", (channels, None, None)),) * views
 
 
-def _require_range(value: Any) -> tuple[float, float]:
+def _require_range(value: object) -> tuple[float, float]:
     if is_list(value) and len(value) == 2:
         low, high = (require_number("value_range", end) for end in value)
         if low < high:
@@ -315,14 +235,14 @@ def _are_grey(cells: Cells, opening: Opening, declared_channels: int) -> bool:
     return all(header.channels == 1 for header in headers) if headers else declared_channels == 1
 
 
-def _readable_batch(batch: Member) -> list[Any]:
+def _readable_batch(batch: Member) -> "list[Image | Array]":
     return [_readable(pixels) for pixels in batch.float().permute(0, 2, 3, 1).numpy(force=True)]
 
 
-def _readable(pixels: Array) -> Any:
-    from PIL import Image
+def _readable(pixels: Array) -> "Image | Array":
+    from PIL.Image import fromarray
 
     if pixels.shape[2] not in (1, 3, 4) or not -_ROUNDING <= pixels.min() <= pixels.max() <= 1 + _ROUNDING:
         return pixels.copy()
     levels = np.rint(pixels * 255).astype(np.uint8)
-    return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
+    return fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)

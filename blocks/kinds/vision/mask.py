@@ -1,11 +1,18 @@
-"""`MaskBlock`: a class id for every pixel of an image."""
+"""`MaskBlock`: a class id for every pixel of an image.
+
+Here are its declaration, its checks while building, the way from stored values to ids, the decoding of
+predictions, and its part of `check`. The renderer moves a mask with its image, by the nearest pixel, and pads it
+with the `pad` of `_mask_specs`.
+"""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -15,19 +22,21 @@ from blocks.api.block import Block
 from blocks.api.cells import Cells
 from blocks.api.display import Drawing
 from blocks.api.encoder import Column, Encoder, Predicted
-from blocks.api.findings import BlockData, BlockReport
+from blocks.api.findings import UNREAD, BlockData, BlockReport, Chart, Colour, key_of
 from blocks.api.predictions import per_sample, threshold, wrong_shape
 from blocks.core.checks import bad_value, require_callable, require_whole
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.spec import MASK, Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
-from blocks.core.types import Floats, Size, is_list
+from blocks.core.threads import sweep
+from blocks.core.types import Array, Floats, Ints, Size, is_list
 from blocks.core.vocab import Vocab
 from blocks.formats.class_lists import class_names
 from blocks.io.blob import Blob
 from blocks.kinds.labels.classes import require_vocab
-from blocks.kinds.vision.drawing import draw_mask
+from blocks.kinds.vision.drawing import draw_mask, thumbnail, thumbnail_colour
+from blocks.kinds.vision.imaging.header import Header
 from blocks.kinds.vision.imaging.source import MAX_PIXELS, fault
 from blocks.kinds.vision.mask_ids import (
     MAX_ID,
@@ -38,7 +47,7 @@ from blocks.kinds.vision.mask_ids import (
     packed,
     white_objection,
 )
-from blocks.kinds.vision.pictures import Opening, PictureColumn, Pictures
+from blocks.kinds.vision.pictures import Opening, PictureColumn, Pictures, Reader
 from blocks.kinds.vision.spatial import (
     Fault,
     Faults,
@@ -48,51 +57,8 @@ from blocks.kinds.vision.spatial import (
     size_text,
 )
 
-# From OpenCV's (x, y), which counts the centres of pixels, to (y, x) counted from their edges.
-_FROM_OPENCV = np.array([[0, 1, 0.5], [1, 0, 0.5], [0, 0, 1]])
-
-
-def decode_masks(preds: Any, predicted: Predicted, classes: int | None, fill: int) -> list[Tensor]:
-    """An int64 mask per image, from logits or ids. `fill` goes where the batch did not show the image."""
-    joined = per_sample([_main(each) for each in preds] if is_list(preds) else _main(preds), predicted)
-    if joined.ndim == 4 and joined.shape[1] == 1:
-        joined = joined[:, 0]
-    are_ids = joined.ndim == 3 and not joined.is_floating_point()
-    are_logits = joined.ndim == 4 and classes in (None, joined.shape[1])
-    if not (are_ids or are_logits or (joined.ndim == 3 and classes in (None, 1, 2))):
-        raise wrong_shape(joined, f"[N, {classes or 'C'}, H, W] logits or [N, H, W] integer ids")
-    masks = joined if are_ids or are_logits else joined > threshold(joined, predicted)
-    placement = predicted.placement()
-    return [
-        _in_original(_ids(mask, placement.size), matrix, size, fill)
-        for mask, matrix, size in zip(masks, placement.matrices, placement.sizes.tolist(), strict=True)
-    ]
-
-
-def _main(output: Any) -> Any:
-    """torchvision's models give a dict."""
-    return output["out"] if isinstance(output, Mapping) and "out" in output else output
-
-
-def _ids(mask: Tensor, size: Size) -> Tensor:
-    """Ids at the size of the batch: many models predict at a fraction of it."""
-    if mask.ndim == 3:
-        return torch.nn.functional.interpolate(mask[None].float(), size, mode="bilinear")[0].argmax(dim=0)
-    return torch.nn.functional.interpolate(mask[None, None].float(), size, mode="nearest-exact")[0, 0]
-
-
-def _in_original(ids: Tensor, matrix: Floats, size: list[int], fill: int) -> Tensor:
-    import cv2
-
-    moved = cv2.warpPerspective(
-        ids.float().numpy(),
-        np.linalg.inv(matrix @ _FROM_OPENCV) @ _FROM_OPENCV,
-        size[::-1],
-        flags=cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP,
-        borderValue=(fill,),
-    )
-    return torch.from_numpy(moved).long()
-
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 _UNREAD = Fault("have no mask that can be read", "")
 _OTHER_SIZE = Fault(
@@ -132,7 +98,7 @@ class MaskBlock(Block):
     mapping: Mapping[Any, Any] | None = field(default=None, hash=False)
     ignore_index: int | None = None
     _: KW_ONLY
-    reader: Callable[[Any], Any] | None = None
+    reader: Reader | None = None
     max_pixels: int = MAX_PIXELS
     frame: int | None = None
 
@@ -156,18 +122,17 @@ class MaskBlock(Block):
             if len({isinstance(old, tuple) for old in self.mapping}) > 1:
                 raise DataError("`mapping` mixes stored values with colours. Use one kind of key.")
 
-    def _id_of(self, target: Any) -> int:
+    def _id_of(self, target: object) -> int:
         if isinstance(target, str) and target in (self.codes or ()):
             return int(self.codes.o2i[target])
         end = MAX_ID + 1 if self.codes is None else len(self.codes)
-        if isinstance(target, str) or not (
-            0 <= _require_id("mapping", target) < end or target == self.ignore_index
-        ):
+        new = None if isinstance(target, str) else _require_id("mapping", target)
+        if new is None or not (0 <= new < end or new == self.ignore_index):
             raise DataError(
                 f"`mapping` gives {excerpt(target)}, which is neither `ignore_index` nor an id or a name in "
                 f"`codes` ({listing(self.codes or ()) or 'not given'})."
             )
-        return int(target)
+        return new
 
     def declared_specs(self) -> tuple[Spec, ...]:
         return _mask_specs(self.ignore_index)
@@ -211,36 +176,45 @@ class MaskReading:
         masks = Pictures(cells.values, len(cells), self.opening)
         if not cells.options.verify or (masks.is_lazy and cells.rows.loads_items):
             return masks, set()
-        images, sizes = image_column(cells).pictures, image_sizes(cells)
-        faults, ids = Faults(), set[int]()
-
-        def check(row: int) -> None:
-            kind = _UNREAD
-            try:
-                picture, header = masks.open(row)
-                image = images.name(row)
-                if image and isinstance(picture, Blob) and picture.name == image:
-                    kind = _ITSELF
-                    raise fault(picture, "is both.")
-                if sizes is not None and header.size != tuple(sizes[row]):
-                    kind = _OTHER_SIZE
-                    name = f"its image {image}".rstrip()
-                    raise fault(
-                        picture, f"is {size_text(header.size)}, but {name} is {size_text(sizes[row])}."
-                    )
-                kind = _OTHER_VALUES
-                if objection := self.decoder.objection(header):
-                    raise fault(picture, objection)
-                ids.update(self.decoder.ids_in(picture, header).tolist())
-            except DataError as error:
-                if kind is _OTHER_VALUES and _look_swapped(images, masks, row):
-                    kind = _SWAPPED
-                # A decoder's own error is the cause of one about damaged pixels.
-                faults.add(row, _UNREAD if error.__cause__ else kind, str(error))
-
-        cells.visit(check, _UNREAD.problem, _UNREAD.fix, progress="Checking masks")
+        check = partial(self._check, masks, image_column(cells).pictures, image_sizes(cells))
+        checked = cells.visit(check, _UNREAD.problem, _UNREAD.fix, progress="Checking masks", key=self)
+        faults = Faults()
+        for row, each in enumerate(checked):
+            if each.fault is not None:
+                faults.add(row, each.fault, each.detail)
         faults.refuse(cells)
-        return masks, ids
+        if not masks.is_lazy:
+            masks.headers = [each.header for each in checked]
+        return masks, set().union(*(each.ids for each in checked))
+
+    def _check(self, masks: Pictures, images: Pictures, sizes: Ints | None, row: int) -> "_CheckedMask":
+        kind = _UNREAD
+        try:
+            picture, header = masks.open(row)
+            image = images.name(row)
+            if image and isinstance(picture, Blob) and picture.name == image:
+                kind = _ITSELF
+                raise fault(picture, "is both.")
+            if sizes is not None and header.size != tuple(sizes[row]):
+                kind = _OTHER_SIZE
+                name = f"its image {image}".rstrip()
+                raise fault(picture, f"is {size_text(header.size)}, but {name} is {size_text(sizes[row])}.")
+            kind = _OTHER_VALUES
+            if objection := self.decoder.objection(header):
+                raise fault(picture, objection)
+            return _CheckedMask(masks.headers[row], self.decoder.ids_in(picture, header).tolist())
+        except DataError as error:
+            if kind is _OTHER_VALUES and _look_swapped(images, masks, row):
+                kind = _SWAPPED
+            # A decoder's own error is the cause of one about damaged pixels.
+            return _CheckedMask(None, (), _UNREAD if error.__cause__ else kind, str(error))
+
+
+class _CheckedMask(NamedTuple):
+    header: Header | None
+    ids: Sequence[int]
+    fault: Fault | None = None
+    detail: str = ""
 
 
 @saved_as("mask")
@@ -276,15 +250,13 @@ class MaskEncoder(Encoder):
         return PictureColumn(cells, masks, decoder)
 
     def survey(self, subject: BlockData) -> BlockReport:
-        from blocks.kinds.vision.checks.targets import inspect
-
-        return inspect(subject)
+        return _survey_masks(subject)
 
     def drawings(self, value: Tensor) -> Sequence[Drawing]:
         return [Drawing(partial(draw_mask, value, self.ignore_index), is_overlay=True)]
 
-    def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
-        return decode_masks(
+    def decode_preds(self, preds: object, predicted: Predicted) -> list[Tensor]:
+        return _decode_masks(
             preds, predicted, None if self.codes is None else self.classes, self.ignore_index or 0
         )
 
@@ -336,10 +308,11 @@ def _look_swapped(images: Pictures, masks: Pictures, row: int) -> bool:
 
 
 def _mask_specs(ignore_index: int | None) -> tuple[Spec, ...]:
+    """A mask is padded with `ignore_index`, or without one with class 0."""
     return (Spec(MASK, "int64", (None, None), pad=ignore_index),)
 
 
-def _require_codes(codes: Any) -> Vocab:
+def _require_codes(codes: object) -> Vocab:
     if isinstance(codes, str | os.PathLike):
         codes = class_names(Path(codes).expanduser())
     try:
@@ -348,13 +321,13 @@ def _require_codes(codes: Any) -> Vocab:
         raise DataError(str(error).replace("`vocab`", "`codes`")) from None
 
 
-def _require_id(name: str, value: Any) -> int:
+def _require_id(name: str, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or abs(int(value)) > MAX_ID:
         raise bad_value(name, value, f"a whole number of at most {MAX_ID}")
     return int(value)
 
 
-def _require_stored(key: Any) -> int | tuple[int, ...]:
+def _require_stored(key: object) -> int | tuple[int, ...]:
     if isinstance(key, int | np.integer):
         return int(key)
     if (
@@ -366,3 +339,117 @@ def _require_stored(key: Any) -> int | tuple[int, ...]:
     raise DataError(
         f"A key of `mapping` is a whole number or (red, green, blue) from 0 to 255, not {excerpt(key)}."
     )
+
+
+# From OpenCV's (x, y), which counts the centres of pixels, to (y, x) counted from their edges.
+_FROM_OPENCV = np.array([[0, 1, 0.5], [1, 0, 0.5], [0, 0, 1]])
+
+
+def _decode_masks(preds: object, predicted: Predicted, classes: int | None, fill: int) -> list[Tensor]:
+    """An int64 mask per image, from logits or ids. `fill` goes where the batch did not show the image."""
+    joined = per_sample([_main(each) for each in preds] if is_list(preds) else _main(preds), predicted)
+    if joined.ndim == 4 and joined.shape[1] == 1:
+        joined = joined[:, 0]
+    are_ids = joined.ndim == 3 and not joined.is_floating_point()
+    are_logits = joined.ndim == 4 and classes in (None, joined.shape[1])
+    if not (are_ids or are_logits or (joined.ndim == 3 and classes in (None, 1, 2))):
+        raise wrong_shape(joined, f"[N, {classes or 'C'}, H, W] logits or [N, H, W] integer ids")
+    masks = joined if are_ids or are_logits else joined > threshold(joined, predicted)
+    placement = predicted.placement()
+    return [
+        _in_original(_ids(mask, placement.size), matrix, size, fill)
+        for mask, matrix, size in zip(masks, placement.matrices, placement.sizes.tolist(), strict=True)
+    ]
+
+
+def _main(output: object) -> object:
+    """torchvision's models give a dict."""
+    return output["out"] if isinstance(output, Mapping) and "out" in output else output
+
+
+def _ids(mask: Tensor, size: Size) -> Tensor:
+    """Ids at the size of the batch: many models predict at a fraction of it."""
+    if mask.ndim == 3:
+        return torch.nn.functional.interpolate(mask[None].float(), size, mode="bilinear")[0].argmax(dim=0)
+    return torch.nn.functional.interpolate(mask[None, None].float(), size, mode="nearest-exact")[0, 0]
+
+
+def _in_original(ids: Tensor, matrix: Floats, size: list[int], fill: int) -> Tensor:
+    import cv2
+
+    moved = cv2.warpPerspective(
+        ids.float().numpy(),
+        np.linalg.inv(matrix @ _FROM_OPENCV) @ _FROM_OPENCV,
+        size[::-1],
+        flags=cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP,
+        borderValue=(fill,),
+    )
+    return torch.from_numpy(moved).long()
+
+
+_IGNORED_TINT = (255, 255, 255)
+
+
+def _survey_masks(data: BlockData) -> BlockReport:
+    keys, pixels, lock = np.zeros(len(data), np.uint64), Counter[tuple[int, str]](), threading.Lock()
+    errors: dict[int, str] = {}
+    flat: dict[int, str] = {}
+
+    def read(row: int) -> None:
+        try:
+            mask = _mask(data, row)
+        except Exception as error:
+            errors[row] = str(error)
+            return
+        keys[row], counts = key_of(mask.tobytes()), _pixels_by_id(mask)
+        if len(counts) == 1:
+            flat[row] = f"every pixel is {mask.flat[0]:g}"
+        with lock:
+            pixels.update({(value, data.splits[row]): count for value, count in counts.items()})
+
+    def overlay(row: int, image: "Image", size: Size) -> None:
+        if keys[row] != UNREAD:
+            _tint(image, _mask(data, row), data.encoder.ignore_index)
+
+    sweep(read, len(data), workers=data.workers, label="Counting mask pixels")
+    report = BlockReport(data, "Masks", keys, None, partial(thumbnail, data), overlay)
+    report.flag("fault", "have no mask that can be read", errors, "Replace or remove them.")
+    report.flag("note", "have a mask with one value only", flat, "Check that they were annotated.")
+    codes, ignored = data.encoder.vocabulary, data.encoder.ignore_index
+    ids = sorted({value for value, _ in pixels})
+    names = [
+        f"{each} (ignored)" if each == ignored else f"{each} {codes[each] if codes else ''}".strip()
+        for each in ids
+    ]
+    series = {split: [pixels[each, split] for each in ids] for split in data.by_split}
+    report.facts["Classes present"] = str(len(set(ids) - {ignored}))
+    report.legend = {name: _tint_colour(each, ignored) for each, name in zip(ids, names, strict=True) if each}
+    report.charts.append(Chart("Pixels per class id", names, series))
+    return report
+
+
+def _mask(data: BlockData, row: int) -> Array:
+    part, own = data.locate(row)
+    source, header = part.column.load(own)
+    mask: Array = part.column.decoder.decode(source, header, header.size)[..., 0]
+    return mask
+
+
+def _pixels_by_id(mask: Array) -> dict[int, int]:
+    low = int(mask.min())
+    counts = np.bincount(mask.ravel().astype(np.intp) - low)
+    return {place + low: int(counts[place]) for place in np.flatnonzero(counts).tolist()}
+
+
+def _tint_colour(value: int, ignored: int | None) -> Colour:
+    return _IGNORED_TINT if value == ignored else thumbnail_colour(value)
+
+
+def _tint(image: "Image", mask: Array, ignored: int | None) -> None:
+    """Class 0 is left as it is, being the background more often than not."""
+    from PIL import Image
+
+    small = np.asarray(Image.fromarray(mask.astype(np.int32)).resize(image.size, Image.Resampling.NEAREST))
+    ids, places = np.unique(small, return_inverse=True)
+    palette = np.array([_tint_colour(each, ignored) for each in ids.tolist()], np.uint8)
+    image.paste(Image.blend(image, Image.fromarray(palette[places]), 0.45), mask=Image.fromarray(small != 0))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -21,8 +21,10 @@ WHITES = (255, 65535)
 _MOST_VALUES_SPELT_OUT = 10
 _ANY_ID = f"class ids, which are whole numbers from 0 to the limit of {MAX_ID:,}"
 
+Levels = TypeVar("Levels", int, Array)
 
-def packed(red: Any, green: Any, blue: Any) -> Any:
+
+def packed(red: Levels, green: Levels, blue: Levels) -> Levels:
     return red << 16 | green << 8 | blue
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -23,8 +23,7 @@ from blocks.io.blob import Blob, Stamp, as_blob, may_have_changed, version_of, w
 from blocks.io.cache import Cache, FolderCache, run_cache
 from blocks.io.files import missing_file_hint
 from blocks.kinds.vision.columns import Frames, PixelColumn
-from blocks.kinds.vision.imaging.codecs import plain
-from blocks.kinds.vision.imaging.decode import Decoder, ImageDecoder
+from blocks.kinds.vision.imaging.decode import Decoder, ImageDecoder, plain
 from blocks.kinds.vision.imaging.header import Frame, Header, read_header
 from blocks.kinds.vision.imaging.kernels import resize
 from blocks.kinds.vision.imaging.source import (
@@ -37,6 +36,9 @@ from blocks.kinds.vision.imaging.source import (
 )
 from blocks.sources.containers import Picked, value_at
 from blocks.sources.source import Lazy
+
+Reader: TypeAlias = Callable[[Any], object]
+"""A user's function from a row's value to a picture."""
 
 _UNREADABLE = "cannot be read as images"
 # Where looking at a row means loading it, only this many are compared.
@@ -52,7 +54,7 @@ class Opening:
 
     exif: bool = True
     max_pixels: int = MAX_PIXELS
-    reader: Callable[[Any], Any] | None = field(default=None, hash=False)
+    reader: Reader | None = field(default=None, hash=False)
     frame: Frame = "first"
     channels_first: bool | None = None
 
@@ -135,7 +137,7 @@ class Pictures:
             if isinstance(ours, Blob) or isinstance(theirs, Blob):
                 if not (isinstance(ours, Blob) and isinstance(theirs, Blob) and ours.key == theirs.key):
                     return False
-            elif ours is not theirs and not np.array_equal(ours, theirs):
+            elif ours is not theirs and not np.array_equal(np.asarray(ours), np.asarray(theirs)):
                 return False
             is_any_compared = True
         return is_any_compared
@@ -274,6 +276,13 @@ class PictureColumn(PixelColumn):
             return self.decoder.deepen(pixels) if deep and pixels.dtype == np.uint8 else pixels
 
         return _Frames(sizes, deep, read)
+
+    def load(self, row: int) -> tuple[Picture, Header]:
+        """One picture that the decoder takes, and its header. Raises `DataError`."""
+        picture, header = self.pictures.open(row)
+        if objection := self.decoder.objection(header):
+            raise fault(picture, objection)
+        return picture, header
 
     def _open(self, row: int) -> "tuple[Picture | None, Header]":
         """A row's header, and its picture if that had to be loaded for it."""

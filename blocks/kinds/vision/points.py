@@ -4,16 +4,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import torch
 
+from blocks.api.array_checks import gathered, sample
 from blocks.api.block import Block
 from blocks.api.cells import Cells
 from blocks.api.display import Drawing
 from blocks.api.encoder import Column, Encoder, Predicted
-from blocks.api.findings import BlockData, BlockReport
+from blocks.api.findings import BlockData, BlockReport, keys_of
 from blocks.api.numbers import numbers_of, refuse_values
 from blocks.api.predictions import per_sample, wrong_shape
 from blocks.core.checks import bad_value, require_flag, require_whole
@@ -21,17 +22,21 @@ from blocks.core.errors import DataError, counted, listing
 from blocks.core.spec import POINTS, Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
-from blocks.core.types import Array, Ints, Member, Run
+from blocks.core.types import Array, Ints, Member, Run, Size
 from blocks.kinds.labels.levels import is_several
 from blocks.kinds.vision.columns import CoordinateColumn
-from blocks.kinds.vision.drawing import draw_points
+from blocks.kinds.vision.drawing import draw_points, on_thumbnail, thumbnail, thumbnail_colour
 from blocks.kinds.vision.spatial import (
     batch_size_of,
+    known_sizes,
     refuse_fractions,
     require_image_before,
     to_original,
     to_pixels,
 )
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 # A point may lie outside its image, but fractions do not run this far.
 _LARGEST_FRACTION = 3
@@ -120,17 +125,15 @@ class PointEncoder(Encoder):
         return PointColumn(points, self.normalized, order if self.flip_pairs else None)
 
     def survey(self, subject: BlockData) -> BlockReport:
-        from blocks.kinds.vision.checks.targets import inspect_points
+        return _survey_points(subject)
 
-        return inspect_points(subject)
-
-    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
+    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[torch.Tensor]:
         return list(to_pixels(members[0], batch_size_of(earlier)))
 
     def drawings(self, value: torch.Tensor) -> Sequence[Drawing]:
         return [Drawing(partial(draw_points, value), is_overlay=True)]
 
-    def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
+    def decode_preds(self, preds: object, predicted: Predicted) -> list[torch.Tensor]:
         joined, placement = per_sample(preds, predicted), predicted.placement()
         if joined.shape[1:] not in ((self.count, 2), (self.outputs,)):
             raise wrong_shape(joined, f"[N, {self.count}, 2] or [N, {self.outputs}]")
@@ -204,3 +207,33 @@ def _require_pairs(value: Any) -> tuple[tuple[int, int], ...]:
     if twice := [number for number, count in Counter(sum(pairs, ())).items() if count > 1]:
         raise DataError(f"`flip_pairs` names point {listing(twice)} more than once. List each pair once.")
     return pairs
+
+
+def _survey_points(data: BlockData) -> BlockReport:
+    sizes = known_sizes(data)
+    outside, missing = {}, 0
+    for row, points in enumerate(gathered(data)):
+        missing += int(np.isnan(points[:, 0]).sum())
+        limits = 1 if data.column.relative else sizes[row, ::-1]
+        if count := int(((points < 0) | (points > limits)).any(axis=1).sum()):
+            outside[row] = counted(count, "point") + " outside"
+    report = BlockReport(
+        data,
+        "Points",
+        keys_of(gathered(data)),
+        None,
+        partial(thumbnail, data),
+        partial(_mark_points, data),
+    )
+    report.facts |= {"Points per image": str(len(sample(data, 0))), "Missing points": str(missing)}
+    fix = "They are kept. If most rows are listed, check that points are (x, y) on the upright image."
+    report.flag("note", "have points outside their image", outside, fix)
+    return report
+
+
+def _mark_points(data: BlockData, row: int, image: "Image", size: Size) -> None:
+    from PIL import ImageDraw
+
+    points = on_thumbnail(data, row, image, size)
+    for point in points[(np.abs(points) <= max(image.size)).all(axis=1)].tolist():
+        ImageDraw.Draw(image).circle(point, 1, thumbnail_colour(1))

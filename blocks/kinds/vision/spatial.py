@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import chain, zip_longest
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -10,14 +10,17 @@ from torch import Tensor
 
 from blocks.api.block import Block
 from blocks.api.cells import Cells
+from blocks.api.findings import BlockData
 from blocks.core.errors import DataError
-from blocks.core.types import Floats, Ints, Member, Size
-from blocks.kinds.vision.image import ImageBlock
+from blocks.core.spec import IMAGE
+from blocks.core.types import Array, Floats, Ints, Member, Size
 from blocks.kinds.vision.imaging.decode import ImageDecoder
 from blocks.kinds.vision.pictures import PictureColumn
 
 # Fractions may overhang their image a little, as pixels do.
 _LARGEST_FRACTION = 1.1
+
+Boxes = TypeVar("Boxes", Array, Tensor)
 
 
 class Fault(NamedTuple):
@@ -52,7 +55,7 @@ class Faults:
 
 
 def require_image_before(blocks: Sequence[Block], position: int) -> None:
-    if not any(isinstance(block, ImageBlock) for block in blocks[:position]):
+    if not any(spec.kind == IMAGE for block in blocks[:position] for spec in block.declared_specs()):
         name = type(blocks[position]).__name__
         raise DataError(
             f"{name} belongs to an image, so one must come before it: blocks=(ImageBlock, {name})."
@@ -68,7 +71,7 @@ def image_column(cells: Cells) -> PictureColumn:
     )
 
 
-def row_values(cells: Cells) -> list[Any]:
+def row_values(cells: Cells) -> list[object]:
     return cells.values if isinstance(cells.values, list) else [cells[row] for row in range(len(cells))]
 
 
@@ -77,13 +80,13 @@ def image_sizes(cells: Cells) -> Ints | None:
     column = image_column(cells)
     if column.sizes is not None or not cells.options.verify:
         return column.sizes
-    sizes = np.zeros((len(cells), 2), np.int64)
 
-    def measure(row: int) -> None:
-        sizes[row] = column.pictures.open(row)[1].size
+    def measure(row: int) -> Size:
+        return column.pictures.open(row)[1].size
 
-    cells.visit(measure, "have an image that cannot be read", "", progress="Measuring images")
-    return sizes
+    problem = "have an image that cannot be read"
+    sizes = cells.visit(measure, problem, "", progress="Measuring images", key=image_sizes)
+    return np.array(sizes, np.int64).reshape(-1, 2)
 
 
 def refuse_fractions(cells: Cells, coordinates: Floats, fix: str) -> None:
@@ -110,7 +113,7 @@ def to_pixels(coordinates: Tensor, size: Size) -> Tensor:
     return (coordinates.float() + 1) * scale
 
 
-def has_area(boxes: Any) -> Any:
+def has_area(boxes: Boxes) -> Boxes:
     """Which xyxy boxes are real, and not padding."""
     return (boxes[..., 2] > boxes[..., 0]) & (boxes[..., 3] > boxes[..., 1])
 
@@ -123,5 +126,11 @@ def to_original(points: Tensor, matrix: Floats) -> Tensor:
     return (moved[..., :2] / moved[..., 2:]).flip(-1).float()
 
 
-def size_text(size: Any) -> str:
+def size_text(size: Size | Array) -> str:
     return f"{size[1]} x {size[0]}"
+
+
+def known_sizes(data: BlockData) -> Array:
+    """Infinite where an image's header has not been read."""
+    headers = data.chained(lambda part: image_column(part.cells).pictures.headers)
+    return np.array([(np.inf, np.inf) if header is None else header.size for header in headers])

@@ -1,1 +1,1 @@
-"""Pixels on the CPU: headers, decoding, resampling and the cache."""
+"""Pixels on the CPU: headers, decoding and resampling."""

@@ -1,33 +1,242 @@
 """Decoding: a picture's stored values, or its colours at a size and in the channels that were declared."""
 
+import io
 import math
+import threading
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from blocks.core.errors import counted
 from blocks.core.tags import saved_as
 from blocks.core.types import Array, FilePath, Size
 from blocks.io.blob import Blob
-from blocks.kinds.vision.imaging.codecs import (
-    on_white,
-    plain,
-    rescaled,
-    tiff_stack,
-    to_grey,
-    to_unit,
-    white_of,
-    widened,
-    with_opencv,
-    with_pillow,
-    with_spng,
-    with_tifffile,
+from blocks.kinds.vision.imaging.header import (
+    FRAME_FIX,
+    Header,
+    open_with_pillow,
+    read_header,
+    without_metadata,
 )
-from blocks.kinds.vision.imaging.header import FRAME_FIX, Header, read_header
 from blocks.kinds.vision.imaging.jpeg import decode_jpeg, decode_rare_jpeg, reduction, scaled_size
-from blocks.kinds.vision.imaging.kernels import resize, turned_size, upright
-from blocks.kinds.vision.imaging.source import Picture, as_picture, blaming, fault
+from blocks.kinds.vision.imaging.kernels import (
+    EXIF_TAG,
+    as_stored,
+    known_orientation,
+    resize,
+    turned_size,
+    upright,
+)
+from blocks.kinds.vision.imaging.source import (
+    MAX_PIXELS,
+    Picture,
+    as_picture,
+    blaming,
+    fault,
+    pillow_limit,
+)
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+# ITU-R BT.601, as in JPEG and Pillow.
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+def to_unit(
+    pixels: Array,
+    has_alpha: bool,
+    value_range: tuple[float, float] | None,
+    levels: tuple[int, int] | None = None,
+) -> Array:
+    """float32 on its final scale: `value_range`, or else black and white, become 0 and 1."""
+    full = white_of(pixels.dtype, levels)
+    low, high = value_range or levels or (0, full)
+    # float32 cannot hold 32-bit values, which a narrow range may have to tell apart.
+    scaled = pixels.astype(np.result_type(pixels.dtype, np.float32))
+    scaled -= low
+    scaled /= high - low
+    if has_alpha:
+        scaled[..., -1] = pixels[..., -1] / full
+    return scaled.astype(np.float32, copy=False)
+
+
+def white_of(dtype: DTypeLike, levels: tuple[int, int] | None) -> int:
+    """The largest value of a picture's scale."""
+    if levels:
+        return max(levels)
+    return int(np.iinfo(np.dtype(dtype).name).max) if np.dtype(dtype).kind in "ui" else 1
+
+
+def rescaled(pixels: Array, old: tuple[int, int] | None, new: tuple[int, int] | None) -> Array:
+    """Unsigned values whose black and white were `old`, with those at `new`. `None` is the dtype's range."""
+    if old == new:
+        return pixels
+    whole = (0, white_of(pixels.dtype, None))
+    (black, white), (new_black, new_white) = old or whole, new or whole
+    share = ((np.arange(whole[1] + 1) - black) / (white - black)).clip(0, 1)
+    table: Array = np.rint(new_black + share * (new_white - new_black)).astype(pixels.dtype)
+    return table[pixels]
+
+
+def on_white(pixels: Array) -> Array:
+    """The picture laid over white by its last channel, which is dropped."""
+    colours, alpha = pixels[..., :-1], pixels[..., -1:]
+    if pixels.dtype != np.uint8:
+        blended: Array = colours * alpha + (1 - alpha)
+        return blended
+    if alpha.min() == 255:
+        return colours
+    ink = (255 - colours).astype(np.uint16) * alpha
+    return (255 - (ink + 127) // 255).astype(np.uint8)
+
+
+def to_grey(pixels: Array) -> Array:
+    red, green, blue = (pixels[..., channel, None] * _LUMA[channel] for channel in range(3))
+    grey: Array = red + green + blue
+    return (grey + 0.5).astype(np.uint8) if pixels.dtype == np.uint8 else grey
+
+
+def widened(pixels: Array, channels: int) -> Array:
+    """Grey repeated into red, green and blue, and for four `channels` an opaque alpha where there is none."""
+    if pixels.shape[2] == channels:
+        return pixels
+    planes = list(pixels.transpose(2, 0, 1))
+    if len(planes) < 3:
+        planes = [planes[0], planes[0], *planes]
+    if len(planes) < channels:
+        planes.append(np.full_like(planes[0], 255 if pixels.dtype == np.uint8 else 1))
+    return np.stack(planes, axis=2)
+
+
+def plain(pixels: Array) -> Array:
+    """`pixels` as torch takes them without complaint, copied only if they have to be."""
+    # NumPy calls an array contiguous whatever the stride of an axis of length 1; torch does not.
+    is_plain = pixels.flags.c_contiguous and pixels.flags.writeable and min(pixels.strides) >= 0
+    return pixels if is_plain else pixels.copy()
+
+
+# One PIL image may be in several rows, and two threads must not both read it from its file.
+_LOADING = [threading.Lock() for _ in range(61)]
+_ENDS_EARLY = "the file ends before its pixels do"
+_PLAIN_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_FROM_OPENCV = {1: [0], 2: [0, -1], 3: [2, 1, 0], 4: [2, 1, 0, 3]}
+
+
+class _Exhaustible(io.BytesIO):
+    """Raises where Pillow would fill in the rest, once any library has set its `LOAD_TRUNCATED_IMAGES`."""
+
+    must_last = False
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        data = super().read(size)
+        if self.must_last and size and not data:
+            raise ValueError(_ENDS_EARLY)
+        return data
+
+
+def with_pillow(picture: "Blob | Image", header: Header, *, stored: bool = False) -> Array:
+    """The colours that a viewer shows. With `stored`, a palette's indices, and levels that are not stretched."""
+    # The header has passed the block's own limit.
+    with pillow_limit(picture, max(MAX_PIXELS, math.prod(header.stored_size))):
+        pixels = _loaded_by_pillow(picture, header, stored)
+    return rescaled(pixels, None, header.levels) if stored else pixels
+
+
+def _loaded_by_pillow(picture: "Blob | Image", header: Header, indices: bool) -> Array:
+    if not isinstance(picture, Blob):
+        with _LOADING[id(picture) % len(_LOADING)]:
+            picture.load()
+        return _pillow_pixels(picture, header, indices)
+    data = _without_png_metadata(picture)
+    file = _Exhaustible(data)
+    image = open_with_pillow(picture, file)
+    file.must_last = image.format in ("BMP", "GIF", "PPM")
+    if image.format == "PNG":
+        # Decoding alone checks no checksums, and may accept half a file.
+        open_with_pillow(picture, io.BytesIO(data)).verify()
+    if header.frame:
+        image.seek(header.frame)
+    turned = known_orientation(image.getexif().get(EXIF_TAG)) if image.format == "TIFF" else 1
+    return as_stored(_pillow_pixels(image, header, indices), turned)
+
+
+def with_opencv(picture: Blob, header: Header) -> Array:
+    import cv2
+
+    data = _without_png_metadata(picture)
+    pixels: Array | None = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED) if data else None
+    if pixels is None:
+        raise ValueError("its pixels cannot be decoded")
+    if pixels.ndim == 2:
+        return pixels[..., None]
+    return pixels[..., _FROM_OPENCV[_stored_channels(header)]]
+
+
+def with_spng(picture: Blob, header: Header) -> Array:
+    """An 8-bit grey or RGB PNG, in two thirds of OpenCV's time."""
+    import imagecodecs
+
+    data = picture.read()
+    try:
+        return np.atleast_3d(imagecodecs.spng_decode(data))
+    except imagecodecs.SpngError:
+        # libspng stops at a thousand chunks of metadata.
+        return np.atleast_3d(imagecodecs.spng_decode(without_metadata(data)))
+
+
+def with_tifffile(picture: Blob, header: Header) -> Array:
+    from tifffile import PHOTOMETRIC, PLANARCONFIG, TIFF, TiffFile
+
+    with picture.open() as file, TiffFile(file) as tiff:
+        page = tiff.pages[header.frame].aspage() if header.frame else tiff.pages.first
+        ends = (start + count for start, count in zip(page.dataoffsets, page.databytecounts, strict=True))
+        if max(ends) > tiff.filehandle.size:
+            raise ValueError(_ENDS_EARLY)
+        if page.compression in TIFF.DECOMPRESSORS and page.predictor in TIFF.UNPREDICTORS:
+            planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+            return planes[0] if len(planes) == 1 else planes[..., 0].transpose(1, 2, 0)
+        turned = known_orientation(page.tags.valueof(EXIF_TAG))
+        is_interleaved_rgb = page.photometric == PHOTOMETRIC.RGB and page.planarconfig == PLANARCONFIG.CONTIG
+    # Rare compressions are left to the libtiff in Pillow and OpenCV, for usual layouts.
+    if header.dtype == "uint8" and header.channels - header.has_alpha in (1, 3):
+        return with_pillow(picture, header, stored=True)
+    is_plain = not header.frame and header.levels is None
+    if is_plain and (header.channels == 1 or (header.channels in (3, 4) and is_interleaved_rgb)):
+        return as_stored(with_opencv(picture, header), turned)
+    raise fault(picture, "is a TIFF whose compression cannot be decoded. Save it with LZW or Deflate.")
+
+
+def tiff_stack(picture: Blob, header: Header) -> Array:
+    """An array of three axes that was saved as many pages."""
+    from tifffile import TiffFile
+
+    with picture.open() as file, TiffFile(file) as tiff:
+        if sum(page is not None for page in tiff.series[0]) != tiff.series[0].shape[0]:
+            raise ValueError(_ENDS_EARLY)
+        pixels = tiff.asarray(maxworkers=1)
+    return pixels.transpose(1, 2, 0) if pixels.shape == (header.channels, *header.stored_size) else pixels
+
+
+def _without_png_metadata(picture: Blob) -> bytes:
+    data = picture.read()
+    return without_metadata(data) if data.startswith(b"\x89PNG") else data
+
+
+def _pillow_pixels(image: "Image", header: Header, indices: bool) -> Array:
+    if header.dtype == "uint8" and not (indices and image.mode in ("P", "PA")):
+        mode = _PLAIN_MODES[_stored_channels(header)]
+        image = image if image.mode == mode else image.convert(mode)
+    return np.atleast_3d(np.asarray(image)).astype(header.dtype, copy=False)
+
+
+def _stored_channels(header: Header) -> int:
+    return header.channels - (header.transparent is not None)
+
 
 MODE_CHANNELS = {"RGB": 3, "L": 1, "RGBA": 4}
 _OF_CHANNELS = {

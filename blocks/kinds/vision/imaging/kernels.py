@@ -1,7 +1,6 @@
 """What the workers do to one `[H, W, C]` array. Each of these releases the interpreter lock."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
@@ -39,7 +38,7 @@ def as_stored(pixels: Array, orientation: int) -> Array:
 
 
 # What `interpolate(antialias=True)` runs. Its own checks cost a tenth of resizing a photo.
-_FILTERS: dict[str, Any] = {
+_FILTERS: dict[str, Callable[..., torch.Tensor]] = {
     "bilinear": torch._C._nn._upsample_bilinear2d_aa,
     "bicubic": torch._C._nn._upsample_bicubic2d_aa,
 }
@@ -154,7 +153,7 @@ def look_up(pixels: Array, tables: Array, out: Array) -> None:
         cv2.LUT(plane, table, target)
 
 
-def _by_channels(kernel: Callable[..., Any], pixels: Array, *arguments: Any) -> Array:
+def _by_channels(kernel: Callable[..., Array], pixels: Array, *arguments: object) -> Array:
     if pixels.shape[2] > _MOST_CHANNELS:
         groups = np.split(pixels, range(_MOST_CHANNELS, pixels.shape[2], _MOST_CHANNELS), axis=2)
         return np.concatenate([_by_channels(kernel, group, *arguments) for group in groups], axis=2)

@@ -1,1 +1,0 @@
-"""What `check` finds out about images and their targets."""
