@@ -15,11 +15,11 @@ _EXIT_STATUS = "Exit status: 0 if there is no fault, 1 if there is one, 2 for a 
 _FOR_EVERY_FORMAT = ("command", "path", "format", "json", "html", "workers")
 
 
-class WrongCall(Exception):
+class UsageError(Exception):
     """The command line, and not the data, has to change."""
 
 
-class Given:
+class Arguments:
     """The parsed arguments. It keeps track of those that were used, so that none is ignored in silence."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:
@@ -44,7 +44,7 @@ class Given:
 
     def refuse_unused(self, kind: str) -> None:
         if unused := [flag(name) for name in self.values if name not in self._used]:
-            raise WrongCall(
+            raise UsageError(
                 f"This was taken for {kind}, to which {' and '.join(unused)} does not apply. Leave that out, "
                 "or say what the data is with --format."
             )

@@ -1,21 +1,22 @@
-"""From the command line to the output and the exit status."""
+"""From the command line to the kind of data set at its path, the check, the output and the exit status."""
 
 import inspect
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from blocks.api.findings import Contents, Finding, Section
-from blocks.cli.arguments import Y_BLOCKS, Given, WrongCall, flag, parser
+from blocks.cli import annotations, folders, tables
+from blocks.cli.arguments import Y_BLOCKS, Arguments, UsageError, flag, parser
 from blocks.cli.plan import Call, Plan
-from blocks.cli.recognise import FORMATS, plan_for
 from blocks.core.errors import excerpt, printable
 from blocks.core.locales import say
-from blocks.datablock import DataBlock
+from blocks.factories.base import declaration_of
+from blocks.io.files import IMAGE_EXTENSIONS, get_files, get_text_files, what_is_in, what_is_instead
 from blocks.report.check import Report, terminal
 from blocks.report.check.messages import Problems
 from blocks.report.check.run import cut_short, examine
@@ -24,12 +25,36 @@ from blocks.report.check.run import cut_short, examine
 _SKIPPING = re.compile('(on_error|unannotated)="skip"')
 _KEYWORD = re.compile(r"\b(\w+)=|`(\w+)`")
 _OPTION_OF = {"tag_col": "label_col", "y_names": "label_col", "token_col": "text_col", "fn_col": "image_col"}
+CLEAN, FAULTS, WRONG_CALL, INTERRUPTED = 0, 1, 2, 130
+
+_Planner = Callable[[Path, Arguments], Plan]
+_PLANNERS: dict[str, _Planner] = {
+    "images": folders.plan_images,
+    "masks": folders.plan_masks,
+    "text-folders": folders.plan_texts,
+    "conll": annotations.plan_conll,
+    "coco": annotations.plan_coco,
+    "voc": annotations.plan_voc,
+    "yolo": annotations.plan_yolo,
+    **{kind: partial(tables.plan_table, kind=kind) for kind in tables.KINDS},
+}
+FORMATS = tuple(_PLANNERS)
+_ANY_TABLE = "csv"
+_BY_SUFFIX = {
+    ".json": "coco",
+    ".xml": "voc",
+    ".yaml": "yolo",
+    ".yml": "yolo",
+    **dict.fromkeys((*tables.SUFFIXES, ".data", ".txt"), _ANY_TABLE),
+}
+# A table's folder may hold a few plots.
+_FEW_IMAGES = 10
 
 
-def check_path(path: Path, given: Given) -> Contents:
+def _check_path(path: Path, given: Arguments) -> Contents:
     problems, plan, contents = Problems(), None, None
     with problems.caught():
-        plan = plan_for(path, given)
+        plan = _plan_for(path, given)
     if plan is not None:
         plan = replace(plan, call=_with_shared_options(plan.call, given))
         given.refuse_unused(plan.kind)
@@ -52,7 +77,7 @@ def check_path(path: Path, given: Given) -> Contents:
     )
 
 
-def _with_shared_options(call: Call, given: Given) -> Call:
+def _with_shared_options(call: Call, given: Arguments) -> Call:
     """The options that mean the same for every factory that takes them."""
     takes = inspect.signature(call.function).parameters
     keywords = given.keywords(*(name for name in ("vocab", "y_block", "stride") if name in takes))
@@ -66,23 +91,16 @@ def _with_shared_options(call: Call, given: Given) -> Call:
 
 
 def _examine(plan: Plan, workers: int | None, problems: Problems) -> Contents | None:
-    others = {split: (each.table, each.labelled) for split, each in plan.companions.items()}
-
-    def in_place_of_loading(block: DataBlock, source: Any, **options: Any) -> Contents:
-        return examine(block._recipe, source, workers, others)
-
-    # Every factory ends in `from_dblock`.
-    factory = plan.call.function
-    checker = type("Checker", (factory.__self__,), {"from_dblock": staticmethod(in_place_of_loading)})
+    others = {split: (each.table, each.labelled) for split, each in plan.other_splits.items()}
     # A factory that refuses something while it reads may still have the rest to offer.
     for call in (plan.call, plan.call.plus(on_error="skip")):
         with problems.caught():
-            contents: Contents = call.run(getattr(checker, factory.__name__))
-            return contents
+            block, source = call.run(partial(declaration_of, call.function))
+            return examine(block._recipe, source, workers, others)
     return None
 
 
-def _for_command_line(finding: Finding, given: Given) -> Finding:
+def _for_command_line(finding: Finding, given: Arguments) -> Finding:
     """The library's messages name keywords of Python, and files by their whole path."""
     said = " ".join([finding.headline, *(each.text for each in finding.cases[:1]), finding.fix])
     keywords = (_OPTION_OF.get(each, each) for each in map("".join, _KEYWORD.findall(said)))
@@ -98,21 +116,18 @@ def _from_here(text: str) -> str:
     return re.sub(rf"(?<![^\s'(]){re.escape(here)}", "", text) if here in text else text
 
 
-CLEAN, FAULTS, WRONG_CALL, INTERRUPTED = 0, 1, 2, 130
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and give its exit status."""
     arguments = parser(FORMATS).parse_args(argv)
     try:
         if arguments.html is not None:
             _require_page_path(arguments.html)
-        contents = check_path(arguments.path.expanduser(), Given(arguments))
+        contents = _check_path(arguments.path.expanduser(), Arguments(arguments))
         report = Report(contents)
         _print(report.to_json() if arguments.json else terminal.text(contents, "--json"))
         if arguments.html is not None:
             arguments.html.write_text(report.to_html(), encoding="utf-8")
-    except (WrongCall, OSError) as error:
+    except (UsageError, OSError) as error:
         print(f"blocks check: {printable(str(error))}", file=sys.stderr)
         return WRONG_CALL
     except KeyboardInterrupt:
@@ -123,9 +138,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _require_page_path(file: Path) -> None:
     # `blocks check --html labels.csv .` must not replace the labels with a page.
     if file.is_dir() or (file.is_file() and file.suffix.lower() not in (".html", ".htm")):
-        raise WrongCall(f"--html would overwrite {excerpt(file)}. Name a page, such as report.html.")
+        raise UsageError(f"--html would overwrite {excerpt(file)}. Name a page, such as report.html.")
     if not file.parent.is_dir():
-        raise WrongCall(f"--html: there is no folder {excerpt(file.parent)}.")
+        raise UsageError(f"--html: there is no folder {excerpt(file.parent)}.")
 
 
 def _print(text: str) -> None:
@@ -134,3 +149,46 @@ def _print(text: str) -> None:
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Python would flush again on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _plan_for(path: Path, given: Arguments) -> Plan:
+    for place in (path, *(given.values[name] for name in ("images", "masks", "codes") if name in given)):
+        if not (os.path.isdir(place) or os.path.isfile(place)):  # noqa: PTH112, PTH113  These take any text.
+            raise UsageError(f"There is no file or folder {excerpt(place)}. {what_is_instead(place)}")
+    format = given.take("format") or (_of_folder(path, given) if path.is_dir() else _of_file(path))
+    if format is None:
+        found = what_is_in(path) if path.is_dir() else "For images, pass their folder."
+        raise UsageError(
+            f"{excerpt(path)} is not a data set of a known kind. {found} If it is one, name its kind with "
+            f"--format: {', '.join(FORMATS)}."
+        )
+    return (tables.plan_table if format == _ANY_TABLE else _PLANNERS[format])(path, given)
+
+
+def _of_file(file: Path) -> str | None:
+    if file.name.lower() in annotations.YOLO_FILES:
+        return "yolo"
+    return "conll" if annotations.is_conll(file) else _BY_SUFFIX.get(file.suffix.lower())
+
+
+def _of_folder(folder: Path, given: Arguments) -> str | None:
+    if "masks" in given or "suffix" in given:
+        return "masks"
+    files = list(get_files(folder))
+    images = [file for file in files if file.suffix.lower() in IMAGE_EXTENSIONS]
+    if format := annotations.format_of(files, images):
+        return format
+    if images and (folders.mask_folder(folder) or folders.mask_ending(images)):
+        return "masks"
+    if any(map(annotations.is_conll, get_files(folder, recurse=False))):
+        return "conll"
+    if get_files(folder, tables.SUFFIXES, recurse=False) and (
+        len(images) < _FEW_IMAGES or tables.names_images(folder, given)
+    ):
+        return _ANY_TABLE
+    if images:
+        folders.require_no_annotations(folder, files, images)
+        return "images"
+    texts = [file for file in get_text_files(folder) if file.parent != folder]
+    is_by_class = len({file.parent for file in texts}) > 1 and not annotations.is_conll(texts[0])
+    return "text-folders" if is_by_class else None

@@ -1,28 +1,41 @@
-"""A way to load a data set, and the Python that follows it."""
+"""A way to load a data set, the Python that follows it, and notes on the files that it passes over."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
-from blocks.api.findings import Finding
+from blocks.api.findings import Case, Finding
+from blocks.cli.arguments import UsageError
+from blocks.core.errors import counted, listing
 from blocks.factories.tags import TagDataLoaders
 from blocks.factories.text import TextDataLoaders
+from blocks.io.files import IMAGE_EXTENSIONS, get_image_files, sub_folders
+from blocks.sources.names import absolute, split_named
+
+IMAGE_SIZE = 224
+DRAWN = "drawn at random from the training data"
+_LINE_WIDTH = 100
+_NO_TOKENIZER = (
+    '# For a pretrained model add tokenizer="<its name>", or it gets word ids that it never learnt.'
+)
 
 
 class Call:
     """`function(*args, **keywords)`, not yet made."""
 
-    def __init__(self, function: Any, /, *args: Any, **keywords: Any) -> None:
+    def __init__(self, function: Any, /, *args: object, **keywords: Any) -> None:
         self.function, self.args, self.keywords = function, args, keywords
 
-    def run(self, function: Any = None) -> Any:
+    def run(self, function: Callable[..., object] | None = None) -> Any:
         """Make the call, or the same call to another `function`."""
         keywords = {name: _value(each) for name, each in self.keywords.items()}
         return (function or self.function)(*map(_value, self.args), **keywords)
 
-    def plus(self, **keywords: Any) -> "Call":
+    def plus(self, **keywords: object) -> "Call":
         return Call(self.function, *self.args, **self.keywords | keywords)
 
     @property
@@ -38,11 +51,11 @@ class Call:
                 yield source(each).partition(".")[0]
 
 
-def arguments(*args: Any, **keywords: Any) -> list[str]:
+def arguments(*args: object, **keywords: object) -> list[str]:
     return [*map(source, args), *(f"{name}={source(each)}" for name, each in keywords.items())]
 
 
-def source(value: Any) -> str:
+def source(value: object) -> str:
     """Python that gives `value`."""
     if isinstance(value, Call):
         return f"{source(value.function)}({', '.join(value.arguments)})"
@@ -53,28 +66,21 @@ def source(value: Any) -> str:
     if isinstance(value, str) and value.isprintable():
         # For printable text, JSON's double quotes and escapes are Python's too.
         return json.dumps(value, ensure_ascii=False)
+    name = getattr(value, "__name__", None) or repr(value)
     if owner := getattr(value, "__self__", None):
-        return f"{owner.__name__}.{value.__name__}"
-    return value.__name__ if callable(value) else repr(value)
+        return f"{owner.__name__}.{name}"
+    return name
 
 
-def _value(value: Any) -> Any:
+def _value(value: object) -> object:
     return value.run() if isinstance(value, Call) else value
 
 
-IMAGE_SIZE = 224
-DRAWN = "drawn at random from the training data"
-_LINE_WIDTH = 100
-_NO_TOKENIZER = (
-    '# For a pretrained model add tokenizer="<its name>", or it gets word ids that it never learnt.'
-)
-
-
 @dataclass(frozen=True)
-class Companion:
+class SplitTable:
     """A table that holds another split."""
 
-    table: Any
+    table: object
     file: Path
     labelled: bool
 
@@ -89,16 +95,16 @@ class Plan:
     """What was guessed or noticed on the way."""
     findings: Sequence[Finding] = ()
     """What only a look beside the loaded rows can show."""
-    companions: dict[str, Companion] = field(default_factory=dict)
+    other_splits: dict[str, SplitTable] = field(default_factory=dict)
 
     def code(self, *, skips: bool, refused: Collection[str]) -> str:
-        """`refused` names the companions that cannot be loaded with their labels."""
+        """`refused` names the other_splits that cannot be loaded with their labels."""
         skipping = {"on_error": "skip"} if skips else {}
         call = self.call.plus(**skipping)
         lines = [_assignment("dls", source(call.function), call.arguments)]
         if call.function.__self__ in (TagDataLoaders, TextDataLoaders) and "tokenizer" not in call.keywords:
             lines.insert(0, _NO_TOKENIZER)
-        for split, each in self.companions.items():
+        for split, each in self.other_splits.items():
             is_faulty = each.labelled and split in refused
             labels = {"with_labels": True} if each.labelled and not is_faulty else {}
             remark = "  # Add with_labels=True once its faults are corrected." * is_faulty
@@ -113,3 +119,76 @@ def _assignment(name: str, function: str, given: Sequence[str]) -> str:
     if len(line) <= _LINE_WIDTH:
         return line
     return "\n".join([f"{name} = {function}(", *(f"    {each}," for each in given), ")"])
+
+
+def files_by_split(files: Sequence[Path]) -> dict[str, Path]:
+    """One file is the training set, whatever its name. Among several, the names have to tell."""
+    if len(files) == 1:
+        return {"train": files[0]}
+    named = [
+        (split_named(re.sub("(?<![a-z])dev(?![a-z])", "valid", file.name.lower())), file) for file in files
+    ]
+    splits = [split for split, _ in named if split]
+    if "train" not in splits or len(set(splits)) < len(splits):
+        names = listing(file.name for file in files) or "none of that kind"
+        raise UsageError(f"Pass the file to check. The folder has {names}, and not one for each split.")
+    return {split: file for split in ("train", "valid", "test") for own, file in named if own == split}
+
+
+def left_out(files: Sequence[Path], chosen: Sequence[Path]) -> dict[str, str]:
+    """The fact that some of `files` were not read."""
+    rest = [file.name for file in files if file not in chosen]
+    return {"Not checked": f"{listing(rest)}; pass such a file by itself"} if rest else {}
+
+
+def unlisted_images(listed: Iterable[Path], listing: str) -> list[Finding]:
+    """The other images in the folders of those that the file called `listing` names."""
+    files = set(map(absolute, listed))
+    folders = filter(os.path.isdir, sorted({file.parent for file in files}))
+    spare = [file for each in folders for file in get_image_files(each, recurse=False) if file not in files]
+    headline = f"Passed over: {counted(len(spare), 'image')} that {listing} does not list."
+    return _note(headline, spare, "They are not loaded or checked. List them, if they belong to the set.")
+
+
+def named_after_images(files: Collection[Path]) -> list[Finding]:
+    """The files of another type that share an image's name, in a set that is read without labels."""
+    stems = {file.stem for file in files if file.name.lower().endswith(IMAGE_EXTENSIONS)}
+    unread = [
+        file for file in files if file.stem in stems and not file.name.lower().endswith(IMAGE_EXTENSIONS)
+    ]
+    headline = f"Passed over: {counted(len(unread), 'file')} named after an image, in no format that the check knows."
+    return _note(headline, unread, "They are not checked. If they are YOLO's boxes, add a classes.txt.")
+
+
+def beside_classes(
+    root: Path, files: Collection[Path], extensions: tuple[str, ...], noun: str
+) -> list[Finding]:
+    """Files of another type in the class folders, and folders among those that have no `noun`.
+
+    `files` are all files beneath `root`.
+    """
+    own = [file for file in files if file.name.lower().endswith(extensions)]
+    places = {file.parent for file in own} - {root}
+    odd = [file for file in files if not file.name.lower().endswith(extensions) and file.parent in places]
+    # A file that is named after one of the set's, such as a caption, is no stray.
+    stems = {file.with_suffix("") for file in own} if odd else set()
+    odd = [file for file in odd if file.with_suffix("") not in stems]
+    filled = {above for place in places for above in (place, *place.parents)}
+    siblings = (each for parent in sorted({place.parent for place in places}) for each in sub_folders(parent))
+    empty = [each for each in siblings if each not in filled]
+    return [
+        *_note(
+            f"Passed over: {counted(len(odd), 'file')} in class folders, with an extension that no {noun} has.",
+            odd,
+            "If one belongs to the set, give it the extension of its format, or convert it.",
+        ),
+        *_note(
+            f"Passed over: {counted(len(empty), 'folder')} with no {noun}, beside the class folders.",
+            empty,
+            "Such a folder gives no class. If it should, its files are missing.",
+        ),
+    ]
+
+
+def _note(headline: str, paths: Collection[Path], fix: str) -> list[Finding]:
+    return [Finding("note", headline, [Case(str(path)) for path in paths], fix)] if paths else []

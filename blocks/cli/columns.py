@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice, permutations, product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from blocks.core.errors import DataError
 from blocks.io.files import IMAGE_EXTENSIONS, sub_folders
@@ -14,6 +14,9 @@ from blocks.sources.cells import OUTSIDE, tag_parts, tags_in, words_in
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+Name = Hashable
+"""Of a column: its header, or its position in a file that has none. `None` is no column."""
 
 _LABEL_NAME = re.compile(r"labels?|targets?|class(es)?|category|y|tags?|sentiment|intent", re.IGNORECASE)
 _SPLIT_NAME = re.compile(r"split|subset|is_?val(id)?", re.IGNORECASE)
@@ -45,14 +48,14 @@ def ends_of(table: "DataFrame") -> "DataFrame":
     return table.iloc[:, [*places[:_END_COLUMNS], *places[_END_COLUMNS:][-_END_COLUMNS:]]]
 
 
-def image_column(table: "DataFrame", roots: Sequence[Path]) -> Any:
+def image_column(table: "DataFrame", roots: Sequence[Path]) -> Name:
     for name, cells in sample_of(table).items():
         if cells.str.lower().str.endswith(IMAGE_EXTENSIONS).mean() > 0.5:
             return name
     return next((name for name in table.columns[:_COLUMNS_TRIED] if place_of(table, name, roots)), None)
 
 
-def place_of(table: "DataFrame", column: Any, roots: Sequence[Path]) -> Place | None:
+def place_of(table: "DataFrame", column: Name, roots: Sequence[Path]) -> Place | None:
     """The one among `roots` that holds most of a column's images, if that is more than half."""
     names = [name.replace("\\", "/") for name in sample_of(table[[column]], _NAMES_TRIED)[column]]
 
@@ -77,7 +80,7 @@ def folders_near(file: Path) -> list[Path]:
     return [file.parent, *islice(chain(tops, chain.from_iterable(map(beneath, tops))), _FOLDERS_TRIED)]
 
 
-def tag_columns(table: "DataFrame") -> tuple[Any, Any] | None:
+def tag_columns(table: "DataFrame") -> tuple[Name, Name] | None:
     """A column of words, and one that mostly has a tag for each."""
     sample = sample_of(table)
     wordy = [name for name, cells in sample.items() if cells.str.contains("[ ,]").mean() > 0.3]
@@ -92,7 +95,7 @@ def tag_columns(table: "DataFrame") -> tuple[Any, Any] | None:
     return None
 
 
-def wordiest(table: "DataFrame") -> tuple[Any, float]:
+def wordiest(table: "DataFrame") -> tuple[Name, float]:
     """The column with the longest cells, and its mean number of words."""
     sample = sample_of(table)
     name = max(sample.columns, key=lambda each: sample[each].str.len().mean())
@@ -108,20 +111,20 @@ def holds_texts(table: "DataFrame") -> bool:
     return 2 * cells.nunique() > len(cells) and words >= (2 if table.shape[1] <= _NARROW else 8)
 
 
-def split_column(table: "DataFrame") -> Any:
+def split_column(table: "DataFrame") -> Name:
     named = (name for name in table.columns if _SPLIT_NAME.fullmatch(str(name)))
     return next((name for name in named if set(table[name].str.lower()) <= _SPLIT_WORDS), None)
 
 
-def without_ids(names: Sequence[Any]) -> list[Any]:
+def without_ids(names: Sequence[Name]) -> list[Name]:
     return [name for name in names if not _ID_NAME.fullmatch(str(name))]
 
 
-def named_label(names: Sequence[Any]) -> Any:
+def named_label(names: Sequence[Name]) -> Name:
     return next((name for name in names if _LABEL_NAME.fullmatch(str(name))), None)
 
 
-def are_points(names: Sequence[Any]) -> bool:
+def are_points(names: Sequence[Name]) -> bool:
     """Whether they are named like `nose_x, nose_y` or `x0, y0`."""
     folded = [str(name).lower() for name in names]
     pairs = zip(folded[::2], folded[1::2], strict=False)
@@ -130,7 +133,7 @@ def are_points(names: Sequence[Any]) -> bool:
     return bool(names) and len(names) % 2 == 0 and are_pairs and not is_boxes
 
 
-def _lists(cells: Any, read: Any) -> Iterator[list[Any]]:
+def _lists(cells: Iterable[str], read: Callable[[str], Sequence[object]]) -> Iterator[Sequence[object]]:
     for cell in cells:
         try:
             yield read(cell)
