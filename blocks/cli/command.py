@@ -18,8 +18,7 @@ from blocks.core.locales import say
 from blocks.factories.base import declaration_of
 from blocks.io.files import IMAGE_EXTENSIONS, get_files, get_text_files, what_is_in, what_is_instead
 from blocks.report.check import Report, terminal
-from blocks.report.check.messages import Problems
-from blocks.report.check.run import cut_short, examine
+from blocks.report.check.run import Problems, cut_short, examine
 
 # Skipping bad rows also leaves out the images that have no annotation.
 _SKIPPING = re.compile('(on_error|unannotated)="skip"')

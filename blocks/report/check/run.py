@@ -1,39 +1,76 @@
-"""The steps of a check: build without the bad rows, inspect each block, and compare the rows."""
+"""The steps of a check: build without the bad rows, gather the problems, survey each block and compare the rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from blocks.api.findings import BlockData, BlockReport, Case, Contents, Finding
+from blocks.api.findings import BlockData, BlockReport, Case, Contents, Finding, Severity
+from blocks.core.errors import DataError, DataWarning, Problem, unabridged
 from blocks.core.options import LoaderOptions
 from blocks.core.types import Array
 from blocks.pipeline.binding import Attempt, BuildLog
 from blocks.pipeline.build import Declaration, bind_new, bind_splits, refit, split_rows
 from blocks.pipeline.dataset import Dataset
-from blocks.report.check.comparing import duplicates, giveaways
-from blocks.report.check.messages import Problems
 from blocks.report.check.report import Report
-from blocks.report.check.samples import samples
+from blocks.report.check.rows import duplicates, giveaways, samples
 from blocks.report.summary import first_batch
+
+
+class Problems:
+    """What the library would have told a user: each error as a fault and each warning as a note, once."""
+
+    def __init__(self) -> None:
+        self.log = BuildLog()
+        """For the builds that run within `caught`."""
+        self._caught: list[tuple[Severity, Problem]] = []
+
+    @contextmanager
+    def caught(self) -> Iterator[None]:
+        """A `DataError` ends the block, and goes no further."""
+        with unabridged(), warnings.catch_warnings(record=True) as given:
+            warnings.simplefilter("always", DataWarning)
+            try:
+                yield
+            except DataError as error:
+                # The error that no row is left only goes on to tell the refusal that took them.
+                if not any(other in self.log.refusals for _, other in error.problem.further):
+                    self._caught.append(("fault", error.problem))
+        for each in given:
+            if isinstance(each.message, DataWarning):
+                self._caught.append(("note", each.message.problem))
+            else:
+                warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+
+    def findings(self, is_told: Callable[[Problem], bool] = lambda problem: False) -> list[Finding]:
+        """`is_told` picks the warnings that other findings tell more fully."""
+        notes = [each for each in map(Problem.of, self.log.warnings) if not is_told(each)]
+        found = [Finding.of(*each) for each in self._caught] + [Finding.of("note", each) for each in notes]
+        # A reader that is asked to skip warns of what it refused before, under the same headline.
+        distinct: dict[tuple[str, ...], Finding] = {}
+        for finding in found:
+            distinct.setdefault((finding.headline, *(each.text for each in finding.cases)), finding)
+        return [*(Finding.of("fault", each) for each in self.log.refusals), *distinct.values()]
+
 
 _TRIAL_ROWS = 4
 
-Others = Mapping[str, tuple[Any, bool]]
+Others = Mapping[str, tuple[object, bool]]
 """More splits, to be read as by `test_dl`: by name, the items and whether they have labels."""
 
 
-def check(recipe: Declaration, source: Any, workers: int | None = None) -> Report:
-    return Report(examine(recipe, source, workers, {}))
+def check(declaration: Declaration, source: object, workers: int | None = None) -> Report:
+    return Report(examine(declaration, source, workers, {}))
 
 
-def examine(recipe: Declaration, source: Any, workers: int | None, others: Others) -> Contents:
+def examine(declaration: Declaration, source: object, workers: int | None, others: Others) -> Contents:
     options = LoaderOptions(on_error="skip", cache=False, num_workers=workers)
     problems, train = Problems(), None
     log = problems.log
     with problems.caught():
-        train = bind_splits(*split_rows(recipe, source, options), options, log)[0]
+        train = bind_splits(*split_rows(declaration, source, options), options, log)[0]
     attempts = list(zip(log.attempts, ("train", "test"), strict=False))
     refused = set(others)
     if train is not None:
@@ -44,22 +81,22 @@ def examine(recipe: Declaration, source: Any, workers: int | None, others: Other
                 refused.remove(name)
             attempts += [(each, name) for each in log.attempts[earlier:]]
 
-    surveys = [subject.encoder.survey(subject) for subject in _subjects(attempts)]
-    findings = problems.findings(lambda warning: any(each.has_told(warning) for each in surveys))
-    findings += [finding for survey in surveys for finding in survey.findings]
-    if len(surveys) >= recipe.n_inp:
-        inputs, targets = surveys[: recipe.n_inp], surveys[recipe.n_inp :]
+    reports = [data.encoder.survey(data) for data in _block_data(attempts)]
+    findings = problems.findings(lambda warning: any(each.has_told(warning) for each in reports))
+    findings += [finding for report in reports for finding in report.findings]
+    if len(reports) >= declaration.n_inp:
+        inputs, targets = reports[: declaration.n_inp], reports[declaration.n_inp :]
         findings += [*duplicates(inputs, targets), *giveaways(inputs, targets)]
     if train is None and log.attempts:
         findings.append(cut_short(log.attempts[-1].at))
     elif train is not None and not any(each.severity == "fault" for each in findings):
         findings += _try_transforms(train, options)
     return Contents(
-        splits=_split_sizes(surveys),
+        splits=_split_sizes(reports),
         findings=findings,
-        sections=[each.section for each in surveys],
-        samples=samples(surveys),
-        legend={name: colour for each in surveys for name, colour in each.legend.items()},
+        sections=[each.section for each in reports],
+        samples=samples(reports),
+        legend={name: colour for each in reports for name, colour in each.legend.items()},
         refused_splits=frozenset(refused),
     )
 
@@ -69,17 +106,17 @@ def cut_short(obstacle: str) -> Finding:
     return Finding("note", f"The check could not get past {obstacle}.", (), fix)
 
 
-def _bind_other(train: Dataset, items: Any, labelled: bool, options: LoaderOptions, log: BuildLog) -> None:
+def _bind_other(train: Dataset, items: object, labelled: bool, options: LoaderOptions, log: BuildLog) -> None:
     pipeline = train.pipeline
     reading, rows = pipeline.reading.for_new(items, len(pipeline.encoders) if labelled else pipeline.n_inp)
     bind_new(pipeline, reading, rows, options, log)
 
 
-def _split_sizes(surveys: Sequence[BlockReport]) -> dict[str, int]:
-    return {name: int(rows.sum()) for each in surveys[:1] for name, rows in each.data.by_split.items()}
+def _split_sizes(reports: Sequence[BlockReport]) -> dict[str, int]:
+    return {name: int(rows.sum()) for each in reports[:1] for name, rows in each.data.by_split.items()}
 
 
-def _subjects(attempts: Sequence[tuple[Attempt, str]]) -> Iterator[BlockData]:
+def _block_data(attempts: Sequence[tuple[Attempt, str]]) -> Iterator[BlockData]:
     # Splits without labels go last, so that a row has the same number in every block.
     ordered = sorted(attempts, key=lambda pair: -len(pair[0].encoded))
     for block in range(len(ordered[0][0].encoded) if ordered else 0):

@@ -1,10 +1,11 @@
-"""What takes all blocks of a row together: duplicates, and features that give the target away."""
+"""What takes all blocks of a row together: duplicates, features that give the target away, and samples to show."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from blocks.api.findings import UNREAD, BlockReport, Case, Finding, Severity
+from blocks.api.display import cell_text
+from blocks.api.findings import UNREAD, BlockReport, Case, Finding, Sample, Severity
 from blocks.core.errors import counted, excerpt
 from blocks.core.types import Array
 
@@ -35,7 +36,7 @@ def duplicates(inputs: Sequence[BlockReport], targets: Sequence[BlockReport]) ->
         )
         for kind in [_LEAKED] * is_leaked + [_CONFLICTING] * is_conflicting or [_REPEATED]:
             found[kind].append(case)
-    are_pictures = any(survey.thumbnail for survey in inputs)
+    are_pictures = any(report.thumbnail for report in inputs)
     for kind, cases in found.items():
         if cases:
             severity: Severity = "fault" if are_pictures and targets and kind is not _REPEATED else "note"
@@ -49,12 +50,12 @@ def giveaways(inputs: Sequence[BlockReport], targets: Sequence[BlockReport]) -> 
     # To know a class that nearly every row has tells nothing.
     if len(labels) < _FEWEST_ROWS or np.bincount(labels).max() > _COMMONEST_SHARE * len(labels):
         return
-    for survey in inputs:
-        columns = () if survey.features is None else survey.features.iloc[: len(labels)].items()
+    for report in inputs:
+        columns = () if report.features is None else report.features.iloc[: len(labels)].items()
         if names := [name for name, cells in columns if _tells(cells.factorize()[0] + 1, labels)]:
             yield Finding(
                 "note",
-                f"{survey.data.name}: the target can be read off {counted(len(names), 'column')}.",
+                f"{report.data.name}: the target can be read off {counted(len(names), 'column')}.",
                 [Case(excerpt(name)) for name in names],
                 "If such a column is not known when predicting, the scores are too good. Leave it out of "
                 "`cat_names` and `cont_names`.",
@@ -71,8 +72,8 @@ def _tells(levels: Array, labels: Array) -> bool:
     return bool(commonest.sum() >= _TELLING_SHARE * len(labels))
 
 
-def _keys(surveys: Sequence[BlockReport]) -> Array:
-    columns = [survey.keys for survey in surveys]
+def _keys(reports: Sequence[BlockReport]) -> Array:
+    columns = [report.keys for report in reports]
     count = min(map(len, columns), default=0)
     keys, is_read = np.zeros(count, np.uint64), np.ones(count, bool)
     for column in columns:
@@ -93,12 +94,12 @@ def _case(
     rows: list[int], inputs: Sequence[BlockReport], targets: Sequence[BlockReport], kinds: Array
 ) -> Case:
     """`kinds` tells apart the copies that differ in split or label, which are the ones most worth naming."""
-    subject = inputs[0].data
+    data = inputs[0].data
 
     def describe(row: int) -> str:
-        return f"{subject.where(row)} ({'; '.join([subject.splits[row], *_captions(row, targets)])})"
+        return f"{data.where(row)} ({'; '.join([data.splits[row], *_captions(row, targets)])})"
 
-    shown = [survey.thumbnail(rows[0], ()) for survey in inputs if survey.thumbnail]
+    shown = [report.thumbnail(rows[0], ()) for report in inputs if report.thumbnail]
     unlike = [rows[place] for place in sorted(np.unique(kinds, return_index=True)[1])]
     # Each copy of a picture is a file to remove. A table may have millions of equal rows.
     named = list(dict.fromkeys([*unlike, *rows]))[: None if shown else _ROWS_NAMED]
@@ -107,5 +108,32 @@ def _case(
     return Case(" = ".join(map(describe, named)) + more + value, shown)
 
 
-def _captions(row: int, surveys: Sequence[BlockReport]) -> list[str]:
-    return [each.caption(row) for each in surveys if each.caption and row < len(each.data)]
+def _captions(row: int, reports: Sequence[BlockReport]) -> list[str]:
+    return [each.caption(row) for each in reports if each.caption and row < len(each.data)]
+
+
+_SAMPLES = 12
+_COLUMNS = 30
+
+
+def samples(reports: Sequence[BlockReport]) -> list[Sample]:
+    """Some rows from all over the data, with their targets."""
+    if not reports:
+        return []
+    readable = np.flatnonzero(reports[0].keys != UNREAD)
+    rows = readable[np.linspace(0, len(readable) - 1, min(_SAMPLES, len(readable)), dtype=int)].tolist()
+    found = (_sample(row, [each for each in reports if row < len(each.data)]) for row in rows)
+    return [each for each in found if each.cells or each.thumbnail]
+
+
+def _sample(row: int, reports: Sequence[BlockReport]) -> Sample:
+    cells: dict[str, str] = {}
+    for report in reports:
+        if report.features is not None:
+            cells |= {
+                str(name): cell_text(each) for name, each in report.features.iloc[row, :_COLUMNS].items()
+            }
+        elif report.caption:
+            cells[report.section.title] = report.caption(row)
+    overlays = [report.overlay for report in reports if report.overlay]
+    return Sample(cells, next((each.thumbnail(row, overlays) for each in reports if each.thumbnail), None))
