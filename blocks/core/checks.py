@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Collection
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -13,39 +13,40 @@ from blocks.core.strict import nearest
 from blocks.core.types import Size
 
 Choice = TypeVar("Choice")
+Made = TypeVar("Made")
 
 
-def bad_value(name: str, value: Any, wanted: str, hint: str = "") -> DataError:
+def bad_value(name: str, value: object, wanted: str, hint: str = "") -> DataError:
     """The error for an argument that is not `wanted`."""
     return DataError(f"`{name}` must be {wanted}, not {excerpt(value)}. {hint}".rstrip())
 
 
-def did_you_mean(word: Any, choices: Collection[Any]) -> str:
+def did_you_mean(word: object, choices: Collection[object]) -> str:
     """A sentence that suggests the nearest choice, or nothing."""
     guess = nearest(word, choices)
     return f"Did you mean {guess!r}?" if guess is not None else ""
 
 
-def require_flag(name: str, value: Any) -> bool:
+def require_flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise bad_value(name, value, "True or False")
     return bool(value)
 
 
-def require_whole(name: str, value: Any, least: int = 1) -> int:
+def require_whole(name: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise bad_value(name, value, f"a whole number of at least {least}")
     return int(value)
 
 
-def require_number(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:
+def require_number(name: str, value: object, least: float = -math.inf, most: float = math.inf) -> float:
     if not _is_number(value) or not least <= value <= most:
         limits = f" from {least:g} to {most:g}" if most < math.inf else f" of at least {least:g}"
         raise bad_value(name, value, "a number" + (limits if least > -math.inf else ""))
     return float(value)
 
 
-def require_positive(name: str, value: Any, most: float = math.inf) -> float:
+def require_positive(name: str, value: object, most: float = math.inf) -> float:
     if not _is_number(value) or not 0 < value <= most:
         raise bad_value(
             name, value, "a number above 0" + (f" and at most {most:g}" if most < math.inf else "")
@@ -53,7 +54,7 @@ def require_positive(name: str, value: Any, most: float = math.inf) -> float:
     return float(value)
 
 
-def require_probability(name: str, value: Any) -> float:
+def require_probability(name: str, value: object) -> float:
     if not _is_number(value) or not 0 <= value <= 1:
         is_percentage = _is_number(value) and 1 < value <= 100
         hint = f"For {value:g}%, write {value / 100:g}." if is_percentage else ""
@@ -61,39 +62,38 @@ def require_probability(name: str, value: Any) -> float:
     return float(value)
 
 
-def require_choice(name: str, value: Any, choices: Collection[Choice]) -> Choice:
+def require_choice(name: str, value: object, choices: Collection[Choice]) -> Choice:
     for choice in choices:
         if isinstance(value, type(choice)) and value == choice:
             return choice
     raise bad_value(name, value, f"one of {listing(choices)}", did_you_mean(value, choices))
 
 
-def require_text(name: str, value: Any) -> str:
+def require_text(name: str, value: object) -> str:
     if not isinstance(value, str):
         raise bad_value(name, value, "a string")
     return value
 
 
-def require_callable(name: str, value: Any) -> Callable[..., Any]:
+def require_callable(name: str, value: object) -> Callable[..., Any]:
     if not callable(value):
         raise bad_value(name, value, "a function", "Pass the function itself, without calling it.")
-    function: Callable[..., Any] = value
-    return function
+    return value
 
 
-def require_size(name: str, value: Any) -> Size:
+def require_size(name: str, value: object) -> Size:
     sides = tuple(value) if isinstance(value, tuple | list) else (value, value)
-    whole = all(isinstance(side, Integral) and not isinstance(side, bool) for side in sides)
-    if len(sides) != 2 or not whole or min(sides) < 1:
+    whole = [int(side) for side in sides if isinstance(side, Integral) and not isinstance(side, bool)]
+    if len(sides) != 2 or len(whole) != 2 or min(whole) < 1:
         raise bad_value(name, value, "a positive whole number or (height, width)")
-    return int(sides[0]), int(sides[1])
+    return whole[0], whole[1]
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
-def called(maker: Any, place: str) -> Any:
+def called(maker: Callable[[], Made], place: str) -> Made:
     """What a class that was given without its brackets makes, if it needs no arguments."""
     try:
         inspect.signature(maker).bind()

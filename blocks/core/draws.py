@@ -41,7 +41,7 @@ class Draws:
     @classmethod
     def for_rows(cls, seed: int, epoch: int, rows: Ints, repeats: Ints | int = 0) -> Self:
         """`repeats` counts how often each row has already come in this epoch."""
-        root = np.random.SeedSequence(seed, spawn_key=(epoch,)).generate_state(1, np.uint64)
+        root = np.random.SeedSequence(seed, spawn_key=(epoch,)).generate_state(1, np.uint64).astype(np.uint64)
         return cls(_hash(_hash(root, rows), repeats))
 
     @classmethod

@@ -4,7 +4,8 @@ It never imports fastai.
 """
 
 import sys
-from typing import TYPE_CHECKING, Any
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING
 
 from blocks.core.errors import DataError
 
@@ -114,7 +115,7 @@ class RefusesFastai:
 
 def refuse_fastai(value: object, place: str) -> None:
     """Refuse one of fastai's transforms or blocks, and name ours."""
-    named: Any = value if hasattr(value, "__qualname__") else type(value)
+    named = value if isinstance(value, type | FunctionType | MethodType) else type(value)
     ancestors = getattr(named, "__mro__", [named])
     if not any((getattr(each, "__module__", None) or "").startswith(_PACKAGES) for each in ancestors):
         return

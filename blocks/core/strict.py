@@ -7,7 +7,7 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from inspect import Parameter
-from typing import Any, TypeVar, cast, dataclass_transform, get_args
+from typing import TypeVar, cast, dataclass_transform, get_args
 
 import torch
 
@@ -15,7 +15,7 @@ from blocks.core.errors import KeywordError, counted
 from blocks.core.foreign import ADVICE, RENAMED
 from blocks.core.machine import has_default_device
 
-Target = TypeVar("Target", bound=Callable[..., Any])
+Target = TypeVar("Target", bound=Callable[..., object])
 Declared = TypeVar("Declared")
 
 _CALLS_TAKING: defaultdict[str, list[str]] = defaultdict(list)
@@ -53,13 +53,13 @@ def declaration(cls: type[Declared]) -> type[Declared]:
     return strict(dataclasses.dataclass(frozen=True)(cls))
 
 
-def settle(declared: object, **values: Any) -> None:
+def settle(declared: object, **values: object) -> None:
     """Store the checked form of a frozen declaration's arguments, from its `__post_init__`."""
     for name, value in values.items():
         object.__setattr__(declared, name, value)
 
 
-def forwards(target: Any, **defaults: Any) -> Callable[[Target], Target]:
+def forwards(target: Callable[..., object], **defaults: object) -> Callable[[Target], Target]:
     """Show `help()` and `strict` the keywords of a function's `**options: Unpack[Keywords]`.
 
     They have the defaults that they have in `target`, which the function passes them on to, or `defaults`.
@@ -76,20 +76,20 @@ def forwards(target: Any, **defaults: Any) -> Callable[[Target], Target]:
             )
             for name in sorted(keywords.__optional_keys__, key=list(theirs).index)
         ]
-        cast(Any, function).__signature__ = signature.replace(parameters=[*own, *passed])
+        vars(function)["__signature__"] = signature.replace(parameters=[*own, *passed])
         return function
 
     return expand
 
 
-def nearest(word: Any, choices: Iterable[Any]) -> str | None:
+def nearest(word: object, choices: Iterable[object]) -> str | None:
     """The choice that `word` is most likely a misspelling of."""
     by_folded = {str(choice).casefold(): str(choice) for choice in choices}
     matches = difflib.get_close_matches(str(word).casefold(), by_folded, n=1, cutoff=0.7)
     return by_folded[matches[0]] if matches else None
 
 
-def _guard(function: Callable[..., Any], label: str) -> Callable[..., Any]:
+def _guard(function: Callable[..., object], label: str) -> Callable[..., object]:
     signature = inspect.signature(function)
     parameters = signature.parameters.values()
     if any(each.kind is Parameter.VAR_KEYWORD for each in parameters):
@@ -101,7 +101,7 @@ def _guard(function: Callable[..., Any], label: str) -> Callable[..., Any]:
         _CALLS_TAKING[name].append(label)
 
     @functools.wraps(function)
-    def guarded(*args: Any, **keywords: Any) -> Any:
+    def guarded(*args: object, **keywords: object) -> object:
         if keywords and not allowed.issuperset(keywords):
             raise KeywordError(
                 "\n".join(_explain(label, key, names) for key in keywords if key not in allowed)

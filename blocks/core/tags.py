@@ -8,7 +8,7 @@ Saved = TypeVar("Saved")
 CLASSES: dict[str, Any] = {}
 """Dataclasses. Their fields are stored by name, so those names are part of the format too."""
 FUNCTIONS: dict[str, Any] = {}
-TAGS: dict[Any, str] = {}
+TAGS: dict[object, str] = {}
 
 
 def saved_as(tag: str) -> Callable[[Saved], Saved]:

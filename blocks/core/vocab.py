@@ -35,8 +35,10 @@ class Vocab(Sequence[Any]):
     def __contains__(self, name: object) -> bool:
         return name in self.o2i
 
-    def __eq__(self, other: Any) -> bool:
-        return (isinstance(other, Vocab) or is_list(other)) and self._names == tuple(other)
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Vocab):
+            return self._names == other._names
+        return is_list(other) and self._names == tuple(other)
 
     def __hash__(self) -> int:
         return hash(self._names)

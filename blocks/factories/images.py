@@ -361,7 +361,7 @@ def image_block(img_cls: ImageBlockLike | None, size: int | Size | None) -> Imag
     return block
 
 
-def _image_reader(column: "Series[Any]", path: FilePath, folder: FilePath | None, suff: str) -> ColReader:
+def _image_reader(column: "Series", path: FilePath, folder: FilePath | None, suff: str) -> ColReader:
     """The getter for a column of file names, or of the pictures themselves."""
     home = require_path("path", path) / require_path("folder", folder or "")
     if column.dtype != object or not any(map(is_picture, column)):

@@ -19,10 +19,9 @@ from torch.utils.data import get_worker_info
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
 from blocks.core.errors import DataError, warn
+from blocks.core.machine import job_size, usable_memory
 from blocks.core.options import LoaderOptions
 from blocks.core.types import Array, FilePath
-from blocks.io import cache_budget
-from blocks.io.cache_budget import Budget
 
 VERSION_FOLDER = "v1"
 _MAGIC = b"BLOCKS01"
@@ -31,6 +30,80 @@ _CHECKED_FROM = 16
 _DTYPES = {b"|u1\0": "u1", b"<f4\0": "<f4"}
 # What Python, NumPy and torch keep about each array, which for small ones is much of their weight.
 _BOOKKEEPING_BYTES = 720
+SHARE_OF_MEMORY = 0.25
+_PAGE = 4096
+
+
+class Budget:
+    """Counts the bytes that are cached in this process, and those that its workers keep in files.
+
+    Workers count theirs in a ledger: a file to which each appends one byte per page that it stores.
+    """
+
+    def __init__(self, limit: int | None = None) -> None:
+        self._limit = limit
+        self._limit_by_job_size: dict[int, int] = {}
+        self._in_memory = 0
+        self._ledgers: tuple[Path, ...] = ()
+        self.renew_lock()
+
+    def __getstate__(self) -> dict[str, object]:
+        # A spawned worker is in no process group, so it could not work out its rank's share.
+        return {name: value for name, value in vars(self).items() if name != "_lock"} | {"_limit": self.limit}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self.renew_lock()
+
+    def renew_lock(self) -> None:
+        # Re-entrant, because the collector may give bytes back in a thread that is taking some.
+        self._lock = threading.RLock()
+
+    @property
+    def limit(self) -> int:
+        if self._limit is not None:
+            return self._limit
+        # The group may be made after the first batch, or in a fork of the process that loaded it.
+        if (ranks := job_size()) not in self._limit_by_job_size:
+            self._limit_by_job_size[ranks] = int(usable_memory() * SHARE_OF_MEMORY)
+        return self._limit_by_job_size[ranks]
+
+    @property
+    def used(self) -> int:
+        pages = 0
+        for ledger in self._ledgers:
+            with suppress(FileNotFoundError):
+                pages += ledger.stat().st_size
+        return self._in_memory + pages * _PAGE
+
+    def take(self, count: int, ledger: Path | None = None) -> bool:
+        """Claim `count` bytes, in memory or in a ledger's folder, if that many are left."""
+        with self._lock:
+            if self.used + count > self.limit:
+                return False
+            if ledger is None:
+                self._in_memory += count
+            else:
+                with ledger.open("ab", buffering=0) as file:
+                    file.write(bytes(-(-count // _PAGE)))
+            return True
+
+    def give_back(self, count: int) -> None:
+        with self._lock:
+            self._in_memory -= count
+
+    def add_ledger(self, ledger: Path) -> None:
+        """Count a ledger from now on, until its file is removed."""
+        ledger.touch()
+        with self._lock:
+            self._ledgers = tuple({*filter(Path.exists, self._ledgers), ledger})
+
+
+BUDGET = Budget()
+"""The one allowance that all the automatic caches of a process share."""
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=BUDGET.renew_lock)
 
 
 class Cache(ABC):
@@ -66,7 +139,7 @@ class MemoryCache(Cache):
     """Keeps what comes first, until the budget is spent: in shuffled epochs, evicting would gain nothing."""
 
     def __init__(self) -> None:
-        self._budget = cache_budget.BUDGET
+        self._budget = BUDGET
         self._entries: dict[Hashable, tuple[int, Array]] = {}
         """The hash of each stamp, and the array."""
         weakref.finalize(self, _release, self._budget, self._entries).atexit = False
@@ -109,7 +182,7 @@ class TemporaryCache(_FileCache):
         self._is_owner = True
         """True in a fork too. A pickled copy may outlive the column, so it must not make the folder again."""
         self._writer = _Writer(self._folder)
-        self._budget = cache_budget.BUDGET
+        self._budget = BUDGET
         self._ledger = Path(self._folder, "ledger")
         self._budget.add_ledger(self._ledger)
 

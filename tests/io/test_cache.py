@@ -27,8 +27,7 @@ from blocks import (
     parent_label,
 )
 from blocks.core.errors import DataError, DataWarning
-from blocks.io import cache_budget
-from blocks.io.cache_budget import Budget
+from blocks.io.cache import Budget
 from blocks.kinds.vision.image import ImageBlock
 from blocks.kinds.vision.imaging.decode import ImageDecoder
 from tests.pictures import cells_of, column_of, encoded, noise, oriented, read, scene
@@ -73,8 +72,8 @@ def decoded(monkeypatch):
 
 @pytest.fixture
 def room_for_four(monkeypatch):
-    monkeypatch.setattr(cache_budget, "BUDGET", Budget(32_000))
-    return cache_budget.BUDGET
+    monkeypatch.setattr("blocks.io.cache.BUDGET", budget := Budget(32_000))
+    return budget
 
 
 class Reading:
