@@ -60,7 +60,7 @@ jobs:
       - run: python -m pip install --editable . pytest pytest-timeout hypothesis pypng
       - run: |
           unset CI
-          python -m pytest tests/cli tests/kinds/vision/imaging tests/inspection tests/kinds/vision/rendering tests/pipeline/saving
+          python -m pytest tests/cli tests/kinds/vision/imaging tests/report tests/kinds/vision/rendering tests/pipeline/saving
 
   sanitizers:
     runs-on: ubuntu-latest

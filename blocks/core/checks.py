@@ -56,8 +56,7 @@ def require_positive(name: str, value: object, most: float = math.inf) -> float:
 
 def require_probability(name: str, value: object) -> float:
     if not _is_number(value) or not 0 <= value <= 1:
-        is_percentage = _is_number(value) and 1 < value <= 100
-        hint = f"For {value:g}%, write {value / 100:g}." if is_percentage else ""
+        hint = f"For {value:g}%, write {value / 100:g}." if _is_number(value) and 1 < value <= 100 else ""
         raise bad_value(name, value, "a number from 0 to 1", hint)
     return float(value)
 

@@ -190,9 +190,7 @@ def _transforms(
             "ImageDataBunch needs a size: photos may all differ, and a batch stacks images of one height and "
             "width. Pass size=224, or size=(height, width)."
         )
-    if ds_tfms is get_transforms:
-        ds_tfms = get_transforms()
-    given = one_or_many(ds_tfms)
+    given = one_or_many(get_transforms() if ds_tfms is get_transforms else ds_tfms)
     training = validation = given
     if len(given) == 2 and all(each is None or is_list(each) for each in given):
         training, validation = map(one_or_many, given)
