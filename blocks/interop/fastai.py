@@ -22,13 +22,13 @@ from blocks.api.normalize import Normalize
 from blocks.api.transform import Function
 from blocks.core.checks import require_choice, require_flag, require_whole
 from blocks.core.errors import DataError, excerpt
+from blocks.core.extras import require_extra
 from blocks.core.machine import rank_and_world
 from blocks.core.options import LoaderOptions
 from blocks.core.spec import CATEGORY, IMAGE, MASK, MULTI_CATEGORY, POINTS, TAGS
 from blocks.core.strict import strict_as
 from blocks.core.types import Batch, as_l, one_or_many, run_in_turn
 from blocks.core.vocab import NA, Vocab
-from blocks.interop.extras import require_extra
 from blocks.interop.fastai_results import Gathering, as_fastai_samples, show_beside_targets
 from blocks.kinds.labels.block import REGRESSION
 from blocks.kinds.vision.transforms.functions import Torchvision

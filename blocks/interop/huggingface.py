@@ -9,8 +9,8 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from blocks.core.errors import DataError, counted, listing
+from blocks.core.extras import require_extra
 from blocks.core.types import is_list
-from blocks.interop.extras import require_extra
 from blocks.interop.torch_loader import batch_size_of
 from blocks.loader.epoch import whole_batch_of
 from blocks.pipeline.dataset import Dataset

@@ -16,7 +16,7 @@ import json, os, sys
 import torch, torch.distributed as distributed
 from blocks.core import machine
 from blocks.core.options import LoaderOptions
-from blocks.io.cache_budget import BUDGET
+from blocks.io.cache import BUDGET
 
 os.cpu_count, os.sched_getaffinity = lambda: 64, lambda _: range(12)
 machine._core_quota = lambda *_: 64
