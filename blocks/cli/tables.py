@@ -28,7 +28,7 @@ from blocks.factories.tabular import TabularDataLoaders
 from blocks.factories.tags import TagDataLoaders
 from blocks.factories.targets import block_for_columns
 from blocks.factories.text import TextDataLoaders
-from blocks.formats.csv import find_column, read_table
+from blocks.formats.csv import find_column, read_csv
 from blocks.formats.word_rows import WordRows, holds_sentence_ids, id_starts
 from blocks.io.files import get_files
 from blocks.io.text import decoded
@@ -68,7 +68,7 @@ class CsvFile:
 
     @cached_property
     def table(self) -> "DataFrame":
-        return read_table(self.file, **self.options)
+        return read_csv(self.file, **self.options)
 
     def loaded_table(self, train: "CsvFile", call: Call) -> "DataFrame":
         """With its numbers respelt as the factory `call`, which reads `train`, respells those of new rows."""
@@ -76,10 +76,10 @@ class CsvFile:
         if call.function != TabularDataLoaders.from_csv:
             decimal = decimal_for(decimal, call.keywords | self.given.keywords("y_block"))
         if decimal is None:
-            decimal = dict(read_table(train.file, **self.options, decimal=None).attrs["origin"].options)[
+            decimal = dict(read_csv(train.file, **self.options, decimal=None).attrs["origin"].options)[
                 "decimal"
             ]
-        return self.table if decimal == "." else read_table(self.file, **self.options, decimal=decimal)
+        return self.table if decimal == "." else read_csv(self.file, **self.options, decimal=decimal)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -137,9 +137,12 @@ class CsvFile:
     def _found(self, option: str, key: Name) -> Name:
         try:
             # A column may be called 2024.
-            return find_column(self.table, str(key) if str(key) in self.table.columns else key, flag(option))
+            name: Name = find_column(
+                self.table, str(key) if str(key) in self.table.columns else key, flag(option)
+            )
         except DataError as error:
             raise UsageError(str(error)) from error
+        return name
 
 
 @dataclass(frozen=True)

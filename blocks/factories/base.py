@@ -5,13 +5,14 @@ defaults are written once, in the factory that uses them, and `forwards` shows t
 """
 
 import inspect
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial, wraps
 from typing import Any, ParamSpec, Self, TypeAlias, TypeVar
 
 from blocks.api.block import Block
 from blocks.api.transform import Transform
 from blocks.core.options import LoaderKeywords
+from blocks.core.vocab import Label
 from blocks.datablock import DataBlock
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.splitters import Splitter
@@ -21,7 +22,7 @@ Loaders = TypeVar("Loaders", bound=DataLoaders)
 
 Transforms: TypeAlias = Transform | Callable[..., object] | Iterable["Transforms"]
 BlockLike: TypeAlias = Block | type[Block]
-Classes: TypeAlias = Iterable[Hashable]
+Classes: TypeAlias = Collection[Label]
 ColumnKey: TypeAlias = str | int
 """A column's name or position."""
 ColumnKeys: TypeAlias = ColumnKey | Iterable[ColumnKey]

@@ -11,10 +11,9 @@ from blocks.core.checks import bad_value
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.types import is_list, one_or_many
 from blocks.factories.base import ColumnKeys
-from blocks.formats.csv.spelling import is_code, shape_of
 from blocks.io.files import IMAGE_EXTENSIONS
 from blocks.kinds.vision.imaging.source import is_pil
-from blocks.sources.cells import DATE
+from blocks.sources.cells import DATE, is_code, shape_of
 from blocks.sources.columns import find_column
 from blocks.sources.containers import is_missing
 from blocks.sources.getters import ColReader
@@ -266,7 +265,8 @@ class _ColumnChooser:
             raise self._unclear("label_col", "tags" if self.holds == "words" else "labels", pool or free)
         if self.holds == "texts" and not self.any_target:
             _refuse_swap(
-                _Column(self.table, list(self.table.columns).index(input_label), input_label), chosen
+                _Column(self.table, list[Hashable](self.table.columns).index(input_label), input_label),
+                chosen,
             )
         return chosen.label
 

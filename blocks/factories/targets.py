@@ -1,7 +1,7 @@
 """The block for a target, where a factory was given no `y_block`."""
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from blocks.kinds.tabular.columns import Kind, kind_of, words_of
 from blocks.sources.containers import is_mapped, is_series
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
 
 _FEW_CODES = 3
 _CLASS_NAME = re.compile(
@@ -27,7 +27,7 @@ _AMOUNT_NAME = re.compile(
 )
 
 
-def block_for_array(y: Any) -> Block:
+def block_for_array(y: object) -> Block:
     """Floats are numbers to predict, and anything else is a class."""
     if is_series(y) and y.dtype != object:
         return RegressionBlock() if y.dtype.kind == "f" else _classes(y)
@@ -84,7 +84,7 @@ def block_for_columns(targets: "DataFrame") -> Block:
     raise _unclear(f"The target {excerpt(name)}", distinct)
 
 
-def _classes(values: Any) -> Block:
+def _classes(values: "Array | Series") -> Block:
     if values.dtype.kind in "iu":
         numbers = np.asarray(values.dropna() if is_series(values) else values)
         # Most labels lie in so short a range that they need no counting.

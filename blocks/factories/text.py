@@ -20,7 +20,7 @@ from blocks.factories.base import (
 )
 from blocks.factories.columns import column_readers, decimal_for, is_printed_list
 from blocks.formats.class_folders import read_class_folders
-from blocks.formats.csv import locate_csv, read_table
+from blocks.formats.csv import locate_csv, read_csv
 from blocks.io.files import get_text_files
 from blocks.kinds.labels import CategoryBlock, MultiCategoryBlock
 from blocks.kinds.labels.levels import is_several
@@ -135,7 +135,7 @@ class TextDataLoaders(DataLoaders):
     ) -> partial[Self]:
         """From a CSV file, as `from_df`. `path` is the file, or its folder."""
         folder, file = locate_csv(path, csv_fname)
-        table = read_table(
+        table = read_csv(
             file,
             delimiter=delimiter,
             header=header,

@@ -24,8 +24,8 @@ class Origin:
     """
 
     file: str
-    options: tuple[tuple[str, Any], ...] = ()
-    """The keywords with which `read_table` reads another file of the same make."""
+    options: tuple[tuple[str, object], ...] = ()
+    """The keywords with which `read_csv` reads another file of the same make."""
     ragged: Mapping[int, str] = field(default_factory=dict)
     """By line, what is wrong with each row whose cells could not be read. It holds another row's instead."""
     complaint: Problem | str = ""
@@ -54,11 +54,10 @@ class WordPlaces:
         return self
 
 
-def find_column(frame: "DataFrame", key: Any, argument: str) -> Any:
+def find_column(frame: "DataFrame", key: object, argument: str) -> Any:
     """The label of the column that `key` names or counts to. `argument` is what the user called `key`."""
     labels: Any = frame.columns
-    is_position = isinstance(key, Integral) and not isinstance(key, bool)
-    if is_position and -len(labels) <= key < len(labels):
+    if isinstance(key, Integral) and not isinstance(key, bool) and -len(labels) <= int(key) < len(labels):
         key = key if key in labels else labels[key]
     elif not isinstance(key, Hashable) or isinstance(key, bool):
         raise bad_value(argument, key, "the name or the position of a column")

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 # A view is an object of some hundred bytes, so for a smaller row a copy costs less.
 _LEAST_BYTES_PER_VIEW = 1024
 _Axes = tuple[int, ...]
+_Index = int | slice | Ints
 
 
 class Stack(Sequence[Array]):
@@ -40,7 +41,7 @@ class Stack(Sequence[Array]):
     def dtype(self) -> np.dtype[np.generic]: ...
 
     @abstractmethod
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: _Index) -> Any:
         """One row; or for a slice or an array of positions, an array of those rows."""
 
     @property
@@ -72,12 +73,11 @@ class Picked(Stack):
     def dtype(self) -> Any:
         return self.array.dtype
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: _Index) -> Any:
         rows = index if self.rows is None else self.rows[index]
-        is_several = isinstance(rows, np.ndarray)
         if self.columns is not None:
-            return self.array[rows[:, None] if is_several else rows, self.columns]
-        return self._take(rows) if is_several else self.array[rows]
+            return self.array[rows[:, None] if isinstance(rows, np.ndarray) else rows, self.columns]
+        return self._take(rows) if isinstance(rows, np.ndarray) else self.array[rows]
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (by_file_name(self.array), self.rows, self.columns)
@@ -112,14 +112,16 @@ class Views(Stack):
     def dtype(self) -> np.dtype[np.generic]:
         return self.common_dtype
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: _Index) -> Any:
         if isinstance(index, np.ndarray):
             return np.array([self.rows[row] for row in index.tolist()], self.dtype)
         return np.array(self.rows[index], self.dtype)
 
 
-def pickable(column: Any) -> object:
+def pickable(column: object) -> object:
     """`column` as `Picked` if its rows are arrays of numbers that may lie in a file; else as it is."""
+    if not isinstance(column, torch.Tensor | np.ndarray):
+        return column
     if isinstance(column, torch.Tensor):
         # A tensor does not tell whose memory it has, but one that torch has allocated can be resized.
         may_be_mapped = (
@@ -130,7 +132,7 @@ def pickable(column: Any) -> object:
     return Picked(column) if may_be_mapped and column.ndim > 1 else column
 
 
-def row_taker(array: Any) -> Callable[[Ints], Any]:
+def row_taker(array: "Array | torch.Tensor | Stack") -> Callable[[Ints], Any]:
     """The fastest function from positions to a copy of those rows of an array, a tensor or a `Stack`."""
     # Only a mapped array needs its wrapper to be pickled.
     if (

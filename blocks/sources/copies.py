@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
 from xxhash import xxh3_128, xxh3_128_digest
@@ -17,12 +17,12 @@ _SAMPLE_BYTES = 4096
 _BYTES_AT_ONCE = 1 << 20
 
 
-def originals(values: Sequence[Any], *, strings_are_texts: bool, workers: int) -> Ints:
+def originals(values: Sequence[object], *, strings_are_texts: bool, workers: int) -> Ints:
     """For each row, the first row with the same text or the same bytes. Any other value is like no other."""
     keys: list[Hashable] = [_key(value) for value in values]
     kinds = os.PathLike if strings_are_texts else str | os.PathLike
     if any(issubclass(kind, kinds) for kind in set(map(type, values))):
-        paths = {row: value for row, value in enumerate(values) if isinstance(value, kinds)}
+        paths = {row: cast(FilePath, value) for row, value in enumerate(values) if isinstance(value, kinds)}
         for row, key in _file_keys(paths, workers).items():
             keys[row] = key
     firsts: dict[Hashable, int] = {}
@@ -77,7 +77,7 @@ def _linked(columns: Sequence[Ints]) -> Ints:
     return np.array([root(row) for row in range(len(parents))], np.int64)
 
 
-def _key(value: Any) -> Hashable:
+def _key(value: object) -> Hashable:
     if isinstance(value, str):
         return value.strip() or None
     if isinstance(value, bytes):

@@ -90,13 +90,13 @@ class ColReader:
             raise bad_value("label_delim", self.label_delim, 'a separator such as ";" or " "')
         settle(self, cols=keys)
 
-    def __call__(self, o: object) -> Any:
+    def __call__(self, o: object) -> object:
         cells = [_cell(o, key, "ColReader") for key in self.cols]
         if not self._is_plain:
             cells = self._dressed(cells)
         return cells[0] if len(cells) == 1 else as_l(cells)
 
-    def _whole_column(self, items: Any) -> object:
+    def _whole_column(self, items: object) -> object:
         if self._is_plain and len(self.cols) > 1 and is_frame(items):
             return items[[find_column(items, key, "ColReader") for key in self.cols]]
         columns = [_column(items, key, "ColReader") for key in self.cols]
@@ -146,7 +146,7 @@ class ItemGetter:
         if isinstance(self.i, bool) or not isinstance(self.i, str | Integral | slice):
             raise bad_value("i", self.i, "a position, a slice or a key")
 
-    def __call__(self, o: object) -> Any:
+    def __call__(self, o: object) -> object:
         return _cell(o, self.i, "ItemGetter")
 
     def _whole_column(self, items: object) -> object:
@@ -164,7 +164,7 @@ class AttrGetter:
     def __post_init__(self) -> None:
         require_text("nm", self.nm)
 
-    def __call__(self, o: object) -> Any:
+    def __call__(self, o: object) -> object:
         return getattr(o, self.nm, self.default)
 
 
@@ -232,14 +232,15 @@ def _labels(cell: object, delimiter: str) -> list[str]:
     return [label for piece in pieces if (label := cell_text(piece))]
 
 
-def _cell(item: Any, key: Any, reader: str) -> Any:
+def _cell(item: Any, key: int | str | slice, reader: str) -> object:
     if is_series(item):
         if isinstance(key, slice):
             return item.iloc[key]
         if key in item.index:
             return item[key]
-        is_position = isinstance(key, Integral) and -len(item) <= int(key) < len(item)
-        return item.iloc[key] if is_position else item[find_column(item.to_frame().T, key, reader)]
+        if not isinstance(key, str) and -len(item) <= key < len(item):
+            return item.iloc[key]
+        return item[find_column(item.to_frame().T, key, reader)]
     if isinstance(key, str) and key in getattr(item, "_fields", ()):
         return getattr(item, key)
     if isinstance(item, Mapping) and key not in item:
@@ -251,7 +252,7 @@ def _cell(item: Any, key: Any, reader: str) -> Any:
         raise DataError(f"{reader} cannot take [{key!r}] from the item {excerpt(item)}: {error}.") from error
 
 
-def _column(items: Any, key: int | str | slice, reader: str) -> Any:
+def _column(items: object, key: int | str | slice, reader: str) -> Any:
     """One value per item, or `None` if the items have to be asked one by one."""
     if is_frame(items):
         return None if isinstance(key, slice) else items[find_column(items, key, reader)]

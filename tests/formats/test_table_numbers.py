@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from blocks import DataError, DataWarning, TextDataLoaders
-from blocks.formats.csv import read_table
+from blocks.formats.csv import read_csv
 from blocks.sources.cells import DATE
 
 # The sums are 78 and 60, and the means 6.5 and 5.
@@ -17,7 +17,7 @@ SALES = "town,units,takings\n" + "".join(f"{'ABC'[n % 3]}ton,{n},{4.5 + n % 2}\n
 def read(tmp_path):
     def read(text, **options):
         (tmp_path / "table.csv").write_text(text, encoding="utf-8")
-        return read_table(tmp_path / "table.csv", **{"decimal": None, "header": 0} | options)
+        return read_csv(tmp_path / "table.csv", **{"decimal": None, "header": 0} | options)
 
     return read
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from blocks import DataError, DataWarning, ImageDataLoaders, TabularDataLoaders, TextDataLoaders
-from blocks.formats.csv import find_column, locate_csv, read_table
+from blocks.formats.csv import find_column, locate_csv, read_csv
 
 CLEAN = "name,label\n005,cat\n006,NA\n007,café\n"
 ROWS = [["005", "cat"], ["006", "NA"], ["007", "café"]]
@@ -20,7 +20,7 @@ def read(tmp_path):
     def read(text, saved_as="utf-8", **options):
         file = tmp_path / "table.csv"
         file.write_bytes(text.encode(saved_as))
-        return read_table(file, **options)
+        return read_csv(file, **options)
 
     return read
 
@@ -354,7 +354,7 @@ def test_what_a_csv_writer_writes_is_read_back(tmp_path_factory, rows, mark):
         [cell if cell.strip() and {mark, '"', "\n"} & {*cell} else cell.strip() for cell in row]
         for row in rows
     ]
-    assert cells(read_table(file, quoting=csv.QUOTE_ALL)) == kept
+    assert cells(read_csv(file, quoting=csv.QUOTE_ALL)) == kept
 
 
 def test_a_column_is_found_by_name_in_any_case_or_by_position():
@@ -381,7 +381,7 @@ def test_the_path_may_be_the_folder_or_the_file(tmp_path):
 def test_real_files_read_as_the_csv_module_reads_them(data, name):
     with (data / name).open(encoding="utf-8") as file:
         header, *rows = ([cell.strip() for cell in row] for row in csv.reader(file))
-    frame = read_table(data / name, keep_spaces=False)
+    frame = read_csv(data / name, keep_spaces=False)
     assert (list(frame.columns), cells(frame)) == (header, rows)
 
 

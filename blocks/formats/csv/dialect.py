@@ -7,11 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Literal, TextIO, cast
 
 from blocks.core.errors import DataError, excerpt
-from blocks.formats.csv.spelling import is_gap, is_usual_name, shape_of
-from blocks.sources.cells import COMMA_NUMBER, NUMBER
+from blocks.sources.cells import COMMA_NUMBER, NUMBER, is_gap, is_usual_name, shape_of
 from blocks.sources.columns import has_names
 
 if TYPE_CHECKING:
@@ -53,7 +52,7 @@ class Dialect:
 
     def reader(self, lines: Iterable[str], *, strict: bool = False, skips_spaces: bool = True) -> "Reader":
         # The stubs list the values of `quoting`, which the reader has checked.
-        quoting: Any = self.quoting
+        quoting = cast("Literal[0, 1, 3]", self.quoting)
         return csv.reader(
             lines, delimiter=self.delimiter, quoting=quoting, skipinitialspace=skips_spaces, strict=strict
         )

@@ -23,7 +23,8 @@ from blocks.formats.csv.dialect import (
     from_line,
     stripped_rows,
 )
-from blocks.formats.csv.spelling import (
+from blocks.sources.cells import (
+    NUMBER,
     ends_like_a_name,
     is_code,
     is_gap,
@@ -35,7 +36,6 @@ from blocks.formats.csv.spelling import (
     pattern_of,
     shape_of,
 )
-from blocks.sources.cells import NUMBER
 from blocks.sources.columns import folded, has_names, wanted_names
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def find_header(
     may_have_names: bool,
     is_item: Callable[[str], bool] | None,
 ) -> FirstRow:
-    """The table's first row, and whether it names the columns. The arguments are those of `read_table`.
+    """The table's first row, and whether it names the columns. The arguments are those of `read_csv`.
 
     The user's `header` decides. Without it, a row is the header if it stands below a title or above R's row names,
     or if it has the names that are `wanted` or one `is_expected`. Any other row is judged by `has_header`.

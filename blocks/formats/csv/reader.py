@@ -6,13 +6,11 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
-
-import numpy as np
+from typing import TYPE_CHECKING, TextIO
 
 from blocks.core.checks import bad_value, require_choice, require_text
 from blocks.core.errors import DataError, Problem, excerpt, listing, printable
-from blocks.core.types import FilePath
+from blocks.core.types import FilePath, is_list
 from blocks.formats.csv.dialect import (
     Dialect,
     cells_of_any_length,
@@ -61,7 +59,7 @@ def locate_csv(path: FilePath, csv_fname: FilePath) -> tuple[Path, Path]:
     return path, file
 
 
-def read_table(
+def read_csv(
     file: FilePath,
     *,
     delimiter: str | None = None,
@@ -210,8 +208,11 @@ def _check_options(
     require_choice("decimal", decimal, (None, ".", ","))
 
 
-def _require_names(names: Any, width: int, file: str) -> list[str]:
-    given = [require_text("names", name) for name in (names if np.ndim(names) else [names])]
+def _require_names(names: Iterable[str], width: int, file: str) -> list[str]:
+    given = [
+        require_text("names", name)
+        for name in (names if is_list(names) or getattr(names, "ndim", 0) else [names])
+    ]
     if len(set(given)) != width or len(given) != width:
         raise bad_value("names", names, f"{width} different names, one for each column of {file}")
     return given

@@ -17,7 +17,7 @@ import numpy as np
 
 from blocks.core.errors import DataError, Problem, counted, excerpt, report
 from blocks.formats.csv.dialect import ROWS_SAMPLED, Dialect, filled_width
-from blocks.formats.csv.spelling import is_phrase, kind_of, shape_of
+from blocks.sources.cells import is_phrase, kind_of, shape_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -122,7 +122,7 @@ def _split(texts: list[str], delimiter: str) -> "Series[str]":
     import pandas as pd
 
     lists = pd.Series(texts, dtype="large_string[pyarrow]").str.split(delimiter, regex=False)
-    cells: Series[str] = lists.list.flatten().astype(str).str.strip(_WHITE_SPACE)
+    cells: Series[str] = lists.list.flatten().astype(str).str.strip(_WHITE_SPACE)  # type: ignore[attr-defined]
     return cells.reset_index(drop=True)
 
 

@@ -9,8 +9,7 @@ import numpy as np
 
 from blocks.core.errors import Problem, counted, excerpt, report
 from blocks.core.types import Array
-from blocks.formats.csv.spelling import is_gap
-from blocks.sources.cells import DRESSED_NUMBER
+from blocks.sources.cells import DRESSED_NUMBER, is_gap
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from itertools import chain
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -153,7 +153,7 @@ def _single_labels(cells: Cells) -> Labels:
     return Labels(levels)
 
 
-def _one_per_row(cells: Cells) -> Any:
+def _one_per_row(cells: Cells) -> object:
     values = as_numpy(cells.values)
     if getattr(values, "ndim", 1) > 1:
         if (width := int(np.prod(values.shape[1:]))) != 1:
@@ -279,7 +279,7 @@ class MultiCategoryEncoder(Encoder):
             )
         columns, wanted = list(map(spelling, column_names(cells.values))), list(map(spelling, self.vocab))
         is_shuffled = columns != wanted and set(columns) == set(wanted)
-        return table[:, [columns.index(name) for name in wanted]] if is_shuffled else table
+        return np.asarray(table)[:, [columns.index(name) for name in wanted]] if is_shuffled else table
 
 
 class MultiHotColumn(Column):
@@ -300,7 +300,7 @@ class MultiHotColumn(Column):
         return (torch.from_numpy(batch),)
 
 
-def is_indicator_table(values: Any) -> bool:
+def is_indicator_table(values: object) -> bool:
     """Whether `values` is a table of several columns that hold only 0, 1 and gaps."""
     if not is_frame(values) or values.shape[1] < 2:
         return False
@@ -322,7 +322,7 @@ def _indicators(cells: Cells) -> Numbers:
     )
     problem = "have a value that is blank or not from 0 to 1"
     refuse_values(cells, table, lambda values: ~((values >= 0) & (values <= 1)), problem, fix)
-    return table if table.ndim == 2 else table[:, None]
+    return table if table.ndim == 2 else np.asarray(table)[:, None]
 
 
 def _label_lists(cells: Cells) -> Labels:

@@ -34,18 +34,17 @@ class Levels:
     """Whether the column itself declares its names and their order."""
 
     @classmethod
-    def of(cls, values: Any, *, untyped: bool = False) -> Self:
+    def of(cls, values: object, *, untyped: bool = False) -> Self:
         """`untyped` values are cells of a text file, where a column of whole numbers stands for integers."""
         import pandas as pd
 
-        ordered = is_series(values) and isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered
-        if ordered:
-            codes, distinct = values.cat.codes.to_numpy(), values.cat.categories
+        if is_series(values) and isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered:
+            ordered, codes, distinct = True, values.cat.codes.to_numpy(), values.cat.categories
         else:
-            codes, distinct = pd.factorize(_factorable(values))
+            ordered, (codes, distinct) = False, pd.factorize(_factorable(values))
         names = distinct.tolist()
         if distinct.dtype.kind in "iu":
-            return cls(codes.astype(np.int64), names, bool(ordered))
+            return cls(codes.astype(np.int64), names, ordered)
         names = list(map(plain, names))
         if untyped and all(name is None or _WHOLE.fullmatch(str(name)) for name in names):
             names = [None if name is None else int(spelling(name)) for name in names]
@@ -54,7 +53,7 @@ class Levels:
         places, _ = pd.factorize(np.array(spellings, object))
         found, firsts = np.unique(places, return_index=True)
         merged = [names[first] for first in firsts[found != BLANK].tolist()]
-        return cls(np.append(places, BLANK).astype(np.int64)[codes], merged, bool(ordered))
+        return cls(np.append(places, BLANK).astype(np.int64)[codes], merged, ordered)
 
     def places_in(self, vocab: Iterable[object]) -> Ints:
         """Each value's number in `vocab`, or `BLANK` or `UNKNOWN`."""
@@ -128,8 +127,8 @@ def _tidied(text: str) -> str | None:
     return text if text and (text.isprintable() or visible(text)) else None
 
 
-def _factorable(values: Any) -> Any:
-    values = as_numpy(values)
+def _factorable(column: object) -> Any:
+    values = as_numpy(column)
     if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
         return values.astype(values.dtype.newbyteorder("="), copy=False)
     if is_series(values) and values.dtype != object:

@@ -1,7 +1,7 @@
 """What the splitters share: the three parts, their usual names, and reading one value per row."""
 
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -44,9 +44,10 @@ def cell_word(value: object) -> str:
     return _FLAG_WORDS.get(word, word)
 
 
-def row_values(rows: Source, getter: Getter) -> Any:
+def row_values(rows: Source, getter: Getter) -> Collection[object]:
     """`getter` of every row, read as a whole column where it can be."""
-    if (column := rows.whole_column(getter)) is not None:
+    column: Collection[object] | None = rows.whole_column(getter)
+    if column is not None:
         return column
     values = Lazy(rows, getter)
     return [values[row] for row in range(len(rows))]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Sequence
 from itertools import takewhile
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -374,11 +374,11 @@ class FileSplitter:
         return {item_path(line, "FileSplitter").parts: line for line in lines}
 
 
-def _part(answer: Any) -> int:
+def _part(answer: object) -> int:
     if isinstance(answer, str) and cell_word(answer) in _PARTS:
         return _PARTS[cell_word(answer)]
-    # object text or list would count as true, and so put its row in validation.
-    if isinstance(answer, str) or is_list(answer) or np.ndim(answer):
+    # Any text or list would count as true, and so put its row in validation.
+    if isinstance(answer, str) or is_list(answer) or getattr(answer, "ndim", 0) > 0:
         raise DataError(
             f"FuncSplitter's function gave {excerpt(answer)}. It must give True for validation, else False."
         )

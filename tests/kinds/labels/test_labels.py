@@ -8,7 +8,7 @@ import torch
 
 from blocks import DataError, DataWarning
 from blocks.datablock import DataBlock
-from blocks.formats.csv import read_table
+from blocks.formats.csv import read_csv
 from blocks.kinds.array.block import ArrayBlock
 from blocks.kinds.labels import CategoryBlock, MultiCategoryBlock, RegressionBlock
 from blocks.sources.getters import ColReader, ItemGetter
@@ -44,7 +44,7 @@ def from_cells(tmp_path):
         declared = DataBlock(
             (ArrayBlock, block), get_x=ColReader("id"), get_y=get_y, splitter=IndexSplitter([])
         )
-        return declared.dataloaders(read_table(file), **IN_ORDER, **options)
+        return declared.dataloaders(read_csv(file), **IN_ORDER, **options)
 
     return load
 
