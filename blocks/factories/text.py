@@ -2,7 +2,7 @@
 
 import csv
 from functools import partial
-from typing import TYPE_CHECKING, Protocol, Self, TypeAlias, Union, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from blocks.api.block import Block
 from blocks.core.errors import DataError
@@ -25,6 +25,7 @@ from blocks.io.files import get_text_files
 from blocks.kinds.labels import CategoryBlock, MultiCategoryBlock
 from blocks.kinds.labels.levels import is_several
 from blocks.kinds.text.block import TextBlock
+from blocks.kinds.text.pretrained import TokenizerLike
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.getters import ColReader
 from blocks.sources.huggingface import as_table
@@ -33,19 +34,8 @@ from blocks.sources.splitters.given import FolderNames
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-    from tokenizers import Tokenizer
 
 _ROWS_SURVEYED = 1000
-
-
-class _FastTokenizer(Protocol):
-    """One of `transformers`."""
-
-    @property
-    def backend_tokenizer(self) -> "Tokenizer": ...
-
-
-TokenizerLike: TypeAlias = Union[FilePath, "Tokenizer", _FastTokenizer]
 
 
 class TokenKeywords(SplitKeywords, total=False):
