@@ -26,7 +26,7 @@ from blocks.factories.base import (
 from blocks.factories.columns import choose_columns, decimal_for, is_picture, is_printed_list
 from blocks.factories.targets import block_for_array
 from blocks.formats.class_folders import read_class_folders
-from blocks.formats.csv import find_column, locate_csv, read_table
+from blocks.formats.csv import find_column, locate_csv, read_csv
 from blocks.io.files import get_image_files, require_path
 from blocks.kinds.labels import CategoryBlock, MultiCategoryBlock
 from blocks.kinds.labels.levels import is_several
@@ -304,7 +304,7 @@ class ImageDataLoaders(DataLoaders):
             options.get("img_cls"), options.get("size"), options.get("item_tfms"), options.get("batch_tfms")
         )
         path, file = locate_csv(path, csv_fname)
-        df = read_table(
+        df = read_csv(
             file,
             delimiter=delimiter,
             header=header,

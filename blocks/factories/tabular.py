@@ -20,7 +20,7 @@ from blocks.factories.base import (
     factory,
 )
 from blocks.factories.targets import block_for_columns
-from blocks.formats.csv import find_column, locate_csv, read_table
+from blocks.formats.csv import find_column, locate_csv, read_csv
 from blocks.kinds.labels.classes import MAX_VOCAB
 from blocks.kinds.tabular.block import Categorify, FillMissing, TabularBlock, require_columns
 from blocks.kinds.tabular.columns import with_gaps
@@ -140,7 +140,7 @@ class TabularDataLoaders(DataLoaders):
         `dls.path`, and is by default the file's folder.
         """
         folder, file = locate_csv(csv, csv_fname)
-        table = read_table(
+        table = read_csv(
             file,
             delimiter=delimiter,
             header=header,

@@ -16,12 +16,13 @@ from blocks.factories.base import (
     factory,
 )
 from blocks.factories.columns import column_readers, find_columns
-from blocks.factories.text import TokenizerLike, TokenKeywords
+from blocks.factories.text import TokenKeywords
 from blocks.formats.conll import read_conll_splits
-from blocks.formats.csv import find_column, locate_csv, read_table
+from blocks.formats.csv import find_column, locate_csv, read_csv
 from blocks.formats.word_rows import WordRows
 from blocks.io.files import require_path
 from blocks.kinds.text.block import TextBlock
+from blocks.kinds.text.pretrained import TokenizerLike
 from blocks.kinds.text.tags import TagBlock
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.huggingface import as_table
@@ -115,7 +116,7 @@ class TagDataLoaders(DataLoaders):
         """
         folder, file = locate_csv(path, csv_fname)
         wanted = text_col, label_col, valid_col, sentence_col
-        table = read_table(
+        table = read_csv(
             file, delimiter=delimiter, header=header, encoding=encoding, quoting=quoting, wanted=wanted
         )
         return partial(

@@ -15,7 +15,7 @@ from blocks.core.machine import rank_and_world
 from blocks.core.types import Ints, run_in_turn
 from blocks.loader.order import Plan
 from blocks.pipeline.dataset import Dataset
-from blocks.sources.fingerprint import bytes_of, sampled_bytes
+from blocks.sources.source import bytes_of, sampled_bytes
 
 
 @dataclass

@@ -14,7 +14,7 @@ import numpy as np
 
 from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.core.types import FilePath, is_list
-from blocks.formats.csv import read_table
+from blocks.formats.csv import read_csv
 from blocks.formats.word_rows import WordRows
 from blocks.io.files import dicom_hint, what_is_in
 from blocks.sources.containers import is_frame, is_series
@@ -344,7 +344,7 @@ class Reading:
         if self.form == "table" and Path(path).suffix.lower() in _TABLE_SUFFIXES:
             # A saved file that does not say has always had its cells stripped.
             options: dict[str, Any] = {"keep_spaces": False} | dict(self.table_options)
-            return Source.of(read_table(path, **options, expects_names=options.get("header") == "infer"))
+            return Source.of(read_csv(path, **options, expects_names=options.get("header") == "infer"))
         if is_folder:
             fix = f"List the folder's files, as in test_dl(get_image_files({excerpt(path)}))."
         elif is_file and self.form == "table":
