@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import webencodings
 
@@ -13,7 +12,7 @@ from blocks.cli.plan import IMAGE_SIZE, Call, Plan, files_by_split, left_out, un
 from blocks.core.errors import counted, excerpt, listing
 from blocks.factories.detection import DetectionDataLoaders
 from blocks.factories.tags import TagDataLoaders
-from blocks.formats.coco import Coco, read_coco
+from blocks.formats.coco import Category, Coco, Image, read_coco
 from blocks.formats.documents import Documents
 from blocks.formats.yolo import find, read_config
 from blocks.io.files import IMAGE_EXTENSIONS, get_files
@@ -99,10 +98,10 @@ def _numbering(coco: Coco, given: Arguments) -> str:
     return "; ".join([*parts, *[f"{counted(crowds, 'crowd region')}, left out"] * bool(crowds)])
 
 
-def _span(entries: Sequence[Any]) -> str:
-    ids = [each.id for each in entries]
-    if not ids or not all(isinstance(each, int) for each in ids):
-        return listing(ids, 3) or "none"
+def _span(entries: Sequence[Image | Category]) -> str:
+    ids = [each.id for each in entries if isinstance(each.id, int)]
+    if not ids or len(ids) < len(entries):
+        return listing([each.id for each in entries], 3) or "none"
     return f"from {min(ids)} to {max(ids)}{' with gaps' if max(ids) - min(ids) >= len(ids) else ''}"
 
 

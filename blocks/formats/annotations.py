@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -147,10 +147,10 @@ def around_rotated(boxes: Floats, radians: float | Floats) -> Floats:
     return np.where(is_sound, np.concatenate([centres - reach, centres + reach], axis=-1), boxes)
 
 
-def number_in(value: Any) -> float | None:
+def number_in(value: object) -> float | None:
     try:
-        return float(value)
-    except (TypeError, ValueError, OverflowError):
+        return float(value) if isinstance(value, str | int | float) else None
+    except (ValueError, OverflowError):
         return None
 
 

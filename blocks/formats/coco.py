@@ -5,11 +5,11 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain, compress, count, pairwise, repeat
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from msgspec import Struct
@@ -36,6 +36,7 @@ from blocks.sources.names import Namesakes, absolute, existing, split_named, spl
 Id = int | float | str
 Paths = FilePath | Mapping[str, FilePath]
 """One path, or one for each split."""
+Value = TypeVar("Value")
 
 _NAMES_TRIED = 20
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "labels_")
@@ -50,7 +51,7 @@ class Image(Struct, gc=False):
 
 
 class Attributes(Struct, gc=False):
-    rotation: Any = None
+    rotation: object = None
     """As CVAT writes it: in degrees, about the box's centre."""
 
 
@@ -61,10 +62,10 @@ class Annotation(Struct, gc=False):
     bbox: tuple[float | None, ...] | None = None
     iscrowd: bool | float | None = False
     id: Id | None = None
-    attributes: Attributes | list[Any] | str | float | bool | None = None
-    rotation: Any = None
-    angle: Any = None
-    theta: Any = None
+    attributes: Attributes | list[object] | str | float | bool | None = None
+    rotation: object = None
+    angle: object = None
+    theta: object = None
 
 
 class Category(Struct, gc=False):
@@ -311,7 +312,7 @@ def _flatten(
 
 
 def _left_out_crowds(entries: Sequence[Annotation], file: Path, crowds: bool | None) -> Array:
-    is_crowd = np.fromiter(map(attrgetter("iscrowd"), entries), bool)
+    is_crowd: Array = np.fromiter(map(attrgetter("iscrowd"), entries), bool)
     if crowds is not None:
         return is_crowd & (not require_flag("crowds", crowds))
     if 2 * is_crowd.sum() > len(entries):
@@ -367,21 +368,21 @@ def _classes(coco: Coco, used: set[str]) -> list[str]:
 
 
 def _joined(parts: list[Annotations]) -> Annotations:
-    def chained(name: str) -> list[Any]:
-        return [value for part in parts for value in getattr(part, name)]
+    def chained(field: Callable[[Annotations], Iterable[Value]]) -> list[Value]:
+        return [value for part in parts for value in field(part)]
 
     starts = bounds_of([len(part.files) for part in parts]).tolist()
     return Annotations(
-        chained("files"),
-        chained("origins"),
-        chained("splits"),
-        chained("sizes"),
+        chained(lambda part: part.files),
+        chained(lambda part: part.origins),
+        chained(lambda part: part.splits),
+        chained(lambda part: part.sizes),
         bounds_of(np.concatenate([np.diff(part.bounds) for part in parts])),
         np.concatenate([part.boxes for part in parts]),
         np.concatenate([part.labels for part in parts]),
-        vocab=list(dict.fromkeys(chained("vocab"))),
+        vocab=list(dict.fromkeys(chained(lambda part: part.vocab or ()))),
         faults={starts[n] + image: why for n, part in enumerate(parts) for image, why in part.faults.items()},
-        strays=chained("strays"),
+        strays=chained(lambda part: part.strays),
         unannotated=[starts[n] + image for n, part in enumerate(parts) for image in part.unannotated],
-        shared_names=list(dict.fromkeys(chained("shared_names"))),
+        shared_names=list(dict.fromkeys(chained(lambda part: part.shared_names))),
     )

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import dropwhile
 from pathlib import Path, PureWindowsPath
-from typing import Any
 
 from blocks.core.errors import DataError, counted, excerpt, listing, warn
 from blocks.core.threads import sweep
@@ -144,10 +143,12 @@ def _config_in(folder: Path, documents: Documents) -> Path:
     return lists[0]
 
 
-def _class_names(settings: dict[str, Any], file: Path, roots: list[Path], documents: Documents) -> list[str]:
+def _class_names(
+    settings: dict[str, object], file: Path, roots: list[Path], documents: Documents
+) -> Sequence[object]:
     names = settings.get("names")
     key = "nc" if "nc" in settings else "classes"
-    count = _whole(settings[key], key, file) if isinstance(settings.get(key), str) else None
+    count = _whole(stated, key, file) if isinstance(stated := settings.get(key), str) else None
     if names is None:
         names = [str(number) for number in range(count or 0)]
     elif isinstance(names, str):
@@ -163,9 +164,10 @@ def _class_names(settings: dict[str, Any], file: Path, roots: list[Path], docume
                 f"In {file}, `names` must be numbered from 0 without gaps, not {listing(numbered)}."
             )
         names = [numbered[number] for number in sorted(numbered)]
+    assert isinstance(names, list)
     if count not in (None, len(names)):
         raise DataError(f"{file} says `{key}: {count}` but has {len(names)} `names`. Make them agree.")
-    return list(names)
+    return names
 
 
 def _names_in(file: Path, documents: Documents) -> list[str]:
@@ -173,7 +175,7 @@ def _names_in(file: Path, documents: Documents) -> list[str]:
     return documents.text(file).rstrip().splitlines()
 
 
-def _checked_names(names: list[str], file: Path) -> list[str]:
+def _checked_names(names: Sequence[object], file: Path) -> list[str]:
     if not names:
         raise DataError(f"{file} names no classes. A data.yaml needs a line such as `names: [cat, dog]`.")
     for number, name in enumerate(names):
@@ -181,7 +183,7 @@ def _checked_names(names: list[str], file: Path) -> list[str]:
             raise DataError(
                 f"Class {number} of {file} is blank, or is not a plain name. Correct or remove it."
             )
-    return [name.strip() for name in names]
+    return [str(name).strip() for name in names]
 
 
 def _values(settings: dict[str, object], key: str, file: Path) -> list[str]:
@@ -189,7 +191,7 @@ def _values(settings: dict[str, object], key: str, file: Path) -> list[str]:
     values = value if isinstance(value, list) else [value]
     if not all(isinstance(each, str) for each in values):
         raise DataError(f"In {file}, `{key}` must be one plain value or a list of them.")
-    return values
+    return list(map(str, values))
 
 
 def _whole(text: str, key: str, file: Path) -> int:

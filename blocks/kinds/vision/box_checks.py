@@ -174,7 +174,7 @@ def require_one_row_per_image(cells: Cells) -> None:
 
 def _flag_inverted(given: _Given, boxes: Floats, format: str) -> None:
     may_be_misread = format == "xyxy" and not given.is_from_files
-    is_inverted = (boxes[:, 2:] < boxes[:, :2]).any(axis=1)
+    is_inverted = np.asarray((boxes[:, 2:] < boxes[:, :2]).any(axis=1))
     fix = _AS_STORED if given.is_from_files else _FORMAT if may_be_misread else "Correct them."
     examples = given.flag(is_inverted, Fault("have a box that ends before it starts", fix))
     if may_be_misread and len(examples) >= _MISREAD_ROWS and is_inverted.mean() >= _MISREAD_SHARE:

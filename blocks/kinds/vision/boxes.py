@@ -1,10 +1,10 @@
 """`BBoxBlock` and `BBoxLblBlock`: any number of boxes on each image, and their classes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self, cast
 
 import numpy as np
 import torch
@@ -102,7 +102,7 @@ class BBoxLblBlock(Block):
     sorted, and more than `max_vocab` of them are refused.
     """
 
-    vocab: Any = None
+    vocab: Iterable[Hashable] | None = None
     _: KW_ONLY
     max_vocab: int = MAX_VOCAB
 
@@ -114,7 +114,7 @@ class BBoxLblBlock(Block):
             vocab=None if self.vocab is None else require_vocab(self.vocab),
             max_vocab=require_whole("max_vocab", self.max_vocab),
         )
-        if self.vocab is not None and self.vocab.o2i.get(NA):
+        if isinstance(self.vocab, Vocab) and self.vocab.o2i.get(NA):
             raise DataError(f"{NA} is always class 0 of boxes. Put it first in `vocab`, or leave it out.")
 
     def declared_specs(self) -> tuple[Spec, ...]:
@@ -129,7 +129,7 @@ class BBoxLblBlock(Block):
         return self
 
     def make_encoder(self, cells: Cells) -> Encoder:
-        names = fit_vocab(cells, cells.once(_labels), self.vocab, False, self.max_vocab)
+        names = fit_vocab(cells, cells.once(_labels), cast(Vocab | None, self.vocab), False, self.max_vocab)
         return BoxLabelEncoder(Vocab([NA, *(name for name in names if name != NA)]))
 
 
@@ -197,7 +197,7 @@ class BoxLabelEncoder(Encoder):
         return [Drawing(partial(label_boxes, value, self.vocab), is_overlay=True)]
 
     def _add_unknown(self, labels: Labels, places: Ints, faults: Faults) -> None:
-        if not len(places):
+        if not len(places) or labels.counts is None:
             return
         known = [*labels.levels.names, None]
         names = [known[code] for code in labels.levels.codes[places].tolist()]
@@ -270,7 +270,7 @@ def to_torchvision(batch: Sequence[Tensor]) -> tuple[list[Tensor], list[dict[str
         given = [list(shape) for shape in shapes] or batch
         raise bad_value("batch", given, "images [B, C, H, W], boxes [B, M, 4] and labels [B, M]")
     images, boxes, *labels = batch
-    boxes = to_pixels(boxes, images.shape[-2:])
+    boxes = to_pixels(boxes, batch_size_of([[images]]))
     real = has_area(boxes)
     ids = labels[0] if labels else real.long()
     targets = [{"boxes": boxes[image][kept], "labels": ids[image][kept]} for image, kept in enumerate(real)]

@@ -1,18 +1,18 @@
 """`MaskBlock`: a class id for every pixel of an image.
 
 Here are its declaration, its checks while building, the way from stored values to ids, the decoding of
-predictions, and its part of `check`. The renderer moves a mask with its image, by the nearest pixel, and pads it
-with the `pad` of `_mask_specs`.
+predictions, and its part of `check`. `padded_specs` says how masks are padded. The renderer moves a mask with its
+image, by the nearest pixel.
 """
 
 import os
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -30,7 +30,7 @@ from blocks.core.spec import MASK, Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
 from blocks.core.threads import sweep
-from blocks.core.types import Array, Floats, Ints, Size, is_list
+from blocks.core.types import Array, FilePath, Floats, Ints, Size, is_list
 from blocks.core.vocab import Vocab
 from blocks.formats.class_lists import class_names
 from blocks.io.blob import Blob
@@ -78,6 +78,14 @@ _MOST_VALUES_IN_A_MASK = 32
 _GREYS_APART = 32
 
 
+def padded_specs(ignore_index: int | None) -> tuple[Spec, ...]:
+    """How masks are padded: with `ignore_index`, beside an image that is then never reflected.
+
+    With `pad=None` a mask is padded as its image is: by reflection, by its border, or with class 0 for zeros.
+    """
+    return (Spec(MASK, "int64", (None, None), pad=ignore_index),)
+
+
 @declaration
 class MaskBlock(Block):
     """Masks, as int64 `[B, H, W]`, from paths, bytes, PIL images, arrays or tensors.
@@ -94,8 +102,8 @@ class MaskBlock(Block):
         frame: Which picture to read, from 0, of a file that holds several; by default the `frame` of the image.
     """
 
-    codes: Any = None
-    mapping: Mapping[Any, Any] | None = field(default=None, hash=False)
+    codes: Iterable[Hashable] | FilePath | None = None
+    mapping: Mapping[Any, int | str] | None = field(default=None, hash=False)
     ignore_index: int | None = None
     _: KW_ONLY
     reader: Reader | None = None
@@ -122,30 +130,35 @@ class MaskBlock(Block):
             if len({isinstance(old, tuple) for old in self.mapping}) > 1:
                 raise DataError("`mapping` mixes stored values with colours. Use one kind of key.")
 
+    @property
+    def _vocab(self) -> Vocab | None:
+        return cast(Vocab | None, self.codes)
+
     def _id_of(self, target: object) -> int:
-        if isinstance(target, str) and target in (self.codes or ()):
-            return int(self.codes.o2i[target])
-        end = MAX_ID + 1 if self.codes is None else len(self.codes)
+        codes = self._vocab
+        if isinstance(target, str) and codes and target in codes:
+            return codes.o2i[target]
+        end = MAX_ID + 1 if codes is None else len(codes)
         new = None if isinstance(target, str) else _require_id("mapping", target)
         if new is None or not (0 <= new < end or new == self.ignore_index):
             raise DataError(
                 f"`mapping` gives {excerpt(target)}, which is neither `ignore_index` nor an id or a name in "
-                f"`codes` ({listing(self.codes or ()) or 'not given'})."
+                f"`codes` ({listing(codes or ()) or 'not given'})."
             )
         return new
 
     def declared_specs(self) -> tuple[Spec, ...]:
-        return _mask_specs(self.ignore_index)
+        return padded_specs(self.ignore_index)
 
     def among(self, blocks: Sequence[Block], position: int) -> Self:
         require_image_before(blocks, position)
         return self
 
     def make_encoder(self, cells: Cells) -> Encoder:
-        mapping = self.mapping or {}
+        mapping = {old: int(new) for old, new in (self.mapping or {}).items()}
         by_colour = any(isinstance(old, tuple) for old in mapping)
         table = tuple(sorted((packed(*old) if by_colour else old, new) for old, new in mapping.items()))
-        classes = None if self.codes is None else len(self.codes)
+        classes = None if self._vocab is None else len(self._vocab)
         images = image_column(cells).pictures.opening
         frame = images.frame if self.frame is None else self.frame
         reading = MaskReading(
@@ -161,7 +174,7 @@ class MaskBlock(Block):
             if self.ignore_index is None:
                 _refuse_greys(cells, sorted(ids))
         refuses_white = classes is None and not mapping and max(ids, default=0) < min(WHITES)
-        return MaskEncoder(reading, self.codes, classes or (max(ids) + 1 if ids else None), refuses_white)
+        return MaskEncoder(reading, self._vocab, classes or (max(ids) + 1 if ids else None), refuses_white)
 
 
 @saved_as("mask reading")
@@ -228,7 +241,7 @@ class MaskEncoder(Encoder):
 
     @property
     def specs(self) -> tuple[Spec, ...]:
-        return _mask_specs(self.ignore_index)
+        return padded_specs(self.ignore_index)
 
     @property
     def ignore_index(self) -> int | None:
@@ -307,18 +320,10 @@ def _look_swapped(images: Pictures, masks: Pictures, row: int) -> bool:
         return False
 
 
-def _mask_specs(ignore_index: int | None) -> tuple[Spec, ...]:
-    """A mask is padded with `ignore_index`, or without one with class 0."""
-    return (Spec(MASK, "int64", (None, None), pad=ignore_index),)
-
-
 def _require_codes(codes: object) -> Vocab:
     if isinstance(codes, str | os.PathLike):
         codes = class_names(Path(codes).expanduser())
-    try:
-        return require_vocab(codes)
-    except DataError as error:
-        raise DataError(str(error).replace("`vocab`", "`codes`")) from None
+    return require_vocab(codes, "codes")
 
 
 def _require_id(name: str, value: object) -> int:

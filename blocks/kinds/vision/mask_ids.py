@@ -25,7 +25,8 @@ Levels = TypeVar("Levels", int, Array)
 
 
 def packed(red: Levels, green: Levels, blue: Levels) -> Levels:
-    return red << 16 | green << 8 | blue
+    colours: Levels = red << 16 | green << 8 | blue
+    return colours
 
 
 @saved_as("mask decoder")

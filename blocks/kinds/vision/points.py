@@ -1,10 +1,10 @@
 """`PointBlock`: the same number of keypoints on every image."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self, TypeAlias, cast
 
 import numpy as np
 import torch
@@ -42,6 +42,8 @@ if TYPE_CHECKING:
 _LARGEST_FRACTION = 3
 _VISIBILITIES = (0, 1, 2)
 
+Pairs: TypeAlias = tuple[tuple[int, int], ...]
+
 
 @declaration
 class PointBlock(Block):
@@ -55,7 +57,7 @@ class PointBlock(Block):
         normalized: Whether the rows hold fractions of the image's width and height, and not pixels.
     """
 
-    flip_pairs: Any = None
+    flip_pairs: Iterable[Iterable[int]] | None = None
     _: KW_ONLY
     normalized: bool = False
 
@@ -77,22 +79,22 @@ class PointBlock(Block):
 
     def make_encoder(self, cells: Cells) -> Encoder:
         points = _points(cells, self.normalized)
-        count, pairs = points.shape[1], self.flip_pairs or ()
-        if beyond := [number for pair in pairs for number in pair if number >= count]:
+        count, pairs = points.shape[1], cast(Pairs | None, self.flip_pairs)
+        if beyond := [number for pair in pairs or () for number in pair if number >= count]:
             raise DataError(
                 f"{cells.name}: `flip_pairs` names point {listing(beyond)}, but the rows have "
                 f"{counted(count, 'point')}. Points are numbered from 0."
             )
         if not self.normalized:
             refuse_fractions(cells, points, "For fractions from 0 to 1, use PointBlock(normalized=True).")
-        return PointEncoder(count, self.flip_pairs, self.normalized)
+        return PointEncoder(count, pairs, self.normalized)
 
 
 @saved_as("points")
 @dataclass(frozen=True)
 class PointEncoder(Encoder):
     count: int
-    flip_pairs: tuple[tuple[int, int], ...] | None
+    flip_pairs: Pairs | None
     normalized: bool
 
     @property
@@ -200,8 +202,8 @@ def _numbers_per_point(cells: Cells, rows: Array, normalized: bool) -> int:
     return 3 if np.isin(thirds, _VISIBILITIES).mean() > 0.5 and (thirds == 2).any() else 2
 
 
-def _require_pairs(value: Any) -> tuple[tuple[int, int], ...]:
-    if not is_several(value) or not all(is_several(pair) and len(pair) == 2 for pair in value):
+def _require_pairs(value: Iterable[Iterable[int]]) -> Pairs:
+    if not is_several(value) or not all(is_several(pair) and len(list(pair)) == 2 for pair in value):
         raise bad_value("flip_pairs", value, "pairs of point numbers, such as [(1, 2), (3, 4)]")
     pairs = tuple((require_whole("flip_pairs", a, 0), require_whole("flip_pairs", b, 0)) for a, b in value)
     if twice := [number for number, count in Counter(sum(pairs, ())).items() if count > 1]:
