@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -132,7 +132,7 @@ class WordRows:
         return starts
 
 
-def id_starts(ids: "Series[Any]") -> Array:
+def id_starts(ids: "Series") -> Array:
     """Where a sentence starts. An id may be on its first row only, and may come again in another document."""
     filled = np.flatnonzero(~_blanks(ids))
     codes = ids.iloc[filled].factorize()[0]
@@ -144,13 +144,13 @@ def id_starts(ids: "Series[Any]") -> Array:
     return starts
 
 
-def holds_sentence_ids(column: "Series[Any]") -> bool:
+def holds_sentence_ids(column: "Series") -> bool:
     """An id lasts for some rows and seldom comes again, which a tag or a part of speech does."""
     starts = id_starts(column)
     return bool(starts[0] and 1 < starts.sum() <= len(column) / 2 and 2 * column.nunique() > starts.sum())
 
 
-def _blanks(column: "Series[Any]") -> Array:
+def _blanks(column: "Series") -> Array:
     if column.dtype == object:
         empty = [isinstance(cell, str) and not cell.strip() for cell in column.tolist()]
     else:
@@ -159,7 +159,7 @@ def _blanks(column: "Series[Any]") -> Array:
     return blanks
 
 
-def _are_single(column: "Series[Any]", several: str = _SEVERAL, most: float = _MOST_SPACED) -> bool:
+def _are_single(column: "Series", several: str = _SEVERAL, most: float = _MOST_SPACED) -> bool:
     head = column.iloc[:_ROWS_SURVEYED].dropna()
     if head.empty or not all(map(np.isscalar, head)):
         return False

@@ -1,10 +1,10 @@
 """The Hugging Face `Trainer`, for loaders. Importing this module imports transformers."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, TypeAlias, TypeGuard
 
 from torch.utils.data import DataLoader
 
@@ -21,6 +21,8 @@ import transformers  # noqa: E402
 
 __all__ = ["Trainer"]
 
+Batches: TypeAlias = DataLoader[object]
+
 # What steers the Trainer's own loaders, and the loader option that does the same job.
 _REPLACED = {
     "auto_find_batch_size": "bs",
@@ -29,6 +31,15 @@ _REPLACED = {
     "data_seed": "seed",
     "train_sampling_strategy": "shuffle, weights or bucket",
 }
+
+
+class _Loader(Protocol):
+    """The loader's class lies in a layer above this one."""
+
+    bs: int
+    _dataset: Dataset
+
+    def _to_torch(self, arrange: Callable[[object], object], devices: int) -> Batches: ...
 
 
 class Trainer(transformers.Trainer):
@@ -40,28 +51,28 @@ class Trainer(transformers.Trainer):
     """
 
     def train(self, *args: Any, **keywords: Any) -> Any:
-        loader: Any = self.train_dataset
+        loader: object = self.train_dataset
         size = loader.bs if _is_loader(loader) else None
         self._train_batch_size = size * self._devices if size else self._train_batch_size
         with self._batch_size("per_device_train_batch_size", size):
             return super().train(*args, **keywords)
 
-    def evaluation_loop(self, dataloader: DataLoader[Any], *args: Any, **keywords: Any) -> Any:
+    def evaluation_loop(self, dataloader: Batches, *args: Any, **keywords: Any) -> Any:
         size = batch_size_of(dataloader)
         with self._batch_size("per_device_eval_batch_size", size and size // self._devices):
             return super().evaluation_loop(dataloader, *args, **keywords)
 
-    def get_train_dataloader(self) -> DataLoader[Any]:
+    def get_train_dataloader(self) -> Batches:
         loader = self.train_dataset
         return self._prepared(loader) if _is_loader(loader) else super().get_train_dataloader()
 
-    def get_eval_dataloader(self, eval_dataset: Any = None) -> DataLoader[Any]:
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Batches:
         own: Any = self.eval_dataset
         chosen = own[eval_dataset] if isinstance(eval_dataset, str) else eval_dataset
         loader = own if chosen is None else chosen
         return self._prepared(loader) if _is_loader(loader) else super().get_eval_dataloader(eval_dataset)
 
-    def get_test_dataloader(self, test_dataset: Any) -> DataLoader[Any]:
+    def get_test_dataloader(self, test_dataset: Any) -> Batches:
         if _is_loader(test_dataset):
             return self._prepared(test_dataset)
         return super().get_test_dataloader(test_dataset)
@@ -71,10 +82,10 @@ class Trainer(transformers.Trainer):
         """Under DataParallel one batch feeds several GPUs."""
         return max(1, int(self.args.n_gpu))
 
-    def _prepared(self, loader: Any) -> DataLoader[Any]:
+    def _prepared(self, loader: _Loader) -> Batches:
         self._refuse_unused_settings()
         batches = loader._to_torch(self._keywords(loader._dataset), self._devices)
-        prepared: DataLoader[Any] = self.accelerator.prepare(batches)
+        prepared: Batches = self.accelerator.prepare(batches)
         return prepared
 
     def _keywords(self, dataset: Dataset) -> "_Keywords":
@@ -157,7 +168,7 @@ class _Keywords:
     names: tuple[str, ...] = ()
     inputs: int = 0
 
-    def __call__(self, batch: Any) -> dict[str, object]:
+    def __call__(self, batch: object) -> dict[str, object]:
         if isinstance(batch, Mapping):
             return dict(batch)
         if not is_list(batch) or len(batch) != len(self.names):
@@ -179,6 +190,5 @@ class _Keywords:
         return named
 
 
-def _is_loader(value: object) -> bool:
-    # The loader's class lies in a layer above this one.
+def _is_loader(value: object) -> TypeGuard[_Loader]:
     return hasattr(type(value), "_to_torch")

@@ -3,13 +3,13 @@
 import copy
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from itertools import chain, takewhile
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
@@ -455,8 +455,8 @@ def refuse_marked(
         cells.refuse(words.codes.rows_with(np.array(marked)[words.codes.values]), problem, fix, describe)
 
 
-def _parts(cell: Any) -> list[object] | None:
-    if isinstance(cell, str):
+def _parts(cell: object) -> list[object] | None:
+    if isinstance(cell, str) or not isinstance(cell, Iterable):
         return None
     return list(cell) if is_list(cell) or getattr(cell, "ndim", 0) == 1 else None
 

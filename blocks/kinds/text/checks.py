@@ -4,17 +4,19 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from blocks.api.display import as_text
+from blocks.api.encoder import Encoded
 from blocks.api.findings import BlockData, BlockReport, Chart, keys_of, spread
 from blocks.core.errors import counted, excerpt
 from blocks.core.types import Array
 from blocks.core.vocab import NA
 from blocks.kinds.labels.checks import note_respelt, tally
+from blocks.kinds.text.block import TextEncoder
 from blocks.kinds.text.columns import TextColumn
+from blocks.kinds.text.ragged import Coded
 from blocks.kinds.text.tags import read_tags, tag_ids
 from blocks.sources.cells import CLOSING, OPENING, OUTSIDE, TagParts, tag_parts
 
@@ -70,13 +72,15 @@ def _doubt(report: BlockReport, texts: list[str], lengths: Array) -> None:
     report.flag("note", "have garbled characters", garbled, fix)
 
 
-def _texts(part: Any) -> Iterator[str]:
-    if (alignment := part.column.alignment) is not None:
-        return map(alignment.sentence, range(len(part.cells)))
-    return map(" | ".join, zip(*part.cells.once(part.encoder.reader), strict=True))
+def _texts(part: Encoded) -> Iterator[str]:
+    assert isinstance(part.encoder, TextEncoder)
+    if isinstance(content := part.cells.once(part.encoder.reader), Coded):
+        return (" ".join(content[row]) for row in range(len(part.cells)))
+    return map(" | ".join, zip(*content, strict=True))
 
 
-def _whole_lengths(part: Any) -> Array:
+def _whole_lengths(part: Encoded) -> Array:
+    assert isinstance(part.encoder, TextEncoder) and isinstance(part.column, TextColumn)
     column, limit = part.column, part.encoder.max_len
     if limit is not None and (column.segments is not None or column.lengths.max() >= limit):
         column = replace(part.encoder, max_len=None, stride=None, cuts=True).encode(part.cells)

@@ -1,7 +1,7 @@
 """From a model's output to one tag for each word, and from those to entities."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -60,10 +60,10 @@ def _items(samples: Ints, segments: Segments | None) -> tuple[Ints, Ints]:
     return rows[order], np.argsort(order)[inverse]
 
 
-def _token_ids(preds: Any, lengths: Ints, ends: Ints, classes: int, *, pads_left: bool) -> Array:
+def _token_ids(preds: object, lengths: Ints, ends: Ints, classes: int, *, pads_left: bool) -> Array:
     """The predicted id of every token, end to end. In its own batch, each sample stops at its place in `ends`."""
-    is_batches = is_list(preds) and all(hasattr(each, "shape") for each in preds)
-    batches = [_as_batch(batch, classes) for batch in (preds if is_batches else [preds])]
+    given = preds if is_list(preds) and all(hasattr(each, "shape") for each in preds) else [preds]
+    batches = [_as_batch(batch, classes) for batch in given]
     if (count := sum(map(len, batches))) != len(lengths):
         raise DataError(
             f"decode_preds got predictions for {counted(count, 'sample')}, but this loader has "
@@ -165,7 +165,7 @@ def tag_spans(words: str | Sequence[str], tags: str | Sequence[str | None]) -> l
     return [Span(entity, start, end, " ".join(names[start:end])) for entity, start, end in bounds]
 
 
-def _are_several(words: Any, tags: Any) -> bool:
+def _are_several(words: Sequence[object], tags: Sequence[object]) -> bool:
     if any(is_several(each) and any(map(is_several, each)) for each in (words, tags)):
         return True
     if not (is_several(words) and is_several(tags)):

@@ -16,6 +16,7 @@ from blocks.kinds.text.tokenization import Parsed, Tokenization, parsed
 if TYPE_CHECKING:
     from tokenizers import AddedToken, Tokenizer
     from tokenizers.implementations.bert_wordpiece import BertWordPieceTokenizer
+    from typing_extensions import TypeIs
 
 Settings = dict[str, Any]
 """The content of a tokenizer_config.json or a config.json."""
@@ -54,6 +55,10 @@ _ATTRIBUTES = (
 class FastTokenizer(Protocol):
     """A `transformers` tokenizer that wraps one of `tokenizers`."""
 
+    model_max_length: int
+    name_or_path: str
+    init_kwargs: Settings
+
     @property
     def backend_tokenizer(self) -> "Tokenizer": ...
 
@@ -78,11 +83,11 @@ def require_tokenizer(tokenizer: object) -> None:
     raise bad_value("tokenizer", tokenizer, wanted)
 
 
-def load_tokenization(tokenizer: Any) -> Tokenization:
+def load_tokenization(tokenizer: TokenizerLike) -> Tokenization:
     """A copy of a tokenizer given as a name, a path or an object."""
     if isinstance(tokenizer, str | os.PathLike):
         return _from_files(os.fspath(tokenizer))
-    if hasattr(tokenizer, "backend_tokenizer"):
+    if _is_fast(tokenizer):
         settings = {name: getattr(tokenizer, name, None) for name in _ATTRIBUTES}
         settings["model_max_length"] = _limit_of_object(tokenizer)
         return _described(_serialised(tokenizer.backend_tokenizer), settings, {})
@@ -93,7 +98,11 @@ def load_tokenization(tokenizer: Any) -> Tokenization:
     return _described(_serialised(tokenizer), settings, {})
 
 
-def _limit_of_object(tokenizer: Any) -> int | None:
+def _is_fast(tokenizer: object) -> "TypeIs[FastTokenizer]":
+    return hasattr(tokenizer, "backend_tokenizer")
+
+
+def _limit_of_object(tokenizer: FastTokenizer) -> int | None:
     """The limit that a `transformers` tokenizer states, or else that of the model that it was loaded from."""
     if (limit := _model_limit({"model_max_length": tokenizer.model_max_length}, {})) is not None:
         return limit

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from functools import cached_property, lru_cache
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from blocks.core.errors import DataError
 from blocks.core.tags import saved_as
@@ -121,8 +121,8 @@ class Tokenization:
 class Parsed(NamedTuple):
     backend: "Tokenizer"
     """The library's own copy of a tokenizer, which neither pads nor cuts. Users never get hold of it."""
-    padding: dict[str, Any]
-    truncation: dict[str, Any]
+    padding: dict[str, str]
+    truncation: dict[str, str]
     """How the definition would have it pad and cut."""
 
 
