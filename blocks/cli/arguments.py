@@ -2,7 +2,7 @@
 
 import argparse
 import csv
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -59,7 +59,7 @@ def flag(name: str) -> str:
     return "--no-exif" if name == "exif" else f"--{name.replace('_', '-')}"
 
 
-def parser(formats: Sequence[str]) -> argparse.ArgumentParser:
+def parser(formats: Sequence[str], options: Mapping[str, Mapping[str, Any]]) -> argparse.ArgumentParser:
     top = _Parser(prog="blocks", description="Files, tables and arrays to PyTorch batches.")
     about = "Read a whole data set, report its faults, and print the Python that loads it."
     check = top.add_subparsers(dest="command", required=True).add_parser(
@@ -75,15 +75,15 @@ def parser(formats: Sequence[str]) -> argparse.ArgumentParser:
     )
     add("--json", action="store_true", help="print JSON in place of text")
     add("--html", type=Path, metavar="FILE", help="also write one page with thumbnails and charts")
-    add("--workers", type=_count, metavar="N", help="threads to read with (default: one per core)")
+    add("--workers", type=count, metavar="N", help="threads to read with (default: one per core)")
     add("--encoding", type=_encoding, help="of text files, such as cp1252 (default: UTF-8)")
 
     add = check.add_argument_group("columns, by name or by position from 0").add_argument
-    add("--image-col", type=_column, metavar="COL", help="names of image files")
-    add("--text-col", type=_column, metavar="COL", help="texts, or the words of a CoNLL file")
-    add("--label-col", type=_column, metavar="COL", nargs="+", help="labels, tags or a table's target")
-    add("--sentence-col", type=_column, metavar="COL", help="each word's sentence, if a row is one word")
-    add("--valid-col", type=_column, metavar="COL", help="train/valid/test, or True for validation")
+    add("--image-col", type=column, metavar="COL", help="names of image files")
+    add("--text-col", type=column, metavar="COL", help="texts, or the words of a CoNLL file")
+    add("--label-col", type=column, metavar="COL", nargs="+", help="labels, tags or a table's target")
+    add("--sentence-col", type=column, metavar="COL", help="each word's sentence, if a row is one word")
+    add("--valid-col", type=column, metavar="COL", help="train/valid/test, or True for validation")
 
     add = check.add_argument_group("targets").add_argument
     add("--vocab", metavar="NAME", nargs="+", help="the classes, where the data leaves them in doubt")
@@ -99,7 +99,7 @@ def parser(formats: Sequence[str]) -> argparse.ArgumentParser:
 
     add = check.add_argument_group("texts").add_argument
     add("--tokenizer", metavar="NAME", help="a Hugging Face name or a folder (default: words)")
-    add("--max-len", type=_count, metavar="N", help="the most tokens in a sample")
+    add("--max-len", type=count, metavar="N", help="the most tokens in a sample")
     add("--stride", type=_whole, metavar="N", help="split longer texts into windows that overlap by N tokens")
 
     add = check.add_argument_group("images").add_argument
@@ -113,10 +113,14 @@ def parser(formats: Sequence[str]) -> argparse.ArgumentParser:
     add("--upright", action="store_true", default=None, help="ignore what looks like a box's angle")
     add("--unannotated", choices=("empty", "skip"), help="what becomes of images with no annotation")
     add("--crowds", action=argparse.BooleanOptionalAction, help="load COCO's crowd regions as objects")
+
+    add = check.add_argument_group("other kinds of data").add_argument
+    for name, keywords in options.items():
+        add(name, **keywords)
     return top
 
 
-def _count(text: str) -> int:
+def count(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
     return int(text)
@@ -128,7 +132,7 @@ def _whole(text: str) -> int:
     return int(text)
 
 
-def _column(text: str) -> int | str:
+def column(text: str) -> int | str:
     return int(text) if text.removeprefix("-").isdecimal() else text
 
 

@@ -1,59 +1,31 @@
-"""From the command line to the kind of data set at its path, the check, the output and the exit status."""
+"""From the command line to the check, the output and the exit status."""
 
 import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from blocks.api.findings import Contents, Finding, Section
-from blocks.cli import annotations, folders, tables
 from blocks.cli.arguments import Y_BLOCKS, Arguments, UsageError, flag, parser
+from blocks.cli.formats import known_formats, plan_for
 from blocks.cli.plan import Call, Plan
 from blocks.core.errors import excerpt, printable
 from blocks.core.locales import say
-from blocks.factories.base import declaration_of
-from blocks.io.files import IMAGE_EXTENSIONS, get_files, get_text_files, what_is_in, what_is_instead
 from blocks.report.check import Report, terminal
 from blocks.report.check.run import Problems, cut_short, examine
 
-# Skipping bad rows also leaves out the images that have no annotation.
-_SKIPPING = re.compile('(on_error|unannotated)="skip"')
 _KEYWORD = re.compile(r"\b(\w+)=|`(\w+)`")
 _OPTION_OF = {"tag_col": "label_col", "y_names": "label_col", "token_col": "text_col", "fn_col": "image_col"}
 CLEAN, FAULTS, WRONG_CALL, INTERRUPTED = 0, 1, 2, 130
-
-_Planner = Callable[[Path, Arguments], Plan]
-_PLANNERS: dict[str, _Planner] = {
-    "images": folders.plan_images,
-    "masks": folders.plan_masks,
-    "text-folders": folders.plan_texts,
-    "conll": annotations.plan_conll,
-    "coco": annotations.plan_coco,
-    "voc": annotations.plan_voc,
-    "yolo": annotations.plan_yolo,
-    **{kind: partial(tables.plan_table, kind=kind) for kind in tables.KINDS},
-}
-FORMATS = tuple(_PLANNERS)
-_ANY_TABLE = "csv"
-_BY_SUFFIX = {
-    ".json": "coco",
-    ".xml": "voc",
-    ".yaml": "yolo",
-    ".yml": "yolo",
-    **dict.fromkeys((*tables.SUFFIXES, ".data", ".txt"), _ANY_TABLE),
-}
-# A table's folder may hold a few plots.
-_FEW_IMAGES = 10
 
 
 def _check_path(path: Path, given: Arguments) -> Contents:
     problems, plan, contents = Problems(), None, None
     with problems.caught():
-        plan = _plan_for(path, given)
+        plan = plan_for(path, given)
     if plan is not None:
         plan = replace(plan, call=_with_shared_options(plan.call, given))
         given.refuse_unused(plan.kind)
@@ -66,13 +38,12 @@ def _check_path(path: Path, given: Arguments) -> Contents:
     )
     if plan is None:
         return contents
-    skips = any(_SKIPPING.search(each.fix) for each in contents.of_severity("fault"))
     facts = {name: _from_here(fact) for name, fact in plan.facts.items()}
     return replace(
         contents,
         title=f"{path}: {plan.kind}",
         sections=[*[Section("Layout", facts)] * bool(facts), *contents.sections],
-        code=plan.code(skips=skips, refused=contents.refused_splits),
+        code=plan.code(skips=contents.needs_skipping, refused=contents.refused_splits),
     )
 
 
@@ -92,10 +63,12 @@ def _with_shared_options(call: Call, given: Arguments) -> Call:
 def _examine(plan: Plan, workers: int | None, problems: Problems) -> Contents | None:
     others = {split: (each.table, each.labelled) for split, each in plan.other_splits.items()}
     # A factory that refuses something while it reads may still have the rest to offer.
-    for call in (plan.call, plan.call.plus(on_error="skip")):
+    for skips in (False, True):
+        call = plan.call.plus(on_error="skip") if skips else plan.call
         with problems.caught():
-            block, source = call.run(partial(declaration_of, call.function))
-            return examine(block._recipe, source, workers, others)
+            block, source = call.declaration()
+            contents = examine(block._recipe, source, workers, others)
+            return replace(contents, needs_skipping=True) if skips else contents
     return None
 
 
@@ -117,7 +90,9 @@ def _from_here(text: str) -> str:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and give its exit status."""
-    arguments = parser(FORMATS).parse_args(argv)
+    formats = known_formats()
+    options = {name: keywords for each in formats.values() for name, keywords in each.options.items()}
+    arguments = parser(list(formats), options).parse_args(argv)
     try:
         if arguments.html is not None:
             _require_page_path(arguments.html)
@@ -148,46 +123,3 @@ def _print(text: str) -> None:
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Python would flush again on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def _plan_for(path: Path, given: Arguments) -> Plan:
-    for place in (path, *(given.values[name] for name in ("images", "masks", "codes") if name in given)):
-        if not (os.path.isdir(place) or os.path.isfile(place)):  # noqa: PTH112, PTH113  These take any text.
-            raise UsageError(f"There is no file or folder {excerpt(place)}. {what_is_instead(place)}")
-    format = given.take("format") or (_of_folder(path, given) if path.is_dir() else _of_file(path))
-    if format is None:
-        found = what_is_in(path) if path.is_dir() else "For images, pass their folder."
-        raise UsageError(
-            f"{excerpt(path)} is not a data set of a known kind. {found} If it is one, name its kind with "
-            f"--format: {', '.join(FORMATS)}."
-        )
-    return (tables.plan_table if format == _ANY_TABLE else _PLANNERS[format])(path, given)
-
-
-def _of_file(file: Path) -> str | None:
-    if file.name.lower() in annotations.YOLO_FILES:
-        return "yolo"
-    return "conll" if annotations.is_conll(file) else _BY_SUFFIX.get(file.suffix.lower())
-
-
-def _of_folder(folder: Path, given: Arguments) -> str | None:
-    if "masks" in given or "suffix" in given:
-        return "masks"
-    files = list(get_files(folder))
-    images = [file for file in files if file.suffix.lower() in IMAGE_EXTENSIONS]
-    if format := annotations.format_of(files, images):
-        return format
-    if images and (folders.mask_folder(folder) or folders.mask_ending(images)):
-        return "masks"
-    if any(map(annotations.is_conll, get_files(folder, recurse=False))):
-        return "conll"
-    if get_files(folder, tables.SUFFIXES, recurse=False) and (
-        len(images) < _FEW_IMAGES or tables.names_images(folder, given)
-    ):
-        return _ANY_TABLE
-    if images:
-        folders.require_no_annotations(folder, files, images)
-        return "images"
-    texts = [file for file in get_text_files(folder) if file.parent != folder]
-    is_by_class = len({file.parent for file in texts}) > 1 and not annotations.is_conll(texts[0])
-    return "text-folders" if is_by_class else None

@@ -5,16 +5,21 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, TypeVar
 
 from blocks.api.findings import Case, Finding
 from blocks.cli.arguments import UsageError
 from blocks.core.errors import counted, listing
+from blocks.datablock import DataBlock
+from blocks.factories.base import declaration_of
 from blocks.factories.tags import TagDataLoaders
 from blocks.factories.text import TextDataLoaders
 from blocks.io.files import IMAGE_EXTENSIONS, get_image_files, sub_folders
 from blocks.sources.names import absolute, split_named
+
+Result = TypeVar("Result")
 
 IMAGE_SIZE = 224
 DRAWN = "drawn at random from the training data"
@@ -27,13 +32,19 @@ _NO_TOKENIZER = (
 class Call:
     """`function(*args, **keywords)`, not yet made."""
 
-    def __init__(self, function: Any, /, *args: object, **keywords: Any) -> None:
+    def __init__(self, function: Callable[..., Any], /, *args: object, **keywords: Any) -> None:
         self.function, self.args, self.keywords = function, args, keywords
 
-    def run(self, function: Callable[..., object] | None = None) -> Any:
-        """Make the call, or the same call to another `function`."""
+    def run(self) -> object:
+        return self._through(self.function)
+
+    def declaration(self) -> tuple[DataBlock, object]:
+        """What the factory would load."""
+        return self._through(partial(declaration_of, self.function))
+
+    def _through(self, function: Callable[..., Result]) -> Result:
         keywords = {name: _value(each) for name, each in self.keywords.items()}
-        return (function or self.function)(*map(_value, self.args), **keywords)
+        return function(*map(_value, self.args), **keywords)
 
     def plus(self, **keywords: object) -> "Call":
         return Call(self.function, *self.args, **self.keywords | keywords)
@@ -102,7 +113,10 @@ class Plan:
         skipping = {"on_error": "skip"} if skips else {}
         call = self.call.plus(**skipping)
         lines = [_assignment("dls", source(call.function), call.arguments)]
-        if call.function.__self__ in (TagDataLoaders, TextDataLoaders) and "tokenizer" not in call.keywords:
+        if (
+            getattr(call.function, "__self__", None) in (TagDataLoaders, TextDataLoaders)
+            and "tokenizer" not in call.keywords
+        ):
             lines.insert(0, _NO_TOKENIZER)
         for split, each in self.other_splits.items():
             is_faulty = each.labelled and split in refused

@@ -1,11 +1,10 @@
 """Loaders from a table of categorical and continuous columns."""
 
 import csv as csv_module
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Self, TypeAlias, Unpack
 
-from blocks.api.normalize import Normalize
 from blocks.core.checks import bad_value
 from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import forwards, strict
@@ -13,7 +12,6 @@ from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
 from blocks.factories.base import (
     BlockLike,
-    Classes,
     ColumnKey,
     ColumnKeys,
     SplitKeywords,
@@ -22,7 +20,7 @@ from blocks.factories.base import (
 from blocks.factories.targets import block_for_columns
 from blocks.formats.csv import find_column, locate_csv, read_csv
 from blocks.kinds.labels.classes import MAX_VOCAB
-from blocks.kinds.tabular.block import Categorify, FillMissing, TabularBlock, require_columns
+from blocks.kinds.tabular.block import GivenLevels, Proc, TabularBlock, require_columns
 from blocks.kinds.tabular.columns import with_gaps
 from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.getters import ColReader
@@ -33,13 +31,12 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-Proc: TypeAlias = Categorify | FillMissing | Normalize
-Procs: TypeAlias = Proc | type[Proc] | Iterable[Proc | type[Proc]]
+Procs: TypeAlias = Proc | Sequence[Proc]
 
 
 class TabularKeywords(SplitKeywords, total=False):
     valid_pct: float | None
-    valid_idx: Iterable[int] | None
+    valid_idx: Collection[int] | None
     procs: Procs | None
     y_block: BlockLike | None
     na_values: Hashable | Iterable[Hashable]
@@ -62,14 +59,14 @@ class TabularDataLoaders(DataLoaders):
         cont_names: ColumnKeys | None = None,
         y_names: ColumnKeys | None = None,
         y_block: BlockLike | None = None,
-        valid_idx: Iterable[int] | None = None,
+        valid_idx: Collection[int] | None = None,
         *,
         valid_pct: float | None = None,
         valid_col: ColumnKey | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
         na_values: Hashable | Iterable[Hashable] = (),
-        levels: Mapping[Any, Classes] | None = None,
+        levels: GivenLevels | None = None,
         max_vocab: int = MAX_VOCAB,
         **options: Unpack[LoaderKeywords],
     ) -> partial[Self]:
@@ -101,7 +98,7 @@ class TabularDataLoaders(DataLoaders):
             levels=levels,
             max_vocab=max_vocab,
         )
-        df = with_gaps(df, targets, features.na_values)
+        df = with_gaps(df, targets, features._gap_marks)
         if targets and y_block is None:
             y_block = block_for_columns(df[targets])
         block = DataBlock(
@@ -125,7 +122,7 @@ class TabularDataLoaders(DataLoaders):
         cont_names: ColumnKeys | None = None,
         y_names: ColumnKeys | None = None,
         valid_col: ColumnKey | None = None,
-        levels: Mapping[Any, Classes] | None = None,
+        levels: GivenLevels | None = None,
         header: int | str | None = "infer",
         names: Iterable[str] | None = None,
         delimiter: str | None = None,

@@ -7,7 +7,7 @@ import functools
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -34,10 +34,11 @@ from blocks.kinds.labels.block import REGRESSION
 from blocks.kinds.vision.transforms.functions import Torchvision
 from blocks.loader.epoch import LastPass, has_whole_batch
 from blocks.loader.skipping import SkippedRows
+from blocks.loader.state import Position
 from blocks.pipeline.dataset import Dataset, Role
 from blocks.pipeline.pipeline import Pipeline
 
-Method = TypeVar("Method", bound=Callable[..., Any])
+Method = TypeVar("Method", bound=Callable[..., object])
 
 # It holds the position of the loader that `Learner.predict` has asked for on this thread.
 _PREDICTING = threading.local()
@@ -64,7 +65,7 @@ def takes_fastai_keywords(test_dl: Method) -> Method:
             return test_dl(self, *args, **keywords)
         # This is the call of Learner.predict.
         del keywords["rm_type_tfms"]
-        loader = test_dl(self, *args, **keywords)
+        loader = cast(FastaiLoader, test_dl(self, *args, **keywords))
         if obstacle := _obstacle_to_predict(loader._dataset):
             raise DataError(f"Learner.predict cannot decode {obstacle}. {_PREDICT_INSTEAD}")
         _PREDICTING.position = loader._position
@@ -127,13 +128,14 @@ class FastaiSplit:
 
         if len(self._pipeline.targets) != 1:
             return None
-        target: Any = self._pipeline.targets[0]
+        target = self._pipeline.targets[0]
         kind = target.specs[0].kind
         if kind == CATEGORY:
             # Flattening would break the rows of class weights that BatchMix makes.
             return losses.CrossEntropyLossFlat(flatten=not self._pipeline.mixes)
         if kind == MASK:
-            ignored = {} if target.ignore_index is None else {"ignore_index": target.ignore_index}
+            index = getattr(target, "ignore_index", None)
+            ignored = {} if index is None else {"ignore_index": index}
             return losses.CrossEntropyLossFlat(axis=1, **ignored)
         if kind == POINTS and self._lacks_points():
             # Squared error would be NaN. fastai then asks for a loss.
@@ -147,12 +149,12 @@ class FastaiSplit:
         return loss and loss()
 
     @property
-    def cat_names(self) -> Any:
+    def cat_names(self) -> list[Hashable]:
         """The categorical columns of a `TabularBlock`, in the batch's order."""
-        return self._pipeline.attribute("cat_names", "TabularBlock")
+        return list(self._pipeline.attribute("cat_names", "TabularBlock"))
 
     @property
-    def classes(self) -> dict[Any, Vocab]:
+    def classes(self) -> dict[Hashable, Vocab]:
         """The levels of each of `cat_names`, from which `tabular_learner` sizes its embeddings."""
         if not hasattr(self, "cat_names"):
             raise AttributeError(
@@ -196,6 +198,7 @@ class FastaiLoader(ABC):
     _options: LoaderOptions
     _skipped: SkippedRows
     _last_pass: LastPass
+    _position: Position
     _gathering: Gathering | None = None
     """That of the latest pass, if it is sharded."""
 
@@ -279,7 +282,7 @@ class FastaiLoader(ABC):
         ncols: int | None = None,
         figsize: tuple[float, float] | None = None,
         show: bool = True,
-    ) -> Any:
+    ) -> object:
         """Show the batch `b` with the decoded predictions `out` beside its targets, as `show_batch` would."""
         layout = require_layout(nrows, ncols, figsize)
         most, show = require_whole("max_n", max_n), require_flag("show", show)
@@ -291,7 +294,7 @@ class FastaiLoader(ABC):
         return as_fastai_samples(self._dataset.pipeline, b, max_n)
 
     @abstractmethod
-    def one_batch(self) -> Any: ...
+    def one_batch(self) -> Batch: ...
 
     @property
     @abstractmethod
@@ -326,9 +329,9 @@ class FastaiLoaders(ABC):
         return self.train_ds.loss_func
 
     @property
-    def cont_names(self) -> Any:
+    def cont_names(self) -> list[Hashable]:
         """The continuous columns of a `TabularBlock`, in the batch's order."""
-        return self._pipeline.attribute("cont_names", "TabularBlock")
+        return list(self._pipeline.attribute("cont_names", "TabularBlock"))
 
     def add_tfms(self, tfms: object, event: str) -> None:
         """Append batch transforms to every loader, as a pretrained learner does with its `Normalize`.
@@ -383,7 +386,7 @@ class FastaiLoaders(ABC):
     def _add_batch_tfms(self, transforms: object) -> None: ...
 
 
-def _statistics(pipeline: Pipeline) -> Iterator[tuple[Any, Any]]:
+def _statistics(pipeline: Pipeline) -> Iterator[tuple[object, object]]:
     """The mean and std of each transform that normalises."""
     for transform in pipeline.transforms:
         if isinstance(transform, Normalize):
@@ -392,7 +395,7 @@ def _statistics(pipeline: Pipeline) -> Iterator[tuple[Any, Any]]:
             yield transform.function.mean, transform.function.std
 
 
-def _translated(transform: Any) -> Any:
+def _translated(transform: Any) -> object:
     """Ours for fastai's `Normalize`, which would pass over plain tensors in silence."""
     if (type(transform).__module__, type(transform).__name__) != ("fastai.data.transforms", "Normalize"):
         return transform

@@ -33,9 +33,9 @@ class Gathering:
         self._rows, self._call = rows_in(batch), 0
 
     def gathered(self, tensor: Tensor) -> Tensor:
-        found: list[Any] = [None] * self._world
-        own = tensor.as_subclass(Tensor).to("cpu", copy=True)
-        distributed.all_gather_object(found, (own, self._rows, self._earlier_rows))
+        own = tensor.as_subclass(Tensor).to("cpu", copy=True), self._rows, self._earlier_rows
+        found = [own] * self._world
+        distributed.all_gather_object(found, own)
         return self._rows_in_order(found) if tensor.ndim else self._share_of_mean(found)
 
     def _rows_in_order(self, found: list[tuple[Tensor, int, int]]) -> Tensor:
@@ -68,7 +68,7 @@ def _padded(parts: list[Tensor]) -> list[Tensor]:
     return padded
 
 
-def shaped_as_targets(pipeline: Pipeline, batch: Any, *, are_outputs: bool = False) -> Any:
+def shaped_as_targets(pipeline: Pipeline, batch: object, *, are_outputs: bool = False) -> object:
     """`batch` with predictions in the shape of their targets: a model gives points flat, a number as `[B, 1]`."""
     specs = [spec for block in pipeline.specs for spec in block]
     if not is_list(batch) or len(batch) != len(specs):
@@ -80,7 +80,7 @@ def shaped_as_targets(pipeline: Pipeline, batch: Any, *, are_outputs: bool = Fal
     return (*batch[:inputs], *map(_shaped, batch[inputs:], specs[inputs:]))
 
 
-def show_beside_targets(pipeline: Pipeline, batch: Batch, out: object, most: int, **display: Any) -> Any:
+def show_beside_targets(pipeline: Pipeline, batch: Batch, out: object, most: int, **display: Any) -> object:
     """The figure or the table of `show_results`."""
     truth = decode_blocks(pipeline, batch, most)
     inputs = pipeline.input_members
@@ -93,7 +93,7 @@ def show_beside_targets(pipeline: Pipeline, batch: Batch, out: object, most: int
     kinds = [specs[0].kind for specs in pipeline.specs[pipeline.n_inp :]]
     if kinds == [TAGS] and targets:
         # A model also tags padding and the later pieces of words.
-        outputs[0] = torch.where(targets[0].cpu() < 0, targets[0].cpu(), outputs[0].cpu())
+        outputs[0] = torch.where(targets[0].cpu() < 0, targets[0].cpu(), torch.as_tensor(outputs[0]).cpu())
     guess = decode_blocks(
         pipeline, shaped_as_targets(pipeline, (*batch[:inputs], *outputs), are_outputs=True), most
     )
@@ -119,7 +119,7 @@ def as_fastai_samples(pipeline: Pipeline, batch: Batch, most: int) -> tuple[obje
     from fastai.data.transforms import Category, MultiCategory
     from fastai.torch_core import TensorCategory, TensorImage, TensorMask, TensorMultiCategory
 
-    by_kinds: dict[tuple[str, ...], Any] = {
+    by_kinds: dict[tuple[str, ...], tuple[type, type]] = {
         (IMAGE, CATEGORY): (TensorCategory, Category),
         (IMAGE, MULTI_CATEGORY): (TensorMultiCategory, MultiCategory),
         (IMAGE, MASK): (TensorMask, TensorMask),

@@ -1,7 +1,6 @@
 """Hands a model's outputs to the first target's encoder, with what it needs to know of their samples."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -21,7 +20,7 @@ def decode_predictions(
     epoch: int,
     workers: int,
     logits: bool | None,
-) -> list[Any]:
+) -> list[object]:
     pipeline = dataset.pipeline
     if not pipeline.targets:
         raise DataError("Every block is an input, so there is no target for predictions to be decoded as.")

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -148,10 +147,12 @@ def _members(kinds: Sequence[str], batch: Batch) -> list[str]:
     return lines
 
 
-def _described(value: Any) -> str:
+def _described(value: object) -> str:
+    from PIL.Image import Image
+
     if is_series(value):
         return f"a row of {counted(len(value), 'cell')}: {excerpt(value.tolist())}"
-    if any(cls.__module__ == "PIL.Image" for cls in type(value).__mro__):
+    if isinstance(value, Image):
         return f"PIL image {value.mode} [{value.height}, {value.width}]"
     if isinstance(value, np.ndarray | Tensor) and value.ndim:
         return f"{type(value).__name__} {_form(value)}"

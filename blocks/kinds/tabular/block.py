@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from itertools import compress
 from types import SimpleNamespace
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import ClassVar, Self, TypeAlias, cast
 
 import numpy as np
 
@@ -62,7 +62,7 @@ class FillMissing(RefusesFastai):
 
     fill_strategy: str = "median"
     add_col: bool = True
-    fill_vals: Mapping[Any, float] | None = None
+    fill_vals: Mapping[str, float] | Mapping[int, float] | None = None
 
     def __post_init__(self) -> None:
         strategy = require_choice("fill_strategy", self.fill_strategy, tuple(vars(FillStrategy)))
@@ -100,7 +100,7 @@ class Procs:
     def of(cls, procs: object) -> Self:
         if procs is None:
             return cls()
-        found: dict[type, Any] = {}
+        found: dict[type, object] = {}
         for given in one_or_many(procs):
             proc = given() if any(given is kind for kind in (Categorify, FillMissing, Normalize)) else given
             if type(proc) not in (Categorify, FillMissing, Normalize):
@@ -113,11 +113,12 @@ class Procs:
             raise DataError(
                 "In `procs`, Normalize takes its statistics from the training rows. Give it no arguments."
             )
-        return cls(Categorify in found, found.get(FillMissing), Normalize in found)
+        return cls(Categorify in found, cast(FillMissing | None, found.get(FillMissing)), Normalize in found)
 
 
 Columns: TypeAlias = Hashable | Iterable[Hashable]
 """One column or several, each a name or a position."""
+GivenLevels: TypeAlias = Mapping[str, Iterable[Label]] | Mapping[int, Iterable[Label]]
 Proc: TypeAlias = Categorify | FillMissing | Normalize | type[Categorify | FillMissing | Normalize]
 
 MAX_FEATURES = 100_000
@@ -140,8 +141,8 @@ class TabularBlock(Block):
     procs: Proc | Sequence[Proc] | None = None
     _: KW_ONLY
     exclude: Columns = ()
-    na_values: Any = ()
-    levels: Mapping[Any, Iterable[Label]] | None = None
+    na_values: Hashable | Iterable[Hashable] = ()
+    levels: GivenLevels | None = None
     max_vocab: int = MAX_VOCAB
 
     loads_lazily: ClassVar[bool] = False
@@ -164,6 +165,10 @@ class TabularBlock(Block):
     def default_getter(self) -> WholeRow:
         return WholeRow()
 
+    @property
+    def _gap_marks(self) -> tuple[str, ...]:
+        return cast(tuple[str, ...], self.na_values)
+
     def make_encoder(self, cells: Cells) -> Encoder:
         procs, table = Procs.of(self.procs), cells.once(table_of)
         cat_names, cont_names = self._features(cells)
@@ -179,7 +184,7 @@ class TabularBlock(Block):
         return TabularEncoder(
             tuple(self._fit_categorical(cells, name, levels.get(name)) for name in cat_names),
             tuple(self._fit_continuous(cells, name, procs, constants.get(name, 0.0)) for name in cont_names),
-            self.na_values,
+            self._gap_marks,
         )
 
     def _features(self, cells: Cells) -> tuple[list[Hashable], list[Hashable]]:
@@ -214,7 +219,7 @@ class TabularBlock(Block):
         declared = {find_column(table, name, "levels") for name in self.levels or ()}
         marking = set(marking_columns(table))
         rest = [name for name in rest if name not in marking]
-        first, parsed = table.columns[0], cells.once(ReadWide(self.na_values))
+        first, parsed = table.columns[0], cells.once(ReadWide(self._gap_marks))
         for name in rest:
             column = column_of(cells, name, "cont_names")
             if name in declared:
@@ -222,20 +227,20 @@ class TabularBlock(Block):
             elif name in parsed:
                 kind = kind_of_numbers(parsed[name])
             else:
-                kind = kind_of(column, self.na_values)
+                kind = kind_of(column, self._gap_marks)
             if self.cat_names is not None and kind in (Kind.LEVELS, Kind.DATES):
                 continue
             if kind is Kind.DATES:
                 raise refuse_dates(name)
             if kind is Kind.LEVELS:
                 is_id = name not in declared and is_text_id(
-                    name, cells.once(ReadLevels(name, self.na_values))
+                    name, cells.once(ReadLevels(name, self._gap_marks))
                 )
             else:
                 # The only column that there is to learn from is meant as a feature, even if it counts up.
                 is_first = name == first and (len(rest) > 1 or bool(self.cat_names))
                 is_id = kind is Kind.INTEGERS and is_numbered_id(
-                    name, column, self.na_values, is_first=is_first
+                    name, column, self._gap_marks, is_first=is_first
                 )
             if is_id:
                 ids.append(name)
@@ -244,7 +249,7 @@ class TabularBlock(Block):
         return kinds, ids
 
     def _fit_categorical(self, cells: Cells, name: Hashable, given: Iterable[Label] | None) -> Categorical:
-        levels, train = cells.once(ReadLevels(name, self.na_values)), cells.once(_in_training)
+        levels, train = cells.once(ReadLevels(name, self._gap_marks)), cells.once(_in_training)
         tally = np.bincount(levels.codes[train] + 1, minlength=len(levels.names) + 1)
         gaps, counts = tally[0], tally[1:]
         if given is None:
@@ -269,7 +274,7 @@ class TabularBlock(Block):
 
     def _fit_continuous(self, cells: Cells, name: Hashable, procs: Procs, constant: float) -> Continuous:
         # A mask reads memory in order, where the shuffled positions of the split would not.
-        train = cells.once(ReadNumbers(name, self.na_values))[cells.once(_in_training)]
+        train = cells.once(ReadNumbers(name, self._gap_marks))[cells.once(_in_training)]
         gaps, filler = np.isnan(train), procs.fill_missing
         if gaps.all() and (filler is None or filler.fill_strategy != FillStrategy.constant):
             raise DataError(

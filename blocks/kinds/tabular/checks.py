@@ -1,7 +1,7 @@
 """The features of a table: gaps, ranges and levels, column by column."""
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -107,7 +107,7 @@ def _levels(data: BlockData, name: Hashable) -> "Categorical":
         numbers = np.array([*(names.setdefault(str(each), len(names)) for each in levels.names), -1])
         return numbers.take(np.where(levels.codes == BLANK, -1, levels.codes))
 
-    codes: Any = data.joined(of_part)
+    codes = data.joined(of_part).astype(np.int64, copy=False)
     return pd.Categorical.from_codes(codes, pd.Index(list(names), dtype=object)).remove_unused_categories()
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -138,7 +138,7 @@ class WholeRow:
     def __call__(self, item: object) -> object:
         return item
 
-    def _whole_column(self, items: Any) -> Any:
+    def _whole_column(self, items: object) -> object:
         return items if is_frame(items) else None
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from blocks.api.findings import BlockData, BlockReport, Case, Contents, Finding, Severity
+from blocks.api.findings import UNREAD, BlockData, BlockReport, Case, Contents, Finding, Severity
 from blocks.core.errors import DataError, DataWarning, Problem, unabridged
 from blocks.core.options import LoaderOptions
 from blocks.core.types import Array
@@ -98,6 +98,7 @@ def examine(declaration: Declaration, source: object, workers: int | None, other
         samples=samples(reports),
         legend={name: colour for each in reports for name, colour in each.legend.items()},
         refused_splits=frozenset(refused),
+        needs_skipping=bool(log.refusals) or any((each.keys == UNREAD).any() for each in reports),
     )
 
 
