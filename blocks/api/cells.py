@@ -65,9 +65,9 @@ class Cells:
         """The nearest earlier column of a class, such as the text that these tags belong to."""
         return next(column for column in reversed(self.earlier) if isinstance(column, kind))
 
-    def warn(self, message: str | Problem) -> None:
+    def warn(self, message: str | Problem, kind: str = "") -> None:
         """Give a `DataWarning` once the build has succeeded."""
-        self.warnings.append(replace(Problem.of(message), place=self.name))
+        self.warnings.append(replace(Problem.of(message), place=self.name, kind=kind))
 
     def refuse(
         self, rows: Sequence[int] | Ints, problem: str, fix: str, detail: Callable[[int], str]

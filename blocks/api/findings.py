@@ -129,6 +129,8 @@ class Contents:
     """The colours in which classes are drawn on the samples."""
     refused_splits: frozenset[str] = frozenset()
     """Those that were read as by `test_dl`, and would not load even without their bad rows."""
+    needs_skipping: bool = False
+    """Whether some rows load only with `on_error="skip"`."""
     code: str = ""
 
     def of_severity(self, severity: Severity) -> list[Finding]:
@@ -218,14 +220,14 @@ class BlockReport:
     charts: list[Chart] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     topics: list[str] = field(default_factory=list)
-    """Words of the block's own warnings, on matters that `findings` tell more fully."""
+    """The `kind` of each of the block's own warnings that `findings` tell more fully."""
 
     @property
     def section(self) -> Section:
         return Section(f"{self.title} ({self.data.name})", self.facts, self.charts)
 
     def has_told(self, warning: Problem) -> bool:
-        return warning.place == self.data.name and any(words in warning.headline for words in self.topics)
+        return warning.place == self.data.name and warning.kind in self.topics
 
     def show(self, chart: Chart) -> None:
         """A chart of one bar is better said in a word."""

@@ -14,7 +14,7 @@ from blocks.core.errors import counted, excerpt, listing
 from blocks.core.types import Ints
 from blocks.core.vocab import NA, Label
 from blocks.formats.annotations import bounds_of
-from blocks.kinds.labels.classes import Labels
+from blocks.kinds.labels.classes import UNTAUGHT, Labels
 from blocks.kinds.labels.spellings import meant
 
 _LOPSIDED = 10
@@ -211,7 +211,7 @@ def _doubt_names(report: BlockReport, counts: _Counts, *, may_be_fault: bool) ->
 
 
 def _doubt_untaught(report: BlockReport, counts: _Counts, classes: list[int]) -> set[int]:
-    report.topics += ["no training example"]
+    report.topics.append(UNTAUGHT)
     taught = counts.by_split["train"]
     if untaught := [each for each in classes if counts.totals[each] and not taught[each]]:
         share, split = max(

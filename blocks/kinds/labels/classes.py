@@ -20,6 +20,7 @@ from blocks.sources.cells import NUMBER
 
 MAX_VOCAB = 1_000_000
 FEW_CLASSES = 20
+UNTAUGHT = "have a class with no training example"
 _NUMERAL = re.compile(NUMBER)
 _BETWEEN_LETTERS = re.compile(r"(?<=[^\W\d_])[ _-]+(?=[^\W\d_])")
 _IN_A_FACTORY = (
@@ -156,7 +157,8 @@ def check_splits(cells: Cells, labels: Labels) -> None:
     if untaught := [name for name in dict.fromkeys(chain(*seen.values())) if name not in taught]:
         cells.warn(
             f"{cells.name}: {counted(len(untaught), 'class', 'classes')} with no training example: "
-            f"{listing(untaught)}. A model cannot learn these. Add examples, or use StratifiedSplitter."
+            f"{listing(untaught)}. A model cannot learn these. Add examples, or use StratifiedSplitter.",
+            UNTAUGHT,
         )
 
 

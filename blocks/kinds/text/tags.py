@@ -21,7 +21,13 @@ from blocks.core.tags import saved_as
 from blocks.core.types import Array, Ints, Member
 from blocks.core.vocab import Label, Vocab
 from blocks.formats.word_rows import FEW_WORDS
-from blocks.kinds.labels.classes import classes_in_order, require_shared_class, require_vocab, vocab_argument
+from blocks.kinds.labels.classes import (
+    UNTAUGHT,
+    classes_in_order,
+    require_shared_class,
+    require_vocab,
+    vocab_argument,
+)
 from blocks.kinds.labels.spellings import Spellings, folded, joined, meant
 from blocks.kinds.text.block import read_rows, refuse_marked
 from blocks.kinds.text.columns import IGNORED, Alignment, TagColumn, TextColumn
@@ -375,5 +381,6 @@ def _check_splits(cells: Cells, vocab: Vocab, ids: Array) -> None:
     if untrained := [tag for tag in vocab if tag in used and tag not in taught]:
         cells.warn(
             f"{cells.name}: {counted(len(untrained), 'tag')} of the vocabulary cannot be learnt, having no "
-            f"training example: {listing(untrained)}. Add examples, or split the rows another way."
+            f"training example: {listing(untrained)}. Add examples, or split the rows another way.",
+            UNTAUGHT,
         )
