@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -48,8 +48,8 @@ class Normalize(Transform, RefusesFastai):
     channels: -1 for `[B, T, F]`, and 1 for `[B, C, T]`.
     """
 
-    mean: Any = None
-    std: Any = None
+    mean: ArrayLike | None = None
+    std: ArrayLike | None = None
     _: KW_ONLY
     axis: int | None = None
 
@@ -102,7 +102,7 @@ class Normalize(Transform, RefusesFastai):
         channels = shape[axis] if axis else 1
         if self.mean is None or channels is None:
             return
-        if (given := max(len(self.mean), len(self.std))) not in (1, channels):
+        if (given := max(np.array(each).size for each in (self.mean, self.std))) not in (1, channels):
             other = ""
             if is_image and given == 3:
                 other = ', or load the images with ImageBlock(mode="RGB")'

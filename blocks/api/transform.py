@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias, cast
 
 import numpy as np
 import torch
@@ -79,9 +79,7 @@ class Transform:
 
 @dataclass(frozen=True)
 class SplitOnly(Transform):
-    """Once its list is read, `transform` is one `Transform`."""
-
-    transform: Any
+    transform: object
 
     _stage: ClassVar[None] = None
     _training: ClassVar[bool]
@@ -90,10 +88,15 @@ class SplitOnly(Transform):
         if not (callable(self.transform) or isinstance(self.transform, Transform) or is_list(self.transform)):
             raise bad_value("transform", self.transform, "a function or a transform")
 
+    @property
+    def _inner(self) -> Transform:
+        """Once its list is read, it holds one transform."""
+        return cast(Transform, self.transform)
+
     def _form(self, spec: Spec, training: bool) -> Transform | None:
         if training != self._training:
             return None
-        form: Transform | None = self.transform._form(spec, training)
+        form = self._inner._form(spec, training)
         if form is None and not training:
             raise DataError(
                 f"ValidOnly({unwrapped(self)._name}) would never run: validation draws nothing, so a random "
@@ -119,14 +122,14 @@ class ValidOnly(SplitOnly):
 
 
 def unwrapped(transform: Transform) -> Transform:
-    return unwrapped(transform.transform) if isinstance(transform, SplitOnly) else transform
+    return unwrapped(transform._inner) if isinstance(transform, SplitOnly) else transform
 
 
 def runs_in(transform: Transform, training: bool) -> bool:
     """Whether no `TrainOnly` or `ValidOnly` keeps it from that split."""
     if not isinstance(transform, SplitOnly):
         return True
-    return transform._training == training and runs_in(transform.transform, training)
+    return transform._training == training and runs_in(transform._inner, training)
 
 
 @dataclass(frozen=True, eq=False)

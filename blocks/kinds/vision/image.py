@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from blocks.api.cells import Cells
 from blocks.api.display import Drawing
 from blocks.api.encoder import Column, Encoder, Predicted
 from blocks.api.findings import BlockData, BlockReport
-from blocks.api.transform import read_own_transforms
+from blocks.api.transform import Transform, read_own_transforms
 from blocks.core.checks import (
     bad_value,
     require_callable,
@@ -82,8 +82,8 @@ class ImageBlock(Block):
     max_pixels: int = MAX_PIXELS
     frame: int | None = None
     channels_first: bool | None = None
-    item_tfms: Any = None
-    batch_tfms: Any = None
+    item_tfms: object = None
+    batch_tfms: object = None
 
     def __post_init__(self) -> None:
         if isinstance(self.size, type):
@@ -114,8 +114,8 @@ class ImageBlock(Block):
             None if self.size is None else require_size("size", self.size),
             self.independent,
             "input" if is_input else "target",
-            item_tfms=self.item_tfms,
-            batch_tfms=self.batch_tfms,
+            item_tfms=cast(tuple[Transform, ...] | None, self.item_tfms),
+            batch_tfms=cast(tuple[Transform, ...] | None, self.batch_tfms),
         )
 
     def make_encoder(self, cells: Cells) -> Encoder:

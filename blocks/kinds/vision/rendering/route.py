@@ -13,8 +13,7 @@ from blocks.core.draws import Draws
 from blocks.core.errors import DataError, listing
 from blocks.core.types import Floats, Ints
 from blocks.kinds.vision.transforms.base import Geometric
-from blocks.kinds.vision.transforms.colour import Tone, Toning
-from blocks.kinds.vision.transforms.erasing import RandomErasing
+from blocks.kinds.vision.transforms.colour import RandomErasing, Tone, Toning
 from blocks.kinds.vision.transforms.matrices import scaling
 
 Kept = TypeVar("Kept")

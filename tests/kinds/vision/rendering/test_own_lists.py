@@ -22,9 +22,10 @@ from blocks import (
     Resize,
     Rotate,
     TrainOnly,
+    ValidOnly,
 )
-from blocks.api.transform import ValidOnly
-from tests.making import as_float, noise, smooth, twice
+from blocks.kinds.vision.imaging.decode import ImageDecoder
+from tests.making import as_float, noise, smooth, twice, write_photos
 
 PHOTOS = [smooth(seed=seed) for seed in range(8)]
 SAME = [(photo, photo) for photo in PHOTOS]
@@ -112,6 +113,20 @@ def test_a_mask_follows_its_images_own_list():
         pairs, ImageBlock(item_tfms=RandomCrop(24), batch_tfms=Flip()), MaskBlock(["a", "b"])
     ).one_batch()
     assert torch.equal(mask, (x[:, 0] > 0.5).long())
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_blocks_that_read_one_file_decode_it_once(workers, tmp_path, monkeypatch):
+    files = sorted(write_photos(tmp_path, 4).rglob("*.jpg"))
+    large, small = ImageBlock(item_tfms=Resize(32)), ImageBlock(views=2, item_tfms=RandomResizedCrop(8))
+    block = DataBlock((large, small), n_inp=2, splitter=twice)
+    dls = block.dataloaders([(file, file) for file in files] * 2, bs=4, cache=False, num_workers=workers)
+    decoded, decode = [], ImageDecoder.decode
+    monkeypatch.setattr(
+        ImageDecoder, "decode", lambda *given: decoded.append(given[1].name) or decode(*given)
+    )
+    assert [member.shape[-1] for member in dls.one_batch()] == [32, 8, 8]
+    assert sorted(decoded) == list(map(str, files))
 
 
 def test_own_lists_are_saved(tmp_path):
