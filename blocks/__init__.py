@@ -28,7 +28,7 @@ from blocks.kinds.vision.image import ImageBlock
 from blocks.kinds.vision.mask import MaskBlock
 from blocks.kinds.vision.points import PointBlock
 from blocks.kinds.vision.transforms.base import PadMode
-from blocks.kinds.vision.transforms.colour import Brightness, Contrast, Hue, Saturation
+from blocks.kinds.vision.transforms.colour import Brightness, Contrast, Hue, RandomErasing, Saturation
 from blocks.kinds.vision.transforms.crops import (
     CropPad,
     DihedralItem,
@@ -39,7 +39,6 @@ from blocks.kinds.vision.transforms.crops import (
     Resize,
     ResizeMethod,
 )
-from blocks.kinds.vision.transforms.erasing import RandomErasing
 from blocks.kinds.vision.transforms.geometry import Dihedral, Flip, GeometricTransform, Rotate, Warp, Zoom
 from blocks.kinds.vision.transforms.presets import aug_transforms
 from blocks.loaders.dataloaders import DataLoaders

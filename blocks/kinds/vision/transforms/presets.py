@@ -1,7 +1,5 @@
 """The usual set of augmentations."""
 
-from typing import Any
-
 from blocks.api.transform import Stage, Transform, read_transforms, reads_transforms
 from blocks.core.checks import (
     require_choice,
@@ -59,20 +57,20 @@ def aug_transforms(
         )
     if require_flag("flip_vert", flip_vert) > require_flag("do_flip", do_flip):
         raise DataError("flip_vert=True asks for flips, but do_flip=False forbids them. Drop one.")
-    shared: dict[str, Any] = {
-        "mode": require_choice("mode", mode, MODES),
-        "pad_mode": require_pad_mode(pad_mode),
-        "batch": require_flag("batch", batch),
-    }
+    require_choice("mode", mode, MODES)
+    require_pad_mode(pad_mode)
+    require_flag("batch", batch)
     zooms_out = require_positive("min_zoom", min_zoom) < 1
     if pad_mode and not (max_warp or max_rotate or zooms_out):
         warn("With no warp, rotation or zoom out, aug_transforms never pads, so `pad_mode` does nothing.")
-    for_zoom = shared if zooms_out else shared | {"pad_mode": None}
+    zoom = Zoom(
+        min_zoom, max_zoom, p_affine, mode=mode, pad_mode=pad_mode if zooms_out else None, batch=batch
+    )
     wanted = [
         (do_flip, Dihedral(batch=batch) if flip_vert else Flip(batch=batch)),
-        (max_warp, Warp(max_warp, p_affine, **shared)),
-        (max_rotate, Rotate(max_rotate, p_affine, **shared)),
-        (min_zoom != 1 or max_zoom != 1, Zoom(min_zoom, max_zoom, p_affine, **for_zoom)),
+        (max_warp, Warp(max_warp, p_affine, mode=mode, pad_mode=pad_mode, batch=batch)),
+        (max_rotate, Rotate(max_rotate, p_affine, mode=mode, pad_mode=pad_mode, batch=batch)),
+        (min_zoom != 1 or max_zoom != 1, zoom),
         (max_lighting, Brightness(max_lighting, p_lighting, batch=batch)),
         (max_lighting, Contrast(max_lighting, p_lighting, batch=batch)),
     ]
