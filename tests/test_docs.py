@@ -105,6 +105,12 @@ def test_rank_block_gives_the_share_of_training_rows_below_also_once_loaded(run_
         loaded.test_dl([1.0, float("nan")])
 
 
+def test_the_guides_renderer_doubles_in_training_only(run_page):
+    dls = run_page(GUIDE).doubled
+    for loader, factor in ((dls.train, 2), (dls.valid, 1)):
+        assert max(ranks.max() for ranks, _ in loader) / factor == pytest.approx(0.8, abs=0.21)
+
+
 def test_shear_moves_a_point_sideways_with_its_pixels_in_training_only(run_page):
     dls = run_page(GUIDE).slanted
     images, points = (member.cpu() for member in dls.one_batch())

@@ -4,6 +4,19 @@ from blocks.api.block import Block
 from blocks.api.cells import Cells
 from blocks.api.display import Drawing
 from blocks.api.encoder import Column, Encoder, RowError
+from blocks.api.renderer import Renderer, RenderOptions
+from blocks.api.transform import Transform
 from blocks.core.spec import Spec
 
-__all__ = ["Block", "Cells", "Column", "Drawing", "Encoder", "RowError", "Spec"]
+__all__ = [
+    "Block",
+    "Cells",
+    "Column",
+    "Drawing",
+    "Encoder",
+    "RenderOptions",
+    "Renderer",
+    "RowError",
+    "Spec",
+    "Transform",
+]

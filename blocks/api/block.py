@@ -1,7 +1,7 @@
 """The base class of every block, and the block for a user's own function."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -16,6 +16,7 @@ from blocks.core.spec import ARRAY, Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
 from blocks.core.types import Member, one_or_many
+from blocks.sources.source import Getter
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -96,7 +97,7 @@ class Block:
         """The block that takes this one's place where a data set draws its values anew, if there can be one."""
         return self if self.loads_lazily else None
 
-    def default_getter(self) -> Callable[[Any], Any] | None:
+    def default_getter(self) -> Getter | None:
         """The getter of a block that names its own columns."""
         return None
 
@@ -118,7 +119,7 @@ class TransformBlock(Block):
     unless `allow_nan`.
     """
 
-    type_tfms: Callable[[Any], Any] | Sequence[Callable[[Any], Any]] | None = None
+    type_tfms: Getter | Sequence[Getter] | None = None
     _: KW_ONLY
     allow_nan: bool = False
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
+from torch import Tensor
 
 from blocks.core.checks import bad_value, require_positive, require_whole
 from blocks.core.errors import excerpt, printable
@@ -23,21 +24,29 @@ class Drawing:
     """Whether it goes on the axes of the drawing before it. Those of an image count its pixels."""
 
 
-def require_layout(nrows: object, ncols: object, figsize: Sequence[float] | None) -> dict[str, Any]:
+class Grid(TypedDict):
+    nrows: int | None
+    ncols: int | None
+    figsize: tuple[float, float] | None
+
+
+def require_layout(nrows: object, ncols: object, figsize: Sequence[float] | None) -> Grid:
     """The checked arguments, as keywords for `show_samples`."""
     if figsize is not None and not (is_list(figsize) and len(figsize) == 2):
         raise bad_value("figsize", figsize, "(width, height) in inches")
     return {
         "nrows": None if nrows is None else require_whole("nrows", nrows),
         "ncols": None if ncols is None else require_whole("ncols", ncols),
-        "figsize": figsize and tuple(require_positive("figsize", side) for side in figsize),
+        "figsize": None
+        if figsize is None
+        else (require_positive("figsize", figsize[0]), require_positive("figsize", figsize[1])),
     }
 
 
 _WIDEST_CELL = 400
 
 
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
     """One decoded value on one line."""
     value = value.tolist() if hasattr(value, "tolist") and getattr(value, "ndim", 0) <= 1 else value
     if isinstance(value, float):
@@ -48,7 +57,7 @@ def as_text(value: Any) -> str:
         text = " ".join(str(word) if tag == "O" else f"{word}[{tag}]" for word, tag in value)
     elif is_list(value):
         text = "; ".join(map(as_text, value))
-    elif getattr(value, "ndim", 0) > 1:
+    elif isinstance(value, np.ndarray | Tensor):
         text = f"{list(value.shape)} {excerpt(value.flatten()[:6].tolist())}"
     else:
         text = str(value)

@@ -1,7 +1,7 @@
 """`Encoder`, a fitted block with no data, and `Column`, the data that it has encoded."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -112,7 +112,7 @@ class Encoder(ABC):
         """How many numbers a model predicts for this target: `dls.c`."""
         return None if self.vocabulary is None else len(self.vocabulary)
 
-    def refuse_lone_item(self, items: Any) -> None:  # noqa: B027  Most kinds can tell from the rows alone.
+    def refuse_lone_item(self, items: object) -> None:  # noqa: B027  Most kinds can tell from the rows alone.
         """Refuse what `test_dl` was given for this block if it is one value, whose parts would pass as rows."""
 
     @abstractmethod
@@ -125,7 +125,7 @@ class Encoder(ABC):
 
         return inspect(subject)
 
-    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
+    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> Sequence[object]:
         """One readable thing per sample, from this block's members of a batch, which are on the CPU.
 
         `earlier` holds the members of each block before this one.
@@ -136,7 +136,7 @@ class Encoder(ABC):
         """How `show_batch` draws one decoded sample. With none, it is written as text."""
         return ()
 
-    def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
+    def decode_preds(self, preds: object, predicted: Predicted) -> Sequence[object]:
         """One readable thing per item, from a model's output for this target: a tensor, or one per batch."""
         raise DataError(f"Predictions for a target of kind {self.specs[0].kind!r} have no decoded form.")
 
@@ -144,10 +144,10 @@ class Encoder(ABC):
 class FeatureColumn(Column):
     """An input that was made from some columns of a table."""
 
-    names: tuple[Any, ...]
+    names: tuple[Hashable, ...]
 
 
-def column_names(values: Any) -> list[Any]:
+def column_names(values: object) -> list[Hashable]:
     """The columns of a table that a block's values were read from, as far as they tell."""
     return list(values.columns) if is_frame(values) else [values.name] if is_series(values) else []
 

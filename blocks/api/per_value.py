@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -221,13 +221,13 @@ class ValueEncoder(Encoder):
             cells.refuse(gaps, "hold NaN or infinity", _NAN_FIX, lambda row: excerpt(cells[row]))
         return _ValueColumn(self.block, specs, cells, allow_nan=self.allow_nan)
 
-    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[Any]:
+    def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[object]:
         return [self.block.decode(sample) for sample in _samples(members[0])]
 
     def drawings(self, value: object) -> Sequence[Drawing]:
         return [Drawing(partial(self.block.draw, value))] if self.block._overrides("draw") else ()
 
-    def decode_preds(self, preds: Any, predicted: Predicted) -> list[Any]:
+    def decode_preds(self, preds: object, predicted: Predicted) -> list[object]:
         if shared_segments(predicted.columns) is not None:
             return self.decode([per_item(preds, predicted)], ())
         # Each batch may be padded to a shape of its own, so they are not joined.

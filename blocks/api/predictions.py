@@ -1,7 +1,5 @@
 """A model's output for a loader, as one row per item."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,7 +10,7 @@ from blocks.core.errors import DataError, excerpt
 from blocks.core.types import is_list
 
 
-def per_sample(preds: Any, predicted: Predicted) -> Tensor:
+def per_sample(preds: object, predicted: Predicted) -> Tensor:
     """One CPU tensor from a tensor, an array, or a list of either with one for each batch."""
     try:
         parts = [torch.as_tensor(part).detach().cpu() for part in (preds if is_list(preds) else [preds])]
@@ -36,7 +34,7 @@ def require_count(count: int, predicted: Predicted) -> None:
         )
 
 
-def per_item(preds: Any, predicted: Predicted) -> Tensor:
+def per_item(preds: object, predicted: Predicted) -> Tensor:
     """As `per_sample`, but with the mean over its windows for a text that was split into several."""
     joined = per_sample(preds, predicted)
     if (segments := shared_segments(predicted.columns)) is None:
