@@ -7,7 +7,7 @@ import textwrap
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from blocks.api.display import Drawing, as_text
 from blocks.api.encoder import Encoder
@@ -24,7 +24,7 @@ _TITLE_WIDTH, _TITLE_LINES = 32, 3
 _WIDEST_ROW = 160
 
 
-def decode_blocks(pipeline: Pipeline, batch: object, most: int | None) -> list[Sequence[object]]:
+def decode_blocks(pipeline: Pipeline, batch: object, most: int | None) -> list[list[Any]]:
     """For each block that `batch` holds, the decoded values of its first `most` samples."""
     widths = [slots.stop for slots in pipeline.slots]
     if not is_list(batch) or len(batch) not in widths:
@@ -37,7 +37,7 @@ def decode_blocks(pipeline: Pipeline, batch: object, most: int | None) -> list[S
     ]
     members = pipeline.denormalized(members)
     by_block = [members[slots] for slots in pipeline.slots[: widths.index(len(batch)) + 1]]
-    return [pipeline.encoders[block].decode(own, by_block[:block]) for block, own in enumerate(by_block)]
+    return [list(pipeline.encoders[block].decode(own, by_block[:block])) for block, own in enumerate(by_block)]
 
 
 def show_samples(
