@@ -37,7 +37,9 @@ def decode_blocks(pipeline: Pipeline, batch: object, most: int | None) -> list[l
     ]
     members = pipeline.denormalized(members)
     by_block = [members[slots] for slots in pipeline.slots[: widths.index(len(batch)) + 1]]
-    return [list(pipeline.encoders[block].decode(own, by_block[:block])) for block, own in enumerate(by_block)]
+    return [
+        list(pipeline.encoders[block].decode(own, by_block[:block])) for block, own in enumerate(by_block)
+    ]
 
 
 def show_samples(
