@@ -41,7 +41,7 @@ def decode_predictions(
     samples = dataset.samples.take(np.concatenate(batches), mode="wrap")
     sizes = [len(indices) for indices in batches]
     predicted = Predicted(samples, dataset.table.columns, pipeline.encoders, placement, logits, sizes)
-    return pipeline.targets[0].decode_preds(_on_cpu(preds), predicted)
+    return list(pipeline.targets[0].decode_preds(_on_cpu(preds), predicted))
 
 
 def _on_cpu(preds: object) -> object:

@@ -9,11 +9,18 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 
-from blocks.api.arrays import ArrayColumn, refuse_lossy_cast, require_shape
 from blocks.api.block import Block, TransformBlock
 from blocks.api.cells import Cells
 from blocks.api.encoder import Column, Encoder, Predicted, RowError, refuse_target_among_features
-from blocks.api.numbers import Mask, Numbers, flagged_rows, numbers_of
+from blocks.api.numbers import (
+    ArrayColumn,
+    Mask,
+    Numbers,
+    flagged_rows,
+    numbers_of,
+    refuse_lossy_cast,
+    require_shape,
+)
 from blocks.api.predictions import per_item
 from blocks.core.checks import bad_value, require_flag
 from blocks.core.errors import DataError, counted, listing

@@ -10,12 +10,20 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from blocks.api.arrays import ArrayColumn, refuse_lossy_cast, require_shape
 from blocks.api.block import Block
 from blocks.api.cells import Cells
 from blocks.api.encoder import Column, Encoder, Predicted, column_names, refuse_target_among_features
 from blocks.api.findings import BlockData, BlockReport
-from blocks.api.numbers import Numbers, as_numpy, numbers_of, parse_numbers, refuse_values
+from blocks.api.numbers import (
+    ArrayColumn,
+    Numbers,
+    as_numpy,
+    numbers_of,
+    parse_numbers,
+    refuse_lossy_cast,
+    refuse_values,
+    require_shape,
+)
 from blocks.api.predictions import per_item, per_sample, require_numbers, threshold, wrong_shape
 from blocks.api.segments import shared_segments
 from blocks.core.checks import require_flag, require_whole

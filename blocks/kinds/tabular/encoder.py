@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from blocks.api.arrays import refuse_lossy_cast
 from blocks.api.cells import Cells
 from blocks.api.encoder import Column, Encoder, FeatureColumn
 from blocks.api.findings import BlockData, BlockReport
-from blocks.api.numbers import refuse_values
+from blocks.api.numbers import refuse_lossy_cast, refuse_values
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.spec import Spec
 from blocks.core.tags import saved_as
