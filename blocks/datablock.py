@@ -1,8 +1,8 @@
 """`DataBlock`: the front door."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from blocks.api.transform import read_transforms
 from blocks.core.checks import require_callable, require_flag
@@ -10,18 +10,25 @@ from blocks.core.errors import DataError
 from blocks.core.options import LoaderKeywords, LoaderOptions, takes_loader_options
 from blocks.core.strict import strict
 from blocks.core.types import FilePath, is_list
-from blocks.loader.idle import idle_options
-from blocks.loader.skipping import SkipLog
-from blocks.loaders.dataloaders import DataLoaders
-from blocks.loaders.loader import Loader
-from blocks.loaders.split import Datasets
+from blocks.dataloaders import DataLoaders
+from blocks.dataloaders.loader import loaders_of
+from blocks.dataloaders.split import Datasets
+from blocks.loader.epoch import SkipLog
 from blocks.pipeline.binding import BuildLog
-from blocks.pipeline.build import Declaration, build
-from blocks.pipeline.declaring import default_n_inp, read_blocks, read_getters, read_keys, read_splitter
+from blocks.pipeline.build import build
+from blocks.pipeline.declaration import (
+    Declaration,
+    default_n_inp,
+    read_blocks,
+    read_getters,
+    read_keys,
+    read_splitter,
+)
 from blocks.pipeline.reading import Reading
 from blocks.report.summary import summarise
 from blocks.sources.containers import is_frame
 from blocks.sources.source import Getter, Zipped
+from blocks.sources.splitters.base import Splitter
 
 if TYPE_CHECKING:
     from blocks.report.check import Report
@@ -48,20 +55,20 @@ class DataBlock:
 
     def __init__(
         self,
-        blocks: Any = None,
+        blocks: object = None,
         *,
-        get_items: Callable[[Any], Any] | None = None,
+        get_items: Getter | None = None,
         get_x: Getter | Sequence[Getter] | None = None,
         get_y: Getter | Sequence[Getter] | None = None,
         getters: Sequence[Getter | None] | Mapping[str, Getter | None] | None = None,
         n_inp: int | None = None,
-        splitter: Callable[[Any], Any] | None = None,
-        item_tfms: Any = None,
-        batch_tfms: Any = None,
+        splitter: Splitter | None = None,
+        item_tfms: object = None,
+        batch_tfms: object = None,
     ) -> None:
         declared, keys = read_blocks(blocks), read_keys(blocks)
         n_inp = default_n_inp(declared, keys, n_inp, has_get_y=get_y is not None)
-        self._recipe = Declaration(
+        self._declaration = Declaration(
             declared,
             Reading(
                 None if get_items is None else require_callable("get_items", get_items),
@@ -77,16 +84,16 @@ class DataBlock:
     @classmethod
     def from_columns(
         cls,
-        blocks: Any = None,
+        blocks: object = None,
         getters: Sequence[Getter | None] | Mapping[str, Getter | None] | None = None,
-        get_items: Callable[[Any], Any] | None = None,
+        get_items: Getter | None = None,
         *,
         get_x: Getter | Sequence[Getter] | None = None,
         get_y: Getter | Sequence[Getter] | None = None,
         n_inp: int | None = None,
-        splitter: Callable[[Any], Any] | None = None,
-        item_tfms: Any = None,
-        batch_tfms: Any = None,
+        splitter: Splitter | None = None,
+        item_tfms: object = None,
+        batch_tfms: object = None,
     ) -> Self:
         """For a source that is one column per block, such as `(images, labels)`, or that `get_items` makes so."""
         return cls(
@@ -102,27 +109,29 @@ class DataBlock:
         )
 
     def __repr__(self) -> str:
-        return f"DataBlock({', '.join(self._recipe.names)})"
+        return f"DataBlock({', '.join(self._declaration.names)})"
 
-    def new(self, item_tfms: Any = None, batch_tfms: Any = None) -> Self:
+    def new(self, item_tfms: object = None, batch_tfms: object = None) -> Self:
         """A copy with other transforms. A list that is omitted is kept; pass `[]` to empty it."""
         copy = object.__new__(type(self))
-        copy._recipe = replace(
-            self._recipe,
-            item_tfms=self._recipe.item_tfms if item_tfms is None else read_transforms(item_tfms, "item"),
-            batch_tfms=self._recipe.batch_tfms
+        copy._declaration = replace(
+            self._declaration,
+            item_tfms=self._declaration.item_tfms
+            if item_tfms is None
+            else read_transforms(item_tfms, "item"),
+            batch_tfms=self._declaration.batch_tfms
             if batch_tfms is None
             else read_transforms(batch_tfms, "batch"),
         )
         return copy
 
-    def datasets(self, source: Any) -> Datasets:
+    def datasets(self, source: object) -> Datasets:
         """The splits of `source`, checked and encoded, for looking at single samples."""
         return Datasets(*(loader.dataset for loader in self.dataloaders(source, cache=False)))
 
     @takes_loader_options
     def dataloaders(
-        self, source: Any, path: FilePath = ".", **options: Unpack[LoaderKeywords]
+        self, source: object, path: FilePath = ".", **options: Unpack[LoaderKeywords]
     ) -> DataLoaders:
         """The loaders for `source`: a folder, a list, a DataFrame or a map-style data set.
 
@@ -131,37 +140,33 @@ class DataBlock:
         checked = LoaderOptions(**options)
         if isinstance(path, int):
             raise DataError(f"The second argument is `path`. For a batch size, write bs={path}.")
-        build_log, log = BuildLog(), SkipLog()
-        loaders = [
-            Loader(dataset, checked, log) for dataset in build(self._recipe, source, checked, build_log)
-        ]
-        build_log.warnings += idle_options(options, loaders[0]._dataset)
-        build_log.tell(log.add)
-        return DataLoaders(*loaders, path=path)
+        build_log = BuildLog()
+        datasets = build(self._declaration, source, checked, build_log)
+        return DataLoaders(*loaders_of(datasets, checked, options, build_log, SkipLog()), path=path)
 
-    def summary(self, source: Any, bs: int = 4, show_batch: bool = False) -> None:
+    def summary(self, source: object, bs: int = 4, show_batch: bool = False) -> None:
         """Print the way of one sample, and of a batch of `bs`, through each step.
 
         A step that fails is marked, and its error is then raised.
         """
         require_flag("show_batch", show_batch)
-        summarise(self._recipe, source, LoaderOptions(bs=bs, cache=False))
+        summarise(self._declaration, source, LoaderOptions(bs=bs, cache=False))
         if show_batch:
             self.dataloaders(source, bs=bs, cache=False).show_batch()
 
-    def check(self, source: Any, *, num_workers: int | None = None) -> "Report":
+    def check(self, source: object, *, num_workers: int | None = None) -> "Report":
         """Read all of `source`, and report its faults and what it holds. Bad data raises nothing here."""
         # Most programs never check, and need not wait for it to be imported.
         from blocks.report.check import check
 
-        return check(self._recipe, source, workers=num_workers)
+        return check(self._declaration, source, workers=num_workers)
 
 
 @dataclass(frozen=True)
 class _Columns:
-    get_items: Callable[[Any], Any] | None
+    get_items: Getter | None
 
-    def __call__(self, source: Any) -> Any:
+    def __call__(self, source: object) -> object:
         columns = source if self.get_items is None else self.get_items(source)
         if is_frame(columns):
             return columns

@@ -5,11 +5,15 @@ import os
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 import torch
 import torch.distributed as distributed
 from torch import Tensor
 from torch.overrides import has_torch_function_unary
+
+if TYPE_CHECKING:
+    from torch._C._distributed_c10d import Store
 
 _MEMBERSHIPS = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
@@ -70,7 +74,7 @@ def rank_and_world() -> tuple[int, int]:
     return (distributed.get_rank(), distributed.get_world_size()) if has_group() else (0, 1)
 
 
-def group_store() -> "distributed.Store | None":
+def group_store() -> "Store | None":
     """The key-value store through which the ranks found each other. MPI has none."""
     group = distributed.group.WORLD if has_group() else None
     return None if group is None else group.get_group_store()

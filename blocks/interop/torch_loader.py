@@ -6,7 +6,7 @@ sampler follows the epoch plan, and the collate function makes the batch.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -23,6 +23,9 @@ from blocks.loader.state import Position
 from blocks.loader.workers import prepare_worker
 from blocks.pipeline.dataset import Dataset, Role
 
+Arrange: TypeAlias = Callable[[Any], object]
+"""From a batch to the form that a framework wants."""
+
 _CPU = torch.device("cpu")
 # Without a process group, as on a TPU, there is no telling how many processes will share the batches.
 _PROCESSES_ALLOWED_FOR = 8
@@ -35,8 +38,8 @@ def torch_loader(
     last_pass: LastPass,
     options: LoaderOptions,
     on_skipped: Callable[[list[Skipped]], None],
-    arrange: Callable[[Any], object] | None,
-) -> data.DataLoader[Any]:
+    arrange: Arrange | None,
+) -> data.DataLoader[object]:
     samples = _Samples(dataset, plan, position, last_pass)
     processes = options.workers if options.worker_type == "process" and dataset.needs_workers else 0
     loader = data.DataLoader(
@@ -157,7 +160,7 @@ class _Collate:
     dataset: Dataset
     options: LoaderOptions
     on_skipped: Callable[[list[Skipped]], None]
-    arrange: Callable[[Any], object] | None
+    arrange: Arrange | None
 
     def __call__(self, request: Any) -> object:
         batches, backend = Batches.single(request.indices), backend_for(_CPU, self.options)

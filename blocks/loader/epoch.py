@@ -1,7 +1,7 @@
 """One rank's pass over an epoch: its batches are loaded, sent to the device, finished, and handed to the user."""
 
 import sys
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -15,10 +15,10 @@ from blocks.api.batches import DictLayout, WholeBatch
 from blocks.api.renderer import Backend, Buffers
 from blocks.api.transform import unwrapped
 from blocks.core.draws import Seeded
-from blocks.core.errors import DataError, Skipped
+from blocks.core.errors import DataError, Skipped, counted, report, warn
 from blocks.core.machine import has_default_device, rank_and_world, to_device
 from blocks.core.options import LoaderOptions
-from blocks.core.types import Batch, Ints, Run, run_in_turn
+from blocks.core.types import Array, Batch, Ints, Run, run_in_turn
 from blocks.loader.order import Batches
 from blocks.loader.workers import ProcessPool, ThreadPool, on_one_inner_thread
 from blocks.pipeline.dataset import Dataset, Role, Staged
@@ -233,7 +233,7 @@ class Transfer:
         """Make the batch safe to use on the calling thread's stream, without waiting on the host."""
         if self._device.type == "cpu":
             return sent.staged
-        if self._stream is None:
+        if sent.copied is None:
             return sent.staged.map(self._copied)
         stream = torch.cuda.current_stream(self._device)
         stream.wait_event(sent.copied)
@@ -257,3 +257,50 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
     if index not in _SIDE_STREAMS:
         _SIDE_STREAMS[index] = torch.cuda.Stream(index)  # type: ignore[no-untyped-call]
     return _SIDE_STREAMS[index]
+
+
+class SkipLog:
+    def __init__(self, shown_as: str = "dls.skipped") -> None:
+        self._shown_as = shown_as
+        self._by_item: dict[tuple[int, str], Skipped] = {}
+
+    @property
+    def entries(self) -> list[Skipped]:
+        return list(self._by_item.values())
+
+    def add(self, skipped: Sequence[Skipped]) -> None:
+        """Record these, and warn of those that are new."""
+        new = {key: each for each in skipped if (key := (each.index, each.item)) not in self._by_item}
+        if new:
+            self._by_item |= new
+            headline = f"Skipped {counted(len(new), 'bad item')}."
+            warn(report(headline, list(new.values()), f"{self._shown_as} lists them all.", _describe))
+
+
+class SkippedRows:
+    """The rows that the passes over one split leave out, by their positions in the source."""
+
+    def __init__(self, log: SkipLog) -> None:
+        self.log = log
+        self._positions: set[int] = set()
+        self._in_this_pass: set[int] = set()
+
+    def add(self, skipped: Sequence[Skipped]) -> None:
+        self._positions.update(each.index for each in skipped)
+        self._in_this_pass.update(each.index for each in skipped)
+        self.log.add(skipped)
+
+    def begin_pass(self) -> None:
+        self._in_this_pass = set()
+
+    def end_whole_pass(self) -> None:
+        """A row that failed before, and has now been read, counts again."""
+        self._positions = set(self._in_this_pass)
+
+    def kept(self, positions: Ints) -> Array:
+        """Which of these rows are not left out."""
+        return np.isin(positions, list(self._positions), invert=True)
+
+
+def _describe(skipped: Skipped) -> str:
+    return skipped.reason if skipped.item in skipped.reason else f"{skipped.item}: {skipped.reason}"

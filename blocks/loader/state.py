@@ -152,7 +152,7 @@ def read_state(
     return state["seed"], place
 
 
-def _require_form(state: Any) -> None:
+def _require_form(state: object) -> None:
     if not isinstance(state, Mapping):
         hint = "For JSON text, pass json.loads(text)." if isinstance(state, str | bytes) else ""
         raise bad_value("state_dict", state, "the dict that a loader's state_dict() gave", hint)
@@ -170,7 +170,7 @@ def _require_form(state: Any) -> None:
             raise _damaged(f"its {key!r} is {excerpt(value)}")
 
 
-def _mismatch(state: Mapping[str, Any], identity: Identity, given_seed: int | None) -> str | None:
+def _mismatch(state: Mapping[str, object], identity: Identity, given_seed: int | None) -> str | None:
     same_split = (
         "Build the loaders from the same source and split, and give each loader its own state. If blocks 0.1 "
         "saved it, its default split ignored marked splits and copies: splitter=RandomSplitter(valid_pct, seed) "

@@ -1,110 +1,73 @@
-"""The steps from a declaration to data sets: collect, split, fit and bind."""
+"""The steps from a declaration to data sets: collect, split, fit, bind, and measure what `Normalize()` needs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
+import torch
 
-from blocks.api.block import Block
 from blocks.api.cells import Cells
 from blocks.api.encoder import Encoder
-from blocks.api.renderer import Layout, RenderOptions
-from blocks.api.transform import Transform, ValidOnly, unwrapped
+from blocks.api.normalize import Normalize
+from blocks.api.renderer import Backend, Part
+from blocks.api.transform import Transform, ValidOnly
 from blocks.core.errors import DataError
 from blocks.core.options import LoaderOptions
+from blocks.core.spec import ARRAY
+from blocks.core.threads import sweep
+from blocks.core.types import Run
 from blocks.pipeline.binding import BuildLog, bind, cells_of
 from blocks.pipeline.dataset import Dataset, Role
+from blocks.pipeline.declaration import Declaration, has_own_lists
 from blocks.pipeline.pipeline import Pipeline
 from blocks.pipeline.reading import Reading
-from blocks.pipeline.rendering import Rendering
 from blocks.pipeline.splits import Splits
-from blocks.pipeline.statistics import with_statistics
 from blocks.pipeline.values import Field, allow_for_random_items
 from blocks.sources.containers import is_blank
 from blocks.sources.source import Source
 
 
-@dataclass(frozen=True)
-class Declaration:
-    """A checked declaration: everything that a build needs but the source."""
-
-    blocks: tuple[Block, ...]
-    reading: Reading
-    n_inp: int
-    splitter: Callable[[Any], Any]
-    item_tfms: tuple[Transform, ...]
-    batch_tfms: tuple[Transform, ...]
-    keys: tuple[str, ...] = ()
-    """Each block's name, if batches are dicts."""
-
-    def __post_init__(self) -> None:
-        specs = [block.declared_specs() for block in self.blocks]
-        layout = Layout(specs, self.render_options, self.n_inp, self.item_tfms, self.batch_tfms, len(specs))
-        renderings = [Rendering.of(layout, training=training) for training in (True, False)]
-        if _has_own_lists(self.render_options):
-            used = {
-                id(step.declared) for each in renderings for steps in each.steps.values() for step in steps
-            }
-            for stage, transforms in (("item", self.item_tfms), ("batch", self.batch_tfms)):
-                for each in map(unwrapped, transforms):
-                    if id(each) not in used and each._rendered and not each._changes_targets:
-                        raise DataError(
-                            f"{each._name} in the DataBlock's {stage}_tfms would do nothing, because the blocks that "
-                            f"it is for have {stage}_tfms of their own, in place of that list. Move it to theirs."
-                        )
-
-    @property
-    def render_options(self) -> tuple[RenderOptions | None, ...]:
-        return tuple(block.render_options(place < self.n_inp) for place, block in enumerate(self.blocks))
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        kinds = [type(block).__name__ for block in self.blocks]
-        return tuple(
-            kind if kinds.count(kind) == 1 else f"{kind} (blocks[{place}])"
-            for place, kind in enumerate(kinds)
-        )
-
-
-def build(recipe: Declaration, source: object, options: LoaderOptions, build_log: BuildLog) -> list[Dataset]:
+def build(
+    declaration: Declaration, source: object, options: LoaderOptions, build_log: BuildLog
+) -> list[Dataset]:
     """The training and validation sets, and the test set if there is one."""
-    datasets = bind_splits(*split_rows(recipe, source, options), options, build_log)
+    datasets = bind_splits(*split_rows(declaration, source, options), options, build_log)
     return refit(datasets, datasets[0].pipeline, options)
 
 
 def split_rows(
-    recipe: Declaration, source: object, options: LoaderOptions
+    declaration: Declaration, source: object, options: LoaderOptions
 ) -> tuple[Declaration, Source, Splits]:
-    """The recipe with its reading fitted, the source's rows, and their splits."""
-    rows = recipe.reading.collect(source)
-    recipe = replace(recipe, reading=recipe.reading.fitted(rows))
-    return recipe, rows, splits_of(recipe, source, rows, options)
+    """The declaration with its reading fitted, the source's rows, and their splits."""
+    rows = declaration.reading.collect(source)
+    declaration = replace(declaration, reading=declaration.reading.fitted(rows))
+    return declaration, rows, splits_of(declaration, source, rows, options)
 
 
-def splits_of(recipe: Declaration, source: object, rows: Source, options: LoaderOptions) -> Splits:
+def splits_of(declaration: Declaration, source: object, rows: Source, options: LoaderOptions) -> Splits:
     fields = [
         Field(
             name,
             getter,
             block.loads_lazily,
-            place >= recipe.n_inp,
+            place >= declaration.n_inp,
             block.make_encoder,
             block.declared_specs(),
         )
         for place, (name, getter, block) in enumerate(
-            zip(recipe.names, recipe.reading.getters, recipe.blocks, strict=True)
+            zip(declaration.names, declaration.reading.getters, declaration.blocks, strict=True)
         )
     ]
-    return Splits.of(recipe.splitter, recipe.blocks, fields, source, rows, options)
+    return Splits.of(declaration.splitter, declaration.blocks, fields, source, rows, options)
 
 
 def bind_splits(
-    recipe: Declaration, rows: Source, splits: Splits, options: LoaderOptions, build_log: BuildLog
+    declaration: Declaration, rows: Source, splits: Splits, options: LoaderOptions, build_log: BuildLog
 ) -> list[Dataset]:
-    """The data sets of a recipe whose reading is fitted. No transform has run yet."""
-    reading = recipe.reading
-    fields = allow_for_random_items(splits.fields, recipe.blocks, rows)
+    """The data sets of a declaration whose reading is fitted. No transform has run yet."""
+    reading = declaration.reading
+    fields = allow_for_random_items(splits.fields, declaration.blocks, rows)
     labelled = dict(splits.rows)
     unlabelled = None
     if "test" in labelled and (
@@ -114,14 +77,14 @@ def bind_splits(
     bound = bind(fields, rows, labelled, options, build_log)
     pipeline = Pipeline(
         bound.encoders,
-        recipe.names,
+        declaration.names,
         tuple(each.lazy for each in fields),
-        recipe.render_options,
+        declaration.render_options,
         reading,
-        recipe.n_inp,
-        recipe.item_tfms,
-        recipe.batch_tfms,
-        recipe.keys,
+        declaration.n_inp,
+        declaration.item_tfms,
+        declaration.batch_tfms,
+        declaration.keys,
     )
     fitted = dict(enumerate(pipeline.render_options))
     for renderer in pipeline.rendering(training=True).renderers:
@@ -141,7 +104,7 @@ def bind_splits(
         datasets.append(
             bind_new(
                 pipeline,
-                replace(reading, getters=reading.getters[: recipe.n_inp]),
+                replace(reading, getters=reading.getters[: declaration.n_inp]),
                 unlabelled,
                 options,
                 build_log,
@@ -189,14 +152,10 @@ def refit(datasets: Sequence[Dataset], pipeline: Pipeline, options: LoaderOption
 def check_transforms(train: Dataset) -> None:
     pipeline, renderers = train.pipeline, train.rendering.renderers
     # Otherwise validation runs nothing that training does not.
-    if _has_own_lists(pipeline.render_options) or any(isinstance(t, ValidOnly) for t in pipeline.transforms):
+    if has_own_lists(pipeline.render_options) or any(isinstance(t, ValidOnly) for t in pipeline.transforms):
         renderers += train.augmenting(False).rendering.renderers
     for renderer in renderers:
         renderer.check(pipeline.encoders, train.table.columns, train.table.rows_of(train.samples))
-
-
-def _has_own_lists(options: Sequence[RenderOptions | None]) -> bool:
-    return any(own and (own.item_tfms, own.batch_tfms) != (None, None) for own in options)
 
 
 def _has_no_labels(fields: Sequence[Field], rows: Source, options: LoaderOptions) -> bool:
@@ -207,3 +166,76 @@ def _has_no_labels(fields: Sequence[Field], rows: Source, options: LoaderOptions
     except DataError:
         # The fault is reported when all the splits are read together.
         return False
+
+
+_MOST_ROWS = 2048
+_ROWS_AT_ONCE = 64
+_SMALLEST_STD = 1e-7
+_MOST_COLOURS = 4
+
+
+def with_statistics(train: Dataset, workers: int) -> Pipeline:
+    """The pipeline of `train`, in which every `Normalize` has its statistics."""
+    pipeline = train.pipeline
+    for owner, declared in train.pipeline.batch_lists.items():
+        transforms = list(declared)
+        for place, transform in enumerate(declared):
+            if isinstance(transform, Normalize) and transform.mean is None:
+                lists = pipeline.batch_lists
+                before = {each: tuple(takewhile(_is_ready, lists[each])) for each in lists}
+                dataset = replace(train, pipeline=pipeline.with_batch_lists(before), role=Role.PLAIN)
+                transforms[place] = _measured(transform, dataset, _first_under(owner, pipeline), workers)
+                pipeline = pipeline.with_batch_lists({owner: transforms})
+    return pipeline
+
+
+def _is_ready(transform: Transform) -> bool:
+    return not isinstance(transform, Normalize) or transform.mean is not None
+
+
+def _first_under(owner: int | None, pipeline: Pipeline) -> Part:
+    """The first member that one of the `batch_lists` works on."""
+    parts = [pipeline.layout().parts[slot] for slot in pipeline.rendering(training=False).steps]
+    owners = [part.block if part.block in pipeline.batch_lists else None for part in parts]
+    return parts[owners.index(owner) if owner in owners else 0]
+
+
+def _measured(normalize: Normalize, dataset: Dataset, part: Part, workers: int) -> Normalize:
+    # A fixed seed: the statistics belong to the data, and must be the same on every rank and in every run.
+    chosen = np.sort(np.random.default_rng(0).permutation(len(dataset))[:_MOST_ROWS])
+    run: Run = lambda task, count: sweep(task, count, workers=workers, label="Measuring")  # noqa: E731
+    counts, means, variances = [], [], []
+    for start in range(0, len(chosen), _ROWS_AT_ONCE):
+        staged = dataset.stage(chosen[start : start + _ROWS_AT_ONCE], 0, 0, Backend(), run)
+        if len(staged.indices):
+            batch = dataset.finish(staged)[part.slot]
+            if batch.ndim < 2 or not batch.is_floating_point():
+                raise DataError(
+                    "Normalize needs float inputs of shape [B, C, ...]. Use ArrayBlock(dtype=torch.float32)."
+                )
+            if normalize.axis is None and part.spec.kind == ARRAY:
+                _require_channels_first(batch.shape[1:])
+            batch = batch.movedim(normalize._axis_in(batch.shape), 1)
+            variance, mean = torch.var_mean(batch.double(), dim=[0, *range(2, batch.ndim)], correction=0)
+            counts.append(len(batch))
+            means.append(mean.numpy())
+            variances.append(variance.numpy())
+    centre = np.average(means, axis=0, weights=counts)
+    std = np.sqrt(np.average(np.array(variances) + (np.array(means) - centre) ** 2, axis=0, weights=counts))
+    if not np.isfinite(std).all():
+        raise DataError(
+            "Normalize() cannot measure inputs that hold NaN or infinity. Replace those, or give statistics."
+        )
+    return Normalize(centre, np.where(std < _SMALLEST_STD, 1.0, std), axis=normalize.axis)
+
+
+def _require_channels_first(shape: tuple[int, ...]) -> None:
+    """Only the shape of a picture says where its channels are. `[T, F]` is as usual as `[C, T]`."""
+    first, *others = shape
+    is_picture = len(others) > 1 and (first < min(others) or first <= _MOST_COLOURS)
+    if others and first > 1 and not is_picture:
+        raise DataError(
+            f"Normalize() cannot tell which axis of [B, {', '.join(map(str, shape))}] holds the channels or "
+            f"features. Pass Normalize(axis=-1) for the last, of {shape[-1]}, as in [B, time, features], or "
+            f"Normalize(axis=1) for the {first}. For one mean over all, add an axis of one channel: x[:, None]."
+        )

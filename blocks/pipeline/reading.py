@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeGuard
 
 import numpy as np
 
@@ -279,7 +279,7 @@ class Reading:
             return [column if getter == ItemGetter(place) else None for place, (getter, column) in pairs]
         return [rows.data if getter is None else None for getter in self.getters]
 
-    def _with_input_columns(self, items: Any, count: int) -> object:
+    def _with_input_columns(self, items: object, count: int) -> object:
         """`items`, with the columns of a table of inputs in their training order."""
         if count == 1 and is_frame(items):
             return Zipped(_in_order(items, self.input_columns))
@@ -321,12 +321,12 @@ class Reading:
     def _table_rows(self, table: "DataFrame") -> Source:
         return Source.of(table if self.word_rows is None else self.word_rows.new_sentences(table))
 
-    def _is_one_row(self, items: Any) -> bool:
+    def _is_one_row(self, items: object) -> bool:
         """Whether `items` is a table's row, such as `df.iloc[0]`, and not one of its columns."""
         names = [name for getter in self.getters if isinstance(getter, ColReader) for name in getter.cols]
         return is_series(items) and any(isinstance(name, str) and name in items.index for name in names)
 
-    def _collect_new(self, items: Any, count: int) -> Source:
+    def _collect_new(self, items: object, count: int) -> Source:
         if isinstance(items, str | os.PathLike):
             return self._collect_path(items)
         is_one = isinstance(items, bytes | Mapping) or hasattr(items, "getbands") or np.isscalar(items)
@@ -377,7 +377,7 @@ def _names_of(table: "DataFrame") -> tuple[str, ...]:
     return tuple(map(str, table.columns)) if is_named else ()
 
 
-def _in_order(table: "DataFrame", names: tuple[str, ...]) -> Any:
+def _in_order(table: "DataFrame", names: tuple[str, ...]) -> "DataFrame":
     if not _names_of(table):
         return table
     if missing := [name for name in names if name not in table.columns]:
@@ -400,7 +400,7 @@ def _refuse_order(table: "DataFrame") -> None:
         )
 
 
-def _first_readable(rows: Source) -> Any:
+def _first_readable(rows: Source) -> object:
     """An item that shows what the items are like. A bad one is reported, or skipped, when its block reads it."""
     for row in range(min(len(rows), _MOST_PROBES)):
         with suppress(Exception):
@@ -408,7 +408,7 @@ def _first_readable(rows: Source) -> Any:
     return rows.item(0)
 
 
-def _is_columns(items: object, count: int) -> bool:
+def _is_columns(items: object, count: int) -> TypeGuard[tuple[Any, ...]]:
     """Whether `items` is `(x, y)`, as opposed to a tuple of samples."""
     return (
         isinstance(items, tuple)

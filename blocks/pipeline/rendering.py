@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import torch
 from torch import Tensor
@@ -18,12 +18,14 @@ from blocks.core.errors import DataError
 from blocks.core.spec import ARRAY, CATEGORY, MULTI_CATEGORY
 from blocks.core.types import Ints, Member, Run
 
+_AnyRenderer: TypeAlias = Renderer[Any]
+
 
 @dataclass(frozen=True)
 class Rendering:
     """Everything that the transforms of one split do to a batch, in this order."""
 
-    renderers: tuple[Renderer[Any], ...]
+    renderers: tuple[_AnyRenderer, ...]
     mixing: "Mixing | None"
     unrendered: tuple[Transform, ...]
     """What the loader runs on the finished batch."""
@@ -46,20 +48,20 @@ class Rendering:
         return {slot: steps for each in self.renderers for slot, steps in each.steps.items()}
 
 
-def _named_renderer(layout: Layout, block: int) -> type[Renderer[Any]] | None:
+def _named_renderer(layout: Layout, block: int) -> type[_AnyRenderer] | None:
     options = layout.options[block]
     # Older files hold an image's options for every block.
     return options.renderer if options and options.renderer.kind == layout.specs[block][0].kind else None
 
 
-def _share_out(layout: Layout) -> dict[type[Renderer[Any]], Layout]:
+def _share_out(layout: Layout) -> dict[type[_AnyRenderer], Layout]:
     """Each renderer with its own options and transforms. The first gets the transforms that any could take."""
     named = [_named_renderer(layout, block) for block in range(len(layout.specs))]
     renderers = list(dict.fromkeys(filter(None, named)))
     if not renderers:
         return {ArrayRenderer: layout} if layout.item_tfms or layout.batch_tfms else {}
 
-    def takes(renderer: type[Renderer[Any]], transform: Transform, is_first: bool) -> bool:
+    def takes(renderer: type[_AnyRenderer], transform: Transform, is_first: bool) -> bool:
         kind = unwrapped(transform)._renderer
         return is_first if kind is None else kind in (renderer.kind, *renderer.also_takes)
 

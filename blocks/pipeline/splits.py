@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 import numpy as np
 
@@ -39,7 +39,7 @@ def _default_splits(
     getters, n_inp = [each.getter for each in fields], sum(not each.is_target for each in fields)
 
     @cache
-    def inputs() -> list[tuple[Sequence[Any], bool]]:
+    def inputs() -> list[tuple[Sequence[object], bool]]:
         """The inputs that can have copies, and whether their strings are texts. Numbers and levels repeat by chance."""
         found = []
         for block, field in zip(blocks[:n_inp], fields, strict=False):
@@ -72,7 +72,7 @@ def _default_splits(
 
 def _columns(
     field: Field, fields: Sequence[Field], rows: Source, options: LoaderOptions, is_text: bool
-) -> list[Sequence[Any]]:
+) -> list[Sequence[object]]:
     """A block's values, if they can be had without loading any picture or sound."""
     values = rows.whole_column(field.getter)
     if is_frame(values):
@@ -91,7 +91,7 @@ def _item_files(rows: Source, strings_are_texts: bool = False) -> Sequence[FileP
     return rows.data if isinstance(rows, ListSource) and _are_files(rows.data, kinds) else None
 
 
-def _are_files(values: Sequence[object], kinds: type | tuple[type, ...]) -> bool:
+def _are_files(values: Sequence[object], kinds: type | tuple[type, ...]) -> TypeGuard[Sequence[FilePath]]:
     return all(issubclass(kind, kinds) for kind in set(map(type, values)))
 
 
@@ -100,10 +100,10 @@ def _columns_read(rows: Source, getters: Sequence[Getter | None]) -> set[Hashabl
     for getter in getters:
         if isinstance(getter, ColReader | ItemGetter):
             keys = getter.cols if isinstance(getter, ColReader) else [getter.i]
-            keys = [key for key in keys if not isinstance(key, slice)]
+            plain = [key for key in keys if not isinstance(key, slice)]
             # A column that is not there is reported when its block reads it.
             with suppress(Exception):
-                names.update(column_names(rows.whole_column(ColReader(keys))) or keys)
+                names.update(column_names(rows.whole_column(ColReader(plain))) or plain)
     return names
 
 

@@ -1,11 +1,11 @@
-"""`dls.save`."""
+"""From a pipeline to plain JSON values, and back. Loading builds nothing but what `core/tags.py` lists."""
 
 import dataclasses
 import inspect
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
@@ -18,15 +18,18 @@ import torch
 from blocks.api.block import Block
 from blocks.api.encoder import Encoder
 from blocks.api.per_value import ValueEncoder
-from blocks.api.transform import Function, TrainOnly, Transform
-from blocks.core.errors import DataError, excerpt, printable, warn
+from blocks.api.transform import Function, Stage, TrainOnly, Transform, read_transforms
+from blocks.core.checks import bad_value, did_you_mean, require_callable
+from blocks.core.errors import BlocksError, DataError, excerpt, listing, printable, warn
+from blocks.core.options import LoaderOptions
 from blocks.core.spec import Spec
-from blocks.core.tags import TAGS
+from blocks.core.tags import CLASSES, FUNCTIONS, TAGS
 from blocks.core.types import is_list
 from blocks.core.vocab import Vocab
 from blocks.pipeline.pipeline import Pipeline
-from blocks.pipeline.saving.container import Json, write
-from blocks.pipeline.saving.objects import pack_object
+from blocks.pipeline.reading import Reading
+from blocks.pipeline.saving.container import Json, damaged, too_new, write
+from blocks.pipeline.saving.objects import STATE_MAKERS, Pairs, pack_object, restore
 
 
 class Need(StrEnum):
@@ -78,7 +81,7 @@ class Absent:
     own: Own
     file: str
 
-    def __call__(self, *given: Any) -> NoReturn:
+    def __call__(self, *given: object) -> NoReturn:
         raise DataError(
             f"This needs code that is not in the saved file:\n{how_to_supply([self.own], self.file)}"
         )
@@ -112,10 +115,10 @@ class Packing:
 
     def __init__(self, pipeline: Pipeline, bs: int, seed: int | None) -> None:
         self.owns: dict[str, Own] = {}
-        self.functions: dict[str, Any] = {}
+        self.functions: dict[str, object] = {}
         self._pipeline = pipeline
         self._texts: dict[str, int] = {}
-        self.content = {
+        self.content: Json = {
             "bs": bs,
             "seed": seed,
             "n_inp": pipeline.n_inp,
@@ -133,7 +136,7 @@ class Packing:
             "texts": list(self._texts),
         }
 
-    def _block(self, block: int) -> dict[str, Any]:
+    def _block(self, block: int) -> dict[str, Json]:
         pipeline = self._pipeline
         name, is_input = pipeline.names[block], block < pipeline.n_inp
         keyword, need = ("get_x", Need.ROWS) if is_input else ("get_y", Need.LABELS)
@@ -145,7 +148,7 @@ class Packing:
             "encoder": self._value(pipeline.encoders[block], name, Need.INPUTS if is_input else Need.LABELS),
         }
 
-    def _own_transform(self, transform: Transform) -> dict[str, Any]:
+    def _own_transform(self, transform: Transform) -> dict[str, Json]:
         stage = transform.stage if isinstance(transform, Function) else transform._stage
         place = f"{stage}_tfms"
         if _only_makes_floats(transform):
@@ -211,7 +214,7 @@ class Packing:
             **pack_object(given, fitted, partial(self._value, place=place, need=need)),
         }
 
-    def _name(self, given: Any, place: str, need: Need) -> str:
+    def _name(self, given: object, place: str, need: Need) -> str:
         """The key under which `given` is to be supplied. One thing that is used twice has one key."""
         for name, known in self.functions.items():
             if known is given:
@@ -232,7 +235,7 @@ class Packing:
         return name
 
 
-def is_ours(given: Any) -> bool:
+def is_ours(given: object) -> bool:
     """Whether a factory made this getter. Those that have no tag hold the training data."""
     return type(given).__module__.startswith("blocks.")
 
@@ -254,3 +257,134 @@ def save(packing: Packing, file: Path) -> None:
             f"{excerpt(file)} is saved, but a saved file never holds code, and inference needs some of yours:\n"
             + how_to_supply(needed, str(file))
         )
+
+
+def unpack(content: Any, functions: Mapping[str, Any], file: Path) -> tuple[Pipeline, LoaderOptions]:
+    """The pipeline, with `functions` in the places of the user's own code, and the options of its loaders."""
+    try:
+        pipeline = _Unpacking(content, functions, file).pipeline()
+        pipeline.rendering(training=False)
+        return pipeline, LoaderOptions(bs=content["bs"], seed=content["seed"])
+    except BlocksError:
+        raise
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError, re.error) as error:
+        raise damaged(file, f"it does not describe loaders ({printable(repr(error))})") from error
+
+
+class _Unpacking:
+    def __init__(self, content: Any, functions: Mapping[str, Any], file: Path) -> None:
+        self._content = content
+        self._functions = dict(functions)
+        self._file = file
+        self._owns = {
+            each["name"]: Own(**each | {"need": Need(each["need"])}) for each in content["functions"]
+        }
+        self._makers: dict[str, Callable[..., object]] = {
+            "float": lambda spelt: float(spelt),
+            "long text": lambda number: content["texts"][number],
+            "vocab": lambda names: Vocab(names),
+            "set": lambda members: frozenset(members),
+            "slice": lambda bounds: slice(*bounds),
+            "pattern": re.compile,
+            "to float": _to_float,
+            "own": self._own,
+            "own class": partial(self._own_object, Block),
+            "own encoder": partial(self._own_object, Encoder),
+            "own transform": self._own_transform,
+            **STATE_MAKERS,
+        }
+
+    def pipeline(self) -> Pipeline:
+        self._check_functions()
+        content = self._content
+
+        def per_block(name: str) -> tuple[Any, ...]:
+            return tuple(self._value(block[name]) for block in content["blocks"])
+
+        return Pipeline(
+            encoders=per_block("encoder"),
+            names=per_block("name"),
+            lazy=per_block("lazy"),
+            render_options=per_block("framing"),
+            reading=Reading(
+                self._value(content["get_items"]),
+                per_block("getter"),
+                content["form"],
+                self._value(content["table_options"]),
+                self._value(content["word_rows"]),
+                self._value(content.get("column_names", [])),
+                self._value(content.get("input_columns", [])),
+            ),
+            n_inp=content["n_inp"],
+            keys=tuple(content.get("keys", ())),
+            item_tfms=self._value(content["item_tfms"]),
+            batch_tfms=self._value(content["batch_tfms"]),
+        )
+
+    def _check_functions(self) -> None:
+        for name in self._functions:
+            if name not in self._owns:
+                asked = f"only {listing(self._owns)}" if self._owns else "none: leave `functions` out"
+                raise DataError(
+                    f"`functions` has {excerpt(name)}, but {excerpt(self._file)} names {asked}. "
+                    f"{did_you_mean(name, self._owns)}".rstrip()
+                )
+        for own in self._owns.values():
+            # The file has each one's state, so one class serves all its instances.
+            if isinstance(given := self._functions.get(own.class_name), type):
+                self._functions.setdefault(own.name, given)
+        needed = (own for own in self._owns.values() if own.need is Need.INPUTS)
+        if missing := [own for own in needed if own.name not in self._functions]:
+            raise DataError(
+                f"The loaders in {excerpt(self._file)} ran code of your own, which a saved file never holds:\n"
+                + how_to_supply(missing, str(self._file))
+            )
+
+    def _value(self, packed: Any) -> Any:
+        if isinstance(packed, list):
+            return tuple(map(self._value, packed))
+        if not isinstance(packed, dict):
+            return packed
+        tag = packed["is"]
+        fields = {name: self._value(each) for name, each in packed.items() if name != "is"}
+        if tag in FUNCTIONS:
+            return FUNCTIONS[tag]
+        if tag in self._makers:
+            return self._makers[tag](**fields)
+        if tag not in CLASSES:
+            raise too_new(self._file, f"it holds a {excerpt(tag)}, which this one does not know")
+        if unknown := fields.keys() - {field.name for field in dataclasses.fields(CLASSES[tag])}:
+            raise too_new(
+                self._file, f"its {tag} has {listing(sorted(unknown))}, which this one does not know"
+            )
+        return CLASSES[tag](**fields)
+
+    def _own(self, name: str) -> Any:
+        if name not in self._functions:
+            return Absent(self._owns[name], str(self._file))
+        return require_callable(f"functions[{name!r}]", self._functions[name])
+
+    def _own_object(
+        self, base: type, name: str, arguments: Pairs = (), withheld: Collection[str] = (), fitted: Pairs = ()
+    ) -> object:
+        if name not in self._functions:
+            return self._own(name)
+        given, label = self._functions[name], f"functions[{name!r}]"
+        if not issubclass(given if isinstance(given, type) else type(given), base):
+            raise bad_value(label, given, f"the {base.__name__.lower()} {self._owns[name].description}")
+        return restore(given, label, arguments, withheld, fitted)
+
+    def _own_transform(self, name: str, stage: Stage, in_validation: Transform | None) -> Transform:
+        if name not in self._functions:
+            return AbsentTransform(self._own(name), stage, in_validation)
+        transforms = read_transforms([self._functions[name]], stage)
+        if len(transforms) != 1:
+            wanted = f"the one transform {self._owns[name].description}"
+            raise bad_value(f"functions[{name!r}]", self._functions[name], wanted)
+        return transforms[0]
+
+
+def _to_float(stage: Stage) -> Transform:
+    from torchvision.transforms import v2
+
+    return read_transforms(v2.ToDtype(torch.float32, scale=True), stage)[0]

@@ -1,32 +1,33 @@
-"""Loaders without their data: `test_dl` and all else that a saved file keeps, and `blocks.load`."""
+"""`DataLoaders`, the loaders of one declaration; and `blocks.load`, which gives them back without their data."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Protocol, Self, Unpack
 from weakref import WeakSet
 
 import torch
 
+from blocks.api.transform import read_transforms
 from blocks.core.checks import bad_value, require_callable, require_flag
-from blocks.core.errors import DataError
-from blocks.core.options import LoaderKeywords, LoaderOptions, require_device
+from blocks.core.errors import DataError, Skipped
+from blocks.core.options import LoaderKeywords, LoaderOptions, require_device, takes_loader_options
 from blocks.core.strict import forwards, strict, strict_as
 from blocks.core.types import FilePath, one_or_many
 from blocks.core.vocab import Vocab
-from blocks.interop.fastai import takes_fastai_keywords
+from blocks.dataloaders.loader import KnowsBatches, Loader, loaders_of
+from blocks.dataloaders.split import Split
+from blocks.interop.fastai import FastaiLoaders, takes_fastai_keywords
 from blocks.io.files import require_path
-from blocks.loader.idle import idle_options
-from blocks.loader.skipping import SkipLog
-from blocks.loaders.loader import KnowsBatches, Loader
+from blocks.loader.epoch import SkipLog
 from blocks.pipeline.binding import BuildLog
-from blocks.pipeline.build import bind_new
+from blocks.pipeline.build import bind_new, refit
 from blocks.pipeline.dataset import Role
 from blocks.pipeline.pipeline import Pipeline
-from blocks.pipeline.saving.container import from_document, read, to_document
-from blocks.pipeline.saving.packing import Packing, is_ours
-from blocks.pipeline.saving.unpacking import unpack
+from blocks.pipeline.saving.container import Json, from_document, read, to_document
+from blocks.pipeline.saving.packing import Packing, is_ours, save, unpack
+from blocks.sources.source import Getter
 
 # What keeps a test loader ordered, complete and unsharded.
 TEST_OPTIONS: dict[str, Any] = {
@@ -41,9 +42,9 @@ TEST_OPTIONS: dict[str, Any] = {
 def loader_for_new(
     pipeline: Pipeline,
     inherited: LoaderOptions,
-    items: Any,
+    items: object,
     with_labels: bool,
-    get_x: Any,
+    get_x: object,
     augment: bool,
     given: LoaderKeywords,
 ) -> Loader:
@@ -71,10 +72,8 @@ def loader_for_new(
         for encoder, column in zip(pipeline.encoders, reading.bare_columns(rows), strict=False):
             encoder.refuse_lone_item(column)
     build_log, log = BuildLog(), SkipLog("The `.skipped` of the loader that test_dl returned")
-    loader = Loader(bind_new(pipeline, reading, rows, options, build_log, role), options, log)
-    build_log.warnings += idle_options(given, loader._dataset)
-    build_log.tell(log.add)
-    return loader
+    dataset = bind_new(pipeline, reading, rows, options, build_log, role)
+    return loaders_of([dataset], options, given, build_log, log)[0]
 
 
 class FittedLoaders(KnowsBatches):
@@ -83,7 +82,7 @@ class FittedLoaders(KnowsBatches):
     A test loader starts from its `_options`.
     """
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_test_loaders"}
 
     @property
@@ -127,10 +126,10 @@ class FittedLoaders(KnowsBatches):
     @forwards(LoaderOptions, **TEST_OPTIONS)
     def test_dl(
         self,
-        items: Any,
+        items: object,
         with_labels: bool = False,
         *,
-        get_x: Callable[[Any], Any] | Sequence[Callable[[Any], Any]] | None = None,
+        get_x: Getter | Sequence[Getter] | None = None,
         augment: bool = False,
         **options: Unpack[LoaderKeywords],
     ) -> Loader:
@@ -158,7 +157,7 @@ _EXPORT = Path("export.pkl")
 
 
 @strict
-def load(file: FilePath, *, functions: Mapping[str, Any] | None = None) -> "SavedLoaders":
+def load(file: FilePath, *, functions: Mapping[str, object] | None = None) -> "SavedLoaders":
     """What `dls.save(file)` wrote, ready for `test_dl`. Loading runs no code from the file.
 
     `functions` supplies your own functions, transforms and blocks, under the names that `save` gave them.
@@ -169,7 +168,7 @@ def load(file: FilePath, *, functions: Mapping[str, Any] | None = None) -> "Save
     return SavedLoaders(read(path), dict(functions or {}), path)
 
 
-def _unpickle(document: bytes, functions: dict[str, Any]) -> "SavedLoaders":
+def _unpickle(document: bytes, functions: dict[str, object]) -> "SavedLoaders":
     """All of ours that a pickle such as fastai's export names, so its name and arguments are for good."""
     return SavedLoaders(from_document(document, _EXPORT), functions, _EXPORT)
 
@@ -181,14 +180,14 @@ _unpickle.__module__ = "blocks"
 class SavedLoaders(FittedLoaders):
     """Prepares new inputs with `test_dl`, just as the loaders that were saved. It has no splits."""
 
-    def __init__(self, content: Any, functions: dict[str, Any], file: Path) -> None:
+    def __init__(self, content: Json, functions: dict[str, object], file: Path) -> None:
         self._made_from = (content, functions)
         self._fitted, self._options = unpack(content, functions, file)
 
     def __repr__(self) -> str:
         return f"SavedLoaders({', '.join(self._pipeline.names)})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         content, functions = self._made_from
         return _unpickle, (to_document(content), functions)
 
@@ -200,3 +199,141 @@ class SavedLoaders(FittedLoaders):
     @property
     def _pipeline(self) -> Pipeline:
         return self._fitted
+
+
+class _Declares(Protocol):
+    """A `DataBlock`, which lies in the layer above."""
+
+    def dataloaders(
+        self, source: object, path: FilePath, **options: Unpack[LoaderKeywords]
+    ) -> "DataLoaders": ...
+
+
+@strict
+class DataLoaders(FittedLoaders, FastaiLoaders):
+    """The training and validation loaders, and the test loader if there is a third split.
+
+    `DataBlock.dataloaders` and the factories make it.
+    """
+
+    def __init__(self, *loaders: Loader, path: FilePath = ".") -> None:
+        if len(loaders) not in (2, 3) or not all(isinstance(loader, Loader) for loader in loaders):
+            raise DataError(
+                "DataLoaders holds two or three loaders made by this library. To build it from your own data "
+                "set, pass that as the source: DataBlock(...).dataloaders(dataset). To hand fastai "
+                "loaders of its own or of PyTorch, use its class: from fastai.data.core import DataLoaders."
+            )
+        self.loaders = list(loaders)
+        self.path = Path(path)
+        self._options = self.valid._options
+
+    @classmethod
+    @takes_loader_options
+    def from_dblock(
+        cls, dblock: _Declares, source: object, path: FilePath = ".", **options: Unpack[LoaderKeywords]
+    ) -> Self:
+        """`dblock.dataloaders(source)`, as an object of this class."""
+        return cls(*dblock.dataloaders(source, path, **options).loaders, path=path)
+
+    def __getitem__(self, index: int) -> Loader:
+        return self.loaders[index]
+
+    def __len__(self) -> int:
+        return len(self.loaders)
+
+    def __iter__(self) -> Iterator[Loader]:
+        return iter(self.loaders)
+
+    def __repr__(self) -> str:
+        splits = (
+            f"{name}={len(each.dataset)}"
+            for name, each in zip(("train", "valid", "test"), self, strict=False)
+        )
+        return f"{type(self).__name__}({', '.join(splits)}, bs={self.bs})"
+
+    @property
+    def train(self) -> Loader:
+        """The training loader."""
+        return self[0]
+
+    @property
+    def valid(self) -> Loader:
+        """The validation loader, which keeps the order of its items."""
+        return self[1]
+
+    @property
+    def test(self) -> Loader | None:
+        """The loader of the third split, or `None` if there is none."""
+        return self[2] if len(self) > 2 else None
+
+    @property
+    def train_ds(self) -> Split:
+        """The training split, with `len` and `.items`."""
+        return self.train.dataset
+
+    @property
+    def valid_ds(self) -> Split:
+        """The validation split, with `len` and `.items`."""
+        return self.valid.dataset
+
+    @property
+    def bs(self) -> int:
+        """The batch size."""
+        return self.train.bs
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        """What `on_error="skip"` has left out so far: each has an `index`, an `item` and a `reason`."""
+        return self.train.skipped
+
+    def one_batch(self) -> Any:
+        """The first training batch of the coming epoch. The loader's position does not move."""
+        return self.train.one_batch()
+
+    def show_batch(
+        self,
+        b: object = None,
+        max_n: int = 9,
+        *,
+        nrows: int | None = None,
+        ncols: int | None = None,
+        figsize: tuple[float, float] | None = None,
+        unique: bool = False,
+        show: bool = True,
+    ) -> Any:
+        """`train.show_batch`: pictures in a grid, anything else as a table."""
+        return self.train.show_batch(
+            b, max_n, nrows=nrows, ncols=ncols, figsize=figsize, unique=unique, show=show
+        )
+
+    def save(self, file: FilePath) -> None:
+        """Write what prepares new inputs and decodes predictions, but no data and no code, for `blocks.load`.
+
+        A `DataWarning` names any function of your own that `load` will have to be given.
+        """
+        path = require_path("file", file)
+        self._saved_as += (path.absolute(),)
+        save(self._packed(), path)
+
+    def new_empty(self) -> SavedLoaders:
+        """These loaders without their data, which is what fastai's `Learner.export` pickles."""
+        return SavedLoaders._of(self._packed()).to(self.device)
+
+    @property
+    def _pipeline(self) -> Pipeline:
+        return self.train_ds._pipeline
+
+    def _move_to(self, device: torch.device) -> None:
+        super()._move_to(device)
+        for loader in self:
+            loader._options = replace(loader._options, device=device)
+
+    def _packed(self) -> Packing:
+        return Packing(self._pipeline, self.valid.bs, self._options.seed)
+
+    def _add_batch_tfms(self, transforms: object) -> None:
+        pipeline = self._pipeline.adding(read_transforms(transforms, "batch"))
+        loaders = [*self, *self._test_loaders]
+        datasets = refit([loader._dataset for loader in loaders], pipeline, self.train._options)
+        for loader, dataset in zip(loaders, datasets, strict=True):
+            loader.dataset._dataset = dataset

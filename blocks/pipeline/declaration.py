@@ -1,17 +1,68 @@
-"""Checks the arguments of a `DataBlock`."""
+"""`Declaration`, and the checks that make one of the arguments of a `DataBlock`."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from blocks.api.block import PER_VALUE_METHODS, Block, TransformBlock
+from blocks.api.renderer import Layout, RenderOptions
+from blocks.api.transform import Transform, unwrapped
 from blocks.core.checks import bad_value, called, did_you_mean, require_callable, require_whole
 from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.core.foreign import refuse_fastai
 from blocks.core.spec import BOX_LABELS, TEXT
 from blocks.core.types import is_list, one_or_many
+from blocks.pipeline.reading import Reading
+from blocks.pipeline.rendering import Rendering
 from blocks.sources.getters import Chained
 from blocks.sources.source import Getter
+from blocks.sources.splitters.base import Splitter
 from blocks.sources.splitters.default import DefaultSplitter
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """A checked declaration: everything that a build needs but the source."""
+
+    blocks: tuple[Block, ...]
+    reading: Reading
+    n_inp: int
+    splitter: Splitter
+    item_tfms: tuple[Transform, ...]
+    batch_tfms: tuple[Transform, ...]
+    keys: tuple[str, ...] = ()
+    """Each block's name, if batches are dicts."""
+
+    def __post_init__(self) -> None:
+        specs = [block.declared_specs() for block in self.blocks]
+        layout = Layout(specs, self.render_options, self.n_inp, self.item_tfms, self.batch_tfms, len(specs))
+        renderings = [Rendering.of(layout, training=training) for training in (True, False)]
+        if has_own_lists(self.render_options):
+            used = {
+                id(step.declared) for each in renderings for steps in each.steps.values() for step in steps
+            }
+            for stage, transforms in (("item", self.item_tfms), ("batch", self.batch_tfms)):
+                for each in map(unwrapped, transforms):
+                    if id(each) not in used and each._rendered and not each._changes_targets:
+                        raise DataError(
+                            f"{each._name} in the DataBlock's {stage}_tfms would do nothing, because the blocks that "
+                            f"it is for have {stage}_tfms of their own, in place of that list. Move it to theirs."
+                        )
+
+    @property
+    def render_options(self) -> tuple[RenderOptions | None, ...]:
+        return tuple(block.render_options(place < self.n_inp) for place, block in enumerate(self.blocks))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        kinds = [type(block).__name__ for block in self.blocks]
+        return tuple(
+            kind if kinds.count(kind) == 1 else f"{kind} (blocks[{place}])"
+            for place, kind in enumerate(kinds)
+        )
+
+
+def has_own_lists(options: Sequence[RenderOptions | None]) -> bool:
+    return any(own and (own.item_tfms, own.batch_tfms) != (None, None) for own in options)
 
 
 def read_keys(given: object) -> tuple[str, ...]:
@@ -64,7 +115,7 @@ def read_getters(
     )
 
 
-def read_splitter(given: object) -> Callable[[Any], Any]:
+def read_splitter(given: object) -> Splitter:
     if given is None:
         return DefaultSplitter()
     if isinstance(given, float):

@@ -1,7 +1,8 @@
 """The public loader: it follows the epoch plan, and is the only owner of a position."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext
 from copy import deepcopy
 from dataclasses import replace
@@ -17,21 +18,31 @@ from blocks.api.display import require_layout
 from blocks.core.checks import require_flag, require_whole
 from blocks.core.errors import DataError, Skipped
 from blocks.core.machine import rank_and_world
-from blocks.core.options import LoaderOptions
+from blocks.core.options import IN_MEMORY, LoaderKeywords, LoaderOptions
+from blocks.core.spec import IMAGE
 from blocks.core.strict import strict, strict_as
 from blocks.core.threads import interruptible
 from blocks.core.types import Batch, Ints
 from blocks.core.vocab import Vocab
+from blocks.dataloaders.split import Split
 from blocks.interop.fastai import FastaiLoader, follows_predict, refuse_dict_batches, refuse_text_learners
 from blocks.interop.fastai_results import Gathering, shaped_as_targets
 from blocks.interop.lightning import LightningLoader
-from blocks.interop.torch_loader import torch_loader
-from blocks.loader.epoch import Epoch, LastPass, backend_for, dict_layout, has_whole_batch, load
+from blocks.interop.torch_loader import Arrange, torch_loader
+from blocks.loader.epoch import (
+    Epoch,
+    LastPass,
+    SkipLog,
+    SkippedRows,
+    backend_for,
+    dict_layout,
+    has_whole_batch,
+    load,
+)
 from blocks.loader.order import plan_for
 from blocks.loader.ranks import agreed, default_device, made_up_to
-from blocks.loader.skipping import SkipLog, SkippedRows
 from blocks.loader.state import Identity, Position, read_state, write_state
-from blocks.loaders.split import Split
+from blocks.pipeline.binding import BuildLog
 from blocks.pipeline.dataset import Dataset, Role
 from blocks.pipeline.pipeline import Pipeline
 from blocks.report.predictions import decode_predictions
@@ -174,13 +185,13 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         """The position after the last batch that was handed out, as a few JSON values, the same on every rank."""
         return write_state(self._identity, *self._position.reached, self._share()[1])
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state_dict: Mapping[str, object]) -> None:
         """Make the next pass give the rest of the epoch that `state_dict` was taken in, and later ones follow on."""
         self._position.restore(
             *read_state(state_dict, self._identity, self._plan, self._options.seed, self._share()[1])
         )
 
-    def to_torch(self) -> DataLoader[Any]:
+    def to_torch(self) -> DataLoader[object]:
         """A `torch.utils.data.DataLoader` of the same batches, on the CPU, which goes on from this position.
 
         It is unsharded, because Accelerate and Lightning shard it themselves.
@@ -220,7 +231,7 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         shown = show_samples(self._pipeline, decoded, show=require_flag("show", show), **layout)
         return None if show else shown
 
-    def decode_preds(self, preds: Any, *, logits: bool | None = None) -> list[Any]:
+    def decode_preds(self, preds: object, *, logits: bool | None = None) -> list[Any]:
         """A readable prediction per item, from a model's outputs for one whole pass over this loader.
 
         `preds` is one tensor, or a list with the output for each batch. Classes become labels, tags become
@@ -292,7 +303,7 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
     def _identity(self) -> Identity:
         return Identity.of(self._dataset, self._plan)
 
-    def _terms(self) -> dict[str, Any]:
+    def _terms(self) -> Mapping[str, object]:
         """What ranks must have in common to share a pass."""
         state = self.state_dict()
         return state if self._plan.shuffles else state | {"seed": None, "epoch": None}
@@ -306,7 +317,7 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         with closing(self._load(epoch, range(count))) as batches:
             yield from islice(made_up_to(count, batches), start, None)
 
-    def _to_torch(self, arrange: Callable[[Any], object] | None = None, devices: int = 1) -> DataLoader[Any]:
+    def _to_torch(self, arrange: Arrange | None = None, devices: int = 1) -> DataLoader[object]:
         """A batch holds `bs` rows for each of `devices`."""
         plan, position = replace(self._plan, bs=self.bs * devices), deepcopy(self._position)
         return torch_loader(
@@ -318,8 +329,6 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         batches = self._plan.batches(seed, number, *self._share())
         return Epoch(self._dataset, batches, seed, number, backend_for(self.device, self._options))
 
-    _lap = _epoch
-
     def _load(self, epoch: Epoch, steps: range) -> Generator[tuple[int, Batch], None, None]:
         return load(epoch, steps, self._options, self.device, self._skipped.add)
 
@@ -328,3 +337,37 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
             if loaded := list(self._load(epoch, range(step, step + 1))):
                 return loaded[0]
         raise DataError("This split has no rows, so there is no batch. Check `valid_pct` or the splitter.")
+
+
+def loaders_of(
+    datasets: Sequence[Dataset],
+    options: LoaderOptions,
+    given: LoaderKeywords,
+    build_log: BuildLog,
+    log: SkipLog,
+) -> list[Loader]:
+    """The end of a build: its loaders are made, and the user hears what it has found."""
+    loaders = [Loader(dataset, options, log) for dataset in datasets]
+    build_log.warnings += _idle_options(given, datasets[0])
+    build_log.tell(log.add)
+    return loaders
+
+
+def _idle_options(given: LoaderKeywords, dataset: Dataset) -> Iterator[str]:
+    """Options that these columns have no use for. They are not refused, as no value of theirs changes a batch."""
+    if given.get("worker_type") == "process" and not dataset.needs_workers:
+        yield (
+            'worker_type="process" starts no process here: every column was encoded while building, so a '
+            "batch is only gathered from memory. Leave `worker_type` out."
+        )
+    cache = given.get("cache", "auto")
+    specs = dataset.pipeline.specs[: len(dataset.table.columns)]
+    if (
+        not isinstance(cache, bool)
+        and cache not in IN_MEMORY
+        and all(each[0].kind != IMAGE for each in specs)
+    ):
+        yield (
+            f"Nothing is kept in the cache folder {os.fspath(cache)}: it holds decoded images, and no block "
+            "is an ImageBlock. Leave `cache` out."
+        )

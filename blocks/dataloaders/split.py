@@ -39,7 +39,7 @@ class Split(FastaiSplit):
         items = rows.items
         if not rows.is_table:
             return items
-        from blocks.loaders.table_items import TableItems
+        from blocks.dataloaders.table_items import TableItems
 
         table = TableItems(items)
         table.attrs = {READ_BY: getter_ids(self._pipeline.reading.getters), **items.attrs}

@@ -1,1 +1,0 @@
-"""The public loaders, which only delegate to the layers below."""
