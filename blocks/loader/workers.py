@@ -227,8 +227,15 @@ class ProcessPool(Generic[Made, Result]):
         return self._thread.during(lambda: on_one_inner_thread(self._receive_all), taken)
 
     def _take(self) -> Result:
+        passed_over = None
         while not self._arrived:
-            self._thread.wait()
+            try:
+                self._thread.wait()
+            except RuntimeError as error:
+                # Any other DataLoader sets torch's handler of SIGCHLD, which raises here, once, and names no cause.
+                if error is passed_over or not str(error).startswith("DataLoader worker"):
+                    raise
+                passed_over = error
             # A worker that dies in the middle of a message leaves the thread waiting for the rest.
             if not self._arrived and any(worker.exitcode for worker in self._workers):
                 raise _death(self._workers)

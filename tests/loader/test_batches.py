@@ -34,8 +34,8 @@ OPTIONS = {"bs": 4, "seed": 0, "device": "cpu"}
 AUGMENTED = (Flip(), Normalize(0.5, 0.25))
 
 
-def captioned(declared=NAMED, batch_tfms=AUGMENTED, rows=ROWS, **options):
-    block = DataBlock(declared, splitter=EndSplitter(0.25), batch_tfms=list(batch_tfms))
+def captioned(declared=NAMED, batch_tfms=AUGMENTED, rows=ROWS, n_inp=None, **options):
+    block = DataBlock(declared, n_inp=n_inp, splitter=EndSplitter(0.25), batch_tfms=list(batch_tfms))
     return block.dataloaders(rows, **OPTIONS | options)
 
 
@@ -86,7 +86,7 @@ class TestDicts:
             dls.decode_batch({name: each for name, each in dls.one_batch().items() if name != key})
 
     def test_blocks_with_the_same_keys_get_their_names_also_without_targets(self, tmp_path):
-        dls = captioned({"source": TextBlock, "target": TextBlock}, (), [("a b", "c")] * 8)
+        dls = captioned({"source": TextBlock, "target": TextBlock}, (), [("a b", "c")] * 8, n_inp=1)
         inputs = ["source_input_ids", "source_attention_mask"]
         assert list(dls.one_batch()) == [*inputs, "target_input_ids", "target_attention_mask"]
         dls.save(tmp_path / "saved")
