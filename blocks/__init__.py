@@ -7,6 +7,9 @@ from blocks.api.normalize import Normalize, cifar_stats, imagenet_stats, mnist_s
 from blocks.api.transform import TrainOnly, ValidOnly
 from blocks.core.errors import BlocksError, DataError, DataWarning
 from blocks.datablock import DataBlock
+from blocks.dataloaders import DataLoaders
+from blocks.dataloaders.dataloaders import _unpickle as _unpickle
+from blocks.dataloaders.dataloaders import load
 from blocks.factories.arrays import ArrayDataLoaders
 from blocks.factories.databunch import ImageDataBunch, get_transforms
 from blocks.factories.detection import DetectionDataLoaders
@@ -41,9 +44,6 @@ from blocks.kinds.vision.transforms.crops import (
 )
 from blocks.kinds.vision.transforms.geometry import Dihedral, Flip, GeometricTransform, Rotate, Warp, Zoom
 from blocks.kinds.vision.transforms.presets import aug_transforms
-from blocks.loaders.dataloaders import DataLoaders
-from blocks.loaders.saved import _unpickle as _unpickle
-from blocks.loaders.saved import load
 from blocks.sources.getters import AttrGetter, ColReader, ItemGetter, RegexLabeller, parent_label, using_attr
 from blocks.sources.splitters import (
     ColSplitter,

@@ -17,14 +17,14 @@ from sphinx.application import Sphinx
 from sphinx.ext.napoleon import GoogleDocstring
 
 import blocks
-from blocks.loaders.loader import Loader
-from blocks.loaders.split import Datasets, Split
+from blocks.dataloaders.loader import Loader
+from blocks.dataloaders.split import Datasets, Split
 from blocks.report.check.report import Report
 
 ROOT = Path(__file__).resolve().parent.parent
 
 REFERENCE_SECTIONS = {
-    "DataBlock and DataLoaders": ("blocks.datablock", "blocks.loaders.dataloaders", "blocks.loaders.saved"),
+    "DataBlock and DataLoaders": ("blocks.datablock", "blocks.dataloaders"),
     "Factories": ("blocks.factories",),
     "Transforms": (
         "blocks.kinds.vision.transforms",

@@ -42,8 +42,8 @@ def loaders(images, item_tfms=None, batch_tfms=None, block=ImageBlock, **options
 
 def first_batch(loader, back_end="workers"):
     """The loader's first batch through either back end, both on the CPU."""
-    lap = replace(loader._lap(0), backend=Backend(in_workers=back_end == "workers"))
-    [(_, batch)] = load(lap, range(1), loader._options, torch.device("cpu"), print)
+    epoch = replace(loader._epoch(0), backend=Backend(in_workers=back_end == "workers"))
+    [(_, batch)] = load(epoch, range(1), loader._options, torch.device("cpu"), print)
     return batch
 
 

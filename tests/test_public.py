@@ -11,9 +11,9 @@ import blocks
 from blocks.api.findings import Case, Finding
 from blocks.core.errors import Skipped
 from blocks.core.vocab import Vocab
-from blocks.loaders.loader import Loader
-from blocks.loaders.saved import SavedLoaders
-from blocks.loaders.split import Datasets, Split
+from blocks.dataloaders.dataloaders import SavedLoaders
+from blocks.dataloaders.loader import Loader
+from blocks.dataloaders.split import Datasets, Split
 from blocks.report.check import Report
 
 PROMISED = Path(__file__).with_name("public.txt")

@@ -67,7 +67,7 @@ def _examine(plan: Plan, workers: int | None, problems: Problems) -> Contents | 
         call = plan.call.plus(on_error="skip") if skips else plan.call
         with problems.caught():
             block, source = call.declaration()
-            contents = examine(block._recipe, source, workers, others)
+            contents = examine(block._declaration, source, workers, others)
             return replace(contents, needs_skipping=True) if skips else contents
     return None
 

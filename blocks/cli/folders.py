@@ -12,6 +12,7 @@ from blocks.cli.arguments import Arguments, UsageError
 from blocks.cli.plan import DRAWN, IMAGE_SIZE, Call, Plan, beside_classes, named_after_images
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.datablock import DataBlock
+from blocks.dataloaders import DataLoaders
 from blocks.factories.images import ImageDataLoaders
 from blocks.factories.segmentation import SegmentationDataLoaders
 from blocks.factories.text import TextDataLoaders
@@ -20,7 +21,6 @@ from blocks.io.files import IMAGE_EXTENSIONS, get_files, get_image_files, sub_fo
 from blocks.kinds.vision.image import ImageBlock
 from blocks.kinds.vision.imaging.decode import decode_stored
 from blocks.kinds.vision.mask_ids import packed
-from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.names import split_named
 from blocks.sources.splitters.base import USUAL_NAMES
 

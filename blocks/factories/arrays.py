@@ -9,6 +9,7 @@ from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import strict
 from blocks.core.types import is_list
 from blocks.datablock import DataBlock
+from blocks.dataloaders import DataLoaders
 from blocks.factories.base import (
     BlockLike,
     Transforms,
@@ -16,7 +17,6 @@ from blocks.factories.base import (
 )
 from blocks.factories.targets import block_for_array
 from blocks.kinds.array.block import ArrayBlock
-from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.getters import ItemGetter
 from blocks.sources.source import Zipped
 from blocks.sources.splitters import Splitter, factory_splitter

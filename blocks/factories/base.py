@@ -14,7 +14,7 @@ from blocks.api.transform import Transform
 from blocks.core.options import LoaderKeywords
 from blocks.core.vocab import Label
 from blocks.datablock import DataBlock
-from blocks.loaders.dataloaders import DataLoaders
+from blocks.dataloaders import DataLoaders
 from blocks.sources.splitters import Splitter
 
 Arguments = ParamSpec("Arguments")

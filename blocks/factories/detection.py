@@ -14,6 +14,7 @@ from blocks.core.options import LoaderKeywords, LoaderOptions, takes_loader_opti
 from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath, Size
 from blocks.datablock import DataBlock
+from blocks.dataloaders import DataLoaders
 from blocks.factories.base import (
     Classes,
     Transforms,
@@ -27,7 +28,6 @@ from blocks.formats.voc import VocOptions, read_voc
 from blocks.formats.yolo import read_yolo
 from blocks.kinds.labels.spellings import Spellings, folded, is_word, typed
 from blocks.kinds.vision.boxes import BBoxBlock, BBoxLblBlock
-from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.splitters import Splitter
 from blocks.sources.splitters.default import SplitChoice
 

@@ -14,6 +14,7 @@ from blocks.core.options import UnseededKeywords, takes_loader_options
 from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath, Size
 from blocks.datablock import DataBlock
+from blocks.dataloaders import DataLoaders
 from blocks.factories.base import (
     BlockLike,
     Classes,
@@ -31,7 +32,6 @@ from blocks.io.files import get_image_files, require_path
 from blocks.kinds.labels import CategoryBlock, MultiCategoryBlock
 from blocks.kinds.labels.levels import is_several
 from blocks.kinds.vision.image import ImageBlock
-from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.getters import ColReader, ItemGetter, RegexLabeller, using_attr
 from blocks.sources.huggingface import as_table
 from blocks.sources.source import Getter, Source, Zipped

@@ -9,6 +9,7 @@ from blocks.core.options import LoaderKeywords, UnseededKeywords, takes_loader_o
 from blocks.core.strict import strict
 from blocks.core.types import FilePath, Size
 from blocks.datablock import DataBlock
+from blocks.dataloaders import DataLoaders
 from blocks.factories.base import (
     Classes,
     Transforms,
@@ -17,7 +18,6 @@ from blocks.factories.base import (
 from blocks.factories.images import ImageBlockLike, image_block
 from blocks.formats.mask_folder import MaskFolder
 from blocks.kinds.vision.mask import MaskBlock
-from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.names import split_of
 from blocks.sources.source import Getter
 from blocks.sources.splitters import Splitter, factory_splitter

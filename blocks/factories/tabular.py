@@ -10,6 +10,7 @@ from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
+from blocks.dataloaders import DataLoaders
 from blocks.factories.base import (
     BlockLike,
     ColumnKey,
@@ -22,7 +23,6 @@ from blocks.formats.csv import find_column, locate_csv, read_csv
 from blocks.kinds.labels.classes import MAX_VOCAB
 from blocks.kinds.tabular.block import GivenLevels, Proc, TabularBlock, require_columns
 from blocks.kinds.tabular.columns import with_gaps
-from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.getters import ColReader
 from blocks.sources.huggingface import as_table
 from blocks.sources.splitters import ColSplitter, Splitter, factory_splitter

@@ -10,6 +10,7 @@ from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
+from blocks.dataloaders import DataLoaders
 from blocks.factories.base import (
     ColumnKey,
     ColumnKeys,
@@ -24,7 +25,6 @@ from blocks.io.files import require_path
 from blocks.kinds.text.block import TextBlock
 from blocks.kinds.text.pretrained import TokenizerLike
 from blocks.kinds.text.tags import TagBlock
-from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.huggingface import as_table
 from blocks.sources.splitters import Splitter, factory_splitter
 from blocks.sources.splitters.default import SplitChoice

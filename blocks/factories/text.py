@@ -10,6 +10,7 @@ from blocks.core.options import UnseededKeywords, takes_loader_options
 from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
+from blocks.dataloaders import DataLoaders
 from blocks.factories.base import (
     BlockLike,
     Classes,
@@ -26,7 +27,6 @@ from blocks.kinds.labels import CategoryBlock, MultiCategoryBlock
 from blocks.kinds.labels.levels import is_several
 from blocks.kinds.text.block import TextBlock
 from blocks.kinds.text.pretrained import TokenizerLike
-from blocks.loaders.dataloaders import DataLoaders
 from blocks.sources.getters import ColReader
 from blocks.sources.huggingface import as_table
 from blocks.sources.splitters import Splitter, factory_splitter

@@ -32,8 +32,7 @@ from blocks.core.vocab import NA, Vocab
 from blocks.interop.fastai_results import Gathering, as_fastai_samples, show_beside_targets
 from blocks.kinds.labels.block import REGRESSION
 from blocks.kinds.vision.transforms.functions import Torchvision
-from blocks.loader.epoch import LastPass, has_whole_batch
-from blocks.loader.skipping import SkippedRows
+from blocks.loader.epoch import LastPass, SkippedRows, has_whole_batch
 from blocks.loader.state import Position
 from blocks.pipeline.dataset import Dataset, Role
 from blocks.pipeline.pipeline import Pipeline

@@ -15,10 +15,10 @@ from blocks.core.locales import say
 from blocks.core.options import LoaderOptions
 from blocks.core.types import Array, Batch, run_in_turn
 from blocks.pipeline.binding import BuildLog
-from blocks.pipeline.build import Declaration, bind_splits, check_transforms, splits_of
+from blocks.pipeline.build import bind_splits, check_transforms, splits_of, with_statistics
 from blocks.pipeline.dataset import Dataset
+from blocks.pipeline.declaration import Declaration
 from blocks.pipeline.splits import Splits
-from blocks.pipeline.statistics import with_statistics
 from blocks.sources.containers import is_series
 from blocks.sources.source import Lazy, Source
 

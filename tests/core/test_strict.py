@@ -20,7 +20,7 @@ from blocks import (
 )
 from blocks.core.options import LoaderKeywords, LoaderOptions
 from blocks.core.strict import strict
-from blocks.loaders.loader import Loader
+from blocks.dataloaders.loader import Loader
 from tests.making import same_batches
 
 

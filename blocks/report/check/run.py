@@ -12,8 +12,9 @@ from blocks.core.errors import DataError, DataWarning, Problem, unabridged
 from blocks.core.options import LoaderOptions
 from blocks.core.types import Array
 from blocks.pipeline.binding import Attempt, BuildLog
-from blocks.pipeline.build import Declaration, bind_new, bind_splits, refit, split_rows
+from blocks.pipeline.build import bind_new, bind_splits, refit, split_rows
 from blocks.pipeline.dataset import Dataset
+from blocks.pipeline.declaration import Declaration
 from blocks.report.check.report import Report
 from blocks.report.check.rows import duplicates, giveaways, samples
 from blocks.report.summary import first_batch
