@@ -45,7 +45,7 @@ class TokenKeywords(SplitKeywords, total=False):
 
 class TextKeywords(TokenKeywords, total=False):
     valid_pct: float | None
-    tokenizer: TokenizerLike | None
+    tokenizer: "TokenizerLike | None"
     max_len: int | None
     label_delim: str | None
     y_block: BlockLike | None
@@ -73,7 +73,7 @@ class TextDataLoaders(DataLoaders):
         label_delim: str | None = None,
         y_block: BlockLike | None = None,
         *,
-        tokenizer: TokenizerLike | None = None,
+        tokenizer: "TokenizerLike | None" = None,
         max_len: int | None = None,
         stride: int | None = None,
         pad_to: int | None = None,
@@ -151,7 +151,7 @@ class TextDataLoaders(DataLoaders):
         vocab: Classes | None = None,
         *,
         test: FolderNames = "test",
-        tokenizer: TokenizerLike | None = None,
+        tokenizer: "TokenizerLike | None" = None,
         max_len: int | None = None,
         stride: int | None = None,
         pad_to: int | None = None,
