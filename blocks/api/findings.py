@@ -253,7 +253,8 @@ class BlockReport:
 
 def key_of(value: str | bytes | Array) -> int:
     """An array has to be contiguous."""
-    return xxhash.xxh3_64_intdigest(value.encode(errors="surrogatepass") if isinstance(value, str) else value)
+    data = value.encode(errors="surrogatepass") if isinstance(value, str) else value
+    return xxhash.xxh3_64_intdigest(data)  # type: ignore[arg-type]  # NumPy's stubs name no buffer before 3.12.
 
 
 def keys_of(values: Iterable[str | bytes | Array]) -> Array:

@@ -192,7 +192,8 @@ def _stacked(cells: Cells, values: list[object]) -> Numbers:
     odd = np.flatnonzero([not usual or shape != usual[0][0] for shape in shapes])
     if len(odd):
         _refuse_ragged(cells, odd, shapes, shapes.index(usual[0][0]) if usual else None)
-    return Views.of(arrays) or np.array(arrays)
+    alike = [array for array in arrays if array is not None]
+    return Views.of(alike) or np.array(alike)
 
 
 def as_array(value: object) -> Array | None:

@@ -323,7 +323,8 @@ def _padded(arrays: Sequence[Array], spec: Spec) -> Tensor:
     largest = np.max([each.shape for each in arrays], axis=0).astype(int)
     batch = np.full((len(arrays), *largest), spec.pad or 0, spec.dtype)
     for index, each in enumerate(arrays):
-        batch[(index, *(slice(side) for side in each.shape))] = each
+        corner: list[int | slice] = [index, *map(slice, each.shape)]
+        batch[tuple(corner)] = each
     return torch.from_numpy(batch)
 
 

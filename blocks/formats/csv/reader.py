@@ -211,7 +211,7 @@ def _check_options(
 def _require_names(names: Iterable[str], width: int, file: str) -> list[str]:
     given = [
         require_text("names", name)
-        for name in (names if is_list(names) or getattr(names, "ndim", 0) else [names])
+        for name in (names if is_list(names) or getattr(names, "ndim", None) else [names])
     ]
     if len(set(given)) != width or len(given) != width:
         raise bad_value("names", names, f"{width} different names, one for each column of {file}")
