@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
@@ -72,6 +73,16 @@ def has_group() -> bool:
 
 def rank_and_world() -> tuple[int, int]:
     return (distributed.get_rank(), distributed.get_world_size()) if has_group() else (0, 1)
+
+
+@dataclass(frozen=True)
+class Group:
+    """What a loader needs of a process group, which itself cannot be pickled."""
+
+    ranks: tuple[int, ...]
+    """As the default group numbers them."""
+    place: int
+    """Which of them this process is."""
 
 
 def group_store() -> "Store | None":

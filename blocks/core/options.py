@@ -3,15 +3,19 @@
 import os
 from collections.abc import Iterable
 from dataclasses import KW_ONLY
-from typing import Literal, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
 
 import torch
+import torch.distributed as distributed
 
 from blocks.core.checks import bad_value, require_choice, require_flag, require_whole
 from blocks.core.errors import DataError
-from blocks.core.machine import usable_cores
+from blocks.core.machine import Group, has_group, rank_and_world, usable_cores
 from blocks.core.strict import declaration, forwards, settle
 from blocks.core.types import FilePath
+
+if TYPE_CHECKING:
+    from torch.distributed import DeviceMesh, ProcessGroup
 
 DEFAULT_BATCH_SIZE = 64
 # Past this many threads the interpreter lock, not decoding, sets the pace.
@@ -21,6 +25,7 @@ IN_MEMORY = ("auto", "all")
 _NOT_FOLDERS = (*IN_MEMORY, "memory", "mem", "ram", "disk", "true", "false", "none", "on", "off", "yes", "no")
 
 Weights: TypeAlias = str | Iterable[float]
+Shard: TypeAlias = "bool | ProcessGroup | DeviceMesh | Group"
 
 
 class UnseededKeywords(TypedDict, total=False):
@@ -36,9 +41,10 @@ class UnseededKeywords(TypedDict, total=False):
     cache: FilePath | bool
     weights: Weights | None
     bucket: bool
+    repeats: int
     verify: bool
     on_error: Literal["raise", "skip"]
-    shard: bool
+    shard: Shard
     batch_size: int | None
 
 
@@ -64,9 +70,10 @@ class LoaderOptions:
     cache: FilePath | bool = "auto"
     weights: Weights | None = None
     bucket: bool = False
+    repeats: int = 1
     verify: bool = True
     on_error: Literal["raise", "skip"] = "raise"
-    shard: bool = True
+    shard: Shard = True
     batch_size: int | None = None
 
     def __post_init__(self) -> None:
@@ -78,8 +85,9 @@ class LoaderOptions:
         for name, least in (("val_bs", 1), ("seed", 0), ("num_workers", 0)):
             if getattr(self, name) is not None:
                 settle(self, **{name: require_whole(name, getattr(self, name), least)})
-        for name in ("shuffle", "bucket", "verify", "shard"):
+        for name in ("shuffle", "bucket", "verify"):
             require_flag(name, getattr(self, name))
+        settle(self, repeats=require_whole("repeats", self.repeats), shard=_require_shard(self.shard))
         if self.drop_last is not None:
             require_flag("drop_last", self.drop_last)
         require_choice("worker_type", self.worker_type, ("thread", "process"))
@@ -93,13 +101,51 @@ class LoaderOptions:
             raise bad_value("cache", self.cache, '"auto" (in memory), False or a folder', hint)
         if self.device is not None:
             settle(self, device=require_device(self.device))
-        if not self.shuffle and (self.bucket or self.weights is not None):
-            option = "bucket=True" if self.bucket else "`weights`"
+        if not self.shuffle and (option := self.reordering):
             raise DataError(f"{option} reorders the training rows, but shuffle=False forbids that. Drop one.")
+
+    @property
+    def reordering(self) -> str | None:
+        """How a message names an option that is given and that changes the order of training rows."""
+        given = {
+            "bucket=True": self.bucket,
+            "`weights`": self.weights is not None,
+            "`repeats`": self.repeats > 1,
+        }
+        return next((name for name, is_given in given.items() if is_given), None)
+
+    @property
+    def share(self) -> tuple[int, int]:
+        """This rank's place among those that share the rows, and their number."""
+        if isinstance(self.shard, Group):
+            return self.shard.place, len(self.shard.ranks)
+        return rank_and_world() if self.shard else (0, 1)
 
     @property
     def workers(self) -> int:
         return min(usable_cores(), MOST_DEFAULT_WORKERS) if self.num_workers is None else self.num_workers
+
+
+def _require_shard(value: object) -> bool | Group:
+    if isinstance(value, bool | Group):
+        return value
+    if not has_group():
+        raise bad_value("shard", value, "True or False, or a process group once there is one")
+    if isinstance(value, distributed.DeviceMesh):
+        if value.ndim > 1:
+            raise DataError(
+                f"`shard` is a device mesh of {value.ndim} dimensions. Pass the one whose ranks get different "
+                'batches, as in shard=mesh["dp"].'
+            )
+        value = value.get_group()
+    if not isinstance(value, distributed.ProcessGroup):
+        hint = (
+            "new_group gives that to a rank which is not in the group."
+            if value is distributed.GroupMember.NON_GROUP_MEMBER
+            else ""
+        )
+        raise bad_value("shard", value, "True, False or a process group that this rank is in", hint)
+    return Group(tuple(distributed.get_process_group_ranks(value)), value.rank())
 
 
 def require_device(value: str | int | torch.device) -> torch.device:

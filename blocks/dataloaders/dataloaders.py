@@ -35,6 +35,7 @@ TEST_OPTIONS: dict[str, Any] = {
     "drop_last": False,
     "weights": None,
     "bucket": False,
+    "repeats": 1,
     "shard": False,
 }
 

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 from blocks.api.display import require_layout
 from blocks.core.checks import require_flag, require_whole
 from blocks.core.errors import DataError, Skipped
-from blocks.core.machine import rank_and_world
+from blocks.core.machine import Group
 from blocks.core.options import IN_MEMORY, LoaderKeywords, LoaderOptions
 from blocks.core.spec import IMAGE
 from blocks.core.strict import strict, strict_as
@@ -39,7 +39,7 @@ from blocks.loader.epoch import (
     has_whole_batch,
     load,
 )
-from blocks.loader.order import plan_for
+from blocks.loader.order import EarlierRun, plan_for
 from blocks.loader.ranks import agreed, default_device, made_up_to
 from blocks.loader.state import Identity, Position, read_state, write_state
 from blocks.pipeline.binding import BuildLog
@@ -120,11 +120,12 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
 
     def _pass(self) -> Generator[object, None, None]:
         rank, world = self._share()
-        place = self._position.begin(world)
-        is_whole = place.step == 0
+        place = self._position.begin(world, self.bs)
+        is_whole = not (place.step or place.earlier)
         self._skipped.begin_pass()
-        with agreed(self._terms(), rank, world) if world > 1 else nullcontext():
-            epoch = self._epoch(place.epoch)
+        group = self._options.shard if isinstance(self._options.shard, Group) else None
+        with agreed(self._terms(), group) if world > 1 else nullcontext():
+            epoch = self._epoch(place.epoch, place.earlier)
             self._last_pass.begin(epoch, (rank, world))
             gathering = self._gathering = Gathering(world) if world > 1 else None
             with closing(self._rest(epoch, place.step, world)) as batches:
@@ -186,10 +187,11 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         return write_state(self._identity, *self._position.reached, self._share()[1])
 
     def load_state_dict(self, state_dict: Mapping[str, object]) -> None:
-        """Make the next pass give the rest of the epoch that `state_dict` was taken in, and later ones follow on."""
-        self._position.restore(
-            *read_state(state_dict, self._identity, self._plan, self._options.seed, self._share()[1])
-        )
+        """Make the next pass give the rest of the epoch that `state_dict` was taken in, and later ones follow on.
+
+        The state may come from another number of ranks or another batch size.
+        """
+        self._position.restore(*read_state(state_dict, self._identity, self._plan, self._options.seed))
 
     def to_torch(self) -> DataLoader[object]:
         """A `torch.utils.data.DataLoader` of the same batches, on the CPU, which goes on from this position.
@@ -243,6 +245,11 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         if logits is not None:
             require_flag("logits", logits)
         dataset = self._dataset
+        if dataset.packing is not None:
+            raise DataError(
+                "Each of these samples is made of several rows, so its predictions belong to no one item. Predict "
+                "with `dls.test_dl(items)`."
+            )
         if dataset.role is Role.TRAIN and not self._trains_in_order():
             raise DataError(
                 "A pass over this training loader is shuffled, shared among ranks or has stand-ins for bad rows, "
@@ -276,7 +283,9 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         if dataset.role is Role.TRAIN:
             return dataset.rows
         rank, world = self._last_share()
-        rows = (dataset if world == 1 else replace(dataset, samples=dataset.samples[rank::world])).rows
+        if world > 1 and dataset.packing is None:
+            dataset = replace(dataset, samples=dataset.samples[self._plan.share(rank, world)])
+        rows = dataset.rows
         return rows.take(np.flatnonzero(self._skipped.kept(rows.positions)))
 
     def _kept(self, indices: Ints) -> Ints:
@@ -288,7 +297,7 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         return kept
 
     def _share(self) -> tuple[int, int]:
-        return rank_and_world() if self._options.shard else (0, 1)
+        return self._options.share
 
     def _last_share(self) -> tuple[int, int]:
         """A framework may have run every row on this rank."""
@@ -324,9 +333,9 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
             self._dataset, plan, position, self._last_pass, self._options, self._skipped.add, arrange
         )
 
-    def _epoch(self, number: int) -> Epoch:
+    def _epoch(self, number: int, earlier: Sequence[EarlierRun] = ()) -> Epoch:
         seed = self._position.seed
-        batches = self._plan.batches(seed, number, *self._share())
+        batches = self._plan.batches(seed, number, *self._share(), earlier)
         return Epoch(self._dataset, batches, seed, number, backend_for(self.device, self._options))
 
     def _load(self, epoch: Epoch, steps: range) -> Generator[tuple[int, Batch], None, None]:

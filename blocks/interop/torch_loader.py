@@ -127,8 +127,8 @@ class _BatchSampler(data.BatchSampler):
             return
         if isinstance(self.sampler, data.DistributedSampler):
             samples.set_epoch(self.sampler.epoch)
-        seed, place = samples.position.seed, samples.position.begin(self._share[1])
-        batches = self._plan(samples).batches(seed, place.epoch, *self._share)
+        seed, place = samples.position.seed, samples.position.begin(self._share[1], self.batch_size)
+        batches = self._plan(samples).batches(seed, place.epoch, *self._share, place.earlier)
         epoch = Epoch(samples.dataset, batches, seed, place.epoch, Backend())
         samples.last_pass.begin(epoch, self._share)
         is_random = samples.dataset.role is not Role.PLAIN

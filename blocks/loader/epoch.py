@@ -16,7 +16,7 @@ from blocks.api.renderer import Backend, Buffers
 from blocks.api.transform import unwrapped
 from blocks.core.draws import Seeded
 from blocks.core.errors import DataError, Skipped, counted, report, warn
-from blocks.core.machine import has_default_device, rank_and_world, to_device
+from blocks.core.machine import has_default_device, to_device
 from blocks.core.options import LoaderOptions
 from blocks.core.types import Array, Batch, Ints, Run, run_in_turn
 from blocks.loader.order import Batches
@@ -162,7 +162,7 @@ def _sent(
             else:
                 yield make(step, run_in_turn)
     elif options.worker_type == "process":
-        seed = _derived_seed(epoch.seed, (epoch.number, rank_and_world()[0], steps.start))
+        seed = _derived_seed(epoch.seed, (epoch.number, options.share[0], steps.start))
         yield from ProcessPool(epoch.stage, transfer.send, steps, min(workers, len(steps)), seed).results()
     else:
         # Enough samples are in hand to keep every worker busy, also when batches are tiny.

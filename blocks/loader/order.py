@@ -1,11 +1,13 @@
 """The order of an epoch, and how ranks and batches are cut from it.
 
-An `Order` gives the sequence of samples for the whole job. A `Plan` deals that sequence to the ranks and cuts each
-rank's share into batches. Both are pure functions of the seed and the epoch.
+An `Order` draws the samples of the whole job and deals them to the ranks. A `Plan` cuts each rank's share into
+batches. Both are pure functions of the seed and the epoch.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.random import Generator
@@ -20,9 +22,12 @@ _ORDER_STREAM = 1
 # Lengths are sorted within pools of this many batches: little padding, yet new neighbours each epoch.
 _BATCHES_PER_POOL = 50
 
+Shares: TypeAlias = Callable[[int], Ints]
+"""From a rank to its indices, in the order that it takes them."""
+
 
 class Order(ABC):
-    """From `(seed, epoch)` to the sample indices of all ranks together.
+    """The sample indices of an epoch, and which rank takes which.
 
     An index is `sample + len(order) * repeat`, where `repeat` is the number of times that the sample has already
     come in this epoch, so that each coming gets its own draws.
@@ -32,13 +37,24 @@ class Order(ABC):
     def __len__(self) -> int:
         """The number of samples."""
 
-    def sequence(self, seed: int, epoch: int, length: int, step_size: int) -> Ints:
-        """The `length` indices of an epoch, of which each step of the job takes the next `step_size`."""
-        generator = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(epoch, _ORDER_STREAM)))
-        return self._draw(generator, length, step_size)
+    @property
+    def shuffles(self) -> bool:
+        return True
+
+    @property
+    def keeps_runs(self) -> bool:
+        """Whether a rank takes neighbours, which are cheap to load together, and not every `world`-th index."""
+        return False
 
     @abstractmethod
-    def _draw(self, generator: Generator, length: int, step_size: int) -> Ints: ...
+    def draw(self, generator: Generator) -> Ints:
+        """The indices of an epoch. They depend on neither the ranks nor the batch size."""
+
+    def deal(self, indices: Ints, generator: Generator, bs: int, world: int) -> Shares:
+        """Share out some of what was drawn. The lower ranks get one more where it does not come out even."""
+        if self.keeps_runs:
+            return np.array_split(indices, world).__getitem__
+        return lambda rank: indices[rank::world]
 
 
 @dataclass(frozen=True)
@@ -48,8 +64,12 @@ class Sequential(Order):
     def __len__(self) -> int:
         return self.count
 
-    def _draw(self, generator: Generator, length: int, step_size: int) -> Ints:
-        return np.arange(length)
+    @property
+    def shuffles(self) -> bool:
+        return False
+
+    def draw(self, generator: Generator) -> Ints:
+        return narrow_range(self.count)
 
 
 @dataclass(frozen=True)
@@ -59,8 +79,10 @@ class Shuffled(Order):
     def __len__(self) -> int:
         return self.count
 
-    def _draw(self, generator: Generator, length: int, step_size: int) -> Ints:
-        return generator.permutation(self.count)[:length]
+    def draw(self, generator: Generator) -> Ints:
+        indices = narrow_range(self.count)
+        generator.shuffle(indices)
+        return indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,14 +94,37 @@ class Weighted(Order):
     def __len__(self) -> int:
         return len(self.weights)
 
-    def _draw(self, generator: Generator, length: int, step_size: int) -> Ints:
+    def draw(self, generator: Generator) -> Ints:
         # Huge weights would overflow when summed.
         weights, count = self.weights / self.weights.max(), len(self)
-        samples = generator.choice(count, count, p=weights / weights.sum())[:length]
+        samples = generator.choice(count, count, p=weights / weights.sum())
         by_sample = np.argsort(samples, kind="stable")
         repeats = np.empty_like(samples)
-        repeats[by_sample] = np.arange(length) - np.searchsorted(samples[by_sample], samples[by_sample])
+        repeats[by_sample] = np.arange(count) - np.searchsorted(samples[by_sample], samples[by_sample])
         return samples + count * repeats
+
+
+@dataclass(frozen=True, eq=False)
+class Repeated(Order):
+    """The first samples of another order, each several times running, so that a batch decodes it once."""
+
+    order: Order
+    times: int
+
+    def __len__(self) -> int:
+        return len(self.order)
+
+    @property
+    def keeps_runs(self) -> bool:
+        return True
+
+    def draw(self, generator: Generator) -> Ints:
+        count = len(self)
+        repeats, samples = np.divmod(
+            self.order.draw(generator)[: -(-count // self.times), None], np.int64(count)
+        )
+        indices: Ints = samples + count * (repeats * self.times + np.arange(min(self.times, count)))
+        return indices.ravel()[:count]
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,13 +137,34 @@ class Bucketed(Order):
     def __len__(self) -> int:
         return len(self.order)
 
-    def _draw(self, generator: Generator, length: int, step_size: int) -> Ints:
-        indices = self.order._draw(generator, length, step_size)
-        pools = np.arange(length) // (step_size * _BATCHES_PER_POOL)
-        indices = indices[np.lexsort((self.lengths[indices % len(self)], pools))]
-        whole = length - length % step_size
-        steps = generator.permutation(indices[:whole].reshape(-1, step_size))
-        return np.concatenate([steps.ravel(), indices[whole:]])
+    def draw(self, generator: Generator) -> Ints:
+        return self.order.draw(generator)
+
+    def deal(self, indices: Ints, generator: Generator, bs: int, world: int) -> Shares:
+        steps = len(indices) // (bs * world)
+        if not self.order.keeps_runs:
+            arranged = self._arranged(indices, bs * world, generator.permutation(steps))
+            return lambda rank: arranged[rank::world]
+        shares = self.order.deal(indices, generator, bs, world)
+        # A batch stays in its pool, near its chunks, and every rank takes its long batches in the same steps.
+        turns = np.argsort(np.arange(steps) // _BATCHES_PER_POOL + generator.random(steps), kind="stable")
+        return lambda rank: self._arranged(shares(rank), bs, turns)
+
+    def _arranged(self, indices: Ints, size: int, turns: Ints) -> Ints:
+        """Sorted within each pool, and with the whole steps of `size` in the order of `turns`."""
+        arranged = np.empty_like(indices)
+        for start in range(0, len(indices), size * _BATCHES_PER_POOL):
+            pool = indices[start : start + size * _BATCHES_PER_POOL]
+            arranged[start : start + len(pool)] = pool[
+                np.argsort(self.lengths[pool % len(self)], kind="stable")
+            ]
+        steps = arranged[: len(turns) * size].reshape(-1, size)
+        steps[:] = steps[turns]
+        return arranged
+
+
+def narrow_range(count: int) -> Ints:
+    return np.arange(count, dtype=np.int32 if count < 2**31 else np.int64)
 
 
 @dataclass(frozen=True)
@@ -116,56 +182,135 @@ class Batches:
         return len(self.bounds) - 1
 
     def __getitem__(self, step: int) -> Ints:
-        return self.indices[self.bounds[step] : self.bounds[step + 1]]
+        return self.indices[self.bounds[step] : self.bounds[step + 1]].astype(np.int64)
+
+
+class EarlierRun(NamedTuple):
+    """The part of an epoch that was given before the number of ranks or the batch size changed."""
+
+    world: int
+    bs: int
+    steps: int
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """How ranks share an order: each takes every `world`-th index, and all get as many batches of at most `bs`."""
+    """How ranks share an order: all get as many batches of at most `bs`."""
 
     order: Order
     bs: int
     drop_last: bool = False
+    only_full: bool = False
+    """Whether the rest of an epoch that goes on with another step size drops its short last step too."""
 
     @property
     def shuffles(self) -> bool:
-        return not isinstance(self.order, Sequential)
+        return self.order.shuffles
 
-    def steps(self, world: int = 1) -> int:
-        """The number of batches in an epoch, which is the same on every rank."""
-        count, length = len(self.order), self._length(world)
-        steps = -(-length // (self.bs * world))
-        if length < steps * world:
+    def steps(self, world: int = 1, earlier: Sequence[EarlierRun] = ()) -> int:
+        """The number of batches in an epoch, or in what is left of it. It is the same on every rank."""
+        cut = self._cuts(world, earlier)[-1]
+        if cut.length < cut.steps * world:
             other_fix = ", or drop_last=True" if self.shuffles else ""
-            raise DataError(
-                f"{counted(count, 'row')} cannot be shared among {world} ranks in equal numbers of "
-                f"non-empty batches of at most {self.bs}. Pass shard=False to give every rank all the rows"
-                + (f"{other_fix}, or raise the batch size." if count >= world else ".")
+            rows = (
+                f"The epoch's last {counted(cut.length, 'row')}"
+                if earlier
+                else counted(len(self.order), "row")
             )
-        return steps
+            raise DataError(
+                f"{rows} cannot be shared among {world} ranks in equal numbers of non-empty batches of at most "
+                f"{self.bs}. "
+                + ("Go on with the next epoch by set_epoch, or pass" if earlier else "Pass")
+                + " shard=False to give every rank all the rows"
+                + (f"{other_fix}, or raise the batch size." if cut.length >= world else ".")
+            )
+        return cut.steps
 
-    def batches(self, seed: int, epoch: int, rank: int = 0, world: int = 1) -> Batches:
-        steps = self.steps(world)
-        mine = self.order.sequence(seed, epoch, self._length(world), self.bs * world)[rank::world]
+    def batches(
+        self, seed: int, epoch: int, rank: int = 0, world: int = 1, earlier: Sequence[EarlierRun] = ()
+    ) -> Batches:
+        self.steps(world, earlier)
+        cuts, generator = self._cuts(world, earlier), _generator(seed, epoch, _ORDER_STREAM)
+        indices = self.order.draw(generator)[: cuts[0].length]
+        for number, (run, cut) in enumerate(zip(earlier, cuts, strict=False)):
+            shares = self.order.deal(indices[: cut.length], generator, run.bs, run.world)
+            given = [shares(each)[: cut.bounds(each)[run.steps]] for each in range(run.world)]
+            indices = indices[np.isin(indices, np.concatenate(given), invert=True)]
+            generator = _generator(seed, epoch, _ORDER_STREAM, number)
+        mine = self.order.deal(indices[: cuts[-1].length], generator, self.bs, world)(rank)
+        # A view would keep every rank's indices alive.
+        return Batches(mine.copy() if world > 1 else mine, cuts[-1].bounds(rank))
+
+    def share(self, rank: int, world: int) -> Ints:
+        """The samples that a rank gets of an order that does not shuffle, even if they cannot be cut into batches."""
+        generator = _generator(0)
+        return self.order.deal(self.order.draw(generator), generator, self.bs, world)(rank)
+
+    def _cuts(self, world: int, earlier: Sequence[EarlierRun]) -> list["_Cut"]:
+        """One for each run. The first decides which samples the epoch has, and the others give the rest of those."""
+        cuts: list[_Cut] = []
+        left = len(self.order)
+        for run in (*earlier, EarlierRun(world, self.bs, 0)):
+            cut = _Cut(left, run.world, run.bs, evens_out=self.drop_last and bool(cuts))
+            whole = _Cut(left - left % (run.bs * run.world), run.world, run.bs)
+            if self.drop_last and (self.only_full or left < cut.steps * run.world if cuts else whole.length):
+                cut = whole
+            left = (left if cuts else cut.length) - cut.given(run.steps)
+            cuts.append(cut)
+        return cuts
+
+
+@dataclass(frozen=True)
+class _Cut:
+    """`length` samples, cut into the batches of `world` ranks."""
+
+    length: int
+    world: int
+    bs: int
+    evens_out: bool = False
+    """Whether the last two batches share their rows, for a model that was promised no tiny batch."""
+
+    @property
+    def steps(self) -> int:
+        return -(-self.length // (self.bs * self.world))
+
+    def bounds(self, rank: int) -> Ints:
+        count, steps = len(range(rank, self.length, self.world)), self.steps
         # A rank that would run out one step early leaves a sample for its last batch.
         step = np.arange(steps + 1)
-        return Batches(mine, np.minimum(step * self.bs, len(mine) - (steps - step)))
+        bounds: Ints = np.minimum(step * self.bs, count - (steps - step))
+        if self.evens_out and steps > 1:
+            bounds[-2] = (bounds[-3] + count + 1) // 2
+        return bounds
 
-    def _length(self, world: int) -> int:
-        count = len(self.order)
-        whole = count - count % (self.bs * world)
-        return whole if self.drop_last and whole else count
+    def given(self, steps: int) -> int:
+        """How many samples all ranks take in their first `steps`."""
+        if not steps:
+            return 0
+        longer = self.length % self.world
+        return int(
+            longer * self.bounds(0)[steps] + (self.world - longer) * self.bounds(self.world - 1)[steps]
+        )
+
+
+def _generator(seed: int, *key: int) -> Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
 
 
 def plan_for(dataset: Dataset, options: LoaderOptions) -> Plan:
     if dataset.role is not Role.TRAIN:
         return Plan(Sequential(len(dataset)), options.val_bs or options.bs)
+    if dataset.packing is not None and (option := options.reordering):
+        raise DataError(f"{option} goes by rows, but each of these samples is made of several. Leave it out.")
     order: Order = Shuffled(len(dataset)) if options.shuffle else Sequential(len(dataset))
     if options.weights is not None:
         order = Weighted(_weights(dataset, options.weights))
+    if options.repeats > 1:
+        order = Repeated(order, options.repeats)
     if options.bucket:
         order = Bucketed(order, _lengths(dataset))
-    return Plan(order, options.bs, options.shuffle if options.drop_last is None else options.drop_last)
+    drop_last = options.shuffle if options.drop_last is None else options.drop_last
+    return Plan(order, options.bs, drop_last, only_full=bool(options.drop_last))
 
 
 def _lengths(dataset: Dataset) -> Ints:
@@ -180,7 +325,7 @@ def _lengths(dataset: Dataset) -> Ints:
             "bucket=True batches texts of like length, but no input is a TextBlock or a block with a `length` "
             "method. Leave it out."
         )
-    total: Ints = np.sum(lengths, axis=0)
+    total: Ints = sum(lengths[1:], lengths[0])
     return total
 
 

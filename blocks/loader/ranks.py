@@ -12,7 +12,7 @@ import torch
 from xxhash import xxh3_64_hexdigest
 
 from blocks.core.errors import DataError
-from blocks.core.machine import group_store, has_group, rank_and_world
+from blocks.core.machine import Group, group_store, has_group, rank_and_world
 from blocks.core.types import Batch, map_member
 
 _LOCAL_RANK = ("LOCAL_RANK", "SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK")
@@ -47,19 +47,22 @@ _FAULTS = {
     "bs": ("have different batch sizes", "Pass the same `bs` on every rank."),
     "order": (
         "order their rows differently",
-        "Pass the same `shuffle`, `drop_last`, `weights` and `bucket`.",
+        "Pass the same `shuffle`, `drop_last`, `weights`, `bucket` and `repeats`.",
     ),
     "epoch": ("are in different epochs", _OTHER_PLACE),
     "step": ("are at different steps", _OTHER_PLACE),
+    "earlier": ("have loaded different states", "Load the same state on every rank."),
 }
 
 
 @contextmanager
-def agreed(terms: Mapping[str, object], rank: int, world: int) -> Iterator[None]:
+def agreed(terms: Mapping[str, object], group: Group | None) -> Iterator[None]:
     """Around a pass. It refuses at the start if an earlier rank differs, and at the end if a later one did."""
+    rank, world = rank_and_world()
+    members = world if group is None else xxh3_64_hexdigest(repr(group.ranks).encode())
     mine = json.dumps({**terms, "rank": rank})
     # A restarted job may find the store of its last attempt.
-    site = f"blocks/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '')}/{world}/{_call_site()}"
+    site = f"blocks/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '')}/{members}/{_call_site()}"
     if (store := group_store()) is None:
         yield
         return

@@ -5,16 +5,17 @@ from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 import torch
 from xxhash import xxh3_64
 
 from blocks.api.encoder import Column
 from blocks.core.checks import bad_value
-from blocks.core.errors import DataError, counted, excerpt, listing
+from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.machine import rank_and_world
-from blocks.core.types import Ints, run_in_turn
-from blocks.loader.order import Plan
-from blocks.pipeline.dataset import Dataset
+from blocks.core.types import Ints, is_list, run_in_turn
+from blocks.loader.order import EarlierRun, Plan
+from blocks.pipeline.dataset import Dataset, in_parts
 from blocks.sources.source import bytes_of, sampled_bytes
 
 
@@ -25,8 +26,18 @@ class Place:
     epoch: int
     step: int = 0
     """The number of batches that have been handed out."""
-    world: int | None = None
-    """The number of ranks for which `step` was counted."""
+    world: int = 1
+    bs: int = 1
+    """The number of ranks and the batch size for which `step` was counted."""
+    earlier: tuple[EarlierRun, ...] = ()
+    """The steps before those, which had other sizes."""
+
+    def under(self, world: int, bs: int) -> Self:
+        """The same point of the epoch, for these ranks and batches to go on from."""
+        if self.step and (self.world, self.bs) != (world, bs):
+            earlier = (*self.earlier, EarlierRun(self.world, self.bs, self.step))
+            return replace(self, step=0, world=world, bs=bs, earlier=earlier)
+        return replace(self, world=world, bs=bs)
 
 
 class Position:
@@ -54,11 +65,9 @@ class Position:
         """The seed and the place of the latest pass, if it is unfinished, else of the coming one."""
         return self.seed if self._seed_of_pass is None else self._seed_of_pass, self._place
 
-    def begin(self, world: int) -> Place:
+    def begin(self, world: int, bs: int) -> Place:
         """The place of a new pass, which is to keep its `step` up to date."""
-        place = self.coming
-        require_world(place, world)
-        self._place, self._seed_of_pass = replace(place, world=world), self.seed
+        self._place, self._seed_of_pass = self.coming.under(world, bs), self.seed
         return self._place
 
     def finish(self, place: Place) -> None:
@@ -78,15 +87,6 @@ class Position:
         self._place, self._seed_of_pass = place, None
 
 
-def require_world(place: Place, world: int) -> None:
-    if place.world not in (None, world):
-        raise DataError(
-            f"The state was saved with the rows shared among {counted(place.world or 1, 'rank')}, but now they "
-            f"go to {world}, so its step means other rows. Resume with as many ranks, after init_process_group; "
-            f"or leave the state out and start its epoch again with set_epoch({place.epoch})."
-        )
-
-
 @dataclass(frozen=True)
 class Identity:
     """Saved states hold it, so any change to what is hashed here needs a new version of their format."""
@@ -98,26 +98,35 @@ class Identity:
 
     @classmethod
     def of(cls, dataset: Dataset, plan: Plan) -> Self:
-        # One epoch stands for shuffle, weights and bucket, and for the generator behind them.
-        order = xxh3_64(plan.batches(0, 0).indices.tobytes(), seed=plan.drop_last)
         data = xxh3_64()
         for part in _contents(dataset):
             data.update(part)
-        return cls(len(dataset), data.hexdigest(), plan.bs, order.hexdigest())
+        return cls(len(dataset), data.hexdigest(), plan.bs, _order_of(plan))
+
+
+def _order_of(plan: Plan) -> str:
+    # One epoch stands for shuffle, weights, bucket and repeats, and for the generator behind them.
+    order = xxh3_64(seed=plan.drop_last)
+    for part in in_parts(plan.batches(0, 0).indices):
+        order.update(part.astype(np.int64).tobytes())
+    return order.hexdigest()
 
 
 def _contents(dataset: Dataset) -> Iterator[bytes]:
     """What can be known of a split without opening a file or running the user's code."""
     table, samples = dataset.table, dataset.samples
     rows = table.rows_of(samples)
-    yield table.rows.positions[rows].tobytes()
+    for part in in_parts(rows):
+        yield table.rows.positions[part].astype(np.int64).tobytes()
     for encoder, column in zip(dataset.pipeline.encoders, table.columns, strict=False):
         yield from bytes_of(list(encoder.vocabulary or ()))
-        if not column.needs_workers:
+        if dataset.packing is None and not column.needs_workers:
             yield from sampled_bytes(
                 partial(_gathered, column), rows if column.segments is None else samples, 1
             )
-    if dataset.needs_workers:
+    if dataset.packing is not None:
+        yield from sampled_bytes(dataset.augmenting(False).joined, np.arange(len(dataset)), 1)
+    elif dataset.needs_workers:
         yield from table.rows.take(rows).fingerprint()
 
 
@@ -125,30 +134,33 @@ def _gathered(column: Column, rows: Ints) -> object:
     return column.unchecked(rows, run_in_turn)
 
 
-VERSION = 1
+VERSION = 2
 _LEAST = {"version": 1, "seed": 0, "epoch": 0, "step": 0, "world": 1, "rows": 0, "bs": 1}
-_KEYS = {*_LEAST, *(each.name for each in fields(Identity))}
+_KEYS_OF_VERSION_1 = {*_LEAST, *(each.name for each in fields(Identity))}
 
 
 def write_state(identity: Identity, seed: int, place: Place, world: int) -> dict[str, Any]:
-    reached = {"seed": seed, "epoch": place.epoch, "step": place.step, "world": place.world or world}
-    return {"version": VERSION, **reached, **asdict(identity)}
+    # The group may have ended since the pass, or not have been made yet.
+    place = place.under(place.world if place.step and place.bs == identity.bs else world, identity.bs)
+    reached = {"seed": seed, "epoch": place.epoch, "step": place.step, "world": place.world}
+    return {"version": VERSION, **reached, **asdict(identity), "earlier": list(map(list, place.earlier))}
 
 
-def read_state(
-    state: Any, identity: Identity, plan: Plan, given_seed: int | None, world: int
-) -> tuple[int, Place]:
+def read_state(state: Any, identity: Identity, plan: Plan, given_seed: int | None) -> tuple[int, Place]:
     """The seed and the place in `state`, once it is known to fit this loader."""
     _require_form(state)
-    place = Place(state["epoch"], state["step"], state["world"])
+    earlier = tuple(map(EarlierRun._make, state.get("earlier", ())))
+    place = Place(state["epoch"], state["step"], state["world"], state["bs"], earlier)
+    if place.bs != plan.bs and state["rows"] == identity.rows:
+        identity = replace(identity, order=_order_of(replace(plan, bs=place.bs)))
     if mismatch := _mismatch(state, identity, given_seed):
         raise DataError(
             f"The state does not fit this loader: {mismatch} To go on without it, start its epoch again with "
             f"set_epoch({place.epoch})."
         )
-    require_world(place, world)
-    if place.step > plan.steps(world):
-        raise _damaged(f"its step is {place.step}, but an epoch has {plan.steps(world)}")
+    for number, run in enumerate((*earlier, EarlierRun(place.world, place.bs, place.step))):
+        if run.steps and run.steps > (most := replace(plan, bs=run.bs).steps(run.world, earlier[:number])):
+            raise _damaged(f"its step is {run.steps}, but an epoch has {most}")
     return state["seed"], place
 
 
@@ -161,13 +173,27 @@ def _require_form(state: object) -> None:
             f"The state has format version {state['version']}, so a newer release of blocks wrote it. This one "
             f"reads up to version {VERSION}. Upgrade blocks."
         )
-    if missing := _KEYS - set(state):
+    keys = _KEYS_OF_VERSION_1 | (set() if state.get("version") == 1 else {"earlier"})
+    if missing := keys - set(state):
         raise _damaged(f"it lacks {listing(sorted(missing))}")
-    if unknown := set(state) - _KEYS:
-        raise _damaged(f"it has the unknown keys {listing(sorted(unknown, key=str))}")
-    for key, value in state.items():
-        if not (type(value) is int and value >= _LEAST[key] if key in _LEAST else isinstance(value, str)):
+    for key in sorted(keys):
+        value = state[key]
+        if key == "earlier":
+            is_sound = is_list(value) and all(map(_is_run, value))
+        else:
+            is_sound = _is_whole(value, _LEAST[key]) if key in _LEAST else isinstance(value, str)
+        if not is_sound:
             raise _damaged(f"its {key!r} is {excerpt(value)}")
+    if unknown := set(state) - keys:
+        raise _damaged(f"it has the unknown keys {listing(sorted(unknown, key=str))}")
+
+
+def _is_run(run: object) -> bool:
+    return is_list(run) and len(run) == len(EarlierRun._fields) and all(_is_whole(each, 1) for each in run)
+
+
+def _is_whole(value: object, least: int) -> bool:
+    return type(value) is int and value >= least
 
 
 def _mismatch(state: Mapping[str, object], identity: Identity, given_seed: int | None) -> str | None:
@@ -182,10 +208,8 @@ def _mismatch(state: Mapping[str, object], identity: Identity, given_seed: int |
         return f"it is from other data, of {state['rows']} rows and not {identity.rows}. {same_split}"
     if state["data"] != identity.data:
         return f"it is from other data, with as many rows but other items, labels or values. {same_split}"
-    if state["bs"] != identity.bs:
-        return f"it was saved with a batch size of {state['bs']}, not {identity.bs}. Use bs={state['bs']}."
     if state["order"] != identity.order:
-        return "its rows came in another order. Use the same `shuffle`, `drop_last`, `weights` and `bucket`."
+        return "its rows came in another order. Use the same `shuffle`, `drop_last`, `weights`, `bucket` and `repeats`."
     return None
 
 

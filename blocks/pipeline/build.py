@@ -91,13 +91,7 @@ def bind_splits(
         fitted |= renderer.fitted(bound.table.columns)
     pipeline = replace(pipeline, render_options=tuple(fitted.values()))
     datasets = [
-        Dataset(
-            pipeline,
-            bound.table,
-            bound.table.samples_of(part),
-            Role.TRAIN if name == "train" else Role.PLAIN,
-            options.on_error,
-        )
+        Dataset.of(pipeline, bound.table, part, Role.TRAIN if name == "train" else Role.PLAIN, options)
         for name, part in bound.splits.items()
     ]
     if unlabelled is not None:
@@ -138,7 +132,7 @@ def bind_new(
         for place, getter in enumerate(reading.getters)
     ]
     table = bind(fields, rows, {}, options, build_log).table
-    return Dataset(pipeline, table, table.samples_of(np.arange(len(table.rows))), role, options.on_error)
+    return Dataset.of(pipeline, table, np.arange(len(table.rows)), role, options)
 
 
 def refit(datasets: Sequence[Dataset], pipeline: Pipeline, options: LoaderOptions) -> list[Dataset]:

@@ -1,9 +1,10 @@
 """`Dataset`: a pure function from (indices, seed, epoch) to a batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -11,10 +12,11 @@ from torch import Tensor
 
 from blocks.api.encoder import Column, Placement, RowError
 from blocks.api.renderer import Backend, Pending
-from blocks.api.segments import Segments, shared_segments
+from blocks.api.segments import Packing, Segments, shared_segments
 from blocks.core.draws import Draws
 from blocks.core.errors import DataError, Skipped
 from blocks.core.machine import has_default_device
+from blocks.core.options import LoaderOptions
 from blocks.core.types import Batch, Ints, Member, Run, map_member, run_in_turn
 from blocks.pipeline.pipeline import Pipeline
 from blocks.pipeline.rendering import Rendering
@@ -42,6 +44,14 @@ class Table:
     def samples_of(self, rows: Ints) -> Ints:
         return rows if self.segments is None else self.segments.samples_of(rows)
 
+    def packing_of(self, rows: Ints) -> Packing | None:
+        return next((found for column in self.columns if (found := column.pack(rows)) is not None), None)
+
+
+def in_parts(values: Ints) -> Iterator[Ints]:
+    """For work on every row whose temporary arrays should not grow with their number."""
+    return (values[start : start + _ROWS_PER_PART] for start in range(0, len(values), _ROWS_PER_PART))
+
 
 @dataclass
 class Staged:
@@ -64,7 +74,9 @@ class Staged:
 
 # Streams of draws that no renderer uses. The last two have a stream for each column, and each later renderer.
 _MIXING, _REPLACING, _COLUMNS, _RENDERERS = 1 << 32, 1 << 33, 1 << 34, 1 << 35
+_PARTNERS = 1 << 36
 _MOST_REPLACEMENTS_PER_ROW = 100
+_ROWS_PER_PART = 1 << 17
 
 
 class Role(Enum):
@@ -83,9 +95,18 @@ class Dataset:
     samples: Ints
     role: Role
     on_error: str
+    packing: Packing | None = None
+    """Where each sample is made of several of the table's, which `samples` then lists."""
+    shuffles: bool = False
+    """Whether the `packing` is made anew for each epoch."""
+
+    @classmethod
+    def of(cls, pipeline: Pipeline, table: Table, rows: Ints, role: Role, options: LoaderOptions) -> Self:
+        samples, packing = table.samples_of(rows), table.packing_of(rows)
+        return cls(pipeline, table, samples, role, options.on_error, packing, options.shuffle)
 
     def __len__(self) -> int:
-        return len(self.samples)
+        return len(self.samples if self.packing is None else self.packing)
 
     def __getitem__(self, index: int) -> Batch:
         """One sample as validation would give it: transformed, but with no random draw."""
@@ -110,7 +131,8 @@ class Dataset:
     @cached_property
     def whole(self) -> "Dataset":
         """Every split that shares this one's table, in the source's order."""
-        return replace(self._plain, samples=self.table.samples_of(np.arange(len(self.table.rows))))
+        rows = np.arange(len(self.table.rows))
+        return replace(self._plain, samples=self.table.samples_of(rows), packing=self.table.packing_of(rows))
 
     @cached_property
     def rendering(self) -> Rendering:
@@ -139,10 +161,13 @@ class Dataset:
         if has_default_device():
             with torch.device("cpu"):
                 return self.stage(indices, seed, epoch, backend, run)
+        if self.packing is not None:
+            return Staged(indices, self.joined(indices, seed, epoch))
         skipped: list[Skipped] = []
+        bad_rows: list[int] = []
         while len(indices):
             try:
-                staged = self._stage_all(indices, seed, epoch, backend, run)
+                staged = self._stage_all(indices, seed, epoch, backend, run, bad_rows)
             except RowError as failure:
                 row, error = failure.row, failure.__cause__ or failure
             else:
@@ -156,8 +181,20 @@ class Dataset:
             skipped.append(
                 Skipped(int(self.table.rows.positions[row]), where, f"{type(error).__name__}: {error}")
             )
+            bad_rows.append(row)
             indices = self._without(row, indices, seed, epoch)
         return Staged(indices, skipped=skipped)
+
+    def joined(self, indices: Ints, seed: int = 0, epoch: int = 0) -> list[Member]:
+        """The members of a batch, where there is a `packing`."""
+        assert self.packing is not None
+        is_training = self.role is Role.TRAIN
+        repeats, samples = np.divmod(indices, len(self))
+        joined = self.packing.take(samples, seed if is_training and self.shuffles else None, epoch)
+        draws = Draws.for_rows(*((0, 0) if self.role is Role.PLAIN else (seed, epoch)), samples, repeats)
+        # The columns draw alike, so that a target can tell which of its input's tokens were masked.
+        columns = self.table.columns
+        return [member for each in columns for member in each.gather_joined(joined, draws[:], is_training)]
 
     def finish(self, staged: Staged) -> Batch:
         """The rest, on the device that `staged` is on."""
@@ -178,12 +215,19 @@ class Dataset:
         rows = self.table.rows_of(self.samples[indices % len(self)])
         draws = self._draws(indices, rows, seed, epoch)
         for place, renderer in enumerate(self.rendering.renderers):
+            if renderer.partners and self.role is Role.TRAIN:
+                raise DataError(
+                    "A training sample shows several images, so a place in it lies in no one original. Predict "
+                    "with dls.test_dl(dls.train.items)."
+                )
             if found := renderer.placement(self.table.columns, rows, _for_renderer(draws, place), run):
                 return found
         raise DataError("These predictions are places in an input image, but no input is an image.")
 
-    def _stage_all(self, indices: Ints, seed: int, epoch: int, backend: Backend, run: Run) -> Staged:
-        samples = self.samples.take(indices, mode="wrap")
+    def _stage_all(
+        self, indices: Ints, seed: int, epoch: int, backend: Backend, run: Run, bad_rows: Sequence[int]
+    ) -> Staged:
+        samples = self.samples.take(indices, mode="wrap").astype(np.int64, copy=False)
         if self._shares_items:
             run = fetching_once(run, len(samples))
         rows, renderers, columns = self.table.rows_of(samples), self.rendering.renderers, self.table.columns
@@ -199,11 +243,26 @@ class Dataset:
         if not renderers:
             return Staged(indices, members)
         draws = self._draws(indices, rows, seed, epoch)
-        pending = [
-            renderer.stage(columns, rows, _for_renderer(draws, place), backend, run)
-            for place, renderer in enumerate(renderers)
-        ]
+        pending = []
+        for place, renderer in enumerate(renderers):
+            if renderer.partners and self.role is Role.TRAIN:
+                renderer = renderer.joined_by(self._partners(draws, renderer.partners, bad_rows))
+            pending.append(renderer.stage(columns, rows, _for_renderer(draws, place), backend, run))
         return Staged(indices, members, pending, draws)
+
+    def _partners(self, draws: Draws, count: int, bad_rows: Sequence[int]) -> Ints:
+        """`[B, count]` rows of this split. One that is known to be bad is drawn again."""
+        draws = draws.fork(_PARTNERS)
+
+        def drawn() -> Ints:
+            return self.table.rows_of(self.samples[draws.integers(len(self), count)]).astype(np.int64)
+
+        partners = drawn()
+        for _ in range(_MOST_REPLACEMENTS_PER_ROW):
+            if not (is_bad := np.isin(partners, bad_rows)).any():
+                break
+            partners = np.where(is_bad, drawn(), partners)
+        return partners
 
     def _draws(self, indices: Ints, rows: Ints, seed: int, epoch: int) -> Draws:
         if self.role is Role.PLAIN:

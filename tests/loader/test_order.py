@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from blocks import DataError
-from blocks.loader.order import Bucketed, Plan, Sequential, Shuffled, Weighted
+from blocks.loader.order import Bucketed, EarlierRun, Plan, Repeated, Sequential, Shuffled, Weighted
 
 quick = settings(max_examples=150, derandomize=True, database=None, deadline=None)
 counts, sizes, worlds = st.integers(0, 200), st.integers(1, 20), st.integers(1, 9)
@@ -97,3 +97,32 @@ def test_buckets_save_padding_and_change_with_the_epoch():
 def test_too_few_training_rows_for_batches_of_one_suggest_drop_last():
     with pytest.raises(DataError, match="drop_last=True"):
         Plan(Shuffled(5), 1).steps(2)
+
+
+@quick
+@given(st.integers(40, 200), st.integers(2, 20), worlds, st.integers(2, 5), st.booleans())
+def test_repeats_come_side_by_side_on_one_rank_with_draws_of_their_own(count, bs, world, times, weighted):
+    plan = Plan(Repeated(Weighted(np.ones(count)) if weighted else Shuffled(count), times), bs)
+    indices = np.concatenate([plan.batches(0, 0, rank, world).indices for rank in range(world)])
+    assert len(set(indices.tolist())) == len(indices) == count
+    assert (indices % count == np.repeat(indices[::times] % count, times)[:count]).all()
+
+
+@quick
+@given(counts, st.lists(st.tuples(worlds, sizes, st.floats(0, 1)), max_size=4), st.booleans(), st.booleans())
+def test_runs_of_any_sizes_give_no_index_twice_and_leave_none_out(count, runs, bucket, drop_last):
+    order = Bucketed(Shuffled(count), np.arange(count) % 7) if bucket else Shuffled(count)
+    earlier, seen = [], []
+    for world, bs, share in [*runs, (1, 3, 1)]:
+        plan = Plan(order, bs, drop_last)
+        try:
+            steps = int(plan.steps(world, earlier) * share)
+        except DataError:
+            continue
+        for rank in range(world):
+            batches = plan.batches(0, 0, rank, world, earlier)
+            assert all(1 <= len(batches[step]) <= bs for step in range(len(batches)))
+            seen += [index for step in range(steps) for index in batches[step].tolist()]
+        earlier += [EarlierRun(world, bs, steps)] * bool(steps)
+    size = earlier[0].world * earlier[0].bs if earlier and drop_last else 1
+    assert len(seen) == len(set(seen)) == (count - count % size or count)

@@ -1,11 +1,13 @@
 """Every rank of a job in turn, in this process. test_two_processes.py runs a real job."""
 
+import pickle
 from itertools import combinations, islice
 
 import numpy as np
 import pytest
 import torch
 from torch.distributed import HashStore
+from torch.distributed.device_mesh import init_device_mesh
 from tqdm import tqdm
 
 from blocks import DataError
@@ -59,6 +61,25 @@ def test_a_loader_shards_only_while_there_is_a_group():
         ]
         assert [len(each) for each in (dls.train, unsharded, test, dls.train.to_torch())] == [3, 6, 6, 6]
     assert len(dls.train) == len(list(dls.train)) == 6
+
+
+def test_the_ranks_of_a_device_mesh_share_rows_along_one_dimension():
+    def work(rank):
+        mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
+        with pytest.raises(DataError, match="2 dimensions"):
+            numbered(24, shard=mesh)
+        loader = numbered(24, shard=mesh["dp"] if rank % 2 else mesh.get_group("dp")).train
+        assert len(pickle.loads(pickle.dumps(loader))) == 3
+        return flat(rows_in(loader))
+
+    ranks = on_ranks(4, work)
+    assert ranks[0] == ranks[1] and ranks[2] == ranks[3]
+    assert sorted(ranks[0] + ranks[2]) == list(range(24))
+
+
+def test_a_group_without_this_rank_is_refused():
+    with as_rank(0, 3), pytest.raises(DataError, match="not in the group"):
+        numbered(shard=torch.distributed.new_group([1, 2]))
 
 
 @pytest.mark.parametrize("options", [{"bucket": True}, {"weights": np.arange(45)}], ids=["bucket", "weights"])

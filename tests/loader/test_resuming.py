@@ -16,17 +16,20 @@ from blocks import (
     DataError,
     ImageBlock,
     ImageDataLoaders,
+    RandomResizedCrop,
     RandomSplitter,
     TextDataLoaders,
 )
 from tests.training import (
     as_rank,
     assert_same,
+    flat,
     numbered,
     numbered_photos,
     numbered_texts,
     photos,
     rows_in,
+    targets_in,
     truncate,
     write_photos,
 )
@@ -84,11 +87,12 @@ def test_worker_processes_resume_what_threads_began(files):
     [
         lambda: numbered(drop_last=False).train,
         lambda: numbered(weights="balanced").train,
+        lambda: numbered(repeats=3).train,
         lambda: numbered(shuffle=False).train,
         lambda: numbered().valid,
         lambda: numbered_texts(bucket=True).train,
     ],
-    ids=["short batch", "weights", "ordered", "validation", "buckets"],
+    ids=["short batch", "weights", "repeats", "ordered", "validation", "buckets"],
 )
 def test_every_order_resumes_without_a_seed_under_another_global_seed(make):
     def reseeded():
@@ -173,6 +177,73 @@ def test_a_state_goes_through_a_torch_checkpoint(tmp_path):
     assert torch.load(tmp_path / "state.pt", weights_only=True) == state
 
 
+def run_of(make, state, world, steps=None):
+    """The batches of every rank, from `state` on, and the state after them."""
+    batches = []
+    for rank in range(world):
+        loader = make()
+        if state:
+            loader.load_state_dict(state)
+        with as_rank(rank, world):
+            batches.append(list(islice(loader, steps)))
+            reached = json.loads(json.dumps(loader.state_dict()))
+    assert len(set(map(len, batches))) == 1
+    return flat(batches), reached
+
+
+class TestOtherRanksAndBatchSizes:
+    @pytest.mark.parametrize("options", [{}, {"bucket": True}, {"weights": np.arange(45)}, {"repeats": 3}])
+    @pytest.mark.parametrize("drop_last", [None, False])
+    def test_an_epoch_that_changes_hands_three_times_has_the_rows_of_an_unbroken_one(
+        self, options, drop_last
+    ):
+        def make(bs):
+            return lambda: numbered_texts(bs=bs, seed=1, drop_last=drop_last, **options).train
+
+        state, batches = None, []
+        for world, bs, steps in ((2, 4, 1), (3, 2, 1), (3, 2, 1), (1, 5, 1), (2, 3, None)):
+            given, state = run_of(make(bs), state, world, steps)
+            batches += given
+        assert sorted(flat(targets_in(batches))) == sorted(flat(targets_in(run_of(make(4), None, 2)[0])))
+        assert (state["epoch"], state["earlier"]) == (1, [])
+
+    def test_a_row_has_the_same_draws_whoever_gives_it(self, files):
+        def samples(batches):
+            return sorted(image.numpy().tobytes() for (x,) in batches for image in x)
+
+        def make(bs):
+            block = DataBlock(ImageBlock, splitter=RandomSplitter(0.2, 0), item_tfms=RandomResizedCrop(8))
+            return lambda: block.dataloaders(files, seed=1, bs=bs, device="cpu").train
+
+        first, state = run_of(make(2), None, 2, 1)
+        assert samples(first + run_of(make(3), state, 3)[0]) == samples(run_of(make(2), None, 2)[0])
+
+    @pytest.mark.parametrize(("drop_last", "sizes"), [(None, [5, 3, 3]), (False, [5, 5, 1]), (True, [5, 5])])
+    def test_the_last_batch_is_tiny_or_dropped_only_on_request(self, drop_last, sizes):
+        state = state_after(numbered(12, bs=1, drop_last=drop_last).train, 1)
+        loader = numbered(12, bs=5, drop_last=drop_last).train
+        loader.load_state_dict(state)
+        assert list(map(len, rows_in(loader.to_torch()))) == list(map(len, rows_in(loader))) == sizes
+
+    def test_validation_goes_on_in_order(self):
+        _, state = run_of(lambda: numbered(22, 13, bs=2).valid, None, 2, 2)
+        assert rows_in(run_of(lambda: numbered(22, 13, bs=3).valid, state, 1)[0]) == [[30, 31, 32], [33, 34]]
+
+    def test_fewer_rows_left_than_ranks_are_refused_unless_they_may_be_dropped(self):
+        def make(drop_last):
+            return lambda: numbered(10, bs=2, drop_last=drop_last).train
+
+        assert run_of(make(None), run_of(make(None), None, 1, 4)[1], 3)[0] == []
+        with pytest.raises(DataError, match="last 2 rows cannot be shared among 3 ranks.*set_epoch"):
+            run_of(make(False), run_of(make(False), None, 1, 4)[1], 3)
+
+    def test_a_state_of_version_1_goes_to_another_batch_size(self):
+        saved = json.loads(Path(__file__).with_name("states_v1.json").read_text())["arrays"]
+        loader = numbered(bs=6).train
+        loader.load_state_dict(saved["state"])
+        assert flat(rows_in(loader)) == flat(saved["rest"])
+
+
 class TestPosition:
     def test_a_pass_that_was_broken_off_is_followed_by_the_next_epoch(self):
         unbroken, broken = numbered(seed=0).train, numbered(seed=0).train
@@ -225,7 +296,8 @@ class TestRefusals:
             ({"train": 23}, "other data, of 22 rows and not 23"),
             ({"labels": np.arange(29) // 2 % 2}, "other data"),
             ({"labels": np.array(["a", "b"])[np.arange(29) % 2]}, "other data"),
-            ({"bs": 5}, "batch size of 4, not 5"),
+            ({"repeats": 2}, "another order"),
+            ({"bs": 5, "shuffle": False}, "another order"),
             ({"seed": 1}, "seed=0, not seed=1"),
             ({"shuffle": False}, "another order"),
             ({"drop_last": False}, "another order"),
@@ -264,23 +336,11 @@ class TestRefusals:
         with pytest.raises(DataError, match="other data"):
             photos(files).train.load_state_dict(state)
 
-    def test_another_number_of_ranks(self):
-        with as_rank(0, 2):
-            state = state_after(numbered().train, 1)
-        with pytest.raises(DataError, match=r"among 2 ranks, but now they go to 1.*set_epoch\(0\)"):
-            numbered().train.load_state_dict(state)
-
-    def test_ranks_that_appear_after_the_state_was_loaded(self):
-        loader = numbered().train
-        loader.load_state_dict(state_after(numbered().train, 1))
-        with as_rank(0, 2), pytest.raises(DataError, match="among 1 rank, but now they go to 2"):
-            next(iter(loader))
-
     def test_a_newer_version(self):
-        with pytest.raises(DataError, match=r"version 2.*Upgrade"):
-            numbered().train.load_state_dict({"version": 2, "anything": "else"})
+        with pytest.raises(DataError, match=r"version 3.*Upgrade"):
+            numbered().train.load_state_dict({"version": 3, "anything": "else"})
 
-    @pytest.mark.parametrize("damage", ["missing", None, -1, 1.5, True, [], "7"])
+    @pytest.mark.parametrize("damage", ["missing", None, -1, 1.5, True, [[1, 0]], "7"])
     def test_damage_to_any_value(self, damage):
         loader = numbered().train
         state = loader.state_dict()
