@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from blocks.api.cells import Cells
-from blocks.api.segments import Segments
+from blocks.api.segments import Joined, Packing, Segments
 from blocks.core.draws import Draws
 from blocks.core.errors import DataError, listing
 from blocks.core.spec import Spec
 from blocks.core.types import Floats, Ints, Member, Run
 from blocks.core.vocab import Vocab
+from blocks.io.blob import Blob
 from blocks.sources.containers import is_frame, is_series
 
 if TYPE_CHECKING:
@@ -32,6 +33,8 @@ class Column(ABC):
     """Each row's one class, for `weights="balanced"`."""
     is_random: bool = False
     """Whether training calls `gather_random` in place of `gather`."""
+    is_remote: bool = False
+    """Whether the loader is to ask for each row's `remote_blob`, and fetch it ahead of its batch."""
 
     @abstractmethod
     def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
@@ -40,6 +43,18 @@ class Column(ABC):
     def gather_random(self, rows: Ints, draws: Draws, run: Run) -> tuple[Member, ...]:
         """As `gather`, for training. All that is random comes from `draws`, which has a stream for each row."""
         return self.gather(rows, run)
+
+    def pack(self, rows: Ints) -> Packing | None:
+        """For the rows of one split, if a sample is made of several. Every column then has `gather_joined`."""
+        return None
+
+    def gather_joined(self, joined: Joined, draws: Draws, is_training: bool) -> tuple[Member, ...]:
+        """As `gather`. `draws` has a stream for each sample, which outside training is the same in every epoch."""
+        raise DataError("This block cannot stand beside one that joins several rows into each sample.")
+
+    def remote_blob(self, row: int) -> Blob | None:
+        """What `gather` will read whole over a network. The row is a sample if there are `segments`."""
+        return None
 
     def unchecked(self, rows: Ints, run: Run) -> tuple[Member, ...]:
         """The values that a loader's state describes: as `gather` without workers, but never raising `RowError`."""

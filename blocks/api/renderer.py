@@ -90,6 +90,8 @@ class Renderer(ABC, Generic[Handed]):
     """The blocks whose columns it reads itself. The others are gathered before it runs."""
     steps: Mapping[int, Sequence[Step]]
     """What is done to each member, by its place in the batch."""
+    partners: int = 0
+    """How many other training rows each training sample draws on, as a mosaic does."""
 
     @abstractmethod
     def __init__(self, layout: Layout, *, training: bool) -> None:
@@ -104,6 +106,10 @@ class Renderer(ABC, Generic[Handed]):
     @abstractmethod
     def finish(self, pending: Sequence[Handed], members: list[Member], draws: Draws) -> None:
         """The device's share, with the same draws: fill in `members`, without waiting for the device."""
+
+    def joined_by(self, partners: Ints) -> Self:
+        """The renderer of one batch, given those other rows as `[B, partners]`."""
+        return self
 
     def fitted(self, columns: Sequence[Column]) -> Mapping[int, RenderOptions]:
         """By block, the options that change once the columns of a build are known."""

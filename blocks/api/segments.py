@@ -1,5 +1,6 @@
 """Samples that are not whole rows, such as the windows of a long text."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
@@ -40,6 +41,28 @@ class Segments:
         """Every sample of each of `rows`, in their order."""
         starts, stops = (np.searchsorted(self.rows, rows, side) for side in ("left", "right"))
         return np.repeat(starts, stops - starts) + places(stops - starts)
+
+
+@dataclass(frozen=True, eq=False)
+class Joined:
+    """The segments of a batch whose samples are each made of several, end to end."""
+
+    rows: Ints
+    starts: Ints
+    lengths: Ints
+    counts: Ints
+    """How many of the segments each sample has."""
+
+
+class Packing(ABC):
+    """Joins the rows of one split into samples: anew in each epoch, and always into as many."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def take(self, indices: Ints, seed: int | None, epoch: int) -> Joined:
+        """A pure function, called from several threads. With no `seed`, it gives the one fixed arrangement."""
 
 
 def shared_segments(columns: Iterable["Column"]) -> Segments | None:
