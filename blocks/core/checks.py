@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 from collections.abc import Callable, Collection
 from numbers import Integral, Real
 from typing import Any, TypeGuard, TypeVar
@@ -86,6 +87,16 @@ def require_size(name: str, value: object) -> Size:
     if len(sides) != 2 or len(whole) != 2 or min(whole) < 1:
         raise bad_value(name, value, "a positive whole number or (height, width)")
     return whole[0], whole[1]
+
+
+def require_bytes(name: str, value: object) -> int:
+    """A number of bytes, which may be written as "20GB" or "512MiB"."""
+    if _is_number(value) and value >= 0:
+        return int(value)
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(i?)b?|b?)", str(value).strip().lower())):
+        raise bad_value(name, value, 'a number of bytes, or a size such as "20GB" or "512MiB"')
+    power = " kmgt".index(found[2] or " ")
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** power)
 
 
 def _is_number(value: object) -> TypeGuard[float]:

@@ -16,6 +16,7 @@ Made = TypeVar("Made")
 _CASES_SHOWN = 5
 _PACKAGE_FOLDER = str(Path(__file__).parent.parent / "_")[:-1]
 _SENTENCE_END = r"(?<=\.) (?=[A-Z][a-z]* [a-z`])"
+_URL = re.compile(r"(https?://?)(?:[^/\s]*@)?([^?#\s]*)\S*$")
 _cut_listings: ContextVar[dict[str, list[object]] | None] = ContextVar("cut_listings", default=None)
 
 
@@ -157,6 +158,10 @@ class DataError(_HasProblem, BlocksError, ValueError):
     """A value, or the data, cannot give a correct batch."""
 
 
+class StorageError(DataError):
+    """A server, a login or an archive is at fault, and not a row. So `on_error="skip"` does not pass over it."""
+
+
 class DataWarning(_HasProblem, UserWarning):
     """Something worth knowing, where the batches are right whatever the user meant."""
 
@@ -216,11 +221,17 @@ def excerpt(value: object, width: int = 60) -> str:
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
         value = value.item()
     if isinstance(value, Path):
-        return repr(str(value))
+        return repr(without_login(str(value)))
     if isinstance(value, str):
+        value = without_login(value)
         return repr(value if len(value) <= width else f"{value[:width]} ...")
     text = " ".join(repr(value).split())
     return text if len(text) <= width else f"{text[:width]} ..."
+
+
+def without_login(text: str) -> str:
+    """`text`; or if it is a URL, that without its user, its password and the query that may sign it."""
+    return found[1] + found[2] if (found := _URL.match(text)) else text
 
 
 def printable(text: str) -> str:

@@ -147,7 +147,7 @@ class _FolderTree:
         self._list_files = list_files
         self._noun = noun
         self._listed: dict[Path, dict[str, list[Path]]] = {}
-        self._tops = [top for top in sub_folders(root) if self._by_class(top)]
+        self._tops = [top for top in sub_folders(root, deep=True) if self._by_class(top)]
 
     def layout(self, train: FolderNames, valid: FolderNames, test: FolderNames) -> _Layout:
         is_root = all(require_path("train", name) == PurePath() for name in one_or_many(train))

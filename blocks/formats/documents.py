@@ -10,6 +10,7 @@ import numpy as np
 
 from blocks.core.checks import require_whole
 from blocks.core.errors import DataError, printable
+from blocks.io.places import as_blob
 from blocks.io.text import decoded, require_encoding
 
 if TYPE_CHECKING:
@@ -147,7 +148,7 @@ def _text(data: bytes, encoding: str | None, file: Path) -> str:
 
 def _bytes_of(file: Path) -> bytes:
     try:
-        return file.read_bytes()
+        return as_blob(file).read()
     except OSError as error:
         raise DataError(f"{file} cannot be read: {error.strerror}.") from error
 

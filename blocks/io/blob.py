@@ -1,31 +1,46 @@
 """`Blob`: bytes somewhere. Decoders, caches and the search for copies know nothing else of files.
 
-A column keeps its plain paths or bytes, and calls `as_blob` for the one that it is about to read. A blob is
+A column keeps its plain paths or bytes, and calls `places.as_blob` for the one that it is about to read. A blob is
 small, quick to make, and touches nothing until it is asked.
 """
 
 # A Path costs more than these calls do.
 # ruff: noqa: PTH112, PTH116, PTH123
 
+import errno
 import io
 import os
 import stat
 import time
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from typing import BinaryIO, TypeAlias
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias, cast
 
-from xxhash import xxh3_128_hexdigest
+from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
+from blocks.core.errors import DataError, StorageError, printable
 from blocks.core.locales import locale_hint
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 Stamp: TypeAlias = tuple[int, ...]
 """What changes when a blob's bytes do. It is empty for bytes that cannot change.
 
-A file's is its length, modification time, change time and inode.
+A file's is its length, modification time, change time and inode. Any other starts with its length too.
 """
 
 _READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+# Most pictures state their size within this much.
+_FIRST_WINDOW = 32 << 10
+_LARGEST_WINDOW = 8 << 20
+# A network passes about this much in the time that a new request takes.
+_LONGEST_SKIP = 1 << 20
+READS_IN_FLIGHT = 64
+"""How many threads it takes to keep a network busy with small files."""
 
 
 class Blob(ABC):
@@ -35,32 +50,70 @@ class Blob(ABC):
     """How a message names it. Bytes in memory have no name."""
 
     @property
-    @abstractmethod
     def key(self) -> str:
         """What a cache that lasts across runs knows it by."""
+        return self.name
+
+    @property
+    def is_remote(self) -> bool:
+        return False
+
+    @property
+    def local_path(self) -> str | None:
+        """The file on this machine that holds just these bytes, if there is one."""
+        return None
 
     @abstractmethod
     def stamp(self) -> Stamp | None:
-        """Its stamp at this moment, or `None` if it is not there."""
+        """Its stamp, or `None` if it is not there."""
 
-    @abstractmethod
+    def size(self) -> int:
+        """Raises `OSError`."""
+        stamp = self.stamp()
+        return stamp[0] if stamp else len(self.read())
+
     def identity(self) -> tuple[Hashable, int | None] | None:
         """What all its names have in common, and its size unless it is a thing like a folder. `None` if absent."""
+        return None if self.stamp() is None else (self.key, self.size())
 
     @abstractmethod
     def read(self, start: int = 0, stop: int | None = None) -> bytes:
-        """The bytes from `start` to `stop`, or to the end if that comes first. Raises `OSError`."""
+        """The bytes from `start` to `stop`, or to the end if that comes first.
+
+        Raises `OSError`, or a `StorageError` if its server or its archive is at fault.
+        """
 
     def open(self) -> BinaryIO:
         """A stream that can seek, for a library that reads only the parts that it needs."""
-        return io.BytesIO(self.read())
+        return cast(BinaryIO, RangeReader(self))
+
+    def stream(self, *, keep: bool = False) -> BinaryIO:
+        """`open`, for one pass from start to end. A cache folder gets all of it if `keep`, and never pieces."""
+        return self.open()
+
+    def part(self, start: int, size: int, name: str) -> "Blob":
+        """Some of its bytes as they are now. To read them is refused once it has changed."""
+        return PartBlob(self, start, size, name, self.stamp())
+
+    def hold(self) -> object:
+        """Fetch it now. For as long as the result is kept, reads of it and of its parts come from memory."""
+        return None
 
     def explain(self, error: Exception, noun: str) -> str | None:
         """Why it could not be read, as the words that follow its name; `None` if its bytes are at fault.
 
         `noun` is what it should hold, such as "image".
         """
-        return None
+        if isinstance(error, FileNotFoundError):
+            return "does not exist."
+        return f"cannot be read: {error.strerror}." if isinstance(error, OSError) and error.strerror else None
+
+    def failure(self, error: Exception, noun: str = "data") -> DataError:
+        """The error that names it, for one that was raised while it was read."""
+        if isinstance(error, DataError):
+            return error
+        why = self.explain(error, noun) or f"is cut short or damaged ({error}). Replace or remove it."
+        return DataError(printable(f"{self.name} {why}"))
 
 
 class FileBlob(Blob):
@@ -72,10 +125,13 @@ class FileBlob(Blob):
         self.name = path
 
     @property
-    def key(self) -> str:
+    def local_path(self) -> str:
         return self.name
 
     def stamp(self) -> Stamp | None:
+        # A cache must not file the bytes that are held under a later stamp.
+        if _HELD and (held := _held(self.name)) is not None:
+            return held.stamp
         try:
             status = os.stat(self.name)
         except (OSError, ValueError):
@@ -93,6 +149,8 @@ class FileBlob(Blob):
         return inode if status.st_ino else self.name, status.st_size
 
     def read(self, start: int = 0, stop: int | None = None) -> bytes:
+        if _HELD and (held := _held(self.name)) is not None:
+            return held.data[start:stop]
         if stop is None:
             with open(self.name, "rb", buffering=0) as file:
                 if start:
@@ -111,21 +169,21 @@ class FileBlob(Blob):
             os.close(descriptor)
 
     def open(self) -> BinaryIO:
+        if _HELD and (held := _held(self.name)) is not None:
+            return io.BytesIO(held.data)
         # A stated buffer saves asking whether the file is a terminal.
         return open(self.name, "rb", buffering=8192)
 
+    def hold(self) -> object:
+        wait_until_settled((stamp := self.stamp()) or ())
+        return hold(self.name, None, self.read(), stamp)
+
     def explain(self, error: Exception, noun: str) -> str | None:
-        if "://" in self.name:
-            return f"is a URL. Download the {noun}s first, and pass their paths."
         if hint := locale_hint(self.name):
             return f"cannot be opened. {hint}"
-        if isinstance(error, FileNotFoundError):
-            return "does not exist."
         if os.path.isdir(self.name):
             return f"is a folder, not {'an' if noun[0] in 'aeiou' else 'a'} {noun} file."
-        if isinstance(error, OSError) and error.strerror:
-            return f"cannot be read: {error.strerror}."
-        return None
+        return super().explain(error, noun)
 
 
 class MemoryBlob(Blob):
@@ -150,12 +208,169 @@ class MemoryBlob(Blob):
     def read(self, start: int = 0, stop: int | None = None) -> bytes:
         return self._data[start:stop]
 
+    def open(self) -> BinaryIO:
+        return io.BytesIO(self._data)
 
-def as_blob(value: str | bytes | os.PathLike[str]) -> Blob:
-    """The blob that a path or some bytes stand for."""
-    if isinstance(value, str):
-        return FileBlob(value)
-    return MemoryBlob(value) if isinstance(value, bytes) else FileBlob(os.fsdecode(value))
+
+class PartBlob(Blob):
+    """A range of another blob's bytes, such as a tar file's member."""
+
+    __slots__ = ("_size", "_start", "_whole", "_whole_stamp", "name")
+
+    def __init__(self, whole: Blob, start: int, size: int, name: str, whole_stamp: Stamp | None) -> None:
+        """`whole_stamp` is that under which the range was worked out."""
+        self._whole, self._start, self._size, self.name = whole, start, size, name
+        self._whole_stamp = whole_stamp or ()
+
+    @property
+    def key(self) -> str:
+        return f"{self._whole.key}#{self._start}+{self._size}"
+
+    @property
+    def is_remote(self) -> bool:
+        return self._whole.is_remote
+
+    def stamp(self) -> Stamp:
+        return fixed_stamp(self._size, version_of(self._whole_stamp))
+
+    def size(self) -> int:
+        return self._size
+
+    def part(self, start: int, size: int, name: str) -> Blob:
+        return PartBlob(self._whole, self._start + start, size, name, self._whole_stamp)
+
+    def hold(self) -> object:
+        return hold(self._holder, self._start, self.read())
+
+    def read(self, start: int = 0, stop: int | None = None) -> bytes:
+        start, stop = self._start + start, self._start + (self._size if stop is None else min(stop, self._size))
+        if start >= stop:
+            return b""
+        if (held := held_bytes(self._holder, start, stop)) is not None:
+            return held
+        try:
+            data = self._whole.read(start, stop)
+        except OSError as error:
+            raise StorageError(self._whole.failure(error).problem) from error
+        # A new owner or link changes the rest of a file's stamp, and none of its bytes.
+        if (self._whole.stamp() or ())[:2] != self._whole_stamp[:2]:
+            raise changed(self._whole)
+        if len(data) < stop - start:
+            raise StorageError(f"{self._whole.name} is cut short: it ends inside {self.name}. Copy it again.")
+        return data
+
+    @property
+    def _holder(self) -> Hashable:
+        return self._whole.key, self._whole_stamp
+
+
+class AbsentBlob(Blob):
+    """A name that an archive or a listed folder does not have."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def stamp(self) -> None:
+        return None
+
+    def read(self, start: int = 0, stop: int | None = None) -> bytes:
+        raise missing(self.name)
+
+
+def missing(name: str) -> FileNotFoundError:
+    return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
+
+
+def changed(blob: Blob) -> StorageError:
+    return StorageError(f"{blob.name} has changed since the loaders were built. Build them again.")
+
+
+class RangeReader(io.RawIOBase):
+    """A seekable file over ranged reads. It reads ever further ahead for as long as its user goes forward."""
+
+    def __init__(self, blob: Blob) -> None:
+        self._blob = blob
+        self._position = self._start = 0
+        self._window = b""
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        base = self._blob.size() if whence == os.SEEK_END else self._position * (whence == os.SEEK_CUR)
+        if base + offset < 0:
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+        self._position = base + offset
+        return self._position
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        start, end = self._position, self._start + len(self._window)
+        stop = self._blob.size() if size is None or size < 0 else start + size
+        data = self._window[start - self._start : stop - self._start] if start >= self._start else b""
+        if (start := start + len(data)) < stop:
+            # One who asks for much knows what it needs, and the bytes after that may be another rank's.
+            goes_on = 0 <= start - end <= _LONGEST_SKIP and stop - start <= _FIRST_WINDOW
+            ahead = min(2 * len(self._window), _LARGEST_WINDOW) * goes_on
+            self._start, self._window = start, self._blob.read(start, max(stop, start + max(ahead, _FIRST_WINDOW)))
+            data += self._window[: stop - start]
+        self._position += len(data)
+        return data
+
+    def readall(self) -> bytes:
+        return self.read()
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        view = memoryview(buffer).cast("B")
+        data = self.read(len(view))
+        view[: len(data)] = data
+        return len(data)
+
+
+@dataclass(eq=False)
+class _Held:
+    data: bytes
+    stamp: Stamp | None
+
+
+_HELD: dict[tuple[Hashable, int | None], weakref.ref[_Held]] = {}
+"""By blob, and by the start of a part or `None` for the whole."""
+
+
+def hold(blob: Hashable, start: int | None, data: bytes, stamp: Stamp | None = None) -> object:
+    held = _held(blob, start)
+    if held is None or len(held.data) < len(data):
+        held = _Held(data, stamp)
+        # No Python code runs in this callback, where a Ctrl-C would be swallowed.
+        _HELD[blob, start] = weakref.ref(held, partial(_HELD.pop, (blob, start)))
+    return held
+
+
+def _held(blob: Hashable, start: int | None = None) -> _Held | None:
+    reference = _HELD.get((blob, start))
+    return None if reference is None else reference()
+
+
+def held_bytes(blob: Hashable, start: int, stop: int | None) -> bytes | None:
+    """These bytes, if a result of `hold` that is still alive has them."""
+    if (held := _held(blob)) is not None:
+        return held.data[start:stop]
+    if stop is not None:
+        for owner, first in [(blob, start)] if (blob, start) in _HELD else _HELD.copy():
+            if owner == blob and first is not None and first <= start:
+                held = _held(blob, first)
+                if held is not None and stop <= first + len(held.data):
+                    return held.data[start - first : stop - first]
+    return None
+
+
+def fixed_stamp(size: int, version: str) -> Stamp:
+    """The stamp of bytes whose change is refused. Being negative, the version is never taken for a recent time."""
+    return size, -1 - xxh3_64_intdigest(version.encode()), 0
 
 
 def version_of(stamp: Stamp) -> str:

@@ -22,8 +22,9 @@ from blocks.core.errors import DataError, warn
 from blocks.core.machine import job_size, usable_memory
 from blocks.core.options import LoaderOptions
 from blocks.core.types import Array, FilePath
+from blocks.io.local_copy import remove_folder
+from blocks.io.shelf import PAGE, VERSION_FOLDER, Writer, shelf_in, write_whole
 
-VERSION_FOLDER = "v1"
 _MAGIC = b"BLOCKS01"
 _HEADER = struct.Struct("<8sQ4s3I")
 _CHECKED_FROM = 16
@@ -31,7 +32,6 @@ _DTYPES = {b"|u1\0": "u1", b"<f4\0": "<f4"}
 # What Python, NumPy and torch keep about each array, which for small ones is much of their weight.
 _BOOKKEEPING_BYTES = 720
 SHARE_OF_MEMORY = 0.25
-_PAGE = 4096
 
 
 class Budget:
@@ -74,7 +74,7 @@ class Budget:
         for ledger in self._ledgers:
             with suppress(FileNotFoundError):
                 pages += ledger.stat().st_size
-        return self._in_memory + pages * _PAGE
+        return self._in_memory + pages * PAGE
 
     def take(self, count: int, ledger: Path | None = None) -> bool:
         """Claim `count` bytes, in memory or in a ledger's folder, if that many are left."""
@@ -85,7 +85,7 @@ class Budget:
                 self._in_memory += count
             else:
                 with ledger.open("ab", buffering=0) as file:
-                    file.write(bytes(-(-count // _PAGE)))
+                    file.write(bytes(-(-count // PAGE)))
             return True
 
     def give_back(self, count: int) -> None:
@@ -178,10 +178,10 @@ class TemporaryCache(_FileCache):
 
     def __init__(self) -> None:
         self._folder = tempfile.mkdtemp(prefix="blocks-cache-")
-        weakref.finalize(self, _remove, self._folder, os.getpid())
+        weakref.finalize(self, remove_folder, self._folder, os.getpid())
         self._is_owner = True
         """True in a fork too. A pickled copy may outlive the column, so it must not make the folder again."""
-        self._writer = _Writer(self._folder)
+        self._writer = Writer(self._folder)
         self._budget = BUDGET
         self._ledger = Path(self._folder, "ledger")
         self._budget.add_ledger(self._ledger)
@@ -198,7 +198,8 @@ class TemporaryCache(_FileCache):
             if self._writer.works and (
                 Path(file).exists() or self._budget.take(_weight(array), self._ledger)
             ):
-                _write_entry(file, stamp, array, make_folders=False)
+                Path(file).parent.mkdir(exist_ok=True)
+                write_whole(file, _entry(stamp, array))
 
     def _restore_folder(self) -> None:
         """The system may clear its temporary files during a long run."""
@@ -214,26 +215,12 @@ class FolderCache(_FileCache):
     """
 
     def __init__(self, folder: FilePath) -> None:
-        given = Path(folder).expanduser().absolute()
-        try:
-            (given / VERSION_FOLDER).mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            if not given.is_dir():
-                raise DataError(
-                    f"cache={os.fspath(folder)!r} cannot be made a folder: {error.strerror}. Name a folder "
-                    'that you may write to, or pass cache="auto" to cache in memory.'
-                ) from error
-        self._folder = str(given / VERSION_FOLDER)
-        # The columns of one folder share a writer, and so one warning.
-        self._writer = _WRITERS.setdefault(self._folder, _Writer(str(given)))
-        self._writer.works, self._writer.has_warned = True, False
+        self._shelf = shelf_in(folder)
+        self._shelf.prepare()
+        self._folder = f"{self._shelf.folder}/{VERSION_FOLDER}"
 
     def put(self, key: Hashable, stamp: Hashable, array: Array) -> None:
-        with self._writer.attempt():
-            # To delete a folder that has filled the disk makes room.
-            if self._writer.works or not Path(self._folder).exists():
-                _write_entry(self._file(key), stamp, array, make_folders=True)
-                self._writer.works = True
+        self._shelf.write(self._file(key), _entry(stamp, array))
 
 
 def _read_entry(file: str, stamp: Hashable) -> Array | None:
@@ -253,56 +240,14 @@ def _read_entry(file: str, stamp: Hashable) -> Array | None:
     return checked[_HEADER.size - _CHECKED_FROM :].view(_DTYPES[dtype]).reshape(shape)
 
 
-def _write_entry(file: str, stamp: Hashable, array: Array, *, make_folders: bool) -> None:
-    """Write under a name of its own and then rename, so that no reader sees half. Raises `OSError`."""
+def _entry(stamp: Hashable, array: Array) -> list[bytes]:
     fields = _HEADER.pack(_MAGIC, 0, array.dtype.str.encode(), *array.shape)[_CHECKED_FROM:]
     checked = b"".join([fields, array.data])
-    partial = Path(f"{file}.{uuid.uuid4().hex}.partial")
-    partial.parent.mkdir(parents=make_folders, exist_ok=True)
-    try:
-        with partial.open("xb") as opened:
-            opened.write(_MAGIC + _checksum(checked, stamp).to_bytes(8, "little"))
-            opened.write(checked)
-        # Windows refuses to replace a file that another process is reading, which has the entry already.
-        with suppress(*([PermissionError] if os.name == "nt" else [])):
-            partial.replace(file)
-    finally:
-        partial.unlink(missing_ok=True)
+    return [_MAGIC + _checksum(checked, stamp).to_bytes(8, "little"), checked]
 
 
 def _checksum(checked: bytes | memoryview, stamp: Hashable) -> int:
     return xxh3_64_intdigest(checked, seed=xxh3_64_intdigest(str(stamp).encode()))
-
-
-class _Writer:
-    """Whether a folder still takes entries."""
-
-    def __init__(self, folder: str) -> None:
-        self.folder = folder
-        self.works, self.has_warned = True, False
-
-    @contextmanager
-    def attempt(self) -> Iterator[None]:
-        try:
-            yield
-        except FileNotFoundError:
-            # The folder is being deleted. Only this entry is lost.
-            pass
-        except OSError as error:
-            self._give_up(error)
-
-    def _give_up(self, error: OSError) -> None:
-        with _GIVING_UP:
-            is_first, self.works, self.has_warned = not self.has_warned, False, True
-        if is_first:
-            warn(
-                f"The cache in {self.folder} takes no more images: {error.strerror}. Batches stay correct, "
-                "but the images that it lacks are decoded each time. Make room, or pass another `cache`."
-            )
-
-
-_WRITERS: weakref.WeakValueDictionary[str, _Writer] = weakref.WeakValueDictionary()
-_GIVING_UP = threading.Lock()
 
 
 def _weight(array: Array) -> int:
@@ -311,9 +256,3 @@ def _weight(array: Array) -> int:
 
 def _release(budget: Budget, entries: dict[Hashable, tuple[int, Array]]) -> None:
     budget.give_back(sum(_weight(array) for _, array in entries.values()))
-
-
-def _remove(folder: str, owner: int) -> None:
-    # A forked worker inherits this finaliser.
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)

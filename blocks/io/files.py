@@ -3,11 +3,14 @@
 # os.path answers "no" for names that are too long or links that loop, where pathlib raises.
 # ruff: noqa: PTH111, PTH112, PTH113, PTH122
 
+import glob
 import os
+import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import islice, product
 from pathlib import Path
+from typing import NamedTuple
 
 from blocks.core.checks import bad_value, did_you_mean, require_flag, require_text
 from blocks.core.errors import DataError, counted, excerpt, listing
@@ -15,12 +18,17 @@ from blocks.core.locales import locale_hint
 from blocks.core.strict import strict
 from blocks.core.tags import saved_as
 from blocks.core.types import FilePath, L, as_l, one_or_many
+from blocks.io.archives import MAX_MEMBERS
+from blocks.io.places import Place, as_path, exists, is_file, is_folder, storage
+from blocks.io.storage import ARCHIVE
 
 # HEIC needs a Pillow plug-in. It is listed so that such photos are refused by name, not lost in silence.
 IMAGE_EXTENSIONS = (
     *(".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".heic", ".heif"),
     *(".jpe", ".jfif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm", ".tga"),
 )
+_WILD, _BRACES = re.compile(r"[*?[]"), re.compile(r"{.*}")
+_SPLIT = re.compile("train(ing)?|val(id(ation)?)?|test(ing)?", re.IGNORECASE)
 _JUNK_PREFIXES = (".", "~$")
 _JUNK_NAMES = frozenset(
     {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
@@ -36,12 +44,18 @@ def get_files(
     recurse: bool = True,
     folders: FilePath | Collection[FilePath] | None = None,
     followlinks: bool = True,
+    *,
+    storage_options: Mapping[str, object] | None = None,
 ) -> "L[Path]":
     """The files in `path`, sorted, without hidden files and what operating systems leave behind.
 
     `extensions` match in any letter case. `folders` keeps to those sub-folders of `path`, where "." means
     the files directly in it. A link that leads back to a folder above it is not followed.
+    `path` may be an archive, a folder in one, or a URL, which `storage_options` has the keys for.
     """
+    if storage_options is not None:
+        with storage(storage_options):
+            return get_files(path, extensions, recurse, folders, followlinks)
     root = require_folder("path", path)
     endings = tuple(
         f".{require_text('extensions', each).lstrip('*.').lower()}" for each in _several(extensions)
@@ -59,35 +73,86 @@ def get_files(
 @saved_as("get_image_files")
 @strict
 def get_image_files(
-    path: FilePath, recurse: bool = True, folders: FilePath | Collection[FilePath] | None = None
+    path: FilePath, recurse: bool = True, folders: FilePath | Collection[FilePath] | None = None, *, storage_options: Mapping[str, object] | None = None
 ) -> "L[Path]":
     """The image files in `path`, sorted; see `get_files`."""
-    return get_files(path, IMAGE_EXTENSIONS, recurse, folders)
+    return get_files(path, IMAGE_EXTENSIONS, recurse, folders, storage_options=storage_options)
 
 
 @saved_as("get_text_files")
 @strict
 def get_text_files(
-    path: FilePath, recurse: bool = True, folders: FilePath | Collection[FilePath] | None = None
+    path: FilePath, recurse: bool = True, folders: FilePath | Collection[FilePath] | None = None, *, storage_options: Mapping[str, object] | None = None
 ) -> "L[Path]":
     """The `.txt` files in `path`, sorted; see `get_files`."""
-    return get_files(path, ".txt", recurse, folders)
+    return get_files(path, ".txt", recurse, folders, storage_options=storage_options)
 
 
 def require_path(name: str, value: object) -> Path:
     if not isinstance(value, str | os.PathLike):
         raise bad_value(name, value, "a path")
-    return Path(os.path.expanduser(value))
+    return as_path(value if isinstance(value, Place) else os.path.expanduser(value), is_argument=True)
 
 
 def require_folder(name: str, value: object) -> Path:
     """A folder that exists; otherwise the error says what is there instead."""
     folder = require_path(name, value)
-    if os.path.isdir(folder):
-        return folder
-    if os.path.isfile(folder):
+    if is_folder(folder):
+        return as_folder(folder)
+    if str(folder).startswith(("http://", "https://")) and not ARCHIVE.search(str(folder)):
+        raise DataError(
+            f"A web server does not list its folders, so `{name}` cannot be {excerpt(folder)}. Give the URL of a "
+            "zip or tar file, or a table of the files' URLs."
+        )
+    if is_file(folder):
         raise DataError(f"`{name}` must be a folder, but {excerpt(folder)} is a file.")
     raise DataError(f"The folder {excerpt(folder)} does not exist. {what_is_instead(folder)}")
+
+
+def as_folder(path: Path) -> Path:
+    """`path`; or for an archive of one folder, such as `pets.zip` of `pets`, that folder. A split is not entered."""
+    if isinstance(path, Place) and ARCHIVE.search(path.name) and path.is_file():
+        entries = _entries(path)
+        if len(entries) == 1 and entries[0].is_dir() and not _SPLIT.fullmatch(entries[0].name):
+            return path / entries[0].name
+    return path
+
+
+def expand(pattern: FilePath) -> list[Path]:
+    """What a path or a URL names, sorted. It may hold `*`, `**`, `?`, `[0-9]`, `{a,b}` and `{000..099}`."""
+    path = require_path("source", pattern)
+    if not (_WILD.search(str(path)) or _BRACES.search(str(path))) or exists(path):
+        matches = [path] if exists(path) else []
+    else:
+        from braceexpand import braceexpand
+
+        texts = list(islice(braceexpand(str(path), escape=False), MAX_MEMBERS + 1))
+        if len(texts) > MAX_MEMBERS:
+            raise DataError(f"{excerpt(path)} names more files than the limit of {MAX_MEMBERS:,}.")
+        matches = []
+        for each in map(type(path), texts):
+            if not (found := _matches(each)):
+                path, matches = each, []
+                break
+            matches += found
+    if not matches:
+        start = next(each for each in (path, *path.parents) if not _WILD.search(str(each)))
+        if start == path or not is_folder(start):
+            raise DataError(f"{excerpt(path)} does not exist. {what_is_instead(start)}".rstrip())
+        raise DataError(f"No file matches {excerpt(path)}. {what_is_in(start)}")
+    return sorted(set(matches), key=lambda each: each.parts)
+
+
+def _matches(pattern: Path) -> list[Path]:
+    if not _WILD.search(str(pattern)):
+        return [as_path(pattern)] if exists(pattern) else []
+    start = next(each for each in pattern.parents if not _WILD.search(str(each)))
+    depth = len(start.parts)
+    if isinstance(start := as_path(start), Place):
+        found: Iterable[Path] = start.glob("/".join(pattern.parts[depth:]))
+    else:
+        found = map(as_path, glob.glob(str(pattern), recursive=True))  # noqa: PTH207  It follows links.
+    return [each for each in found if not any(map(_is_junk, each.parts[depth:])) and is_file(each)]
 
 
 def what_is_instead(path: Path) -> str:
@@ -95,6 +160,8 @@ def what_is_instead(path: Path) -> str:
     if hint := locale_hint(path):
         return hint
     above = nearest_folder(path)
+    if not is_folder(above):
+        return ""
     absent = path.absolute().relative_to(above.absolute()).parts[0]
     try:
         return f"{what_is_in(above)} {did_you_mean(absent, [each.name for each in _entries(above)])}".rstrip()
@@ -123,16 +190,19 @@ def dicom_hint(folder: Path) -> str:
     )
 
 
-def sub_folders(folder: Path) -> list[Path]:
-    """The folders directly in `folder`, sorted, without junk and without links that lead back up."""
+def sub_folders(folder: Path, *, deep: bool = False) -> list[Path]:
+    """The folders directly in `folder`, sorted, without junk and without links that lead back up.
+
+    `deep` says that they will all be walked, which a bucket does best in one listing.
+    """
     trail = (folder.resolve(),)
-    found = [folder / entry.name for entry in _entries(folder) if _is_folder(entry)]
+    found = [folder / entry.name for entry in _entries(folder, deep) if _is_folder(entry)]
     return [each for each in found if not _leads_back(each.resolve(), trail)]
 
 
 def nearest_folder(path: Path) -> Path:
     """The deepest folder above `path` that exists."""
-    return next(filter(os.path.isdir, path.parents), Path())
+    return next(map(as_path, filter(is_folder, path.parents)), path if isinstance(path, Place) else Path())
 
 
 def _several(value: object) -> Collection[object]:
@@ -159,7 +229,7 @@ def _walk(
     folder: Path, endings: tuple[str, ...], deep: bool, followlinks: bool, trail: tuple[Path, ...]
 ) -> Iterator[Path]:
     """`trail` holds the real place of each folder on the way here."""
-    for entry in _entries(folder):
+    for entry in _entries(folder, deep):
         if not _is_folder(entry):
             # A broken link stays listed, so that whoever opens it reports it.
             is_wanted = not endings or entry.name.lower().endswith(endings)
@@ -175,18 +245,39 @@ def _leads_back(real: Path, trail: tuple[Path, ...]) -> bool:
     return any(visited.is_relative_to(real) for visited in trail)
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+class _Child(NamedTuple):
+    """What `os.scandir` would give, in an archive or a bucket."""
+
+    name: str
+    is_folder: bool
+
+    def is_dir(self) -> bool:
+        return self.is_folder
+
+    def is_file(self) -> bool:
+        return not self.is_folder
+
+    def is_symlink(self) -> bool:
+        return False
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
+def _is_folder(entry: os.DirEntry[str] | _Child) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() and not isinstance(entry, _Child) else entry.is_dir()
+
+
+def _is_junk(name: str) -> bool:
+    return name.startswith(_JUNK_PREFIXES) or name.lower() in _JUNK_NAMES
+
+
+def _entries(folder: Path, deep: bool = False) -> list[os.DirEntry[str] | _Child]:
+    """`deep` says that the folders beneath it are listed next."""
+    entries: list[os.DirEntry[str] | _Child]
     try:
-        with os.scandir(folder) as scan:
-            entries = [
-                entry
-                for entry in scan
-                if not entry.name.startswith(_JUNK_PREFIXES) and entry.name.lower() not in _JUNK_NAMES
-            ]
+        if isinstance(folder, Place):
+            entries = [_Child(*each) for each in folder.children(deep=deep).items() if not _is_junk(each[0])]
+        else:
+            with os.scandir(folder) as scan:
+                entries = [entry for entry in scan if not _is_junk(entry.name)]
     except OSError as error:
         raise DataError(f"The folder {excerpt(folder)} cannot be listed: {error.strerror}.") from error
     # macOS stores accents apart from their letters, which would sort them differently.
@@ -200,7 +291,7 @@ def missing_file_hint(paths: Iterable[FilePath]) -> str:
     """A sentence that names the `folder=` or `suff=` which would find these absent files, or ""."""
     absent = list(paths)
     sample = dict.fromkeys(absent[:1] + absent[len(absent) // 2 :][:1] + absent[-1:])
-    found = [each for path in sample if (each := _look_for(Path(path)))]
+    found = [each for path in sample if (each := _look_for(as_path(path)))]
     if not found:
         return ""
     file, advice = found[0]
@@ -213,6 +304,9 @@ def missing_file_hint(paths: Iterable[FilePath]) -> str:
 
 def _look_for(path: Path) -> tuple[Path, str] | None:
     """The file that was probably meant, and the change that would name it."""
+    if isinstance(path, Place) and path.is_url:
+        # Each guess would be a request.
+        return None
     base = nearest_folder(path)
     tail = path.relative_to(base) if path.is_relative_to(base) else Path(path.name)
     try:
@@ -221,7 +315,7 @@ def _look_for(path: Path) -> tuple[Path, str] | None:
         return None
     places = product(dict.fromkeys([tail.parent, Path()]), near)
     for (above, folder), (name, change) in product(places, _spellings(path.name).items()):
-        if not os.path.isfile(found := folder / above / name):
+        if not is_file(found := folder / above / name):
             continue
         move = ""
         if folder != base:

@@ -9,6 +9,7 @@ import webencodings
 
 from blocks.core.checks import bad_value, require_text
 from blocks.core.errors import DataError, printable
+from blocks.io.places import as_blob
 
 _CHARACTERS_PROBED = 4096
 
@@ -35,7 +36,7 @@ def decoded(data: bytes, encoding: str = "utf-8") -> str:
 def read_text(file: Path, encoding: str = "utf-8") -> str:
     """The text of `file`, with `\\n` for every line ending. Whatever stops that is a `DataError`."""
     try:
-        text = decoded(file.read_bytes(), encoding)
+        text = decoded(as_blob(file).read(), encoding)
     except UnicodeError as error:
         raise not_text(str(file), encoding, getattr(error, "reason", str(error))) from error
     except OSError as error:
