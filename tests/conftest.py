@@ -1,7 +1,10 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
+
+from tests.servers import SeaweedFS, Served
 
 
 def unavailable(reason):
@@ -33,3 +36,38 @@ def hub():
         return name
 
     return reach
+
+
+@pytest.fixture(scope="session")
+def _servers(tmp_path_factory):
+    if shutil.which("weed") is None:
+        unavailable("SeaweedFS is not on the PATH: `make test` installs it if there is a micromamba")
+    pytest.importorskip("obstore")
+    server = SeaweedFS(tmp_path_factory.mktemp("seaweedfs"))
+    served = {protocol: Served(server, protocol) for protocol in ("s3", "http")}
+    yield served
+    for each in served.values():
+        each.close()
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def s3_session(_servers):
+    """`s3`, for a fixture that uploads once for many tests."""
+    return _servers["s3"]
+
+
+@pytest.fixture
+def s3(_servers):
+    """An S3 server on loopback, as a `tests.servers.Served`, with no delay and nothing counted yet."""
+    _servers["s3"].reset()
+    yield _servers["s3"]
+    _servers["s3"].reset()
+
+
+@pytest.fixture
+def http_server(_servers):
+    """The same over plain HTTP."""
+    _servers["http"].reset()
+    yield _servers["http"]
+    _servers["http"].reset()

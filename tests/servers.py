@@ -30,7 +30,11 @@ class SeaweedFS:
     def __init__(self, folder):
         self._folder = Path(folder)
         self.ports = dict(zip(_PORTS, _free_ports(len(_PORTS)), strict=True))
-        user = {"name": "tests", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
+        user = {
+            "name": "tests",
+            "credentials": [{"accessKey": KEY, "secretKey": SECRET}],
+            "actions": ["Admin"],
+        }
         (self._folder / "s3.json").write_text(json.dumps({"identities": [user]}))
         self.start()
         self.bucket().put("first", b"Writing this makes the bucket and its volume.")
@@ -141,7 +145,9 @@ class Served(Relay):
         super().__init__(server.ports["s3.port" if protocol == "s3" else "filer.port"])
         self._weed = server
         self.root = f"s3://{BUCKET}" if protocol == "s3" else f"{self.address}/buckets/{BUCKET}"
-        self.options = {"endpoint_url": self.address, "key": KEY, "secret": SECRET} if protocol == "s3" else {}
+        self.options = (
+            {"endpoint_url": self.address, "key": KEY, "secret": SECRET} if protocol == "s3" else {}
+        )
 
     def upload(self, path):
         """Copy a file or a folder to a new place, and give its URL."""

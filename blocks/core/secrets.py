@@ -74,7 +74,9 @@ class StorageOptions(Mapping[str, object]):
             guess = did_you_mean(name, known) or f"It takes {listing(known, len(known))}."
             raise DataError(f"`storage_options` has no option {name!r}. {guess}")
         if re.match("[^/]*//[^/]*@", str(flat.get("endpoint_url"))):
-            raise DataError("In `storage_options`, give the login as `key` and `secret`, not in the endpoint.")
+            raise DataError(
+                "In `storage_options`, give the login as `key` and `secret`, not in the endpoint."
+            )
         self._public = {name: value for name, value in flat.items() if name in _PUBLIC}
         self._secret = Secret({name: value for name, value in flat.items() if name in _PRIVATE})
         self.hosts: set[str] = set()

@@ -28,7 +28,8 @@ from blocks.factories.columns import choose_columns, decimal_for, is_picture, is
 from blocks.factories.targets import block_for_array
 from blocks.formats.class_folders import read_class_folders
 from blocks.formats.csv import find_column, locate_csv, read_csv
-from blocks.io.files import get_image_files, require_path
+from blocks.io.files import as_folder, get_image_files, require_path
+from blocks.io.places import Place, exists, is_file
 from blocks.kinds.labels import CategoryBlock, MultiCategoryBlock
 from blocks.kinds.labels.levels import is_several
 from blocks.kinds.vision.image import ImageBlock
@@ -400,7 +401,7 @@ def _is_list_of_labels(label: object) -> bool:
 def _finder(path: FilePath, folder: FilePath | None, suff: str) -> Callable[[str], bool]:
     """Tells whether a cell names a file."""
     home = require_path("path", path) / require_path("folder", folder or "")
-    return lambda cell: os.path.isfile(home / f"{cell}{suff}".replace("\\", "/"))  # noqa: PTH113  It takes any text.
+    return lambda cell: is_file(home / f"{cell}{suff}".replace("\\", "/"))
 
 
 def _listed(name: str, values: object) -> Any:
@@ -413,8 +414,9 @@ def _listed(name: str, values: object) -> Any:
 
 def _files(path: FilePath, fnames: Iterable[FilePath]) -> object:
     """`fnames` as they are, unless they are only found when read as relative to `path`."""
-    files, folder = _listed("fnames", fnames), require_path("path", path)
+    files, folder = _listed("fnames", fnames), as_folder(require_path("path", path))
     sample = [file for row in range(min(len(files), 20)) if isinstance(file := files[row], str | os.PathLike)]
-    if any(map(os.path.exists, sample)) or not any(os.path.exists(folder / file) for file in sample):  # noqa: PTH110
+    if any(map(exists, sample)) or not any(exists(folder / file) for file in sample):
         return files
-    return [str(folder / file) if isinstance(file, str) else folder / file for file in files]
+    keeps_text = not isinstance(folder, Place)
+    return [str(folder / file) if isinstance(file, str) and keeps_text else folder / file for file in files]

@@ -8,7 +8,7 @@ from pathlib import Path
 from blocks.core.errors import DataError, counted, excerpt, listing, report, warn
 from blocks.core.types import FilePath
 from blocks.io.files import get_image_files, require_folder, what_is_in
-from blocks.sources.names import absolute
+from blocks.io.places import absolute, as_path
 
 _IMAGES_TRIED = 20
 _LOSSY = (".jpg", ".jpeg")
@@ -56,7 +56,7 @@ class MaskFolder:
 
     def __call__(self, file: FilePath) -> Path:
         """The image's mask, or where that would be."""
-        image = absolute(Path(file))
+        image = absolute(as_path(file))
         is_inside = image.is_relative_to(self.image_root)
         folder = self._mask_root / (image.parent.relative_to(self.image_root) if is_inside else "")
         stem = self._stem(image) + self._suffix

@@ -41,7 +41,15 @@ _DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], io.BufferedIOBase]] = {
     b"BZh": bz2.BZ2File,
     b"\xfd7zXZ\0": lzma.LZMAFile,
 }
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, struct.error, UnicodeError)
+_DAMAGE = (
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    struct.error,
+    UnicodeError,
+)
 _LOCAL_HEADER = struct.Struct("<4s22x2H")
 _LONGEST_LOCAL_HEADER = _LOCAL_HEADER.size + 2 * 0xFFFF
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
@@ -74,7 +82,11 @@ def unpacked(blob: Blob, shelf: Shelf | None = None) -> Blob:
     """What a gzip, bzip2 or xz file holds, which is unpacked once into the cache. Any other blob is given back."""
     with _blaming(blob):
         magic = next(filter(blob.read(0, 6).startswith, _DECOMPRESSORS), None)
-    return blob if magic is None else CopyBlob(blob, partial(_decompressed, blob, magic), shelf or current_shelf(), "unpacked")
+    return (
+        blob
+        if magic is None
+        else CopyBlob(blob, partial(_decompressed, blob, magic), shelf or current_shelf(), "unpacked")
+    )
 
 
 def _decompressed(blob: Blob, magic: bytes) -> Iterator[bytes]:
@@ -99,7 +111,9 @@ class Archive:
             if shelf and self._stamp and (kept := shelf.get(key)):
                 self.names, self.numbers = _read_index(kept)
             else:
-                self.names, self.numbers = _indexed(blob, (_zip_entries if self.is_zip else _tar_entries)(self.whole))
+                self.names, self.numbers = _indexed(
+                    blob, (_zip_entries if self.is_zip else _tar_entries)(self.whole)
+                )
                 if shelf and self._stamp:
                     shelf.put(key, _index_bytes(self.names, self.numbers))
 
@@ -181,7 +195,9 @@ def _tar_entries(blob: Blob) -> Iterator[_Entry]:
 
 def _tar_entry(blob: Blob, member: tarfile.TarInfo) -> Iterator[_Entry]:
     if member.issparse():
-        raise StorageError(f"In {blob.name}, {excerpt(member.name)} is sparse. Pack it again without --sparse.")
+        raise StorageError(
+            f"In {blob.name}, {excerpt(member.name)} is sparse. Pack it again without --sparse."
+        )
     if member.isfile():
         yield member.name, [member.offset_data, member.size]
     elif member.islnk() or member.issym():
@@ -263,7 +279,9 @@ class _ZipMember(Blob):
         stop = self.length if stop is None else min(stop, self.length)
         if self.method == zipfile.ZIP_STORED and stop - start < self.length:
             # Only its own header tells where the bytes begin. One request fetches both, if they are near.
-            near = self.stored.read(0, _LOCAL_HEADER.size if start else stop + self.stored.size() - self.packed)
+            near = self.stored.read(
+                0, _LOCAL_HEADER.size if start else stop + self.stored.size() - self.packed
+            )
             skip = self._header_size(near)
             return self.stored.read(skip + start, skip + stop) if start else near[skip : skip + stop]
         if self.method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):

@@ -243,7 +243,10 @@ class PartBlob(Blob):
         return hold(self._holder, self._start, self.read())
 
     def read(self, start: int = 0, stop: int | None = None) -> bytes:
-        start, stop = self._start + start, self._start + (self._size if stop is None else min(stop, self._size))
+        start, stop = (
+            self._start + start,
+            self._start + (self._size if stop is None else min(stop, self._size)),
+        )
         if start >= stop:
             return b""
         if (held := held_bytes(self._holder, start, stop)) is not None:
@@ -316,7 +319,10 @@ class RangeReader(io.RawIOBase):
             # One who asks for much knows what it needs, and the bytes after that may be another rank's.
             goes_on = 0 <= start - end <= _LONGEST_SKIP and stop - start <= _FIRST_WINDOW
             ahead = min(2 * len(self._window), _LARGEST_WINDOW) * goes_on
-            self._start, self._window = start, self._blob.read(start, max(stop, start + max(ahead, _FIRST_WINDOW)))
+            self._start, self._window = (
+                start,
+                self._blob.read(start, max(stop, start + max(ahead, _FIRST_WINDOW))),
+            )
             data += self._window[: stop - start]
         self._position += len(data)
         return data

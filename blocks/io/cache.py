@@ -2,15 +2,13 @@
 
 import mmap
 import os
-import shutil
 import struct
 import tempfile
 import threading
-import uuid
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Hashable
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -18,12 +16,12 @@ import numpy as np
 from torch.utils.data import get_worker_info
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
-from blocks.core.errors import DataError, warn
+from blocks.core.errors import warn
 from blocks.core.machine import job_size, usable_memory
 from blocks.core.options import LoaderOptions
 from blocks.core.types import Array, FilePath
 from blocks.io.local_copy import remove_folder
-from blocks.io.shelf import PAGE, VERSION_FOLDER, Writer, shelf_in, write_whole
+from blocks.io.shelf import PAGE, VERSION_FOLDER, Writer, replacing, shelf_in
 
 _MAGIC = b"BLOCKS01"
 _HEADER = struct.Struct("<8sQ4s3I")
@@ -199,7 +197,8 @@ class TemporaryCache(_FileCache):
                 Path(file).exists() or self._budget.take(_weight(array), self._ledger)
             ):
                 Path(file).parent.mkdir(exist_ok=True)
-                write_whole(file, _entry(stamp, array))
+                with replacing(file) as opened:
+                    opened.writelines(_entry(stamp, array))
 
     def _restore_folder(self) -> None:
         """The system may clear its temporary files during a long run."""

@@ -179,7 +179,9 @@ def _list(store: "ObjectStore", request: Request) -> Reply:
     prefix = request.key or None
     if request.action == "children":
         found = store.list_with_delimiter(prefix)
-        return Reply(b"", {each["path"]: _entry(each) for each in found["objects"]}, [*found["common_prefixes"]])
+        return Reply(
+            b"", {each["path"]: _entry(each) for each in found["objects"]}, [*found["common_prefixes"]]
+        )
     files: dict[str, Entry] = {}
     progress = Progress(None, "Listing", "file")
     try:
@@ -207,7 +209,9 @@ def _failure(error: Exception, settings: str) -> Failure:
     text = re.sub(r"https?://\S+|retry_timeout|(?s:path: .*?\n)", "", str(error))
     if found := re.search(r"status code: ((\d{3})[A-Za-z ]*)", text):
         code = re.search(r"<Code>(\w+)</Code>", text)
-        return Failure(int(found[2]), f"the server answered {found[1].strip()}{f', {code[1]}' if code else ''}")
+        return Failure(
+            int(found[2]), f"the server answered {found[1].strip()}{f', {code[1]}' if code else ''}"
+        )
     for pattern, cause in _CAUSES.items():
         if re.search(pattern, text, re.IGNORECASE):
             return Failure(None, cause)
@@ -272,7 +276,9 @@ def _open_relay() -> None:
 def _accept(listener: connection.Listener) -> None:
     while True:
         with suppress(OSError, EOFError, connection.AuthenticationError):  # type: ignore[attr-defined]
-            threading.Thread(target=_serve, args=[listener.accept()], name="blocks-relay", daemon=True).start()
+            threading.Thread(
+                target=_serve, args=[listener.accept()], name="blocks-relay", daemon=True
+            ).start()
 
 
 def _serve(line: connection.Connection) -> None:

@@ -1,7 +1,7 @@
 """Lists the files of a folder, and says what is there instead of one that is not."""
 
 # os.path answers "no" for names that are too long or links that loop, where pathlib raises.
-# ruff: noqa: PTH111, PTH112, PTH113, PTH122
+# ruff: noqa: PTH111, PTH112, PTH122
 
 import glob
 import os
@@ -73,7 +73,11 @@ def get_files(
 @saved_as("get_image_files")
 @strict
 def get_image_files(
-    path: FilePath, recurse: bool = True, folders: FilePath | Collection[FilePath] | None = None, *, storage_options: Mapping[str, object] | None = None
+    path: FilePath,
+    recurse: bool = True,
+    folders: FilePath | Collection[FilePath] | None = None,
+    *,
+    storage_options: Mapping[str, object] | None = None,
 ) -> "L[Path]":
     """The image files in `path`, sorted; see `get_files`."""
     return get_files(path, IMAGE_EXTENSIONS, recurse, folders, storage_options=storage_options)
@@ -82,7 +86,11 @@ def get_image_files(
 @saved_as("get_text_files")
 @strict
 def get_text_files(
-    path: FilePath, recurse: bool = True, folders: FilePath | Collection[FilePath] | None = None, *, storage_options: Mapping[str, object] | None = None
+    path: FilePath,
+    recurse: bool = True,
+    folders: FilePath | Collection[FilePath] | None = None,
+    *,
+    storage_options: Mapping[str, object] | None = None,
 ) -> "L[Path]":
     """The `.txt` files in `path`, sorted; see `get_files`."""
     return get_files(path, ".txt", recurse, folders, storage_options=storage_options)

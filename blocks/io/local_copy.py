@@ -4,7 +4,7 @@ import atexit
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO, TypeVar
@@ -12,7 +12,7 @@ from typing import BinaryIO, TypeVar
 from blocks.core.errors import StorageError
 from blocks.core.threads import Progress
 from blocks.io.blob import Blob, FileBlob, Stamp, changed, fixed_stamp, version_of
-from blocks.io.shelf import Shelf, write_whole
+from blocks.io.shelf import Shelf
 
 Result = TypeVar("Result")
 
@@ -25,7 +25,9 @@ class CopyBlob(Blob):
 
     __slots__ = ("_key", "_pieces", "_shelf", "_size", "_source", "_version", "name")
 
-    def __init__(self, source: Blob, pieces: Callable[[], Iterable[bytes]], shelf: Shelf | None, kind: str) -> None:
+    def __init__(
+        self, source: Blob, pieces: Callable[[], Iterable[bytes]], shelf: Shelf | None, kind: str
+    ) -> None:
         """`kind` tells the copies of one source apart."""
         self._source, self._pieces, self.name = source, pieces, source.name
         self._shelf = shelf or _temporary_shelf()
@@ -58,8 +60,12 @@ class CopyBlob(Blob):
         return self._on_file(FileBlob.open)
 
     @property
+    def _entry(self) -> str:
+        return f"{self._key}\n{self._version}"
+
+    @property
     def _file(self) -> str:
-        return self._shelf.file(f"{self._key}\n{self._version}", ".copy")
+        return self._shelf.path(self._entry, ".file")
 
     def _on_file(self, use: Callable[[FileBlob], Result]) -> Result:
         try:
@@ -69,42 +75,30 @@ class CopyBlob(Blob):
         return use(FileBlob(self._file))
 
     def _make(self) -> None:
-        from filelock import FileLock
-
         if version_of(self._source.stamp() or ()) != self._version:
             raise changed(self._source)
         if isinstance(self._shelf, _TemporaryShelf) and not Path(self._shelf.folder).exists():
             # It has been cleared away, or was another process's.
             self._shelf = _temporary_shelf()
             Path(self._shelf.folder).mkdir(mode=0o700, exist_ok=True)
-        self._shelf.prepare()
         try:
-            Path(self._file).parent.mkdir(exist_ok=True)
-            # Ranks that share the folder wait for the first.
-            with FileLock(f"{self._file}.lock"):
-                if not self.is_made:
-                    write_whole(self._file, self._claimed_pieces())
+            self._shelf.file(self._entry, self._write)
         except OSError as error:
-            if isinstance(error, FileNotFoundError) and self._source.stamp() is None:
+            if error.filename == self.name:
                 raise
-            raise self._no_room(error.strerror or str(error)) from error
+            raise StorageError(
+                f"{self.name} cannot be read in place, nor copied to {self._shelf.folder}: {error.strerror}. Pass "
+                "a folder with more room as `cache`, or a larger `cache_size`."
+            ) from error
 
-    def _claimed_pieces(self) -> Iterator[bytes]:
-        progress, done = Progress(None, f"Copying {Path(self.name).name}", "MB"), 0
+    def _write(self, file: BinaryIO) -> None:
+        progress = Progress(None, f"Copying {Path(self.name).name}", "MB")
         try:
             for piece in self._pieces():
-                if not self._shelf.take(len(piece)):
-                    raise self._no_room(f"It does not fit within cache_size={self._shelf.limit:_}")
-                progress.show((done := done + len(piece)) // 10**6)
-                yield piece
+                file.write(piece)
+                progress.show(file.tell() // 10**6)
         finally:
             progress.close()
-
-    def _no_room(self, why: str) -> StorageError:
-        return StorageError(
-            f"{self.name} cannot be read in place, nor copied to {self._shelf.folder}: {why}. Pass a folder with "
-            "more room as `cache`, or a larger `cache_size`."
-        )
 
 
 class _TemporaryShelf(Shelf):

@@ -40,7 +40,11 @@ class Place(_LocalPath):
 
     def __str__(self) -> str:
         text = super().__str__()
-        return f"{found[0][:-1]}//{text[found.end() :].replace(os.sep, '/')}" if (found := _TOP.match(text)) else text
+        return (
+            f"{found[0][:-1]}//{text[found.end() :].replace(os.sep, '/')}"
+            if (found := _TOP.match(text))
+            else text
+        )
 
     def __reduce__(self) -> tuple[object, ...]:
         return _place, (self.storage, str(self))

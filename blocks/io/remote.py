@@ -5,15 +5,15 @@ import errno
 import re
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from http import HTTPStatus
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 from urllib.parse import quote, unquote
 
 from xxhash import xxh3_128_hexdigest
 
-from blocks.core.errors import StorageError, without_login
+from blocks.core.errors import StorageError
 from blocks.core.secrets import Secret
 from blocks.io import clients
 from blocks.io.blob import Blob, Stamp, changed, fixed_stamp, held_bytes, hold, missing, version_of
@@ -42,7 +42,9 @@ HUB_URL = re.compile(
 class Server:
     """A bucket, or a web server."""
 
-    def __init__(self, url: str, options: Mapping[str, object], login: Secret | None, *, is_named: bool) -> None:
+    def __init__(
+        self, url: str, options: Mapping[str, object], login: Secret | None, *, is_named: bool
+    ) -> None:
         """`login` has the `auth` that stood in a URL, or the whole `url` of a file that only that one reaches.
 
         The faults of a server that no argument names, but only a cell, are those of its rows.
@@ -53,7 +55,9 @@ class Server:
         self._given_up: tuple[float, Failure] | None = None
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_settings"} | {"_given_up": None}
+        return {name: value for name, value in vars(self).items() if name != "_settings"} | {
+            "_given_up": None
+        }
 
     @cached_property
     def place(self) -> str:
@@ -63,7 +67,11 @@ class Server:
         return xxh3_128_hexdigest(str(exact).encode()) if exact else "".join(map(str, where))
 
     def request(
-        self, action: Literal["get", "head", "first", "children", "all"], key: str, start: int = 0, stop: int | None = None
+        self,
+        action: Literal["get", "head", "first", "children", "all"],
+        key: str,
+        start: int = 0,
+        stop: int | None = None,
     ) -> Request:
         return Request(self._settings, self._has_answered, action, key, start, stop)
 
@@ -133,7 +141,11 @@ class HubServer(Server):
         with self._blaming(key):
             found = list(
                 self._hub().list_repo_tree(
-                    self._repository, key or None, recursive=action == "all", revision=self._commit, repo_type=self._kind
+                    self._repository,
+                    key or None,
+                    recursive=action == "all",
+                    revision=self._commit,
+                    repo_type=self._kind,
                 )
             )
         files = {each.path: Entry(each.size, self._commit) for each in found if isinstance(each, RepoFile)}
@@ -142,7 +154,9 @@ class HubServer(Server):
     @cached_property
     def _commit(self) -> str:
         with self._blaming(""):
-            return str(self._hub().repo_info(self._repository, revision=self._revision, repo_type=self._kind).sha)
+            return str(
+                self._hub().repo_info(self._repository, revision=self._revision, repo_type=self._kind).sha
+            )
 
     @cached_property
     def _settings(self) -> str:
@@ -167,7 +181,11 @@ class HubServer(Server):
             raise
         except Exception as error:
             status = getattr(getattr(error, "response", None), "status_code", None)
-            cause = f"the server answered {status}" if status else f"the Hub was not reached ({type(error).__name__})"
+            cause = (
+                f"the server answered {status}"
+                if status
+                else f"the Hub was not reached ({type(error).__name__})"
+            )
             self.checked(Failure(status, cause), f"{self.url}/{key}")
 
 
@@ -176,7 +194,9 @@ class RemoteBlob(Blob):
 
     __slots__ = ("_path", "_server", "_shelf", "_stamp", "name")
 
-    def __init__(self, name: str, server: Server, path: str, entry: Entry | None, shelf: Shelf | None) -> None:
+    def __init__(
+        self, name: str, server: Server, path: str, entry: Entry | None, shelf: Shelf | None
+    ) -> None:
         self.name, self._server, self._path, self._shelf = name, server, path, shelf
         self._stamp = None if entry is None else fixed_stamp(*entry)
 
@@ -255,7 +275,9 @@ class RemoteBlob(Blob):
                 return self._data(answer)
             # A server may also send the whole file because all of it was asked for.
             server.sends_ranges = not start and stop is not None and self.size() <= stop
-        return self._fetch(0, None)[start:stop] if self.size() <= _SMALL_FILE else self._copy().read(start, stop)
+        return (
+            self._fetch(0, None)[start:stop] if self.size() <= _SMALL_FILE else self._copy().read(start, stop)
+        )
 
     def _data(self, answer: Answer) -> bytes:
         reply = self._server.checked(answer, self.name)

@@ -4,20 +4,25 @@
 # ruff: noqa: PTH123
 
 import errno
+import io
 import os
 import shutil
 import threading
 import uuid
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, cast
 
 from xxhash import xxh3_64_digest, xxh3_64_intdigest, xxh3_128_hexdigest
 
 from blocks.core.errors import DataError, warn
 from blocks.core.types import FilePath
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 VERSION_FOLDER = "v1"
 PAGE = 4096
@@ -45,7 +50,7 @@ class Shelf:
     def __init__(self, folder: FilePath, limit: int | None = None) -> None:
         self._given = os.fspath(folder)
         self.folder, self.limit = str(Path(folder).expanduser().absolute()), limit
-        self._is_prepared = False
+        self.is_used = False
         # The users of one folder share a writer, and so one warning.
         self._writer = _WRITERS.setdefault(self.folder, Writer(self.folder))
         self._ledger = Path(self.folder, VERSION_FOLDER, "ledger")
@@ -63,24 +68,40 @@ class Shelf:
                     f"cache={self._given!r} cannot be made a folder: {error.strerror}. Name a folder "
                     'that you may write to, or pass cache="auto" to cache in memory.'
                 ) from error
-        self._writer.works, self._writer.has_warned = True, False
-        self._is_prepared = True
+        if not self.is_used:
+            self._writer.works, self._writer.has_warned = True, False
+        self.is_used = True
 
     def get(self, key: str) -> bytes | None:
         """What was put under `key`, unless it is missing or damaged."""
-        if not self._is_prepared:
+        if not self.is_used:
             self.prepare()
         try:
-            with open(self.file(key, ".bytes"), "rb", buffering=0) as file:
+            with open(self.path(key, ".bytes"), "rb", buffering=0) as file:
                 checksum, data = file.read(_CHECKSUM_BYTES), file.readall()
         except OSError:
             return None
         return data if checksum == _checksum(key, data) else None
 
     def put(self, key: str, data: bytes) -> None:
-        self.write(self.file(key, ".bytes"), [_checksum(key, data), data])
+        self.write(self.path(key, ".bytes"), [_checksum(key, data), data])
 
-    def file(self, key: str, suffix: str) -> str:
+    def file(self, key: str, write: Callable[[BinaryIO], object]) -> Path:
+        """The file of `key`, which `write` fills if it is not there yet. Raises `OSError` if there is no room."""
+        from filelock import FileLock
+
+        self.prepare()
+        file = Path(self.path(key, ".file"))
+        if not file.exists():
+            file.parent.mkdir(exist_ok=True)
+            # Ranks that share the folder wait for the first.
+            with FileLock(f"{file}.lock"):
+                if not file.exists():
+                    with replacing(str(file)) as opened:
+                        write(cast(BinaryIO, _Counted(opened, self)))
+        return file
+
+    def path(self, key: str, suffix: str) -> str:
         digest = xxh3_128_hexdigest(key.encode(errors="surrogatepass"))
         return f"{self.folder}/{VERSION_FOLDER}/{digest[:2]}/{digest[2:]}{suffix}"
 
@@ -91,7 +112,8 @@ class Shelf:
             if self._writer.works or not self._ledger.parent.exists():
                 if self.take(sum(map(len, pieces))):
                     Path(file).parent.mkdir(exist_ok=True)
-                    write_whole(file, pieces)
+                    with replacing(file) as opened:
+                        opened.writelines(pieces)
                 self._writer.works = True
 
     def has_room(self, count: int) -> bool:
@@ -123,6 +145,26 @@ class Shelf:
             return ledger.tell() <= end
 
 
+class _Counted(io.RawIOBase):
+    """A file that claims room before each write."""
+
+    def __init__(self, file: BinaryIO, shelf: Shelf) -> None:
+        self._file, self._shelf, self._claimed = file, shelf, 0
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._file.tell()
+
+    def write(self, data: "ReadableBuffer", /) -> int:
+        if (lacking := self.tell() + memoryview(data).nbytes - self._claimed) > 0:
+            if not self._shelf.take(lacking):
+                raise OSError(errno.ENOSPC, f"It does not fit within cache_size={self._shelf.limit:_}")
+            self._claimed += -(-lacking // PAGE) * PAGE
+        return self._file.write(data)
+
+
 def _pages_in(folder: Path) -> int:
     pages = 0
     for parent, _, names in os.walk(folder):
@@ -136,13 +178,13 @@ def _checksum(key: str, data: bytes) -> bytes:
     return xxh3_64_digest(data, seed=xxh3_64_intdigest(key.encode(errors="surrogatepass")))
 
 
-def write_whole(file: str, pieces: Iterable[bytes]) -> None:
+@contextmanager
+def replacing(file: str) -> Iterator[BinaryIO]:
     """Write under a name of its own and then rename, so that no reader sees half. Raises `OSError`."""
     partial = Path(f"{file}.{uuid.uuid4().hex}.partial")
     try:
         with partial.open("xb") as opened:
-            for piece in pieces:
-                opened.write(piece)
+            yield opened
         # Windows refuses to replace a file that another process is reading, which has the entry already.
         with suppress(*([PermissionError] if os.name == "nt" else [])):
             partial.replace(file)

@@ -3,15 +3,14 @@
 # These take any text, and cost less than a Path.
 # ruff: noqa: PTH100, PTH113
 
-import copy
 import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import Self
+from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 
 from blocks.core.checks import require_bytes
@@ -56,7 +55,9 @@ class Storage:
             guest = self._guests[other] = Storage(other.options, self.shelf)
             guest._logins = other._logins
             # An archive's members read through the blob that it was opened with.
-            guest._trees = {key: tree for key, tree in other._trees.items() if not isinstance(tree, ArchiveTree)}
+            guest._trees = {
+                key: tree for key, tree in other._trees.items() if not isinstance(tree, ArchiveTree)
+            }
         return self._guests[other]
 
     def plain(self, text: str, *, is_argument: bool = False) -> str:
@@ -83,12 +84,16 @@ class Storage:
         `opens_last` takes an archive at the end for the folder that it holds.
         """
         if is_url := bool(URL.match(text)):
-            whole, _, query = _spelt(text).partition("?") if text[:4].lower() == "http" else (_spelt(text), "", "")
+            whole, _, query = (
+                _spelt(text).partition("?") if text[:4].lower() == "http" else (_spelt(text), "", "")
+            )
         else:
             whole, query = os.path.abspath(text).replace(os.sep, "/"), ""
         inner = None
         tree: Tree | None = None
-        for found in ARCHIVE.finditer(whole, whole.find("/", whole.find("//") + 2) % len(whole) if is_url else 0):
+        for found in ARCHIVE.finditer(
+            whole, whole.find("/", whole.find("//") + 2) % len(whole) if is_url else 0
+        ):
             if found.end() == len(whole) and not opens_last:
                 break
             if opened := self._archive(whole[: found.end()], query):
@@ -106,7 +111,9 @@ class Storage:
                 is_file = os.path.isfile(text)
                 self._trees[key] = _local_archive(text, blob.stamp(), self.shelf) if is_file else None
             elif tree.is_file(path):
-                self._trees[key] = ArchiveTree(Archive(tree.blob(path, without_login(text), self.shelf), self.shelf))
+                self._trees[key] = ArchiveTree(
+                    Archive(tree.blob(path, without_login(text), self.shelf), self.shelf)
+                )
             else:
                 self._trees[key] = None
         return self._trees[key]
@@ -127,7 +134,11 @@ class Storage:
                     "storage_options."
                 )
         if not isinstance(tree := self._trees.get(key := f"{scheme}://{top}"), ServerTree):
-            server = HubServer(found, self.options) if scheme == "hf" else Server(key, self.options, None, is_named=True)
+            server = (
+                HubServer(found, self.options)
+                if scheme == "hf"
+                else Server(key, self.options, None, is_named=True)
+            )
             tree = self._trees[key] = ServerTree(server)
         return tree, _normal(path)
 
@@ -146,8 +157,14 @@ class Storage:
             login["url"], path = f"{bare}?{query}".removesuffix("?"), ""
         key = f"{origin} {is_named} {login}"
         if not isinstance(tree := self._trees.get(key), ServerTree):
-            options = self.options if is_named else {n: self.options[n] for n in _FOR_ANY_SERVER if n in self.options}
-            tree = ServerTree(Server(bare if "url" in login else origin, options, Secret(login), is_named=is_named))
+            options = (
+                self.options
+                if is_named
+                else {n: self.options[n] for n in _FOR_ANY_SERVER if n in self.options}
+            )
+            tree = ServerTree(
+                Server(bare if "url" in login else origin, options, Secret(login), is_named=is_named)
+            )
             if is_named or "url" not in login:
                 self._trees[key] = tree
         return tree, path
@@ -197,12 +214,16 @@ def storage(
     outer = current_storage()
     options, shelf = outer.options, outer.shelf
     if storage_options is not None:
-        given = storage_options if isinstance(storage_options, StorageOptions) else StorageOptions(storage_options)
+        given = (
+            storage_options
+            if isinstance(storage_options, StorageOptions)
+            else StorageOptions(storage_options)
+        )
         if given == options:
             given.hosts = options.hosts
         else:
             options = given
-    if (folder := cache_folder(cache)) is not None:
+    if cache is not None and (folder := cache_folder(cache)) is not None:
         shelf = shelf_in(folder, None if cache_size is None else require_bytes("cache_size", cache_size))
     inner = outer if options is outer.options and shelf is outer.shelf else Storage(options, shelf)
     tokens = _CURRENT.set(inner), shelves.CURRENT.set(shelf)
@@ -211,3 +232,8 @@ def storage(
     finally:
         _CURRENT.reset(tokens[0])
         shelves.CURRENT.reset(tokens[1])
+
+
+def storage_in(keywords: Mapping[str, Any]) -> AbstractContextManager[Storage]:
+    """`storage`, for a call's loader options."""
+    return storage(keywords.get("storage_options"), keywords.get("cache"), keywords.get("cache_size"))

@@ -88,7 +88,9 @@ class ServerTree(Tree):
                 self._walked.add(folder)
             elif folder not in self._folders:
                 found = self._listed("children", folder)
-                names = dict.fromkeys(found.files.keys() - {folder}, False) | dict.fromkeys(found.folders, True)
+                names = dict.fromkeys(found.files.keys() - {folder}, False) | dict.fromkeys(
+                    found.folders, True
+                )
                 if names:
                     self._folders[folder] = {path.rpartition("/")[2]: kind for path, kind in names.items()}
         return self._folders.get(folder)

@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from blocks.io.blob import as_blob, may_have_changed, version_of
+from blocks.io.blob import may_have_changed, version_of
+from blocks.io.places import as_blob
 
 DATA = bytes(range(200))
 
