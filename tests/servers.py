@@ -8,7 +8,6 @@ import subprocess
 import threading
 import time
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -154,8 +153,9 @@ class Served(Relay):
         path, top = Path(path), uuid.uuid4().hex[:8]
         files = [each for each in [path, *path.rglob("*")] if each.is_file()]
         keys = [f"{top}/{file.relative_to(path.parent).as_posix()}" for file in files]
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(self._weed.bucket().put, keys, files))
+        bucket = self._weed.bucket()
+        for key, file in zip(keys, files, strict=True):
+            bucket.put(key, file)
         return f"{self.root}/{top}/{path.name}"
 
     def put(self, url, data):

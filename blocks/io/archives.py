@@ -294,7 +294,7 @@ class _ZipMember(Blob):
         data = stored[skip : skip + self.packed]
         if self.method == zipfile.ZIP_DEFLATED and self.length:
             try:
-                data = deflate_decode(data, raw=True, out=self.length)
+                data = bytes(deflate_decode(data, raw=True, out=self.length))
             except DeflateError as error:
                 raise _damaged_member() from error
         data = data[: self.length]

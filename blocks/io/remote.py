@@ -160,12 +160,13 @@ class HubServer(Server):
 
     @cached_property
     def _settings(self) -> str:
-        from huggingface_hub.utils import build_hf_headers
+        from huggingface_hub import get_token
 
         hub = self._hub()
         kind = "" if self._kind == "model" else f"{self._kind}s/"
         url = f"{hub.endpoint}/{kind}{self._repository}/resolve/{quote(self._commit)}"
-        return clients.settings_for(url, {**self._options, "headers": build_hf_headers(token=hub.token)})
+        token = hub.token if isinstance(hub.token, str) else hub.token is not False and get_token()
+        return clients.settings_for(url, {"headers": {"Authorization": f"Bearer {token}"} if token else {}})
 
     def _hub(self) -> "HfApi":
         from huggingface_hub import HfApi

@@ -122,10 +122,10 @@ class Storage:
         scheme, _, rest = url.partition("://")
         if scheme.startswith("http"):
             return self._on_web(url, query)
-        if scheme == "hf":
-            if not (found := HUB_URL.match(url)):
-                raise DataError(f"{excerpt(url)} names no repository. Write hf://datasets/owner/name/path.")
-            top, path = found[1], url[found.end() :]
+        if hub := HUB_URL.match(url):
+            top, path = hub[1], url[hub.end() :]
+        elif scheme == "hf":
+            raise DataError(f"{excerpt(url)} names no repository. Write hf://datasets/owner/name/path.")
         else:
             top, _, path = rest.partition("/")
             if not re.fullmatch(r"[\w.-]+", top):
@@ -134,11 +134,7 @@ class Storage:
                     "storage_options."
                 )
         if not isinstance(tree := self._trees.get(key := f"{scheme}://{top}"), ServerTree):
-            server = (
-                HubServer(found, self.options)
-                if scheme == "hf"
-                else Server(key, self.options, None, is_named=True)
-            )
+            server = HubServer(hub, self.options) if hub else Server(key, self.options, None, is_named=True)
             tree = self._trees[key] = ServerTree(server)
         return tree, _normal(path)
 
