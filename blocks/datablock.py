@@ -13,6 +13,7 @@ from blocks.core.types import FilePath, is_list
 from blocks.dataloaders import DataLoaders
 from blocks.dataloaders.loader import loaders_of
 from blocks.dataloaders.split import Datasets
+from blocks.io.storage import storage, storage_in
 from blocks.loader.epoch import SkipLog
 from blocks.pipeline.binding import BuildLog
 from blocks.pipeline.build import build
@@ -141,25 +142,41 @@ class DataBlock:
         if isinstance(path, int):
             raise DataError(f"The second argument is `path`. For a batch size, write bs={path}.")
         build_log = BuildLog()
-        datasets = build(self._declaration, source, checked, build_log)
-        return DataLoaders(*loaders_of(datasets, checked, options, build_log, SkipLog()), path=path)
+        with storage_in(vars(checked)):
+            datasets = build(self._declaration, source, checked, build_log)
+            return DataLoaders(*loaders_of(datasets, checked, options, build_log, SkipLog()), path=path)
 
-    def summary(self, source: object, bs: int = 4, show_batch: bool = False) -> None:
+    def summary(
+        self,
+        source: object,
+        bs: int = 4,
+        show_batch: bool = False,
+        *,
+        storage_options: Mapping[str, object] | None = None,
+    ) -> None:
         """Print the way of one sample, and of a batch of `bs`, through each step.
 
         A step that fails is marked, and its error is then raised.
         """
         require_flag("show_batch", show_batch)
-        summarise(self._declaration, source, LoaderOptions(bs=bs, cache=False))
-        if show_batch:
-            self.dataloaders(source, bs=bs, cache=False).show_batch()
+        with storage(storage_options):
+            summarise(self._declaration, source, LoaderOptions(bs=bs, cache=False))
+            if show_batch:
+                self.dataloaders(source, bs=bs, cache=False).show_batch()
 
-    def check(self, source: object, *, num_workers: int | None = None) -> "Report":
+    def check(
+        self,
+        source: object,
+        *,
+        num_workers: int | None = None,
+        storage_options: Mapping[str, object] | None = None,
+    ) -> "Report":
         """Read all of `source`, and report its faults and what it holds. Bad data raises nothing here."""
         # Most programs never check, and need not wait for it to be imported.
         from blocks.report.check import check
 
-        return check(self._declaration, source, workers=num_workers)
+        with storage(storage_options):
+            return check(self._declaration, source, workers=num_workers)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
-from blocks.core.errors import BadRow, BadRows, DataError, OnDemand, Problem, located
+from blocks.core.errors import BadRow, BadRows, DataError, OnDemand, Problem, StorageError, located
 from blocks.core.options import LoaderOptions
 from blocks.core.threads import sweep
 from blocks.core.types import Ints
@@ -118,6 +118,8 @@ class Cells:
         def attempt(row: int) -> None:
             try:
                 results[row] = task(row)
+            except StorageError:
+                raise
             except DataError as error:
                 results[row] = _Failure(str(error))
             except Exception as error:

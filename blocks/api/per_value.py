@@ -26,8 +26,9 @@ from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.spec import ARRAY, Spec
 from blocks.core.tags import saved_as
 from blocks.core.types import Array, Ints, Member, Run, is_list
-from blocks.io.blob import Stamp, as_blob, wait_until_settled
+from blocks.io.blob import Stamp, wait_until_settled
 from blocks.io.cache import run_cache
+from blocks.io.places import as_blob
 from blocks.sources.containers import value_at
 
 if TYPE_CHECKING:

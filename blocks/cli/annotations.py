@@ -16,7 +16,7 @@ from blocks.formats.coco import Category, Coco, Image, read_coco
 from blocks.formats.documents import Documents
 from blocks.formats.yolo import find, read_config
 from blocks.io.files import IMAGE_EXTENSIONS, get_files
-from blocks.sources.names import absolute
+from blocks.io.places import absolute
 
 YOLO_FILES = ("data.yaml", "obj.data", "obj.names", "classes.txt")
 _OPTIONS = ("clip", "exif", "upright", "unannotated", "encoding")

@@ -17,7 +17,8 @@ from blocks.factories.base import declaration_of
 from blocks.factories.tags import TagDataLoaders
 from blocks.factories.text import TextDataLoaders
 from blocks.io.files import IMAGE_EXTENSIONS, get_image_files, sub_folders
-from blocks.sources.names import absolute, split_named
+from blocks.io.places import absolute
+from blocks.sources.names import split_named
 
 Result = TypeVar("Result")
 

@@ -31,6 +31,7 @@ from blocks.factories.text import TextDataLoaders
 from blocks.formats.csv import find_column, read_csv
 from blocks.formats.word_rows import WordRows, holds_sentence_ids, id_starts
 from blocks.io.files import get_files
+from blocks.io.places import absolute
 from blocks.io.text import decoded
 from blocks.kinds.labels import CategoryBlock, RegressionBlock
 from blocks.kinds.labels.block import is_indicator_table
@@ -40,7 +41,6 @@ from blocks.kinds.tabular.columns import Kind, is_text_id, kind_of, with_gaps
 from blocks.kinds.vision.points import PointBlock
 from blocks.sources.cells import OUTSIDE, tag_parts
 from blocks.sources.getters import ColReader
-from blocks.sources.names import absolute
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series

@@ -1,16 +1,18 @@
 """The loader options, which `.dataloaders`, `test_dl` and every factory share."""
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
 
 import torch
 import torch.distributed as distributed
 
-from blocks.core.checks import bad_value, require_choice, require_flag, require_whole
+from blocks.core.checks import bad_value, require_bytes, require_choice, require_flag, require_whole
 from blocks.core.errors import DataError
 from blocks.core.machine import Group, has_group, rank_and_world, usable_cores
+from blocks.core.secrets import StorageOptions
 from blocks.core.strict import declaration, forwards, settle
 from blocks.core.types import FilePath
 
@@ -39,6 +41,8 @@ class UnseededKeywords(TypedDict, total=False):
     num_workers: int | None
     worker_type: Literal["thread", "process"]
     cache: FilePath | bool
+    cache_size: int | str | None
+    storage_options: Mapping[str, object] | None
     weights: Weights | None
     bucket: bool
     repeats: int
@@ -68,6 +72,8 @@ class LoaderOptions:
     num_workers: int | None = None
     worker_type: Literal["thread", "process"] = "thread"
     cache: FilePath | bool = "auto"
+    cache_size: int | str | None = None
+    storage_options: Mapping[str, object] | None = None
     weights: Weights | None = None
     bucket: bool = False
     repeats: int = 1
@@ -94,11 +100,12 @@ class LoaderOptions:
         require_choice("on_error", self.on_error, ("raise", "skip"))
         if self.cache is True:
             settle(self, cache="auto")
-        if not isinstance(self.cache, bool | str | os.PathLike) or self.cache == "":
-            raise bad_value("cache", self.cache, '"auto", False or a folder')
-        if isinstance(self.cache, str) and self.cache not in IN_MEMORY and self.cache.lower() in _NOT_FOLDERS:
-            hint = f'For a folder of that name, write "./{self.cache}".'
-            raise bad_value("cache", self.cache, '"auto" (in memory), False or a folder', hint)
+        if cache_folder(self.cache) is None and self.cache_size is not None:
+            raise DataError('`cache_size` bounds a cache folder. Name one too, as in cache="./cache".')
+        if self.cache_size is not None:
+            settle(self, cache_size=require_bytes("cache_size", self.cache_size))
+        if not isinstance(self.storage_options, StorageOptions | None):
+            settle(self, storage_options=StorageOptions(self.storage_options))
         if self.device is not None:
             settle(self, device=require_device(self.device))
         if not self.shuffle and (option := self.reordering):
@@ -146,6 +153,18 @@ def _require_shard(value: object) -> bool | Group:
         )
         raise bad_value("shard", value, "True, False or a process group that this rank is in", hint)
     return Group(tuple(distributed.get_process_group_ranks(value)), value.rank())
+
+
+def cache_folder(cache: object) -> FilePath | None:
+    """The folder that the option `cache` names, if it names one."""
+    if not isinstance(cache, bool | str | os.PathLike) or cache == "" or re.match(r"\w\w+://", str(cache)):
+        raise bad_value("cache", cache, '"auto", False or a folder on this machine')
+    if isinstance(cache, bool) or cache in IN_MEMORY:
+        return None
+    if isinstance(cache, str) and cache.lower() in _NOT_FOLDERS:
+        hint = f'For a folder of that name, write "./{cache}".'
+        raise bad_value("cache", cache, '"auto" (in memory), False or a folder', hint)
+    return cache
 
 
 def require_device(value: str | int | torch.device) -> torch.device:

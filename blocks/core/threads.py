@@ -154,10 +154,10 @@ _ROWS_PER_TASK = 64
 _QUIET_SECONDS = 2.0
 
 
-def sweep(task: Callable[[int], None], count: int, *, workers: int, label: str) -> None:
+def sweep(task: Callable[[int], object], count: int, *, workers: int, label: str) -> None:
     """Call `task` on each of `count` rows. The first error, in row order, ends the pass and is raised."""
     width = max(1, min(_ROWS_PER_TASK, count // (4 * max(workers, 1))))
-    progress = _Progress(count, label)
+    progress = Progress(count, label)
     try:
         if workers > 1 and count > 1:
             _on_threads(task, count, width, min(workers, count), progress)
@@ -170,11 +170,11 @@ def sweep(task: Callable[[int], None], count: int, *, workers: int, label: str) 
         progress.close()
 
 
-class _Progress:
+class Progress:
     """The bar is made only once it is due: tqdm's finalizers could swallow a Ctrl-C in each short pass."""
 
-    def __init__(self, count: int, label: str) -> None:
-        self._count, self._label = count, label
+    def __init__(self, count: int | None, label: str, unit: str = "row") -> None:
+        self._count, self._label, self._unit = count, label, unit
         self._due = time.monotonic() + _QUIET_SECONDS
         self._bar: Any = None
 
@@ -186,7 +186,9 @@ class _Progress:
 
             # Without this tqdm starts a monitoring thread that outlives the bar.
             quiet_bar = type("Bar", (tqdm,), {"monitor_interval": 0})
-            self._bar = quiet_bar(total=self._count, initial=done, desc=self._label, leave=False, unit="row")
+            self._bar = quiet_bar(
+                total=self._count, initial=done, desc=self._label, leave=False, unit=self._unit
+            )
 
     def close(self) -> None:
         if self._bar is not None:
@@ -194,7 +196,7 @@ class _Progress:
 
 
 def _on_threads(
-    task: Callable[[int], None], count: int, width: int, workers: int, progress: _Progress
+    task: Callable[[int], object], count: int, width: int, workers: int, progress: Progress
 ) -> None:
     threads = Threads(workers, "blocks-sweep")
     starts = iter(range(0, count, width))

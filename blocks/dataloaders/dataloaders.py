@@ -20,6 +20,8 @@ from blocks.dataloaders.loader import KnowsBatches, Loader, loaders_of
 from blocks.dataloaders.split import Split
 from blocks.interop.fastai import FastaiLoaders, takes_fastai_keywords
 from blocks.io.files import require_path
+from blocks.io.places import local_folder
+from blocks.io.storage import storage_in
 from blocks.loader.epoch import SkipLog
 from blocks.pipeline.binding import BuildLog
 from blocks.pipeline.build import bind_new, refit
@@ -56,6 +58,7 @@ def loader_for_new(
     # Skipping would shift predictions against their items, so it must be asked for here.
     kept: dict[str, Any] = {
         "on_error": "raise",
+        **({"cache_size": None} if "cache" in asked else {}),
         **({"bs": LoaderOptions().bs, "val_bs": None} if {"bs", "batch_size"} & {*asked} else {}),
     }
     options = replace(inherited, **(kept | asked | TEST_OPTIONS))
@@ -68,13 +71,14 @@ def loader_for_new(
     role = Role.AUGMENTED if require_flag("augment", augment) else Role.PLAIN
     # A saved file may lack a transform of training. That is refused now, and not with the first batch.
     pipeline.rendering(training=augment)
-    reading, rows = pipeline.reading.for_new(items, count, own_getters, pipeline.n_inp)
-    if count == pipeline.n_inp:
-        for encoder, column in zip(pipeline.encoders, reading.bare_columns(rows), strict=False):
-            encoder.refuse_lone_item(column)
-    build_log, log = BuildLog(), SkipLog("The `.skipped` of the loader that test_dl returned")
-    dataset = bind_new(pipeline, reading, rows, options, build_log, role)
-    return loaders_of([dataset], options, given, build_log, log)[0]
+    with storage_in(vars(options)):
+        reading, rows = pipeline.reading.for_new(items, count, own_getters, pipeline.n_inp)
+        if count == pipeline.n_inp:
+            for encoder, column in zip(pipeline.encoders, reading.bare_columns(rows), strict=False):
+                encoder.refuse_lone_item(column)
+        build_log, log = BuildLog(), SkipLog("The `.skipped` of the loader that test_dl returned")
+        dataset = bind_new(pipeline, reading, rows, options, build_log, role)
+        return loaders_of([dataset], options, given, build_log, log)[0]
 
 
 class FittedLoaders(KnowsBatches):
@@ -225,7 +229,7 @@ class DataLoaders(FittedLoaders, FastaiLoaders):
                 "loaders of its own or of PyTorch, use its class: from fastai.data.core import DataLoaders."
             )
         self.loaders = list(loaders)
-        self.path = Path(path)
+        self.path = local_folder(path)
         self._options = self.valid._options
 
     @classmethod

@@ -29,6 +29,7 @@ from blocks.interop.fastai import FastaiLoader, follows_predict, refuse_dict_bat
 from blocks.interop.fastai_results import Gathering, shaped_as_targets
 from blocks.interop.lightning import LightningLoader
 from blocks.interop.torch_loader import Arrange, torch_loader
+from blocks.io.shelf import current_shelf
 from blocks.loader.epoch import (
     Epoch,
     LastPass,
@@ -374,6 +375,7 @@ def _idle_options(given: LoaderKeywords, dataset: Dataset) -> Iterator[str]:
     if (
         not isinstance(cache, bool)
         and cache not in IN_MEMORY
+        and not ((shelf := current_shelf()) and shelf.is_used)
         and all(each[0].kind != IMAGE for each in specs)
     ):
         yield (

@@ -15,6 +15,7 @@ from blocks.core.options import LoaderKeywords
 from blocks.core.vocab import Label
 from blocks.datablock import DataBlock
 from blocks.dataloaders import DataLoaders
+from blocks.io.storage import storage_in
 from blocks.sources.splitters import Splitter
 
 Arguments = ParamSpec("Arguments")
@@ -41,7 +42,8 @@ def factory(prepare: Callable[Arguments, partial[Loaders]]) -> Callable[Argument
 
     @wraps(prepare)
     def load(*args: Arguments.args, **keywords: Arguments.kwargs) -> Loaders:
-        return prepare(*args, **keywords)()
+        with storage_in(keywords):
+            return prepare(*args, **keywords)()
 
     vars(load).update(
         prepare=prepare, __signature__=inspect.signature(prepare).replace(return_annotation=Self)
@@ -54,7 +56,8 @@ def declaration_of(
 ) -> tuple[DataBlock, object]:
     """The `DataBlock` and the source that a factory, or `from_dblock` itself, would load."""
     call: Any = partial(method, *args, **keywords)
-    while call.func.__name__ != DataLoaders.from_dblock.__name__:
-        call = call.func.prepare(call.func.__self__, *call.args, **call.keywords)
+    with storage_in(keywords):
+        while call.func.__name__ != DataLoaders.from_dblock.__name__:
+            call = call.func.prepare(call.func.__self__, *call.args, **call.keywords)
     block, source, *_ = call.args
     return block, source

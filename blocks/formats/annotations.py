@@ -12,6 +12,7 @@ import numpy as np
 
 from blocks.core.errors import DataError, excerpt
 from blocks.core.types import Array, Floats, Ints, Size
+from blocks.io.places import as_path
 
 Value = TypeVar("Value")
 
@@ -66,7 +67,10 @@ class Annotations:
     """The names that several of the set's classes have."""
 
     def __call__(self, file: object) -> ImageBoxes:
-        if not isinstance(file, str | Path) or (image := self._positions.get(Path(file).absolute())) is None:
+        if (
+            not isinstance(file, str | Path)
+            or (image := self._positions.get(as_path(file).absolute())) is None
+        ):
             raise DataError(
                 f"The annotations say nothing of {excerpt(file)}. Pass with_labels=False for new images."
             )

@@ -31,7 +31,8 @@ from blocks.formats.annotations import (
 )
 from blocks.formats.documents import MAX_DEPTH, Documents
 from blocks.io.files import get_files, get_image_files, require_folder, sub_folders, what_is_in
-from blocks.sources.names import Namesakes, absolute, existing, split_named, split_of
+from blocks.io.places import absolute
+from blocks.sources.names import Namesakes, existing, split_named, split_of
 
 Id = int | float | str
 Paths = FilePath | Mapping[str, FilePath]

@@ -24,7 +24,8 @@ from blocks.formats.annotations import (
 )
 from blocks.formats.documents import Documents
 from blocks.io.files import get_files, get_image_files, what_is_in
-from blocks.sources.names import Namesakes, absolute, existing, split_named, split_of
+from blocks.io.places import absolute
+from blocks.sources.names import Namesakes, existing, split_named, split_of
 
 # A box may overhang its image, but a coordinate beyond this is no fraction of it.
 _LARGEST_FRACTION = 1.5

@@ -14,7 +14,7 @@ from blocks.api.encoder import Column, Placement, RowError
 from blocks.api.renderer import Backend, Pending
 from blocks.api.segments import Packing, Segments, shared_segments
 from blocks.core.draws import Draws
-from blocks.core.errors import DataError, Skipped
+from blocks.core.errors import DataError, Skipped, StorageError
 from blocks.core.machine import has_default_device
 from blocks.core.options import LoaderOptions
 from blocks.core.types import Batch, Ints, Member, Run, map_member, run_in_turn
@@ -174,7 +174,11 @@ class Dataset:
                 staged.skipped = skipped
                 return staged
             where = self.table.rows.where(row)
-            if self.on_error == "raise" or len(skipped) > _MOST_REPLACEMENTS_PER_ROW * len(indices):
+            if (
+                self.on_error == "raise"
+                or isinstance(error, StorageError)
+                or len(skipped) > _MOST_REPLACEMENTS_PER_ROW * len(indices)
+            ):
                 if where not in str(error):
                     error.add_note(f"Raised while loading {where}.")
                 raise error

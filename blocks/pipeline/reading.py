@@ -16,7 +16,10 @@ from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.core.types import FilePath, is_list
 from blocks.formats.csv import read_csv
 from blocks.formats.word_rows import WordRows
-from blocks.io.files import dicom_hint, what_is_in
+from blocks.io import places
+from blocks.io.files import as_folder, dicom_hint, what_is_in
+from blocks.io.places import as_path
+from blocks.io.storage import URL
 from blocks.sources.containers import is_frame, is_series
 from blocks.sources.getters import ColReader, ItemGetter
 from blocks.sources.huggingface import as_source
@@ -181,10 +184,10 @@ class Reading:
     def collect(self, source: object) -> Source:
         items = source
         if self.get_items is not None:
-            items = self.get_items(Path(source) if isinstance(source, str) else source)
+            items = self.get_items(_as_given(source))
         rows = Source.of(as_source(items))
         if not len(rows):
-            if isinstance(source, str | os.PathLike) and (folder := Path(source)).is_dir():
+            if isinstance(source, str | os.PathLike) and (folder := as_path(source)).is_dir():
                 raise DataError(
                     f"`get_items` found no items in {excerpt(folder)}. {what_is_in(folder)}{dicom_hint(folder)}"
                 )
@@ -337,8 +340,8 @@ class Reading:
         return replace(self, get_items=None).collect(items)
 
     def _collect_path(self, path: FilePath) -> Source:
-        # The functions of os.path take any text, where Path's raise for one that is too long to be a name.
-        is_folder, is_file = os.path.isdir(path), os.path.isfile(path)  # noqa: PTH112, PTH113
+        path = _as_given(path) if URL.match(os.fspath(path)) else path
+        is_folder, is_file = places.is_folder(path), places.is_file(path)
         if is_folder and self.get_items is not None:
             return self.collect(path)
         if self.form == "table" and Path(path).suffix.lower() in _TABLE_SUFFIXES:
@@ -356,6 +359,13 @@ class Reading:
     def _filled(self, by_position: Callable[[int], Getter], form: Form) -> Self:
         getters = tuple(getter or by_position(place) for place, getter in enumerate(self.getters))
         return replace(self, getters=getters, form=form)
+
+
+def _as_given(source: Any) -> Any:
+    """A source as `get_items` gets it: text as a `Path`, which may be in an archive or on a server."""
+    if not isinstance(source, str | Path):
+        return source
+    return as_folder(as_path(source, is_argument=True))
 
 
 def _positions(getter: Getter | None) -> list[int]:

@@ -15,6 +15,8 @@ from blocks.api.encoder import column_names
 from blocks.core.errors import DataError, counted, excerpt, listing, report, warn
 from blocks.core.options import LoaderOptions
 from blocks.core.types import FilePath, Ints, is_list
+from blocks.io.files import as_folder
+from blocks.io.places import as_path, exists, is_folder
 from blocks.pipeline.values import Field, read_before_split
 from blocks.sources.containers import is_frame, values_at
 from blocks.sources.copies import groups_of, originals
@@ -114,7 +116,7 @@ def _of_folders(
         """The first target's value as text, or `None` if it cannot be had."""
         with suppress(Exception):
             value = Lazy(rows, getters[0])[row]
-            if isinstance(value, os.PathLike) and not os.path.exists(value):  # noqa: PTH110
+            if isinstance(value, os.PathLike) and not exists(value):
                 return None
             return str(value[0] if is_list(value) and len(value) == 1 else value)
         return None
@@ -215,13 +217,11 @@ def _refuse_repeats(repeated: list[int], parts: dict[str, Ints], rows: Source) -
 
 
 def _require_class_folders(source: object, training: Source) -> None:
-    if not (
-        isinstance(source, str | os.PathLike) and isinstance(training, ListSource) and Path(source).is_dir()
-    ):
+    if not (isinstance(source, str | os.PathLike) and isinstance(training, ListSource) and is_folder(source)):
         return
-    root = Path(source)
+    root = as_folder(as_path(source))
     names = {os.path.dirname(item) for item in training.items if isinstance(item, Path)}  # noqa: PTH120  For speed.
-    folders = {folder for name in names if (folder := Path(name)).is_relative_to(root)}
+    folders = {folder for name in names if (folder := type(root)(name)).is_relative_to(root)}
     above = {parent for folder in folders for parent in folder.parents}
     has_train = any(folder.parent == root and folder.name.casefold() == "train" for folder in above)
     for folder in sorted(folders):

@@ -9,7 +9,8 @@ from xxhash import xxh3_128, xxh3_128_digest
 
 from blocks.core.threads import sweep
 from blocks.core.types import FilePath, Ints, is_list
-from blocks.io.blob import Blob, as_blob
+from blocks.io.blob import READS_IN_FLIGHT, Blob
+from blocks.io.places import as_blob
 
 FEWEST_DISTINCT = 10
 """Fewer different inputs than this are a toy, or a column of stock phrases, and could not be split fairly."""
@@ -100,8 +101,12 @@ def _file_keys(paths: Mapping[int, FilePath], workers: int) -> dict[int, Hashabl
     """
     identities: dict[int, Hashable] = {}
     files: dict[Hashable, tuple[Blob, int]] = {}
-    for row, path in paths.items():
-        blob = as_blob(path)
+    named = [as_blob(path) for path in paths.values()]
+    waits = READS_IN_FLIGHT * any(blob.is_remote for blob in named)
+    if waits:
+        # A blob remembers its size.
+        sweep(lambda place: named[place].stamp(), len(named), workers=waits, label="Finding files")
+    for row, blob in zip(paths, named, strict=True):
         # The block reports a missing file, and its reader may know what to make of another name.
         if (found := blob.identity()) is not None:
             identities[row], size = found
@@ -109,8 +114,10 @@ def _file_keys(paths: Mapping[int, FilePath], workers: int) -> dict[int, Hashabl
                 files.setdefault(found[0], (blob, size))
     blobs = list(files.values())
     keys: list[Hashable] = [size for _, size in blobs]
-    _tell_apart(keys, lambda place: _middle(*blobs[place]), 0)
-    _tell_apart(keys, lambda place: blobs[place][1] > _SAMPLE_BYTES and _digest(*blobs[place]), workers)
+    _tell_apart(keys, lambda place: _middle(*blobs[place]), waits)
+    _tell_apart(
+        keys, lambda place: blobs[place][1] > _SAMPLE_BYTES and _digest(*blobs[place]), waits or workers
+    )
     by_identity = dict(zip(files, keys, strict=True))
     return {row: by_identity.get(identity, identity) for row, identity in identities.items()}
 

@@ -1,13 +1,13 @@
 """What the names along a path say: its split, the files that go with it, and that a folder is no class."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from blocks.core.errors import DataError
-from blocks.io.files import require_path, what_is_instead
+from blocks.core.errors import DataError, without_login
+from blocks.io.files import as_folder, require_path, what_is_instead
+from blocks.io.places import absolute, exists
 
 _SPLIT_WORDS = {
     "train": "train",
@@ -23,14 +23,11 @@ _SPLIT_WORDS = {
 def existing(name: str, value: object) -> Path:
     """An argument that must name a file or folder that is there, as an absolute path."""
     path = absolute(require_path(name, value))
-    if not os.path.exists(path):  # noqa: PTH110 (pathlib raises for a name that is too long)
-        raise DataError(f"`{name}` is {str(value)!r}, but {path} does not exist. {what_is_instead(path)}")
-    return path
-
-
-def absolute(path: Path) -> Path:
-    """`path` without `..`. Links are not followed, because the names along the way say what a file is."""
-    return Path(os.path.abspath(path))  # noqa: PTH100
+    if not exists(path):
+        raise DataError(
+            f"`{name}` is {without_login(str(value))!r}, but {path} does not exist. {what_is_instead(path)}"
+        )
+    return as_folder(path)
 
 
 def split_named(name: str) -> str | None:

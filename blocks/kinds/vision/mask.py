@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
@@ -34,6 +33,7 @@ from blocks.core.types import Array, FilePath, Floats, Ints, Size, is_list
 from blocks.core.vocab import Vocab
 from blocks.formats.class_lists import class_names
 from blocks.io.blob import Blob
+from blocks.io.files import require_path
 from blocks.kinds.labels.classes import require_vocab
 from blocks.kinds.vision.drawing import draw_mask, thumbnail, thumbnail_colour
 from blocks.kinds.vision.imaging.header import Header
@@ -322,7 +322,7 @@ def _look_swapped(images: Pictures, masks: Pictures, row: int) -> bool:
 
 def _require_codes(codes: object) -> Vocab:
     if isinstance(codes, str | os.PathLike):
-        codes = class_names(Path(codes).expanduser())
+        codes = class_names(require_path("codes", codes))
     return require_vocab(codes, "codes")
 
 

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,9 +18,10 @@ from blocks.core.errors import BadRows, DataError
 from blocks.core.options import IN_MEMORY
 from blocks.core.tags import saved_as
 from blocks.core.types import Array, Ints, Run, Size, is_list
-from blocks.io.blob import Blob, Stamp, as_blob, may_have_changed, version_of, wait_until_settled
+from blocks.io.blob import Blob, Stamp, may_have_changed, version_of, wait_until_settled
 from blocks.io.cache import Cache, FolderCache, run_cache
 from blocks.io.files import missing_file_hint
+from blocks.io.places import anchored, as_blob
 from blocks.kinds.vision.columns import Frames, PixelColumn
 from blocks.kinds.vision.imaging.decode import Decoder, ImageDecoder, plain
 from blocks.kinds.vision.imaging.header import Frame, Header, read_header
@@ -83,8 +83,7 @@ class Pictures:
             values = values.tolist() if hasattr(values, "tolist") else values
         if is_list(values) and opening.reader is None:
             # A later change of the working directory must not change which files are meant.
-            here = str(Path.cwd())
-            values = [_anchored(value, here) for value in values]
+            values = anchored(map(unwrapped, values))
         self._values = values
         self.headers: list[Header | None] = [None] * count
         self._distinct: dict[Header, Header] = {}
@@ -105,7 +104,7 @@ class Pictures:
         if self.is_lazy or self.is_stack or self.opening.reader is not None:
             return None
         value = value_at(self._values, row)
-        return as_blob(value) if isinstance(value, (str, bytes)) else None
+        return as_blob(value) if isinstance(value, (str, bytes, Blob)) else None
 
     def name(self, row: int) -> str:
         """The name of a row's `file`, if it has one."""
@@ -118,7 +117,12 @@ class Pictures:
         if not (is_list(self._values) and is_list(other._values)):
             return False
         return all(
-            isinstance(ours, (str, bytes)) and type(ours) is type(theirs) and ours == theirs
+            type(ours) is type(theirs)
+            and (
+                ours.key == theirs.key
+                if isinstance(ours, Blob)
+                else isinstance(ours, (str, bytes)) and ours == theirs
+            )
             for ours, theirs in zip(self._values, other._values, strict=True)
         )
 
@@ -190,19 +194,6 @@ class Pictures:
 
     def _read_header(self, row: int) -> Header | None:
         return self.open(row)[1]
-
-
-def _is_url(value: object) -> bool:
-    return isinstance(value, str) and "://" in value
-
-
-def _anchored(value: object, folder: str) -> object:
-    if isinstance(value, Path) and value.is_absolute():
-        return str(value)
-    value = unwrapped(value)
-    if isinstance(value, str | os.PathLike) and value != "" and not _is_url(value):
-        return os.path.join(folder, value)  # noqa: PTH118 - a Path per row would take ten times as long
-    return value
 
 
 def _settled(values: Lazy, row: int) -> object:

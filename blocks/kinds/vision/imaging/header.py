@@ -11,7 +11,8 @@ import numpy as np
 
 from blocks.core.errors import counted
 from blocks.core.types import Size
-from blocks.io.blob import Blob, as_blob
+from blocks.io.blob import Blob
+from blocks.io.places import as_blob
 from blocks.kinds.vision.imaging.jpeg import header_segments, process_of
 from blocks.kinds.vision.imaging.kernels import EXIF_TAG, known_orientation, turned_size
 from blocks.kinds.vision.imaging.source import (

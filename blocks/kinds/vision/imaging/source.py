@@ -13,7 +13,8 @@ import torch
 
 from blocks.core.errors import DataError, excerpt
 from blocks.core.types import Array, Size
-from blocks.io.blob import Blob, as_blob
+from blocks.io.blob import Blob
+from blocks.io.places import as_blob
 
 if TYPE_CHECKING:
     from PIL.Image import Image

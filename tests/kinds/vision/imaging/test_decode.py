@@ -11,7 +11,7 @@ import pytest
 from PIL import Image, ImageFile, ImageOps, PngImagePlugin
 
 from blocks.core.errors import DataError
-from blocks.io.blob import as_blob
+from blocks.io.places import as_blob
 from blocks.kinds.vision.imaging.decode import decode_stored
 from blocks.kinds.vision.imaging.header import read_header
 from blocks.kinds.vision.imaging.source import pillow_limit
