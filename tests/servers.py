@@ -2,14 +2,15 @@
 
 import asyncio
 import json
-import os
 import socket
 import subprocess
 import threading
 import time
 import uuid
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import quote
 
 HOST = "127.0.0.1"
 KEY, SECRET = "dummy-key-id", "dummy-secret-never-shown"
@@ -36,7 +37,7 @@ class SeaweedFS:
         }
         (self._folder / "s3.json").write_text(json.dumps({"identities": [user]}))
         self.start()
-        self.bucket().put("first", b"Writing this makes the bucket and its volume.")
+        self.send("PUT", "first", b"Writing this makes the bucket.")
 
     def start(self):
         settings = self.ports | {
@@ -47,15 +48,15 @@ class SeaweedFS:
             "master.peers": "none",
             "master.telemetry": "false",
             "master.volumeSizeLimitMB": 1024,
+            # A server takes nothing into its volumes for the first 15 seconds, so small files go elsewhere.
+            "filer.saveToFilerLimit": 4 << 20,
             "volume.max": 32,
             "volume.minFreeSpace": "1MiB",
             "volume.preStopSeconds": 0,
         }
         command = ["weed", "server", "-s3", *(f"-{name}={value}" for name, value in settings.items())]
-        # A new server makes one volume at once, but waits for 15 seconds before a second.
-        variables = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
         with (self._folder / "log").open("ab") as log:
-            self._process = subprocess.Popen(command, cwd=self._folder, env=variables, stdout=log, stderr=log)
+            self._process = subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log)
         deadline = time.monotonic() + _MOST_SECONDS_TO_START
         while time.monotonic() < deadline and self._process.poll() is None:
             with suppress(OSError), socket.create_connection((HOST, self.ports["s3.port"])):
@@ -71,16 +72,11 @@ class SeaweedFS:
             for left in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
                 left.unlink()
 
-    def bucket(self):
-        from obstore.store import S3Store
-
-        return S3Store(
-            BUCKET,
-            endpoint=f"http://{HOST}:{self.ports['s3.port']}",
-            access_key_id=KEY,
-            secret_access_key=SECRET,
-            client_options={"allow_http": True},
-        )
+    def send(self, method, key, data=None):
+        with closing(HTTPConnection(HOST, self.ports["filer.port"])) as connection:
+            connection.request(method, quote(f"/buckets/{BUCKET}/{key}"), data)
+            reply = connection.getresponse()
+            assert reply.status < 300, reply.read()
 
 
 class Relay:
@@ -153,16 +149,15 @@ class Served(Relay):
         path, top = Path(path), uuid.uuid4().hex[:8]
         files = [each for each in [path, *path.rglob("*")] if each.is_file()]
         keys = [f"{top}/{file.relative_to(path.parent).as_posix()}" for file in files]
-        bucket = self._weed.bucket()
         for key, file in zip(keys, files, strict=True):
-            bucket.put(key, file)
+            self._weed.send("PUT", key, file.read_bytes())
         return f"{self.root}/{top}/{path.name}"
 
     def put(self, url, data):
-        self._weed.bucket().put(url.removeprefix(f"{self.root}/"), data)
+        self._weed.send("PUT", url.removeprefix(f"{self.root}/"), data)
 
     def delete(self, url):
-        self._weed.bucket().delete(url.removeprefix(f"{self.root}/"))
+        self._weed.send("DELETE", url.removeprefix(f"{self.root}/"))
 
     def restart(self):
         """Kill the server, and start it again."""
