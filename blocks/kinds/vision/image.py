@@ -37,6 +37,7 @@ from blocks.kinds.vision.image_scale import (
 )
 from blocks.kinds.vision.imaging.decode import MODE_CHANNELS, ImageDecoder
 from blocks.kinds.vision.imaging.source import MAX_PIXELS
+from blocks.kinds.vision.like import read_like
 from blocks.kinds.vision.pictures import Opening, PictureColumn, Reader
 from blocks.kinds.vision.rendering.renderer import ImageOptions
 
@@ -59,7 +60,8 @@ class ImageBlock(Block):
         mode: "RGB", "L" (one channel) or "RGBA"; `None` keeps the channels that the images have. "RGB" and
             "L" lay transparent images over white.
         exif: Whether to turn images upright by their EXIF orientation.
-        value_range: The stored values that become 0 and 1. Signed integers need it. Nothing is clipped.
+        value_range: The stored values that become 0 and 1. Signed integers need it. Nothing is clipped,
+            except in a DICOM file, where it is the window.
         reader: A function from a row's value to an array, a tensor or a PIL image, such as `numpy.load`.
             It runs for every sample, so it may be random, unless `cache="all"` keeps its results.
         views: How many members of the batch each image gives, each with its own random draws.
@@ -69,6 +71,9 @@ class ImageBlock(Block):
         channels_first: Whether arrays and tensors are CHW and not HWC, where their shape does not show it.
         item_tfms: Transforms of single images for this block alone, in place of the `DataBlock`'s.
         batch_tfms: The same for whole batches.
+        like: A pretrained model, as a Hub name, a timm model, a Hugging Face image processor or torchvision's
+            weights. It gives the size, the resize and crop of validation, and the statistics. `item_tfms`
+            then apply to training.
     """
 
     size: int | Size | None = None
@@ -84,6 +89,7 @@ class ImageBlock(Block):
     channels_first: bool | None = None
     item_tfms: object = None
     batch_tfms: object = None
+    like: object = None
 
     def __post_init__(self) -> None:
         if isinstance(self.size, type):
@@ -97,6 +103,7 @@ class ImageBlock(Block):
             reader=None if self.reader is None else require_callable("reader", self.reader),
             item_tfms=read_own_transforms(self.item_tfms, "item"),
             batch_tfms=read_own_transforms(self.batch_tfms, "batch"),
+            like=None if self.like is None else read_like(self.like),
             views=require_whole("views", self.views),
             independent=require_flag("independent", self.independent),
             max_pixels=require_whole("max_pixels", self.max_pixels),
@@ -110,10 +117,13 @@ class ImageBlock(Block):
         return _image_specs(None if self.mode is None else MODE_CHANNELS[self.mode], self.views)
 
     def render_options(self, is_input: bool) -> ImageOptions:
+        size = None if self.size is None else require_size("size", self.size)
+        like = None if self.like is None else read_like(self.like).at(size)
         return ImageOptions(
-            None if self.size is None else require_size("size", self.size),
+            like.size or size if like else size,
             self.independent,
             "input" if is_input else "target",
+            like,
             item_tfms=cast(tuple[Transform, ...] | None, self.item_tfms),
             batch_tfms=cast(tuple[Transform, ...] | None, self.batch_tfms),
         )

@@ -83,6 +83,8 @@ def _stored(file: Blob, data: bytes, header: Header) -> tuple[str, str, object]:
     """The format, Pillow's mode and the EXIF orientation, which a header has no use for or has tidied."""
     if header.codec.startswith("tiff"):
         return "TIFF", "", header.orientation
+    if header.codec == "dicom":
+        return "DICOM", "", header.orientation
     if header.codec == "rare jpeg":
         return "JPEG", "", header.orientation
     # Pillow takes longer to open a small picture than the decoder takes to read it.

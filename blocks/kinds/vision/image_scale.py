@@ -13,7 +13,7 @@ from blocks.kinds.vision.imaging.header import Header
 from blocks.kinds.vision.imaging.source import Picture, fault
 from blocks.kinds.vision.pictures import Pictures
 
-BYTES, FLOATS = "uint8", "float"
+BYTES, FLOATS, SCANS = "uint8", "float", "DICOM"
 # Sharpening and bicubic resizing take floats a little past white.
 _OVERSHOOT = 1.25
 # 12-bit values in a 16-bit type, or 8-bit ones among 12-bit ones, are this many times too small.
@@ -26,7 +26,9 @@ _WIDEN = " If its values are right as they are, train with an ImageBlock(value_r
 
 
 def kind_of(header: Header) -> str:
-    """Images of one kind of integer share a scale. Floats may have any."""
+    """Images of one kind of integer share a scale. Floats may have any, and a scan's window gives it its own."""
+    if header.codec == "dicom":
+        return SCANS
     return FLOATS if header.dtype.startswith("float") else header.dtype.replace("bool", BYTES)
 
 
@@ -72,7 +74,7 @@ class ScaleCheckingDecoder(ImageDecoder):
 
     def _require_values(self, picture: Picture, header: Header, stored: Array) -> None:
         kind = kind_of(header)
-        if kind == BYTES or (kind != FLOATS and kind in self.kinds):
+        if kind in (BYTES, SCANS) or (kind != FLOATS and kind in self.kinds):
             return
         low, high = _stored_span(picture, header, stored)
         if not self._fits(header, low / _unit(header, self), high / _unit(header, self)):
@@ -130,7 +132,7 @@ _MOST_IMAGES = 16
 
 _MOST_VALUES = 2**23
 
-_MAY_HOLD_FLOATS = (".tif", ".tiff", ".pfm")
+_MAY_HOLD_FLOATS = (".tif", ".tiff", ".pfm", ".dcm", ".dicom")
 
 
 def training_scale(
@@ -145,8 +147,10 @@ def training_scale(
         # Integers have become 0..1, so any floats among them have to lie there too.
         kinds.discard(FLOATS)
     ends = list(byte_span(decoder)) if BYTES in kinds else []
-    is_sampled = kinds - {BYTES} and (decoder.value_range or BYTES not in kinds)
-    spans = _sampled_spans(cells, pictures, decoder, kinds) if is_sampled else []
+    if SCANS in kinds:
+        ends += decoder.value_range or (0.0, 1.0)
+    is_sampled = kinds - {BYTES, SCANS} and (decoder.value_range or BYTES not in kinds)
+    spans = _sampled_spans(cells, pictures, decoder, kinds - {SCANS}) if is_sampled else []
     ends += (end for span in spans for end in span)
     if not any(ends):
         # Nothing is known, or black images are all that was seen.
@@ -158,7 +162,7 @@ def training_scale(
 def needs_scale_check(cells: Cells, pictures: Pictures, decoder: ScaleCheckingDecoder) -> bool:
     """Whether some image may be off the scale. Those of another type than in training are checked at once."""
     headers = set(pictures.headers)
-    strange = {each for each in headers if each and kind_of(each) not in decoder.kinds}
+    strange = {each for each in headers if each and kind_of(each) not in (SCANS, *decoder.kinds)}
     if doubtful := {each for each in strange if kind_of(each) != BYTES and not decoder.objection(each)}:
 
         def check(row: int) -> None:

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -394,9 +395,9 @@ def are_same_images(first: Column, second: Column) -> bool:
 
 
 def decoding_once(
-    columns: Sequence[Column], common_sizes: Callable[[list[int], Ints], Ints | None]
+    columns: Sequence[Column], common_sizes: Callable[[list[int], Ints], Ints | None], *, has_repeats: bool
 ) -> list[Column]:
-    """`columns` for one batch, in which the blocks that read the same files share each decoded picture.
+    """`columns` for one batch, in which blocks that read the same files, and repeats of a row, share each decode.
 
     `common_sizes(blocks, sizes of the originals)` is what to decode them at, for each block to reduce further.
     With `None`, blocks share a picture only if they ask for the same size, so that sharing changes no pixel.
@@ -407,7 +408,8 @@ def decoding_once(
             alike.setdefault((column.pictures, column.decoder_key), (column, []))[1].append(block)
     shared = list(columns)
     for first, blocks in alike.values():
-        if len(blocks) > 1:
+        # The user's own code may be random, and so runs for every sample.
+        if len(blocks) > 1 or (has_repeats and not (first.pictures.is_lazy or first.pictures.opening.reader)):
             column = _SharedColumn(first, partial(common_sizes, blocks))
             for block in blocks:
                 shared[block] = column
@@ -419,6 +421,7 @@ class _SharedColumn(PixelColumn):
         self.sizes = column.sizes
         self._column, self._common_sizes = column, common_sizes
         self._decoded: dict[tuple[int, Size, bool], Array] = {}
+        self._turns: dict[int, threading.Lock] = {}
         self._room = _MOST_SHARED_BYTES
 
     def open(self, rows: Ints, run: Run) -> Frames:
@@ -430,11 +433,12 @@ class _SharedColumn(PixelColumn):
             if common is not None:
                 height, width = np.maximum(common[index], size).tolist()
             key = int(rows[index]), (height, width), frames.deep
-            if (pixels := self._decoded.get(key)) is None:
-                pixels = frames.read(index, (height, width))
-                if pixels.nbytes <= self._room:
-                    self._decoded[key] = pixels
-                    self._room -= pixels.nbytes
+            with self._turns.setdefault(key[0], threading.Lock()):
+                if (pixels := self._decoded.get(key)) is None:
+                    pixels = frames.read(index, (height, width))
+                    if pixels.nbytes <= self._room:
+                        self._decoded[key] = pixels
+                        self._room -= pixels.nbytes
             return resize(pixels, size)
 
         return _Frames(frames.sizes, frames.deep, read)

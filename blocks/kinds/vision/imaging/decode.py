@@ -14,6 +14,7 @@ from blocks.core.errors import counted
 from blocks.core.tags import saved_as
 from blocks.core.types import Array, FilePath, Size
 from blocks.io.blob import Blob
+from blocks.kinds.vision.imaging import dicom
 from blocks.kinds.vision.imaging.header import (
     FRAME_FIX,
     Header,
@@ -284,7 +285,12 @@ class ImageDecoder(Decoder):
         return f"image mode={self.mode} range={self.value_range}"
 
     def objection(self, header: Header) -> str | None:
-        if header.dtype.startswith("int") and self.value_range is None:
+        if header.lacks_window and self.value_range is None:
+            return (
+                "is a DICOM file with no window in its header. Say which values are black and white, such as "
+                "ImageBlock(value_range=(-1000, 1000)) in Hounsfield units."
+            )
+        if header.dtype.startswith("int") and header.codec != "dicom" and self.value_range is None:
             return (
                 f"holds signed integers ({header.dtype}), whose scale is unknown. Say which values are black "
                 "and white, such as ImageBlock(value_range=(0, 255))."
@@ -307,7 +313,9 @@ class ImageDecoder(Decoder):
         return None
 
     def is_deep(self, header: Header) -> bool:
-        return header.dtype not in ("uint8", "bool") or self.value_range is not None
+        return (
+            header.dtype not in ("uint8", "bool") or header.codec == "dicom" or self.value_range is not None
+        )
 
     def decode(self, picture: Picture, header: Header, size: Size) -> Array:
         size = turned_size(size, header.orientation)
@@ -323,6 +331,11 @@ class ImageDecoder(Decoder):
         return to_unit(pixels, False, None)
 
     def _converted(self, picture: Picture, header: Header) -> Array:
+        if header.codec == "dicom" and isinstance(picture, Blob):
+            with blaming(picture):
+                pixels = dicom.windowed(picture, header.frame or 0, self.value_range)
+            finite_span(picture, _of_size(picture, pixels, header.stored_size))
+            return to_grey(pixels) if self.mode == "L" and pixels.shape[2] == 3 else pixels
         # Optimisers save an 8-bit picture with fewer bits where they can, so those count as 8.
         levels = None if header.dtype == "uint8" else header.levels
         pixels = _colours(picture, header, levels)
@@ -416,7 +429,12 @@ def _rare_jpeg(picture: Blob, header: Header) -> Array:
     )
 
 
+def _stored_dicom(picture: Blob, header: Header) -> Array:
+    return dicom.stored_values(picture, header.frame or 0)
+
+
 _CODECS = {
+    "dicom": _stored_dicom,
     "jpeg": _whole_jpeg,
     "opencv": with_opencv,
     "rare jpeg": _rare_jpeg,

@@ -4,6 +4,9 @@ import io
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
 from itertools import islice
 from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple, TypeAlias
 
@@ -13,6 +16,7 @@ from blocks.core.errors import counted
 from blocks.core.types import Size
 from blocks.io.blob import Blob
 from blocks.io.places import as_blob
+from blocks.kinds.vision.imaging import dicom
 from blocks.kinds.vision.imaging.jpeg import header_segments, process_of
 from blocks.kinds.vision.imaging.kernels import EXIF_TAG, known_orientation, turned_size
 from blocks.kinds.vision.imaging.source import (
@@ -152,12 +156,7 @@ _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_DEPTH_AT = 24
 _PNG_CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}
 _MARKUP = (b"<", b"{")
-_DICOM, _DICOM_AT = b"DICM", 128
-_DICOM_POINTER = (
-    "is a DICOM file, whose values mean little without its header. Read it with pydicom: give its block a "
-    "reader= that returns pydicom.pixels.apply_modality_lut(scan.pixel_array, scan) for scan = "
-    "pydicom.dcmread(path), and the window as value_range=."
-)
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _JPEG_METADATA = 0xE1
 # Where Pillow looks for an orientation. Looking takes a fifth of the time of a small file's header.
 _ORIENTATION_KEYS = {"exif", "xmp", "XML:com.adobe.xmp", "Raw profile type exif"}
@@ -172,7 +171,7 @@ class Header(NamedTuple):
     """With alpha, and after a palette or CMYK has become RGB."""
     dtype: str
     has_alpha: bool
-    codec: Literal["array", "jpeg", "opencv", "pillow", "rare jpeg", "spng", "tiff", "tiff stack"]
+    codec: Literal["array", "dicom", "jpeg", "opencv", "pillow", "rare jpeg", "spng", "tiff", "tiff stack"]
     orientation: int = 1
     transparent: tuple[int, ...] | None = None
     """The one stored grey or colour that stands for transparency, in a picture with no alpha channel."""
@@ -182,6 +181,8 @@ class Header(NamedTuple):
     """The picture's place in its file, unless it is the first."""
     is_series: bool = False
     """Whether the file calls what stands as its channels slices or moments, so that they are no colours."""
+    lacks_window: bool = False
+    """Whether it is a DICOM file that does not say which of its values are black and white."""
 
     @property
     def size(self) -> Size:
@@ -232,6 +233,8 @@ def open_with_pillow(picture: Blob, file: BinaryIO) -> "ImageFile":
             # Pillow unpacks text and colour profiles, and gives up at a megabyte.
             file.seek(0)
             return PngImagePlugin.PngImageFile(io.BytesIO(without_metadata(file.read())))
+    if _is_heif(start):
+        _register_heif()
     try:
         image = Image.open(file)
     except UnidentifiedImageError:
@@ -242,17 +245,38 @@ def open_with_pillow(picture: Blob, file: BinaryIO) -> "ImageFile":
     return image
 
 
+def _is_heif(start: bytes) -> bool:
+    # AVIF may have the same first brand, and Pillow reads that by itself.
+    return start.startswith(b"ftyp", 4) and start.startswith(_HEIF_BRANDS, 8) and b"avif" not in start[:32]
+
+
+@cache
+def _register_heif() -> None:
+    """The plug-in does nothing until it is told to, and a worker process has not seen the user do that."""
+    for name in filter(find_spec, ("pi_heif", "pillow_heif")):
+        import_module(name).register_heif_opener()
+
+
 def _file_header(picture: Blob, file: BinaryIO, frame: Frame, max_pixels: int) -> Header:
     start = _peek(file)
-    # What comes before this mark is free, and may be the start of a TIFF.
-    if start.startswith(_DICOM, _DICOM_AT):
-        raise fault(picture, _DICOM_POINTER)
+    if dicom.is_dicom(picture, start):
+        return _dicom_header(picture, file, frame)
     if start.startswith(_JPEG):
         return _jpeg_header(picture, file, frame)
     with pillow_limit(picture, max_pixels):
         if start.startswith(_TIFF):
             return _tiff_header(picture, file, frame)
         return _other_header(picture, file, frame, start)
+
+
+def _dicom_header(picture: Blob, file: BinaryIO, frame: Frame) -> Header:
+    tags = dicom.read_tags(picture, file)
+    scan = dicom.scan_of(tags)
+    place = chosen_frame(picture, range(scan.frames), frame)
+    lacks_window = dicom.lacks_window(tags, place or 0)
+    return Header(
+        scan.size, scan.channels, scan.dtype, False, "dicom", frame=place, lacks_window=lacks_window
+    )
 
 
 def _other_header(picture: Blob, file: BinaryIO, frame: Frame, start: bytes) -> Header:
@@ -438,7 +462,7 @@ def _stack_header(picture: Picture, shape: tuple[int, ...], dtype: str, has_page
 
 
 def _peek(file: BinaryIO) -> bytes:
-    start = file.read(_DICOM_AT + len(_DICOM))
+    start = file.read(dicom.MARK_AT + len(dicom.MARK))
     file.seek(0)
     return start
 
@@ -452,6 +476,6 @@ def _what_instead(picture: Blob, start: bytes) -> str:
         return "is not an image but a Git LFS pointer. Run `git lfs pull`."
     if start.startswith(b"\x93NUMPY"):
         return "is a NumPy file. Pass reader=numpy.load to its block."
-    if picture.name.lower().endswith((".dcm", ".dicom")):
-        return _DICOM_POINTER
+    if _is_heif(start):
+        return "is a HEIC image, which needs a plug-in for Pillow. Run: pip install pillow-heif"
     return "is not an image in a format that Pillow reads. For another format, pass reader= to its block."

@@ -1,12 +1,16 @@
 """What the workers do to one `[H, W, C]` array. Each of these releases the interpreter lock."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 import torch
 
 from blocks.core.types import Array, Size
 from blocks.kinds.vision.imaging import native
+
+Fill: TypeAlias = float | tuple[float, ...]
+"""One value for all channels, or one for each."""
 
 EXIF_TAG = 274
 # The step along rows and along columns, after the axes are swapped for 5 to 8.
@@ -112,18 +116,16 @@ def orient(pixels: Array, turned: int, flip_rows: int, flip_columns: int) -> Arr
     return pixels
 
 
-def pad(pixels: Array, margins: list[int], pad_mode: str, fill: float) -> Array:
+def pad(pixels: Array, margins: list[int], pad_mode: str, fill: Fill) -> Array:
     """`margins` are top, bottom, left and right."""
     import cv2
 
     if not any(margins):
         return pixels
-    return _by_channels(
-        cv2.copyMakeBorder, pixels, *margins, _BORDERS[pad_mode], None, (fill,) * _MOST_CHANNELS
-    )
+    return _by_channels(cv2.copyMakeBorder, pixels, *margins, _BORDERS[pad_mode], None, _per_channel(fill))
 
 
-def warp(pixels: Array, matrix: Array, size: Size, mode: str, pad_mode: str, fill: float) -> Array:
+def warp(pixels: Array, matrix: Array, size: Size, mode: str, pad_mode: str, fill: Fill) -> Array:
     """`matrix` takes `(column, row, 1)` of an output pixel to the same indices in `pixels`."""
     import cv2
 
@@ -132,7 +134,7 @@ def warp(pixels: Array, matrix: Array, size: Size, mode: str, pad_mode: str, fil
         (cv2.warpAffine, matrix[:2] / matrix[2, 2]) if is_affine else (cv2.warpPerspective, matrix)
     )
     flags = _INTERPOLATIONS[mode] | cv2.WARP_INVERSE_MAP
-    arguments = matrix, size[::-1], None, flags, _BORDERS[pad_mode], (fill,) * _MOST_CHANNELS
+    arguments = matrix, size[::-1], None, flags, _BORDERS[pad_mode], _per_channel(fill)
     if mode == "bilinear" and pixels.shape[2] == 3 and pixels.dtype.char == "B":
         # OpenCV fetches four bytes at once but three one by one, which takes twice as long.
         warped = kernel(cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA), *arguments)
@@ -151,6 +153,11 @@ def look_up(pixels: Array, tables: Array, out: Array) -> None:
     planes = cv2.split(pixels) if is_few else np.ascontiguousarray(pixels.transpose(2, 0, 1))
     for plane, table, target in zip(planes, tables, out, strict=True):
         cv2.LUT(plane, table, target)
+
+
+def _per_channel(fill: Fill) -> tuple[float, ...]:
+    levels = fill if isinstance(fill, tuple) else (fill,)
+    return levels * _MOST_CHANNELS if len(levels) == 1 else levels
 
 
 def _by_channels(kernel: Callable[..., Array], pixels: Array, *arguments: object) -> Array:

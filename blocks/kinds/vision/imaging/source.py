@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self, TypeAlias, TypeGuard
 import numpy as np
 import torch
 
-from blocks.core.errors import DataError, excerpt
+from blocks.core.errors import BlocksError, DataError, excerpt
 from blocks.core.types import Array, Size
 from blocks.io.blob import Blob
 from blocks.io.places import as_blob
@@ -67,7 +67,7 @@ def blaming(picture: Picture) -> Iterator[None]:
     """Turn whatever a decoder raises into a `DataError` that names the picture."""
     try:
         yield
-    except (DataError, MemoryError):
+    except (BlocksError, MemoryError):
         raise
     except Exception as error:
         if isinstance(picture, Blob):

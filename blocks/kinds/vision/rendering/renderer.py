@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Literal, cast
 
 import numpy as np
@@ -19,6 +19,7 @@ from blocks.api.transform import (
     Step,
     Transform,
     ValidOnly,
+    runs_in,
     steps_of,
     unwrapped,
 )
@@ -27,14 +28,17 @@ from blocks.core.errors import DataError
 from blocks.core.spec import IMAGE, MASK, MOVES_WITH_IMAGE, Spec
 from blocks.core.tags import saved_as
 from blocks.core.types import Ints, Member, Run, Size, run_in_turn
+from blocks.kinds.vision.like import Preprocessing
 from blocks.kinds.vision.pictures import are_same_images, decoding_once
 from blocks.kinds.vision.rendering.group import ImageGroup, Trace, out_of_register, pixels_of, same_shape
 from blocks.kinds.vision.rendering.painting import PendingImages
 from blocks.kinds.vision.rendering.route import Route
 from blocks.kinds.vision.rendering.trials import effect_of, require_targets_follow
+from blocks.kinds.vision.transforms import from_albumentations  # noqa: F401  It registers its reader.
 from blocks.kinds.vision.transforms.base import Geometric
 from blocks.kinds.vision.transforms.crops import CropPad, RandomCrop, Resize
-from blocks.kinds.vision.transforms.functions import Torchvision
+from blocks.kinds.vision.transforms.fast import Rescale
+from blocks.kinds.vision.transforms.functions import LibraryFunction, parts_of
 from blocks.kinds.vision.transforms.geometry import GeometricTransform, Stretch
 
 # Where looking at a row means loading it, only this many are looked at.
@@ -52,6 +56,11 @@ class ImageOptions(RenderOptions):
     role: Literal["input", "target", "same"] | None = None
     """A target that is an input image again is "same". Files from before there were roles have `None`: each
     image then takes all the transforms for itself, and a mask is padded like its image."""
+    like: Preprocessing | None = None
+
+    @property
+    def model_size(self) -> Size | None:
+        return self.like.size if self.like else None
 
     @property
     def renderer(self) -> "type[ImageRenderer]":
@@ -81,8 +90,9 @@ class ImageRenderer(Renderer[PendingImages]):
     def stage(
         self, columns: Sequence[Column], rows: Ints, draws: Draws, backend: Backend, run: Run
     ) -> list[PendingImages]:
-        if len(self._groups) > 1:
-            columns = decoding_once(columns, self._common_sizes)
+        has_repeats = len(np.unique(rows)) < len(rows)
+        if len(self._groups) > 1 or has_repeats:
+            columns = decoding_once(columns, self._common_sizes, has_repeats=has_repeats)
         painted: dict[int, list[PendingImages]] = {}
         for group in self._groups:
             led = painted[group.leader.block][0].sizes if group.leader else None
@@ -91,7 +101,7 @@ class ImageRenderer(Renderer[PendingImages]):
 
     def _common_sizes(self, blocks: list[int], sizes: Ints) -> Ints | None:
         """What blocks with lists of their own decode their one file at: the most that any of them needs."""
-        if all(
+        if len(blocks) == 1 or all(
             (self._options[block].item_tfms, self._options[block].batch_tfms) == (None, None)
             for block in blocks
         ):
@@ -127,9 +137,11 @@ class ImageRenderer(Renderer[PendingImages]):
         inputs = [group for group in self._groups if group.views[0].block < self._layout.n_inp]
         if not inputs:
             return None
-        group = replace(inputs[-1], followers=(), traced=True)
+        # Another library's crop may depend on the targets.
+        is_guided = any(isinstance(step.transform, LibraryFunction) for step in inputs[-1].route.steps)
+        group = replace(inputs[-1], followers=inputs[-1].followers if is_guided else (), traced=True)
         batch = group.finish(group.stage(columns, rows, draws, Backend(), run), draws)[0]
-        return cast(Trace, batch.coordinates[0]).placement(batch.size)
+        return cast(Trace, batch.coordinates[-1]).placement(batch.size)
 
     def item_stages(self, look: Function) -> Iterator[tuple[str, Layout]]:
         layout, end = self._layout, Resize(8, "squish")
@@ -137,15 +149,23 @@ class ImageRenderer(Renderer[PendingImages]):
         has_target = any(group.is_target for group in self._groups)
         shown = [block for block in self._options if not has_target or block < layout.n_inp]
 
+        def framing(block: int, own: ImageOptions) -> list[Transform]:
+            if own.like is None or _fixes_size(layout.lists_of(block)[0], layout.specs[block][0]):
+                return []
+            return own.like.framing(whole=any(part.spec.kind in MOVES_WITH_IMAGE for part in layout.parts))
+
         def watching(blocks: Sequence[int], transforms: Sequence[Transform], *, sized: bool = True) -> Layout:
             # With no roles, the last resize is not held against a block's size.
             options = {
                 block: replace(
                     own,
-                    size=own.size if sized else None,
+                    size=own.size if sized and not own.model_size else None,
                     role=None,
+                    like=None,
                     batch_tfms=(),
-                    item_tfms=(*transforms, look, end) if block in blocks else (end,),
+                    item_tfms=(*framing(block, own) * sized, *transforms, look, end)
+                    if block in blocks
+                    else (end,),
                 )
                 for block, own in self._options.items()
             }
@@ -211,6 +231,10 @@ def _image_groups(
                 "follow only one. Use views=1."
             )
         keeps_values = has_input and own.role == "target"
+        if keeps_values and own.like:
+            raise DataError(
+                f"`like` prepares a model's input, but blocks[{block}] is a target. Give it a `size`, or raise `n_inp`."
+            )
         if first_input and keeps_values and own.batch_tfms is None:
             # The transforms were declared for the input, and may not even take the target's channels.
             spec = first_input.views[0].spec
@@ -274,7 +298,7 @@ class _Router:
             unreflected = "show mirrored objects that have no box or point"
         elif role and any(part.spec.pad is not None for part in self.companions):
             unreflected = "put classes where the mask is to hold its `ignore_index`"
-        own = [Resize(size, "squish" if self.companions else "crop")] if size else []
+        own = self._sizing()
         route = Route.of(*self.steps(own), unreflected)
         if (route.item_steps[-1].after if route.item_steps else self.spec).size is None:
             raise self._no_size(route)
@@ -282,7 +306,7 @@ class _Router:
             return route
         if not self.holds_size:
             # In validation a random crop stands in as a Resize, which the user never wrote.
-            if self.training:
+            if self.training and not self.options.model_size:
                 _require_size_counts(route, size)
         elif _size_after(route) != size:
             for step in route.item_steps:
@@ -295,21 +319,51 @@ class _Router:
             route = Route.of(*self.steps(own, [Stretch(size)]), unreflected)
         return route
 
+    def _sizing(self) -> list[Transform]:
+        """What the block's `size` or `like` stands for, before the item transforms."""
+        size, like = self.options.size, self.options.like
+        if like is None or like.size is None:
+            return [Resize(size, "squish" if self.companions else "crop")] if size else []
+        if self.training and _fixes_size(self.item_tfms, self.spec):
+            return []
+        return like.framing(whole=bool(self.companions))
+
     def steps(
         self, first: Sequence[Transform] = (), last: Sequence[Transform] = ()
     ) -> tuple[list[Step], list[Step]]:
         """The item and the batch steps, with `first` before them and `last` after."""
-        spec = replace(self.spec, dtype=None)
-        items = steps_of([*first, *self.item_tfms], spec, self.training, FIRST_ITEM_PURPOSE - len(first))
+        spec, listed = replace(self.spec, dtype=None), self.item_tfms
+        if self.options.model_size and not self.training:
+            listed = tuple(each for each in listed if not runs_in(each, training=True))
+        items = steps_of([*first, *listed], spec, self.training, FIRST_ITEM_PURPOSE - len(first))
         stacked = replace(items[-1].after if items else spec, dtype="float32")
         batches = steps_of([*self.batch_tfms, *last], stacked, self.training, FIRST_BATCH_PURPOSE)
+        if self.options.like:
+            batches = self._normalized(batches, stacked, self.options.like.normalize)
         return list(map(self._adapted, items)), list(map(self._adapted, batches))
+
+    def _normalized(self, steps: list[Step], stacked: Spec, normalize: Transform) -> list[Step]:
+        """With the model's statistics after all the steps, but before erasing, whose noise is on their scale."""
+        for each in map(unwrapped, (*self.item_tfms, *self.batch_tfms)):
+            if any(
+                part._name == "Normalize"
+                for part in (parts_of(each) if isinstance(each, Function) else [each])
+            ):
+                raise DataError(
+                    "`like` already normalises with the model's own statistics, so Normalize would do it twice. Leave "
+                    "it out, or move it to the own list of the block that it is meant for."
+                )
+        before = list(takewhile(lambda step: step.transform._name != "RandomErasing", steps))
+        own = steps_of(
+            [normalize], before[-1].after if before else stacked, self.training, FIRST_BATCH_PURPOSE - 1
+        )
+        return [*before, *own, *steps[len(before) :]]
 
     def listed_moves(self) -> list[Step]:
         return [step for steps in self.steps() for step in steps if _moves(step, self.spec)]
 
     def _adapted(self, step: Step) -> Step:
-        if isinstance(step.transform, Torchvision):
+        if isinstance(step.transform, LibraryFunction):
             step = replace(step, transform=step.transform.padding_masks_with(self.mask_pads))
         if not self.purposes:
             return step
@@ -322,6 +376,8 @@ class _Router:
             cause = (
                 f" {loosening[-1].transform._name} makes them vary again, so it must come before the resize."
             )
+        elif self.options.like:
+            cause = " The model of `like` takes images of any shape, and so gives only its statistics."
         elif not self.training:
             cause = " What fixes them in training does not run in validation."
         elif any(isinstance(each, ValidOnly) for each in self.item_tfms):
@@ -349,7 +405,7 @@ def _following(
         return router.route(), None, False
     group, leading = leader
     own, led_by = router.options, group.views[0]
-    follows = is_target or _is_alike(own.size, leading.options.size)
+    follows = is_target or (own.like == leading.options.like and _is_alike(own.size, leading.options.size))
     if (router.item_tfms, router.batch_tfms) != (leading.item_tfms, leading.batch_tfms):
         ours, theirs = router.listed_moves(), leading.listed_moves()
         is_equal = list(map(_identity, ours)) == list(map(_identity, theirs))
@@ -368,6 +424,12 @@ def _following(
     return _at_size(route, size, group.route), led_by, False
 
 
+def _fixes_size(item_tfms: Sequence[Transform], spec: Spec) -> bool:
+    """Whether they bring training images to one size by themselves."""
+    steps = steps_of(item_tfms, replace(spec, dtype=None), True, FIRST_ITEM_PURPOSE)
+    return bool(steps and steps[-1].after.size)
+
+
 def _moves(step: Step, spec: Spec) -> bool:
     if isinstance(step.transform, Function):
         return effect_of(step, spec.channels).moves
@@ -375,11 +437,11 @@ def _moves(step: Step, spec: Spec) -> bool:
 
 
 def _identity(step: Step) -> object:
-    """Equal for two steps that were declared alike. torchvision's transforms have no `==`."""
+    """Equal for two steps that were declared alike. Other libraries' transforms have no `==`."""
     form = step.transform
     if not isinstance(form, Function):
         return form
-    return form.stage, repr(form.function) if isinstance(form, Torchvision) else form.function
+    return form.stage, repr(form.function) if isinstance(form, LibraryFunction) else form.function
 
 
 def _framing(route: Route, spec: Spec) -> list[Step]:
@@ -387,7 +449,7 @@ def _framing(route: Route, spec: Spec) -> list[Step]:
 
     def shows_all(step: Step) -> bool:
         if not isinstance(step.transform, Resize):
-            return isinstance(step.transform, Stretch)
+            return isinstance(step.transform, Stretch | Rescale)
         return step.transform.method == "squish" or _aspect(step.before) == _aspect(step.after)
 
     return [step for step in route.steps if _moves(step, spec) and not shows_all(step)]

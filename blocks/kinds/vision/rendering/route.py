@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 from typing import Self, TypeVar
 
 import numpy as np
@@ -14,9 +15,15 @@ from blocks.core.errors import DataError, listing
 from blocks.core.types import Floats, Ints
 from blocks.kinds.vision.transforms.base import Geometric
 from blocks.kinds.vision.transforms.colour import RandomErasing, Tone, Toning
+from blocks.kinds.vision.transforms.fast import class_name
+from blocks.kinds.vision.transforms.from_torchvision import Torchvision
+from blocks.kinds.vision.transforms.functions import is_lazy
 from blocks.kinds.vision.transforms.matrices import scaling
 
 Kept = TypeVar("Kept")
+
+# Only large photos are reduced before a bicubic resize: in super-resolution, the very filter is what is learnt.
+_EXACT_BICUBIC_SIDE = 1024
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,14 @@ class Chain:
     @cached_property
     def pads(self) -> bool:
         return any(step._pads for _, step in self.steps)
+
+    @property
+    def crops(self) -> bool:
+        return any(step._crops for _, step in self.steps)
+
+    @property
+    def settles(self) -> bool:
+        return any(step._settles for _, step in self.steps)
 
     @cached_property
     def mode(self) -> str:
@@ -88,11 +103,14 @@ class Chain:
 
         They follow from the declaration and never from a draw, so a cached batch equals an uncached one.
         """
-        if self.mode != "bilinear":
+        if self.mode == "nearest":
             return sizes.astype(np.int64)
         turns = any(step._turns for _, step in self.steps)
         reach = self.reach(sizes, guide) * (np.max(shrink) if turns else shrink)
-        if all(step._steady for _, step in self.steps):
+        if self.mode == "bicubic":
+            # Decoding reduces by a softer filter, which hardly shows if this one halves the picture again.
+            reach = np.maximum(reach * 2, _EXACT_BICUBIC_SIDE / sizes)
+        elif all(step._steady for _, step in self.steps):
             # The image is resized once and for all, and each epoch only takes a slice of it.
             return np.rint(sizes * reach).clip(1, sizes).astype(np.int64)
         # Each epoch resizes a crop, so reduce only by the powers of two that JPEG decodes to for nothing.
@@ -166,10 +184,17 @@ class Route:
 
     @classmethod
     def of(cls, item_steps: Sequence[Step], batch_steps: Sequence[Step], unreflected: str | None) -> Self:
-        first, *later = _passes(batch_steps, unreflected)
+        # Kernels are faster on a worker's bytes than on the batch's floats, and give the same.
+        leading = list(takewhile(_is_fast, batch_steps))
+        while leading and isinstance(leading[-1].transform, Geometric):
+            leading.pop()
+        first, *later = _passes(batch_steps[len(leading) :], unreflected)
+        singly = [*item_steps, *leading]
+        if not (first.geometry.steps or first.tonings):
+            singly, first = _with_last_steps_in_tone(singly, first)
         none = Chain(unreflected=unreflected)
         stages: list[Chain | Step] = [none]
-        for step in item_steps:
+        for step in singly:
             if isinstance(step.transform, Function):
                 stages += [step, none]
             else:
@@ -227,14 +252,35 @@ class Route:
     @property
     def holds_whole_images(self) -> bool:
         """Whether a function runs before the size is fixed, so that its results may be huge."""
-        return any(isinstance(stage, Step) and stage.after.size is None for stage in self.early)
+        steps = (stage for stage in self.early if isinstance(stage, Step))
+        return any(step.after.size is None and not is_lazy(step.transform) for step in steps)
+
+
+def _is_fast(step: Step) -> bool:
+    """Whether it is one of torchvision's that runs as matrices or kernels."""
+    return isinstance(step.declared, Torchvision) and (
+        isinstance(step.transform, Geometric) or is_lazy(step.transform)
+    )
+
+
+def _with_last_steps_in_tone(steps: list[Step], first: Pass) -> tuple[list[Step], Pass]:
+    """torchvision's `ToTensor` and `Normalize` at the end of a list are the table that fills the batch anyway."""
+    while steps and isinstance(last := steps[-1].transform, Torchvision):
+        if class_name(last.function) == "Normalize":
+            twin = replace(steps[-1], transform=Normalize(last.function.mean, last.function.std))
+            first = replace(first, tonings=(twin, *first.tonings))
+        elif not last.makes_floats:
+            break
+        steps = steps[:-1]
+    return steps, first
 
 
 def _extend(stages: list[Chain | Step], more: Chain) -> None:
     current = stages[-1]
     assert isinstance(current, Chain)
     # A crop of a padded image may lie in the padding, which then has to exist.
-    if current.pads and any(step._crops for _, step in more.steps):
+    is_padded = current.pads and more.crops
+    if is_padded or (current.settles and more.crops) or (current.crops and more.settles):
         stages.append(more)
     else:
         stages[-1] = replace(current, steps=current.steps + more.steps)

@@ -1,5 +1,6 @@
 """Refuses transforms that would part an image from its targets, or change what those mean."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,7 +22,7 @@ from blocks.kinds.vision.rendering.group import ImageGroup
 from blocks.kinds.vision.transforms.base import Geometric
 from blocks.kinds.vision.transforms.coordinates import ImageBatch, Points
 from blocks.kinds.vision.transforms.functions import (
-    Torchvision,
+    LibraryFunction,
     apply,
     family,
     moves_image_alone,
@@ -44,6 +45,8 @@ _SIZE_BEFORE_RESIZE = (240, 320)
 _SMALLEST_SIDE = 16
 _SMALL = (32, 32)
 _WELL_IN_VIEW = 0.9
+# Of the libraries' own transforms, only these can mirror.
+_MIRRORS = re.compile("Flip|Transpose|D4|Symmetry")
 _GREY, _LIGHT = 128, 200
 # The first is followed. The second only shows, by changing places with it, that they were mirrored.
 _SPOTS = torch.tensor([[[0.45, -0.3], [float("nan")] * 2]], device="cpu")
@@ -78,7 +81,7 @@ def parts_from_targets(step: Step, channels: int | None, masks: int) -> bool:
         )
         return _moves(each, batch)
 
-    for each in dict.fromkeys([function, *parts_of(function)]):
+    for each in dict.fromkeys(function.doubtful if isinstance(function, LibraryFunction) else [function]):
         if (
             family(each) in ("geometry", "both")
             and not moves_targets(each)
@@ -91,9 +94,9 @@ def parts_from_targets(step: Step, channels: int | None, masks: int) -> bool:
                 return True
         except _Objection as objection:
             # The user's own function may only object to the made-up image. A real fault shows on a real one.
-            if isinstance(each, Torchvision) and each is function and not _is_tiny(step):
+            if isinstance(each, LibraryFunction) and each is function and not _is_tiny(step):
                 raise DataError(
-                    f"torchvision's {each._name} cannot move masks, boxes or points with the image "
+                    f"{each.library} {each._name} cannot move masks, boxes or points with the image "
                     f"({objection.__cause__}). Leave it out, or use transforms that can, such as aug_transforms()."
                 ) from objection.__cause__
     return False
@@ -107,8 +110,9 @@ def mirrors(step: Step, channels: int | None) -> bool:
         return any(_point(run(batch)).isnan().all() for run in _runs(each))
 
     try:
-        # Of torchvision's own transforms, only the flips can.
-        parts = (each for each in parts_of(step.transform) if family(each) is None or "Flip" in each._name)
+        parts = (
+            each for each in parts_of(step.transform) if family(each) is None or _MIRRORS.search(each._name)
+        )
         moving = (each for each in parts if moves_targets(each))
         return any(_on_grey(step, channels, partial(swaps, each)) for each in moving)
     except _Objection:
@@ -175,7 +179,7 @@ def _runs(function: Function) -> Iterator[Callable[[ImageBatch], ImageBatch]]:
 
 
 def _stated_effect(function: Function) -> Effect | None:
-    """A trial would miss a slight movement, so torchvision's own transforms go by their family."""
+    """A trial would miss a slight movement, so a library's own transforms go by their family."""
     families = {family(each) for each in parts_of(function)}
     return None if None in families else Effect(bool(families - {"colour"}), families != {"geometry"})
 
@@ -331,6 +335,7 @@ def require_targets_follow(group: ImageGroup, encoders: Sequence[Encoder] = ()) 
             "or put it in the DataBlock's lists and give each block a `size`. If they are not to match, give the "
             "target independent=True."
         )
+    _require_guides(group)
     if group.is_target:
         _require_plain_moves(group)
     if not group.followers:
@@ -347,6 +352,17 @@ def require_targets_follow(group: ImageGroup, encoders: Sequence[Encoder] = ()) 
                 f"{step.transform._name} mirrors images, which turns a left eye into a right eye. Say which "
                 "points change places, as in PointBlock(flip_pairs=[(1, 2), (3, 4)]), or pass flip_pairs=[] if "
                 "none do."
+            )
+
+
+def _require_guides(group: ImageGroup) -> None:
+    """A crop that is chosen by the boxes or the mask needs them, and another image could not follow it."""
+    functions = (step.transform for step in group.route.steps if isinstance(step.transform, LibraryFunction))
+    for part in (part for each in functions for part in each.parts if isinstance(part, LibraryFunction)):
+        if part.guide and (group.leader or not any(each.spec.kind == part.guide for each in group.followers)):
+            raise DataError(
+                f"{part._name} chooses its crop by the {part.guide} of an image, but blocks[{group.views[0].block}] "
+                f"has {'to follow another image' if group.leader else 'none'}. Use RandomResizedCrop."
             )
 
 

@@ -368,9 +368,8 @@ def test_a_range_takes_a_picture_of_one_bit_as_one_of_eight():
     assert load(file, mode="L", value_range=(0, 510)).ravel().tolist() == [0, 0.5]
 
 
-def test_a_dicom_file_is_pointed_to_a_reader(data, tmp_path):
+def test_a_dicom_file_is_known_whatever_comes_before_its_tags(data, tmp_path):
     files = sorted((data / "ct_slice").glob("*.dcm"))
     (tmp_path / "bare.dcm").write_bytes(files[0].read_bytes()[132:])
-    for file in (*files, tmp_path / "bare.dcm", b"II*\0" + files[1].read_bytes()[4:]):
-        with pytest.raises(DataError, match=r"is a DICOM file.*pydicom.*reader=.*value_range="):
-            load(file)
+    for file in (tmp_path / "bare.dcm", b"II*\0" + files[0].read_bytes()[4:]):
+        assert np.array_equal(load(file), load(files[0]))
