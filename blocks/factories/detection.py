@@ -62,6 +62,7 @@ class DetectionDataLoaders(DataLoaders):
         read: Callable[[Documents, bool], Annotations],
         *,
         size: int | Size | None = None,
+        like: object = None,
         item_tfms: Transforms | None = None,
         batch_tfms: Transforms | None = None,
         vocab: Classes | None = None,
@@ -77,7 +78,7 @@ class DetectionDataLoaders(DataLoaders):
         max_depth: int = MAX_DEPTH,
         **options: Unpack[LoaderKeywords],
     ) -> partial[Self]:
-        image = image_block(img_cls, size)
+        image = image_block(img_cls, size, like)
         image = replace(image, exif=require_flag("exif", exif) and image.exif)
 
         def declare(found: Annotations | None = None, split: Splitter | None = None) -> DataBlock:

@@ -49,6 +49,7 @@ ImageBlockLike: TypeAlias = ImageBlock | type[ImageBlock]
 class SizeKeywords(SplitKeywords, total=False):
     valid_pct: float | None
     size: int | Size | None
+    like: object
     item_tfms: Transforms | None
     batch_tfms: Transforms | None
     img_cls: ImageBlockLike | None
@@ -69,8 +70,9 @@ class ImageTableKeywords(ImageKeywords, total=False):
 class ImageDataLoaders(DataLoaders):
     """Loaders of images and their labels.
 
-    Every factory needs `size`, which stands for `Resize(size)`, or `item_tfms` that fix the size. `img_cls`
-    is an `ImageBlock` with other options, such as `ImageBlock(mode="L")`. Splits that the data marks are
+    Every factory needs `size`, which stands for `Resize(size)`, or `item_tfms` that fix the size, or `like`, a
+    pretrained model whose preprocessing is taken over. `img_cls` is an `ImageBlock` with
+    other options, such as `ImageBlock(mode="L")`. Splits that the data marks are
     followed. Otherwise `valid_pct` (0.2), `test_pct` and the loader option `seed` draw them, or a `splitter` does.
     """
 
@@ -91,6 +93,7 @@ class ImageDataLoaders(DataLoaders):
         *,
         test: FolderNames = "test",
         size: int | Size | None = None,
+        like: object = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
         **options: Unpack[UnseededKeywords],
@@ -100,7 +103,7 @@ class ImageDataLoaders(DataLoaders):
         Without a validation folder a random 20% is held out. With `valid_pct` or a `splitter`, the training
         and validation folders are pooled and split anew. The test folder needs no class folders.
         """
-        declare = _declarer(img_cls, size, item_tfms, batch_tfms)
+        declare = _declarer(img_cls, size, like, item_tfms, batch_tfms)
         y_block = CategoryBlock(vocab)
         found = read_class_folders(
             path,
@@ -134,12 +137,13 @@ class ImageDataLoaders(DataLoaders):
         *,
         y_block: BlockLike | None = None,
         size: int | Size | None = None,
+        like: object = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
         **options: Unpack[UnseededKeywords],
     ) -> partial[Self]:
         """From the files `fnames`, each labelled with `label_func(file)`."""
-        declare = _declarer(img_cls, size, item_tfms, batch_tfms)
+        declare = _declarer(img_cls, size, like, item_tfms, batch_tfms)
         block = declare(
             y_block or CategoryBlock,
             get_y=require_callable("label_func", label_func),
@@ -203,6 +207,7 @@ class ImageDataLoaders(DataLoaders):
         img_cls: ImageBlockLike | None = None,
         *,
         size: int | Size | None = None,
+        like: object = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
         **options: Unpack[UnseededKeywords],
@@ -211,7 +216,7 @@ class ImageDataLoaders(DataLoaders):
 
         Without `y_block`, lists mean several classes per image, floats regression, and all else one class.
         """
-        declare = _declarer(img_cls, size, item_tfms, batch_tfms)
+        declare = _declarer(img_cls, size, like, item_tfms, batch_tfms)
         labels = _listed("labels", labels)
         block = declare(
             y_block or _label_block(labels, floats=True),
@@ -245,6 +250,7 @@ class ImageDataLoaders(DataLoaders):
         *,
         vocab: Classes | None = None,
         size: int | Size | None = None,
+        like: object = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
         **options: Unpack[UnseededKeywords],
@@ -256,7 +262,7 @@ class ImageDataLoaders(DataLoaders):
         split by `label_delim`. `valid_col` holds train/valid/test, or True for validation. A column that is
         not given follows from the table's names and contents.
         """
-        declare = _declarer(img_cls, size, item_tfms, batch_tfms)
+        declare = _declarer(img_cls, size, like, item_tfms, batch_tfms)
         df = as_table(df)
         [names], targets = choose_columns(
             df,
@@ -302,7 +308,11 @@ class ImageDataLoaders(DataLoaders):
         """As `from_df`, from the table `path/csv_fname`, or `path` itself."""
         # A missing size is refused before the file is read.
         _declarer(
-            options.get("img_cls"), options.get("size"), options.get("item_tfms"), options.get("batch_tfms")
+            options.get("img_cls"),
+            options.get("size"),
+            options.get("like"),
+            options.get("item_tfms"),
+            options.get("batch_tfms"),
         )
         path, file = locate_csv(path, csv_fname)
         df = read_csv(
@@ -323,6 +333,7 @@ class ImageDataLoaders(DataLoaders):
 def _declarer(
     img_cls: ImageBlockLike | None,
     size: int | Size | None,
+    like: object,
     item_tfms: Transforms | None,
     batch_tfms: Transforms | None,
 ) -> Callable[..., DataBlock]:
@@ -330,7 +341,7 @@ def _declarer(
 
     The rest is checked here, so that a missing size is refused before any file is touched.
     """
-    block = image_block(img_cls, size)
+    block = image_block(img_cls, size, like)
 
     def declare(
         y_block: BlockLike,
@@ -351,7 +362,7 @@ def _declarer(
     return declare
 
 
-def image_block(img_cls: ImageBlockLike | None, size: int | Size | None) -> ImageBlock:
+def image_block(img_cls: ImageBlockLike | None, size: int | Size | None, like: object) -> ImageBlock:
     block = ImageBlock() if img_cls is None or img_cls is ImageBlock else img_cls
     if not isinstance(block, ImageBlock):
         raise bad_value("img_cls", img_cls, "an ImageBlock", 'For grey images, pass ImageBlock(mode="L").')
@@ -359,6 +370,10 @@ def image_block(img_cls: ImageBlockLike | None, size: int | Size | None) -> Imag
         if block.size is not None:
             raise DataError("`size` and `img_cls` both give a size. Keep one.")
         block = replace(block, size=size)
+    if like is not None:
+        if block.like is not None:
+            raise DataError("`like` and `img_cls` both name a model. Keep one.")
+        block = replace(block, like=like)
     return block
 
 

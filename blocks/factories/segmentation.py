@@ -51,6 +51,7 @@ class SegmentationDataLoaders(DataLoaders):
         img_cls: ImageBlockLike | None = None,
         *,
         size: int | Size | None = None,
+        like: object = None,
         mapping: MaskMapping | None = None,
         ignore_index: int | None = None,
         splitter: Splitter | None = None,
@@ -59,7 +60,7 @@ class SegmentationDataLoaders(DataLoaders):
     ) -> partial[Self]:
         """From the images `fnames`, and a function that gives the mask of each."""
         block = DataBlock(
-            (image_block(img_cls, size), MaskBlock(codes, mapping, ignore_index)),
+            (image_block(img_cls, size, like), MaskBlock(codes, mapping, ignore_index)),
             get_y=require_callable("label_func", label_func),
             splitter=factory_splitter(splitter, valid_pct=valid_pct, test_pct=test_pct, seed=seed),
             item_tfms=item_tfms,
@@ -77,6 +78,7 @@ class SegmentationDataLoaders(DataLoaders):
         codes: Classes | FilePath | None = None,
         *,
         size: int | Size | None = None,
+        like: object = None,
         item_tfms: Transforms | None = None,
         batch_tfms: Transforms | None = None,
         img_cls: ImageBlockLike | None = None,
@@ -97,7 +99,7 @@ class SegmentationDataLoaders(DataLoaders):
         choice = SplitChoice(splitter, valid_pct, test_pct, options.get("seed"))
 
         def declare(get_y: Getter | None = None, splitter: Splitter | None = None) -> DataBlock:
-            blocks = (image_block(img_cls, size), MaskBlock(codes, mapping, ignore_index))
+            blocks = (image_block(img_cls, size, like), MaskBlock(codes, mapping, ignore_index))
             return DataBlock(
                 blocks, get_y=get_y, splitter=splitter, item_tfms=item_tfms, batch_tfms=batch_tfms
             )

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from blocks.core.errors import DataError, counted, excerpt, listing, report, warn
 from blocks.core.tags import saved_as
 from blocks.core.types import FilePath, L, as_l, is_list, one_or_many
-from blocks.io.files import dicom_hint, require_folder, require_path, sub_folders, what_is_in
+from blocks.io.files import require_folder, require_path, sub_folders, what_is_in
 from blocks.sources.getters import item_path
 from blocks.sources.names import holds_annotations, holds_unlabelled, is_image_store, split_named
 from blocks.sources.splitters import GrandparentSplitter, Splitter
@@ -300,9 +300,7 @@ class _FolderTree:
                 "another with train=."
             )
         if not self._by_class(folder):
-            return DataError(
-                f"There are no {self._noun}s in or beneath the path. {what_is_in(folder)}{dicom_hint(folder)}"
-            )
+            return DataError(f"There are no {self._noun}s in or beneath the path. {what_is_in(folder)}")
         return DataError(
             f"The {self._noun}s have no class folders: {what_is_in(folder)} Put them in one folder per "
             "class. If their labels are in a table, use from_csv; if in their names, RegexLabeller."

@@ -31,7 +31,8 @@ from blocks.core.types import Batch, as_l, one_or_many, run_in_turn
 from blocks.core.vocab import NA, Vocab
 from blocks.interop.fastai_results import Gathering, as_fastai_samples, show_beside_targets
 from blocks.kinds.labels.block import REGRESSION
-from blocks.kinds.vision.transforms.functions import Torchvision
+from blocks.kinds.vision.rendering.renderer import ImageOptions
+from blocks.kinds.vision.transforms.from_torchvision import Torchvision
 from blocks.loader.epoch import LastPass, SkippedRows, has_whole_batch
 from blocks.loader.state import Position
 from blocks.pipeline.dataset import Dataset, Role
@@ -386,7 +387,10 @@ class FastaiLoaders(ABC):
 
 
 def _statistics(pipeline: Pipeline) -> Iterator[tuple[object, object]]:
-    """The mean and std of each transform that normalises."""
+    """The mean and std of each transform that normalises, and of each block's `like`."""
+    for options in pipeline.render_options:
+        if isinstance(options, ImageOptions) and options.like:
+            yield options.like.mean, options.like.std
     for transform in pipeline.transforms:
         if isinstance(transform, Normalize):
             yield transform.mean, transform.std

@@ -22,10 +22,10 @@ from blocks.io.archives import MAX_MEMBERS
 from blocks.io.places import Place, as_path, exists, is_file, is_folder, storage
 from blocks.io.storage import ARCHIVE
 
-# HEIC needs a Pillow plug-in. It is listed so that such photos are refused by name, not lost in silence.
+# HEIC and DICOM need a further package. They are listed so that such files are refused by name, not lost in silence.
 IMAGE_EXTENSIONS = (
     *(".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".heic", ".heif"),
-    *(".jpe", ".jfif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm", ".tga"),
+    *(".jpe", ".jfif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm", ".tga", ".dcm", ".dicom"),
 )
 _WILD, _BRACES = re.compile(r"[*?[]"), re.compile(r"{.*}")
 _SPLIT = re.compile("train(ing)?|val(id(ation)?)?|test(ing)?", re.IGNORECASE)
@@ -186,16 +186,6 @@ def what_is_in(folder: Path) -> str:
     if files:
         parts.append(f"{counted(len(files), 'file')} ({listing(files, 5)})")
     return f"{excerpt(folder.absolute())} {'holds ' + ' and '.join(parts) if parts else 'is empty'}."
-
-
-def dicom_hint(folder: Path) -> str:
-    """What to add when a folder has no images, but has files that its owner would call so."""
-    if next(_walk(folder, (".dcm", ".dicom"), True, False, (folder.resolve(),)), None) is None:
-        return ""
-    return (
-        ' There are DICOM files: list them with get_files(path, ".dcm"), and give ImageBlock a reader= that uses '
-        "pydicom."
-    )
 
 
 def sub_folders(folder: Path, *, deep: bool = False) -> list[Path]:

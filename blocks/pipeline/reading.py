@@ -17,7 +17,7 @@ from blocks.core.types import FilePath, is_list
 from blocks.formats.csv import read_csv
 from blocks.formats.word_rows import WordRows
 from blocks.io import places
-from blocks.io.files import as_folder, dicom_hint, what_is_in
+from blocks.io.files import as_folder, what_is_in
 from blocks.io.places import as_path
 from blocks.io.storage import URL
 from blocks.sources.containers import is_frame, is_series
@@ -188,9 +188,7 @@ class Reading:
         rows = Source.of(as_source(items))
         if not len(rows):
             if isinstance(source, str | os.PathLike) and (folder := as_path(source)).is_dir():
-                raise DataError(
-                    f"`get_items` found no items in {excerpt(folder)}. {what_is_in(folder)}{dicom_hint(folder)}"
-                )
+                raise DataError(f"`get_items` found no items in {excerpt(folder)}. {what_is_in(folder)}")
             raise DataError("The source is empty, so there is nothing to load.")
         return rows
 

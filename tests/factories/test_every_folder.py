@@ -129,10 +129,3 @@ def test_a_large_folder_that_only_training_has_is_no_class(tmp_path):
     lay_out(tmp_path, *TRAIN, *(f"train/rest/{part}" for part in "abc"), "valid/cat", "valid/dog")
     with pytest.raises(DataError, match="rest.*no other split has it"):
         TextDataLoaders.from_folder(tmp_path)
-
-
-@pytest.mark.parametrize("load", [READERS["declared"], READERS["bunch"]], ids=["declared", "bunch"])
-def test_a_folder_of_dicom_files_is_pointed_to_a_reader(tmp_path, load):
-    write(tmp_path / "lung" / "1.dcm", "DICM")
-    with pytest.raises(DataError, match="DICOM.*reader="):
-        load(tmp_path)

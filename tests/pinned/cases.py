@@ -290,8 +290,13 @@ IMAGES = {
     "own functions": photos([b.Resize(SIZE), invert], b.TrainOnly(darken), tensors=True),
     "validation only": photos([b.Resize(SIZE)], b.ValidOnly(darken)),
     "whole batch": photos([b.Resize(SIZE)], b.WholeBatch(lambda batch: batch[::-1])),
-    "torchvision items": photos([v2.RandomCrop(SIZE), v2.ColorJitter(0.4, 0.4)]),
-    "torchvision batches": augmented(v2.RandomHorizontalFlip(), v2.RandomInvert()),
+    "torchvision items on the fast path": photos([v2.RandomCrop(SIZE), v2.ColorJitter(0.4, 0.4)]),
+    "torchvision's own code": photos([b.Resize(SIZE), v2.RandomRotation(30)], v2.RandomErasing(0.8)),
+    "torchvision policies": photos(
+        [v2.RandomResizedCrop(SIZE), v2.RandomChoice([v2.RandAugment(), v2.TrivialAugmentWide()])]
+    ),
+    "like": photos(block=b.ImageBlock(like={"input_size": (3, 8, 8), "crop_pct": 0.8}), level=NORMALISED),
+    "torchvision batches on the fast path": augmented(v2.RandomHorizontalFlip(), v2.RandomInvert()),
 }
 
 FOLLOWERS = {
@@ -304,7 +309,7 @@ MOVES = {
     "padded": (b.Resize(9, "pad"), None),
     "cropped": ([b.RandomResizedCrop(9, min_scale=0.4), b.DihedralItem()], None),
     "warped": (b.Resize(9, "squish"), [*every_move(), Shear(), b.Brightness()]),
-    "moved by torchvision": ([b.Resize(9, "squish"), v2.RandomHorizontalFlip()], None),
+    "flipped by torchvision": ([b.Resize(9, "squish"), v2.RandomHorizontalFlip()], None),
 }
 TARGETS = {
     f"{kind} {move}": followed(*FOLLOWERS[kind], *MOVES[move], tensors=move == "warped")

@@ -72,8 +72,8 @@ def file(tmp_path):
             {"batch_tfms": lambda x: x + 1, "batch_tfms_2": lambda x: 2 * x},
         ),
         (
-            {"item_tfms": v2.Compose([v2.CenterCrop(6), v2.ToDtype(torch.float32, scale=True)])},
-            {"CenterCrop": v2.CenterCrop(6)},
+            {"item_tfms": v2.Compose([v2.Pad(2), v2.ToDtype(torch.float32, scale=True)])},
+            {"Pad": v2.Pad(2)},
         ),
         ({"image": ImageBlock(8, reader=upside_down)}, {"upside_down": upside_down}),
         ({"image": TransformBlock(type_tfms=np.mean)}, {"mean": np.mean}),

@@ -21,7 +21,7 @@ from blocks.kinds.vision.transforms.coordinates import (
     join_coordinates,
     pick_coordinates,
 )
-from blocks.kinds.vision.transforms.functions import apply
+from blocks.kinds.vision.transforms.functions import LibraryFunction, apply
 from blocks.kinds.vision.transforms.matrices import affine, as_xy, from_unit, scaling, span, to_unit
 
 Result = TypeVar("Result")
@@ -71,6 +71,8 @@ class LazyImages:
 
     def through(self, function: Function, draws: Draws, run: Run) -> "LazyImages":
         """Give each sample to an item function."""
+        if isinstance(function, LibraryFunction) and function.is_lazy:
+            return replace(self, image=function.adjusted(self.image, draws))
         sizes = as_sizes(self.image.sizes)
 
         def call(index: int) -> LazyImages:

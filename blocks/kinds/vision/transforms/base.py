@@ -37,6 +37,8 @@ class Geometric(ImageTransform, ABC):
     _turns: ClassVar[bool] = False
     """Whether it may swap height and width."""
     _crops: ClassVar[bool] = False
+    _settles: ClassVar[bool] = False
+    """Whether it is never folded into a crop, which would round that to other pixels than it names."""
 
     @abstractmethod
     def _place(self, draws: Draws, sizes: Floats) -> tuple[Floats, Floats]:

@@ -154,6 +154,11 @@ class Boxes(Coordinates):
     def from_boxes(self, boxes: Tensor, mirrored: Tensor, size: Size) -> Self:
         return self._in_view(boxes, boxes[..., 2:] - boxes[..., :2], size)
 
+    def keeping(self, kept: Tensor) -> Self:
+        order = torch.argsort((~kept).int(), dim=1, stable=True)
+        boxes = self.xyxy.where(kept[..., None], 0.0).take_along_dim(order[..., None], dim=1)
+        return self.holding([boxes, *((each * kept).take_along_dim(order, dim=1) for each in self.labels)])
+
     def _in_view(self, boxes: Tensor, whole_sides: Tensor, size: Size) -> Self:
         """Drop the boxes of which the frame leaves less than a pixel, and close up the rest in order."""
         boxes = boxes.clamp(-1, 1)

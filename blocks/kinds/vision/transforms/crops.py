@@ -209,6 +209,7 @@ class _ResizedCrop(Geometric):
 
     _steady: ClassVar[bool] = False
     _crops: ClassVar[bool] = True
+    _centres_largest: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         require_positive("min_scale", self.min_scale, most=1)
@@ -228,7 +229,10 @@ class _ResizedCrop(Geometric):
         first_fit = tried[np.arange(len(sizes)), fits.argmax(axis=1)]
         # A long, thin image may fit no attempt. It gets its largest crop, still at a random place.
         crops = np.where(fits.any(axis=1)[:, None], first_fit, _largest_crop(sizes, self.ratio))
-        return scaling(crops / self.size, draws.integers(sizes - crops + 1, 2)), self._resized(sizes)
+        starts = draws.integers(sizes - crops + 1, 2)
+        if self._centres_largest:
+            starts = np.where(fits.any(axis=1)[:, None], starts, (sizes - crops) // 2)
+        return scaling(crops / self.size, starts), self._resized(sizes)
 
     def _reach(self, sizes: Floats) -> Floats:
         least_area = self.min_scale * sizes.prod(axis=1)[:, None]

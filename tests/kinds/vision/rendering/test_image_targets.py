@@ -205,7 +205,9 @@ def test_two_unrelated_inputs_are_each_cropped_in_their_own_pixels():
 @pytest.mark.parametrize("sizes", [(None, None), (32, 64)])
 def test_a_torchvision_crop_of_images_at_two_scales_is_refused(sizes):
     with pytest.raises(DataError, match="different sizes"):
-        pairs(tuple(map(ImageBlock, sizes)), (places(40, 40), places(80, 80)), v2.RandomCrop(16)).one_batch()
+        pairs(
+            tuple(map(ImageBlock, sizes)), (places(40, 40), places(80, 80)), v2.RandomCrop(16, fill=9)
+        ).one_batch()
 
 
 @pytest.mark.parametrize(
@@ -256,12 +258,17 @@ def two_inputs(sizes, crop, second=ImageBlock, **options):
 
 
 @pytest.mark.parametrize("verify", [True, False])
-@pytest.mark.parametrize("crop", [v2.RandomCrop(16), v1.CenterCrop(16), v2.RandomResizedCrop(16)])
+@pytest.mark.parametrize("crop", [v2.RandomCrop(16, fill=9), v1.RandomResizedCrop(16, antialias=False)])
 def test_a_torchvision_crop_of_two_inputs_at_two_scales_is_refused_while_building(crop, verify):
     sizes = [((30, 40), (30, 40)), ((30, 40), (60, 80))]
     with pytest.raises(DataError, match="independent=True"):
         two_inputs(sizes, crop, verify=verify)
     assert list(two_inputs(sizes, crop, ImageBlock(independent=True), verify=verify).train)
+
+
+@pytest.mark.parametrize("crop", [v2.RandomCrop(16), v1.CenterCrop(16), v2.RandomResizedCrop(16)])
+def test_torchvisions_usual_crops_keep_two_scales_in_register(crop):
+    assert_in_register(*two_inputs([((30, 40), (60, 80))], crop).one_batch()[:2])
 
 
 def test_unrelated_inputs_that_share_a_shape_by_chance_take_a_torchvision_crop():

@@ -62,6 +62,7 @@ GEOMETRY = {
     "recipe": (Resize(140), aug_transforms(size=72, min_scale=0.6, max_lighting=0)),
     "after a function": ([lambda image: image, SQUISH], [lambda x: x, Rotate(30, p=1, size=(60, 80))]),
     "torchvision item": ([v2.RandomResizedCrop(80, scale=(0.6, 1)), v2.RandomHorizontalFlip()], None),
+    "torchvision v1": ([v1.Resize(100), v1.RandomCrop(96, 4), v1.RandomHorizontalFlip()], None),
     "torchvision batch": (SQUISH, [v2.RandomVerticalFlip(), v2.RandomRotation(20, interpolation=2)]),
 }
 
@@ -231,13 +232,13 @@ def test_reflection_is_refused_with_boxes_or_points(transforms):
 @pytest.mark.parametrize(
     "transforms",
     [
-        ([SQUISH, v1.RandomHorizontalFlip()], None),
-        ([v1.Resize((32, 32))], None),
+        ([SQUISH, v1.RandomRotation(30)], None),
+        ([v1.Resize((32, 32), antialias=False)], None),
         ([lambda image: image.flip(-1), SQUISH], None),
         (SQUISH, lambda x: x.roll(4, dims=2)),
         (SQUISH, v2.Lambda(lambda x: x.flip(-2))),
         ([SQUISH, v2.RandAugment()], None),
-        ([SQUISH, v1.Resize(36)], None),
+        ([SQUISH, v1.Pad(3)], None),
         (SQUISH, [lambda x: x, lambda x: x.lerp(x.flip(3), 1.0)]),
     ],
 )
@@ -276,7 +277,7 @@ def test_predictions_go_back_through_the_draws_of_their_own_batch():
 @pytest.mark.parametrize(
     "transform",
     [
-        v1.RandomHorizontalFlip(1e-4),
+        v1.RandomPerspective(p=1e-4),
         v1.RandomApply([v1.RandomRotation((20, 30))], p=1e-4),
         v1.RandomChoice([v1.ColorJitter(0.2), v1.RandomVerticalFlip(1)], p=[1, 1e-4]),
         v1.RandomAffine(0, translate=(0.01, 0.01)),
