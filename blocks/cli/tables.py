@@ -22,7 +22,7 @@ from blocks.cli.plan import (
     unlisted_images,
 )
 from blocks.core.errors import DataError, counted, excerpt, listing
-from blocks.factories.columns import decimal_for
+from blocks.factories.base import decimal_for
 from blocks.factories.images import ImageDataLoaders
 from blocks.factories.tabular import TabularDataLoaders
 from blocks.factories.tags import TagDataLoaders

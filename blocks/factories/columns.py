@@ -1,25 +1,24 @@
 """Finds the columns of a table that a factory's arguments name, and chooses those that they leave open."""
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import PurePath
-from typing import TYPE_CHECKING, Literal
+from pathlib import Path, PurePath
+from typing import Any, Literal
 
 from blocks.core.checks import bad_value
 from blocks.core.errors import DataError, excerpt, listing
-from blocks.core.types import is_list, one_or_many
+from blocks.core.types import FilePath, is_list, one_or_many
 from blocks.factories.base import ColumnKeys
-from blocks.io.files import IMAGE_EXTENSIONS
+from blocks.io.files import IMAGE_EXTENSIONS, require_path
+from blocks.io.places import is_file
 from blocks.kinds.vision.imaging.source import is_pil
 from blocks.sources.cells import DATE, is_code, shape_of
 from blocks.sources.columns import find_column
 from blocks.sources.containers import is_missing
 from blocks.sources.getters import ColReader
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
+from blocks.sources.stored import AnyTable, StoredTable, folder_of, sample_of
 
 Holds = Literal["texts", "words", "images"]
 
@@ -38,7 +37,7 @@ _ALSO_TEXT = (
     r"|description|question|query|prompt|premise|hypothesis|phrase|statement|feedback|input|texte|texto|testo"
 )
 _IMAGE = r"image|img|photo|picture|file|filename|fname|filepath|path"
-_LABEL = r"label|target|class|y"
+_LABEL = r"label|target|class|cls|y"
 _INPUT_NAMES = {
     "texts": (rf"(?:{_TEXT})s?", rf"(?:.* )?(?:{_ALSO_TEXT})s?(?: ?[0-9ab])?"),
     "words": (r"(?:word|token|form)s?", rf"(?:.* )?(?:{_ALSO_TEXT}|word|token)s?"),
@@ -51,7 +50,7 @@ _CLASS_NAMES = (
 )
 _TAG_NAMES = (r"(?:ner ?)?(?:tag|label)s?|ner", r"(?:.* )?(?:tag|label|slot|target|[ux]?pos|chunk|iob|bio)s?")
 _ROW_NUMBER = re.compile(r"unnamed \d+|index(?: level \d+)?|level 0|")
-_ID = re.compile(r"(?:.* )?(?:id|idx|uid|uuid|guid|index|#)|no|nr|row")
+_ID = re.compile(r"(?:.* )?(?:id|idx|uid|uuid|guid|index|#)|no|nr|row|key")
 _ORIGIN = re.compile(r"author|user ?(?:name)?|name|source|lang|language|location|year|month|day|length|size")
 _ASIDE = re.compile(
     r"split|subset|set|is (?:val|valid|validation|test|train)|k?fold|(?:.* )?(?:date|time|timestamp|url)"
@@ -60,7 +59,7 @@ _ASIDE = re.compile(
 
 
 def column_readers(
-    table: "DataFrame",
+    table: AnyTable,
     text_col: ColumnKeys | None,
     label_col: ColumnKeys | None,
     label_delim: str | None = None,
@@ -76,7 +75,7 @@ def column_readers(
 
 
 def choose_columns(
-    table: "DataFrame",
+    table: AnyTable,
     input_col: ColumnKeys | None,
     label_col: ColumnKeys | None,
     holds: Holds,
@@ -106,7 +105,7 @@ def choose_columns(
     return inputs, labels or [choice.label(used | {*inputs}, inputs[0])]
 
 
-def find_columns(table: "DataFrame", keys: ColumnKeys, argument: str) -> list[Hashable]:
+def find_columns(table: AnyTable, keys: ColumnKeys, argument: str) -> list[Hashable]:
     """The columns that one or several names or positions stand for."""
     listed = one_or_many(keys.tolist() if hasattr(keys, "tolist") else keys)
     if not listed:
@@ -114,10 +113,38 @@ def find_columns(table: "DataFrame", keys: ColumnKeys, argument: str) -> list[Ha
     return [find_column(table, key, argument) for key in listed]
 
 
-def decimal_for(decimal: str | None, options: Mapping[str, object]) -> str | None:
-    """Beside texts or images, only a target that the user declares can hold numbers, whose mark may be open."""
-    has_numbers = options.get("y_block") is not None and options.get("label_delim") is None
-    return "." if decimal is None and not has_numbers else decimal
+def file_reader(
+    table: AnyTable,
+    column: Any,
+    path: FilePath | None = None,
+    folder: FilePath | None = None,
+    suff: str = "",
+    noun: str = "files",
+) -> ColReader:
+    """The getter for a column of names or URLs of files, or of the files themselves.
+
+    Names are looked for beside the table and in the working directory, unless `path` is some other folder.
+    """
+    if isinstance(table, StoredTable) and table.holds_bytes(column):
+        holds_files = True
+    else:
+        cells = sample_of(table, [column])[column]
+        holds_files = cells.dtype == object and any(map(is_picture, cells))
+    if holds_files:
+        if folder or suff:
+            raise DataError(
+                f"The column {column!r} holds {noun}, not file names. Leave out `folder` and `suff`."
+            )
+        return ColReader(column)
+    usual = [each for each in (folder_of(table), Path()) if each is not None]
+    given = usual[0] if path is None else require_path("path", path)
+    homes = dict.fromkeys([given, *usual] if given in usual else [given])
+    readers = [
+        ColReader(column, pref=home / require_path("folder", folder or ""), suff=suff) for home in homes
+    ]
+    names = cells.dropna().iloc[:_FILES_TRIED].tolist() if len(readers) > 1 else []
+    found = (each for each in readers if any(is_file(str(each({column: name}))) for name in names))
+    return next(found, readers[0])
 
 
 def is_picture(cell: object) -> bool:
@@ -129,7 +156,7 @@ def is_printed_list(cell: object) -> bool:
     return isinstance(cell, str) and cell.startswith(("['", '["')) and cell.endswith("]")
 
 
-def _known(table: "DataFrame", arguments: Iterable[ColumnKeys | None]) -> Iterator[Hashable]:
+def _known(table: AnyTable, arguments: Iterable[ColumnKeys | None]) -> Iterator[Hashable]:
     for key in (key for keys in arguments for key in one_or_many(keys)):
         try:
             yield find_column(table, key, "")
@@ -142,7 +169,7 @@ def _known(table: "DataFrame", arguments: Iterable[ColumnKeys | None]) -> Iterat
 class _Column:
     """What a column's name and a sample of its cells say about it."""
 
-    table: "DataFrame"
+    table: AnyTable
     place: int
     label: Hashable
 
@@ -159,8 +186,14 @@ class _Column:
 
     @cached_property
     def values(self) -> list[object]:
+        if not isinstance(self.table, StoredTable):
+            cells = self.table.iloc[:, self.place]
+        elif self.table.holds_bytes(name := str(self.label)):
+            return [b"-"]
+        else:
+            cells = self.table.sample((name,))[name]
         # An odd step does not fall in with labels that alternate.
-        sample = self.table.iloc[:: len(self.table) // _ROWS_SAMPLED | 1, self.place].tolist()
+        sample = cells.iloc[:: len(cells) // _ROWS_SAMPLED | 1].tolist()
         return [cell for cell in sample if (cell.strip() if isinstance(cell, str) else not is_missing(cell))]
 
     @cached_property
@@ -219,7 +252,7 @@ class _ColumnChooser:
     """The first two columns are the input and the label, unless names or contents say otherwise."""
 
     def __init__(
-        self, table: "DataFrame", holds: Holds, argument: str, any_target: bool, exists: Callable[[str], bool]
+        self, table: AnyTable, holds: Holds, argument: str, any_target: bool, exists: Callable[[str], bool]
     ) -> None:
         self.table, self.holds, self.argument = table, holds, argument
         self.any_target, self.exists = any_target, exists

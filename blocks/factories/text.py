@@ -17,9 +17,11 @@ from blocks.factories.base import (
     ColumnKey,
     ColumnKeys,
     SplitKeywords,
+    decimal_for,
     factory,
+    table_factory,
 )
-from blocks.factories.columns import column_readers, decimal_for, is_printed_list
+from blocks.factories.columns import column_readers, is_printed_list
 from blocks.formats.class_folders import read_class_folders
 from blocks.formats.csv import locate_csv, read_csv
 from blocks.io.files import get_text_files
@@ -31,9 +33,10 @@ from blocks.sources.getters import ColReader
 from blocks.sources.huggingface import as_table
 from blocks.sources.splitters import Splitter, factory_splitter
 from blocks.sources.splitters.given import FolderNames
+from blocks.sources.stored import AnyTable, sample_of
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    pass
 
 _ROWS_SURVEYED = 1000
 
@@ -64,7 +67,7 @@ class TextDataLoaders(DataLoaders):
     @factory
     def from_df(
         cls,
-        df: "DataFrame",
+        df: AnyTable,
         path: FilePath = ".",
         valid_pct: float | None = None,
         seed: int | None = None,
@@ -104,6 +107,8 @@ class TextDataLoaders(DataLoaders):
         blocks = text, _label_block(table, get_y, vocab) if y_block is None else y_block
         block = DataBlock(blocks, get_x=get_x, get_y=get_y, splitter=split)
         return partial(cls.from_dblock, block, table, path=path, seed=seed, **options)
+
+    from_table = table_factory(from_df)
 
     @classmethod
     @forwards(from_df)
@@ -179,9 +184,9 @@ class TextDataLoaders(DataLoaders):
         return partial(cls.from_dblock, block, found.files, path=path, seed=seed, **options)
 
 
-def _label_block(table: "DataFrame", get_y: ColReader, vocab: Classes | None) -> Block:
+def _label_block(table: AnyTable, get_y: ColReader, vocab: Classes | None) -> Block:
     is_multi = len(get_y.cols) > 1 or get_y.label_delim is not None
-    head = table[get_y.cols[0]].iloc[:_ROWS_SURVEYED].tolist()
+    head = sample_of(table, get_y.cols[:1]).iloc[:_ROWS_SURVEYED, 0].tolist()
     if is_multi or any(map(is_several, head[:1])) or any(map(is_printed_list, head)):
         return MultiCategoryBlock(vocab=vocab)
     return CategoryBlock(vocab)

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from numbers import Integral
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -13,7 +14,9 @@ from blocks.core.errors import DataError, Problem, counted, excerpt, listing
 from blocks.core.types import Ints, one_or_many
 
 if TYPE_CHECKING:
-    from pandas import DataFrame, Index
+    from pandas import Index
+
+    from blocks.sources.stored import AnyTable
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,18 @@ class Origin:
     """By line, what is wrong with each row whose cells could not be read. It holds another row's instead."""
     complaint: Problem | str = ""
     """The message that refuses those rows."""
+    folder: Path | None = None
+    """Where the files lie that its cells name."""
+    files: tuple[tuple[int, str], ...] = ()
+    """Where several files were joined, the number of lines before each, and its name."""
+
+    def line(self, label: int) -> str:
+        """How a message names the row that has this label in the index."""
+        above, file = next(((above, file) for above, file in reversed(self.files) if above < label), (0, ""))
+        return f"line {label - above}" + f" of {file}" * bool(file)
 
     @classmethod
-    def of(cls, frame: "DataFrame") -> Self | None:
+    def of(cls, frame: "AnyTable") -> Self | None:
         return origin if isinstance(origin := frame.attrs.get("origin"), cls) else None
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -54,7 +66,7 @@ class WordPlaces:
         return self
 
 
-def find_column(frame: "DataFrame", key: object, argument: str) -> Any:
+def find_column(frame: "AnyTable", key: object, argument: str) -> Any:
     """The label of the column that `key` names or counts to. `argument` is what the user called `key`."""
     labels: Any = frame.columns
     if isinstance(key, Integral) and not isinstance(key, bool) and -len(labels) <= int(key) < len(labels):

@@ -6,13 +6,13 @@ An array may be far larger than memory, as after `numpy.load(file, mmap_mode="r"
 import math
 import mmap
 import sys
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import getitem
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeGuard
+from typing import TYPE_CHECKING, Any, Self, TypeGuard, cast
 
 import numpy as np
 import torch
@@ -20,13 +20,21 @@ import torch
 from blocks.core.types import Array, Ints, is_list
 
 if TYPE_CHECKING:
-    from pandas import DataFrame, Series
+    from pandas import DataFrame, Index, Series
 
 
 # A view is an object of some hundred bytes, so for a smaller row a copy costs less.
 _LEAST_BYTES_PER_VIEW = 1024
+ROWS_AT_ONCE = 1 << 16
 _Axes = tuple[int, ...]
 _Index = int | slice | Ints
+
+
+class Unread(ABC):
+    """Values that stay where they are when some of them are picked."""
+
+    @abstractmethod
+    def among(self, rows: Ints) -> Self: ...
 
 
 class Stack(Sequence[Array]):
@@ -53,7 +61,7 @@ class Stack(Sequence[Array]):
 
 
 @dataclass(frozen=True, eq=False)
-class Picked(Stack):
+class Picked(Stack, Unread):
     """Some `rows`, and of those some `columns`, of an array or a tensor. `None` stands for all."""
 
     array: Any
@@ -229,12 +237,40 @@ def value_at(column: Any, row: int) -> Any:
 
 def values_at(column: Any, rows: Ints) -> Any:
     """The values at some positions, in the same kind of container."""
-    if len(column) == len(rows) and np.array_equal(rows, np.arange(len(rows))):
+    if len(column) == len(rows) and (rows[1:] > rows[:-1]).all():
         return column
     if is_frame(column) or is_series(column):
         return column.iloc[rows]
-    if isinstance(column, Picked):
+    if isinstance(column, Unread):
         return column.among(rows)
     if isinstance(column, np.ndarray | torch.Tensor):
         return column[rows]
     return [column[row] for row in rows.tolist()]
+
+
+def narrow_range(count: int) -> Ints:
+    """Positions in four bytes each where they fit, since a table may have a billion rows."""
+    return cast(Ints, np.arange(count, dtype=np.int32 if count < 2**31 else np.int64))
+
+
+def counts_of(numbers: Ints, most: int) -> Ints:
+    """`np.bincount`, in the type of `numbers` and without a copy of them in eight bytes each."""
+    counts = np.zeros(most + 1, numbers.dtype)
+    for start in range(0, len(numbers), ROWS_AT_ONCE):
+        np.add.at(counts, numbers[start : start + ROWS_AT_ONCE], numbers.dtype.type(1))
+    return counts
+
+
+def narrow_codes(values: "Series") -> tuple[Ints, "Index"]:
+    """`pandas.factorize`, in four bytes a row where that takes eight."""
+    import pandas as pd
+
+    starts = range(0, len(values), ROWS_AT_ONCE)
+    codes, found = np.empty(len(values), np.int32), []
+    for start in starts:
+        codes[start : start + ROWS_AT_ONCE], own = pd.factorize(values.iloc[start : start + ROWS_AT_ONCE])
+        found.append(own)
+    places, distinct = pd.factorize(found[0].append(found[1:]))
+    for start, numbers in zip(starts, np.split(places, np.cumsum(list(map(len, found)))), strict=False):
+        codes[start : start + ROWS_AT_ONCE] = np.append(numbers, -1)[codes[start : start + ROWS_AT_ONCE]]
+    return cast(Ints, codes), distinct

@@ -5,12 +5,15 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import cast
 
 import numpy as np
-from xxhash import xxh3_128, xxh3_128_digest
+from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_digest
 
 from blocks.core.threads import sweep
 from blocks.core.types import FilePath, Ints, is_list
 from blocks.io.blob import READS_IN_FLIGHT, Blob
 from blocks.io.places import as_blob
+from blocks.io.shelf import current_shelf
+from blocks.sources.containers import ROWS_AT_ONCE, counts_of, narrow_range
+from blocks.sources.stored import Streamed
 
 FEWEST_DISTINCT = 10
 """Fewer different inputs than this are a toy, or a column of stock phrases, and could not be split fairly."""
@@ -18,10 +21,25 @@ _SAMPLE_BYTES = 4096
 _BYTES_AT_ONCE = 1 << 20
 
 
-def originals(values: Sequence[object], *, strings_are_texts: bool, workers: int) -> Ints:
-    """For each row, the first row with the same text or the same bytes. Any other value is like no other."""
+def originals(
+    values: Sequence[object],
+    *,
+    strings_are_texts: bool,
+    workers: int,
+    key_of: Callable[[object], object] | None = None,
+) -> Ints:
+    """For each row, the first row with the same text or the same bytes. Any other value is like no other.
+
+    `key_of` gives what is to be compared in place of a value.
+    """
+    if isinstance(values, Streamed):
+        shards = values.table.shards
+        if key_of or not (values.holds_bytes and all(each.reads_rows and each.blob for each in shards)):
+            return _streamed_originals(values, key_of)
+        values = list(values.blobs)
+    values = values if key_of is None else list(map(key_of, values))
     keys: list[Hashable] = [_key(value) for value in values]
-    kinds = os.PathLike if strings_are_texts else str | os.PathLike
+    kinds = os.PathLike | Blob if strings_are_texts else str | os.PathLike | Blob
     if any(issubclass(kind, kinds) for kind in set(map(type, values))):
         paths = {row: cast(FilePath, value) for row, value in enumerate(values) if isinstance(value, kinds)}
         for row, key in _file_keys(paths, workers).items():
@@ -32,15 +50,42 @@ def originals(values: Sequence[object], *, strings_are_texts: bool, workers: int
     )
 
 
-def groups_of(columns: Sequence[Ints]) -> Ints | None:
+def _streamed_originals(values: Streamed, key_of: Callable[[object], object] | None) -> Ints:
+    """In one pass, from a hash of each row. Two that agree by chance only stay together too."""
+    firsts, shelf = narrow_range(len(values)), current_shelf() if values.key and not key_of else None
+    if shelf and (kept := shelf.get(f"copies in {values.key}")):
+        return np.frombuffer(kept, firsts.dtype)
+    hashes, cells = np.empty(len(values), np.uint64), iter(values)
+    for row, cell in enumerate(cells if key_of is None else map(key_of, cells)):
+        key = _key(os.fspath(cell) if isinstance(cell, os.PathLike) else cell)
+        text = key.encode(errors="surrogatepass") if isinstance(key, str) else key
+        hashes[row] = xxh3_64_intdigest(text) if isinstance(text, bytes) else row
+    ordered = np.sort(hashes)
+    is_again = ordered[1:] == ordered[:-1]
+    is_again[1:] &= ~is_again[:-1]
+    repeated = ordered[1:][is_again]
+    del ordered, is_again
+    earliest = np.full(len(repeated), len(values), firsts.dtype)
+    for start in range(0, len(values) if len(repeated) else 0, ROWS_AT_ONCE):
+        some, own = hashes[start : start + ROWS_AT_ONCE], firsts[start : start + ROWS_AT_ONCE]
+        places = np.searchsorted(repeated, some) % len(repeated)
+        is_copy = repeated[places] == some
+        np.minimum.at(earliest, places[is_copy], own[is_copy])
+        own[is_copy] = earliest[places[is_copy]]
+    if shelf:
+        shelf.put(f"copies in {values.key}", firsts.tobytes())
+    return firsts
+
+
+def groups_of(columns: Sequence[Ints], fewest: int = FEWEST_DISTINCT) -> Ints | None:
     """For each row, the first row of those that must share its split; `None` if every row is free.
 
     Rows that share any one input stay together. Pairs of texts or pictures may chain most of a set into one such
     group, which cannot be split. Then one input alone counts, or failing that, all of them together.
     """
     for groups, most in _groupings(columns):
-        sizes = np.bincount(groups)
-        if np.count_nonzero(sizes) >= FEWEST_DISTINCT and sizes.max() <= most * len(groups):
+        sizes = counts_of(groups, len(groups))
+        if np.count_nonzero(sizes) >= fewest and sizes.max() <= most * len(groups):
             return groups if sizes.max() > 1 else None
     return None
 
@@ -83,7 +128,7 @@ def _key(value: object) -> Hashable:
         return value.strip() or None
     if isinstance(value, bytes):
         return value
-    if isinstance(value, dict):
+    if isinstance(value, dict) and value.keys() & {"bytes", "path"}:
         # Hugging Face's Parquet files hold an image or a sound as such a record.
         return _key(value.get("bytes") or value.get("path"))
     if is_list(value) or (isinstance(value, np.ndarray) and value.dtype.kind in "OU"):

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import PurePath
 from typing import Any
@@ -21,9 +21,10 @@ from blocks.sources.cells import printed_labels
 from blocks.sources.columns import find_column
 from blocks.sources.containers import Picked, is_frame, is_series, pickable
 from blocks.sources.source import Getter, Zipped
+from blocks.sources.stored import StoredTable
 
 _BRACKETED = re.compile(r"\[[^\[\]]*\]")
-_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/|[A-Za-z][A-Za-z0-9+]+://")
 
 
 @saved_as("parent_label")
@@ -68,7 +69,7 @@ class ColReader:
     """The cell of a row in the column `cols`, a name or a position; for several columns, a list of cells.
 
     `pref` and `suff` go before and after the cell's text. A `pref` that is a `Path`, or ends in a slash, is
-    a folder: the cell may then use Windows separators, or be an absolute path. `label_delim` splits the
+    a folder: the cell may then use Windows separators, or be an absolute path or a URL. `label_delim` splits the
     cell into a list of labels, unless it is a printed list already. A blank cell stays blank.
     """
 
@@ -99,6 +100,11 @@ class ColReader:
     def _whole_column(self, items: object) -> object:
         if self._is_plain and len(self.cols) > 1 and is_frame(items):
             return items[[find_column(items, key, "ColReader") for key in self.cols]]
+        if isinstance(items, StoredTable):
+            names = [find_column(items, key, "ColReader") for key in self.cols]
+            if self._is_plain:
+                return items.values(names if len(names) > 1 else names[0])
+            return replace(self, cols=names)._whole_column(items.load(tuple(dict.fromkeys(names))))
         columns = [_column(items, key, "ColReader") for key in self.cols]
         if any(column is None for column in columns):
             return None
@@ -256,6 +262,8 @@ def _column(items: object, key: int | str | slice, reader: str) -> Any:
     """One value per item, or `None` if the items have to be asked one by one."""
     if is_frame(items):
         return None if isinstance(key, slice) else items[find_column(items, key, reader)]
+    if isinstance(items, StoredTable):
+        return None if isinstance(key, slice) else items.values(find_column(items, key, reader))
     if type(items) is TensorDataset:
         items = Zipped(*items.tensors)
     if isinstance(items, Zipped) and isinstance(key, Integral):

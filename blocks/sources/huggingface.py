@@ -1,132 +1,96 @@
-"""Hugging Face data sets as sources, without importing `datasets`."""
+"""The tables of Hugging Face's `datasets`, and those of Arrow and polars, as sources. None is imported or copied."""
 
 import sys
-from collections.abc import Iterable
-from pathlib import Path
-from types import ModuleType
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from blocks.core.checks import bad_value
-from blocks.core.errors import DataError, excerpt, listing
+from blocks.core.errors import DataError
+from blocks.core.types import Ints
 from blocks.sources.containers import is_frame
-from blocks.sources.source import Getter
+from blocks.sources.features import NamedLabels, declared_names, features_of, meaningful
+from blocks.sources.joining import Part, Rows, joined, splits_named
+from blocks.sources.shards import MemoryShard, Names, Shard, rows_per_chunk
+from blocks.sources.stored import AnyTable, StoredTable
 
 if TYPE_CHECKING:
-    import pandas as pd
+    import pyarrow as pa
 
-
-class NamedLabels(list[str | None]):
-    """One row of a sequence of `ClassLabel`: names, with `None` for a missing one.
-
-    `vocab` is every name of the feature, in the feature's order.
-    """
-
-    __slots__ = ("vocab",)
-
-    def __init__(self, labels: Iterable[str | None], vocab: tuple[str, ...]) -> None:
-        super().__init__(labels)
-        self.vocab = vocab
-
-
-class NamedLabel(str):
-    """The name of a `ClassLabel` that lies within a cell. `vocab` is every name of the feature, in order."""
-
-    vocab: tuple[str, ...]
-
-
-def declared_names(values: Iterable[object]) -> tuple[str, ...] | None:
-    """The names of the `ClassLabel` that these labels, or lists of them, come from, if they do."""
-    first = next((value for value in values if value is not None), None)
-    return first.vocab if isinstance(first, NamedLabel | NamedLabels) else None
+__all__ = ["NamedLabels", "as_source", "as_table", "declared_names", "rows_of"]
 
 
 def as_source(source: Any) -> Any:
-    """A `datasets.Dataset` as a DataFrame; anything else as it is."""
-    datasets = sys.modules.get("datasets")
-    # Many projects have a module of their own by that name.
-    if datasets is None or not hasattr(datasets, "IterableDatasetDict"):
+    """Another library's table, or a dict of splits that are tables, as one of ours; anything else as it is."""
+    if is_frame(source):
         return source
-    if isinstance(source, datasets.IterableDataset | datasets.IterableDatasetDict):
-        raise DataError(
-            "A streaming data set is not a source, because its rows have no positions. Load it without "
-            "streaming=True, or keep a part: datasets.Dataset.from_list(list(stream.take(10_000)))."
-        )
-    if isinstance(source, datasets.DatasetDict):
-        raise DataError(
-            f"A DatasetDict is not one source: it holds the splits {listing(source)}. Pass one of them, such "
-            f"as source[{excerpt(next(iter(source), 'train'))}], and give another to "
-            "dls.test_dl(..., with_labels=True)."
-        )
-    # What `with_transform` does to a row exists only when that row is read.
-    if not isinstance(source, datasets.Dataset) or source.format["type"] == "custom":
-        return source
-    frame = source.to_pandas()
-    for name, feature in source.features.items():
-        inner = getattr(feature, "feature", None)
-        if isinstance(feature, datasets.ClassLabel):
-            frame[name] = _classes(frame[name], feature.names)
-        elif isinstance(feature, datasets.Image):
-            frame[name] = [_image(cell) for cell in frame[name]]
-        elif isinstance(inner, datasets.ClassLabel):
-            vocab = tuple(inner.names)
-            frame[name] = [_named(cell, vocab) for cell in frame[name]]
-        elif (convert := _converter(feature, datasets)) is not None:
-            frame[name] = list(map(convert, source.with_format("arrow")[:][name].to_pylist()))
-        elif hasattr(inner, "feature"):
-            # pandas holds nested lists as arrays of arrays, which NumPy cannot stack.
-            frame[name] = source.with_format("arrow")[:][name].to_pylist()
-    return frame
+    if (rows := rows_of(source)) is not None:
+        return joined([Part(rows)])
+    if isinstance(source, Mapping) and source:
+        tables = [rows for each in source.values() if (rows := rows_of(each)) is not None]
+        if len(tables) == len(source):
+            return joined(list(map(Part, tables, splits_named(source))))
+    return source
 
 
-def as_table(df: object) -> "pd.DataFrame":
-    """A factory's `df` argument as a DataFrame."""
-    table: pd.DataFrame = as_source(df)
-    if not is_frame(table):
-        raise bad_value("df", df, "a DataFrame or a Hugging Face Dataset", "For a file, use from_csv.")
+def as_table(df: object) -> AnyTable:
+    """A factory's `df` argument."""
+    table: AnyTable = as_source(df)
+    if not is_frame(table) and not isinstance(table, StoredTable):
+        raise bad_value(
+            "df", df, "a DataFrame or a Hugging Face Dataset", "For a file, use from_csv or from_table."
+        )
     return table
 
 
-def _converter(feature: Any, datasets: ModuleType) -> Getter | None:
-    """What gives a cell the names of the classes in it, and its images, at any depth. `None` if it has neither."""
-    if isinstance(feature, datasets.ClassLabel):
-        labels, vocab = [NamedLabel(name) for name in feature.names], tuple(feature.names)
-        for label in labels:
-            label.vocab = vocab
-        return lambda code: None if code is None or code < 0 else labels[code]
-    if isinstance(feature, datasets.Image):
-        return _image
-    if isinstance(feature, dict):
-        parts = {key: part for key, each in feature.items() if (part := _converter(each, datasets))}
-        if not parts:
-            return None
-        return lambda cell: cell and cell | {key: part(cell[key]) for key, part in parts.items()}
-    inner = getattr(feature, "feature", None)
-    if isinstance(inner, datasets.ClassLabel):
-        names = tuple(inner.names)
-        return lambda codes: _named(codes, names)
-    if inner is None or (convert := _converter(inner, datasets)) is None:
+def rows_of(source: Any) -> Rows | None:
+    """`None` unless `source` is a table in memory, or a mapped one."""
+    library = type(source).__module__.partition(".")[0]
+    if is_frame(source):
+        return source
+    if library == "polars" and hasattr(source, "collect"):
+        raise DataError(
+            "A polars LazyFrame has no rows yet. Pass frame.collect(), or the files that it scans."
+        )
+    if library in ("polars", "pyarrow") and hasattr(source, "schema") and hasattr(source, "__len__"):
+        import pyarrow as pa
+
+        table = source.to_arrow() if library == "polars" else pa.table(source)
+        return MemoryShard(table, features_of(table.schema))
+    datasets = sys.modules.get("datasets")
+    # Many projects have a module of their own by that name.
+    if datasets is None or not hasattr(datasets, "IterableDatasetDict"):
         return None
-    return lambda cell: cell and list(map(convert, cell))
+    if isinstance(source, datasets.IterableDataset | datasets.IterableDatasetDict):
+        raise DataError(
+            "A streaming data set is not a source, because its rows have no positions. Pass its files to "
+            'read_table or from_table, as in "hf://datasets/owner/name/data/*.parquet", or load it without '
+            "streaming=True."
+        )
+    # What `with_transform` does to a row exists only when that row is read.
+    is_table = isinstance(source, datasets.Dataset) and source.format["type"] != "custom"
+    return _DatasetShard(source) if is_table else None
 
 
-def _classes(codes: "pd.Series[float]", names: list[str]) -> "pd.Categorical[str]":
-    import pandas as pd
+class _DatasetShard(Shard):
+    """A `Dataset`, after any `select`, `shuffle` or `filter`. It pickles as the names of its files."""
 
-    return pd.Categorical.from_codes(codes.fillna(-1).astype("int64"), pd.Index(names), ordered=True)
+    reads_rows = True
 
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset.with_format("arrow")
+        self.schema, self.features = dataset.data.schema, meaningful(dataset.features.to_dict())
+        self._step = rows_per_chunk(dataset.data.table.get_total_buffer_size(), len(dataset.data))
+        self.counts = np.diff(np.arange(0, len(dataset), self._step), append=len(dataset))
 
-def _image(cell: dict[str, Any] | None) -> bytes | Path | None:
-    if cell is None:
-        return None
-    encoded: bytes | None = cell["bytes"]
-    return Path(cell["path"]) if encoded is None else encoded
+    def read(self, chunk: int, names: Names) -> "pa.Table":
+        return self._dataset[chunk * self._step : (chunk + 1) * self._step].select(names)
 
+    def take(self, chunk: int, rows: Ints, names: Names) -> "pa.Table":
+        return self._dataset[(rows + chunk * self._step).tolist()].select(names)
 
-def _named(codes: Any, vocab: tuple[str, ...]) -> NamedLabels | None:
-    if codes is None:
-        return None
-    codes = codes if isinstance(codes, list) else codes.tolist()
-    names = (vocab[int(code)] if code is not None and code >= 0 else None for code in codes)
-    labels = NamedLabels(names, vocab)
-    is_unlabelled = labels and labels.count(None) == len(labels)
-    return None if is_unlabelled else labels
+    def nbytes(self, name: str) -> Ints:
+        stored = self._dataset.data
+        nbytes: Ints = self.counts * stored.column(name).nbytes // max(len(stored), 1)
+        return nbytes

@@ -16,6 +16,7 @@ from torch.utils.data import Subset
 
 from blocks.core.errors import DataError, excerpt
 from blocks.core.types import Array, Ints, as_l, is_list
+from blocks.sources import stored
 from blocks.sources.columns import Origin, WordPlaces, find_column
 from blocks.sources.containers import (
     by_file_name,
@@ -26,6 +27,8 @@ from blocks.sources.containers import (
     value_at,
     values_at,
 )
+from blocks.sources.shards import Chunks, Names
+from blocks.sources.stored import StoredTable, Streamed
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -37,6 +40,7 @@ _LEAST_BYTES_PER_ITEM = 256
 _MOST_BYTES_PER_COLUMN = 32 << 20
 _BYTES_AT_ONCE = 1 << 20
 _MOST_ROWS_AT_ONCE = 1024
+_BYTES_OF_A_WORD = 32
 _NO_TURNS = nullcontext()
 
 
@@ -79,8 +83,10 @@ class Source:
             raise DataError(
                 f"{excerpt(data)} is not a source. Pass a list, a DataFrame, a data set with __len__ and "
                 "__getitem__, or a folder together with get_items=, such as get_items=get_image_files. For a "
-                "CSV file, pass pandas.read_csv(file), or use a factory's from_csv."
+                "table's file, pass read_table(file), or use a factory's from_table or from_csv."
             )
+        if isinstance(data, StoredTable):
+            return StoredSource(data, data.positions)
         positions = np.arange(len(data))
         if is_list(data):
             return ListSource(data, positions)
@@ -148,6 +154,17 @@ class Source:
     def stated_targets(self) -> Array | None:
         """Each row's class as the source itself lists it, which spares loading the items."""
         return None
+
+    def chunks(self) -> Chunks | None:
+        """The runs of positions that are cheap to read together, unless any row is cheap to read."""
+        return None
+
+    def fetch(self, rows: Ints) -> object:
+        """Read the chunks of these rows. They stay in memory for as long as the result is kept."""
+        return None
+
+    def reserve(self, nbytes: int) -> None:
+        """Keep at least this much of the chunks that were last used."""
 
     def fingerprint(self) -> Iterator[bytes]:
         """What can be known of the items without opening a file or running the user's code."""
@@ -226,7 +243,8 @@ class TableSource(Source):
     def where(self, row: int) -> str:
         if self.file is None and self._word_places is None:
             return super().where(row)
-        return f"{self._unit} {self.data.index[self.positions[row]]}"
+        label = self.data.index[self.positions[row]]
+        return origin.line(label) if (origin := self.origin) and origin.files else f"{self._unit} {label}"
 
     def at_word(self, row: int, word: int, detail: str) -> str:
         if self._word_places is None:
@@ -308,6 +326,114 @@ class DataSetSource(Source):
     def _is_thread_safe(self) -> bool:
         # torchvision's own data sets share no open file, so their images can be decoded side by side.
         return type(self._unwrapped[0]).__module__.startswith("torchvision.datasets.")
+
+
+@dataclass(frozen=True, eq=False)
+class StoredSource(Source):
+    """A table that stays where it lies."""
+
+    data: StoredTable
+    _in_use: dict[Names, Names] = field(default_factory=dict)
+    """The columns that blocks stream. All that are taken from one source share it."""
+    is_table = True
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.data, self.positions, self._in_use)
+
+    @property
+    def whole(self) -> Self:
+        return replace(self, positions=self.data.positions)
+
+    def item(self, row: int) -> "Series":
+        if heavy := self.data.heavy_names:
+            self._in_use[heavy] = heavy
+        return self.data.row(int(self.positions[row]))
+
+    @property
+    def items(self) -> "DataFrame":
+        """Photos and sounds that are too many to hold stay in their files."""
+        table = self.data
+        files = [name for name in table.names if table.key and table.holds_bytes(name)]
+        unread = [name for name in files if table.nbytes(name).sum() > stored.MOST_BYTES_LOADED]
+        items = table.frame(self.positions, tuple(name for name in table.names if name not in unread))
+        for name in unread:
+            blobs = np.fromiter((table.blob(at, name) for at in self.positions.tolist()), object)
+            items.insert(table.names.index(name), name, blobs)
+        items.attrs = table.attrs
+        return items
+
+    def whole_column(self, getter: Getter | None) -> object:
+        values = None if getter is None else super().whole_column(getter)
+        if not isinstance(values, Streamed):
+            return values
+        self._in_use.setdefault(values.names, values.names)
+        return replace(values, in_use=self._in_use)
+
+    def column(self, name: Hashable, argument: str) -> "Series":
+        cells: Series = values_at(self.data[find_column(self.data, name, argument)], self.positions)
+        return cells
+
+    def categorical_columns(self) -> "list[Series]":
+        dtypes = self.data.dtypes
+        return [self.column(name, "") for name in dtypes.index[dtypes == "category"]]
+
+    def table(self, is_wanted: Callable[[Hashable, object], bool]) -> "DataFrame":
+        import pandas as pd
+
+        table, columns = self.data, {}
+        for name, kind in zip(table.names, table.schema.types, strict=True):
+            # Only a column of short words is opened to see its first cell.
+            is_words = (
+                "string" in str(kind)
+                and table.stated_bytes(name).sum() < _BYTES_OF_A_WORD * len(table) + 1024
+            )
+            if is_wanted(name, table.cell(0, name, (name,)) if is_words else None):
+                values = values_at(table.values(name), self.positions)
+                columns[name] = (
+                    values.coded() if isinstance(values, Streamed) else values.reset_index(drop=True)
+                )
+        return pd.DataFrame(columns, copy=False)
+
+    def chunks(self) -> Chunks | None:
+        table = self.data
+        if not self._in_use or all(shard.reads_rows for shard in table.shards):
+            return None
+        sizes = [table.chunk_bytes(names) for names in {*self._in_use.values()}]
+        nbytes = np.max(sizes, axis=0) if table.shards[0].reads_all_columns else np.sum(sizes, axis=0)
+        # From a server, a rank is to fetch only its own chunks, even if it could hold them all.
+        return Chunks(table.bounds, nbytes) if table.is_remote or nbytes.sum() > table.bytes_kept else None
+
+    def fetch(self, rows: Ints) -> object:
+        chunks = np.unique(np.searchsorted(self.data.bounds, self.positions[rows], "right") - 1).tolist()
+        return [
+            self.data.hold(chunk, names, keep=False) for chunk in chunks for names in {*self._in_use.values()}
+        ]
+
+    def reserve(self, nbytes: int) -> None:
+        self.data.cache.budget = max(self.data.cache.budget, nbytes)
+
+    def fingerprint(self) -> Iterator[bytes]:
+        if self.data.key is None:
+            return super().fingerprint()
+        return bytes_of(
+            [(shard.name, shard.blob and shard.blob.size(), shard.counts) for shard in self.data.shards]
+        )
+
+    def where(self, row: int) -> str:
+        return self.data.where(int(self.positions[row]))
+
+    @property
+    def origin(self) -> Origin | None:
+        return Origin.of(self.data)
+
+    @property
+    def file(self) -> None:
+        return None
+
+    def ragged(self) -> dict[int, str]:
+        faults = {} if self.origin is None else self.origin.ragged
+        rows = np.flatnonzero(np.isin(self.positions, list(faults))).tolist() if faults else []
+        return {row: faults[int(self.positions[row])] for row in rows}
 
 
 def _read_at_once(getter: Getter, data: object) -> object:

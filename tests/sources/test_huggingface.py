@@ -1,6 +1,8 @@
 import io
+import tracemalloc
 
 import datasets
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -8,6 +10,7 @@ from blocks import (
     CategoryBlock,
     DataBlock,
     DataError,
+    ImageDataLoaders,
     IndexSplitter,
     MultiCategoryBlock,
     TabularDataLoaders,
@@ -64,9 +67,45 @@ def test_nested_lists_stay_lists():
     assert as_source(datasets.Dataset.from_dict({"x": [[[1, 2], [3, 4]]]}))["x"][0] == [[1, 2], [3, 4]]
 
 
-def test_sets_of_splits_and_streams_are_refused(reviews):
-    with pytest.raises(DataError, match=r"source\['train'\]"):
-        as_source(datasets.DatasetDict(train=reviews))
+def test_a_dict_of_splits_is_followed_and_its_test_rows_may_have_no_class(reviews):
+    splits = {"test": [2], "validation": [3], "train": [0, 1]}
+    dls = TextDataLoaders.from_table(
+        datasets.DatasetDict({name: reviews.select(rows) for name, rows in splits.items()}), shuffle=False
+    )
+    assert [list(each.items.text) for each in (dls.train, dls.valid, dls.test)] == [["a", "b"], ["d"], ["c"]]
+    assert (dls.vocab, dls.one_batch()[1].tolist(), len(dls.test.one_batch())) == (["pos", "neg"], [1, 0], 1)
+
+
+def test_a_data_set_on_disk_is_not_copied(tmp_path, monkeypatch):
+    monkeypatch.setattr("blocks.sources.stored.MOST_BYTES_LOADED", 10_000)
+    pixels = np.random.default_rng(0).integers(0, 256, (60, 128, 128, 3), np.uint8)
+    features = datasets.Features({"image": datasets.Image(), "label": datasets.ClassLabel(names=["b", "a"])})
+    columns = {"image": list(map(Image.fromarray, pixels)), "label": [0, 1] * 30}
+    datasets.Dataset.from_dict(columns, features).save_to_disk(tmp_path)
+    source = datasets.load_from_disk(tmp_path).select(range(59, -1, -1))
+    ImageDataLoaders.from_table(source.select(range(20)), size=128, cache=False)
+    tracemalloc.start()
+    try:
+        dls = ImageDataLoaders.from_table(source, size=128, cache=False)
+        assert tracemalloc.get_traced_memory()[0] < pixels.nbytes / 5
+    finally:
+        tracemalloc.stop()
+    x, y = dls.valid.one_batch()
+    rows = 59 - np.array(dls.valid.indices)
+    assert np.array_equal((x * 255).round().permute(0, 2, 3, 1), pixels[rows])
+    assert y.tolist() == (rows % 2).tolist()
+
+
+def test_a_splitter_of_ones_own_gets_a_data_frame(reviews):
+    def splitter(frame):
+        return frame.index[frame.text != "d"], frame.index[frame.text == "d"]
+
+    assert TextDataLoaders.from_df(reviews.select([0, 1, 3]), splitter=splitter).valid.indices == [2]
+
+
+def test_other_splits_and_streams_are_refused(reviews):
+    with pytest.raises(DataError, match=r"'unsupervised'.*source\['train'\]"):
+        as_source(datasets.DatasetDict(train=reviews, unsupervised=reviews))
     with pytest.raises(DataError, match="streaming=True"):
         as_source(reviews.to_iterable_dataset())
 

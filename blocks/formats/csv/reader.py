@@ -73,6 +73,7 @@ def read_csv(
     expects_names: bool = False,
     may_have_names: bool = False,
     is_item: Callable[[str], bool] | None = None,
+    content: str | None = None,
 ) -> "DataFrame":
     """A CSV file as strings, indexed by the line on which each row starts.
 
@@ -84,14 +85,15 @@ def read_csv(
     A cell that `is_item`, as the name of an image that exists, speaks for a first row of data.
     A few ragged rows are left to whoever binds the table, to refuse or to skip: see `Origin.ragged`.
     `attrs["totals"]` holds the lines that were left out because they sum up the others.
+    `content` stands in for the file's own text, where that had to be unpacked or converted.
     """
     _check_options(delimiter, header, encoding, quoting, decimal)
     file = require_path("file", file)
-    if not file.is_file():
+    if content is None and not file.is_file():
         raise _no_such_file(file)
     name = printable(str(file))
     wanted = tuple(wanted) if names is None else ()
-    with _opened(file, encoding) as text, cells_of_any_length():
+    with _opened(file, encoding, content) as text, cells_of_any_length():
         if delimiter is None:
             dialect = guess_dialect(name, first_lines(text), quoting, wanted)
         else:
@@ -187,8 +189,8 @@ def _named(body: "DataFrame", names: list[str]) -> "DataFrame":
     return body.set_axis([names[at] or f"Unnamed: {at}" for at in kept], axis=1)
 
 
-def _opened(file: Path, encoding: str) -> TextIO:
-    text = read_text(file, encoding)
+def _opened(file: Path, encoding: str, content: str | None) -> TextIO:
+    text = read_text(file, encoding) if content is None else content
     if "\0" in text:
         raise not_text(str(file), encoding, "it holds zero bytes")
     # Files that were joined have the mark of each at the start of a line.

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from itertools import chain
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 import torch
@@ -48,7 +48,8 @@ from blocks.kinds.labels.levels import BLANK, UNKNOWN, Levels, is_several, membe
 from blocks.kinds.labels.spellings import SEPARATORS
 from blocks.sources.cells import printed_labels
 from blocks.sources.containers import is_frame, is_series
-from blocks.sources.huggingface import NamedLabels, declared_names
+from blocks.sources.features import NamedLabels, declared_names
+from blocks.sources.stored import Streamed, all_of, pieces_of
 
 REGRESSION = "regression"
 _CATEGORY_SPECS = (Spec(CATEGORY, "int64", ()),)
@@ -149,6 +150,9 @@ class CategoryEncoder(Encoder):
 
 
 def _single_labels(cells: Cells) -> Labels:
+    if isinstance(streamed := cells.values, Streamed):
+        is_flat = streamed.is_one and not is_several(streamed[0]) and not isinstance(streamed[0], dict)
+        cells.values = streamed.coded() if is_flat else streamed.loaded()
     levels = Levels.of(_one_per_row(cells), untyped=cells.rows.file is not None)
     if isinstance(cells.values, list) and (names := declared_names(cells.values)):
         return Labels(levels.under(names))
@@ -227,6 +231,7 @@ class MultiCategoryBlock(Block):
         return (Spec(MULTI_CATEGORY, "float32", (None,)),)
 
     def make_encoder(self, cells: Cells) -> Encoder:
+        cells.values = all_of(cells.values) if self.encoded or _has_several_columns(cells) else cells.values
         refuse_target_among_features(cells)
         if self.encoded or (not self.add_na and is_indicator_table(cells.values)):
             names = column_names(cells.values) if is_frame(cells.values) else None
@@ -333,15 +338,27 @@ def _indicators(cells: Cells) -> Numbers:
     return table if table.ndim == 2 else np.asarray(table)[:, None]
 
 
+def _has_several_columns(cells: Cells) -> bool:
+    return isinstance(cells.values, Streamed) and not cells.values.is_one
+
+
 def _label_lists(cells: Cells) -> Labels:
-    values = as_numpy(cells.values)
-    rows = [_row_labels(value) for value in (values.to_numpy(object) if is_frame(values) else values)]
-    flat = list(chain.from_iterable(rows))
-    levels = Levels.of(flat, untyped=cells.rows.file is not None)
-    listed = next((value.vocab for value in values if isinstance(value, NamedLabels)), None)
-    if names := listed or declared_names(flat):
-        levels = levels.under(names)
-    return Labels(levels, np.fromiter(map(len, rows), np.int64, len(rows)))
+    # Each piece leaves its distinct labels, and a number for each of its labels.
+    names: list[Label | None] = []
+    codes, counts, declared = [], np.empty(len(cells), np.int32), None
+    for places, piece in pieces_of(cells.values):
+        values = as_numpy(piece)
+        rows = [_row_labels(value) for value in (values.to_numpy(object) if is_frame(values) else values)]
+        flat = list(chain.from_iterable(rows))
+        own = Levels.of(flat)
+        codes.append(np.where(own.codes == BLANK, len(own.names), own.codes).astype(np.int32) + len(names))
+        names += [*own.names, None]
+        counts[places] = list(map(len, rows))
+        listed = next((value.vocab for value in values if isinstance(value, NamedLabels)), None)
+        declared = declared or listed or declared_names(flat)
+    merged = Levels.of(names, untyped=cells.rows.file is not None)
+    levels = Levels(merged.codes.astype(np.int32)[np.concatenate(codes)], merged.names)  # type: ignore[arg-type]
+    return Labels(levels.under(declared) if declared else levels, cast(Ints, counts))
 
 
 def _row_labels(value: object) -> Sequence[object]:

@@ -236,7 +236,7 @@ def matched(cells: Cells, levels: Levels, known: Sequence[Label], noun: str) -> 
     if any(map(_is_number, levels.names)) or ((places == UNKNOWN).any() and any(map(_is_number, known))):
         _match_numbers(cells, levels.names, known, places, noun)
     _match_spellings(cells, levels.names, known, places, noun)
-    return np.append(places, BLANK)[levels.codes]
+    return np.append(places, BLANK).astype(levels.codes.dtype)[levels.codes]
 
 
 def _match_spellings(

@@ -14,7 +14,7 @@ from blocks.core.locales import respelt
 from blocks.core.types import Array, Ints, is_list
 from blocks.core.vocab import Label
 from blocks.kinds.labels.spellings import visible
-from blocks.sources.containers import is_frame, is_series
+from blocks.sources.containers import ROWS_AT_ONCE, is_frame, is_series, narrow_codes
 
 BLANK = -1
 UNKNOWN = -2
@@ -40,11 +40,14 @@ class Levels:
 
         if is_series(values) and isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered:
             ordered, codes, distinct = True, values.cat.codes.to_numpy(), values.cat.categories
+        elif is_series(values) and values.dtype != object and len(values) > ROWS_AT_ONCE:
+            ordered, (codes, distinct) = False, narrow_codes(values)
         else:
             ordered, (codes, distinct) = False, pd.factorize(_factorable(values))
+        width: Any = np.int32 if len(codes) > ROWS_AT_ONCE else np.int64
         names = distinct.tolist()
         if distinct.dtype.kind in "iu":
-            return cls(codes.astype(np.int64), names, ordered)
+            return cls(codes.astype(width, copy=False), names, ordered)
         names = list(map(plain, names))
         if untyped and all(name is None or _WHOLE.fullmatch(str(name)) for name in names):
             names = [None if name is None else int(spelling(name)) for name in names]
@@ -53,13 +56,13 @@ class Levels:
         places, _ = pd.factorize(np.array(spellings, object))
         found, firsts = np.unique(places, return_index=True)
         merged = [names[first] for first in firsts[found != BLANK].tolist()]
-        return cls(np.append(places, BLANK).astype(np.int64)[codes], merged, ordered)
+        return cls(np.append(places, BLANK).astype(width)[codes], merged, ordered)
 
     def places_in(self, vocab: Iterable[object]) -> Ints:
         """Each value's number in `vocab`, or `BLANK` or `UNKNOWN`."""
         numbers = {spelling(name): number for number, name in enumerate(vocab)}
         places = [BLANK if name is None else numbers.get(spelling(name), UNKNOWN) for name in self.names]
-        return np.array([*places, BLANK], np.int64)[self.codes]
+        return np.array([*places, BLANK], self.codes.dtype)[self.codes]
 
     def under(self, declared: Iterable[object]) -> Self:
         """The same values, with the names and the order that their source declares."""

@@ -7,9 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from blocks.core.types import Array, Ints, as_l, is_list
-from blocks.sources.containers import is_frame, is_series
+from blocks.sources.containers import ROWS_AT_ONCE, is_frame, is_series, narrow_codes
 from blocks.sources.getters import cell_text
 from blocks.sources.source import Getter, Lazy, Source
+from blocks.sources.stored import Streamed
 
 Splits: TypeAlias = tuple[Sequence[int], ...]
 Positions: TypeAlias = Sequence[int] | Ints
@@ -57,8 +58,13 @@ def distinct(values: Any) -> tuple[Ints, list[object]]:
     """Each row's number among the distinct values, and those values in the order that they first come."""
     import pandas as pd
 
+    if isinstance(values, Streamed):
+        values = values.coded() if values.is_one else values.loaded()
     if is_frame(values):
         values = values.to_numpy()
+    if is_series(values) and values.dtype != object and len(values) > ROWS_AT_ONCE and not values.hasnans:
+        codes, found = narrow_codes(values)
+        return codes, list(found)
     if not is_series(values):
         is_flat = isinstance(values, np.ndarray) and values.ndim == 1
         values = pd.Series(values if is_flat else _hashable(values), dtype=None if is_flat else object)

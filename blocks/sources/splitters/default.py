@@ -12,6 +12,7 @@ import numpy as np
 from blocks.core.checks import require_callable, require_probability
 from blocks.core.errors import DataError, excerpt, listing, report
 from blocks.core.types import FilePath, Ints, as_l
+from blocks.sources.containers import narrow_range
 from blocks.sources.getters import cell_text
 from blocks.sources.names import split_named
 from blocks.sources.source import Source
@@ -57,7 +58,7 @@ def column_marks(rows: Source, read: Collection[Hashable]) -> Ints | None:
     table, found = rows.table(_may_mark), []
     for name, codes, values in _marking(table) if table is not None else ():
         if name not in read:
-            found.append((name, np.array(_parts_of(name, values, codes, rows))[codes]))
+            found.append((name, np.array(_parts_of(name, values, codes, rows), np.int8)[codes]))
     if not found:
         return None
     # `is_valid` and `is_test` each mark one split, and say no more of the other rows than that they are not in it.
@@ -225,13 +226,15 @@ class OwnSplits:
 
         With `pools` the validation rows are free too. The test rows never are.
         """
-        train, valid, test = (np.flatnonzero(self.parts == part) for part in (TRAIN, VALID, TEST))
+        train, valid, test = (
+            narrow_range(len(self.parts))[self.parts == part] for part in (TRAIN, VALID, TEST)
+        )
         if not len(train):
             # One folder is the whole set, whatever it is called.
             train, valid, test = (valid, train, test) if len(valid) else (test, train, train)
         keeps_valid = bool(len(valid)) and not pools
-        pool = train if keeps_valid or not len(valid) else np.union1d(train, valid)
-        splits: list[Positions] = [pool[np.asarray(part, np.int64)] for part in deal(pool, not keeps_valid)]
+        pool = train if keeps_valid or not len(valid) else np.sort(np.concatenate([train, valid]))
+        splits: list[Positions] = [pool[np.asarray(part, pool.dtype)] for part in deal(pool, not keeps_valid)]
         if keeps_valid:
             splits[:2] = np.sort(splits[0]), valid
         if len(test):
@@ -269,10 +272,11 @@ class DefaultSplitter:
 
         def deal(pool: Ints, draws_valid: bool) -> Sequence[Ints]:
             counts = {VALID: int(self._share * len(pool)) * draws_valid, TEST: int(self.test_pct * len(pool))}
+            groups = groups_among(pool) if any(counts.values()) else None
             order = random_order(len(pool), self.seed)
             if not any(counts.values()):
-                dealt = [order if shuffles else np.arange(len(pool)), order[:0], order[:0]]
-            elif (groups := groups_among(pool)) is None:
+                dealt = [order if shuffles else narrow_range(len(pool)), order[:0], order[:0]]
+            elif groups is None:
                 valid, test, train = np.split(order, np.cumsum(list(counts.values())))
                 dealt = [train, valid, test]
             else:

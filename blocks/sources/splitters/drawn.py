@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Mapping
+from typing import cast
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from blocks.core.checks import bad_value, require_callable, require_probability,
 from blocks.core.errors import DataError, counted, report
 from blocks.core.strict import declaration, settle
 from blocks.core.types import Array, Ints, as_l
+from blocks.sources.containers import counts_of
 from blocks.sources.getters import ColReader, cell_text
 from blocks.sources.source import Getter, Source
 from blocks.sources.splitters.base import TEST, TRAIN, VALID, Splits, distinct, row_values, splits_of
@@ -40,14 +42,15 @@ def by_group(groups: Ints, shares: Mapping[int, float], generator: Generator) ->
 
 def groups_in_order(groups: Ints, order: Ints, counts: Mapping[int, float]) -> Ints:
     """As `by_group`, for so many rows in each part, with the groups taken in `order`."""
-    sizes = np.bincount(groups)
-    parts = np.full(len(sizes), TRAIN)
+    sizes = counts_of(groups, int(groups.max()))
+    parts = np.full(len(sizes), TRAIN, np.int8)
     wanted = {part: rows for part, rows in counts.items() if rows}
     for done, (part, rows) in enumerate(wanted.items()):
-        free = order[parts[order] == TRAIN]
-        taken = _filling(free, sizes, rows) or [free[sizes[free].argmin()]]
+        free = _those(order, parts[order] == TRAIN)
+        if not len(taken := _filling(free, sizes, rows)):
+            taken = free[[sizes[free].argmin()]]
         parts[taken[: len(free) - (len(wanted) - done)]] = part
-    return parts[groups]
+    return cast(Ints, parts[groups])
 
 
 def folds_of_rows(classes: Ints, k: int, generator: Generator) -> Ints:
@@ -93,16 +96,22 @@ def _quotas(exact: Array, total: int, most: Ints, generator: Generator) -> Ints:
     return quotas
 
 
-def _filling(free: Ints, sizes: Ints, rows: float) -> list[int]:
+def _filling(free: Ints, sizes: Ints, rows: float) -> Ints:
     """Groups from the front of `free`, passing over those that would end further from `rows` than before."""
-    taken: list[int] = []
-    while len(free := free[sizes[free] < 2 * rows]):
-        fitting = free[sizes[free] <= rows]
+    taken, is_free = [free[:0]], np.ones(len(sizes), bool)
+    while len(free := _those(free, is_free[free] & (sizes[free] < 2 * rows))):
+        # A group has at least one row.
+        fitting = _those(free, sizes[free] <= rows)[: int(rows)]
         run = fitting[np.cumsum(sizes[fitting]) <= rows] if len(fitting) else free[[sizes[free].argmin()]]
-        taken += run.tolist()
+        taken.append(run)
         rows -= int(sizes[run].sum())
-        free = free[~np.isin(free, run)]
-    return taken
+        is_free[run] = False
+    return np.concatenate(taken)
+
+
+def _those(values: Ints, mask: Array) -> Ints:
+    """There may be a group for each of a billion rows, so none is copied without need."""
+    return values if mask.all() else values[mask]
 
 
 @declaration
@@ -225,7 +234,8 @@ class KFoldSplitter:
 def random_order(count: int, seed: int | None) -> Ints:
     """The permutation from which fastai takes its split."""
     generator = torch.Generator().manual_seed(seed or 0)
-    order: Ints = torch.randperm(count, generator=generator, device="cpu").numpy()
+    dtype = torch.int32 if count < 2**31 else torch.int64
+    order: Ints = torch.randperm(count, generator=generator, dtype=dtype, device="cpu").numpy()
     return order
 
 

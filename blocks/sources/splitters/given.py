@@ -15,6 +15,7 @@ from blocks.core.strict import declaration, settle
 from blocks.core.types import Array, FilePath, Ints, as_l, is_list, one_or_many
 from blocks.io.files import require_path
 from blocks.io.text import read_text, require_encoding
+from blocks.sources.containers import is_frame
 from blocks.sources.getters import ColReader, item_path
 from blocks.sources.source import Getter, Source
 from blocks.sources.splitters.base import (
@@ -155,7 +156,7 @@ class IndexSplitter:
 
     def __call__(self, items: object) -> Splits:
         rows, valid = Source.of(items), self._positions()
-        if rows.is_table and rows.file is None:
+        if is_frame(rows.data) and rows.file is None:
             self._refuse_labels(rows.data.index, valid)
         if (outside := valid[(valid < 0) | (valid >= len(rows))]).size:
             raise DataError(

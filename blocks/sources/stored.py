@@ -1,0 +1,628 @@
+"""A table that stays where it lies, and its columns, which are loaded if they are small and else read by chunks."""
+
+import copy
+from bisect import bisect_right
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, Union
+
+import numpy as np
+from xxhash import xxh3_128_hexdigest
+
+from blocks.core.errors import DataError, counted, listing
+from blocks.core.threads import Progress, sweep
+from blocks.core.types import Ints
+from blocks.io.blob import READS_IN_FLIGHT, Blob, MemoryBlob, Stamp, version_of
+from blocks.io.places import as_blob
+from blocks.io.shelf import current_shelf
+from blocks.sources.columns import Origin, find_column
+from blocks.sources.containers import Unread, narrow_range
+from blocks.sources.features import Converter, as_type, converter, is_file_record, is_number, to_series
+from blocks.sources.shards import CHUNK_BYTES, ChunkCache, HeldChunk, Names, Shard, bounds_of_counts
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from pandas import DataFrame, Index, Series
+
+MOST_BYTES_LOADED = 64 << 20
+"""Columns that are larger than this together are streamed."""
+_BYTES_KEPT, _BYTES_KEPT_OF_FILES = 64 << 20, 256 << 20
+_BYTES_READ_AHEAD = 64 << 20
+_ROWS_PER_PIECE = 1 << 16
+_ROWS_SAMPLED, _CHUNKS_SAMPLED = 1000, 5
+
+AnyTable: TypeAlias = Union["DataFrame", "StoredTable"]
+Values: TypeAlias = Union["Series", "DataFrame"]
+
+
+class StoredTable:
+    """What `read_table` gives for Parquet, Arrow, JSON and tar files. `table[name]` loads one column."""
+
+    def __init__(
+        self,
+        shards: Sequence[Shard],
+        schema: "pa.Schema",
+        features: Mapping[str, object],
+        constants: Sequence[Mapping[str, object]],
+        folder: Path | None = None,
+    ) -> None:
+        """`constants` holds, for each shard, the one value of any column that it does not store."""
+        self.shards, self.schema, self.features, self.folder = shards, schema, features, folder
+        self.attrs: dict[Hashable, Any] = {}
+        self._constants = constants
+        self._owners = [
+            (place, chunk) for place, each in enumerate(shards) for chunk in range(len(each.counts))
+        ]
+        self.bounds = bounds_of_counts(np.concatenate([each.counts for each in shards]))
+        """The position at which each chunk starts, and the end of the last."""
+        self._bounds: list[int] = self.bounds.tolist()
+        self._starts = [0, *accumulate(int(each.counts.sum()) for each in shards)]
+        self._stored = [set(each.schema.names) for each in shards]
+        self.is_remote = any(each.blob and each.blob.is_remote for each in shards)
+        has_files = self.is_remote or any(map(_may_hold_bytes, schema.types))
+        self.bytes_kept = _BYTES_KEPT_OF_FILES if has_files else _BYTES_KEPT
+        self.cache = ChunkCache(self.bytes_kept)
+        self._nbytes: dict[str, Ints] = {}
+        self._holds_bytes: dict[str, bool] = {}
+        self._converters: dict[str, Converter | None] = {}
+        self._loaded: dict[str, Series] = {}
+
+    def __len__(self) -> int:
+        return self._bounds[-1]
+
+    def __repr__(self) -> str:
+        files = [each.name for each in self.shards if each.name]
+        place = f" in {files[0] if len(files) == 1 else counted(len(files), 'file')}" if files else ""
+        return f"StoredTable({counted(len(self), 'row')} of {listing(self.names)}{place})"
+
+    def __getitem__(self, key: object) -> Any:
+        """One column as a Series, a list of columns as a DataFrame, or a slice of rows as a DataFrame."""
+        if isinstance(key, slice):
+            return self.frame(np.arange(*key.indices(len(self))), self.names)
+        if isinstance(key, list):
+            return self.load(tuple(find_column(self, each, "key") for each in key))
+        name = find_column(self, key, "key")
+        return self.load((name,))[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.columns
+
+    def __iter__(self) -> Iterator["Series"]:
+        """The rows."""
+        return map(self.row, range(len(self)))
+
+    def __getstate__(self) -> dict[str, object]:
+        rebuilt = ("positions", "_light_cells")
+        kept = {name: value for name, value in vars(self).items() if name not in rebuilt}
+        return kept | {"_converters": {}, "_loaded": {}}
+
+    @cached_property
+    def names(self) -> Names:
+        return tuple(self.schema.names)
+
+    @cached_property
+    def columns(self) -> "Index":
+        import pandas as pd
+
+        return pd.Index(self.names)
+
+    @property
+    def dtypes(self) -> "Series":
+        return self.converted(self.schema.empty_table()).dtypes
+
+    @cached_property
+    def positions(self) -> Ints:
+        """Narrow, and shared by all who ask, since a table may have a billion rows."""
+        return narrow_range(len(self))
+
+    @cached_property
+    def key(self) -> str | None:
+        """What changes when the files or the columns do. A table in memory has none."""
+        blobs = [each.blob for each in self.shards if each.blob]
+        if len(blobs) < len(self.shards):
+            return None
+        files = [(blob.key, version_of(blob.stamp() or ())) for blob in blobs]
+        return xxh3_128_hexdigest(ascii((files, self.names, self.features, self._constants)).encode())
+
+    def head(self, count: int = 5) -> "DataFrame":
+        """The first rows."""
+        return self.frame(self.positions[:count], self.names)
+
+    def copy(self, deep: bool = False) -> Self:
+        """The same rows, with `attrs` of their own."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), attrs=copy.copy(self.attrs))
+        return other
+
+    def values(self, names: str | Iterable[str]) -> "Values | Streamed":
+        """One column as a Series or a list of them as a DataFrame, unless that would be too large."""
+        is_one = isinstance(names, str)
+        chosen = (names,) if isinstance(names, str) else tuple(names)
+        # One column of numbers takes about as much as its block keeps of it anyway.
+        is_numbers = len(chosen) == 1 and is_number(self.schema.field(chosen[0]).type)
+        if not is_numbers and not self.fits(chosen):
+            return Streamed(self, chosen, self.positions, is_one)
+        return self._column(chosen[0]) if is_one else self.load(chosen)
+
+    def fits(self, names: Names) -> bool:
+        if self.key is not None and any(map(self.holds_bytes, names)):
+            return False
+        return sum(int(self.nbytes(name).sum()) for name in names) <= MOST_BYTES_LOADED
+
+    def light(self) -> "DataFrame":
+        """All rows of as many columns as are small enough to be loaded together."""
+        return self.load(self._light_names)
+
+    def load(self, names: Names) -> "DataFrame":
+        """All rows of these columns, however large."""
+        import pandas as pd
+
+        found = {name: self._loaded[name] for name in names if name in self._loaded}
+        if unread := tuple(name for name in dict.fromkeys(names) if name not in found):
+            is_small = self.fits(unread)
+            tables = [self._small_columns(unread)] if is_small else self.scan(self.positions, unread)
+            frame = pd.concat(map(self.converted, tables), ignore_index=True)
+            found |= {name: frame[name] for name in unread}
+            if is_small:
+                self._loaded |= found
+        frame = pd.DataFrame({name: found[name] for name in names}, pd.RangeIndex(len(self)), copy=False)
+        return frame if frame.shape[1] == len(names) else frame[list(names)]
+
+    def frame(self, positions: Ints, names: Names) -> "DataFrame":
+        """Some rows, in any order and any number, indexed by their positions."""
+        import pandas as pd
+
+        if self.fits(names):
+            return self.load(names).iloc[positions]
+        distinct, places = np.unique(positions, return_inverse=True)
+        tables = self.scan(distinct, names) if len(distinct) else [self.schema.empty_table().select(names)]
+        return pd.concat(map(self.converted, tables)).iloc[places].set_axis(positions)
+
+    def sample(self, names: Names) -> "DataFrame":
+        """Every row if these columns are small. Otherwise some rows of a few chunks, from all along the table."""
+        if self.fits(names):
+            return self.load(names)
+        sizes, filled = self.chunk_bytes(names), np.flatnonzero(np.diff(self.bounds))
+        count = int(np.clip(MOST_BYTES_LOADED // max(sizes.max(), 1), 1, _CHUNKS_SAMPLED))
+        chunks = np.unique(filled[np.linspace(0, len(filled) - 1, count).astype(int)])
+        spread = np.linspace(self.bounds[chunks], self.bounds[chunks + 1] - 1, _ROWS_SAMPLED // len(chunks))
+        return self.converted(self.gather(np.unique(spread.astype(np.int64)), names))
+
+    def row(self, position: int) -> "Series":
+        """As `frame.iloc[position]` gives it, but the id 5 stays whole beside a float."""
+        import pandas as pd
+
+        heavy, light = self.heavy_names, self._light_cells
+        cells = (
+            light[name][position] if name in light else self.cell(position, name, heavy)
+            for name in self.names
+        )
+        return pd.Series(np.fromiter(cells, object), self.columns, object, position)
+
+    def cell(self, position: int, name: str, among: Names) -> object:
+        """`among` are the columns that are read with it."""
+        table, row = self.located(position, among)
+        convert = self._converter(name)
+        return table[name][row].as_py() if convert is None else convert(table[name].slice(row, 1)).iloc[0]
+
+    def located(self, position: int, names: Names) -> tuple["pa.Table", int]:
+        """A table that has these columns of a row, and the row's place in it."""
+        chunk = bisect_right(self._bounds, position) - 1
+        row, shard = position - self._bounds[chunk], self.shards[self._owners[chunk][0]]
+        if shard.reads_rows:
+            return self._read(chunk, names, np.array([row])), 0
+        shard.require_unchanged()
+        return self.hold(chunk, names).table, row
+
+    def gather(self, positions: Ints, names: Names) -> "pa.Table":
+        """The rows of one batch."""
+        import pyarrow as pa
+
+        order = np.argsort(positions, kind="stable")
+        ordered = positions[order]
+        chunks = np.searchsorted(self.bounds, ordered, "right") - 1
+        rows, starts = ordered - self.bounds[chunks], np.flatnonzero(np.diff(chunks, prepend=-1)).tolist()
+        parts, checked = [self.schema.empty_table().select(names)] if not starts else [], None
+        for start, stop in pairwise([*starts, len(chunks)]):
+            chunk = int(chunks[start])
+            if (shard := self.shards[self._owners[chunk][0]]).reads_rows:
+                parts.append(self._read(chunk, names, rows[start:stop]))
+                continue
+            if shard is not checked:
+                (checked := shard).require_unchanged()
+            table = self.hold(chunk, names).table
+            table = table.select(names) if shard.reads_all_columns else table
+            parts.append(table.slice(rows[start], 1) if stop == start + 1 else table.take(rows[start:stop]))
+        return pa.concat_tables(parts).take(np.argsort(order))
+
+    def hold(self, chunk: int, names: Names, *, keep: bool = True) -> HeldChunk:
+        """A chunk with at least these columns."""
+        place = self._owners[chunk][0]
+        if self.shards[place].reads_all_columns and not self._stored[place].isdisjoint(names):
+            names = self.names
+        return self.cache.get((chunk, names), partial(self._read, chunk, names), keep=keep)
+
+    def scan(self, positions: Ints, names: Names) -> Iterator["pa.Table"]:
+        """These rising positions, in pieces of a handy size. A table larger than the cache leaves nothing in it."""
+        import pyarrow as pa
+
+        waiting: list[pa.Table] = []
+        rows = nbytes = 0
+        for table in self._scanned(positions, names):
+            size = table.nbytes
+            step = max(min(_ROWS_PER_PIECE, 2 * CHUNK_BYTES * len(table) // max(size, 1)), 1)
+            for start in range(0, len(table), step):
+                waiting.append(table.slice(start, step))
+                rows, nbytes = rows + len(waiting[-1]), nbytes + size * len(waiting[-1]) // len(table)
+                if rows >= _ROWS_PER_PIECE or nbytes >= CHUNK_BYTES:
+                    yield pa.concat_tables(waiting)
+                    waiting, rows, nbytes = [], 0, 0
+        if waiting:
+            yield pa.concat_tables(waiting)
+
+    def converted(self, table: "pa.Table") -> "DataFrame":
+        import pandas as pd
+
+        columns = zip(table.column_names, table.columns, strict=True)
+        return pd.DataFrame({name: self.series(name, column) for name, column in columns}, copy=False)
+
+    def series(self, name: str, column: "pa.ChunkedArray") -> "Series":
+        series = (self._converter(name) or to_series)(column)
+        series.name = name
+        return series
+
+    def nbytes(self, name: str) -> Ints:
+        """About how much memory a column takes in each chunk."""
+        if name not in self._nbytes:
+            stated = self.stated_bytes(name)
+            kind, counts = self.schema.field(name).type, np.diff(self.bounds)
+            if is_number(kind):
+                stated = counts * max(kind.bit_width // 8, 1)
+            elif not _may_hold_bytes(kind) and any(each.understates for each in self.shards):
+                first = self.hold(chunk := int(np.argmax(counts > 0)), (name,)).table[name]
+                stated = (stated * max(first.nbytes / max(stated[chunk], 1), 1)).astype(np.int64)
+            self._nbytes[name] = stated
+        return self._nbytes[name]
+
+    def stated_bytes(self, name: str) -> Ints:
+        """As `nbytes`, from the files' own word."""
+        pairs = zip(self.shards, self._stored, strict=True)
+        return np.concatenate([each.nbytes(name) if name in own else each.counts for each, own in pairs])
+
+    def chunk_bytes(self, names: Names) -> Ints:
+        """The memory that each chunk takes when these columns are asked for."""
+        read = self.names if any(each.reads_all_columns for each in self.shards) else names
+        return sum(map(self.nbytes, read), np.zeros(len(self._owners), np.int64))
+
+    def holds_bytes(self, name: str) -> bool:
+        """Whether a column's cells are whole files, such as photos."""
+        if name not in self._holds_bytes:
+            kind = self.schema.field(name).type
+            holds = _may_hold_bytes(kind) and (is_file_record(kind) or name not in self.features)
+            # A path is short, and a record may hold one in place of the bytes.
+            if holds and is_file_record(kind) and self.stated_bytes(name).sum() < 1024 * len(self):
+                holds = any(isinstance(self.cell(at, name, (name,)), bytes) for at in (0, len(self) - 1))
+            self._holds_bytes[name] = holds
+        return self._holds_bytes[name]
+
+    def blob(self, position: int, name: str) -> Blob:
+        shard, row = self.shard_of(position)
+        if shard.blob is None:
+            return MemoryBlob(_CellBlob(self, position, name, shard, row).read())
+        return shard.member(row, name) or _CellBlob(self, position, name, shard, row)
+
+    def shard_of(self, position: int) -> tuple[Shard, int]:
+        place = bisect_right(self._starts, position) - 1
+        return self.shards[place], position - self._starts[place]
+
+    def where(self, position: int) -> str:
+        shard, row = self.shard_of(position)
+        return shard.where(row) if shard.name else f"row {position}"
+
+    @cached_property
+    def heavy_names(self) -> Names:
+        return tuple(name for name in self.names if name not in self._light_names)
+
+    @cached_property
+    def _light_names(self) -> Names:
+        sizes = {name: int(self.nbytes(name).sum()) for name in self.names if self.fits((name,))}
+        by_size = sorted(sizes, key=sizes.__getitem__)
+        totals = dict(zip(by_size, accumulate(sizes[name] for name in by_size), strict=True))
+        return tuple(name for name in sizes if totals[name] <= MOST_BYTES_LOADED)
+
+    @cached_property
+    def _light_cells(self) -> dict[Hashable, Any]:
+        return {name: column.to_numpy(object) for name, column in self.light().items()}
+
+    def _converter(self, name: str) -> Converter | None:
+        if name not in self._converters:
+            self._converters[name] = converter(name, self.schema.field(name).type, self.features.get(name))
+        return self._converters[name]
+
+    def _column(self, name: str) -> "Series":
+        import pandas as pd
+
+        if name not in self._loaded and not self.fits((name,)):
+            # Class numbers are stored in eight bytes, and mostly need one.
+            pieces = (self.series(name, table[name]) for table in self.scan(self.positions, (name,)))
+            narrow = (
+                pd.to_numeric(each, downcast="integer") if each.dtype.kind == "i" else each for each in pieces
+            )
+            self._loaded[name] = pd.concat(narrow, ignore_index=True)
+        return self.load((name,))[name]
+
+    def _small_columns(self, names: Names) -> "pa.Table":
+        """Where it takes a pass over all of the files to find them, the cache folder keeps them."""
+        import pyarrow as pa
+
+        is_costly = any(each.reads_all_columns or each.reads_rows for each in self.shards)
+        shelf, key = current_shelf() if is_costly and self.key else None, f"columns {names!a} of {self.key}"
+        if shelf and (kept := shelf.get(key)):
+            return pa.ipc.open_stream(kept).read_all()
+        table = pa.concat_tables(self._scanned(self.positions, names))
+        if shelf:
+            with pa.ipc.new_stream(written := pa.BufferOutputStream(), table.schema) as writer:
+                writer.write_table(table)
+            shelf.put(key, written.getvalue().to_pybytes())
+        return table
+
+    def _scanned(self, positions: Ints, names: Names) -> Iterator["pa.Table"]:
+        cuts = np.searchsorted(positions, self.bounds.astype(positions.dtype))
+        chunks, sizes = np.flatnonzero(np.diff(cuts)).tolist(), self.chunk_bytes(names)
+        keeps = bool(sizes.sum() <= self.cache.budget) and any(each.reads_all_columns for each in self.shards)
+        at_once = (
+            int(np.clip(_BYTES_READ_AHEAD // max(sizes.max(), 1), 1, READS_IN_FLIGHT))
+            if self.is_remote
+            else 1
+        )
+
+        def read(some: list[int], tables: list["pa.Table"], at: int) -> None:
+            chunk = some[at]
+            table = self.hold(chunk, names, keep=keeps).table.select(names)
+            rows = positions[cuts[chunk] : cuts[chunk + 1]]
+            tables[at] = table if len(rows) == len(table) else table.take(rows - self._bounds[chunk])
+
+        with closing(Progress(len(positions), f"Reading {listing(names, 3)}")) as progress:
+            for some in (chunks[start : start + at_once] for start in range(0, len(chunks), at_once)):
+                progress.show(int(cuts[some[0]]))
+                tables: list[pa.Table] = [None] * len(some)
+                sweep(partial(read, some, tables), len(some), workers=at_once - 1, label="Fetching")
+                yield from tables
+
+    def _read(self, chunk: int, names: Names, rows: Ints | None = None) -> "pa.Table":
+        """From its shard, in the types that all shards have in common."""
+        import pyarrow as pa
+
+        place, own = self._owners[chunk]
+        shard, stored = self.shards[place], tuple(name for name in names if name in self._stored[place])
+        table = (
+            None if not stored else shard.read(own, stored) if rows is None else shard.take(own, rows, stored)
+        )
+        count = int(shard.counts[own]) if rows is None else len(rows)
+
+        def column(name: str) -> "pa.ChunkedArray":
+            kind = self.schema.field(name).type
+            if table is None or name not in self._stored[place]:
+                return pa.repeat(pa.scalar(self._constants[place].get(name), kind), count)
+            try:
+                return as_type(table[name], kind)
+            except pa.ArrowException as error:
+                raise DataError(
+                    f"The column {name!r} of {shard.name} is unlike the other files': {error}"
+                ) from error
+
+        return pa.Table.from_arrays(list(map(column, names)), names)
+
+
+def _may_hold_bytes(kind: "pa.DataType") -> bool:
+    return str(kind) == "large_binary" or is_file_record(kind)
+
+
+class _CellBlob(Blob):
+    """A cell of bytes. It reads its chunk only when it is asked for them."""
+
+    __slots__ = ("_column", "_file", "_position", "_row", "_table", "name")
+
+    def __init__(self, table: StoredTable, position: int, column: str, shard: Shard, row: int) -> None:
+        self._table, self._position, self._column, self._row = table, position, column, row
+        self._file, self.name = shard.blob or MemoryBlob(b""), shard.where(row)
+
+    def __repr__(self) -> str:
+        return f"<{self._column} in {self.name}>"
+
+    @property
+    def key(self) -> str:
+        return f"{self._file.key}\n{self._row} {self._column}"
+
+    def stamp(self) -> Stamp | None:
+        return self._file.stamp()
+
+    def size(self) -> int:
+        return len(self._bytes())
+
+    def read(self, start: int = 0, stop: int | None = None) -> bytes:
+        return bytes(self._bytes()[start:stop])
+
+    def _bytes(self) -> memoryview:
+        table, row = self._table.located(self._position, (self._column,))
+        cell = record = table[self._column][row]
+        if record.is_valid and not hasattr(record, "as_buffer"):
+            cell = record["bytes"]
+            if not cell.is_valid and (path := record["path"].as_py()):
+                return memoryview(
+                    as_blob(path if "://" in path else (self._table.folder or Path()) / path).read()
+                )
+        if not cell.is_valid:
+            raise DataError(f"{self.name} has nothing in {self._column!r}.")
+        return memoryview(cell.as_buffer())
+
+
+@dataclass(frozen=True, eq=False)
+class Streamed(Unread, Sequence[Any]):
+    """Some rows of columns that are too large to load. Each value is a cell, or for several columns a list."""
+
+    table: StoredTable
+    names: Names
+    positions: Ints
+    is_one: bool
+    """Whether it stands for a Series, and not for a DataFrame."""
+    in_use: dict[Names, Names] = field(default_factory=dict)
+    """The columns that the blocks of one build stream, by those that their getters asked for."""
+    asked: Names = ()
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, row: Any) -> Any:
+        if isinstance(row, slice):
+            return _cells(self.at(np.arange(*row.indices(len(self)))))
+        position = int(self.positions[row])
+        cells = [self.table.cell(position, name, self.names) for name in self.names]
+        return cells[0] if self.is_one else cells
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self._rises:
+            return iter(_cells(self.table.frame(self.positions, self.names), self.is_one))
+        return (cell for _, piece in self.pieces() for cell in _cells(piece))
+
+    @property
+    def holds_bytes(self) -> bool:
+        return self.is_one and self.table.holds_bytes(self.names[0])
+
+    @cached_property
+    def key(self) -> str | None:
+        """What changes when the files, the columns or the rows do."""
+        rows = xxh3_128_hexdigest(np.ascontiguousarray(self.positions).data)
+        return self.table.key and f"{self.table.key} {self.names!a} {rows}"
+
+    def among(self, rows: Ints) -> Self:
+        return replace(self, positions=self.positions[rows])
+
+    def select(self, names: Iterable[str]) -> Self:
+        """Frames of just these columns. What is selected last is what a loader reads ahead."""
+        self.in_use[self.asked or self.names] = chosen = tuple(names)
+        return replace(self, names=chosen, is_one=False, asked=self.asked or self.names)
+
+    def sample(self) -> "DataFrame":
+        """Some rows from all along the table."""
+        return self.table.sample(self.names)
+
+    def blob(self, row: int) -> Blob:
+        """One cell of a column that `holds_bytes`."""
+        return self.table.blob(int(self.positions[row]), self.names[0])
+
+    @property
+    def blobs(self) -> "Blobs":
+        return Blobs(self)
+
+    def at(self, rows: Ints) -> Any:
+        """The values of one batch, as a Series or a DataFrame."""
+        return self._converted(self.table.gather(self.positions[rows], self.names))
+
+    def pieces(self) -> Iterator[tuple[Ints, Any]]:
+        """One pass in the table's order: some rows at a time, with their values."""
+        order = None if self._rises else np.argsort(self.positions, kind="stable")
+        start = 0
+        for table in self.table.scan(self.positions if order is None else self.positions[order], self.names):
+            rows = np.arange(start, start := start + len(table))
+            yield rows if order is None else order[rows], self._converted(table)
+
+    def loaded(self) -> Any:
+        """All its values in memory, as a Series or a DataFrame."""
+        self.in_use.pop(self.asked or self.names, None)
+        frame = self.table.frame(self.positions, self.names)
+        return frame[self.names[0]] if self.is_one else frame
+
+    def coded(self) -> "Series":
+        """One column of labels as categories, which take a byte or two a row."""
+        import pandas as pd
+
+        self.in_use.pop(self.asked or self.names, None)
+        numbers: dict[Hashable, int] = {}
+        codes = np.empty(len(self), np.int32)
+        for rows, piece in self.pieces():
+            own, distinct = pd.factorize(piece)
+            codes[rows] = np.array([*(numbers.setdefault(each, len(numbers)) for each in distinct), -1])[own]
+        found = pd.Index(list(numbers), dtype=object)
+        if isinstance(piece.dtype, pd.CategoricalDtype) and numbers.keys() <= set(piece.dtype.categories):
+            known = np.array([*piece.dtype.categories.get_indexer(found), -1], np.int32)
+            return pd.Series(pd.Categorical.from_codes(known[codes], dtype=piece.dtype), name=self.names[0])
+        return pd.Series(pd.Categorical.from_codes(codes, found), name=self.names[0])
+
+    @cached_property
+    def _rises(self) -> bool:
+        return bool((self.positions[1:] > self.positions[:-1]).all())
+
+    def _converted(self, table: "pa.Table") -> Values:
+        return (
+            self.table.series(self.names[0], table.column(0)) if self.is_one else self.table.converted(table)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Blobs(Sequence[Blob]):
+    """The cells of a column that `holds_bytes`, none of which is read until it is asked for its bytes."""
+
+    cells: Streamed
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def __getitem__(self, row: Any) -> Any:
+        return self.cells.blob(row)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Blobs):
+            return False
+        ours, theirs = self.cells, other.cells
+        return (ours.table, ours.names) == (theirs.table, theirs.names) and np.array_equal(
+            ours.positions, theirs.positions
+        )
+
+
+def as_files(values: Any) -> Any:
+    """A block's values, where each is a file or names one. Large cells of bytes are blobs, and names are loaded."""
+    if not isinstance(values, Streamed):
+        return values
+    return values.blobs if values.holds_bytes else values.loaded()
+
+
+def all_of(values: Any) -> Any:
+    """A block's values, for one that cannot stream them."""
+    return values.loaded() if isinstance(values, Streamed) else values
+
+
+def _cells(values: Any, is_one: bool = False) -> list[object]:
+    values = values.iloc[:, 0] if is_one else values
+    cells: list[object] = values.tolist() if values.ndim == 1 else values.to_numpy(object).tolist()
+    return cells
+
+
+def pieces_of(values: Any) -> Iterator[tuple[Ints, Any]]:
+    """A block's values as `Streamed.pieces` gives them. Those that are in memory are one piece."""
+    return values.pieces() if isinstance(values, Streamed) else iter([(np.arange(len(values)), values)])
+
+
+def sample_of(table: AnyTable, names: Iterable[Any] | None = None) -> "DataFrame":
+    """Rows that show what a table's cells are like, in all its columns or in `names`. A DataFrame has all."""
+    if isinstance(table, StoredTable):
+        return table.sample(table.names if names is None else tuple(names))
+    return table if names is None else table[list(names)]
+
+
+def loaded(table: AnyTable, names: Iterable[Any] | None = None) -> "DataFrame":
+    """All rows in memory, for what cannot be done by chunks."""
+    if isinstance(table, StoredTable):
+        return table.load(table.names if names is None else tuple(names))
+    return table if names is None else table[list(names)]
+
+
+def folder_of(table: AnyTable) -> Path | None:
+    """Where the table's files lie, if `read_table` found them in one folder."""
+    if isinstance(table, StoredTable):
+        return table.folder
+    return None if (origin := Origin.of(table)) is None else origin.folder

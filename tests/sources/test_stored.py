@@ -1,0 +1,315 @@
+"""Tables that stay in their files: what is read, what is held, and what happens when a file changes."""
+
+import gc
+import os
+import pickle
+import threading
+import tracemalloc
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import torch
+
+from blocks import (
+    ArrayBlock,
+    CategoryBlock,
+    ColReader,
+    ColSplitter,
+    DataBlock,
+    DataError,
+    DataWarning,
+    GroupSplitter,
+    ImageBlock,
+    ImageDataLoaders,
+    MultiCategoryBlock,
+    RegressionBlock,
+    StratifiedSplitter,
+    TextBlock,
+    TextDataLoaders,
+    TransformBlock,
+    load,
+    read_table,
+)
+from blocks.core.options import LoaderOptions
+from blocks.formats.table_files import ParquetShard
+from blocks.pipeline.build import split_rows
+from blocks.sources.source import Source
+from tests.tables import levels_of, png, write_parquet, write_tar
+
+COUNT = 60
+LABELS = [f"class {row % 3}" for row in range(COUNT)]
+PHOTOS = [png(row) for row in range(COUNT)]
+
+
+@pytest.fixture
+def streamed(monkeypatch):
+    monkeypatch.setattr("blocks.sources.stored.MOST_BYTES_LOADED", 0)
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """How often each column of each row group has been read."""
+    counts, read = Counter(), ParquetShard.read
+
+    def counting(self, chunk, names):
+        counts.update((name, chunk) for name in names)
+        return read(self, chunk, names)
+
+    monkeypatch.setattr(ParquetShard, "read", counting)
+    return counts
+
+
+def photos_in(folder, format, photos=PHOTOS):
+    if format == "tar":
+        for start in (0, 30):
+            rows = range(start, start + 30)
+            members = {f"{row}.cls": LABELS[row] for row in rows} | {
+                f"{row}.png": photos[row] for row in rows if photos[row]
+            }
+            write_tar(
+                folder / f"{start:02}.tar", dict(sorted(members.items(), key=lambda each: int(each[0][:-4])))
+            )
+    else:
+        cells = photos if format == "bytes" else [{"bytes": each, "path": None} for each in photos]
+        for start in (0, 30):
+            columns = {"png": cells[start : start + 30], "cls": LABELS[start : start + 30]}
+            write_parquet(folder / f"{start:02}.parquet", columns, row_group_size=7)
+    return folder
+
+
+FORMATS = pytest.mark.parametrize("format", ["bytes", "records", "tar"])
+
+
+@FORMATS
+@pytest.mark.parametrize("workers", [{"num_workers": 2}, {"num_workers": 1, "worker_type": "process"}])
+def test_each_photo_comes_once_with_its_label(format, workers, tmp_path):
+    dls = ImageDataLoaders.from_table(photos_in(tmp_path, format), size=8, bs=6, **workers)
+    seen = [pair for loader in dls for x, y in loader for pair in zip(levels_of(x), y.tolist(), strict=True)]
+    assert sorted(seen) == [(row, row % 3) for row in range(COUNT)]
+
+
+@FORMATS
+def test_loaders_are_pickled_saved_resumed_shown_and_checked(format, tmp_path, capsys):
+    table = read_table(photos_in(tmp_path / "set", format))
+    block = DataBlock((ImageBlock(8), CategoryBlock), get_x=ColReader("png"), get_y=ColReader("cls"))
+    dls = block.dataloaders(table, bs=6, seed=0)
+    copy = pickle.loads(pickle.dumps(dls))
+    batches = iter(dls.train)
+    next(batches)
+    copy.train.load_state_dict(dls.train.state_dict())
+    assert [levels_of(x) for x, _ in copy.train] == [levels_of(x) for x, _ in batches]
+    dls.save(tmp_path / "saved")
+    later = load(tmp_path / "saved")
+    assert levels_of(later.test_dl(max((tmp_path / "set").iterdir()), bs=30).one_batch()[0]) == list(
+        range(30, 60)
+    )
+    assert levels_of(later.test_dl(dls.valid.items, bs=30).one_batch()[0]) == dls.valid.indices
+    block.summary(table)
+    assert "class" in capsys.readouterr().out
+    assert block.check(table).ok
+
+
+@FORMATS
+def test_a_missing_or_broken_photo_is_named_or_skipped(format, tmp_path):
+    photos = [None if row == 33 else b"junk" if row == 35 else each for row, each in enumerate(PHOTOS)]
+    places = (
+        r"30.tar/33.png.*30.tar/35.png"
+        if format == "tar"
+        else r"row 3 of \S*30.parquet.*row 5 of \S*30.parquet"
+    )
+    with pytest.raises(DataError, match=f"(?s)2 of 60 rows.*{places}"):
+        ImageDataLoaders.from_table(photos_in(tmp_path, format, photos), size=8)
+    with pytest.warns(DataWarning):
+        dls = ImageDataLoaders.from_table(tmp_path, size=8, on_error="skip")
+    assert sorted(each.index for each in dls.skipped) == [33, 35]
+
+
+@FORMATS
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_a_shard_that_changes_after_the_build_is_refused(format, on_error, tmp_path):
+    dls = ImageDataLoaders.from_table(
+        photos_in(tmp_path / "a", format), size=8, cache=False, on_error=on_error
+    )
+    file = max((tmp_path / "a").iterdir())
+    file.chmod(0o600)
+    list(dls.train)
+    file.write_bytes(min((tmp_path / "a").iterdir()).read_bytes())
+    os.utime(file, (0, 0))
+    with pytest.raises(DataError, match=f"{file.name} has changed"):
+        list(dls.train)
+    file.unlink()
+    with pytest.raises(DataError, match=f"{file.name} (does not exist|no longer exists)"):
+        list(dls.train)
+
+
+@FORMATS
+def test_copies_of_a_photo_stay_on_one_side(format, tmp_path):
+    dls = ImageDataLoaders.from_table(photos_in(tmp_path, format, PHOTOS[:20] * 3), size=8)
+    assert len(dls.valid.indices) == 12
+    assert {row % 20 for row in dls.valid.indices}.isdisjoint(row % 20 for row in dls.train.indices)
+
+
+def test_cells_may_name_files_beside_the_table_or_on_a_server(tmp_path, http_server, monkeypatch):
+    (tmp_path / "set" / "photos").mkdir(parents=True)
+    for row in range(12):
+        (tmp_path / "set" / "photos" / f"{row}.png").write_bytes(PHOTOS[row])
+    url = http_server.upload(tmp_path / "set" / "photos")
+    names = [f"photos/{row}.png" if row % 2 else f"{url}/{row}.png" for row in range(12)]
+    for cells in (names, [{"bytes": None, "path": name} for name in names]):
+        file = write_parquet(tmp_path / "set" / "a.parquet", {"image": cells, "label": LABELS[:12]})
+        dls = ImageDataLoaders.from_table(file, size=8, valid_pct=0, shuffle=False)
+        assert levels_of(dls.one_batch()[0]) == list(range(12))
+    monkeypatch.chdir(tmp_path)
+    write_parquet(file, {"image": [f"set/photos/{row}.png" for row in range(12)], "label": LABELS[:12]})
+    assert levels_of(
+        ImageDataLoaders.from_table(file, size=8, valid_pct=0, shuffle=False).one_batch()[0]
+    ) == list(range(12))
+
+
+def test_only_the_columns_that_blocks_read_are_read(tmp_path, reads):
+    columns = {
+        "png": PHOTOS,
+        "notes": [f"{row} " * 100 for row in range(COUNT)],
+        "size": range(COUNT),
+        "cls": LABELS,
+    }
+    file = write_parquet(tmp_path / "a.parquet", columns, row_group_size=10)
+    list(ImageDataLoaders.from_table(file, fn_col="png", label_col="cls", size=8).train)
+    assert {name for name, _ in reads} == {"png", "cls"}
+
+
+def test_chunks_are_held_within_a_budget_or_while_they_are_fetched(tmp_path, reads, monkeypatch):
+    monkeypatch.setattr("blocks.sources.stored._BYTES_KEPT_OF_FILES", 3000)
+    cells = [bytes([row]) * 100 for row in range(COUNT)]
+    rows = Source.of(read_table(write_parquet(tmp_path / "a.parquet", {"data": cells}, row_group_size=10)))
+    assert rows.chunks() is None
+    values = rows.whole_column(ColReader("data"))
+    assert rows.chunks().of(np.array([0, 9, 10, 59])).tolist() == [0, 0, 1, 5]
+    assert [values[row] for row in range(COUNT)] * 2 == [values[row] for row in range(COUNT)] + cells
+    assert set(reads.values()) == {2}
+    reads.clear()
+    threads = [threading.Thread(target=lambda: held.append(rows.fetch(np.arange(40)))) for _ in range(4)]
+    held = []
+    for each in [*(thread.start for thread in threads), *(thread.join for thread in threads)]:
+        each()
+    assert values.at(np.array([39, 0, 15, 0, 25])).tolist() == [cells[row] for row in (39, 0, 15, 0, 25)]
+    assert reads == {("data", chunk): 1 for chunk in range(4)}
+
+
+TABLE = pd.DataFrame(
+    {
+        "text": [f"words {row % 25}" for row in range(COUNT)],
+        "vector": list(np.arange(COUNT * 4, dtype=np.float32).reshape(COUNT, 4)),
+        "label": LABELS,
+        "grade": pd.Categorical(["low", "high"] * 30, ["low", "mid", "high"], ordered=True),
+        "tags": [["a", "b", "c"][: row % 4] for row in range(COUNT)],
+        "x": np.arange(COUNT) % 2,
+        "y": np.arange(COUNT) % 3 % 2,
+    }
+)
+
+
+@pytest.mark.parametrize(
+    "declared",
+    [
+        {"blocks": (TextBlock, CategoryBlock), "getters": [ColReader("text"), ColReader("grade")]},
+        {"blocks": (TextBlock, MultiCategoryBlock), "getters": [ColReader("text"), ColReader("tags")]},
+        {
+            "blocks": (TextBlock(pair=True), CategoryBlock),
+            "getters": [ColReader(["text", "label"]), ColReader("x")],
+        },
+        {"blocks": (ArrayBlock, MultiCategoryBlock), "getters": [ColReader("vector"), ColReader(["x", "y"])]},
+        {
+            "blocks": (TransformBlock, RegressionBlock),
+            "getters": [ColReader("vector"), ColReader(["x", "y"])],
+        },
+        {"blocks": (TextBlock, CategoryBlock), "getters": [lambda row: row.text, lambda row: row["grade"]]},
+        *(
+            {
+                "blocks": (ArrayBlock, CategoryBlock),
+                "getters": [ColReader("vector"), ColReader("label")],
+                "splitter": each,
+            }
+            for each in (StratifiedSplitter("label"), GroupSplitter("text"), ColSplitter("x"))
+        ),
+    ],
+)
+def test_streamed_columns_give_what_a_data_frame_gives(declared, tmp_path, streamed):
+    TABLE.to_parquet(tmp_path / "a.parquet", row_group_size=7)
+    ours, expected = (
+        DataBlock(**declared).dataloaders(each, bs=64) for each in (read_table(tmp_path), TABLE)
+    )
+    assert ours.vocabs == expected.vocabs
+    assert sorted(ours.train.indices) == sorted(expected.train.indices)
+    order = np.argsort(ours.valid.indices), np.argsort(expected.valid.indices)
+    for one, other in zip(ours.valid.one_batch(), expected.valid.one_batch(), strict=True):
+        one, other = (each["input_ids"] if isinstance(each, dict) else each for each in (one, other))
+        assert torch.equal(one[order[0]], other[order[1]])
+
+
+def test_a_splitter_of_ones_own_gets_the_small_columns(tmp_path):
+    def splitter(frame):
+        assert list(frame.columns) == ["cls"]
+        return frame.index[3:], frame.index[:3]
+
+    assert ImageDataLoaders.from_table(
+        photos_in(tmp_path, "bytes"), size=8, splitter=splitter
+    ).valid.indices == [0, 1, 2]
+
+
+@pytest.mark.parametrize("marks", [False, True])
+def test_the_default_split_takes_under_40_bytes_a_row(marks, tmp_path, streamed, monkeypatch):
+    monkeypatch.setattr("blocks.sources.stored._ROWS_PER_PIECE", 2048)
+    count = 300_000
+    numbers = np.random.default_rng(0).integers(0, 2 * count, count)
+    columns = {"text": pa.array(numbers).cast("string"), "label": numbers % 5}
+    columns |= {"split": np.where(numbers % 10, "train", "test")} if marks else {}
+    table = read_table(write_parquet(tmp_path / "a.parquet", columns, row_group_size=20_000))
+    block = DataBlock((TextBlock, CategoryBlock), get_x=ColReader("text"), get_y=ColReader("label"))
+    gc.collect()
+    tracemalloc.start()
+    try:
+        parts = split_rows(block._declaration, table, LoaderOptions())[2].rows
+        assert tracemalloc.get_traced_memory()[1] < 40 * count
+    finally:
+        tracemalloc.stop()
+    assert not np.isin(numbers[parts["valid"]], numbers[parts["train"]]).any()
+    assert len(parts["valid"]) == int(0.2 * (np.count_nonzero(numbers % 10) if marks else count))
+
+
+def test_a_long_column_of_labels_gets_the_numbers_of_a_short_one(tmp_path, streamed):
+    count = 70_000
+    names = np.array(["b", "c", "a"])[np.arange(count) // 23_334]
+    file = write_parquet(
+        tmp_path / "a.parquet",
+        {"x": np.arange(count), "name": names, "number": np.arange(count) // 23_334 * 200},
+    )
+    for column, vocab, ids in (("name", ["a", "b", "c"], [1, 2, 0]), ("number", [0, 200, 400], [0, 1, 2])):
+        dls = DataBlock((ArrayBlock, CategoryBlock), getters=[ColReader("x"), ColReader(column)]).dataloaders(
+            read_table(file), bs=4096
+        )
+        x, y = dls.one_batch()
+        assert (dls.vocab, y.dtype, y.tolist()) == (
+            vocab,
+            torch.int64,
+            [ids[each // 23_334] for each in x.tolist()],
+        )
+
+
+@pytest.mark.parametrize("format", ["lines", "tar"])
+def test_a_second_build_finds_the_index_and_the_labels_in_the_cache_folder(format, tmp_path, http_server):
+    if format == "tar":
+        url = http_server.upload(photos_in(tmp_path / "set", "tar") / "00.tar")
+        build = lambda: ImageDataLoaders.from_table(url, size=8, cache=tmp_path / "cache")  # noqa: E731
+    else:
+        TABLE[["text", "label"]].to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+        url = http_server.upload(tmp_path / "a.jsonl")
+        build = lambda: TextDataLoaders.from_table(url, cache=tmp_path / "cache")  # noqa: E731
+    first = build()
+    http_server.reset()
+    assert build().valid.indices == first.valid.indices
+    # It still asks whether the file has changed.
+    assert http_server.bytes_sent < 1000
