@@ -19,6 +19,7 @@ from blocks.factories.tabular import TabularDataLoaders
 from blocks.factories.tags import TagDataLoaders
 from blocks.factories.text import TextDataLoaders
 from blocks.formats.coco import get_annotations
+from blocks.formats.tables import read_table
 from blocks.io.files import get_files, get_image_files, get_text_files
 from blocks.kinds.array.block import ArrayBlock
 from blocks.kinds.labels import CategoryBlock, MultiCategoryBlock, RegressionBlock
@@ -141,6 +142,7 @@ __all__ = [
     "load",
     "mnist_stats",
     "parent_label",
+    "read_table",
     "tag_spans",
     "to_torchvision",
     "using_attr",

@@ -18,6 +18,7 @@ from blocks.core.errors import DataError, excerpt
 from blocks.core.types import Array, Ints, Member, Run, is_list
 from blocks.sources.cells import COMMA_NUMBER, DRESSED_NUMBER, GAP_WORDS, groups_thousands
 from blocks.sources.containers import Picked, Stack, Views, is_frame, is_series, owns_memory, row_taker
+from blocks.sources.stored import all_of
 
 if TYPE_CHECKING:
     from pandas import Series
@@ -99,6 +100,7 @@ def spelling_advice(cell: object, column: "Series") -> str:
 
 def numbers_of(cells: Cells) -> Numbers:
     """`[N, ...]`, in the values' own dtype, with NaN for gaps. An array is not copied."""
+    cells.values = all_of(cells.values)
     if isinstance(cells.values, Picked) and (whole := as_numpy(cells.values.array)).dtype.kind in REAL_KINDS:
         return replace(cells.values, array=np.asarray(whole))
     values = as_numpy(cells.values)

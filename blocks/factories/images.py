@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
+from typing import Any, Self, TypeAlias, Unpack
 
 from blocks.core.checks import bad_value, require_callable
 from blocks.core.errors import DataError
@@ -22,9 +22,11 @@ from blocks.factories.base import (
     ColumnKeys,
     SplitKeywords,
     Transforms,
+    decimal_for,
     factory,
+    table_factory,
 )
-from blocks.factories.columns import choose_columns, decimal_for, is_picture, is_printed_list
+from blocks.factories.columns import choose_columns, file_reader, is_printed_list
 from blocks.factories.targets import block_for_array
 from blocks.formats.class_folders import read_class_folders
 from blocks.formats.csv import find_column, locate_csv, read_csv
@@ -38,10 +40,7 @@ from blocks.sources.huggingface import as_table
 from blocks.sources.source import Getter, Source, Zipped
 from blocks.sources.splitters import Splitter, factory_splitter
 from blocks.sources.splitters.given import FolderNames
-
-if TYPE_CHECKING:
-    from pandas import DataFrame, Series
-
+from blocks.sources.stored import AnyTable, sample_of
 
 ImageBlockLike: TypeAlias = ImageBlock | type[ImageBlock]
 
@@ -233,7 +232,7 @@ class ImageDataLoaders(DataLoaders):
     @factory
     def from_df(
         cls,
-        df: "DataFrame",
+        df: AnyTable,
         path: FilePath = ".",
         valid_pct: float | None = None,
         seed: int | None = None,
@@ -276,16 +275,20 @@ class ImageDataLoaders(DataLoaders):
         if valid_col is not None:
             valid_col = find_column(df, valid_col, "valid_col")
         is_multi = len(targets) > 1 or label_delim is not None
-        y_block = y_block or (MultiCategoryBlock if is_multi else _label_block(df[targets[0]], floats=False))
+        if y_block is None:
+            labels = sample_of(df, targets[:1]).iloc[:, 0]
+            y_block = MultiCategoryBlock if is_multi else _label_block(labels, floats=False)
         block = declare(
             _with_vocab(y_block, vocab),
-            get_x=_image_reader(df[names], path, folder, suff),
+            get_x=file_reader(df, names, path, folder, suff, "images"),
             get_y=ColReader(targets, label_delim=label_delim),
             splitter=factory_splitter(
                 splitter, valid_pct=valid_pct, test_pct=test_pct, seed=seed, valid_col=valid_col
             ),
         )
         return partial(cls.from_dblock, block, df, path=path, seed=seed, **options)
+
+    from_table = table_factory(from_df)
 
     @classmethod
     @forwards(from_df)
@@ -375,18 +378,6 @@ def image_block(img_cls: ImageBlockLike | None, size: int | Size | None, like: o
             raise DataError("`like` and `img_cls` both name a model. Keep one.")
         block = replace(block, like=like)
     return block
-
-
-def _image_reader(column: "Series", path: FilePath, folder: FilePath | None, suff: str) -> ColReader:
-    """The getter for a column of file names, or of the pictures themselves."""
-    home = require_path("path", path) / require_path("folder", folder or "")
-    if column.dtype != object or not any(map(is_picture, column)):
-        return ColReader(column.name, pref=home, suff=suff)
-    if folder or suff:
-        raise DataError(
-            f"The column {column.name!r} holds images, not file names. Leave out `folder` and `suff`."
-        )
-    return ColReader(column.name)
 
 
 def _with_vocab(block: BlockLike, vocab: Classes | None) -> BlockLike:

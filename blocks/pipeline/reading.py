@@ -15,6 +15,7 @@ import numpy as np
 from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.core.types import FilePath, is_list
 from blocks.formats.csv import read_csv
+from blocks.formats.tables import format_of, read_table
 from blocks.formats.word_rows import WordRows
 from blocks.io import places
 from blocks.io.files import as_folder, what_is_in
@@ -24,6 +25,7 @@ from blocks.sources.containers import is_frame, is_series
 from blocks.sources.getters import ColReader, ItemGetter
 from blocks.sources.huggingface import as_source
 from blocks.sources.source import ColumnGetter, Getter, Lazy, Source, Zipped, ZippedSource
+from blocks.sources.stored import loaded
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -320,7 +322,7 @@ class Reading:
         return replace(self, getters=getters), replace(rows, data=table)
 
     def _table_rows(self, table: "DataFrame") -> Source:
-        return Source.of(table if self.word_rows is None else self.word_rows.new_sentences(table))
+        return Source.of(table if self.word_rows is None else self.word_rows.new_sentences(loaded(table)))
 
     def _is_one_row(self, items: object) -> bool:
         """Whether `items` is a table's row, such as `df.iloc[0]`, and not one of its columns."""
@@ -340,6 +342,12 @@ class Reading:
     def _collect_path(self, path: FilePath) -> Source:
         path = _as_given(path) if URL.match(os.fspath(path)) else path
         is_folder, is_file = places.is_folder(path), places.is_file(path)
+        if (
+            self.form == "table"
+            and format_of(os.fspath(path))
+            and Path(path).suffix.lower() not in _TABLE_SUFFIXES
+        ):
+            return replace(self, get_items=None).collect(read_table(path))
         if is_folder and self.get_items is not None:
             return self.collect(path)
         if self.form == "table" and Path(path).suffix.lower() in _TABLE_SUFFIXES:
@@ -349,7 +357,7 @@ class Reading:
         if is_folder:
             fix = f"List the folder's files, as in test_dl(get_image_files({excerpt(path)}))."
         elif is_file and self.form == "table":
-            fix = "Of files it reads only .csv and .tsv tables: pass a DataFrame, or the inputs in a list."
+            fix = "Of files it reads only tables, as read_table does: pass one of those, or the inputs in a list."
         else:
             fix = f"For one item, write test_dl([{excerpt(path)}])."
         raise DataError(f"test_dl takes a list of items. {fix}")

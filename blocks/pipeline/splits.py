@@ -1,33 +1,51 @@
 """Runs the splitter and checks what it returns. The default one is also shown the data's own splits and copies."""
 
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Self, TypeGuard
+from typing import Any, NamedTuple, Protocol, Self, TypeGuard, runtime_checkable
 
 import numpy as np
 
 from blocks.api.block import Block
-from blocks.api.encoder import column_names
 from blocks.core.errors import DataError, counted, excerpt, listing, report, warn
 from blocks.core.options import LoaderOptions
 from blocks.core.types import FilePath, Ints, is_list
 from blocks.io.files import as_folder
-from blocks.io.places import as_path, exists, is_folder
+from blocks.io.places import as_path, exists, is_file, is_folder
 from blocks.pipeline.values import Field, read_before_split
+from blocks.sources.columns import find_column
 from blocks.sources.containers import is_frame, values_at
-from blocks.sources.copies import groups_of, originals
+from blocks.sources.copies import FEWEST_DISTINCT, groups_of, originals
 from blocks.sources.getters import ColReader, ItemGetter, item_path, parent_label
 from blocks.sources.names import holds_unlabelled, is_image_store
 from blocks.sources.source import Getter, Lazy, ListSource, Source
 from blocks.sources.splitters import GrandparentSplitter
 from blocks.sources.splitters.base import TEST, TRAIN, Positions, Splitter, Unlabelled
 from blocks.sources.splitters.default import DefaultSplitter, OwnSplits, column_marks, folder_marks
+from blocks.sources.stored import StoredTable, Streamed
 
 _FILE = (str, os.PathLike)
+
+
+@runtime_checkable
+class _KnowsCopies(Protocol):
+    """An input whose rows belong together by a part of their values, as the questions on one passage do.
+
+    If it also has `keeps_together = True`, they do so however few groups that leaves.
+    """
+
+    def copy_key(self, value: Any) -> str | None: ...
+
+
+class _Input(NamedTuple):
+    values: Sequence[object]
+    is_text: bool
+    """Whether its strings are texts, and not the names of files."""
+    key_of: Callable[[object], object] | None = None
 
 
 def _default_splits(
@@ -41,21 +59,25 @@ def _default_splits(
     getters, n_inp = [each.getter for each in fields], sum(not each.is_target for each in fields)
 
     @cache
-    def inputs() -> list[tuple[Sequence[object], bool]]:
-        """The inputs that can have copies, and whether their strings are texts. Numbers and levels repeat by chance."""
+    def inputs() -> list[_Input]:
+        """The inputs that can have copies. Numbers and levels repeat by chance."""
         found = []
         for block, field in zip(blocks[:n_inp], fields, strict=False):
-            if (is_text := block.reads_text) or block.loads_lazily:
-                found += [(each, is_text) for each in _columns(field, fields, rows, options, is_text)]
-        return found or [(each, False) for each in [_item_files(rows)] if each is not None]
+            if isinstance(block, _KnowsCopies):
+                found.append(_Input(_values(field, fields, rows, options), True, block.copy_key))
+            elif (is_text := block.reads_text) or block.loads_lazily:
+                found += [_Input(each, is_text) for each in _columns(field, fields, rows, options, is_text)]
+        return found or [_Input(each, False) for each in [_item_files(rows)] if each is not None]
 
     def groups_among(pool: Ints) -> Ints | None:
-        return groups_of(
-            [
-                originals(values_at(values, pool), strings_are_texts=is_text, workers=options.workers)
-                for values, is_text in inputs()
-            ]
-        )
+        firsts = [
+            originals(
+                values_at(values, pool), strings_are_texts=is_text, workers=options.workers, key_of=key_of
+            )
+            for values, is_text, key_of in inputs()
+        ]
+        keeps_together = any(getattr(block, "keeps_together", False) for block in blocks[:n_inp])
+        return groups_of(firsts, 1 if keeps_together else FEWEST_DISTINCT)
 
     if splitter.own is None:
         if (parts := column_marks(rows, _columns_read(rows, getters))) is not None:
@@ -63,8 +85,8 @@ def _default_splits(
         else:
             named = (
                 values
-                for values, is_text in inputs()
-                if _are_files(values, os.PathLike if is_text else _FILE)
+                for values, is_text, _ in inputs()
+                if not isinstance(values, Streamed) and _are_files(values, os.PathLike if is_text else _FILE)
             )
             files = _item_files(rows, all(block.reads_text for block in blocks[:n_inp])) or next(named, None)
             if files is not None:
@@ -72,11 +94,29 @@ def _default_splits(
     return splitter(rows.data, groups_among, options.shuffle)
 
 
+def _values(field: Field, fields: Sequence[Field], rows: Source, options: LoaderOptions) -> Sequence[object]:
+    """A block's value for each row, which for several columns is a list."""
+    values: Any = rows.whole_column(field.getter)
+    if values is None:
+        return read_before_split(field, fields, rows, options, only_paths=False) or []
+    values = values.to_numpy(object) if is_frame(values) else values
+    listed: Sequence[object] = values.tolist() if hasattr(values, "tolist") else values
+    return listed
+
+
 def _columns(
     field: Field, fields: Sequence[Field], rows: Source, options: LoaderOptions, is_text: bool
 ) -> list[Sequence[object]]:
     """A block's values, if they can be had without loading any picture or sound."""
     values = rows.whole_column(field.getter)
+    if isinstance(values, Streamed):
+        if is_text or values.holds_bytes:
+            return [replace(values, names=(name,), is_one=True) for name in values.names]
+        if not (values.is_one and isinstance(first := values[0], _FILE)):
+            return []
+        if not is_file(first):
+            return [values]
+        values = values.loaded()
     if is_frame(values):
         return [values.iloc[:, place].tolist() for place in range(values.shape[1])] if is_text else []
     if values is None:
@@ -105,7 +145,7 @@ def _columns_read(rows: Source, getters: Sequence[Getter | None]) -> set[Hashabl
             plain = [key for key in keys if not isinstance(key, slice)]
             # A column that is not there is reported when its block reads it.
             with suppress(Exception):
-                names.update(column_names(rows.whole_column(ColReader(plain))) or plain)
+                names.update([find_column(rows.data, key, "") for key in plain] if rows.is_table else plain)
     return names
 
 
@@ -160,7 +200,11 @@ class Splits:
         if isinstance(splitter, DefaultSplitter):
             given = _default_splits(splitter, blocks, fields, rows, options)
         else:
-            given = splitter(rows.data)
+            # The user's own function may ask anything of a DataFrame.
+            is_ours = getattr(splitter, "__module__", "").startswith("blocks.")
+            given = splitter(
+                rows.data.light() if isinstance(rows.data, StoredTable) and not is_ours else rows.data
+            )
         if not is_list(given) or len(given) not in (2, 3):
             raise DataError(
                 "A splitter must return two or three lists of positions (training, validation and perhaps "
@@ -172,13 +216,14 @@ class Splits:
                 f"The splitter left no training rows: of {counted(len(rows), 'item')}, {len(parts['valid'])} "
                 "went to validation. Lower `valid_pct`, or check the names or the column that it goes by."
             )
-        comings = np.bincount(np.concatenate(list(parts.values())), minlength=len(rows))
-        if len(twice := np.flatnonzero(comings > 1).tolist()):
-            _refuse_repeats(twice, parts, rows)
+        is_used = np.zeros(len(rows), bool)
+        for part in parts.values():
+            is_used[part] = True
+        if is_used.sum() < sum(map(len, parts.values())):
+            comings = np.bincount(np.concatenate(list(parts.values())))
+            _refuse_repeats(np.flatnonzero(comings > 1).tolist(), parts, rows)
         # GrandparentSplitter has already said which files it leaves out, and why.
-        if (unused := np.flatnonzero(comings == 0).tolist()) and not isinstance(
-            splitter, GrandparentSplitter
-        ):
+        if (unused := np.flatnonzero(~is_used).tolist()) and not isinstance(splitter, GrandparentSplitter):
             headline = f"{len(unused)} of {len(rows)} items are in no split, and will not be loaded."
             warn(report(headline, unused, "If that is not intended, check the splitter.", rows.where))
         if "test" in parts and not len(parts["test"]):

@@ -37,6 +37,7 @@ from blocks.kinds.vision.imaging.source import (
 )
 from blocks.sources.containers import Picked, value_at
 from blocks.sources.source import Lazy
+from blocks.sources.stored import Blobs, as_files
 
 Reader: TypeAlias = Callable[[Any], object]
 """A user's function from a row's value to a picture."""
@@ -77,6 +78,7 @@ class Pictures:
 
     def __init__(self, values: Any, count: int, opening: Opening) -> None:
         self.opening = opening
+        values = values if opening.reader else as_files(values)
         self.is_lazy = isinstance(values, Lazy)
         is_array = isinstance(values, np.ndarray | torch.Tensor | Picked) and values.ndim > 1
         self.is_stack = is_array and opening.reader is None
@@ -116,7 +118,7 @@ class Pictures:
         if self.opening != other.opening or self.opening.reader is not None:
             return False
         if not (is_list(self._values) and is_list(other._values)):
-            return False
+            return isinstance(self._values, Blobs) and self._values == other._values
         return all(
             type(ours) is type(theirs)
             and (

@@ -1,0 +1,395 @@
+"""`read_table`: from what a user names to the files of a table, their formats and their splits."""
+
+import csv
+import io
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from blocks.core.checks import bad_value, did_you_mean
+from blocks.core.errors import DataError, excerpt, listing, printable
+from blocks.core.strict import strict
+from blocks.core.threads import sweep
+from blocks.core.types import FilePath, is_list, one_or_many
+from blocks.formats.csv import read_csv
+from blocks.formats.table_files import KEY, ArrowShard, JsonLinesShard, ParquetShard, TarShard, records_shard
+from blocks.io.archives import unpacked
+from blocks.io.blob import READS_IN_FLIGHT, Blob, MemoryBlob
+from blocks.io.files import expand, get_files, what_is_in
+from blocks.io.places import as_blob, is_folder, storage
+from blocks.io.text import decoded, not_text, require_encoding
+from blocks.sources.columns import Origin
+from blocks.sources.huggingface import rows_of
+from blocks.sources.joining import Part, Rows, joined, splits_named
+from blocks.sources.names import split_named
+from blocks.sources.splitters.base import PART_NAMED, TRAIN
+from blocks.sources.stored import AnyTable, StoredTable
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+TableLike: TypeAlias = FilePath | Sized
+"""A path, a URL or a glob; a table of pandas, polars, Arrow or `datasets`; a list of those; or a dict of splits."""
+
+# A folder's table is in the first of these that it has, since the others often lie beside it as notes.
+FORMATS = {
+    "parquet": (".parquet", ".pq", ".parq"),
+    "arrow": (".arrow", ".arrows", ".feather", ".ipc"),
+    "tar": (".tar", ".tgz"),
+    "lines": (".jsonl", ".ndjson"),
+    "csv": (".csv", ".tsv"),
+    "excel": (".xlsx", ".xlsm"),
+    "json": (".json",),
+}
+_PACKED = (".gz", ".bz2", ".xz")
+_FIRST_BYTES = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
+_BYTES_PROBED = 4096
+
+
+@strict
+def read_table(
+    source: TableLike,
+    columns: str | int | Iterable[str | int] | None = None,
+    storage_options: Mapping[str, object] | None = None,
+    *,
+    sheet: str | int | None = None,
+    header: int | str | None = "infer",
+    delimiter: str | None = None,
+    encoding: str = "utf-8-sig",
+    quoting: int = csv.QUOTE_MINIMAL,
+    decimal: str | None = None,
+    cache: FilePath | None = None,
+    cache_size: int | str | None = None,
+) -> AnyTable:
+    """A source whose items are rows. Parquet, Arrow, JSON Lines and tar files are read where they lie.
+
+    Args:
+        source: A path, a URL, a glob, a folder or a list of Parquet, Arrow, JSON Lines, JSON, CSV or `.xlsx` files,
+            or of WebDataset's tar shards; a pandas or polars frame, an Arrow table or a Hugging Face `Dataset`; or
+            a dict of those by split. Several splits are marked in an added column, `split`.
+        columns: The only ones to read. Tar shards also have `"__key__"`, if it is named here.
+        storage_options: A server's endpoint and keys, as fsspec spells them.
+        sheet: The name or position of a workbook's sheet, if several hold cells.
+        header: With `delimiter`, `encoding`, `quoting` and `decimal`, as in `from_csv`.
+        cache: The loaders' cache folder, with its `cache_size`, so that it keeps the files' index too.
+    """
+    stated = {
+        "header": header,
+        "delimiter": delimiter,
+        "encoding": encoding,
+        "quoting": quoting,
+        "decimal": decimal,
+    }
+    with storage(storage_options, cache, cache_size):
+        return TableReader(sheet, stated).read(source, columns)
+
+
+def format_of(name: str) -> str | None:
+    """The format of table that a file's name says."""
+    stem, ending = os.path.splitext(name.lower())  # noqa: PTH122
+    ending = os.path.splitext(stem)[1] if ending in _PACKED else ending  # noqa: PTH122
+    return next((format for format, endings in FORMATS.items() if ending in endings), None)
+
+
+def table_files(source: FilePath) -> list[Path]:
+    """The files that a path, a glob or a folder stands for."""
+    [path, *others] = found = expand(source)
+    if others or format_of(path.name) == "tar" or not is_folder(path):
+        return found
+    # `datasets` leaves the results of `map` beside the files that it has saved.
+    files = [file for file in get_files(path) if not re.fullmatch(r"cache-\w+\.arrow", file.name)]
+    for format in FORMATS:
+        if chosen := [file for file in files if format_of(file.name) == format]:
+            return chosen
+    raise DataError(
+        f"There is no table in {excerpt(path)}. {what_is_in(path)} For files by class, use from_folder."
+    )
+
+
+@dataclass(frozen=True)
+class TableReader:
+    sheet: str | int | None = None
+    csv: dict[str, Any] = field(default_factory=dict)
+    """The keywords of `read_csv`."""
+
+    def read(self, source: object, columns: object = None) -> AnyTable:
+        keys = (
+            None
+            if columns is None
+            else one_or_many(columns.tolist() if hasattr(columns, "tolist") else columns)
+        )
+        if keys is not None and not keys:
+            raise bad_value("columns", columns, "the names or positions of some columns")
+        if isinstance(source, StoredTable) and keys is None:
+            return source
+        if isinstance(source, Mapping):
+            pairs = zip(source.values(), splits_named(source), strict=True)
+            listed: list[tuple[Path | Rows, int | None]] = [
+                (each, split) for tables, split in pairs for each in _listed(tables)
+            ]
+        else:
+            listed = list(zip(found := _listed(source), _splits_of(found), strict=True))
+        files = [each for each, _ in listed if isinstance(each, Path)]
+        _require_distinct(files)
+        reader = replace(self, csv={"wanted": [keys]} | self.csv)
+        opened = iter(reader._open_all(files, with_keys=KEY in (keys or ())))
+        parts = [Part(next(opened) if isinstance(each, Path) else each, split) for each, split in listed]
+        folders = {file.parent for file in files}
+        if len(folders) > 1 and isinstance(source, str | os.PathLike) and is_folder(source):
+            folders = set(expand(source))
+        return joined(parts, keys, folders.pop() if len(folders) == 1 else None)
+
+    def _open_all(self, files: Sequence[Path], *, with_keys: bool) -> list[Rows]:
+        blobs = list(map(as_blob, files))
+        opened: dict[int, Rows] = {}
+        formats = [format_of(file.name) for file in files]
+
+        def open_one(place: int) -> None:
+            opened[place] = self._open(files[place], blobs[place], formats[place])
+
+        # Only Parquet's index is small. Any other file is read through, and the csv module has one global setting.
+        at_once = 0 if {"csv", "excel"} & {*formats} else READS_IN_FLIGHT if {*formats} == {"parquet"} else 8
+        is_remote = any(blob.is_remote for blob in blobs)
+        sweep(open_one, len(files), workers=at_once * is_remote, label="Opening files")
+        rows = [opened[place] for place in range(len(files))]
+        TarShard.settle([each for each in rows if isinstance(each, TarShard)], with_keys=with_keys)
+        return rows
+
+    def _open(self, path: Path, file: Blob, format: str | None) -> Rows:
+        name = printable(file.name)
+        if format == "tar":
+            return TarShard(file, name)
+        file = unpacked(file) if name.lower().endswith(_PACKED) else file
+        # A footer says enough, and a request costs as much as a row group does.
+        if format == "parquet" and file.is_remote:
+            return ParquetShard(file, name)
+        start = _bytes_of(file, _BYTES_PROBED)
+        if start.startswith(b"version https://git-lfs"):
+            raise DataError(f"{name} is a pointer of Git LFS, and not the file itself. Run `git lfs pull`.")
+        format = format or next((each for mark, each in _FIRST_BYTES.items() if start.startswith(mark)), None)
+        readers: dict[str | None, Callable[[Blob, str], Rows]] = {
+            "parquet": ParquetShard,
+            "arrow": ArrowShard,
+            "csv": lambda file, name: read_csv(path, content=self._text(file, name), **self.csv),
+            "excel": lambda file, name: self._sheet(path, file, name),
+            "lines": self._json,
+            "json": self._json,
+        }
+        if format not in readers:
+            raise DataError(
+                f"{name} is no table by its name, which should end in "
+                f"{listing((endings[0] for endings in FORMATS.values()), 20)}. For another text file of cells use "
+                "from_csv, and for an archive of folders from_folder."
+            )
+        if self.sheet is not None and format != "excel":
+            raise DataError(f"`sheet` is for a workbook, and {name} is none. Leave it out.")
+        return readers[format](file, name)
+
+    def _text(self, file: Blob, name: str) -> str:
+        require_encoding(encoding := self.csv.get("encoding", "utf-8-sig"))
+        try:
+            return re.sub("\r\n?", "\n", decoded(_bytes_of(file), encoding))
+        except UnicodeError as error:
+            raise not_text(name, encoding, getattr(error, "reason", str(error))) from error
+
+    def _json(self, file: Blob, name: str) -> Rows:
+        """By what it holds, since `datasets` writes lines to a `.json` file, and people write lists to `.jsonl`."""
+        start = _bytes_of(file, _BYTES_PROBED).removeprefix(b"\xef\xbb\xbf").lstrip()
+        is_utf8 = re.fullmatch(r"utf.?8(.sig)?", self.csv.get("encoding", "utf-8").lower())
+        says_lines = format_of(name) == "lines" and not re.match(rb"\{\s*\n", start)
+        if is_utf8 and start.startswith(b"{") and (says_lines or re.match(rb"\{.*\}\s*\n\s*\{", start)):
+            return JsonLinesShard(file, name)
+        text = self._text(file, name)
+        try:
+            return records_shard(_records_in(json.loads(text), name), name)
+        except RecursionError:
+            raise DataError(f"{name} is nested too deeply to be read.") from None
+        except json.JSONDecodeError as error:
+            if error.msg != "Extra data" and not (format_of(name) == "lines" and text.strip()[:1] != "["):
+                raise DataError(
+                    f"{name} is not JSON: {error.msg}, on line {error.lineno}: "
+                    f"{excerpt(text[max(error.pos - 30, 0) : error.pos + 30])}."
+                ) from error
+        return JsonLinesShard(MemoryBlob(text.encode(errors="surrogatepass")), name)
+
+    def _sheet(self, path: Path, file: Blob, name: str) -> "DataFrame":
+        """People give a sheet the titles and totals that they give a CSV file, so it is read as one."""
+        import openpyxl
+
+        data = _bytes_of(file)
+        try:
+            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+            sheets = [
+                each for each in book.worksheets if self.sheet is not None or each.sheet_state == "visible"
+            ]
+            for each in sheets:
+                # Some programs state a wrong size, past which nothing would be read.
+                each.reset_dimensions()
+            rows = [
+                list(map(_cell_text, row)) for row in self._chosen(sheets, name).iter_rows(values_only=True)
+            ]
+        except (DataError, MemoryError):
+            raise
+        except Exception as error:
+            raise DataError(
+                f"{name} is damaged, has a password, or is no .xlsx workbook ({error})."
+            ) from error
+        width = max(map(len, rows), default=0)
+        csv.writer(text := io.StringIO(), quoting=csv.QUOTE_ALL, lineterminator="\n").writerows(
+            row + [""] * (width - len(row)) if any(row) else [] for row in rows
+        )
+        stated: dict[str, Any] = {
+            "delimiter": ",",
+            "quoting": csv.QUOTE_ALL,
+            "decimal": self.csv.get("decimal") or ".",
+        }
+        frame = read_csv(path, content=text.getvalue(), **self.csv | stated)
+        numbers, line = {}, 1
+        for number, row in enumerate(rows, 1):
+            numbers[line], line = number, line + 1 + sum(cell.count("\n") for cell in row)
+        origin: Origin = frame.attrs["origin"]
+        frame.index = frame.index.map(numbers)
+        frame.attrs["origin"] = replace(
+            origin,
+            options=tuple((dict(origin.options) | {"delimiter": None, "quoting": csv.QUOTE_MINIMAL}).items()),
+            ragged={numbers[line]: fault for line, fault in origin.ragged.items()},
+        )
+        return frame
+
+    def _chosen(self, sheets: Sequence[Any], name: str) -> Any:
+        titles = [each.title for each in sheets]
+        if self.sheet in titles:
+            return sheets[titles.index(self.sheet)]
+        if type(self.sheet) is int and -len(sheets) <= self.sheet < len(sheets):
+            return sheets[self.sheet]
+        if self.sheet is not None:
+            guess = did_you_mean(self.sheet, titles)
+            raise DataError(
+                f"sheet={self.sheet!r} is not in {name}, which has {listing(titles)}. {guess}".rstrip()
+            )
+        filled = [
+            each for each in sheets if any(any(row) for row in each.iter_rows(values_only=True))
+        ] or sheets[:1]
+        if len(filled) > 1:
+            raise DataError(
+                f"{name} has cells in the sheets {listing(each.title for each in filled)}. Name the one to read, as "
+                f"in sheet={filled[0].title!r}."
+            )
+        return filled[0]
+
+
+def _bytes_of(file: Blob, stop: int | None = None) -> bytes:
+    try:
+        return file.read(0, stop)
+    except OSError as error:
+        raise file.failure(error) from error
+
+
+def _cell_text(cell: object) -> str:
+    text = "" if cell is None else str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+    return (
+        text.removesuffix(" 00:00:00")
+        if hasattr(cell, "year")
+        else text.replace("\r\n", "\n").replace("\r", "\n")
+    )
+
+
+def _records_in(document: object, name: str) -> Sequence[Mapping[str, object]]:
+    """A list of records, alone or under one key; or a table in one of the forms that pandas writes."""
+    if isinstance(document, dict) and document:
+        members = list(document.values())
+        if isinstance(document.get("columns"), list) and _are_all(list, document.get("data")):
+            return [dict(zip(map(str, document["columns"]), row, strict=False)) for row in document["data"]]
+        if len(lists := [key for key, each in document.items() if each and _are_all(dict, each)]) == 1:
+            is_column = len(members) > 1 and _are_all(list, members) and len(set(map(len, members))) == 1
+            document = document if is_column else document[lists[0]]
+        elif lists:
+            raise DataError(
+                f"{name} has records under {listing(lists)}, so it is not one table. Pass one of those lists, or a "
+                "dict of them by split, from json.load. For COCO's format use from_coco."
+            )
+    if isinstance(document, dict) and document:
+        if _are_all(list, members) and len(set(map(len, members))) == 1:
+            return [dict(zip(document, row, strict=True)) for row in zip(*members, strict=True)]
+        if _are_all(dict, members):
+            rows = dict.fromkeys(key for each in members for key in each)
+            if all(map(str.isdecimal, rows)):
+                return [{key: cells.get(row) for key, cells in document.items()} for row in rows]
+            return members
+        return [document]
+    if not (isinstance(document, list) and _are_all(dict, document)):
+        raise DataError(
+            f'{name} holds {excerpt(document)}. A table is a list of records, such as [{{"text": "..."}}].'
+        )
+    return document
+
+
+def _are_all(kind: type, values: object) -> bool:
+    return isinstance(values, list) and all(isinstance(each, kind) for each in values)
+
+
+def _listed(source: object) -> list[Path | Rows]:
+    if isinstance(source, str | os.PathLike):
+        return list(table_files(source))
+    if isinstance(source, StoredTable):
+        raise DataError(
+            "This table has been read already. Give read_table its files, and `columns`, in one call."
+        )
+    if (rows := rows_of(source)) is not None:
+        return [rows]
+    # `Path.glob` gives a generator, in no fixed order.
+    members = (
+        sorted(source, key=str) if isinstance(source, Iterator) else list(source) if is_list(source) else None
+    )
+    if members and all(isinstance(each, Mapping) for each in members):
+        import pandas as pd
+
+        return [pd.DataFrame(members)]
+    if members is None:
+        wanted = "a path, a URL, a glob, a table, a list of those, or a dict of splits"
+        has_transform = isinstance(getattr(source, "format", None), dict)
+        raise bad_value(
+            "source", source, wanted, "Give a data set with a transform to a DataBlock." * has_transform
+        )
+    return [each for member in members for each in _listed(member)]
+
+
+def _splits_of(tables: Sequence[Path | Rows]) -> Sequence[int | None]:
+    """What the names of the files, or of the folders that part them, say."""
+    files = [each for each in tables if isinstance(each, Path)]
+    if len(files) < max(len(tables), 2):
+        return [None] * len(tables)
+    shared = len(os.path.commonprefix([file.parts for file in files]))  # noqa: RUF071  These are tuples of names.
+    splits = [
+        next((split for name in file.parts[shared:] if (split := _split_in(name)) is not None), None)
+        for file in files
+    ]
+    if set(splits) <= {None, TRAIN} or None not in splits:
+        return splits if None not in splits else [None] * len(files)
+    named, others = (
+        [file.name for file, split in zip(files, splits, strict=True) if (split is None) == no]
+        for no in (0, 1)
+    )
+    raise DataError(
+        f"Some files are named after a split, such as {listing(named, 2)}, but not {listing(others, 5)}. Say which "
+        'belong where, as in {"train": [...], "valid": [...], "test": [...]}, and leave out any that are in none.'
+    )
+
+
+def _split_in(name: str) -> int | None:
+    split = split_named(re.sub("(?<![a-z])(dev|eval)(?![a-z])", "valid", name.lower()))
+    return None if split is None else PART_NAMED[split]
+
+
+def _require_distinct(files: Sequence[Path]) -> None:
+    seen: set[str] = set()
+    for file in files:
+        if (place := str(file.resolve())) in seen:
+            raise DataError(
+                f"{excerpt(file)} is named twice, so its rows would come twice, or in two splits."
+            )
+        seen.add(place)
