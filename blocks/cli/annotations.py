@@ -1,6 +1,5 @@
 """How to tell a COCO, VOC, YOLO or CoNLL set, and the plan that loads each."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,11 +11,12 @@ from blocks.cli.plan import IMAGE_SIZE, Call, Plan, files_by_split, left_out, un
 from blocks.core.errors import counted, excerpt, listing
 from blocks.factories.detection import DetectionDataLoaders
 from blocks.factories.tags import TagDataLoaders
+from blocks.formats.annotations import Wanted
 from blocks.formats.coco import Category, Coco, Image, read_coco
 from blocks.formats.documents import Documents
 from blocks.formats.yolo import find, read_config
 from blocks.io.files import IMAGE_EXTENSIONS, get_files
-from blocks.io.places import absolute
+from blocks.io.places import absolute, as_path
 
 YOLO_FILES = ("data.yaml", "obj.data", "obj.names", "classes.txt")
 _OPTIONS = ("clip", "exif", "upright", "unannotated", "encoding")
@@ -49,13 +49,18 @@ def format_of(files: Sequence[Path], images: Sequence[Path]) -> str | None:
 
 
 def plan_coco(path: Path, given: Arguments) -> Plan:
-    keywords = given.keywords("images", "crowds", *_OPTIONS)
+    keywords = given.keywords("images", "crowds", *_OPTIONS) | _instance_keywords(given)
     documents = Documents(given.take("encoding"))
     found = read_coco(
-        path, given.take("images"), documents, given.take("upright", False), given.take("crowds")
+        path,
+        given.take("images"),
+        documents,
+        given.take("upright", False),
+        given.take("crowds"),
+        Wanted(keypoints="keypoints" in given),
     )
-    files = list(map(Path, dict.fromkeys(found.origins)))
-    above = os.path.commonpath([file.parent for file in files])
+    files = list(map(as_path, dict.fromkeys(found.origins)))
+    above = next(each for each in files[0].parents if all(each in file.parents for file in files))
     facts = {
         str(file.relative_to(above)): _numbering(documents.json(file, Coco, "COCO"), given) for file in files
     }
@@ -86,10 +91,15 @@ def plan_yolo(path: Path, given: Arguments) -> Plan:
         if (found := find(entry, config.roots))
         and all(found != absolute(root / entry) for root in config.roots)
     }
-    keywords = given.keywords(*_OPTIONS)
+    keywords = given.keywords(*_OPTIONS) | _instance_keywords(given)
     return Plan(
         "boxes in YOLO", Call(DetectionDataLoaders.from_yolo, path, size=IMAGE_SIZE, **keywords), moved
     )
+
+
+def _instance_keywords(given: Arguments) -> dict[str, object]:
+    """`--masks` is a folder of class masks, so the flag for `masks=True` has another name."""
+    return ({"masks": True} if given.take("instance_masks") else {}) | given.keywords("keypoints")
 
 
 def _numbering(coco: Coco, given: Arguments) -> str:

@@ -1,13 +1,14 @@
-"""Loaders of images, their boxes and the boxes' classes."""
+"""Loaders of images and their boxes, with the class, the mask and the keypoints of each."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Literal, Self, Unpack
 
 import numpy as np
 
+from blocks.api.block import Block
 from blocks.core.checks import require_choice, require_flag
 from blocks.core.errors import DataError, counted, listing, printable, report, warn
 from blocks.core.options import LoaderKeywords, LoaderOptions, takes_loader_options
@@ -21,13 +22,14 @@ from blocks.factories.base import (
     factory,
 )
 from blocks.factories.images import ImageBlockLike, SizeKeywords, image_block
-from blocks.formats.annotations import Annotations, repeated
+from blocks.formats.annotations import Annotations, Wanted, repeated
 from blocks.formats.coco import read_coco
 from blocks.formats.documents import MAX_DEPTH, Documents
 from blocks.formats.voc import VocOptions, read_voc
 from blocks.formats.yolo import read_yolo
 from blocks.kinds.labels.spellings import Spellings, folded, is_word, typed
 from blocks.kinds.vision.boxes import BBoxBlock, BBoxLblBlock
+from blocks.kinds.vision.instances import InstanceMaskBlock, InstancePointBlock
 from blocks.sources.splitters import Splitter
 from blocks.sources.splitters.default import SplitChoice
 
@@ -44,7 +46,7 @@ class DetectionKeywords(SizeKeywords, total=False):
 
 @strict
 class DetectionDataLoaders(DataLoaders):
-    """Batches of `(images, boxes, labels)`.
+    """Batches of `(images, boxes, labels)`, then masks with `masks=True`, then points with `keypoints=True`.
 
     A set's own splits are kept; `valid_pct` or `splitter` deals its training and validation images anew.
     `vocab` is that of `BBoxLblBlock`, `clip` that of `BBoxBlock`, and `exif` that of `ImageBlock`; `img_cls`
@@ -60,6 +62,8 @@ class DetectionDataLoaders(DataLoaders):
     def _from_reader(
         cls,
         read: Callable[[Documents, bool], Annotations],
+        wanted: Wanted,
+        flip_pairs: Iterable[Iterable[int]] | None,
         *,
         size: int | Size | None = None,
         like: object = None,
@@ -84,9 +88,10 @@ class DetectionDataLoaders(DataLoaders):
         def declare(found: Annotations | None = None, split: Splitter | None = None) -> DataBlock:
             boxes = BBoxBlock(normalized=found is not None and found.normalized, clip=clip)
             labels = BBoxLblBlock(_own_classes(found) if found is not None and vocab is None else vocab)
+            targets = [boxes, labels, *_instance_blocks(wanted, flip_pairs, found)]
             return DataBlock(
-                (image, boxes, labels),
-                get_y=None if found is None else [found, found],
+                (image, *targets),
+                get_y=None if found is None else [found] * len(targets),
                 n_inp=1,
                 splitter=split,
                 item_tfms=item_tfms,
@@ -120,14 +125,20 @@ class DetectionDataLoaders(DataLoaders):
         images: FilePath | Mapping[str, FilePath] | None = None,
         *,
         crowds: bool | None = None,
+        masks: bool = False,
+        keypoints: bool = False,
+        flip_pairs: Iterable[Iterable[int]] | None = None,
         **options: Unpack[DetectionKeywords],
     ) -> partial[Self]:
         """From a COCO file, a folder with one for each split, or `{"train": file, "valid": file}`.
 
         `images` is their folder, or one for each split; without it they are looked for near the file.
         Crowd regions are left out unless `crowds` is true; where most annotations are such, it must be given.
+        The points that a mirror swaps are `flip_pairs`, or else those whose names differ in left and right.
         """
-        return partial(cls._from_reader, partial(read_coco, annotations, images, crowds=crowds), **options)
+        wanted = Wanted(require_flag("masks", masks), require_flag("keypoints", keypoints))
+        read = partial(read_coco, annotations, images, crowds=crowds, wanted=wanted)
+        return partial(cls._from_reader, read, wanted, flip_pairs, **options)
 
     @classmethod
     @forwards(_from_reader)
@@ -150,15 +161,40 @@ class DetectionDataLoaders(DataLoaders):
         return partial(
             cls._from_reader,
             lambda documents, upright: read_voc(path, images, documents, VocOptions(*flags, upright)),
+            Wanted(),
+            None,
             **options,
         )
 
     @classmethod
     @forwards(_from_reader)
     @factory
-    def from_yolo(cls, data_yaml: FilePath, **options: Unpack[DetectionKeywords]) -> partial[Self]:
-        """From a YOLO `data.yaml` or `obj.data`, or a folder with one of these or a `classes.txt`."""
-        return partial(cls._from_reader, partial(read_yolo, data_yaml), **options)
+    def from_yolo(
+        cls,
+        data_yaml: FilePath,
+        *,
+        masks: bool = False,
+        keypoints: bool = False,
+        flip_pairs: Iterable[Iterable[int]] | None = None,
+        **options: Unpack[DetectionKeywords],
+    ) -> partial[Self]:
+        """From a YOLO `data.yaml` or `obj.data`, or a folder with one of these or a `classes.txt`.
+
+        The points that a mirror swaps are `flip_pairs`, or else as the file's `flip_idx` or `kpt_names` say.
+        """
+        wanted = Wanted(require_flag("masks", masks), require_flag("keypoints", keypoints))
+        read = partial(read_yolo, data_yaml, wanted=wanted)
+        return partial(cls._from_reader, read, wanted, flip_pairs, **options)
+
+
+def _instance_blocks(
+    wanted: Wanted, flip_pairs: Iterable[Iterable[int]] | None, found: Annotations | None
+) -> list[Block]:
+    if flip_pairs is not None and not wanted.keypoints:
+        raise DataError("`flip_pairs` is for keypoints. Pass keypoints=True, or leave it out.")
+    pairs = found.flip_pairs if found and flip_pairs is None else flip_pairs
+    points = InstancePointBlock(pairs, names=found.point_names if found else None)
+    return [*[InstanceMaskBlock()] * wanted.masks, *[points] * wanted.keypoints]
 
 
 def _own_classes(found: Annotations) -> list[str] | None:

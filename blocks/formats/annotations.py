@@ -1,10 +1,10 @@
-"""The boxes of a whole set of images in flat arrays, whichever format they were read from."""
+"""The boxes, masks and keypoints of a whole set of images in flat arrays, whichever format they were read from."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import compress, pairwise
+from itertools import compress, pairwise, starmap
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
@@ -25,7 +25,7 @@ UNKNOWN_ROTATION = (
 
 
 class ImageBoxes(NamedTuple):
-    """One image's annotations, which `BBoxBlock` and `BBoxLblBlock` both take as their value."""
+    """One image's annotations, which the blocks of boxes, labels and instances all take as their value."""
 
     boxes: Floats
     """`[M, 4]`, xyxy."""
@@ -36,6 +36,17 @@ class ImageBoxes(NamedTuple):
     """The height and width that the file states for the image."""
     fault: str | None
     """Why they could not be read."""
+    masks: Array | None = None
+    """A `Segmentation` or `None` for each box, if masks were asked for."""
+    points: Array | None = None
+    """float32 `[M, K, 2]`, NaN where one is missing, if keypoints were asked for."""
+
+
+class Wanted(NamedTuple):
+    """What to read beside the boxes."""
+
+    masks: bool = False
+    keypoints: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,8 +76,18 @@ class Annotations:
     """Why those cannot be taken to show no object, if they cannot."""
     shared_names: Sequence[str] = ()
     """The names that several of the set's classes have."""
+    masks: Array | None = None
+    points: Array | None = None
+    point_names: Sequence[str] | None = None
+    flip_pairs: Sequence[tuple[int, int]] | None = None
+    image_ids: Sequence[object] = ()
+    category_ids: Sequence[Mapping[str, object]] = ()
+    """For each image, the set's own id of each class."""
 
     def __call__(self, file: object) -> ImageBoxes:
+        return self._images[self.place_of(file)]
+
+    def place_of(self, file: object) -> int:
         if (
             not isinstance(file, str | Path)
             or (image := self._positions.get(as_path(file).absolute())) is None
@@ -74,7 +95,7 @@ class Annotations:
             raise DataError(
                 f"The annotations say nothing of {excerpt(file)}. Pass with_labels=False for new images."
             )
-        return self._images[image]
+        return image
 
     def __repr__(self) -> str:
         return f"Annotations({len(self.files)} images, {len(self.boxes)} boxes)"
@@ -95,6 +116,10 @@ class Annotations:
             bounds=bounds_of(counts[kept]),
             boxes=self.boxes[kept.repeat(counts)],
             labels=self.labels[kept.repeat(counts)],
+            masks=_picked(self.masks, kept.repeat(counts)),
+            points=_picked(self.points, kept.repeat(counts)),
+            image_ids=list(compress(self.image_ids, kept)),
+            category_ids=list(compress(self.category_ids, kept)),
             faults={int(places[image]): why for image, why in self.faults.items() if kept[image]},
             unannotated=[int(places[image]) for image in self.unannotated if kept[image]],
         )
@@ -105,15 +130,33 @@ class Annotations:
 
     @cached_property
     def _images(self) -> list[ImageBoxes]:
-        spans = zip(pairwise(self.bounds.tolist()), self.origins, self.sizes, strict=True)
+        spans = zip(starmap(slice, pairwise(self.bounds.tolist())), self.origins, self.sizes, strict=True)
         return [
-            ImageBoxes(self.boxes[start:end], self.labels[start:end], origin, size, self.faults.get(image))
-            for image, ((start, end), origin, size) in enumerate(spans)
+            ImageBoxes(
+                self.boxes[span],
+                self.labels[span],
+                origin,
+                size,
+                self.faults.get(image),
+                _picked(self.masks, span),
+                _picked(self.points, span),
+            )
+            for image, (span, origin, size) in enumerate(spans)
         ]
 
     @cached_property
     def _positions(self) -> dict[Path, int]:
         return {file: image for image, file in enumerate(self.files)}
+
+
+def _picked(values: Array | None, boxes: slice | Array) -> Array | None:
+    return None if values is None else values[boxes]
+
+
+def joined(parts: Iterable[Array | None]) -> Array | None:
+    """The masks, or the points, of those images or sets that have them, end to end."""
+    given = [each for each in parts if each is not None]
+    return np.concatenate(given) if given else None
 
 
 def gathered(files: list[Path], splits: Sequence[str | None], images: Sequence[ImageBoxes]) -> Annotations:
@@ -127,6 +170,8 @@ def gathered(files: list[Path], splits: Sequence[str | None], images: Sequence[I
         np.concatenate([image.boxes for image in images]),
         np.concatenate([image.labels for image in images]),
         faults={index: image.fault for index, image in enumerate(images) if image.fault},
+        masks=joined(image.masks for image in images),
+        points=joined(image.points for image in images),
     )
 
 

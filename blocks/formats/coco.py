@@ -6,16 +6,17 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, compress, count, pairwise, repeat
 from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Raw, Struct, ValidationError, json
 
 from blocks.core.checks import bad_value, require_flag
-from blocks.core.errors import DataError, counted, excerpt, listing, report
+from blocks.core.errors import DataError, StorageError, counted, excerpt, listing, report
 from blocks.core.locales import locale_hint
 from blocks.core.strict import strict
 from blocks.core.types import Array, FilePath, Floats, Ints
@@ -23,15 +24,18 @@ from blocks.formats.annotations import (
     ANGLE_NAMES,
     UNKNOWN_ROTATION,
     Annotations,
+    Wanted,
     around_rotated,
     bounds_of,
+    joined,
     number_in,
     repeated,
     stated_size,
 )
 from blocks.formats.documents import MAX_DEPTH, Documents
+from blocks.formats.segmentations import read_segmentation
 from blocks.io.files import get_files, get_image_files, require_folder, sub_folders, what_is_in
-from blocks.io.places import absolute
+from blocks.io.places import absolute, is_file
 from blocks.sources.names import Namesakes, existing, split_named, split_of
 
 Id = int | float | str
@@ -81,11 +85,32 @@ class Coco(Struct):
     annotations: list[Annotation] = []
 
 
+class Instance(Annotation, gc=False):
+    # Parsed one by one: as Python's lists, those of COCO's training set would take gigabytes.
+    segmentation: Raw = Raw(b"null")
+    keypoints: Raw = Raw(b"null")
+
+
+class PointedCategory(Category, gc=False):
+    keypoints: list[str | int] | None = None
+
+
+class CocoInstances(Struct):
+    images: list[Image]
+    categories: list[PointedCategory] = []
+    annotations: list[Instance] = []
+
+
 def read_coco(
-    annotations: Paths, images: Paths | None, documents: Documents, upright: bool, crowds: bool | None
+    annotations: Paths,
+    images: Paths | None,
+    documents: Documents,
+    upright: bool,
+    crowds: bool | None,
+    wanted: Wanted = Wanted(),  # noqa: B008  It is immutable.
 ) -> Annotations:
     """`annotations` is a file, a folder or `{split: file}`; `images` a folder or `{split: folder}`."""
-    files, unplaced = _annotation_files(annotations)
+    files, unplaced = _annotation_files(annotations, wanted)
     folders = _by_split("images", images) if isinstance(images, Mapping) else None
     if folders is not None and folders.keys() != files.keys():
         raise DataError(
@@ -93,10 +118,10 @@ def read_coco(
         )
     parts = []
     for split, file in files.items():
-        coco = _parse(file, documents)
+        coco = _parse(file, documents, wanted)
         roots = _image_roots(annotations, folders[split] if folders else images, file)
         paths = _locate_images(_file_names(coco), file, roots, split)
-        parts.append(_flatten(coco, file, paths, split, crowds, upright))
+        parts.append(_flatten(coco, file, paths, split, crowds, upright, wanted))
         if split == "valid" and not coco.annotations:
             raise DataError(f'{file} has no "annotations" to validate on. {_CHOOSE_FILES}')
     if not isinstance(annotations, Mapping):
@@ -122,8 +147,8 @@ def get_annotations(
         raise bad_value("prefix", prefix, "a string or a folder")
     start = f"{prefix}{os.sep}" if isinstance(prefix, os.PathLike) else prefix or ""
     file = existing("fname", fname)
-    coco = _parse(file, Documents(encoding, max_depth))
-    flat = _flatten(coco, file, [], None, crowds, require_flag("upright", upright))
+    coco = _parse(file, Documents(encoding, max_depth), Wanted())
+    flat = _flatten(coco, file, [], None, crowds, require_flag("upright", upright), Wanted())
     if faults := [*flat.faults.values(), *flat.strays]:
         raise DataError(report(f"{counted(len(faults), 'fault')} in {file}.", faults, "Correct the file."))
     boxes, labels = flat.boxes.tolist(), flat.labels.tolist()
@@ -132,7 +157,7 @@ def get_annotations(
     return [start + name for name, _ in found], [(boxes[span], labels[span]) for _, span in found]
 
 
-def _annotation_files(annotations: Paths) -> tuple[Mapping[str | None, Path], list[Path]]:
+def _annotation_files(annotations: Paths, wanted: Wanted) -> tuple[Mapping[str | None, Path], list[Path]]:
     """The file of each split, and the JSON files beside them whose names tell none."""
     if isinstance(annotations, Mapping):
         return _by_split("annotations", annotations), []
@@ -140,7 +165,8 @@ def _annotation_files(annotations: Paths) -> tuple[Mapping[str | None, Path], li
     if not path.is_dir():
         return {None: path}, []
     found = list(get_files(path, extensions=".json"))
-    found = [file for file in found if not file.name.startswith(_OTHER_TASKS)] or found
+    with_points = [file for file in found if wanted.keypoints and "keypoints" in file.name]
+    found = with_points or [file for file in found if not file.name.startswith(_OTHER_TASKS)] or found
     if not found:
         raise DataError(
             f"There is no JSON file in or beneath the path. {what_is_in(path)} Pass the COCO file."
@@ -179,7 +205,9 @@ def _require_clear_splits(parts: list[Annotations], unplaced: list[Path], docume
     read = {file.name for part in parts for file in part.files} if unplaced else set()
     for file in unplaced:
         try:
-            coco = _parse(file, documents)
+            coco = _parse(file, documents, Wanted())
+        except StorageError:
+            raise
         except DataError:
             # Sets also hold JSON files of other kinds.
             continue
@@ -187,8 +215,8 @@ def _require_clear_splits(parts: list[Annotations], unplaced: list[Path], docume
             raise DataError(f"{file} annotates further images, but its name tells no split. {_CHOOSE_FILES}")
 
 
-def _parse(file: Path, documents: Documents) -> Coco:
-    coco = documents.json(file, Coco, "COCO")
+def _parse(file: Path, documents: Documents, wanted: Wanted) -> Coco | CocoInstances:
+    coco = documents.json(file, CocoInstances, "COCO") if any(wanted) else documents.json(file, Coco, "COCO")
     for key, ids in (
         ("images", [image.id for image in coco.images]),
         ("categories", [category.id for category in coco.categories]),
@@ -199,7 +227,7 @@ def _parse(file: Path, documents: Documents) -> Coco:
     return coco
 
 
-def _file_names(coco: Coco) -> list[str]:
+def _file_names(coco: Coco | CocoInstances) -> list[str]:
     return [image.file_name.replace("\\", "/") for image in coco.images]
 
 
@@ -224,7 +252,7 @@ def _locate_images(names: list[str], file: Path, roots: list[Path], split: str |
     tried = names[:: -(-len(names) // _NAMES_TRIED)]
 
     def hits(folder: Path) -> int:
-        return sum(os.path.isfile(folder / name) for name in tried)  # noqa: PTH113
+        return sum(is_file(folder / name) for name in tried)
 
     own = split or split_named(file.stem) or split_named(file.parent.name)
     likely = (each for root in roots for each in _likely_folders(root, own))
@@ -266,7 +294,13 @@ def _likely_folders(root: Path, split: str | None) -> list[Path]:
 
 
 def _flatten(
-    coco: Coco, file: Path, files: list[Path], split: str | None, crowds: bool | None, upright: bool
+    coco: Coco | CocoInstances,
+    file: Path,
+    files: list[Path],
+    split: str | None,
+    crowds: bool | None,
+    upright: bool,
+    wanted: Wanted,
 ) -> Annotations:
     entries = coco.annotations
     owners = _places(coco.images, map(attrgetter("image_id"), entries))
@@ -288,7 +322,7 @@ def _flatten(
     names = np.array([str(category.name).strip() for category in coco.categories], object)
     used = names[np.flatnonzero(np.bincount(classes[kept]))].tolist()
     is_bare = np.bincount(owners[owners >= 0], minlength=len(coco.images)) == 0
-    return Annotations(
+    flat = Annotations(
         files,
         [str(file)] * len(coco.images),
         [split] * len(coco.images),
@@ -309,7 +343,85 @@ def _flatten(
         unannotated=np.flatnonzero(is_bare).tolist() if entries else (),
         # Roboflow's unused parent of all classes often has the name of one.
         shared_names=repeated(used),
+        image_ids=[image.id for image in coco.images],
+        category_ids=[_category_ids(coco.categories, classes[kept])] * len(coco.images),
     )
+    if not isinstance(coco, CocoInstances):
+        return flat
+    instances = [coco.annotations[n] for n in np.flatnonzero(kept)[order].tolist()]
+    flat = _with_masks(flat, instances) if wanted.masks else flat
+    return _with_points(flat, instances, coco.categories, classes[kept][order]) if wanted.keypoints else flat
+
+
+def _category_ids(categories: Sequence[Category], used: Ints) -> dict[str, object]:
+    """Of two that have one name, that which is used."""
+    ordered = [*categories, *(categories[n] for n in np.unique(used))]
+    return {str(each.name).strip(): each.id for each in ordered}
+
+
+def _with_faults(
+    flat: Annotations, instances: Sequence[Instance], reasons: Mapping[int, object]
+) -> Annotations:
+    faults = dict(flat.faults)
+    for box, reason in reasons.items():
+        image = int(np.searchsorted(flat.bounds, box, "right")) - 1
+        faults.setdefault(image, f"annotation {instances[box].id} in {flat.origins[image]} has {reason}")
+    return replace(flat, faults=faults)
+
+
+def _with_masks(flat: Annotations, instances: Sequence[Instance]) -> Annotations:
+    masks, reasons = np.empty(len(instances), object), {}
+    for box, each in enumerate(instances):
+        try:
+            masks[box] = read_segmentation(json.decode(each.segmentation))
+        except (DataError, ValidationError) as error:
+            reasons[box] = error
+    if instances and not reasons and all(mask is None for mask in masks):
+        raise DataError(f'No annotation in {flat.origins[0]} has a "segmentation". Leave masks=True out.')
+    return _with_faults(replace(flat, masks=masks), instances, reasons)
+
+
+def _with_points(
+    flat: Annotations, instances: Sequence[Instance], categories: Sequence[PointedCategory], classes: Ints
+) -> Annotations:
+    """Where categories name different points, a box has a place for each of all the names."""
+    if not instances:
+        return flat
+    listed = [list(map(str, each.keypoints or ())) for each in categories]
+    distinct = list(dict.fromkeys(tuple(each) for each in listed if each))
+    names = list(distinct[0]) if len(distinct) == 1 else list(dict.fromkeys(chain(*distinct)))
+    given = [_keypoints_in(each) for each in instances]
+    counts = Counter(len(each) for each in given if each is not None and len(each))
+    if not counts and all(each is not None for each in given):
+        raise DataError(
+            f'No annotation in {flat.origins[0]} has "keypoints". Pass a file that has them, such as COCO\'s '
+            "person_keypoints_val2017.json, or leave keypoints=True out."
+        )
+    count = len(names) or next((each for each, _ in counts.most_common()), 0)
+    places = [list(map(names.index, own)) if own and len(distinct) > 1 else range(count) for own in listed]
+    points, reasons = np.full((len(instances), count, 2), np.nan, np.float32), {}
+    for box, (own, category) in enumerate(zip(given, classes.tolist(), strict=True)):
+        if own is None:
+            reasons[box] = (
+                '"keypoints" that are not a list of x, y and a visibility of 0, 1 or 2 for each point'
+            )
+        elif len(own) == len(places[category]):
+            points[box, places[category]] = own
+        elif len(own):
+            reasons[box] = f"{counted(len(own), 'keypoint')}, not {len(places[category])}"
+    return _with_faults(replace(flat, points=points, point_names=names or None), instances, reasons)
+
+
+def _keypoints_in(instance: Instance) -> Floats | None:
+    """`[K, 2]`, NaN where one is missing. `None` if they cannot be read."""
+    try:
+        triples = np.array(json.decode(instance.keypoints) or (), np.float32).reshape(-1, 3)
+    except (TypeError, ValueError, OverflowError, ValidationError):
+        return None
+    if not set(triples[:, 2].tolist()) <= {0, 1, 2} or np.isinf(triples).any():
+        return None
+    is_known = (triples[:, 2:] > 0) & ~np.isnan(triples.sum(axis=1, keepdims=True))
+    return np.where(is_known, triples[:, :2], np.nan)
 
 
 def _left_out_crowds(entries: Sequence[Annotation], file: Path, crowds: bool | None) -> Array:
@@ -360,7 +472,7 @@ def _fault(entry: Annotation, file: Path, *, is_known: bool) -> str:
     return f"{start} the bbox {excerpt(entry.bbox)}, not [x, y, width, height]"
 
 
-def _classes(coco: Coco, used: set[str]) -> list[str]:
+def _classes(coco: Coco | CocoInstances, used: set[str]) -> list[str]:
     """The names in the order of their ids, less the empty parent of all classes that Roboflow adds."""
     parents = {each.supercategory for each in coco.categories if each.supercategory != each.name}
     ordered = sorted(coco.categories, key=lambda each: (isinstance(each.id, str), each.id))
@@ -372,6 +484,14 @@ def _joined(parts: list[Annotations]) -> Annotations:
     def chained(field: Callable[[Annotations], Iterable[Value]]) -> list[Value]:
         return [value for part in parts for value in field(part)]
 
+    pointed = [part for part in parts if part.points is not None]
+    counts = {part.points.shape[1] for part in parts if part.points is not None}
+    for part in pointed[1:]:
+        if part.point_names != pointed[0].point_names or len(counts) > 1:
+            raise DataError(
+                f"{part.origins[0]} and {pointed[0].origins[0]} have different keypoints. Give the categories of both "
+                'the same "keypoints", in the same order.'
+            )
     starts = bounds_of([len(part.files) for part in parts]).tolist()
     return Annotations(
         chained(lambda part: part.files),
@@ -386,4 +506,9 @@ def _joined(parts: list[Annotations]) -> Annotations:
         strays=chained(lambda part: part.strays),
         unannotated=[starts[n] + image for n, part in enumerate(parts) for image in part.unannotated],
         shared_names=list(dict.fromkeys(chained(lambda part: part.shared_names))),
+        masks=joined(part.masks for part in parts),
+        points=joined(part.points for part in parts),
+        point_names=pointed[0].point_names if pointed else None,
+        image_ids=chained(lambda part: part.image_ids),
+        category_ids=chained(lambda part: part.category_ids),
     )

@@ -4,27 +4,30 @@
 """
 
 import math
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import dropwhile
 from pathlib import Path, PureWindowsPath
 
-from blocks.core.errors import DataError, counted, excerpt, listing, warn
+import numpy as np
+
+from blocks.core.errors import DataError, StorageError, counted, excerpt, listing, warn
 from blocks.core.threads import sweep
-from blocks.core.types import FilePath
+from blocks.core.types import Array, FilePath
 from blocks.formats.annotations import (
     UNKNOWN_ROTATION,
     Annotations,
     ImageBoxes,
+    Wanted,
     gathered,
     image_boxes,
     repeated,
 )
 from blocks.formats.documents import Documents
+from blocks.formats.segmentations import read_segmentation
 from blocks.io.files import get_files, get_image_files, what_is_in
-from blocks.io.places import absolute
+from blocks.io.places import absolute, exists, is_folder
 from blocks.sources.names import Namesakes, existing, split_named, split_of
 
 # A box may overhang its image, but a coordinate beyond this is no fraction of it.
@@ -32,6 +35,7 @@ _LARGEST_FRACTION = 1.5
 _YAML = (".yaml", ".yml")
 _NO_VALUE = ("", "~", "null", "Null", "NULL", "None")
 _MOST_DIGITS = 6
+_LEAST_IN_A_POLYGON = 6
 _NOT_LABELS = ("classes", "readme", "license", "notes")
 # Roboflow writes this line even for an export without test images.
 _ROBOFLOW_TEST = "../test/images"
@@ -45,13 +49,15 @@ class Config:
     names: Sequence[str]
     entries: dict[str, list[str]] = field(default_factory=dict)
     """For each split, its folders or lists of images as they are written."""
-    pose_numbers: int = 0
-    """In a pose set, how many numbers follow each box."""
+    pose_shape: tuple[int, int] = (0, 0)
+    """In a pose set, how many points follow each box, and how many numbers each has."""
+    settings: dict[str, object] = field(default_factory=dict)
 
 
-def read_yolo(data_yaml: FilePath, documents: Documents, upright: bool) -> Annotations:
+def read_yolo(data_yaml: FilePath, documents: Documents, upright: bool, wanted: Wanted) -> Annotations:
     """`data_yaml` is the file that describes the set, or the folder that holds it."""
     config = read_config(existing("data_yaml", data_yaml), documents)
+    _require_parts(config, wanted)
     listed = _listed_images(config, documents) if config.entries else _all_images(config.roots[0])
     images = [image for image, _ in listed]
     labels, strays = _label_files(images, config.roots[0])
@@ -72,7 +78,9 @@ def read_yolo(data_yaml: FilePath, documents: Documents, upright: bool) -> Annot
 
     def read(index: int) -> None:
         file = labels[index]
-        boxes.append(_read_labels(file, config, documents, upright) if file else image_boxes(config.file))
+        boxes.append(
+            _read_labels(file, config, documents, upright, wanted) if file else image_boxes(config.file)
+        )
 
     sweep(read, len(images), workers=0, label="Reading annotations")
     return replace(
@@ -83,7 +91,50 @@ def read_yolo(data_yaml: FilePath, documents: Documents, upright: bool) -> Annot
         unannotated=unannotated,
         ambiguous_images="no label file" * is_ambiguous,
         shared_names=repeated(config.names),
+        point_names=_point_names(config) if wanted.keypoints else None,
+        flip_pairs=_flip_pairs(config) if wanted.keypoints else None,
+        # As Ultralytics writes them in its own results.
+        image_ids=[int(image.stem) if image.stem.isdecimal() else image.stem for image in images],
+        category_ids=[{name: number for number, name in enumerate(config.names)}] * len(images),
     )
+
+
+def _require_parts(config: Config, wanted: Wanted) -> None:
+    if wanted.keypoints and config.pose_shape[1] not in (2, 3):
+        raise DataError(
+            f"{config.file} does not say what its keypoints are. Give it a line such as `kpt_shape: [17, 3]`, or "
+            "leave keypoints=True out."
+        )
+    if wanted.masks and config.pose_shape[0]:
+        raise DataError(
+            f"{config.file} has `kpt_shape`, and the lines of a pose set hold no masks. Leave masks=True out."
+        )
+
+
+def _point_names(config: Config) -> list[str] | None:
+    """`kpt_names` has a list for each class."""
+    given = config.settings.get("kpt_names")
+    first, *others = list(given.values()) if given and isinstance(given, dict) else [given]
+    is_plain = (
+        isinstance(first, list)
+        and len(first) == config.pose_shape[0]
+        and all(each == first for each in others)
+    )
+    return list(map(str, first)) if is_plain and isinstance(first, list) else None
+
+
+def _flip_pairs(config: Config) -> list[tuple[int, int]] | None:
+    order = [
+        _whole(each, "flip_idx", config.file) for each in _values(config.settings, "flip_idx", config.file)
+    ]
+    count = config.pose_shape[0]
+    if order and (
+        len(order) != count or any(twin >= count or order[twin] != n for n, twin in enumerate(order))
+    ):
+        raise DataError(
+            f"In {config.file}, `flip_idx` must give each of the {count} keypoints the number of its twin, or its own."
+        )
+    return [(point, twin) for point, twin in enumerate(order) if point < twin] if order else None
 
 
 def read_config(path: Path, documents: Documents) -> Config:
@@ -106,7 +157,7 @@ def read_config(path: Path, documents: Documents) -> Config:
     # Ultralytics also looks from the working directory, and in the folder that it downloads to.
     usual = [absolute(Path(start, each)) for each in written for start in (".", "datasets")]
     roots = list(
-        dict.fromkeys([*filter(None, stated), folder, *filter(os.path.isdir, usual * (not any(stated)))])
+        dict.fromkeys([*filter(None, stated), folder, *filter(is_folder, usual * (not any(stated)))])
     )
     entries = {
         split: _values(settings, key, file)
@@ -115,7 +166,7 @@ def read_config(path: Path, documents: Documents) -> Config:
     }
     shape = [_whole(each, "kpt_shape", file) for each in _values(settings, "kpt_shape", file)]
     names = _checked_names(_class_names(settings, file, roots, documents), file)
-    return Config(file, roots, names, entries, shape[0] * shape[-1] if shape else 0)
+    return Config(file, roots, names, entries, (shape[0], shape[-1]) if shape else (0, 0), settings)
 
 
 def _config_in(folder: Path, documents: Documents) -> Path:
@@ -211,7 +262,7 @@ def find(written: str, roots: Sequence[Path], least_parts: int = 1) -> Path | No
     the rest exists. One that names a split is only dropped if the root itself is called so.
     """
     for candidate in _candidates(written, roots, least_parts):
-        if os.path.exists(candidate := absolute(candidate)):  # noqa: PTH110
+        if exists(candidate := absolute(candidate)):
             return candidate
     return None
 
@@ -309,10 +360,12 @@ def _label_files(images: list[Path], root: Path) -> tuple[list[Path | None], lis
 
 def _usual_label_folder(folder: Path, images: list[Path]) -> Path | None:
     """`labels` in place of the last `images`, as Ultralytics has it, or the images' own folder."""
-    parts = folder.parts
-    for index in [index for index, part in enumerate(parts) if part == "images"][-1:]:
-        if (twin := Path(*parts[:index], "labels", *parts[index + 1 :])).is_dir():
-            return twin
+    above = next((each for each in (folder, *folder.parents) if each.name == "images"), None)
+    if (
+        above is not None
+        and (twin := above.parent.joinpath("labels", *folder.parts[len(above.parts) :])).is_dir()
+    ):
+        return twin
     return None if _texts_in(folder).keys().isdisjoint(image.stem for image in images) else folder
 
 
@@ -337,22 +390,39 @@ def _is_other_text(stem: str) -> bool:
     return stem.lower().startswith(_NOT_LABELS) or (stem.isalpha() and split_named(stem) is not None)
 
 
-def _read_labels(file: Path, config: Config, documents: Documents, upright: bool) -> ImageBoxes:
+def _read_labels(
+    file: Path, config: Config, documents: Documents, upright: bool, wanted: Wanted
+) -> ImageBoxes:
     """The xyxy boxes, as fractions of the image. A polygon or an oriented box gives the upright box around it."""
     try:
         lines = documents.text(file).splitlines()
+    except StorageError:
+        raise
     except DataError as error:
         return image_boxes(file, fault=str(error))
-    boxes, labels = [], []
+    boxes, labels, numbers = [], [], []
     for number, line in enumerate(lines, 1):
         if fields := line.partition("#")[0].split():
             try:
                 class_id, *values = map(_number, fields)
-                boxes.append(_box(values, config.pose_numbers, upright))
+                boxes.append(_box(values, math.prod(config.pose_shape), upright))
+                numbers.append(values)
                 labels.append(_name(class_id, config.names))
             except DataError as error:
                 return image_boxes(file, fault=f"line {number} of {file} {error}")
-    return image_boxes(file, boxes, labels)
+    found = image_boxes(file, boxes, labels)
+    if wanted.masks:
+        masks = (read_segmentation(each) if len(each) >= _LEAST_IN_A_POLYGON else None for each in numbers)
+        found = found._replace(masks=np.fromiter(masks, object, len(numbers)))
+    return found._replace(points=_points(numbers, config.pose_shape)) if wanted.keypoints else found
+
+
+def _points(lines: list[list[float]], shape: tuple[int, int]) -> Array:
+    numbers = np.array([each[4 : 4 + math.prod(shape)] for each in lines], np.float32).reshape(-1, *shape)
+    points = numbers[..., :2]
+    # With no visibility, exporters write a missing point as zeros or below them.
+    is_known = numbers[..., 2] > 0 if shape[1] == 3 else (points >= 0).all(axis=2) & points.any(axis=2)
+    return np.where(np.expand_dims(is_known, 2), points, np.nan)
 
 
 def _number(field: str) -> float:
@@ -381,7 +451,7 @@ def _box(values: list[float], pose_numbers: int, upright: bool) -> list[float]:
     if len(values) == 4 + pose_numbers or has_extra:
         x, y, width, height = values = values[:4]
         box = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
-    elif not pose_numbers and len(values) >= 6 and len(values) % 2 == 0:
+    elif not pose_numbers and len(values) >= _LEAST_IN_A_POLYGON and len(values) % 2 == 0:
         box = [min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])]
     else:
         rest = f" and {pose_numbers} for keypoints" if pose_numbers else ""

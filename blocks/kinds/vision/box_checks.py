@@ -16,13 +16,13 @@ from blocks.formats.annotations import ImageBoxes
 from blocks.kinds.vision.spatial import (
     Fault,
     Faults,
-    has_area,
     image_column,
     image_sizes,
     refuse_fractions,
     row_values,
     size_text,
 )
+from blocks.kinds.vision.transforms.coordinates import has_area
 
 FORMATS = ("xyxy", "xywh", "cxcywh")
 

@@ -1,6 +1,6 @@
 """`BBoxBlock` and `BBoxLblBlock`: any number of boxes on each image, and their classes."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from itertools import chain
@@ -16,30 +16,30 @@ from blocks.api.cells import Cells
 from blocks.api.display import Drawing
 from blocks.api.encoder import Column, Encoder, Predicted
 from blocks.api.findings import BlockData, BlockReport, Chart, keys_of, spread
-from blocks.core.checks import bad_value, did_you_mean, require_choice, require_flag, require_whole
+from blocks.core.checks import did_you_mean, require_choice, require_flag, require_whole
 from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.core.spec import BOX_LABELS, BOXES, Spec
-from blocks.core.strict import declaration, settle, strict
+from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
-from blocks.core.types import Array, Floats, Ints, Member, Run, Size, is_list
+from blocks.core.types import Array, Ints, Member, Run, Size
 from blocks.core.vocab import NA, Vocab
 from blocks.formats.annotations import ImageBoxes, bounds_of
 from blocks.kinds.labels.classes import MAX_VOCAB, Labels, check_splits, fit_vocab, matched, require_vocab
 from blocks.kinds.labels.levels import Levels, is_several, members, plain
 from blocks.kinds.vision.box_checks import FORMATS, CheckedBoxes, check_boxes, require_one_row_per_image
 from blocks.kinds.vision.columns import CoordinateColumn
+from blocks.kinds.vision.detections import decode_detections
 from blocks.kinds.vision.drawing import draw_boxes, label_boxes, on_thumbnail, thumbnail, thumbnail_colour
 from blocks.kinds.vision.spatial import (
     Fault,
     Faults,
     batch_size_of,
-    has_area,
     known_sizes,
     require_image_before,
     row_values,
-    to_original,
     to_pixels,
 )
+from blocks.kinds.vision.transforms.coordinates import has_area
 from blocks.sources.huggingface import declared_names
 
 if TYPE_CHECKING:
@@ -158,7 +158,7 @@ class BoxEncoder(Encoder):
 
     def decode_preds(self, preds: object, predicted: Predicted) -> list[dict[str, object]]:
         vocabs = (encoder.vocab for encoder in predicted.encoders if isinstance(encoder, BoxLabelEncoder))
-        return _decode_detections(preds, predicted, next(vocabs, None))
+        return decode_detections(preds, predicted, next(vocabs, None))
 
 
 @saved_as("box labels")
@@ -217,7 +217,7 @@ class BoxColumn(CoordinateColumn):
         self.bounds = bounds_of(checked.kept)[bounds_of(checked.counts)]
 
     def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
-        return (_padded(self.checked.boxes, self.bounds, rows),)
+        return (padded(self.checked.boxes, self.bounds, rows),)
 
 
 class BoxLabelColumn(Column):
@@ -226,16 +226,16 @@ class BoxLabelColumn(Column):
         self.bounds = bounds
 
     def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
-        return (_padded(self.ids, self.bounds, rows),)
+        return (padded(self.ids, self.bounds, rows),)
 
 
-def _padded(values: Array, bounds: Ints, rows: Ints) -> Tensor:
+def padded(values: Array, bounds: Ints, rows: Ints, padding: float = 0) -> Tensor:
     starts, ends = bounds[rows, None], bounds[rows + 1, None]
     # A batch without any box keeps one place, so that reductions over that axis still work.
     places = starts + np.arange((ends - starts).max(initial=1))
-    padded = np.zeros(places.shape + values.shape[1:], values.dtype)
-    padded[places < ends] = values[places[places < ends]]
-    return torch.from_numpy(padded)
+    batch = np.full(places.shape + values.shape[1:], padding, values.dtype)
+    batch[places < ends] = values[places[places < ends]]
+    return torch.from_numpy(batch)
 
 
 def _labels(cells: Cells) -> Labels:
@@ -256,99 +256,6 @@ def _row_labels(value: object) -> list[object]:
     labels = members(value) if is_several(value) else [] if value is None else [value]
     # A list where one label belongs is refused as a blank is.
     return [None if is_several(label) else label for label in labels]
-
-
-@strict
-def to_torchvision(batch: Sequence[Tensor]) -> tuple[list[Tensor], list[dict[str, Tensor]]]:
-    """`(images, targets)` from a batch of `(images, boxes, labels)`, on the batch's device.
-
-    Each target has `boxes`, float32 xyxy in the pixels of its image, and int64 `labels`, without padding.
-    A batch without labels gives every box class 1.
-    """
-    shapes: list[Sequence[int]] = [getattr(member, "shape", ()) for member in batch] if is_list(batch) else []
-    if [len(shape) for shape in shapes] not in ([4, 3], [4, 3, 2]) or shapes[1][2] != 4:
-        given = [list(shape) for shape in shapes] or batch
-        raise bad_value("batch", given, "images [B, C, H, W], boxes [B, M, 4] and labels [B, M]")
-    images, boxes, *labels = batch
-    boxes = to_pixels(boxes, batch_size_of([[images]]))
-    real = has_area(boxes)
-    ids = labels[0] if labels else real.long()
-    targets = [{"boxes": boxes[image][kept], "labels": ids[image][kept]} for image, kept in enumerate(real)]
-    return list(images), targets
-
-
-_KEYS = ("boxes", "labels", "scores")
-
-
-def _decode_detections(preds: object, predicted: Predicted, vocab: Vocab | None) -> list[dict[str, object]]:
-    """Per image, a dict of `boxes` as xyxy and, where they were given, `labels` as names and `scores`."""
-    placement = predicted.placement()
-    detections = _per_image(preds, placement.size)
-    if len(detections) != len(predicted.samples):
-        raise DataError(
-            f"There are predictions for {len(detections)} images, but the loader has "
-            f"{len(predicted.samples)}. Pass those of every batch, in order."
-        )
-    decoded = []
-    for found, matrix, size in zip(detections, placement.matrices, placement.sizes.tolist(), strict=True):
-        result: dict[str, object] = {**found, "boxes": _in_original(found["boxes"], matrix, size)}
-        if vocab is not None and "labels" in found:
-            result["labels"] = _names(found["labels"], vocab)
-        decoded.append(result)
-    return decoded
-
-
-def _per_image(preds: object, size: Size) -> list[dict[str, Tensor]]:
-    """torchvision's form: a dict per image, with boxes in the pixels of the batch."""
-    if isinstance(preds, Mapping) and "boxes" in preds:
-        found = {key: _tensor(preds[key]) for key in _KEYS if key in preds}
-        _require_aligned(found, 2)
-        return [found]
-    if is_list(preds) and not _is_padded_batch(preds):
-        return [found for part in preds for found in _per_image(part, size)]
-    padded = dict(zip(_KEYS, map(_tensor, preds if is_list(preds) else [preds]), strict=False))
-    _require_aligned(padded, 3)
-    real = has_area(padded["boxes"]) & (padded["labels"] != 0 if "labels" in padded else True)
-    padded["boxes"] = to_pixels(padded["boxes"], size)
-    return [{key: values[image][kept] for key, values in padded.items()} for image, kept in enumerate(real)]
-
-
-def _is_padded_batch(parts: Sequence[object]) -> bool:
-    return [getattr(part, "ndim", None) for part in parts] in ([3, 2], [3, 2, 2])
-
-
-def _tensor(value: object) -> Tensor:
-    try:
-        return torch.as_tensor(value).detach().cpu()
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise _wrong_form(excerpt(value)) from error
-
-
-def _require_aligned(found: dict[str, Tensor], axes: int) -> None:
-    boxes, *others = found.values()
-    if boxes.ndim != axes or boxes.shape[-1] != 4 or any(each.shape != boxes.shape[:-1] for each in others):
-        raise _wrong_form(", ".join(f"{key} of shape {list(each.shape)}" for key, each in found.items()))
-
-
-def _wrong_form(given: str) -> DataError:
-    return DataError(
-        "Predicted boxes are torchvision's list of dicts, a padded [N, M, 4] tensor from -1 to 1, a tuple "
-        f"(boxes, label ids) or (boxes, label ids, scores), or a list of these by batch; not {given}."
-    )
-
-
-def _in_original(boxes: Tensor, matrix: Floats, size: list[int]) -> Tensor:
-    corners = to_original(boxes[:, [[0, 1], [2, 1], [0, 3], [2, 3]]], matrix)
-    around = torch.cat([corners.amin(dim=1), corners.amax(dim=1)], dim=1)
-    return around.clamp(min=0).minimum(torch.tensor(size[::-1] * 2))
-
-
-def _names(ids: Tensor, vocab: Vocab) -> list[object]:
-    if len(odd := ids[(ids < 0) | (ids >= len(vocab)) | (ids != ids.long())]):
-        raise DataError(
-            f"A predicted label is {odd[0].item():g}, but the ids run from 0 to {len(vocab) - 1}."
-        )
-    return list(vocab[ids.long()])
 
 
 _SPECK_PIXELS = 2

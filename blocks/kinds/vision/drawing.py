@@ -46,13 +46,45 @@ def _stretched(pixels: Array) -> Array:
     return levels.round().astype(np.uint8)
 
 
-def draw_mask(mask: ArrayLike, ignore_index: int | None, axes: "Axes") -> None:
+def draw_mask(mask: ArrayLike, untinted: Sequence[int], axes: "Axes") -> None:
     ids = np.asarray(mask)
     tint = _colours(ids)
-    tint[..., 3] = _MASK_OPACITY
-    if ignore_index is not None:
-        tint[ids == ignore_index, 3] = 0
+    tint[..., 3] = _MASK_OPACITY * ~np.isin(ids, untinted)
     axes.imshow(tint, extent=(0, ids.shape[1], ids.shape[0], 0), interpolation="nearest")
+
+
+def draw_instance_masks(masks: ArrayLike, axes: "Axes") -> None:
+    """Each in a colour of its own, the small ones over the large."""
+    stack = np.asarray(masks, bool)
+    ids = np.full(stack.shape[1:], -1)
+    for number in np.argsort(-stack.sum(axis=(1, 2)), kind="stable"):
+        ids[stack[number]] = number
+    draw_mask(ids, [-1], axes)
+
+
+def draw_instance_points(points: ArrayLike, axes: "Axes") -> None:
+    for number, own in enumerate(np.asarray(points)):
+        axes.plot(*own.T, "o", ms=3, color=tuple(_colours(number)), mec="white", mew=0.4)
+
+
+def draw_map(values: Array, are_vectors: bool, axes: "Axes") -> None:
+    """`[H, W, C]`, grey where it is NaN. Vectors show their direction as a hue, and several channels their largest."""
+    from matplotlib import colormaps
+    from matplotlib.colors import hsv_to_rgb
+
+    is_known = ~np.isnan(values).any(axis=2)
+    levels = np.hypot(values[..., 0], values[..., 1]) if are_vectors else values.max(axis=2)
+    low, high = (levels[is_known].min(), levels[is_known].max()) if is_known.any() else (0, 0)
+    low = 0 if are_vectors else low
+    shares = np.nan_to_num((levels - low) / (high - low or 1))
+    if are_vectors:
+        hues = np.nan_to_num(np.arctan2(values[..., 1], values[..., 0]) / (2 * np.pi) % 1)
+        colours = hsv_to_rgb(np.dstack([hues, shares, np.ones_like(hues)]).clip(0, 1))
+    else:
+        colours = colormaps["viridis"](shares)[..., :3]
+    axes.imshow(np.where(np.expand_dims(is_known, 2), colours, 0.5), interpolation="nearest")
+    axes.set_title(f"up to {high:.3g} pixels" if are_vectors else f"{low:.4g} to {high:.4g}", fontsize=9)
+    axes.set_axis_off()
 
 
 def draw_points(points: ArrayLike, axes: "Axes") -> None:
@@ -140,3 +172,11 @@ def on_thumbnail(data: BlockData, row: int, image: "Image", size: Size) -> Array
     scale = np.divide(image.size, 1 if data.column.relative else size[::-1])
     points: Array = sample(data, row).reshape(-1, 2) * scale
     return points
+
+
+def mark_points(data: BlockData, row: int, image: "Image", size: Size) -> None:
+    from PIL import ImageDraw
+
+    points = on_thumbnail(data, row, image, size)
+    for point in points[(np.abs(points) <= max(image.size)).all(axis=1)].tolist():
+        ImageDraw.Draw(image).circle(point, 1, thumbnail_colour(1))

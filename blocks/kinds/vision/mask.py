@@ -24,12 +24,12 @@ from blocks.api.encoder import Column, Encoder, Predicted
 from blocks.api.findings import UNREAD, BlockData, BlockReport, Chart, Colour, key_of
 from blocks.api.predictions import per_sample, threshold, wrong_shape
 from blocks.core.checks import bad_value, require_callable, require_whole
-from blocks.core.errors import DataError, excerpt, listing
+from blocks.core.errors import DataError, StorageError, excerpt, listing
 from blocks.core.spec import MASK, Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
 from blocks.core.threads import sweep
-from blocks.core.types import Array, FilePath, Floats, Ints, Size, is_list
+from blocks.core.types import Array, FilePath, Ints, Size, is_list
 from blocks.core.vocab import Vocab
 from blocks.formats.class_lists import class_names
 from blocks.io.blob import Blob
@@ -53,6 +53,7 @@ from blocks.kinds.vision.spatial import (
     Faults,
     image_column,
     image_sizes,
+    in_original,
     require_image_before,
     size_text,
 )
@@ -216,6 +217,8 @@ class MaskReading:
             if objection := self.decoder.objection(header):
                 raise fault(picture, objection)
             return _CheckedMask(masks.headers[row], self.decoder.ids_in(picture, header).tolist())
+        except StorageError:
+            raise
         except DataError as error:
             if kind is _OTHER_VALUES and _look_swapped(images, masks, row):
                 kind = _SWAPPED
@@ -248,6 +251,12 @@ class MaskEncoder(Encoder):
         return self.reading.decoder.ignore_index
 
     @property
+    def background(self) -> int:
+        """The class that is called so, or else class 0, which is that more often than not."""
+        names = (str(name).strip("_").lower() for name in self.codes or ())
+        return next((number for number, name in enumerate(names) if name == "background"), 0)
+
+    @property
     def vocabulary(self) -> Vocab | None:
         return self.codes
 
@@ -266,7 +275,8 @@ class MaskEncoder(Encoder):
         return _survey_masks(subject)
 
     def drawings(self, value: Tensor) -> Sequence[Drawing]:
-        return [Drawing(partial(draw_mask, value, self.ignore_index), is_overlay=True)]
+        ignored = [] if self.ignore_index is None else [self.ignore_index]
+        return [Drawing(partial(draw_mask, value, [self.background, *ignored]), is_overlay=True)]
 
     def decode_preds(self, preds: object, predicted: Predicted) -> list[Tensor]:
         return _decode_masks(
@@ -346,10 +356,6 @@ def _require_stored(key: object) -> int | tuple[int, ...]:
     )
 
 
-# From OpenCV's (x, y), which counts the centres of pixels, to (y, x) counted from their edges.
-_FROM_OPENCV = np.array([[0, 1, 0.5], [1, 0, 0.5], [0, 0, 1]])
-
-
 def _decode_masks(preds: object, predicted: Predicted, classes: int | None, fill: int) -> list[Tensor]:
     """An int64 mask per image, from logits or ids. `fill` goes where the batch did not show the image."""
     joined = per_sample([_main(each) for each in preds] if is_list(preds) else _main(preds), predicted)
@@ -361,10 +367,13 @@ def _decode_masks(preds: object, predicted: Predicted, classes: int | None, fill
         raise wrong_shape(joined, f"[N, {classes or 'C'}, H, W] logits or [N, H, W] integer ids")
     masks = joined if are_ids or are_logits else joined > threshold(joined, predicted)
     placement = predicted.placement()
-    return [
-        _in_original(_ids(mask, placement.size), matrix, size, fill)
-        for mask, matrix, size in zip(masks, placement.matrices, placement.sizes.tolist(), strict=True)
-    ]
+    decoded = []
+    for mask, matrix, size in zip(masks, placement.matrices, placement.sizes.tolist(), strict=True):
+        ids = _ids(mask, placement.size).float().numpy()
+        decoded.append(
+            torch.from_numpy(in_original(ids, matrix, placement.size, size, "nearest", fill)).long()
+        )
+    return decoded
 
 
 def _main(output: object) -> object:
@@ -377,19 +386,6 @@ def _ids(mask: Tensor, size: Size) -> Tensor:
     if mask.ndim == 3:
         return torch.nn.functional.interpolate(mask[None].float(), size, mode="bilinear")[0].argmax(dim=0)
     return torch.nn.functional.interpolate(mask[None, None].float(), size, mode="nearest-exact")[0, 0]
-
-
-def _in_original(ids: Tensor, matrix: Floats, size: list[int], fill: int) -> Tensor:
-    import cv2
-
-    moved = cv2.warpPerspective(
-        ids.float().numpy(),
-        np.linalg.inv(matrix @ _FROM_OPENCV) @ _FROM_OPENCV,
-        size[::-1],
-        flags=cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP,
-        borderValue=(fill,),
-    )
-    return torch.from_numpy(moved).long()
 
 
 _IGNORED_TINT = (255, 255, 255)
@@ -414,7 +410,7 @@ def _survey_masks(data: BlockData) -> BlockReport:
 
     def overlay(row: int, image: "Image", size: Size) -> None:
         if keys[row] != UNREAD:
-            _tint(image, _mask(data, row), data.encoder.ignore_index)
+            _tint(image, _mask(data, row), data.encoder.ignore_index, data.encoder.background)
 
     sweep(read, len(data), workers=data.workers, label="Counting mask pixels")
     report = BlockReport(data, "Masks", keys, None, partial(thumbnail, data), overlay)
@@ -428,7 +424,8 @@ def _survey_masks(data: BlockData) -> BlockReport:
     ]
     series = {split: [pixels[each, split] for each in ids] for split in data.by_split}
     report.facts["Classes present"] = str(len(set(ids) - {ignored}))
-    report.legend = {name: _tint_colour(each, ignored) for each, name in zip(ids, names, strict=True) if each}
+    tinted = (pair for pair in zip(ids, names, strict=True) if pair[0] != data.encoder.background)
+    report.legend = {name: _tint_colour(each, ignored) for each, name in tinted}
     report.charts.append(Chart("Pixels per class id", names, series))
     return report
 
@@ -450,11 +447,12 @@ def _tint_colour(value: int, ignored: int | None) -> Colour:
     return _IGNORED_TINT if value == ignored else thumbnail_colour(value)
 
 
-def _tint(image: "Image", mask: Array, ignored: int | None) -> None:
-    """Class 0 is left as it is, being the background more often than not."""
+def _tint(image: "Image", mask: Array, ignored: int | None, background: int) -> None:
     from PIL import Image
 
     small = np.asarray(Image.fromarray(mask.astype(np.int32)).resize(image.size, Image.Resampling.NEAREST))
     ids, places = np.unique(small, return_inverse=True)
     palette = np.array([_tint_colour(each, ignored) for each in ids.tolist()], np.uint8)
-    image.paste(Image.blend(image, Image.fromarray(palette[places]), 0.45), mask=Image.fromarray(small != 0))
+    image.paste(
+        Image.blend(image, Image.fromarray(palette[places]), 0.45), mask=Image.fromarray(small != background)
+    )

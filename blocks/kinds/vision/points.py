@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar, Self, TypeAlias, cast
+from typing import ClassVar, Self, TypeAlias, cast
 
 import numpy as np
 import torch
@@ -22,10 +22,10 @@ from blocks.core.errors import DataError, counted, listing
 from blocks.core.spec import POINTS, Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
-from blocks.core.types import Array, Ints, Member, Run, Size
+from blocks.core.types import Array, Ints, Member, Run
 from blocks.kinds.labels.levels import is_several
 from blocks.kinds.vision.columns import CoordinateColumn
-from blocks.kinds.vision.drawing import draw_points, on_thumbnail, thumbnail, thumbnail_colour
+from blocks.kinds.vision.drawing import draw_points, mark_points, thumbnail
 from blocks.kinds.vision.spatial import (
     batch_size_of,
     known_sizes,
@@ -35,11 +35,8 @@ from blocks.kinds.vision.spatial import (
     to_pixels,
 )
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
 # A point may lie outside its image, but fractions do not run this far.
-_LARGEST_FRACTION = 3
+LARGEST_FRACTION = 3
 _VISIBILITIES = (0, 1, 2)
 
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
@@ -66,7 +63,7 @@ class PointBlock(Block):
     def __post_init__(self) -> None:
         settle(
             self,
-            flip_pairs=None if self.flip_pairs is None else _require_pairs(self.flip_pairs),
+            flip_pairs=None if self.flip_pairs is None else require_pairs(self.flip_pairs),
             normalized=require_flag("normalized", self.normalized),
         )
 
@@ -80,11 +77,7 @@ class PointBlock(Block):
     def make_encoder(self, cells: Cells) -> Encoder:
         points = _points(cells, self.normalized)
         count, pairs = points.shape[1], cast(Pairs | None, self.flip_pairs)
-        if beyond := [number for pair in pairs or () for number in pair if number >= count]:
-            raise DataError(
-                f"{cells.name}: `flip_pairs` names point {listing(beyond)}, but the rows have "
-                f"{counted(count, 'point')}. Points are numbered from 0."
-            )
+        require_within(cells, pairs, count)
         if not self.normalized:
             refuse_fractions(cells, points, "For fractions from 0 to 1, use PointBlock(normalized=True).")
         return PointEncoder(count, pairs, self.normalized)
@@ -120,11 +113,8 @@ class PointEncoder(Encoder):
         refuse_values(cells, points, np.isinf, "have an infinite point", "Write NaN for a missing point.")
         if self.normalized:
             problem, fix = "hold pixels, not fractions", "For pixels, leave normalized=True out."
-            refuse_values(cells, points, lambda values: np.abs(values) > _LARGEST_FRACTION, problem, fix)
-        order = np.arange(self.count)
-        for left, right in self.flip_pairs or ():
-            order[[left, right]] = right, left
-        return PointColumn(points, self.normalized, order if self.flip_pairs else None)
+            refuse_values(cells, points, lambda values: np.abs(values) > LARGEST_FRACTION, problem, fix)
+        return PointColumn(points, self.normalized, mirrored_order(self.flip_pairs, self.count))
 
     def survey(self, subject: BlockData) -> BlockReport:
         return _survey_points(subject)
@@ -202,13 +192,28 @@ def _numbers_per_point(cells: Cells, rows: Array, normalized: bool) -> int:
     return 3 if np.isin(thirds, _VISIBILITIES).mean() > 0.5 and (thirds == 2).any() else 2
 
 
-def _require_pairs(value: Iterable[Iterable[int]]) -> Pairs:
+def require_pairs(value: Iterable[Iterable[int]]) -> Pairs:
     if not is_several(value) or not all(is_several(pair) and len(list(pair)) == 2 for pair in value):
         raise bad_value("flip_pairs", value, "pairs of point numbers, such as [(1, 2), (3, 4)]")
     pairs = tuple((require_whole("flip_pairs", a, 0), require_whole("flip_pairs", b, 0)) for a, b in value)
     if twice := [number for number, count in Counter(sum(pairs, ())).items() if count > 1]:
         raise DataError(f"`flip_pairs` names point {listing(twice)} more than once. List each pair once.")
     return pairs
+
+
+def require_within(cells: Cells, pairs: Pairs | None, count: int) -> None:
+    if beyond := [number for pair in pairs or () for number in pair if number >= count]:
+        raise DataError(
+            f"{cells.name}: `flip_pairs` names point {listing(beyond)}, but the rows have "
+            f"{counted(count, 'point')}. Points are numbered from 0."
+        )
+
+
+def mirrored_order(pairs: Pairs | None, count: int) -> Ints | None:
+    order = np.arange(count)
+    for left, right in pairs or ():
+        order[[left, right]] = right, left
+    return order if pairs else None
 
 
 def _survey_points(data: BlockData) -> BlockReport:
@@ -225,17 +230,9 @@ def _survey_points(data: BlockData) -> BlockReport:
         keys_of(gathered(data)),
         None,
         partial(thumbnail, data),
-        partial(_mark_points, data),
+        partial(mark_points, data),
     )
     report.facts |= {"Points per image": str(len(sample(data, 0))), "Missing points": str(missing)}
     fix = "They are kept. If most rows are listed, check that points are (x, y) on the upright image."
     report.flag("note", "have points outside their image", outside, fix)
     return report
-
-
-def _mark_points(data: BlockData, row: int, image: "Image", size: Size) -> None:
-    from PIL import ImageDraw
-
-    points = on_thumbnail(data, row, image, size)
-    for point in points[(np.abs(points) <= max(image.size)).all(axis=1)].tolist():
-        ImageDraw.Draw(image).circle(point, 1, thumbnail_colour(1))

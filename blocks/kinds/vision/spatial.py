@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import chain, zip_longest
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,12 +15,11 @@ from blocks.core.errors import DataError
 from blocks.core.spec import IMAGE
 from blocks.core.types import Array, Floats, Ints, Member, Size
 from blocks.kinds.vision.imaging.decode import ImageDecoder
+from blocks.kinds.vision.imaging.kernels import warp
 from blocks.kinds.vision.pictures import PictureColumn
 
 # Fractions may overhang their image a little, as pixels do.
 _LARGEST_FRACTION = 1.1
-
-Boxes = TypeVar("Boxes", Array, Tensor)
 
 
 class Fault(NamedTuple):
@@ -102,7 +101,9 @@ def refuse_fractions(cells: Cells, coordinates: Floats, fix: str) -> None:
 def batch_size_of(earlier: Sequence[Sequence[Member]]) -> Size:
     """The height and width of the nearest image among a batch's earlier members."""
     images = (member for members in reversed(earlier) for member in members)
-    height, width = next(each for each in images if isinstance(each, Tensor) and each.ndim == 4).shape[-2:]
+    # Keypoints for each box have as many axes, and end in two.
+    planes = [each for each in images if isinstance(each, Tensor) and each.ndim == 4]
+    height, width = next((each for each in planes if each.shape[3] != 2), planes[0]).shape[-2:]
     return height, width
 
 
@@ -113,17 +114,33 @@ def to_pixels(coordinates: Tensor, size: Size) -> Tensor:
     return (coordinates.float() + 1) * scale
 
 
-def has_area(boxes: Boxes) -> Boxes:
-    """Which xyxy boxes are real, and not padding."""
-    return (boxes[..., 2] > boxes[..., 0]) & (boxes[..., 3] > boxes[..., 1])
-
-
 def to_original(points: Tensor, matrix: Floats) -> Tensor:
     """`[..., 2]` points as (x, y), through one of a `Placement`'s matrices."""
     moved = (
         torch.nn.functional.pad(points.double().flip(-1), (0, 1), value=1.0) @ torch.tensor(matrix).T.double()
     )
     return (moved[..., :2] / moved[..., 2:]).flip(-1).float()
+
+
+# From OpenCV's (x, y), which counts the centres of pixels, to (y, x) counted from their edges.
+_FROM_OPENCV = np.array([[0, 1, 0.5], [1, 0, 0.5], [0, 0, 1]])
+
+
+def in_original(
+    plane: Array, matrix: Floats, shown: Size, size: Sequence[int], mode: str, fill: float
+) -> Array:
+    """float32 `[h, w]` that spans a batch of size `shown`, by a `Placement`'s matrix onto an original of `size`."""
+    scale = np.diag([*np.divide(shown, plane.shape), 1])
+    back = np.linalg.inv(matrix @ scale @ _FROM_OPENCV) @ _FROM_OPENCV
+
+    def moved(pixels: Array, mode: str, pad_mode: str, fill: float) -> Array:
+        return warp(pixels[..., None], back, (size[0], size[1]), mode, pad_mode, fill)[..., 0]
+
+    if mode == "nearest":
+        return moved(plane, mode, "zeros", fill)
+    # The last pixels are not blended with the fill.
+    is_shown = moved(np.ones(plane.shape, np.uint8), "nearest", "zeros", 0) > 0
+    return np.where(is_shown, moved(plane, mode, "border", 0), np.float32(fill))
 
 
 def size_text(size: Size | Array) -> str:

@@ -3,69 +3,36 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, cast
+from typing import cast
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from blocks.api.encoder import Column, Placement, RowError
+from blocks.api.encoder import Column, RowError
 from blocks.api.renderer import Backend, Part
-from blocks.api.transform import Step, Transform
+from blocks.api.transform import Function, Step, Transform
 from blocks.core.draws import Draws
 from blocks.core.errors import DataError
-from blocks.core.spec import BOX_LABELS, BOXES, MASK, POINTS
+from blocks.core.spec import BOX_LABELS, BOXES, CATEGORY, DENSE, MASK, PARTS_OF_BOXES, POINTS
 from blocks.core.types import Floats, Ints, Member, Run, Size, run_in_turn
-from blocks.kinds.vision.columns import CoordinateColumn, PixelColumn
-from blocks.kinds.vision.rendering.lazy import LazyImages, cut, join_images, mapped, sides
+from blocks.kinds.vision.columns import CoordinateColumn, Layer, OutlineColumn, PixelColumn
+from blocks.kinds.vision.rendering.lazy import LazyImages, cut, join_images, mapped, pasted, sides
 from blocks.kinds.vision.rendering.painting import PendingImages, Warping, canvas_for, finish, paint
 from blocks.kinds.vision.rendering.route import Chain, Route
+from blocks.kinds.vision.transforms.base import Geometric
 from blocks.kinds.vision.transforms.coordinates import (
     Boxes,
     Coordinates,
     ImageBatch,
     Points,
-    pick_coordinates,
+    Trace,
 )
-from blocks.kinds.vision.transforms.matrices import as_xy, from_unit, identity, to_unit
-
-_LANDMARKS = np.array([[0.0, 0.0, 1.0], [0.5, 0.0, 1.0], [0.0, 0.5, 1.0]])
-
-
-@dataclass(frozen=True)
-class Trace(Coordinates):
-    """Goes along like points, to tell where each sample lies in its original."""
-
-    matrices: Tensor
-    """From the current frame to the original, both as `(x, y, 1)` from -1 to 1."""
-    sizes: Tensor
-
-    @classmethod
-    def starting_at(cls, sizes: Ints) -> Self:
-        return cls(torch.from_numpy(identity(len(sizes))), torch.tensor(sizes))
-
-    @property
-    def members(self) -> tuple[Tensor, ...]:
-        return self.matrices, self.sizes
-
-    def holding(self, members: Sequence[Tensor]) -> Self:
-        return type(self)(*members)
-
-    def moved(self, matrices: Floats, size: Size) -> Self:
-        return replace(self, matrices=self.matrices @ torch.from_numpy(matrices))
-
-    def as_boxes(self) -> Tensor:
-        return torch.from_numpy(_LANDMARKS[:, :2]).float().repeat(len(self.sizes), 1, 2)
-
-    def from_boxes(self, boxes: Tensor, mirrored: Tensor, size: Size) -> Self:
-        arrived = np.insert(boxes[..., :2].double().numpy(), 2, 1.0, axis=2)
-        return self.moved(_LANDMARKS.T @ np.linalg.inv(arrived.swapaxes(1, 2)), size)
-
-    def placement(self, size: Size) -> Placement:
-        sizes = self.sizes.numpy()
-        matrices = from_unit(sizes) @ as_xy(self.matrices.numpy()) @ to_unit(np.array([size]))
-        return Placement(sizes, matrices, size)
+from blocks.kinds.vision.transforms.crops import Resize
+from blocks.kinds.vision.transforms.functions import family, moves_targets, parts_of
+from blocks.kinds.vision.transforms.instances import Instances
+from blocks.kinds.vision.transforms.matrices import same_shape
+from blocks.kinds.vision.transforms.mosaic import Mosaic
 
 
 @dataclass(frozen=True)
@@ -91,22 +58,56 @@ class ImageGroup:
 
     @cached_property
     def _masks(self) -> list[Part]:
-        return [part for part in self.followers if part.spec.kind == MASK]
+        """Masks, and then dense maps."""
+        return [part for kind in (MASK, DENSE) for part in self.followers if part.spec.kind == kind]
 
     @cached_property
     def _coordinate_parts(self) -> list[list[Part]]:
-        """Points alone, and boxes with their labels."""
+        """Points alone, and boxes with their labels, masks and points, in the order of their `members`."""
         groups = [[part] for part in self.followers if part.spec.kind in (POINTS, BOXES)]
-        for labels in (part for part in self.followers if part.spec.kind == BOX_LABELS):
-            earlier = [
-                group for group in groups if group[0].spec.kind == BOXES and group[0].slot < labels.slot
-            ]
-            earlier[-1].append(labels)
+        for own in (part for kind in PARTS_OF_BOXES for part in self.followers if part.spec.kind == kind):
+            earlier = [group for group in groups if group[0].spec.kind == BOXES and group[0].slot < own.slot]
+            earlier[-1].append(own)
         return groups
 
     @cached_property
-    def _fills(self) -> tuple[float, ...]:
-        return tuple(part.spec.pad or 0 for part in self._masks)
+    def mosaics(self) -> list[int]:
+        """The places of `Mosaic` among the early stages."""
+        stages = enumerate(self.route.early)
+        return [
+            place for place, each in stages if isinstance(each, Step) and isinstance(each.transform, Mosaic)
+        ]
+
+    def require_mosaic_fits(self, parts: Sequence[Part]) -> None:
+        """`parts` are all members of the batch."""
+        if not self.mosaics:
+            return
+        if len(self.mosaics) > 1:
+            raise DataError("Mosaic is listed twice. Keep one.")
+        for part in parts:
+            if part != self.views[0] and (part not in self.followers or part.spec.kind == POINTS):
+                raise DataError(
+                    f"Mosaic joins four samples, whose targets must be boxes, masks or maps of one image, but "
+                    f"blocks[{part.block}] gives {part.spec}. Leave Mosaic out"
+                    + (
+                        ", or mix images and their classes with BatchMix."
+                        if part.spec.kind == CATEGORY
+                        else "."
+                    )
+                )
+
+    def require_vectors_follow(self, columns: Sequence[Column]) -> None:
+        for part in self._masks:
+            layer = pixels_of(columns, part).layer or Layer()
+            if self.mosaics and layer.turns:
+                raise DataError("Mosaic would make vectors point into other samples. Leave it out.")
+            for step in self.route.steps if layer.may_turn else ():
+                if _may_move(step, layer.size):
+                    raise DataError(
+                        f"blocks[{part.block}] has two channels, and {step.transform._name} moves or scales it. Pass "
+                        "DenseBlock(vectors=True) if they are (x, y) in pixels, as flow is, so that they turn and "
+                        "scale too; or vectors=False if they are two maps."
+                    )
 
     def stage(
         self,
@@ -116,99 +117,112 @@ class ImageGroup:
         backend: Backend,
         run: Run,
         led: Ints | None = None,
+        partners: Ints | None = None,
     ) -> list[PendingImages]:
-        """The workers' share, for each view. `led` has the sizes of the leader's originals, if they are known."""
+        """The workers' share, for each view.
+
+        `led` has the sizes of the leader's originals, if they are known, and `partners` the other rows of each mosaic.
+        """
         if led is None and self.leader is not None:
             led = pixels_of(columns, self.leader).open(rows, run).sizes
         view_draws = [self._view_draws(draws, view) for view in range(len(self.views))]
-        coordinates = tuple(_gathered(columns, parts, rows) for parts in self._coordinate_parts)
+        originals = np.zeros((len(rows), 2), np.int64)
+
+        def prepare(some: slice, run: Run) -> list[LazyImages]:
+            own = [each[some] for each in view_draws]
+            if self.mosaics:
+                others = None if partners is None else partners[some]
+                images, originals[some] = self._mosaic(columns, rows[some], others, own[0], run)
+                return [images]
+            images = self._open(columns, rows[some], None if led is None else led[some], run)
+            originals[some] = images.image.sizes
+            return self._early(images, own, run)
+
+        def prepare_one(index: int) -> list[LazyImages]:
+            return [
+                self._held(each, None, run_in_turn) for each in prepare(slice(index, index + 1), run_in_turn)
+            ]
+
         holds_pixels = any(pixels_of(columns, part).holds_pixels for part in (self.views[0], *self._masks))
         if self.route.holds_whole_images or holds_pixels:
-            originals = np.zeros((len(rows), 2), np.int64)
-
-            def prepare_one(index: int) -> list[LazyImages]:
-                one = slice(index, index + 1)
-                images = self._open(
-                    columns,
-                    rows[one],
-                    pick_coordinates(coordinates, one),
-                    None if led is None else led[one],
-                    run_in_turn,
-                )
-                originals[one] = images.image.sizes
-                early = self._early(images, [each[one] for each in view_draws], run_in_turn)
-                return [self._held(each, None, run_in_turn) for each in early]
-
-            singles = mapped(run, prepare_one, len(rows))
-            batches = [join_images(view) for view in zip(*singles, strict=True)]
+            batches = [join_images(view) for view in zip(*mapped(run, prepare_one, len(rows)), strict=True)]
         else:
-            images = self._open(columns, rows, coordinates, led, run)
-            batches, originals = self._early(images, view_draws, run), images.image.sizes
+            batches = prepare(slice(None), run)
         return [self._paint(*pair, backend, run, originals) for pair in zip(batches, view_draws, strict=True)]
 
     def finish(self, painted: Sequence[PendingImages], draws: Draws) -> list[ImageBatch]:
         """The device's share, for each view."""
         return [
-            finish(each, self.route.passes, self._view_draws(draws, view), self._fills)
+            finish(each, self.route.passes, self._view_draws(draws, view))
             for view, each in enumerate(painted)
         ]
 
     def members(self, views: Sequence[ImageBatch]) -> dict[int, Member]:
         """The finished tensors, by their place in the batch."""
         parts = [*self.views, *self._masks, *(part for parts in self._coordinate_parts for part in parts)]
-        coordinates = (member for each in views[0].coordinates for member in each.members)
+        own = views[0].coordinates[: len(self._coordinate_parts)]
+        coordinates = (member for each in own for member in each.members)
         tensors = [*(view.image for view in views), *views[0].masks, *coordinates]
         return {part.slot: tensor for part, tensor in zip(parts, tensors, strict=True)}
 
     def _view_draws(self, draws: Draws, view: int) -> Draws:
         return draws.fork(self.stream).fork(view)
 
-    def _open(
-        self,
-        columns: Sequence[Column],
-        rows: Ints,
-        coordinates: Sequence[Coordinates],
-        led: Ints | None,
-        run: Run,
-    ) -> LazyImages:
-        """`coordinates` are as their columns hold them, and are brought to -1..1."""
+    def _open(self, columns: Sequence[Column], rows: Ints, led: Ints | None, run: Run) -> LazyImages:
         image, *masks = (pixels_of(columns, part).open(rows, run) for part in (self.views[0], *self._masks))
-        for mask in masks:
-            for index in np.flatnonzero((mask.sizes != image.sizes).any(axis=1)):
+        layers = tuple(
+            pixels_of(columns, part).layer or Layer(fill=part.spec.pad or 0) for part in self._masks
+        )
+        for mask, layer in zip(masks, layers, strict=True):
+            for index in np.flatnonzero(~layer.fits(mask.sizes, image.sizes)):
                 raise RowError(int(rows[index])) from DataError(
-                    f"The mask is {sides(mask.sizes[index])}, but its image is {sides(image.sizes[index])} "
-                    "(height x width). Save them at the same size."
+                    f"The {'map' if layer.channels else 'mask'} is {sides(mask.sizes[index])}, but its image is "
+                    f"{sides(image.sizes[index])} (height x width). Save them at the same size."
                 )
-        scaled = []
-        for each, parts in zip(coordinates, self._coordinate_parts, strict=True):
-            places, *labels = each.members
-            if not cast(CoordinateColumn, columns[parts[0].block]).relative:
-                places = places / torch.from_numpy(np.tile(image.sizes[:, None, ::-1], places.shape[2] // 2))
-            scaled.append(each.holding([places * 2 - 1, *labels]))
-        images = LazyImages(rows, self.views[0].spec.channels or 0, image, tuple(masks), tuple(scaled))
+        coordinates = [_gathered(columns, parts, rows, image.sizes) for parts in self._coordinate_parts]
+        if self.traced or any(layer.turns for layer in layers):
+            coordinates.append(Trace.starting_at(image.sizes))
+        channels = self.views[0].spec.channels or 0
+        images = LazyImages(rows, channels, image, tuple(masks), layers, tuple(coordinates))
         if led is not None:
             # Two inputs of different shapes are different pictures, and each is framed for itself.
             follows = self.is_target | same_shape(images.image.sizes, led)
             images = replace(images, guide=np.where(follows[:, None], led, images.image.sizes))
-        return (
-            replace(images, coordinates=(*images.coordinates, Trace.starting_at(images.image.sizes)))
-            if self.traced
-            else images
-        )
+        return images
 
     def _early(self, images: LazyImages, view_draws: Sequence[Draws], run: Run) -> list[LazyImages]:
         if len(view_draws) > 1:
             images = self._held(images, self.route.early[0] if self.route.early else None, run)
-        batches = []
-        for draws in view_draws:
-            view = images
-            for stage in self.route.early:
-                if isinstance(stage, Chain):
-                    view = cut(view, stage, draws, self._fills)
-                else:
-                    view = self._through(view, stage, draws, run)
-            batches.append(view)
-        return batches
+        return [self._after(images, self.route.early, draws, run) for draws in view_draws]
+
+    def _after(
+        self, images: LazyImages, stages: Sequence[Chain | Step], draws: Draws, run: Run
+    ) -> LazyImages:
+        for stage in stages:
+            images = (
+                cut(images, stage, draws)
+                if isinstance(stage, Chain)
+                else self._through(images, stage, draws, run)
+            )
+        return images
+
+    def _mosaic(
+        self, columns: Sequence[Column], rows: Ints, partners: Ints | None, draws: Draws, run: Run
+    ) -> tuple[LazyImages, Ints]:
+        """The images after all early stages, and the sizes of the samples' own originals."""
+        (place,) = self.mosaics
+        *before, step = self.route.early[: place + 1]
+        assert isinstance(step, Step)
+        tiles = step.transform._tiles(draws.fork(step.purpose), rows, partners)
+        own = draws[tiles.owners].fork(tiles.numbers)
+        # A resize before the mosaic is one resampling with it.
+        is_folded = before and isinstance(before[-1], Chain) and not before[-1].pads
+        chain = cast(Chain, before.pop()) if is_folded else Chain()
+        opened = self._open(columns, tiles.rows, None, run)
+        chain = replace(chain, steps=(*chain.steps, (step.purpose, tiles)))
+        images = pasted(self._after(opened, [*before, chain], own, run), tiles)
+        images = self._after(images, self.route.early[place + 1 :], draws, run)
+        return images, opened.image.sizes[tiles.numbers == 0]
 
     def _through(self, images: LazyImages, step: Step, draws: Draws, run: Run) -> LazyImages:
         result = images.through(step.transform, draws.fork(step.purpose), run)
@@ -243,13 +257,13 @@ class ImageGroup:
             normalize._require_fitting((len(images), images.channels, *size), is_image=True)
         warping = Warping.drawn(self.route.warp, draws, size) if self.route.warp else None
         extents = warping.extents if warping else None
-        warp, last, fills = self.route.warp, self.route.last, self._fills
+        warp, last = self.route.warp, self.route.last
         shrink = leaders_shrink = _shrink(warp, size)
         if warp and warp.is_zoomed:
             height, width = np.rint(np.divide(size, warp.zoom)).astype(int).tolist()
             leaders_shrink = _shrink(replace(warp, zoom=(1.0, 1.0)), (height, width))
-        images = cut(images, last, draws, fills, shrink, extents, leaders_shrink)
-        return paint(images, warping, self.route.passes[0].tone(draws), fills, backend, run, originals)
+        images = cut(images, last, draws, shrink, extents, leaders_shrink)
+        return paint(images, warping, self.route.passes[0].tone(draws), backend, run, originals)
 
     def _item_size(self, before: Ints, guide: Ints | None) -> Size:
         sizes = self.route.last.resized(before.astype(float), guide).astype(np.int64)
@@ -265,19 +279,37 @@ def pixels_of(columns: Sequence[Column], part: Part) -> PixelColumn:
     return cast(PixelColumn, columns[part.block])
 
 
-def _gathered(columns: Sequence[Column], parts: Sequence[Part], rows: Ints) -> Coordinates:
-    places, *labels = (columns[part.block].gather(rows, run_in_turn)[0] for part in parts)
-    if parts[0].spec.kind == BOXES:
-        return Boxes(places, tuple(labels))
-    return Points(places, cast(CoordinateColumn, columns[parts[0].block]).mirrored_order)
+def _gathered(columns: Sequence[Column], parts: Sequence[Part], rows: Ints, sizes: Ints) -> Coordinates:
+    """From -1 to 1 across images of `sizes`."""
+    first = cast(CoordinateColumn, columns[parts[0].block])
+    units = np.ones_like(sizes) if first.relative else sizes[:, ::-1]
+
+    def places_in(column: Column) -> Tensor:
+        places: Tensor = column.gather(rows, run_in_turn)[0]
+        scale = np.tile(units, places.shape[-1] // 2).reshape(len(rows), *[1] * (places.ndim - 2), -1)
+        return places / torch.from_numpy(scale) * 2 - 1
+
+    if parts[0].spec.kind == POINTS:
+        return Points(places_in(first), first.mirrored_order)
+    labelling = (columns[part.block] for part in parts if part.spec.kind == BOX_LABELS)
+    labels = tuple(column.gather(rows, run_in_turn)[0] for column in labelling)
+    if len(parts) == 1 + len(labels):
+        return Boxes(places_in(first), labels)
+    instances = Instances(places_in(first), labels)
+    for column in (columns[part.block] for part in parts[1 + len(labels) :]):
+        if isinstance(column, OutlineColumn):
+            instances = replace(instances, masks=column.outlines(rows, units))
+        elif isinstance(column, CoordinateColumn):
+            instances = replace(instances, points=places_in(column), mirrored_order=column.mirrored_order)
+    return instances
 
 
-def same_shape(first: Ints | Size, second: Ints | Size) -> NDArray[np.bool_]:
-    """Whether `[..., 2]` sizes differ only in scale, but for the rounding of the smaller."""
-    first, second = np.asarray(first), np.asarray(second)
-    skew = abs(first[..., 0] * second[..., 1] - first[..., 1] * second[..., 0])
-    is_same: NDArray[np.bool_] = skew < np.maximum(first, second).max(axis=-1)
-    return is_same
+def _may_move(step: Step, size: Size | None) -> bool:
+    """Whether it may do anything to the geometry of pictures that all had `size`."""
+    if isinstance(step.transform, Function):
+        return any(moves_targets(each) and family(each) != "colour" for each in parts_of(step.transform))
+    is_idle = isinstance(step.transform, Resize) and size == step.after.size
+    return isinstance(step.transform, Geometric | Mosaic) and not is_idle
 
 
 def out_of_register(step: Step, sizes: str) -> DataError:

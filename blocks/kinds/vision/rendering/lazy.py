@@ -12,17 +12,20 @@ from blocks.api.transform import Function
 from blocks.core.draws import Draws
 from blocks.core.errors import DataError
 from blocks.core.types import Array, Floats, Ints, Run, Size
-from blocks.kinds.vision.columns import Frames
-from blocks.kinds.vision.imaging.kernels import orient, pad, resize
+from blocks.kinds.vision.columns import Frames, Layer
+from blocks.kinds.vision.imaging.kernels import Fill, orient, pad, resize
 from blocks.kinds.vision.rendering.route import Chain
 from blocks.kinds.vision.transforms.coordinates import (
+    Boxes,
     Coordinates,
     ImageBatch,
     join_coordinates,
     pick_coordinates,
 )
-from blocks.kinds.vision.transforms.functions import LibraryFunction, apply
+from blocks.kinds.vision.transforms.functions import LibraryFunction
+from blocks.kinds.vision.transforms.instances import apply_to_instances
 from blocks.kinds.vision.transforms.matrices import affine, as_xy, from_unit, scaling, span, to_unit
+from blocks.kinds.vision.transforms.mosaic import Tiles
 
 Result = TypeVar("Result")
 
@@ -51,6 +54,8 @@ class LazyImages:
     channels: int
     image: Frames
     masks: tuple[Frames, ...]
+    layers: tuple[Layer, ...]
+    """What each of `masks` is."""
     coordinates: tuple[Coordinates, ...]
     guide: Ints | None = None
     """For images that follow others, the sizes that those have at this point."""
@@ -66,7 +71,7 @@ class LazyImages:
             arrays = mapped(run, lambda index: frames.read(index, wanted[index]), len(self))
             return HeldFrames(arrays, mode, frames.sizes)
 
-        masks = tuple(hold(mask, "nearest") for mask in self.masks)
+        masks = tuple(hold(mask, layer.mode) for mask, layer in zip(self.masks, self.layers, strict=True))
         return replace(self, image=hold(self.image, "bilinear"), masks=masks)
 
     def through(self, function: Function, draws: Draws, run: Run) -> "LazyImages":
@@ -82,13 +87,16 @@ class LazyImages:
                 torch.from_numpy(np.array(frames.read(index, sizes[index]).transpose(2, 0, 1), order="C"))
                 for frames in (self.image, *self.masks)
             )
+            masks = [
+                mask[None] if each.channels else mask for mask, each in zip(masks, self.layers, strict=True)
+            ]
             try:
-                result = apply(
+                result = apply_to_instances(
                     function,
                     ImageBatch(image[None], tuple(masks), pick_coordinates(self.coordinates, one)),
                     draws[one],
                 )
-                return _as_lazy(result, self.rows[one], function._name)
+                return _as_lazy(result, self.rows[one], self.layers, function._name)
             except Exception as error:
                 raise RowError(int(self.rows[index])) from error
 
@@ -128,12 +136,13 @@ def join_images(batches: Sequence[LazyImages]) -> LazyImages:
         channels[0],
         joined([images.image for images in batches]),
         tuple(map(joined, zip(*(images.masks for images in batches), strict=True))),
+        batches[0].layers,
         join_coordinates([images.coordinates for images in batches]),
         np.concatenate(guides) if guides else None,
     )
 
 
-def _as_lazy(batch: ImageBatch, rows: Ints, name: str) -> LazyImages:
+def _as_lazy(batch: ImageBatch, rows: Ints, layers: tuple[Layer, ...], name: str) -> LazyImages:
     image = batch.image[0].detach()
     if image.dtype != torch.uint8:
         if not image.is_floating_point() and image.dtype != torch.bool:
@@ -142,9 +151,10 @@ def _as_lazy(batch: ImageBatch, rows: Ints, name: str) -> LazyImages:
                 "Return uint8 from 0 to 255, or floats from 0 to 1."
             )
         image = image.float()
-    pixels, *masks = (np.ascontiguousarray(each.numpy().transpose(1, 2, 0)) for each in (image, *batch.masks))
-    held_masks = tuple(HeldFrames([mask], "nearest") for mask in masks)
-    return LazyImages(rows, len(image), HeldFrames([pixels], "bilinear"), held_masks, batch.coordinates)
+    planes = (image, *(mask.flatten(0, -3) for mask in batch.masks))
+    pixels, *masks = (np.ascontiguousarray(each.numpy().transpose(1, 2, 0)) for each in planes)
+    held = tuple(HeldFrames([mask], layer.mode) for mask, layer in zip(masks, layers, strict=True))
+    return LazyImages(rows, len(image), HeldFrames([pixels], "bilinear"), held, layers, batch.coordinates)
 
 
 @dataclass(frozen=True)
@@ -161,25 +171,72 @@ class Crops:
 
 
 class CutFrames(Frames):
-    def __init__(self, source: Frames, crops: Crops, mode: str, pad_mode: str, fill: float) -> None:
+    def __init__(self, source: Frames, crops: Crops, mode: str, pad_mode: str, fill: Fill) -> None:
         self.sizes, self.deep = crops.sizes, source.deep
         self._source, self._bounds = source, crops.bounds
-        self._mode, self._pad_mode, self._fill = mode, pad_mode, fill
+        self.mode, self._pad_mode, self._fill = mode, pad_mode, fill
 
     def read(self, index: int, size: Size) -> Array:
+        pixels = self.padded(*self.unpadded(index))
+        return pixels if pixels.shape[:2] == size else resize(pixels, size, self.mode)
+
+    def padded(self, pixels: Array, margins: list[int]) -> Array:
+        return pad(pixels, margins, self._pad_mode, self._fill) if any(margins) else pixels
+
+    def unpadded(self, index: int) -> tuple[Array, list[int]]:
+        """What shows of the source, and the margins around it."""
         working_height, working_width, top, left, bottom, right, height, width, *rest = self._bounds[index]
         pixels = self._source.read(index, (working_height, working_width))
-        pixels = resize(pixels[top:bottom, left:right], (height, width), self._mode)
-        if any(rest):
-            pixels = pad(orient(pixels, *rest[:3]), rest[3:], self._pad_mode, self._fill)
-        return pixels if pixels.shape[:2] == size else resize(pixels, size, self._mode)
+        pixels = resize(pixels[top:bottom, left:right], (height, width), self.mode)
+        return orient(pixels, *rest[:3]) if any(rest[:3]) else pixels, rest[3:]
+
+
+class MosaicFrames(Frames):
+    """The canvases of each sample's tiles, laid over each other."""
+
+    def __init__(self, canvases: Frames, tiles: Tiles) -> None:
+        self._canvases = cast(CutFrames, canvases)
+        self._firsts = np.flatnonzero(np.append(tiles.numbers, 0) == 0).tolist()
+        self.sizes, self.deep = canvases.sizes[self._firsts[:-1]], canvases.deep
+
+    def read(self, index: int, size: Size) -> Array:
+        first, *others = range(self._firsts[index], self._firsts[index + 1])
+        canvas, margins = self._canvases.unpadded(first)
+        # Without margins it may belong to a cache.
+        canvas = self._canvases.padded(canvas, margins) if any(margins) or not others else canvas.copy()
+        for pixels, (top, _, left, _) in map(self._canvases.unpadded, others):
+            canvas[top : top + pixels.shape[0], left : left + pixels.shape[1]] = pixels
+        return resize(canvas, size, self._canvases.mode)
+
+
+def pasted(images: LazyImages, tiles: Tiles) -> LazyImages:
+    """The mosaics, from images that were cut by a chain that ends in `tiles`."""
+    is_own = tiles.numbers == 0
+    # Only boxes can be several samples' at once, and a trace goes along only where each is alone.
+    coordinates = (
+        each.merged(tiles.owners, tiles.numbers) if isinstance(each, Boxes) else each
+        for each in images.coordinates
+    )
+    return replace(
+        images,
+        rows=images.rows[is_own],
+        image=MosaicFrames(images.image, tiles),
+        masks=tuple(MosaicFrames(mask, tiles) for mask in images.masks),
+        coordinates=tuple(coordinates),
+    )
+
+
+def on_scale(fill: Fill, *, is_deep: bool) -> Fill:
+    """An image's `fill` as its pixels hold it."""
+    if not is_deep:
+        return fill
+    return tuple(level / 255 for level in fill) if isinstance(fill, tuple) else fill / 255
 
 
 def cut(
     images: LazyImages,
     chain: Chain,
     draws: Draws,
-    fills: tuple[float, ...],
     shrink: Floats | float = 1.0,
     extents: Ints | None = None,
     leaders_shrink: Floats | float = 1.0,
@@ -203,15 +260,27 @@ def cut(
         low, high = (corner * scale for corner in leader.shown)
         crops, guide = _lay_out(matrices, resized, low, high, sizes, working, extents), leader.sizes
     coordinates = images.coordinates
-    if coordinates:
-        unit_matrices = as_xy(to_unit(sizes) @ crops.matrices @ from_unit(crops.sizes))
-        coordinates = tuple(each.moved(unit_matrices, tuple(crops.sizes[0])) for each in coordinates)
+    for move, size in _moves(chain, crops, sizes) if coordinates else ():
+        coordinates = tuple(each.moved(as_xy(move), size) for each in coordinates)
     masks = (
-        CutFrames(mask, crops, "nearest", chain.pad_mode, fill)
-        for mask, fill in zip(images.masks, fills, strict=True)
+        CutFrames(mask, crops, layer.mode, chain.pad_mode, layer.fill)
+        for mask, layer in zip(images.masks, images.layers, strict=True)
     )
-    image = CutFrames(images.image, crops, chain.mode, chain.pad_mode, 0)
+    fill = on_scale(chain.fill, is_deep=images.image.deep)
+    image = CutFrames(images.image, crops, chain.mode, chain.pad_mode, fill)
     return replace(images, image=image, masks=tuple(masks), coordinates=coordinates, guide=guide)
+
+
+def _moves(chain: Chain, crops: Crops, sizes: Floats) -> list[tuple[Floats, Size]]:
+    """What `crops` do, in coordinates from -1 to 1, with the size after each move."""
+    whole, size = to_unit(sizes) @ crops.matrices, as_sizes(crops.sizes[:1])[0]
+    if not chain.pads or sum(step._crops for _, step in chain.steps) < 2:
+        return [(whole @ from_unit(crops.sizes), size)]
+    # Targets end where the crop does, and do not reach on over the padding around it.
+    margins = np.array(crops.bounds)[:, -4:].reshape(-1, 2, 2)
+    shown = crops.sizes - margins.sum(axis=2)
+    inner = scaling(np.ones_like(sizes), margins[:, :, 0]) @ from_unit(shown)
+    return [(whole @ inner, size), (np.linalg.inv(inner) @ from_unit(crops.sizes), size)]
 
 
 def _view(chain: Chain, draws: Draws, sizes: Floats) -> tuple[Floats, Floats, Floats, Floats]:

@@ -6,6 +6,7 @@ reads is therefore made no finer than it needs, by the antialiased resize that c
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -17,13 +18,14 @@ from blocks.api.renderer import Backend
 from blocks.api.transform import Step, upload
 from blocks.core.draws import Draws
 from blocks.core.types import Array, Floats, Ints, Run, Size
-from blocks.kinds.vision.imaging.kernels import look_up, pad
+from blocks.kinds.vision.columns import Layer
+from blocks.kinds.vision.imaging.kernels import Fill, look_up, pad
 from blocks.kinds.vision.imaging.kernels import warp as warp_pixels
-from blocks.kinds.vision.rendering.lazy import LazyImages, as_sizes
+from blocks.kinds.vision.rendering.lazy import LazyImages, as_sizes, on_scale
 from blocks.kinds.vision.rendering.route import Chain, Pass
 from blocks.kinds.vision.transforms.colour import Tone
-from blocks.kinds.vision.transforms.coordinates import Coordinates, ImageBatch
-from blocks.kinds.vision.transforms.functions import apply
+from blocks.kinds.vision.transforms.coordinates import Coordinates, ImageBatch, sampling_grid
+from blocks.kinds.vision.transforms.instances import apply_to_instances
 from blocks.kinds.vision.transforms.matrices import as_xy, from_unit, project, scaling, span, to_unit
 
 _BICUBIC_RADIUS = 2
@@ -55,6 +57,8 @@ class Warping:
     size: Size
     mode: str
     pad_mode: str
+    fill: Fill
+    """The image's, from 0 to 255."""
 
     @classmethod
     def drawn(cls, chain: Chain, draws: Draws, size: Size) -> Self:
@@ -71,6 +75,7 @@ class Warping:
             (int(resized[0, 0]), int(resized[0, 1])),
             chain.mode,
             chain.pad_mode,
+            chain.fill,
         )
 
     @property
@@ -80,7 +85,7 @@ class Warping:
     def move(self, coordinates: tuple[Coordinates, ...]) -> tuple[Coordinates, ...]:
         return tuple(each.moved(as_xy(self.matrices), self.size) for each in coordinates)
 
-    def on_arrays(self) -> Callable[[int, Array, str, float], Array]:
+    def on_arrays(self) -> Callable[[int, Array, str, Fill], Array]:
         """The workers' back end: `(sample, pixels, mode, fill)` to the warped pixels."""
         sizes = np.broadcast_to(np.array(self.size, float), self.extents.shape)
         matrices = from_unit(self.extents) @ self.matrices @ to_unit(sizes)
@@ -93,30 +98,32 @@ class Warping:
         by_index = as_xy(scaling(ones, margins[:, :, 0] - 0.5) @ matrices @ scaling(ones, 0.5))
         margin_lists = margins.reshape(-1, 4).astype(int).tolist()
 
-        def warp(sample: int, pixels: Array, mode: str, fill: float) -> Array:
+        def warp(sample: int, pixels: Array, mode: str, fill: Fill) -> Array:
             padded = pad(pixels, margin_lists[sample], self.pad_mode, fill)
             return warp_pixels(padded, by_index[sample], self.size, mode, self.pad_mode, fill)
 
         return warp
 
     def on_tensors(
-        self, image: Tensor, masks: tuple[Tensor, ...], fills: tuple[float, ...]
+        self, image: Tensor, masks: tuple[Tensor, ...], layers: Sequence[Layer]
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
         """The tensor back end. Each sample lies in the top left corner of its canvas, with its fill around."""
         grid, padding = self._grid(image.device)
-        warped = (
-            grid_sample(mask[:, None].float() - fill, grid, "nearest", padding, align_corners=False)[:, 0]
-            + fill
-            for mask, fill in zip(masks, fills, strict=True)
+
+        def warped(planes: Tensor, mode: str, fill: Fill) -> Tensor:
+            if not fill:
+                return grid_sample(planes, grid, mode, padding, align_corners=False)
+            levels = upload(np.reshape(fill, (-1, 1, 1)).astype(float), planes.device)
+            return warped(planes - levels, mode, 0) + levels
+
+        moved = (
+            _as_planes(partial(warped, mode=layer.mode, fill=layer.fill), mask)
+            for mask, layer in zip(masks, layers, strict=True)
         )
-        return grid_sample(image, grid, self.mode, padding, align_corners=False), tuple(warped)
+        return warped(image, self.mode, on_scale(self.fill, is_deep=True)), tuple(moved)
 
     def _grid(self, device: torch.device) -> tuple[Tensor, str]:
-        rows, columns = (upload((2 * np.arange(side) + 1) / side - 1, device) for side in self.size)
-        # Products and sums, because a matrix product would run in reduced precision under TF32 or autocast.
-        by_x, by_y, offset = upload(as_xy(self.matrices)[:, None, None], device).unbind(-1)
-        mapped = (columns[:, None] * by_x + offset) + rows[:, None, None] * by_y
-        grid = mapped[..., :2] / mapped[..., 2:]
+        grid = sampling_grid(as_xy(self.matrices), self.size, device)
         if self.fills_canvas and self.pad_mode != "border":
             return grid, self.pad_mode
         # grid_sample knows only the canvas's edges, and MPS lacks its border mode.
@@ -142,6 +149,7 @@ class PendingImages:
     """Whether its values came from uint8, and so lie in 0..1."""
     sizes: Ints
     """Those of the originals."""
+    layers: tuple[Layer, ...]
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "PendingImages":
         image, masks, coordinates = self.batch.image, self.batch.masks, self.batch.coordinates
@@ -153,7 +161,6 @@ def paint(
     images: LazyImages,
     warping: Warping | None,
     tone: Tone,
-    fills: tuple[float, ...],
     backend: Backend,
     run: Run,
     originals: Ints,
@@ -164,19 +171,23 @@ def paint(
     size = sizes[0] if warping is None else warping.size if warp else warping.canvas
     is_toned = backend.in_workers and not deep and not tone.mixes_channels
 
+    padding = on_scale(warping.fill, is_deep=deep) if warping else 0
+
     if is_toned:
         image = backend.empty((count, images.channels, *size), "float32")
         write_image = _toning_writer(image.numpy(), tone)
     else:
         image = backend.empty((count, *size, images.channels), "float32" if deep else "uint8")
-        write_image = _raw_writer(image.numpy(), size, 0)
-    masks = tuple(
-        backend.empty((count, *size), "int64" if backend.in_workers else "float32" if mask.deep else "uint8")
-        for mask in images.masks
-    )
-    jobs = [(images.image, warping.mode if warping else "", 0.0, write_image)]
-    for frames, mask, fill in zip(images.masks, masks, fills, strict=True):
-        jobs.append((frames, "nearest", fill, _raw_writer(mask.numpy()[..., None], size, fill)))
+        write_image = _raw_writer(image.numpy(), size, padding)
+    masks, jobs = [], [(images.image, warping.mode if warping else "", padding, write_image)]
+    for frames, layer in zip(images.masks, images.layers, strict=True):
+        if layer.channels:
+            masks.append(backend.empty((count, layer.channels, *size), "float32"))
+        else:
+            compact = "float32" if frames.deep else "uint8"
+            masks.append(backend.empty((count, *size), "int64" if backend.in_workers else compact))
+        planes = masks[-1].numpy().reshape(count, -1, *size).transpose(0, 2, 3, 1)
+        jobs.append((frames, layer.mode, layer.fill, _raw_writer(planes, size, layer.fill)))
 
     def paint_sample(index: int) -> None:
         for frames, mode, fill, write in jobs:
@@ -189,9 +200,14 @@ def paint(
 
     run(paint_sample, count)
     coordinates = warping.move(images.coordinates) if warping else images.coordinates
-    return PendingImages(
-        ImageBatch(image, masks, coordinates), left_to_warp, None if is_toned else tone, not deep, originals
-    )
+    rendered = tuple(each.rendered(warping.size if warping else size, run) for each in coordinates)
+    batch = ImageBatch(image, tuple(masks), rendered)
+    return PendingImages(batch, left_to_warp, None if is_toned else tone, not deep, originals, images.layers)
+
+
+def _as_planes(function: Callable[[Tensor], Tensor], mask: Tensor) -> Tensor:
+    """A function of float `[B, C, H, W]`, also for a mask."""
+    return function(mask) if mask.ndim == 4 else function(mask[:, None].float())[:, 0]
 
 
 def _toning_writer(batch: Array, tone: Tone) -> Callable[[int, Array], None]:
@@ -199,7 +215,7 @@ def _toning_writer(batch: Array, tone: Tone) -> Callable[[int, Array], None]:
     return lambda index, pixels: look_up(pixels, tables[index], batch[index])
 
 
-def _raw_writer(batch: Array, size: Size, fill: float) -> Callable[[int, Array], None]:
+def _raw_writer(batch: Array, size: Size, fill: Fill) -> Callable[[int, Array], None]:
     def write(index: int, pixels: Array) -> None:
         height, width = pixels.shape[:2]
         if (height, width) != size:
@@ -209,31 +225,30 @@ def _raw_writer(batch: Array, size: Size, fill: float) -> Callable[[int, Array],
     return write
 
 
-def finish(
-    painted: PendingImages, passes: Sequence[Pass], draws: Draws, fills: tuple[float, ...]
-) -> ImageBatch:
-    batch = painted.batch
+def finish(painted: PendingImages, passes: Sequence[Pass], draws: Draws) -> ImageBatch:
+    batch, layers = painted.batch, painted.layers
     if painted.tone is not None:
         image = batch.image.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
         image, masks = image.contiguous(), batch.masks
         if painted.bounded:
             image = image.div_(255)
         if painted.warping is not None:
-            image, masks = painted.warping.on_tensors(image, masks, fills)
+            image, masks = painted.warping.on_tensors(image, masks, layers)
             if painted.bounded and painted.warping.mode == "bicubic":
                 image = image.clamp_(0, 1)
         batch = ImageBatch(painted.tone.apply(image, bounded=painted.bounded), masks, batch.coordinates)
     first, *later = passes
-    batch = _run_passes(batch, [replace(first, tonings=()), *later], draws, fills)
-    return replace(batch, masks=tuple(mask.long() for mask in batch.masks))
+    batch = _run_passes(batch, [replace(first, tonings=()), *later], draws, layers)
+    done = (layer.finished(mask, batch.coordinates) for mask, layer in zip(batch.masks, layers, strict=True))
+    return replace(batch, masks=tuple(done))
 
 
 def _run_passes(
-    batch: ImageBatch, passes: Sequence[Pass], draws: Draws, fills: tuple[float, ...]
+    batch: ImageBatch, passes: Sequence[Pass], draws: Draws, layers: Sequence[Layer]
 ) -> ImageBatch:
     for each in passes:
         if each.geometry.steps:
-            batch = _resampled(batch, each.geometry, draws, fills)
+            batch = _resampled(batch, each.geometry, draws, layers)
         if each.tonings:
             for normalize in each.normalizers:
                 normalize._require_fitting(batch.image.shape)
@@ -241,21 +256,24 @@ def _run_passes(
         for step in each.erasings:
             step.transform._erase(batch.image, draws.fork(step.purpose))
         if each.call is not None:
-            batch = apply(each.call.transform, batch, draws.fork(each.call.purpose))
+            batch = apply_to_instances(each.call.transform, batch, draws.fork(each.call.purpose))
     return batch
 
 
-def _resampled(batch: ImageBatch, chain: Chain, draws: Draws, fills: tuple[float, ...]) -> ImageBatch:
+def _resampled(batch: ImageBatch, chain: Chain, draws: Draws, layers: Sequence[Layer]) -> ImageBatch:
     """Geometry that follows a batch function, and so cannot be folded into the workers' resize."""
     warping = Warping.drawn(chain, draws, batch.size)
     warping = replace(warping, extents=np.broadcast_to(warping.canvas, warping.extents.shape))
     image, masks = batch.image, batch.masks
     if warping.canvas != batch.size:
-        image = interpolate(image, warping.canvas, mode="bilinear", antialias=True)
+        smooth = partial(interpolate, size=warping.canvas, mode="bilinear", antialias=True)
+        exact = partial(interpolate, size=warping.canvas, mode="nearest-exact")
+        image = smooth(image)
         masks = tuple(
-            interpolate(mask[:, None].float(), warping.canvas, mode="nearest-exact")[:, 0] for mask in masks
+            _as_planes(exact if layer.mode == "nearest" else smooth, mask)
+            for mask, layer in zip(masks, layers, strict=True)
         )
-    return ImageBatch(*warping.on_tensors(image, masks, fills), warping.move(batch.coordinates))
+    return ImageBatch(*warping.on_tensors(image, masks, layers), warping.move(batch.coordinates))
 
 
 def resampled_array(batch: Tensor, steps: Sequence[Step], draws: Draws) -> Tensor:

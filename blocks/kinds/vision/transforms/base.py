@@ -9,11 +9,13 @@ import numpy as np
 from torch import Tensor
 
 from blocks.api.transform import Step, Transform
-from blocks.core.checks import bad_value, require_choice
+from blocks.core.checks import bad_value, require_choice, require_number
 from blocks.core.draws import Draws
-from blocks.core.errors import DataError
+from blocks.core.errors import DataError, counted
 from blocks.core.spec import IMAGE, Spec
+from blocks.core.strict import settle
 from blocks.core.types import Array, Floats, Size, is_list, one_or_many
+from blocks.kinds.vision.imaging.kernels import Fill
 
 Draw: TypeAlias = float | list[float] | tuple[float, ...] | None
 DrawCheck: TypeAlias = Callable[[str, float], float]
@@ -69,7 +71,26 @@ class Geometric(ImageTransform, ABC):
 
     @property
     def _pad_mode(self) -> str | None:
-        return getattr(self, "pad_mode", None)
+        return getattr(self, "pad_mode", None) or ("zeros" if self._fill else None)
+
+    @property
+    def _fill(self) -> Fill:
+        """The level from 0 to 255 that "zeros" pads with, or one for each channel."""
+        return getattr(self, "fill", 0)
+
+    @property
+    def _padding_argument(self) -> str:
+        return "fill" if self._fill else "pad_mode"
+
+    def _check_padding(self) -> None:
+        require_pad_mode(self._pad_mode)
+        if hasattr(self, "fill"):
+            settle(self, fill=require_fill(self.fill))
+        if self._fill and self._pad_mode != "zeros":
+            raise DataError(
+                f"{self._name} has fill={self._fill}, but pad_mode={self._pad_mode!r} pads with the image's own "
+                "pixels. Drop one."
+            )
 
     @property
     def _mode(self) -> str:
@@ -82,11 +103,29 @@ class Geometric(ImageTransform, ABC):
         return resampled_array(batch, steps, draws)
 
     def _map(self, spec: Spec) -> Spec:
+        require_fill_fits(self._name, self._fill, spec)
         return spec if self._size is None else spec.resized(self._size)
 
 
 def require_pad_mode(value: str | None) -> str | None:
     return None if value is None else require_choice("pad_mode", value, tuple(vars(PadMode).values()))
+
+
+def require_fill(value: object) -> Fill:
+    levels = tuple(require_number("fill", each, 0, 255) for each in (value if is_list(value) else [value]))
+    if len(levels) not in (1, 3, 4):
+        raise bad_value("fill", value, "a level from 0 to 255, or (red, green, blue)")
+    if any(level % 1 for level in levels):
+        raise bad_value("fill", value, "a whole level from 0 to 255", "For a mid grey, write fill=128.")
+    return int(levels[0]) if len(set(levels)) == 1 else tuple(map(int, levels))
+
+
+def require_fill_fits(name: str, fill: Fill, spec: Spec) -> None:
+    if isinstance(fill, tuple) and spec.channels not in (None, len(fill)):
+        raise DataError(
+            f"{name} has {len(fill)} levels in `fill`, but the images have {counted(spec.channels or 0, 'channel')}. "
+            "Give one level, or one for each channel."
+        )
 
 
 def require_draw(name: str, value: Draw, check: DrawCheck) -> Draw:

@@ -3,14 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from blocks.api.encoder import Placement
 from blocks.api.transform import upload
-from blocks.core.types import Floats, Ints, Size
+from blocks.core.types import Array, Floats, Ints, Run, Size
+from blocks.kinds.vision.transforms.matrices import as_xy, from_unit, identity, to_unit
+
+Corners = TypeVar("Corners", Array, Tensor)
 
 
 class Coordinates(ABC):
@@ -37,10 +41,22 @@ class Coordinates(ABC):
     def from_boxes(self, boxes: Tensor, mirrored: Tensor, size: Size) -> Self:
         """These coordinates after something else has moved `as_boxes()`, and has mirrored the flagged samples."""
 
+    def picked(self, samples: slice) -> Self:
+        return self.holding([member[samples] for member in self.members])
+
+    def joined(self, others: Sequence[Self]) -> Self:
+        """These samples, and then those of `others`."""
+        members = zip(*(each.members for each in (self, *others)), strict=True)
+        return self.holding([torch.cat(same) for same in members])
+
+    def rendered(self, size: Size, run: Run) -> Self:
+        """As the workers hand them over, for images of `size`."""
+        return self
+
 
 @dataclass(frozen=True)
 class ImageBatch:
-    """`[B, C, H, W]` images, their `[B, H, W]` masks, and their coordinates."""
+    """`[B, C, H, W]` images, their `[B, H, W]` masks and `[B, C, H, W]` dense maps, and their coordinates."""
 
     image: Tensor
     masks: tuple[Tensor, ...] = ()
@@ -59,17 +75,12 @@ class ImageBatch:
 
 
 def pick_coordinates(coordinates: Sequence[Coordinates], samples: slice) -> tuple[Coordinates, ...]:
-    return tuple(each.holding([member[samples] for member in each.members]) for each in coordinates)
+    return tuple(each.picked(samples) for each in coordinates)
 
 
 def join_coordinates(parts: Sequence[Sequence[Coordinates]]) -> tuple[Coordinates, ...]:
     """The coordinates of several small batches, as those of one."""
-    return tuple(
-        same[0].holding(
-            [torch.cat(members) for members in zip(*(each.members for each in same), strict=True)]
-        )
-        for same in zip(*parts, strict=True)
-    )
+    return tuple(first.joined(others) for first, *others in zip(*parts, strict=True))
 
 
 # Rounding may carry a point that lies on the edge this far over it.
@@ -129,6 +140,40 @@ class Boxes(Coordinates):
     def holding(self, members: Sequence[Tensor]) -> Self:
         return replace(self, xyxy=members[0], labels=tuple(members[1:]))
 
+    def joined(self, others: Sequence[Self]) -> Self:
+        most = max(each.xyxy.shape[1] for each in (self, *others))
+        return Coordinates.joined(self.resized(most), [each.resized(most) for each in others])
+
+    def rearranged(self, sources: Tensor) -> Self:
+        """`sources` has, for each new place, the box that takes it, numbered through the batch; or -1 for padding."""
+        labels = tuple(gathered(each, sources) for each in self.labels)
+        return replace(self, xyxy=gathered(self.xyxy, sources), labels=labels)
+
+    def keeping(self, kept: Tensor) -> Self:
+        """Drop the other boxes with all that belongs to them, and close up the rest in order."""
+        return self.rearranged(closed_up(kept))
+
+    def resized(self, most: int) -> Self:
+        """With that many places for each sample."""
+        more = most - self.xyxy.shape[1]
+        return (
+            self.rearranged(torch.nn.functional.pad(self._numbers(), (0, more), value=-1)) if more else self
+        )
+
+    def trimmed(self) -> Self:
+        """With no more places than some sample needs."""
+        return self.resized(max(int(has_area(self.xyxy).sum(dim=1).max()), 1))
+
+    def merged(self, owners: Ints, places: Ints) -> Self:
+        """With the boxes of each sample given to the sample of `owners`, in the order of `places`."""
+        sources = torch.full((int(owners.max()) + 1, int(places.max()) + 1, self.xyxy.shape[1]), -1)
+        sources[owners, places] = self._numbers()
+        merged = self.rearranged(sources.flatten(1))
+        return merged.keeping(has_area(merged.xyxy)).trimmed()
+
+    def _numbers(self) -> Tensor:
+        return _numbered(self.xyxy)
+
     def moved(self, matrices: Floats, size: Size) -> Self:
         """Each box becomes the bounds of what is still in view of it."""
         count, most = self.xyxy.shape[:2]
@@ -154,21 +199,104 @@ class Boxes(Coordinates):
     def from_boxes(self, boxes: Tensor, mirrored: Tensor, size: Size) -> Self:
         return self._in_view(boxes, boxes[..., 2:] - boxes[..., :2], size)
 
-    def keeping(self, kept: Tensor) -> Self:
-        order = torch.argsort((~kept).int(), dim=1, stable=True)
-        boxes = self.xyxy.where(kept[..., None], 0.0).take_along_dim(order[..., None], dim=1)
-        return self.holding([boxes, *((each * kept).take_along_dim(order, dim=1) for each in self.labels)])
-
     def _in_view(self, boxes: Tensor, whole_sides: Tensor, size: Size) -> Self:
-        """Drop the boxes of which the frame leaves less than a pixel, and close up the rest in order."""
+        """Drop the boxes of which the frame leaves less than a pixel."""
         boxes = boxes.clamp(-1, 1)
         sides = boxes[..., 2:] - boxes[..., :2]
         pixel = upload([2 / size[1], 2 / size[0]], boxes.device)
         was_real = self.xyxy[..., 2:] > self.xyxy[..., :2]
         kept = (was_real & (sides > 0) & (sides >= torch.minimum(pixel, whole_sides / 2))).all(dim=-1)
-        order = torch.argsort((~kept).int(), dim=1, stable=True)
-        boxes = boxes.where(kept[..., None], 0.0).take_along_dim(order[..., None], dim=1)
-        return self.holding([boxes, *((each * kept).take_along_dim(order, dim=1) for each in self.labels)])
+        return replace(self, xyxy=boxes).keeping(kept)
+
+
+_LANDMARKS = np.array([[0.0, 0.0, 1.0], [0.5, 0.0, 1.0], [0.0, 0.5, 1.0]])
+_FOURTH = np.array([-0.5, -0.5, 1.0])
+_STRAIGHT = 1e-3
+
+
+@dataclass(frozen=True)
+class Trace(Coordinates):
+    """Goes along like points, as the last of the coordinates, to tell where each sample lies in its original."""
+
+    matrices: Floats
+    """From the current frame to the original, both as `(x, y, 1)` from -1 to 1."""
+    sizes: Ints
+    landmarks: Tensor
+    """Three points that tell what a function has done, and a fourth that tells whether those suffice."""
+    is_bent: bool = False
+    """Whether a function has moved the image otherwise than `matrices` say."""
+
+    @classmethod
+    def starting_at(cls, sizes: Ints) -> Self:
+        return cls(
+            identity(len(sizes)), sizes, torch.from_numpy(np.vstack([_LANDMARKS, _FOURTH])[:, :2]).float()
+        )
+
+    @property
+    def members(self) -> tuple[Tensor, ...]:
+        return (self.landmarks,)
+
+    def holding(self, members: Sequence[Tensor]) -> Self:
+        return replace(self, landmarks=members[0])
+
+    def picked(self, samples: slice) -> Self:
+        return replace(self, matrices=self.matrices[samples], sizes=self.sizes[samples])
+
+    def joined(self, others: Sequence[Self]) -> Self:
+        parts = (self, *others)
+        return replace(
+            self,
+            matrices=np.concatenate([each.matrices for each in parts]),
+            sizes=np.concatenate([each.sizes for each in parts]),
+            is_bent=any(each.is_bent for each in parts),
+        )
+
+    def moved(self, matrices: Floats, size: Size) -> Self:
+        return replace(self, matrices=self.matrices @ matrices)
+
+    def as_boxes(self) -> Tensor:
+        return self.landmarks.repeat(len(self.sizes), 1, 2)
+
+    def from_boxes(self, boxes: Tensor, mirrored: Tensor, size: Size) -> Self:
+        arrived = np.insert(boxes[..., :2].numpy(force=True).astype(float), 2, 1.0, axis=2)
+        matrices = _LANDMARKS.T @ np.linalg.inv(arrived[:, :3].swapaxes(1, 2))
+        is_bent = bool(abs(matrices @ arrived[:, 3, :, None] - _FOURTH[:, None]).max() > _STRAIGHT)
+        return replace(self.moved(matrices, size), is_bent=self.is_bent or is_bent)
+
+    def placement(self, size: Size) -> Placement:
+        matrices = from_unit(self.sizes) @ as_xy(self.matrices) @ to_unit(np.array([size]))
+        return Placement(self.sizes, matrices, size)
+
+
+def has_area(boxes: Corners) -> Corners:
+    """Which xyxy boxes are real, and not padding."""
+    return (boxes[..., 2] > boxes[..., 0]) & (boxes[..., 3] > boxes[..., 1])
+
+
+def closed_up(kept: Tensor) -> Tensor:
+    """The `sources` that put the `[B, M]` kept places first, in their order."""
+    order = torch.argsort((~kept).int(), dim=1, stable=True)
+    return _numbered(kept).where(kept, -1).take_along_dim(order, dim=1)
+
+
+def gathered(values: Tensor, sources: Tensor, padding: float = 0) -> Tensor:
+    """`[B, M, ...]` values as `Boxes.rearranged` moves them."""
+    is_padding = (sources < 0).view(*sources.shape, *[1] * (values.ndim - 2))
+    return values.flatten(0, 1)[sources].masked_fill_(is_padding, padding)
+
+
+def _numbered(values: Tensor) -> Tensor:
+    count, most = values.shape[:2]
+    return torch.arange(count * most, device=values.device).view(count, most)
+
+
+def sampling_grid(matrices: Floats, size: Size, device: torch.device) -> Tensor:
+    """`[B, H, W, 2]` for `grid_sample`: where each pixel of an output of `size` lies in its input."""
+    rows, columns = (upload((2 * np.arange(side) + 1) / side - 1, device) for side in size)
+    # Products and sums, because a matrix product would run in reduced precision under TF32 or autocast.
+    by_x, by_y, offset = upload(matrices[:, None, None], device).unbind(-1)
+    mapped = (columns[:, None] * by_x + offset) + rows[:, None, None] * by_y
+    return mapped[..., :2] / mapped[..., 2:]
 
 
 def _project(matrices: Floats, xy: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from types import SimpleNamespace
 from typing import ClassVar
 
@@ -22,7 +23,8 @@ from blocks.core.spec import Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
 from blocks.core.types import Floats, Ints, Size, is_list
-from blocks.kinds.vision.transforms.base import MODES, Geometric, require_pad_mode
+from blocks.kinds.vision.imaging.kernels import Fill
+from blocks.kinds.vision.transforms.base import MODES, Geometric
 from blocks.kinds.vision.transforms.matrices import SYMMETRIES, affine, from_unit, scaling, to_unit
 
 ResizeMethod = SimpleNamespace(Squish="squish", Crop="crop", Pad="pad")
@@ -57,7 +59,7 @@ class Resize(_ItemGeometric):
     """Bring every image to `size`, an int or `(height, width)`.
 
     `method="crop"` keeps the aspect ratio and cuts off what is over, `"pad"` keeps it and fills what is
-    missing as `pad_mode` says, and `"squish"` stretches. The place of the crop or of the padded image is
+    missing as `pad_mode` or `fill` says, and `"squish"` stretches. The place of the crop or of the padded image is
     random in training, and central in validation.
     """
 
@@ -65,6 +67,8 @@ class Resize(_ItemGeometric):
     method: str = "crop"
     pad_mode: str | None = None
     resamples: tuple[int, int] = (BILINEAR, NEAREST)
+    _: KW_ONLY
+    fill: Fill = 0
 
     _crops: ClassVar[bool] = True
     _counterpart: ClassVar[str] = "aug_transforms(size=...)"
@@ -72,14 +76,18 @@ class Resize(_ItemGeometric):
     def __post_init__(self) -> None:
         settle(self, size=require_size("size", self.size), resamples=require_resamples(self.resamples))
         require_choice("method", self.method, tuple(vars(ResizeMethod).values()))
-        if require_pad_mode(self.pad_mode) and self.method == "squish":
-            warn('Resize(method="squish") never pads, so `pad_mode` does nothing. Leave it out.')
+        self._check_padding()
+        if self._pad_mode and self.method == "squish":
+            warn(
+                f'Resize(method="squish") never pads, so `{self._padding_argument}` does nothing. Leave it out.'
+            )
 
     def _require_listed(self, stage: Stage) -> None:
-        if self.pad_mode and self.method == "crop":
+        if self._pad_mode and self.method == "crop":
+            name = self._padding_argument
             raise DataError(
-                f'Resize has pad_mode={self.pad_mode!r}, but its method is "crop", which never pads. Pass '
-                'method="pad" to keep the whole image, or leave `pad_mode` out to crop it.'
+                f'Resize has {name}={getattr(self, name)!r}, but its method is "crop", which never pads. Pass '
+                f'method="pad" to keep the whole image, or leave `{name}` out to crop it.'
             )
         super()._require_listed(stage)
 
@@ -108,7 +116,7 @@ class _Window(_ItemGeometric):
 
     def __post_init__(self) -> None:
         settle(self, size=require_size("size", self._size))
-        require_pad_mode(self._pad_mode)
+        self._check_padding()
 
     @property
     def _pads(self) -> bool:
@@ -125,6 +133,8 @@ class CropPad(_Window):
 
     size: int | Size
     pad_mode: str | None = "zeros"
+    _: KW_ONLY
+    fill: Fill = 0
 
     def _place(self, draws: Draws, sizes: Floats) -> tuple[Floats, Floats]:
         resized = self._resized(sizes)
@@ -138,9 +148,11 @@ class RandomCrop(_Window):
 
     size: int | Size
     pad_mode: str | None = "zeros"
+    _: KW_ONLY
+    fill: Fill = 0
 
     def _form(self, spec: Spec, training: bool) -> Transform:
-        return self if training else CropPad(self.size, self.pad_mode)
+        return self if training else CropPad(self.size, self.pad_mode, fill=self.fill)
 
     def _place(self, draws: Draws, sizes: Floats) -> tuple[Floats, Floats]:
         resized = self._resized(sizes)

@@ -23,6 +23,7 @@ from blocks.core.spec import Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
 from blocks.core.types import Floats, Size
+from blocks.kinds.vision.imaging.kernels import Fill
 from blocks.kinds.vision.transforms.base import (
     MODES,
     Draw,
@@ -30,7 +31,6 @@ from blocks.kinds.vision.transforms.base import (
     Geometric,
     fixed_or,
     require_draw,
-    require_pad_mode,
 )
 from blocks.kinds.vision.transforms.matrices import (
     IS_MIRRORED,
@@ -68,7 +68,7 @@ class _Augmentation(Geometric):
     """The arguments that these transforms share.
 
     `p` is the chance that a sample is changed, `draw` fixes what would be drawn, `size` resizes the result,
-    and `batch=True` gives all samples of a batch one draw.
+    and `batch=True` gives all samples of a batch one draw. `fill` pads with that level from 0 to 255.
     """
 
     p: float
@@ -89,10 +89,11 @@ class _Augmentation(Geometric):
             self,
             **{name: require_draw(name, getattr(self, name), check) for name, check in draw_checks.items()},
         )
-        if require_pad_mode(self._pad_mode) and not self._pads:
+        self._check_padding()
+        if self._pad_mode and not self._pads:
             warn(
-                f"This {self._name} never pads, so `pad_mode` does nothing. Give it to Rotate, Warp, or a Zoom "
-                "with min_zoom below 1."
+                f"This {self._name} never pads, so `{self._padding_argument}` does nothing. Give it to Rotate, "
+                "Warp, or a Zoom with min_zoom below 1."
             )
         if self.mode != self._mode:
             warn(f"{self._name} resamples nothing without a `size`, so `mode` does nothing. Leave it out.")
@@ -182,6 +183,7 @@ class Rotate(_Augmentation):
     pad_mode: str | None = None
     _: KW_ONLY
     batch: bool = False
+    fill: Fill = 0
 
     _aligned: ClassVar[bool] = False
 
@@ -219,6 +221,8 @@ class Zoom(_Augmentation):
     mode: str = "bilinear"
     pad_mode: str | None = None
     batch: bool = False
+    _: KW_ONLY
+    fill: Fill = 0
 
     _aligned: ClassVar[bool] = False
     _steady: ClassVar[bool] = False
@@ -264,6 +268,8 @@ class Warp(_Augmentation):
     mode: str = "bilinear"
     pad_mode: str | None = None
     batch: bool = False
+    _: KW_ONLY
+    fill: Fill = 0
 
     _aligned: ClassVar[bool] = False
 

@@ -5,8 +5,9 @@ pixels: an image spans 0 to its height and 0 to its width, so sizes and coordina
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
-from blocks.core.types import Array, Floats
+from blocks.core.types import Array, Floats, Ints, Size
 
 _SWAP_AXES = [1, 0, 2]
 _UNIT_CORNERS = np.array([[0.0, 0.0], [0.0, 1.0], [1.0, 1.0], [1.0, 0.0]])
@@ -56,6 +57,14 @@ def span(matrices: Floats, start: Array | float, stop: Array) -> tuple[Floats, F
     low = np.broadcast_to(start, (len(matrices), 2))
     corners = project(matrices, low[:, None] + (stop - low)[:, None] * _UNIT_CORNERS)
     return corners.min(axis=1), corners.max(axis=1)
+
+
+def same_shape(first: Ints | Size, second: Ints | Size) -> NDArray[np.bool_]:
+    """Whether `[..., 2]` sizes differ only in scale, but for the rounding of the smaller."""
+    first, second = np.asarray(first), np.asarray(second)
+    skew = abs(first[..., 0] * second[..., 1] - first[..., 1] * second[..., 0])
+    is_same: NDArray[np.bool_] = skew < np.maximum(first, second).max(axis=-1)
+    return is_same
 
 
 def through_corners(corners: Floats, targets: Floats) -> Floats:

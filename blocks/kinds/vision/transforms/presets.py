@@ -1,5 +1,7 @@
 """The usual set of augmentations."""
 
+from dataclasses import replace
+
 from blocks.api.transform import Stage, Transform, read_transforms, reads_transforms
 from blocks.core.checks import (
     require_choice,
@@ -12,7 +14,8 @@ from blocks.core.checks import (
 from blocks.core.errors import DataError, warn
 from blocks.core.strict import strict
 from blocks.core.types import Size, one_or_many
-from blocks.kinds.vision.transforms.base import MODES, require_pad_mode
+from blocks.kinds.vision.imaging.kernels import Fill
+from blocks.kinds.vision.transforms.base import MODES, require_fill, require_pad_mode
 from blocks.kinds.vision.transforms.colour import Brightness, Contrast
 from blocks.kinds.vision.transforms.crops import RandomResizedCropGPU
 from blocks.kinds.vision.transforms.geometry import Dihedral, Flip, Rotate, Stretch, Warp, Zoom
@@ -37,12 +40,14 @@ def aug_transforms(
     *,
     batch: bool = False,
     min_scale: float = 1.0,
+    fill: Fill = 0,
 ) -> list[Transform]:
     """A flip, a warp, a rotation, a zoom, brightness and contrast, as a list for `batch_tfms`.
 
     `mult` scales `max_rotate`, `max_lighting` and `max_warp`. `flip_vert` adds vertical flips and quarter
     turns. `size` resizes the result, in validation too; with `min_scale` below 1, a random crop of at least
-    that share of the area is what is resized. `xtra_tfms` are added at the end.
+    that share of the area is what is resized. `fill` pads with that level from 0 to 255. `xtra_tfms` are added
+    at the end.
     """
     require_number("mult", mult, least=0)
     max_rotate = mult * require_number("max_rotate", max_rotate or 0, least=0)
@@ -61,15 +66,15 @@ def aug_transforms(
     require_pad_mode(pad_mode)
     require_flag("batch", batch)
     zooms_out = require_positive("min_zoom", min_zoom) < 1
-    if pad_mode and not (max_warp or max_rotate or zooms_out):
-        warn("With no warp, rotation or zoom out, aug_transforms never pads, so `pad_mode` does nothing.")
-    zoom = Zoom(
-        min_zoom, max_zoom, p_affine, mode=mode, pad_mode=pad_mode if zooms_out else None, batch=batch
-    )
+    if (require_fill(fill) or pad_mode) and not (max_warp or max_rotate or zooms_out):
+        name = "pad_mode" if pad_mode else "fill"
+        warn(f"With no warp, rotation or zoom out, aug_transforms never pads, so `{name}` does nothing.")
+    zoom = Zoom(min_zoom, max_zoom, p_affine, mode=mode, batch=batch)
+    zoom = replace(zoom, pad_mode=pad_mode, fill=fill) if zooms_out else zoom
     wanted = [
         (do_flip, Dihedral(batch=batch) if flip_vert else Flip(batch=batch)),
-        (max_warp, Warp(max_warp, p_affine, mode=mode, pad_mode=pad_mode, batch=batch)),
-        (max_rotate, Rotate(max_rotate, p_affine, mode=mode, pad_mode=pad_mode, batch=batch)),
+        (max_warp, Warp(max_warp, p_affine, mode=mode, pad_mode=pad_mode, batch=batch, fill=fill)),
+        (max_rotate, Rotate(max_rotate, p_affine, mode=mode, pad_mode=pad_mode, batch=batch, fill=fill)),
         (min_zoom != 1 or max_zoom != 1, zoom),
         (max_lighting, Brightness(max_lighting, p_lighting, batch=batch)),
         (max_lighting, Contrast(max_lighting, p_lighting, batch=batch)),

@@ -1,0 +1,289 @@
+"""A batch of boxes and instances as detectors take it, and their predictions back in the original images."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from blocks.api.encoder import Predicted
+from blocks.api.predictions import least_yes
+from blocks.core.checks import bad_value
+from blocks.core.errors import DataError, excerpt
+from blocks.core.strict import strict
+from blocks.core.types import Array, Floats, Size, is_list
+from blocks.core.vocab import Vocab
+from blocks.formats.annotations import Annotations
+from blocks.formats.segmentations import RunLengths
+from blocks.kinds.labels.levels import plain
+from blocks.kinds.labels.spellings import folded
+from blocks.kinds.vision.spatial import batch_size_of, in_original, to_original, to_pixels
+from blocks.kinds.vision.transforms.coordinates import has_area
+
+Parts: TypeAlias = dict[str, Tensor]
+"""By torchvision's names for them: boxes, labels, scores, masks and keypoints."""
+
+_BATCH = (
+    "images [B, C, H, W], boxes [B, M, 4] and labels [B, M], and then perhaps masks [B, M, H, W] and points "
+    "[B, M, K, 2]"
+)
+
+
+@strict
+def to_torchvision(batch: Sequence[Tensor]) -> tuple[list[Tensor], list[dict[str, Tensor]]]:
+    """`(images, targets)` from a batch of images, boxes, labels, and perhaps masks and points, on its device.
+
+    Each target has `boxes`, float32 xyxy in the pixels of its image, and int64 `labels`, without padding. A batch
+    without labels gives every box class 1. `masks` are uint8 `[M, H, W]`, and `keypoints` are `[M, K, 3]`: x, y
+    and 1, or zeros for a point that is missing or out of view.
+    """
+    images, parts = _read_batch(batch)
+    size = batch_size_of([[images]])
+    parts["boxes"] = to_pixels(parts["boxes"], size)
+    if "masks" in parts:
+        parts["masks"] = parts["masks"].view(torch.uint8)
+    if (points := parts.get("keypoints")) is not None:
+        is_seen = (points.abs() <= 1).all(dim=-1, keepdim=True)
+        parts["keypoints"] = torch.cat([to_pixels(points, size).where(is_seen, 0), is_seen], dim=-1)
+    return list(images), _unpadded(parts, has_area(parts["boxes"]))
+
+
+@strict
+def to_detr(batch: Sequence[Tensor]) -> dict[str, Tensor | list[dict[str, Tensor]]]:
+    """The keyword arguments of Hugging Face's detectors, for `model(**to_detr(batch))`, on the batch's device.
+
+    `labels` has a dict for each image: `class_labels`, which are the batch's, so that the model needs
+    `num_labels=dls.c`; `boxes` as centre and size in fractions of the image; and `masks` if the batch has them.
+    """
+    images, parts = _read_batch(batch)
+    low, high = ((parts["boxes"].float() + 1) / 2).chunk(2, dim=-1)
+    labels = {"class_labels": parts["labels"], "boxes": torch.cat([(low + high) / 2, high - low], dim=-1)}
+    labels |= {"masks": parts["masks"]} if "masks" in parts else {}
+    return {"pixel_values": images, "labels": _unpadded(labels, has_area(parts["boxes"]))}
+
+
+def _read_batch(batch: object) -> tuple[Tensor, Parts]:
+    members = list(batch.values() if isinstance(batch, Mapping) else batch if is_list(batch) else ())
+    are_tensors = members and all(isinstance(each, Tensor) for each in members)
+    parts = _padded_parts(members[1:]) if are_tensors and members[0].ndim == 4 else None
+    if parts is None or "scores" in parts:
+        raise bad_value("batch", [list(getattr(each, "shape", ())) for each in members] or batch, _BATCH)
+    parts.setdefault("labels", has_area(parts["boxes"]).long())
+    return members[0], parts | ({"masks": parts["masks"].bool()} if "masks" in parts else {})
+
+
+def _padded_parts(members: Sequence[Tensor]) -> Parts | None:
+    """Boxes, and what follows them, told apart by their shapes. `None` if they are no such thing."""
+    if not members or members[0].ndim != 3 or members[0].shape[2] != 4:
+        return None
+    parts = {"boxes": members[0]}
+    for each in members[1:]:
+        is_points = each.is_floating_point() and each.shape[-1:] == (2,)
+        name = {2: "scores" if "labels" in parts else "labels", 4: "keypoints" if is_points else "masks"}
+        if each.shape[:2] != members[0].shape[:2] or name.get(each.ndim, "boxes") in parts:
+            return None
+        parts[name[each.ndim]] = each
+    return parts
+
+
+def _unpadded(parts: Parts, real: Tensor) -> list[Parts]:
+    return [{name: values[image][kept] for name, values in parts.items()} for image, kept in enumerate(real)]
+
+
+@dataclass(frozen=True)
+class _Found:
+    """What was predicted for one image."""
+
+    parts: Parts
+    """All but the masks."""
+    is_in_pixels: bool
+    """Those of the batch; otherwise from -1 to 1."""
+    names: Sequence[object] | None = None
+    """The labels, where they were given by name."""
+    masks: Tensor | Sequence[RunLengths] | None = None
+
+
+def decode_detections(preds: object, predicted: Predicted, vocab: Vocab | None) -> list[dict[str, object]]:
+    """Per image, a dict of `boxes` as xyxy and of what else was given, with `labels` as names."""
+    placement, detections = predicted.placement(), list(_per_image(preds))
+    if len(detections) != len(predicted.samples):
+        raise DataError(
+            f"There are predictions for {len(detections)} images, but the loader has "
+            f"{len(predicted.samples)}. Pass those of every batch, in order."
+        )
+    decoded = []
+    for found, matrix, size in zip(detections, placement.matrices, placement.sizes.tolist(), strict=True):
+        places = {name: found.parts[name] for name in ("boxes", "keypoints") if name in found.parts}
+        if not found.is_in_pixels:
+            places = {name: to_pixels(each, placement.size) for name, each in places.items()}
+        result: dict[str, object] = {**found.parts, "boxes": _around_corners(places["boxes"], matrix, size)}
+        if found.names is not None:
+            result["labels"] = list(found.names)
+        elif vocab is not None and "labels" in found.parts:
+            result["labels"] = _names(found.parts["labels"], vocab)
+        if found.masks is not None:
+            result["masks"] = _masks_in_original(found, predicted.logits, matrix, placement.size, size)
+        if (points := places.get("keypoints")) is not None:
+            is_missing = (points[..., 2:] == 0).any(dim=-1, keepdim=True)
+            result["keypoints"] = to_original(points[..., :2], matrix).masked_fill(is_missing, torch.nan)
+        decoded.append(result)
+    return decoded
+
+
+def _per_image(preds: object) -> Iterator[_Found]:
+    if isinstance(preds, _Found):
+        yield preds
+    elif isinstance(preds, Mapping) and "boxes" in preds:
+        yield _from_dict(preds)
+    elif isinstance(preds, Mapping) and "pred_boxes" in preds:
+        raise DataError(
+            "This is a Hugging Face model's raw output. Pass what its processor makes of it, with the size of the "
+            "batch: post_process_object_detection(output, threshold=0, target_sizes=[images.shape[2:]] * len(images))."
+        )
+    elif isinstance(preds, Iterator) or (is_list(preds) and not _is_padded_batch(preds)):
+        yield from (found for part in preds for found in _per_image(part))
+    else:
+        members = list(map(_tensor, preds if is_list(preds) else [preds]))
+        if (parts := _padded_parts(members)) is None:
+            raise _wrong_form(", ".join(f"shape {list(each.shape)}" for each in members))
+        for own in _unpadded(parts, has_area(parts["boxes"]) & (parts.get("labels", 1) != 0)):
+            yield _Found(own, False, None, own.pop("masks", None))
+
+
+def _from_dict(given: Mapping[str, object]) -> _Found:
+    """torchvision's form, with places in the pixels of the batch."""
+    labels = given.get("labels")
+    names = labels if is_list(labels) and any(isinstance(each, str) for each in labels) else None
+    keys = ("boxes", "labels", "scores", "masks", "keypoints")
+    parts = {key: _tensor(given[key]) for key in keys if key in given and not (key == "labels" and names)}
+    if (masks := parts.get("masks")) is not None and masks.ndim == 4 and masks.shape[1] == 1:
+        parts["masks"] = masks[:, 0]
+    shapes, count = {key: list(each.shape) for key, each in parts.items()}, parts["boxes"].shape[:1]
+    is_sound = (
+        shapes["boxes"][1:] == [4]
+        and shapes.get("keypoints", [2])[-1:] in ([2], [3])
+        and all(each.shape[:1] == count for each in parts.values())
+        and all(
+            len(shapes[key]) == axes for key, axes in zip(keys, (2, 1, 1, 3, 3), strict=True) if key in parts
+        )
+    )
+    if not is_sound or (names and (len(names),) != count):
+        shapes |= {"labels": [len(names)]} if names else {}
+        raise _wrong_form(", ".join(f"{key} of shape {shape}" for key, shape in shapes.items()))
+    return _Found(parts, True, names, parts.pop("masks", None))
+
+
+def _is_padded_batch(parts: Sequence[object]) -> bool:
+    first, *others = [getattr(part, "ndim", None) for part in parts] or [None]
+    return first == 3 and bool(others) and {*others} <= {2, 4}
+
+
+def _tensor(value: object) -> Tensor:
+    try:
+        return torch.as_tensor(value).detach().cpu()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise _wrong_form(excerpt(value)) from error
+
+
+def _wrong_form(given: str) -> DataError:
+    return DataError(
+        "Predicted boxes are torchvision's list of dicts, a padded [N, M, 4] tensor from -1 to 1, a tuple "
+        "(boxes, label ids) or (boxes, label ids, scores) that may end in masks and points, or a list of these by "
+        f"batch; not {given}."
+    )
+
+
+def _around_corners(boxes: Tensor, matrix: Floats, size: list[int]) -> Tensor:
+    corners = to_original(boxes[:, [[0, 1], [2, 1], [0, 3], [2, 3]]], matrix)
+    around = torch.cat([corners.amin(dim=1), corners.amax(dim=1)], dim=1)
+    return around.clamp(min=0).minimum(torch.tensor(size[::-1] * 2))
+
+
+def _names(ids: Tensor, vocab: Vocab) -> list[object]:
+    if len(odd := ids[(ids < 0) | (ids >= len(vocab)) | (ids != ids.long())]):
+        raise DataError(
+            f"A predicted label is {odd[0].item():g}, but the ids run from 0 to {len(vocab) - 1}. For a model with "
+            "classes of its own, give `labels` as a list of names."
+        )
+    return list(vocab[ids.long()])
+
+
+def _scores_of(found: _Found, logits: bool | None) -> Iterable[Array]:
+    """Each mask as float32 `[H, W]`, above 0 where it is on."""
+    if not isinstance(found.masks, Tensor):
+        return (mask.pixels() - np.float32(0.5) for mask in found.masks or ())
+    if not found.masks.is_floating_point():
+        return (mask.bool().numpy() - np.float32(0.5) for mask in found.masks)
+    # torchvision's form says what its masks are.
+    least = least_yes(found.masks, False if logits is None and found.is_in_pixels else logits)
+    return (mask.float().numpy() - np.float32(least) for mask in found.masks)
+
+
+def _masks_in_original(
+    found: _Found, logits: bool | None, matrix: Floats, shown: Size, size: list[int]
+) -> Tensor | list[RunLengths]:
+    masks = (in_original(each, matrix, shown, size, "bilinear", -1) > 0 for each in _scores_of(found, logits))
+    if not isinstance(found.masks, Tensor):
+        return list(map(RunLengths.of, masks))
+    return torch.from_numpy(np.array(list(masks), bool).reshape(-1, *size))
+
+
+def compacted(preds: object, logits: bool | None) -> list[object]:
+    """With the masks as run lengths, made as the predictions come: a whole set's would not fit in memory."""
+    return [
+        found
+        if found.masks is None
+        else replace(found, masks=[RunLengths.of(each > 0) for each in _scores_of(found, logits)])
+        for found in _per_image(preds)
+    ]
+
+
+def require_ids(getters: Sequence[object]) -> Annotations:
+    for getter in getters:
+        if isinstance(getter, Annotations) and getter.image_ids:
+            return getter
+    raise DataError(
+        "to_coco writes the image and category ids of the annotations, so it needs loaders that from_coco or "
+        "from_yolo built, and that were not saved since. decode_preds gives the same boxes without those ids."
+    )
+
+
+def coco_results(
+    decoded: Sequence[Mapping[str, object]], files: Iterable[object], annotations: Annotations
+) -> list[dict[str, object]]:
+    """From what `decode_detections` made of `compacted` predictions for `files`."""
+    results = []
+    for found, image in zip(decoded, map(annotations.place_of, files), strict=True):
+        boxes = np.array(found["boxes"], float)
+        columns = {
+            "bbox": np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).round(3).tolist(),
+            "score": _tensor(found.get("scores", np.ones(len(boxes)))).double().tolist(),
+        }
+        if is_list(masks := found.get("masks")):
+            columns["segmentation"] = [mask.as_coco() for mask in masks]
+        if "keypoints" in found:
+            columns["keypoints"] = _flat_keypoints(np.array(found["keypoints"], float), boxes)
+        for number, category in enumerate(_categories(found, annotations.category_ids[image])):
+            if category is not None:
+                ids = {"image_id": annotations.image_ids[image], "category_id": category}
+                results.append(ids | {name: values[number] for name, values in columns.items()})
+    return results
+
+
+def _categories(found: Mapping[str, object], ids: Mapping[str, object]) -> list[object]:
+    """`None` for the background, and for a class that the file lacks."""
+    if not is_list(labels := found.get("labels")):
+        raise DataError("COCO results need a class for each box. Pass the predicted labels with the boxes.")
+    exact = {str(plain(name)): each for name, each in ids.items()}
+    alike = {folded(name): each for name, each in exact.items()}
+    return [exact.get(name, alike.get(folded(name))) for name in map(str, labels)]
+
+
+def _flat_keypoints(points: Floats, boxes: Floats) -> list[list[float]]:
+    # pycocotools ignores a result's visibility, so a point that is missing must still lie on its object.
+    is_known = ~np.isnan(points).any(axis=2, keepdims=True)
+    places = np.where(is_known, points, (boxes[:, None, :2] + boxes[:, None, 2:]) / 2)
+    triples = np.concatenate([places.round(3), is_known], axis=2)
+    return [each.ravel().tolist() for each in triples]
