@@ -156,8 +156,9 @@ MOVES = {
     "after a batch function": {"item_tfms": Resize(80), "batch_tfms": [same, Rotate(60, p=1)]},
     "torchvision, before the size": {"item_tfms": [v2.RandomAffine(40, (0.3, 0.3)), Resize(64)]},
     "torchvision, on the batch": {"item_tfms": Resize(80), "batch_tfms": [same, v2.RandomPerspective(p=1)]},
-    "torchvision's crop by the boxes": {"item_tfms": [v2.RandomIoUCrop(), v2.SanitizeBoundingBoxes(), Resize(64)]},
-    "albumentations": {"item_tfms": [Resize(80), A.Compose([A.Affine(rotate=(-40, 40), p=1), A.HorizontalFlip()])]},
+    "albumentations": {
+        "item_tfms": [Resize(80), A.Compose([A.Affine(rotate=(-40, 40), p=1), A.HorizontalFlip()])]
+    },
     "mosaic": {"item_tfms": [FlipItem(), Mosaic(size=96, scale=(0.5, 1.5))], "batch_tfms": Rotate(20)},
 }
 
@@ -167,6 +168,14 @@ MOVES = {
 def test_masks_boxes_and_points_stay_on_their_pixels(transforms, form):
     rows = [row(form=FORMS[form]), row(["green"], FORMS[form]), row(())] * 4
     assert assert_parts_follow_pixels(*loaders(rows, **transforms).one_batch()) > 6
+
+
+def test_an_instance_that_torchvision_leaves_out_takes_its_mask_along():
+    transforms = [v2.RandomIoUCrop(), v2.SanitizeBoundingBoxes(), Resize(64)]
+    images, _, labels, masks, _ = loaders([row()] * 12, item_tfms=transforms).one_batch()
+    assert 12 <= (labels > 0).sum() < 30 and not masks[labels == 0].any()
+    for sample, place in (labels > 0).nonzero().tolist():
+        assert images[sample, labels[sample, place] - 1][masks[sample, place]].mean() > 0.8
 
 
 def test_a_device_gets_the_masks_that_the_workers_give():
