@@ -27,8 +27,11 @@ from blocks.kinds.tabular import Categorify, FillMissing, FillStrategy, TabularB
 from blocks.kinds.text.block import TextBlock
 from blocks.kinds.text.predictions import tag_spans
 from blocks.kinds.text.tags import TagBlock
-from blocks.kinds.vision.boxes import BBoxBlock, BBoxLblBlock, to_torchvision
+from blocks.kinds.vision.boxes import BBoxBlock, BBoxLblBlock
+from blocks.kinds.vision.dense import DenseBlock
+from blocks.kinds.vision.detections import to_detr, to_torchvision
 from blocks.kinds.vision.image import ImageBlock
+from blocks.kinds.vision.instances import InstanceMaskBlock, InstancePointBlock
 from blocks.kinds.vision.mask import MaskBlock
 from blocks.kinds.vision.points import PointBlock
 from blocks.kinds.vision.transforms.base import PadMode
@@ -44,6 +47,7 @@ from blocks.kinds.vision.transforms.crops import (
     ResizeMethod,
 )
 from blocks.kinds.vision.transforms.geometry import Dihedral, Flip, GeometricTransform, Rotate, Warp, Zoom
+from blocks.kinds.vision.transforms.mosaic import Mosaic
 from blocks.kinds.vision.transforms.presets import aug_transforms
 from blocks.sources.getters import AttrGetter, ColReader, ItemGetter, RegexLabeller, parent_label, using_attr
 from blocks.sources.splitters import (
@@ -80,6 +84,7 @@ __all__ = [
     "DataError",
     "DataLoaders",
     "DataWarning",
+    "DenseBlock",
     "DetectionDataLoaders",
     "Dihedral",
     "DihedralItem",
@@ -98,10 +103,13 @@ __all__ = [
     "ImageDataBunch",
     "ImageDataLoaders",
     "IndexSplitter",
+    "InstanceMaskBlock",
+    "InstancePointBlock",
     "ItemGetter",
     "KFoldSplitter",
     "MaskBlock",
     "MaskSplitter",
+    "Mosaic",
     "MultiCategoryBlock",
     "Normalize",
     "PadMode",
@@ -144,6 +152,7 @@ __all__ = [
     "parent_label",
     "read_table",
     "tag_spans",
+    "to_detr",
     "to_torchvision",
     "using_attr",
 ]

@@ -51,13 +51,17 @@ def require_numbers(scores: Tensor) -> None:
 
 def threshold(scores: Tensor, predicted: Predicted) -> float:
     """What a score that stands alone for an answer must exceed to mean yes. Bools and integers are answers."""
-    if predicted.logits is None and scores.is_floating_point():
+    return least_yes(scores, predicted.logits)
+
+
+def least_yes(scores: Tensor, logits: bool | None) -> float:
+    if logits is None and scores.is_floating_point():
         raise DataError(
             "There is one score for each answer, and 0.3 means yes as a logit but no as a probability. Pass "
             "logits=True for a model's raw output, or logits=False for scores that went through a sigmoid."
         )
     require_numbers(scores)
-    if predicted.logits:
+    if logits:
         return 0.0
     if len(outside := scores[(scores < 0) | (scores > 1)]):
         raise DataError(

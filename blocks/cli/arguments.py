@@ -113,6 +113,8 @@ def parser(formats: Sequence[str], options: Mapping[str, Mapping[str, Any]]) -> 
     add("--upright", action="store_true", default=None, help="ignore what looks like a box's angle")
     add("--unannotated", choices=("empty", "skip"), help="what becomes of images with no annotation")
     add("--crowds", action=argparse.BooleanOptionalAction, help="load COCO's crowd regions as objects")
+    add("--instance-masks", action="store_true", default=None, help="load each box's mask from COCO or YOLO")
+    add("--keypoints", action="store_true", default=None, help="load each box's keypoints from COCO or YOLO")
 
     add = check.add_argument_group("other kinds of data").add_argument
     for name, keywords in options.items():

@@ -13,12 +13,16 @@ MASK = "mask"
 POINTS = "points"
 BOXES = "boxes"
 BOX_LABELS = "box labels"
+INSTANCE_MASKS = "instance masks"
+INSTANCE_POINTS = "instance points"
+DENSE = "dense map"
 CATEGORY = "category"
 MULTI_CATEGORY = "multi-category"
 TEXT = "text"
 TAGS = "tags"
 
-MOVES_WITH_IMAGE = (MASK, POINTS, BOXES, BOX_LABELS)
+PARTS_OF_BOXES = (BOX_LABELS, INSTANCE_MASKS, INSTANCE_POINTS)
+MOVES_WITH_IMAGE = (MASK, DENSE, POINTS, BOXES, *PARTS_OF_BOXES)
 
 
 @saved_as("spec")

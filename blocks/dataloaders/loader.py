@@ -30,6 +30,7 @@ from blocks.interop.fastai_results import Gathering, shaped_as_targets
 from blocks.interop.lightning import LightningLoader
 from blocks.interop.torch_loader import Arrange, torch_loader
 from blocks.io.shelf import current_shelf
+from blocks.kinds.vision.detections import coco_results, compacted, require_ids
 from blocks.loader.epoch import (
     Epoch,
     LastPass,
@@ -269,6 +270,15 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         return decode_predictions(
             preds, epoch.dataset, batches, epoch.seed, epoch.number, self._options.workers, logits
         )
+
+    def to_coco(self, preds: object, *, logits: bool | None = None) -> list[dict[str, Any]]:
+        """The list that pycocotools' `loadRes` takes, in the annotations' own image and category ids.
+
+        `preds` is as for `decode_preds`, or a generator with the output for each batch, which saves memory.
+        """
+        annotations = require_ids(self._pipeline.reading.getters)
+        found = compacted(preds, None if logits is None else require_flag("logits", logits))
+        return coco_results(self.decode_preds(found), self.items, annotations)
 
     @property
     def _dataset(self) -> Dataset:

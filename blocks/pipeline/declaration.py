@@ -9,7 +9,7 @@ from blocks.api.transform import Transform, unwrapped
 from blocks.core.checks import bad_value, called, did_you_mean, require_callable, require_whole
 from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.core.foreign import refuse_fastai
-from blocks.core.spec import BOX_LABELS, TEXT
+from blocks.core.spec import PARTS_OF_BOXES, TEXT
 from blocks.core.types import is_list, one_or_many
 from blocks.pipeline.reading import Reading
 from blocks.pipeline.rendering import Rendering
@@ -92,8 +92,9 @@ def default_n_inp(blocks: Sequence[Block], keys: Sequence[str], given: int | Non
         # A target's text is padded with -100, which `model(**batch)` cannot take as `input_ids`.
         if keys and last == TEXT and keys[-1] != "labels" and not has_get_y:
             return len(blocks)
-        # Boxes and their labels are one target.
-        return max(1, len(blocks) - 1 - (last == BOX_LABELS))
+        # Boxes are one target with their labels, masks and points.
+        kinds = (block.declared_specs()[0].kind for block in blocks)
+        return max([1, *(place for place, kind in enumerate(kinds) if kind not in PARTS_OF_BOXES)])
     if require_whole("n_inp", given) > len(blocks):
         raise bad_value("n_inp", given, f"at most {len(blocks)}, the number of blocks")
     return int(given)

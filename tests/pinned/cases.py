@@ -60,7 +60,7 @@ def flattened(value, place=()):
 
 
 def is_pixels(tensor):
-    return tensor.is_floating_point() and tensor.ndim == 4
+    return tensor.is_floating_point() and tensor.ndim == 4 and tensor.shape[3] != 2
 
 
 # The inputs are formulas, because NumPy does not promise its generators' streams across versions.
@@ -396,6 +396,20 @@ ORDERS = {
     "order in buckets": order(bucket=True),
     "order in buckets by weights": order(bucket=True, weights=[1 + number % 4 for number in range(23)]),
     "order of a random split": order(b.RandomSplitter(0.3, seed=3)),
+}
+
+TRIANGLES = [[[x0, y0, x1, y0, (x0 + x1) / 2, y1] for x0, y0, x1, y1 in boxes] for boxes in BOXES]
+CORNERS = [[np.reshape(triangle, (3, 2)) for triangle in own] for own in TRIANGLES]
+INSTANCES = (b.BBoxBlock, b.BBoxLblBlock, b.InstanceMaskBlock, b.InstancePointBlock([(0, 1)]))
+TARGETS |= {
+    "instances": followed(INSTANCES, [BOXES, BOX_CLASSES, TRIANGLES, CORNERS], b.Resize(SIZE), every_move()),
+    "mosaics": followed(INSTANCES[:3], [BOXES, BOX_CLASSES, TRIANGLES], b.Mosaic(0.8, size=SIZE, fill=114)),
+    "flow": followed(
+        [b.DenseBlock(vectors=True)],
+        [[each[..., :2] / 255 for each in PICTURES]],
+        b.Resize(SIZE),
+        b.Dihedral(),
+    ),
 }
 
 CASES = IMAGES | TARGETS | COLUMNS | ORDERS

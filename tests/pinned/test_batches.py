@@ -19,7 +19,16 @@ WARP_SLACK = 1 / 24
 # Every other public name must be in a case, so that a new block or transform cannot be forgotten.
 NEITHER_BLOCK_NOR_TRANSFORM = (
     *("DataLoaders", "DataBunch", "Splitter", "Getter", "Labeller", "Error", "Warning", "_files", "_stats"),
-    *("get_annotations", "load", "parent_label", "read_table", "tag_spans", "to_torchvision", "using_attr"),
+    *(
+        "get_annotations",
+        "load",
+        "parent_label",
+        "read_table",
+        "tag_spans",
+        "to_detr",
+        "to_torchvision",
+        "using_attr",
+    ),
 )
 
 

@@ -1,9 +1,17 @@
 """The columns that geometry moves, as the renderer sees them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
 
 from blocks.api.encoder import Column
 from blocks.core.types import Array, Ints, Member, Run, Size
+from blocks.kinds.vision.transforms.coordinates import Coordinates
+from blocks.kinds.vision.transforms.matrices import same_shape
+from blocks.kinds.vision.transforms.outlines import Outlines
 
 
 class Frames(ABC):
@@ -24,6 +32,34 @@ class Frames(ABC):
         """
 
 
+@dataclass(frozen=True)
+class Layer:
+    """How a mask or a dense map goes along with its image."""
+
+    mode: str = "nearest"
+    fill: float = 0
+    channels: int | None = None
+    """`None` for a mask, which has no such axis."""
+    turns: bool = False
+    """Whether it holds vectors. A `Trace` then goes along too."""
+    may_turn: bool = False
+    """Whether it has two channels, and nobody has said what they are."""
+    size: Size | None = None
+    """For such a map, the size of all rows, if they have one."""
+
+    def fits(self, sizes: Ints, images: Ints) -> Array:
+        """A map may have a scale of its own, unless it counts in pixels."""
+        return (
+            same_shape(sizes, images)
+            if self.channels and not self.turns
+            else np.all(sizes == images, axis=-1)
+        )
+
+    def finished(self, planes: Tensor, coordinates: Sequence[Coordinates]) -> Tensor:
+        """The member of the batch, once everything has moved."""
+        return planes.long()
+
+
 class PixelColumn(Column):
     """Images or masks, which the renderer reads one by one and writes straight into their batch."""
 
@@ -32,6 +68,8 @@ class PixelColumn(Column):
     """Whether `open` has to load whole pictures to learn their sizes. It is then given one row at a time."""
     sizes: Ints | None = None
     """`[N, 2]` for every row, if the headers were read while building."""
+    layer: Layer | None = None
+    """That of a dense map."""
 
     @abstractmethod
     def open(self, rows: Ints, run: Run) -> Frames:
@@ -51,3 +89,11 @@ class CoordinateColumn(Column):
     """Whether they are fractions of the image's width and height, and not pixels."""
     mirrored_order: Ints | None = None
     """The order that points take when the image is mirrored."""
+
+
+class OutlineColumn(Column):
+    """A mask for each box of an earlier column."""
+
+    @abstractmethod
+    def outlines(self, rows: Ints, units: Array) -> Outlines:
+        """`units` are `[B, 2]`: the width and height of each image, as the boxes count them."""

@@ -420,7 +420,7 @@ def decoding_once(
 
 class _SharedColumn(PixelColumn):
     def __init__(self, column: PictureColumn, common_sizes: Callable[[Ints], Ints | None]) -> None:
-        self.sizes = column.sizes
+        self.sizes, self.layer = column.sizes, column.layer
         self._column, self._common_sizes = column, common_sizes
         self._decoded: dict[tuple[int, Size, bool], Array] = {}
         self._turns: dict[int, threading.Lock] = {}

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import islice, takewhile
-from typing import Literal, cast
+from typing import Literal, Self, cast
 
 import numpy as np
 import torch
@@ -25,27 +26,30 @@ from blocks.api.transform import (
 )
 from blocks.core.draws import Draws
 from blocks.core.errors import DataError
-from blocks.core.spec import IMAGE, MASK, MOVES_WITH_IMAGE, Spec
+from blocks.core.spec import DENSE, IMAGE, MASK, MOVES_WITH_IMAGE, Spec
 from blocks.core.tags import saved_as
 from blocks.core.types import Ints, Member, Run, Size, run_in_turn
 from blocks.kinds.vision.like import Preprocessing
 from blocks.kinds.vision.pictures import are_same_images, decoding_once
-from blocks.kinds.vision.rendering.group import ImageGroup, Trace, out_of_register, pixels_of, same_shape
+from blocks.kinds.vision.rendering.group import ImageGroup, out_of_register, pixels_of
 from blocks.kinds.vision.rendering.painting import PendingImages
 from blocks.kinds.vision.rendering.route import Route
 from blocks.kinds.vision.rendering.trials import effect_of, require_targets_follow
 from blocks.kinds.vision.transforms import from_albumentations  # noqa: F401  It registers its reader.
 from blocks.kinds.vision.transforms.base import Geometric
+from blocks.kinds.vision.transforms.coordinates import Trace
 from blocks.kinds.vision.transforms.crops import CropPad, RandomCrop, Resize
 from blocks.kinds.vision.transforms.fast import Rescale
 from blocks.kinds.vision.transforms.functions import LibraryFunction, parts_of
 from blocks.kinds.vision.transforms.geometry import GeometricTransform, Stretch
+from blocks.kinds.vision.transforms.matrices import same_shape
+from blocks.kinds.vision.transforms.mosaic import TILES
 
 # Where looking at a row means loading it, only this many are looked at.
 _MOST_LOADED = 32
 # Further than any list is long, so that a stream of draws which is moved by it meets no other.
 _APART = 500_000
-_NOT_FRAMING = ("size", "mode", "resamples", "pad_mode")
+_NOT_FRAMING = ("size", "mode", "resamples", "pad_mode", "fill")
 
 
 @saved_as("image framing")
@@ -86,6 +90,15 @@ class ImageRenderer(Renderer[PendingImages]):
             part.block for group in self._groups for part in (*group.views, *group.followers)
         )
         self.steps = {view.slot: group.route.steps for group in self._groups for view in group.views}
+        for group in self._groups:
+            group.require_mosaic_fits(layout.parts)
+        self.partners = (TILES - 1) * any(group.mosaics for group in self._groups)
+        self._partners: Ints | None = None
+
+    def joined_by(self, partners: Ints) -> Self:
+        joined = copy(self)
+        joined._partners = partners
+        return joined
 
     def stage(
         self, columns: Sequence[Column], rows: Ints, draws: Draws, backend: Backend, run: Run
@@ -96,7 +109,9 @@ class ImageRenderer(Renderer[PendingImages]):
         painted: dict[int, list[PendingImages]] = {}
         for group in self._groups:
             led = painted[group.leader.block][0].sizes if group.leader else None
-            painted[group.views[0].block] = group.stage(columns, rows, draws, backend, run, led)
+            painted[group.views[0].block] = group.stage(
+                columns, rows, draws, backend, run, led, self._partners
+            )
         return [view for views in painted.values() for view in views]
 
     def _common_sizes(self, blocks: list[int], sizes: Ints) -> Ints | None:
@@ -130,6 +145,7 @@ class ImageRenderer(Renderer[PendingImages]):
     def check(self, encoders: Sequence[Encoder], columns: Sequence[Column], rows: Ints) -> None:
         for group in self._groups:
             require_targets_follow(group, encoders)
+            group.require_vectors_follow(columns)
         for group in self._groups:
             _require_register(group, columns, rows)
 
@@ -294,9 +310,12 @@ class _Router:
 
     def route(self) -> Route:
         size, role, unreflected = self.options.size, self.options.role, None
-        if any(part.spec.kind != MASK for part in self.companions):
+        padded = {part.spec.kind for part in self.companions if part.spec.pad is not None}
+        if any(part.spec.kind not in (MASK, DENSE) for part in self.companions):
             unreflected = "show mirrored objects that have no box or point"
-        elif role and any(part.spec.pad is not None for part in self.companions):
+        elif DENSE in padded:
+            unreflected = "mirror vectors, or put values where a map is to hold its `invalid`"
+        elif role and padded:
             unreflected = "put classes where the mask is to hold its `ignore_index`"
         own = self._sizing()
         route = Route.of(*self.steps(own), unreflected)

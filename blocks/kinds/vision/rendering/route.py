@@ -13,12 +13,14 @@ from blocks.api.transform import Function, Step
 from blocks.core.draws import Draws
 from blocks.core.errors import DataError, listing
 from blocks.core.types import Floats, Ints
+from blocks.kinds.vision.imaging.kernels import Fill
 from blocks.kinds.vision.transforms.base import Geometric
 from blocks.kinds.vision.transforms.colour import RandomErasing, Tone, Toning
 from blocks.kinds.vision.transforms.fast import class_name
 from blocks.kinds.vision.transforms.from_torchvision import Torchvision
 from blocks.kinds.vision.transforms.functions import is_lazy
 from blocks.kinds.vision.transforms.matrices import scaling
+from blocks.kinds.vision.transforms.mosaic import Mosaic
 
 Kept = TypeVar("Kept")
 
@@ -70,6 +72,11 @@ class Chain:
                 f'pad_mode="reflection" would {self.unreflected}. Leave `pad_mode` out, or use pad_mode="zeros".'
             )
         return asked or ("zeros" if self.unreflected else "reflection")
+
+    @cached_property
+    def fill(self) -> Fill:
+        """What "zeros" pads the image with, from 0 to 255."""
+        return _agreed("fill", {step._fill for _, step in self.steps if step._pads} - {0}) or 0
 
     def frames(self, draws: Draws, sizes: Floats) -> Iterator[tuple[Floats, Floats]]:
         """The input, then the output of each step: its matrices back to the input, and its sizes."""
@@ -133,7 +140,7 @@ class Chain:
         return matrices @ scaling(sizes / zoomed) if self.is_zoomed else matrices, zoomed
 
 
-def _agreed(name: str, values: set[str | None] | set[str]) -> str | None:
+def _agreed(name: str, values: set[Kept]) -> Kept | None:
     if len(values) > 1:
         raise DataError(
             f"These transforms are applied in one resampling, so they need one `{name}`, but they ask for "
@@ -195,7 +202,7 @@ class Route:
         none = Chain(unreflected=unreflected)
         stages: list[Chain | Step] = [none]
         for step in singly:
-            if isinstance(step.transform, Function):
+            if isinstance(step.transform, Function | Mosaic):
                 stages += [step, none]
             else:
                 _extend(stages, Chain(((step.purpose, step.transform),), unreflected))
@@ -207,7 +214,7 @@ class Route:
         for chain in (*stages, first.geometry, *(each.geometry for each in later)):
             if isinstance(chain, Chain):
                 # Reading them refuses modes that conflict, while the user is still declaring.
-                _ = chain.mode, chain.pad_mode
+                _ = chain.mode, chain.pad_mode, chain.fill
         return cls(
             tuple(item_steps),
             tuple(batch_steps),

@@ -351,7 +351,7 @@ def require_targets_follow(group: ImageGroup, encoders: Sequence[Encoder] = ()) 
             raise DataError(
                 f"{step.transform._name} mirrors images, which turns a left eye into a right eye. Say which "
                 "points change places, as in PointBlock(flip_pairs=[(1, 2), (3, 4)]), or pass flip_pairs=[] if "
-                "none do."
+                "none do. InstancePointBlock, from_coco and from_yolo take the same argument."
             )
 
 
