@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 DEFAULT_BATCH_SIZE = 64
 # Past this many threads the interpreter lock, not decoding, sets the pace.
 MOST_DEFAULT_WORKERS = 16
+# A core decodes about 400 photos a second, and a request to a bucket takes about 40 ms.
+_READS_PER_WORKER, _LEAST_READS_IN_FLIGHT = 16, 64
 IN_MEMORY = ("auto", "all")
 """The values of `cache` that are no folder. "all" is the user's word that their reader is not random."""
 _NOT_FOLDERS = (*IN_MEMORY, "memory", "mem", "ram", "disk", "true", "false", "none", "on", "off", "yes", "no")
@@ -131,6 +133,16 @@ class LoaderOptions:
     @property
     def workers(self) -> int:
         return min(usable_cores(), MOST_DEFAULT_WORKERS) if self.num_workers is None else self.num_workers
+
+    @property
+    def reads_in_flight(self) -> int:
+        """How many threads may wait at once in this library's own reading."""
+        return max(_LEAST_READS_IN_FLIGHT, _READS_PER_WORKER * min(self.workers, MOST_DEFAULT_WORKERS))
+
+    @property
+    def most_workers(self) -> int:
+        """The same where they run the user's code, for which a given `num_workers` is the limit."""
+        return self.reads_in_flight if self.num_workers is None else self.num_workers
 
 
 def _require_shard(value: object) -> bool | Group:

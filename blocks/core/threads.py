@@ -5,8 +5,10 @@ import atexit
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
+from operator import length_hint
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -20,19 +22,63 @@ Item = TypeVar("Item")
 _SECONDS_PER_WAIT = 0.1
 # A thread that is stuck in the user's code is left behind after this long.
 _MOST_SECONDS_TO_STOP = 5
+LEAST_WAIT = 0.002
+"""Seconds. Shorter waits are mostly for the interpreter lock."""
+_LEAST_TASKS = 6
+_LEAST_GAIN = 1.2
 
 
 class Threads:
-    """`count` threads that each call `work` once. It must return soon after `stopped` is set."""
+    """`count` threads that each call `work` once. It must return soon after `stopped` is set.
 
-    def __init__(self, count: int, name: str) -> None:
-        self.stopped = False
-        self._count, self._name, self._process = count, name, os.getpid()
+    While the tasks that are given to `timed` mostly wait, as on a network mount, there are up to `most` of them.
+    """
+
+    def __init__(self, count: int, name: str, most: int = 0) -> None:
+        self.stopped = self.have_ended = False
+        self._name, self._process = name, os.getpid()
+        self._pace = _Pace(count, most)
+        self._to_supervisor: SimpleQueue[bool] = SimpleQueue()
+        """True when a thread has ended, and False when more are wanted."""
+        self._spare: deque[bool] = deque()
         self._to_threads: SimpleQueue[None] = SimpleQueue()
         self._to_caller: SimpleQueue[None] = SimpleQueue()
         self._own: set[int | None] = set()
         self._is_running = self._has_exited = False
         self._errors: list[BaseException] = []
+
+    @property
+    def count(self) -> int:
+        return self._pace.count
+
+    def timed(self, task: Callable[[int], object]) -> Callable[[int], object]:
+        """`task`, for the calling thread to run several times on end."""
+        pace = self._pace
+        if not pace.can_grow:
+            return task
+        ended, used = time.perf_counter(), time.thread_time()
+
+        def run(index: int) -> None:
+            nonlocal ended, used
+            task(index)
+            begun, ended = ended, time.perf_counter()
+            if ended - begun < LEAST_WAIT:
+                pace.quick += 1
+                return
+            before, used = used, time.thread_time()
+            change = pace.note(ended - begun, used - before)
+            self._spare.extend([True] * -change)
+            if change > 0:
+                self._to_supervisor.put(False)
+
+        return run
+
+    def is_spare(self) -> bool:
+        """In a thread: whether it is one too many, and has to end."""
+        if self._spare:
+            with suppress(IndexError):
+                return self._spare.pop()
+        return False
 
     def during(self, work: Callable[[], None], items: Iterator[Item]) -> Generator[Item, None, None]:
         """Give `items`, with the threads running from the first until however they end."""
@@ -51,9 +97,12 @@ class Threads:
 
     def wait(self) -> None:
         """In the caller: wait for `notify`, or for a moment. Raises what kept a thread from working."""
+        self.raise_error()
+        self._wait_a_moment()
+
+    def raise_error(self) -> None:
         if self._errors:
             raise self._errors[0]
-        self._wait_a_moment()
 
     def notify(self) -> None:
         """End the caller's `wait`."""
@@ -66,7 +115,7 @@ class Threads:
 
     def wake(self, count: int) -> None:
         """End the `sleep` of `count` threads, or of as many as there are."""
-        for _ in range(min(count, self._count - self._to_threads.qsize())):
+        for _ in range(min(count, self.count - self._to_threads.qsize())):
             self._to_threads.put(None)
 
     def _stop(self) -> None:
@@ -103,8 +152,6 @@ class Threads:
             self.notify()
 
     def _run_all(self, work: Callable[[], None]) -> None:
-        ended: SimpleQueue[None] = SimpleQueue()
-
         def run() -> None:
             self._own.add(_thread.get_ident())
             try:
@@ -114,21 +161,79 @@ class Threads:
                 self.notify()
             # The next sleeper learns of the stop in this way.
             self._to_threads.put(None)
-            ended.put(None)
+            self._to_supervisor.put(True)
 
         threads: list[threading.Thread] = []
-        try:
-            while len(threads) < self._count and not self.stopped:
-                thread = threading.Thread(target=run, name=self._name, daemon=True)
-                thread.start()
-                threads.append(thread)
-        except RuntimeError as error:
-            self._errors.append(error)
-        for _ in threads:
-            ended.get()
+        running = 0
+        while True:
+            try:
+                while len(threads) < self._pace.started and not self.stopped:
+                    thread = threading.Thread(target=run, name=self._name, daemon=True)
+                    thread.start()
+                    threads.append(thread)
+                    running += 1
+            except RuntimeError as error:
+                self._pace.started = len(threads)
+                self._errors.append(error)
+            if not running:
+                break
+            running -= self._to_supervisor.get()
+        self.have_ended = True
         # `join` would enter this thread in `threading.enumerate()` for good.
         while any(thread.is_alive() for thread in threads):
             time.sleep(0)
+
+
+class _Pace:
+    """How many threads keep `count` cores busy.
+
+    A wait for the interpreter lock or for a core looks like one for a disk. But it grows with the threads, so a
+    rise that gains no speed is taken back.
+    """
+
+    def __init__(self, count: int, most: int) -> None:
+        self.count = self.started = self._cores = count
+        self.can_grow = most > count
+        self.quick = 0
+        """The tasks of this measurement that were too short to have waited."""
+        self._most = most
+        self._lock = threading.Lock()
+        self._slow, self._seconds, self._busy = 0, 0.0, 0.0
+        self._least_tasks = _LEAST_TASKS
+        self._trial: tuple[int, float] | None = None
+        """The count and the tasks per second before a rise that has not proved itself yet."""
+
+    def note(self, seconds: float, busy: float) -> int:
+        """Count a slow task, and say how many threads are to start, or with a minus to end."""
+        with self._lock:
+            self._slow, self._seconds, self._busy = self._slow + 1, self._seconds + seconds, self._busy + busy
+            if self._slow < max(self._least_tasks, self.count):
+                return 0
+            change = self._wanted() - self.count
+            self.quick, self._slow, self._seconds, self._busy = 0, 0, 0.0, 0.0
+            self.count += change
+            self.started += max(change, 0)
+            return change
+
+    def _wanted(self) -> int:
+        speed = self.count * self._slow / self._seconds
+        trial, self._trial = self._trial, None
+        if trial is not None and speed < _LEAST_GAIN * trial[1]:
+            self._least_tasks = 8 * max(self._least_tasks, self.count)
+            return trial[0]
+        if not mostly_waits(self._seconds, self._busy, self._slow + self.quick):
+            return self.count
+        # Half as many again, because the waits are not all alike.
+        wanted = int(min(self._most, 1.5 * self._cores * self._seconds / max(self._busy, 1e-6)))
+        if wanted < min(1.5 * self.count, self._most) or wanted == self.count:
+            return self.count
+        self._trial = self.count, speed
+        return wanted
+
+
+def mostly_waits(seconds: float, busy: float, tasks: int) -> bool:
+    """Of some tasks that took `seconds` in all, and used a core for `busy` of them."""
+    return seconds - busy > max(busy, LEAST_WAIT * tasks)
 
 
 def interruptible(items: Generator[Item, None, None]) -> Generator[Item, None, None]:
@@ -150,17 +255,20 @@ def interruptible(items: Generator[Item, None, None]) -> Generator[Item, None, N
         raise
 
 
-_ROWS_PER_TASK = 64
+_ROWS_PER_UPDATE = 64
 _QUIET_SECONDS = 2.0
 
 
-def sweep(task: Callable[[int], object], count: int, *, workers: int, label: str) -> None:
-    """Call `task` on each of `count` rows. The first error, in row order, ends the pass and is raised."""
-    width = max(1, min(_ROWS_PER_TASK, count // (4 * max(workers, 1))))
+def sweep(task: Callable[[int], object], count: int, *, workers: int, label: str, most: int = 0) -> None:
+    """Call `task` on each of `count` rows. The first error, in row order, ends the pass and is raised.
+
+    Tasks that mostly wait get up to `most` threads.
+    """
+    width = max(1, min(_ROWS_PER_UPDATE, count // 4))
     progress = Progress(count, label)
     try:
-        if workers > 1 and count > 1:
-            _on_threads(task, count, width, min(workers, count), progress)
+        if workers and max(workers, most) > 1 and count > 1:
+            _on_threads(task, count, Threads(min(workers, count), "blocks-sweep", min(most, count)), progress)
             return
         for start in range(0, count, width):
             progress.show(start)
@@ -195,35 +303,28 @@ class Progress:
             self._bar.close()
 
 
-def _on_threads(
-    task: Callable[[int], object], count: int, width: int, workers: int, progress: Progress
-) -> None:
-    threads = Threads(workers, "blocks-sweep")
-    starts = iter(range(0, count, width))
-    done: list[int] = []
+def _on_threads(task: Callable[[int], object], count: int, threads: Threads, progress: Progress) -> None:
+    rows = iter(range(count))
     errors: dict[int, BaseException] = {}
-    idle: list[None] = []
 
     def work() -> None:
-        row = 0
+        row, timed = 0, threads.timed(task)
         try:
-            for start in starts:
-                for row in range(start, min(start + width, count)):
-                    # The rows before a failed one still run, because one of them may fail too.
-                    if threads.stopped or (errors and row > min(errors)):
-                        return
-                    task(row)
-                done.append(start)
+            for row in rows:
+                # The rows before a failed one still run, because one of them may fail too.
+                if threads.stopped or (errors and row > min(errors)):
+                    return
+                timed(row)
+                if threads.is_spare():
+                    return
         except BaseException as error:
             errors[row] = error
-        finally:
-            idle.append(None)
-            threads.notify()
 
     def waits() -> Iterator[None]:
-        while len(idle) < workers:
+        while not threads.have_ended:
             threads.wait()
-            progress.show(min(len(done) * width, count))
+            progress.show(count - length_hint(rows))
+        threads.raise_error()
         yield
 
     list(threads.during(work, waits()))

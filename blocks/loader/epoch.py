@@ -26,7 +26,6 @@ from blocks.pipeline.pipeline import Pipeline
 
 Result = TypeVar("Result")
 
-_LEAST_BATCHES_AHEAD = 3
 # Stream 1 of an epoch is its order.
 _WHOLE_BATCH_STREAM = 2
 
@@ -165,9 +164,7 @@ def _sent(
         seed = _derived_seed(epoch.seed, (epoch.number, options.share[0], steps.start))
         yield from ProcessPool(epoch.stage, transfer.send, steps, min(workers, len(steps)), seed).results()
     else:
-        # Enough samples are in hand to keep every worker busy, also when batches are tiny.
-        ahead = max(_LEAST_BATCHES_AHEAD, 2 + workers // 4, 2 * workers // len(epoch.batches[0]))
-        yield from ThreadPool(make, steps, workers, ahead).results()
+        yield from ThreadPool(make, steps, len(epoch.batches[0]), options).results()
 
 
 def _derived_seed(seed: int, key: tuple[int, ...]) -> int:

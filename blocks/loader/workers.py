@@ -23,11 +23,14 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from blocks.core.errors import BlocksError, DataError
+from blocks.core.options import LoaderOptions
 from blocks.core.threads import Threads
 from blocks.core.types import Run
 
 Made = TypeVar("Made")
 Result = TypeVar("Result")
+
+_LEAST_BATCHES_AHEAD = 3
 
 
 def on_one_inner_thread(work: Callable[[], Result]) -> Result:
@@ -81,20 +84,32 @@ class _Job:
 
 
 class ThreadPool(Generic[Result]):
-    """Gives `make(step, run)` for each step in order, at most `ahead` steps before it is asked for.
+    """Gives `make(step, run)` for each step in order. It starts a few steps ahead, and each only once `is_ready`.
 
     A thread helps with the oldest unfinished batch before it starts another. So the first batch comes as
     soon as it can, a set of one batch still uses every core, and memory does not grow with the workers.
     """
 
-    def __init__(self, make: Callable[[int, Run], Result], steps: range, workers: int, ahead: int) -> None:
-        self._make, self._steps, self._ahead = make, steps, ahead
+    def __init__(
+        self,
+        make: Callable[[int, Run], Result],
+        steps: range,
+        bs: int,
+        options: LoaderOptions,
+        is_ready: Callable[[int], bool] = lambda step: True,
+    ) -> None:
+        self._make, self._steps, self._bs, self._is_ready = make, steps, bs, is_ready
+        self._least_ahead = max(_LEAST_BATCHES_AHEAD, 2 + options.workers // 4)
         # Only the workers take this lock. Ctrl-C could leave it held by the caller.
         self._changed = threading.Condition()
         self._jobs: deque[_Job] = deque()
         self._finished: dict[int, Result | _Failure] = {}
         self._started = self._taken = 0
-        self._threads = Threads(workers, "blocks-worker")
+        self._threads = Threads(options.workers, "blocks-worker", options.most_workers)
+
+    def wake(self) -> None:
+        """Tell it that a step has become ready."""
+        self._threads.wake(_LEAST_BATCHES_AHEAD)
 
     def results(self) -> Generator[Result, None, None]:
         taken = (self._take(place) for place in range(len(self._steps)))
@@ -114,7 +129,7 @@ class ThreadPool(Generic[Result]):
         return result
 
     def _work(self) -> None:
-        while not self._threads.stopped:
+        while not (self._threads.stopped or self._threads.is_spare()):
             (self._next_task() or self._threads.sleep)()
 
     def _next_task(self) -> Callable[[], None] | None:
@@ -123,7 +138,9 @@ class ThreadPool(Generic[Result]):
                 job = self._jobs[0]
                 job.helpers += 1
                 return lambda: self._help(job)
-            if (place := self._started) < min(len(self._steps), self._taken + self._ahead):
+            # Enough samples are in hand to keep every worker busy, also when batches are tiny.
+            place, ahead = self._started, max(self._least_ahead, 2 * self._threads.count // self._bs)
+            if place < min(len(self._steps), self._taken + ahead) and self._is_ready(self._steps[place]):
                 self._started += 1
                 return lambda: self._build(place)
         return None
@@ -154,9 +171,10 @@ class ThreadPool(Generic[Result]):
 
     def _help(self, job: _Job) -> None:
         threads = self._threads
+        task = threads.timed(job.task)
         while not (threads.stopped or job.errors) and (index := next(job.indices)) < job.count:
             try:
-                job.task(index)
+                task(index)
             except BaseException as error:
                 job.errors[index] = error
         with self._changed:

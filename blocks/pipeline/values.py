@@ -1,6 +1,8 @@
 """Runs the getters, so that an item is fetched once for all blocks: once while building, and once for each batch."""
 
 import os
+import threading
+import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -17,8 +19,9 @@ from blocks.api.encoder import Encoder
 from blocks.core.errors import DataError
 from blocks.core.options import LoaderOptions
 from blocks.core.spec import ARRAY, Spec
-from blocks.core.threads import sweep
-from blocks.core.types import Run
+from blocks.core.threads import mostly_waits, sweep
+from blocks.core.types import Run, run_in_turn
+from blocks.pipeline.sharing import state_of
 from blocks.sources.source import Getter, Lazy, Source
 
 # Rows on which a data set's `.targets` must agree with the getter, besides one of each class.
@@ -30,6 +33,8 @@ _READS = 8
 # A build holds this much of a lazy block's values until the block checks them. The rest are fetched again.
 _MOST_BYTES_HELD = 256 << 20
 _BYTES_PER_OBJECT = 100
+# The getters run on this many rows in turn, which shows whether they wait, and whether they keep state.
+_ROWS_TRIED = 8
 
 
 @dataclass(eq=False)
@@ -42,6 +47,13 @@ class GetterResults:
     varies: bool | None = None
     """Whether it gives another path each time, once that has been tried."""
     _has_traceback: bool = False
+
+    def __post_init__(self) -> None:
+        self._first_state = state_of(self.getter)
+
+    def can_share(self) -> bool:
+        """Whether its calls so far show that several threads may call it at once."""
+        return self._first_state is not None and self._first_state == state_of(self.getter)
 
     def fail(self, position: int, error: Exception) -> None:
         # A traceback keeps its item alive, and only the first of the user's own errors is ever shown with one.
@@ -133,15 +145,15 @@ def read_before_split(
 ) -> list[object] | None:
     """One block's value for every row, or `None` for a row that cannot be read, which the block reports."""
     if only_paths:
-        _run([own.results], _first(rows), "Reading inputs", tolerant=1)
+        _run([own.results], _first(rows), options, "Reading inputs", tolerant=1)
         if not own.results.starts_with_path(rows):
             return None
     # An item that is slow to load is shown to the other getters while it is at hand.
     sharing = fields if rows.loads_items else ()
     others = [each for each in sharing if each is not own and rows.whole_column(each.getter) is None]
-    _run([each.results for each in others], _first(rows), "Reading inputs", tolerant=0)
+    _run([each.results for each in others], _first(rows), options, "Reading inputs", tolerant=0)
     eager = [each.results for each in others if not each.stays_lazy(rows)]
-    _run([own.results, *eager, *_to_hold(others, rows, options)], rows, "Reading inputs", tolerant=1)
+    _run([own.results, *eager, *_to_hold(others, rows, options)], rows, options, "Reading inputs", tolerant=1)
     own.results.varies = False
     return own.results.of(rows)
 
@@ -149,7 +161,13 @@ def read_before_split(
 def run_getters(fields: Sequence[Field], rows: Source, options: LoaderOptions) -> None:
     """Read what these blocks need of `rows`. `values_of` then gives it, or raises what went wrong."""
     skips = options.on_error == "skip"
-    _run([each.results for each in fields], _first(rows), "Reading an item", len(fields) if skips else 0)
+    _run(
+        [each.results for each in fields],
+        _first(rows),
+        options,
+        "Reading an item",
+        len(fields) if skips else 0,
+    )
     unread = []
     for each in fields:
         if each.stays_lazy(rows) or each.results.has(rows):
@@ -163,7 +181,7 @@ def run_getters(fields: Sequence[Field], rows: Source, options: LoaderOptions) -
     # A lone lazy block fetches each item as it checks it.
     if unread or len(getters) > 1:
         label = f"Reading {' and '.join(each.name for each in unread) or 'items'}"
-        _run(getters, rows, label, len(unread) if skips else 0)
+        _run(getters, rows, options, label, len(unread) if skips else 0)
 
 
 def values_of(each: Field, cells: Cells) -> Sequence[object]:
@@ -302,22 +320,26 @@ def _random_getters(getters: Sequence[Getter | None], rows: Source) -> list[int]
     return [place for place, values in enumerate(seen) if len(values) > 1]
 
 
-def _run(getters: Sequence[GetterResults], rows: Source, label: str, tolerant: int) -> None:
+def _run(
+    getters: Sequence[GetterResults], rows: Source, options: LoaderOptions, label: str, tolerant: int
+) -> None:
     """Run each getter on the rows that it has not seen.
 
     After the first `tolerant`, an error of the user's own ends that getter and those after it, as it ends the build.
     """
     pending = [each for each in getters if not each.has(rows)]
     positions = rows.positions.tolist() if pending else []
+    failing = threading.Lock()
 
     def fail(each: GetterResults, position: int, error: Exception) -> None:
-        each.fail(position, error)
-        if not isinstance(error, DataError) and each in pending and each not in getters[:tolerant]:
-            del pending[pending.index(each) :]
+        with failing:
+            each.fail(position, error)
+            if not isinstance(error, DataError) and each in pending and each not in getters[:tolerant]:
+                del pending[pending.index(each) :]
 
     def read(row: int) -> None:
         position = positions[row]
-        if not (unread := [each for each in pending if position not in each.values]):
+        if not (unread := [each for each in tuple(pending) if position not in each.values]):
             return
         # A data set's item may still be reading from the set's file, so the getters run in its turn too.
         with rows.turn():
@@ -333,7 +355,15 @@ def _run(getters: Sequence[GetterResults], rows: Source, label: str, tolerant: i
                 except Exception as error:
                     fail(each, position, error)
 
-    sweep(read, len(positions), workers=0, label=label)
+    tried, begun, used = min(_ROWS_TRIED, len(positions)), time.perf_counter(), time.thread_time()
+    run_in_turn(read, tried)
+    workers = 0
+    if mostly_waits(time.perf_counter() - begun, time.thread_time() - used, tried) and not rows.loads_items:
+        if all(each.can_share() for each in pending):
+            workers = options.workers
+        else:
+            label += " (one at a time, as a getter keeps state)"
+    sweep(read, len(positions), workers=workers, label=label, most=options.most_workers)
 
 
 def _to_hold(fields: Sequence[Field], rows: Source, options: LoaderOptions) -> list[GetterResults]:

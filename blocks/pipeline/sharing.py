@@ -1,0 +1,120 @@
+"""Tells whether a getter can run on several threads at once.
+
+Getters of labels have always run one at a time, and some rely on that: they seek in one open file, ask one
+database connection, or number the classes as they meet them. So a getter is shared only if nothing that it can
+reach is an open resource, and none of it has changed while the getter was tried.
+"""
+
+import io
+import pickle
+import random
+import re
+import sys
+import sysconfig
+from collections import deque
+from collections.abc import Iterable, Iterator
+from enum import Enum
+from functools import partial
+from inspect import isclass, isroutine, unwrap
+from itertools import islice
+from numbers import Number
+from pathlib import PurePath
+from types import CellType, CodeType, FunctionType, ModuleType
+
+import numpy as np
+import torch
+
+from blocks.sources.containers import is_frame, is_series
+
+_MOST_OBJECTS = 5000
+# The members of a large container are alike, and its length shows that it has grown.
+_MOST_MEMBERS = 32
+_VALUES = (str, bytes, Number, PurePath, re.Pattern, Enum, range, slice, type(None), np.generic)
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+
+
+class _HoldsResource(Exception):
+    pass
+
+
+def state_of(getter: object) -> list[object] | None:
+    """What the getter can reach, to compare with the same later. `None` if that has, or may have, a resource."""
+    try:
+        state = list(islice(_walk(getter, {}), _MOST_OBJECTS))
+    except (_HoldsResource, RecursionError):
+        return None
+    generators = (
+        random.getstate(),
+        pickle.dumps(np.random.get_state()),
+        torch.get_rng_state().numpy().tobytes(),
+    )
+    return [*state, *generators] if len(state) < _MOST_OBJECTS else None
+
+
+def _walk(value: object, seen: dict[int, object]) -> Iterator[object]:
+    if isinstance(value, _VALUES):
+        yield value
+    elif id(value) not in seen:
+        seen[id(value)] = value
+        yield len(value) if isinstance(value, dict | list | set | deque) else type(value)
+        for part in _parts(value):
+            yield from _walk(part, seen)
+
+
+def _parts(value: object) -> Iterable[object]:
+    if isinstance(value, ModuleType | np.ndarray | torch.Tensor) or is_frame(value) or is_series(value):
+        return ()
+    if isinstance(value, dict | list | tuple | set | frozenset | deque):
+        return list(islice(value.values() if isinstance(value, dict) else value, _MOST_MEMBERS))
+    if isinstance(value, partial):
+        return value.func, value.args, value.keywords
+    if isinstance(value, property):
+        return [value.fget]
+    if isclass(value):
+        own = [each for each in value.__mro__ if not _is_library(each.__module__)]
+        return [part for each in own for name, part in vars(each).items() if _is_own_member(name, part)]
+    if isinstance(value, FunctionType):
+        return () if _is_library(value.__module__) else _named_by(value)
+    if isroutine(value):
+        # A method, or a function under `lru_cache` or `staticmethod`.
+        return getattr(value, "__self__", None), getattr(value, "__func__", None), unwrap(value)
+    if isinstance(value, io.IOBase | Iterator) or not hasattr(value, "__dict__"):
+        raise _HoldsResource
+    return [type(value), *vars(value).values()]
+
+
+def _named_by(function: FunctionType) -> Iterator[object]:
+    names = list(_names_in(function.__code__))
+    named = [cell.cell_contents for cell in function.__closure__ or () if not _is_empty(cell)]
+    named += [function.__globals__.get(name) for name in names]
+    yield from (*named, function.__defaults__, function.__kwdefaults__, vars(function))
+    for module in named:
+        if isinstance(module, ModuleType) and not _is_library(module.__name__):
+            yield from map(vars(module).get, names)
+
+
+def _is_empty(cell: CellType) -> bool:
+    """As it is until the enclosing function has set that name."""
+    return cell == CellType()
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names_in(inner)
+
+
+def _is_own_member(name: str, member: object) -> bool:
+    return isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))
+
+
+def _is_library(module: str | None) -> bool:
+    """Whether it is installed code, whose functions are taken to keep no state between calls."""
+    top = (module or "").partition(".")[0]
+    file = getattr(sys.modules.get(top), "__file__", None) or ""
+    return (
+        top == "blocks"
+        or top in sys.stdlib_module_names
+        or (top != "__main__" and file.startswith(_LIBRARIES))
+    )
