@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
 
 import torch
 import torch.distributed as distributed
+from torch.distributed.device_mesh import DeviceMesh
 
 from blocks.core.checks import bad_value, require_bytes, require_choice, require_flag, require_whole
 from blocks.core.errors import DataError
@@ -17,7 +18,7 @@ from blocks.core.strict import declaration, forwards, settle
 from blocks.core.types import FilePath
 
 if TYPE_CHECKING:
-    from torch.distributed import DeviceMesh, ProcessGroup
+    from torch.distributed import ProcessGroup
 
 DEFAULT_BATCH_SIZE = 64
 # Past this many threads the interpreter lock, not decoding, sets the pace.
@@ -150,7 +151,7 @@ def _require_shard(value: object) -> bool | Group:
         return value
     if not has_group():
         raise bad_value("shard", value, "True or False, or a process group once there is one")
-    if isinstance(value, distributed.DeviceMesh):
+    if isinstance(value, DeviceMesh):
         if value.ndim > 1:
             raise DataError(
                 f"`shard` is a device mesh of {value.ndim} dimensions. Pass the one whose ranks get different "

@@ -259,13 +259,15 @@ _ROWS_PER_UPDATE = 64
 _QUIET_SECONDS = 2.0
 
 
-def sweep(task: Callable[[int], object], count: int, *, workers: int, label: str, most: int = 0) -> None:
+def sweep(
+    task: Callable[[int], object], count: int, *, workers: int, label: str, most: int = 0, unit: str = "row"
+) -> None:
     """Call `task` on each of `count` rows. The first error, in row order, ends the pass and is raised.
 
     Tasks that mostly wait get up to `most` threads.
     """
     width = max(1, min(_ROWS_PER_UPDATE, count // 4))
-    progress = Progress(count, label)
+    progress = Progress(count, label, unit)
     try:
         if workers and max(workers, most) > 1 and count > 1:
             _on_threads(task, count, Threads(min(workers, count), "blocks-sweep", min(most, count)), progress)

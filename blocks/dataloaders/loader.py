@@ -41,7 +41,7 @@ from blocks.loader.epoch import (
     has_whole_batch,
     load,
 )
-from blocks.loader.order import EarlierRun, plan_for
+from blocks.loader.plan import EarlierRun, keep_open_chunks, plan_for
 from blocks.loader.ranks import agreed, default_device, made_up_to
 from blocks.loader.state import Identity, Position, read_state, write_state
 from blocks.pipeline.binding import BuildLog
@@ -124,6 +124,11 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         rank, world = self._share()
         place = self._position.begin(world, self.bs)
         is_whole = not (place.step or place.earlier)
+        if any(self._recuts(run.world) for run in place.earlier):
+            raise DataError(
+                'With on_error="skip", ranks cut their validation batches anew, so this state does not tell which '
+                f"rows were given. Start the pass again with set_epoch({place.epoch})."
+            )
         self._skipped.begin_pass()
         group = self._options.shard if isinstance(self._options.shard, Group) else None
         with agreed(self._terms(), group) if world > 1 else nullcontext():
@@ -328,9 +333,13 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         state = self.state_dict()
         return state if self._plan.shuffles else state | {"seed": None, "epoch": None}
 
+    def _recuts(self, world: int) -> bool:
+        """Whether a rank may have to cut a batch in two, to take as many steps as the others."""
+        return world > 1 and self._options.on_error == "skip" and self._dataset.role is not Role.TRAIN
+
     def _rest(self, epoch: Epoch, start: int, world: int) -> Generator[tuple[int, Batch], None, None]:
         count = len(epoch.batches)
-        if world == 1 or self._options.on_error == "raise" or self._dataset.role is Role.TRAIN:
+        if not self._recuts(world):
             yield from self._load(epoch, range(start, count))
             return
         # Where a batch is cut depends on the ones before it, so a resumed pass has to load those too.
@@ -350,6 +359,8 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         return Epoch(self._dataset, batches, seed, number, backend_for(self.device, self._options))
 
     def _load(self, epoch: Epoch, steps: range) -> Generator[tuple[int, Batch], None, None]:
+        if self._options.worker_type == "process" or not self._options.workers:
+            keep_open_chunks(self._dataset, self._plan)
         return load(epoch, steps, self._options, self.device, self._skipped.add)
 
     def _first_step(self, epoch: Epoch) -> tuple[int, Batch]:

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from torch.utils.data import SequentialSampler
 
 from blocks.core.errors import DataError
-from blocks.loader.order import Plan
+from blocks.loader.plan import Plan
 
 
 class LightningLoader(ABC):

@@ -18,7 +18,8 @@ from blocks.core.machine import rank_and_world
 from blocks.core.options import LoaderOptions
 from blocks.core.types import Ints
 from blocks.loader.epoch import Epoch, LastPass, backend_for, load, sample_of
-from blocks.loader.order import Batches, Plan, Sequential
+from blocks.loader.order import Sequential
+from blocks.loader.plan import Batches, Plan, keep_open_chunks
 from blocks.loader.state import Position
 from blocks.loader.workers import prepare_worker
 from blocks.pipeline.dataset import Dataset, Role
@@ -40,6 +41,7 @@ def torch_loader(
     on_skipped: Callable[[list[Skipped]], None],
     arrange: Arrange | None,
 ) -> data.DataLoader[object]:
+    keep_open_chunks(dataset, plan)
     samples = _Samples(dataset, plan, position, last_pass)
     processes = options.workers if options.worker_type == "process" and dataset.needs_workers else 0
     loader = data.DataLoader(

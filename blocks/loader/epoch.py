@@ -19,7 +19,8 @@ from blocks.core.errors import DataError, Skipped, counted, report, warn
 from blocks.core.machine import has_default_device, to_device
 from blocks.core.options import LoaderOptions
 from blocks.core.types import Array, Batch, Ints, Run, run_in_turn
-from blocks.loader.order import Batches
+from blocks.loader.plan import Batches
+from blocks.loader.read_ahead import ReadAhead
 from blocks.loader.workers import ProcessPool, ThreadPool, on_one_inner_thread
 from blocks.pipeline.dataset import Dataset, Role, Staged
 from blocks.pipeline.pipeline import Pipeline
@@ -44,6 +45,10 @@ class Epoch:
 
     def stage(self, step: int, run: Run) -> Staged:
         return self.dataset.stage(self.batches[step], self.seed, self.number, self.backend, run)
+
+    def fetch_and_stage(self, step: int, run: Run) -> Staged:
+        with self.dataset.holding(self.batches[step], self.seed, self.number):
+            return self.stage(step, run)
 
     def deliver(self, step: int, members: Batch) -> Any:
         """The batch as the user gets it: the tuple, or the dict of named blocks, or what `WholeBatch` makes of it."""
@@ -151,18 +156,30 @@ def _sent(
         with transfer.on_device():
             return transfer.send(epoch.stage(step, run))
 
-    needs_workers = epoch.dataset.needs_workers
-    workers = options.workers if needs_workers and steps else 0
-    if not workers:
+    dataset = epoch.dataset
+    if not (dataset.needs_workers and steps):
         for step in steps:
-            if needs_workers:
+            yield make(step, run_in_turn)
+    elif not options.workers:
+        for step in steps:
+            with dataset.holding(epoch.batches[step], epoch.seed, epoch.number):
                 # As in a worker, so that the number of workers cannot change the last bit of a sum.
-                yield on_one_inner_thread(partial(keeping_modes, make, step, run_in_turn))
-            else:
-                yield make(step, run_in_turn)
+                sent = on_one_inner_thread(partial(keeping_modes, make, step, run_in_turn))
+            yield sent
     elif options.worker_type == "process":
         seed = _derived_seed(epoch.seed, (epoch.number, options.share[0], steps.start))
-        yield from ProcessPool(epoch.stage, transfer.send, steps, min(workers, len(steps)), seed).results()
+        workers = min(options.workers, len(steps))
+        yield from ProcessPool(epoch.fetch_and_stage, transfer.send, steps, workers, seed).results()
+    elif dataset.has_remote_files or dataset.chunks is not None:
+        reader = ReadAhead(dataset, epoch.batches, steps, epoch.seed, epoch.number, options.reads_in_flight)
+
+        def make_and_release(step: int, run: Run) -> Sent:
+            sent = make(step, run)
+            reader.done(step)
+            return sent
+
+        pool = ThreadPool(make_and_release, steps, len(epoch.batches[0]), options, reader.is_ready)
+        yield from reader.during(pool.results(), pool.wake)
     else:
         yield from ThreadPool(make, steps, len(epoch.batches[0]), options).results()
 

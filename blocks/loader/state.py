@@ -14,7 +14,7 @@ from blocks.core.checks import bad_value
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.machine import rank_and_world
 from blocks.core.types import Ints, is_list, run_in_turn
-from blocks.loader.order import EarlierRun, Plan
+from blocks.loader.plan import EarlierRun, Plan
 from blocks.pipeline.dataset import Dataset, in_parts
 from blocks.sources.source import bytes_of, sampled_bytes
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 
 import numpy as np
@@ -16,7 +17,6 @@ from blocks.core.errors import DataError
 from blocks.core.options import LoaderOptions
 from blocks.core.spec import ARRAY
 from blocks.core.threads import sweep
-from blocks.core.types import Run
 from blocks.pipeline.binding import BuildLog, bind, cells_of
 from blocks.pipeline.dataset import Dataset, Role
 from blocks.pipeline.declaration import Declaration, has_own_lists
@@ -139,7 +139,7 @@ def refit(datasets: Sequence[Dataset], pipeline: Pipeline, options: LoaderOption
     """The data sets under `pipeline`, once its transforms are checked and have their statistics."""
     train = replace(datasets[0], pipeline=pipeline)
     check_transforms(train)
-    pipeline = with_statistics(train, options.workers)
+    pipeline = with_statistics(train, options)
     return [replace(dataset, pipeline=pipeline) for dataset in datasets]
 
 
@@ -164,11 +164,12 @@ def _has_no_labels(fields: Sequence[Field], rows: Source, options: LoaderOptions
 
 _MOST_ROWS = 2048
 _ROWS_AT_ONCE = 64
+_MOST_CHUNKS = 32
 _SMALLEST_STD = 1e-7
 _MOST_COLOURS = 4
 
 
-def with_statistics(train: Dataset, workers: int) -> Pipeline:
+def with_statistics(train: Dataset, options: LoaderOptions) -> Pipeline:
     """The pipeline of `train`, in which every `Normalize` has its statistics."""
     pipeline = train.pipeline
     for owner, declared in train.pipeline.batch_lists.items():
@@ -178,7 +179,7 @@ def with_statistics(train: Dataset, workers: int) -> Pipeline:
                 lists = pipeline.batch_lists
                 before = {each: tuple(takewhile(_is_ready, lists[each])) for each in lists}
                 dataset = replace(train, pipeline=pipeline.with_batch_lists(before), role=Role.PLAIN)
-                transforms[place] = _measured(transform, dataset, _first_under(owner, pipeline), workers)
+                transforms[place] = _measured(transform, dataset, _first_under(owner, pipeline), options)
                 pipeline = pipeline.with_batch_lists({owner: transforms})
     return pipeline
 
@@ -194,13 +195,20 @@ def _first_under(owner: int | None, pipeline: Pipeline) -> Part:
     return parts[owners.index(owner) if owner in owners else 0]
 
 
-def _measured(normalize: Normalize, dataset: Dataset, part: Part, workers: int) -> Normalize:
+def _measured(normalize: Normalize, dataset: Dataset, part: Part, options: LoaderOptions) -> Normalize:
     # A fixed seed: the statistics belong to the data, and must be the same on every rank and in every run.
-    chosen = np.sort(np.random.default_rng(0).permutation(len(dataset))[:_MOST_ROWS])
-    run: Run = lambda task, count: sweep(task, count, workers=workers, label="Measuring")  # noqa: E731
+    generator = np.random.default_rng(0)
+    if (chunks := dataset.chunks) is None:
+        chosen = np.sort(generator.permutation(len(dataset))[:_MOST_ROWS])
+    else:
+        spread = np.unique(np.linspace(0, len(chunks.nbytes) - 1, _MOST_CHUNKS).astype(int))
+        pool = np.concatenate([np.arange(*chunks.bounds[chunk : chunk + 2]) for chunk in spread])
+        chosen = np.sort(generator.choice(pool, min(len(pool), _MOST_ROWS), replace=False))
+    run = partial(sweep, workers=options.workers, label="Measuring", most=options.most_workers)
     counts, means, variances = [], [], []
     for start in range(0, len(chosen), _ROWS_AT_ONCE):
-        staged = dataset.stage(chosen[start : start + _ROWS_AT_ONCE], 0, 0, Backend(), run)
+        with dataset.holding(indices := chosen[start : start + _ROWS_AT_ONCE], 0, 0):
+            staged = dataset.stage(indices, 0, 0, Backend(), run)
         if len(staged.indices):
             batch = dataset.finish(staged)[part.slot]
             if batch.ndim < 2 or not batch.is_floating_point():

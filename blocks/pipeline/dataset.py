@@ -1,9 +1,10 @@
 """`Dataset`: a pure function from (indices, seed, epoch) to a batch."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -17,10 +18,13 @@ from blocks.core.draws import Draws
 from blocks.core.errors import DataError, Skipped, StorageError
 from blocks.core.machine import has_default_device
 from blocks.core.options import LoaderOptions
+from blocks.core.threads import sweep
 from blocks.core.types import Batch, Ints, Member, Run, map_member, run_in_turn
+from blocks.io.blob import READS_IN_FLIGHT, Blob
 from blocks.pipeline.pipeline import Pipeline
 from blocks.pipeline.rendering import Rendering
 from blocks.pipeline.values import fetching_once
+from blocks.sources.shards import Chunks
 from blocks.sources.source import Source
 
 
@@ -43,6 +47,10 @@ class Table:
 
     def samples_of(self, rows: Ints) -> Ints:
         return rows if self.segments is None else self.segments.samples_of(rows)
+
+    def chunks(self) -> Chunks | None:
+        """Those of the source, unless every column was encoded while building."""
+        return self.rows.chunks() if any(column.needs_workers for column in self.columns) else None
 
     def packing_of(self, rows: Ints) -> Packing | None:
         return next((found for column in self.columns if (found := column.pack(rows)) is not None), None)
@@ -102,6 +110,8 @@ class Dataset:
 
     @classmethod
     def of(cls, pipeline: Pipeline, table: Table, rows: Ints, role: Role, options: LoaderOptions) -> Self:
+        # A pass in the splitter's order would read each chunk again for every row.
+        rows = rows if table.chunks() is None else np.sort(rows)
         samples, packing = table.samples_of(rows), table.packing_of(rows)
         return cls(pipeline, table, samples, role, options.on_error, packing, options.shuffle)
 
@@ -144,6 +154,62 @@ class Dataset:
     @cached_property
     def needs_workers(self) -> bool:
         return any(column.needs_workers for column in self.table.columns)
+
+    @cached_property
+    def has_remote_files(self) -> bool:
+        return self.packing is None and any(column.is_remote for column in self.table.columns)
+
+    @cached_property
+    def chunks(self) -> Chunks | None:
+        """The runs of samples that are cheap to read together, if batches read their source by chunks."""
+        if self.packing is not None or not len(self) or (chunks := self.table.chunks()) is None:
+            return None
+        positions = self.table.rows.positions[self.table.rows_of(self.samples)]
+        if (positions[1:] < positions[:-1]).any():
+            return None
+        bounds = np.searchsorted(positions, chunks.bounds.astype(positions.dtype))
+        return Chunks(np.unique(bounds), chunks.nbytes[np.diff(bounds) > 0])
+
+    def fetch_chunk(self, chunk: int) -> object:
+        """It stays in memory for as long as the result is kept."""
+        assert self.chunks is not None
+        return self.table.rows.fetch(self.table.rows_of(self.samples[self.chunks.bounds[[chunk]]]))
+
+    def remote_blobs(self, indices: Ints, seed: int, epoch: int) -> list[Blob]:
+        """The files that this batch will read over a network."""
+        samples = self.samples.take(indices, mode="wrap")
+        rows = read = self.table.rows_of(samples)
+        for renderer in self.rendering.renderers:
+            if renderer.partners and self.role is Role.TRAIN:
+                draws = self._draws(indices, rows, seed, epoch)
+                read = np.append(read, self._partners(indices, draws, renderer.partners, ()))
+        blobs = (
+            column.remote_blob(row)
+            for column in self.table.columns
+            if column.is_remote
+            for row in (read if column.segments is None else samples).tolist()
+        )
+        return list({blob.key: blob for blob in blobs if blob is not None}.values())
+
+    @contextmanager
+    def holding(self, indices: Ints, seed: int, epoch: int) -> Iterator[None]:
+        """With all that one batch reads fetched at once. What fails is left for the batch to meet."""
+        fetches = (
+            [blob.hold for blob in self.remote_blobs(indices, seed, epoch)] if self.has_remote_files else []
+        )
+        if self.chunks is not None:
+            chunks = np.unique(self.chunks.of(indices % len(self))).tolist()
+            fetches += [partial(self.fetch_chunk, chunk) for chunk in chunks]
+        held = []
+
+        def fetch(index: int) -> None:
+            with suppress(Exception):
+                held.append(fetches[index]())
+
+        # Most chunks are in memory already, so threads are started for those only if they turn out to wait.
+        workers = READS_IN_FLIGHT if self.has_remote_files else 1
+        sweep(fetch, len(fetches), workers=workers, label="Fetching", most=READS_IN_FLIGHT)
+        yield
 
     @cached_property
     def _shares_items(self) -> bool:
@@ -250,16 +316,24 @@ class Dataset:
         pending = []
         for place, renderer in enumerate(renderers):
             if renderer.partners and self.role is Role.TRAIN:
-                renderer = renderer.joined_by(self._partners(draws, renderer.partners, bad_rows))
+                renderer = renderer.joined_by(self._partners(indices, draws, renderer.partners, bad_rows))
             pending.append(renderer.stage(columns, rows, _for_renderer(draws, place), backend, run))
         return Staged(indices, members, pending, draws)
 
-    def _partners(self, draws: Draws, count: int, bad_rows: Sequence[int]) -> Ints:
+    def _partners(self, indices: Ints, draws: Draws, count: int, bad_rows: Sequence[int]) -> Ints:
         """`[B, count]` rows of this split. One that is known to be bad is drawn again."""
         draws = draws.fork(_PARTNERS)
+        start: Ints | int = 0
+        stop: Ints | int = len(self)
+        if self.chunks is not None:
+            # Only a sample's own chunk is sure to be in memory.
+            own = self.chunks.of(indices % len(self))[:, None]
+            start, stop = self.chunks.bounds[own], self.chunks.bounds[own + 1]
 
         def drawn() -> Ints:
-            return self.table.rows_of(self.samples[draws.integers(len(self), count)]).astype(np.int64)
+            return self.table.rows_of(self.samples[start + draws.integers(stop - start, count)]).astype(
+                np.int64
+            )
 
         partners = drawn()
         for _ in range(_MOST_REPLACEMENTS_PER_ROW):

@@ -5,7 +5,6 @@ database connection, or number the classes as they meet them. So a getter is sha
 reach is an open resource, and none of it has changed while the getter was tried.
 """
 
-import io
 import pickle
 import random
 import re
@@ -19,7 +18,7 @@ from inspect import isclass, isroutine, unwrap
 from itertools import islice
 from numbers import Number
 from pathlib import PurePath
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
 
 import numpy as np
 import torch
@@ -78,7 +77,8 @@ def _parts(value: object) -> Iterable[object]:
     if isroutine(value):
         # A method, or a function under `lru_cache` or `staticmethod`.
         return getattr(value, "__self__", None), getattr(value, "__func__", None), unwrap(value)
-    if isinstance(value, io.IOBase | Iterator) or not hasattr(value, "__dict__"):
+    # What compiled code makes, such as a file, a connection or a lock, does not show its state.
+    if type(value).__new__ not in (object.__new__, SimpleNamespace.__new__) or not hasattr(value, "__dict__"):
         raise _HoldsResource
     return [type(value), *vars(value).values()]
 

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import warnings
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ import torch.distributed as distributed
 from torch.nn.parallel import DistributedDataParallel
 
 from blocks import DataBlock, DataError, DataWarning, EndSplitter, RegressionBlock, TextBlock
+from blocks.sources import stored
+from tests.loader.sorted_table import from_shards, numbers_in
 from tests.training import numbered, numbered_photos, numbered_texts, photos, rows_in, targets_in
 
 EPOCHS, LAST_STEP_BEFORE_KILL = 3, (1, 2)
@@ -23,6 +26,14 @@ def in_step(loader):
     for batch in loader:
         distributed.barrier()
         yield batch
+
+
+def sorted_rows(folder, bs):
+    """From shards that are read by chunks, although they are small."""
+    stored._BYTES_KEPT_OF_FILES = 100_000
+    loader = from_shards(folder / "shards", bs=bs).train
+    assert loader._dataset.chunks is not None
+    return loader
 
 
 def train(folder, *, killed=False, resumed=False):
@@ -115,10 +126,20 @@ def main(stage, folder, port):
     torch.manual_seed(len(stage) + rank)
     built_early = numbered(23, 9, labels=np.array(["b", "a"] * 16), drop_last=False)
     distributed.init_process_group(
-        "gloo", store=distributed.TCPStore("127.0.0.1", port), rank=rank, world_size=2
+        "gloo",
+        store=distributed.TCPStore("127.0.0.1", port),
+        rank=rank,
+        world_size=int(os.environ["WORLD_SIZE"]),
     )
     if stage == "first":
         found = sharding(folder, built_early) | {"weights": train(folder)}
+        loader = sorted_rows(folder, 16)
+        batches = in_step(loader)
+        found |= {"rows": numbers_in(islice(batches, 9)), "state": loader.state_dict()}
+    elif stage == "third":
+        loader = sorted_rows(folder, 10)
+        loader.load_state_dict(json.loads((folder / "first-0.json").read_text())["state"])
+        found = {"rows": numbers_in(in_step(loader))}
     else:
         found = {"weights": train(folder, resumed=True)} | frameworks()
     (folder / f"{stage}-{rank}.json").write_text(json.dumps(found))

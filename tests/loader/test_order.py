@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from blocks import DataError
-from blocks.loader.order import Bucketed, EarlierRun, Plan, Repeated, Sequential, Shuffled, Weighted
+from blocks.loader.order import Bucketed, Repeated, Sequential, Shuffled, Weighted
+from blocks.loader.plan import EarlierRun, Plan
 
 quick = settings(max_examples=150, derandomize=True, database=None, deadline=None)
 counts, sizes, worlds = st.integers(0, 200), st.integers(1, 20), st.integers(1, 9)

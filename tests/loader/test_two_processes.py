@@ -1,4 +1,4 @@
-"""A real job of two gloo ranks on loopback. It is launched twice, and is killed in mid-epoch in between."""
+"""A real job of two gloo ranks on loopback. It is killed in mid-epoch, and goes on as two ranks and as three."""
 
 import json
 import os
@@ -11,17 +11,23 @@ import psutil
 import pytest
 import torch
 
+from tests.loader.sorted_table import ROWS, write_shards
 from tests.training import flat, truncate, write_photos
 
 BAD_PHOTOS = [0, 5, 17, 19, 25]
 
 
-def launch(stage, folder):
+def launch(stage, folder, world=2):
     """What each rank found, and its exit status."""
     listener = socket.create_server(("127.0.0.1", 0))
     port = listener.getsockname()[1]
     store = torch.distributed.TCPStore("127.0.0.1", port, is_master=True, master_listen_fd=listener.detach())
-    shared = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "OMP_NUM_THREADS": "1"}
+    shared = {
+        "WORLD_SIZE": str(world),
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(port),
+        "OMP_NUM_THREADS": "1",
+    }
     for loopback in {"lo", "lo0"} & set(psutil.net_if_addrs()):
         shared["GLOO_SOCKET_IFNAME"] = loopback
     ranks = [
@@ -30,14 +36,14 @@ def launch(stage, folder):
             cwd=Path(__file__).parents[2],
             env=os.environ | shared | {"RANK": rank, "LOCAL_RANK": rank},
         )
-        for rank in "01"
+        for rank in map(str, range(world))
     ]
     try:
         statuses = [rank.wait(timeout=240) for rank in ranks]
     finally:
         for rank in ranks:
             rank.kill()
-    found = [json.loads((folder / f"{stage}-{rank}.json").read_text()) for rank in "01"]
+    found = [json.loads((folder / f"{stage}-{rank}.json").read_text()) for rank in map(str, range(world))]
     return [each | {"status": status} for each, status in zip(found, statuses, strict=True)]
 
 
@@ -45,6 +51,7 @@ def launch(stage, folder):
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
     write_photos(folder / "sound")
+    write_shards(folder / "shards")
     files = write_photos(folder / "damaged", 26)
     truncate(*(files[number] for number in BAD_PHOTOS))
     return folder
@@ -111,6 +118,13 @@ def test_a_killed_job_resumes_to_the_same_weights(folder, first, second):
     assert [bool(rank["status"]) for rank in first + second] == [True, True, False, False]
     assert second[0]["weights"] == second[1]["weights"] == first[0]["weights"]
     assert first[0]["weights"] != saved["model"]["1.weight"].tolist()
+
+
+def test_two_killed_ranks_go_on_as_three_and_every_row_is_seen_once(folder, first):
+    third = launch("third", folder, world=3)
+    assert [bool(rank["status"]) for rank in first + third] == [True, True, False, False, False]
+    assert [len(rank["rows"]) for rank in first + third] == [9, 9, 31, 31, 31]
+    assert sorted(flat(flat(rank["rows"] for rank in first + third))) == list(range(ROWS))
 
 
 @pytest.mark.parametrize("way", ["lightning", "lightning to_torch"])

@@ -33,13 +33,15 @@ class Reader:
         time.sleep(WAIT)
         with self.lock:
             self.now -= 1
-        return np.full((8, 8, 3), number, np.uint8)
+        return np.full((8, 8, 3), int(number), np.uint8)
 
 
 def slow_images(count, **options):
     reader = Reader()
     block = DataBlock((ImageBlock(8, reader=reader), RegressionBlock), splitter=IndexSplitter([]))
-    dls = block.dataloaders([(number, float(number)) for number in range(count)], bs=8, seed=0, **options)
+    dls = block.dataloaders(
+        [(str(number), float(number)) for number in range(count)], bs=8, seed=0, **options
+    )
     building, reader.peak = reader.peak, 0
     return list(dls.train), building, reader.peak
 
