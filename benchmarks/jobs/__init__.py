@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks.jobs import coco_file, columns, gpu, growth, images, memory, training
+from benchmarks.jobs import coco_file, columns, gpu, growth, images, memory, training, waiting
 from benchmarks.results import Result
 from benchmarks.settings import Settings
 
@@ -12,6 +12,7 @@ JOBS: dict[str, Callable[[Settings], Result]] = {
     "tags": columns.tags,
     "tables": columns.tables,
     "arrays": columns.arrays,
+    "waiting": waiting.run,
     "training": training.run,
     "memory": memory.run,
     "setup": growth.files,

@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
+from blocks.api.lasting import KeptResults, Lasting
 from blocks.core.errors import BadRow, BadRows, DataError, OnDemand, Problem, StorageError, located
 from blocks.core.options import LoaderOptions
 from blocks.core.threads import sweep
 from blocks.core.types import Ints
+from blocks.io.shelf import current_shelf
 from blocks.sources.containers import value_at
 from blocks.sources.source import Getter, Source
+from blocks.sources.stored import Streamed
 
 if TYPE_CHECKING:
     from blocks.api.encoder import Column
@@ -20,6 +23,7 @@ Result = TypeVar("Result")
 Partner = TypeVar("Partner")
 
 SKIP_ADVICE = 'To leave these rows out, pass on_error="skip".'
+_BYTES_IN_FLIGHT = 128 << 20
 
 
 @dataclass(eq=False)
@@ -89,6 +93,7 @@ class Cells:
         progress: str,
         key: Hashable = None,
         in_turn: bool = False,
+        lasting: Lasting | None = None,
     ) -> list[Result]:
         """`task` of every row, worked out on the workers. Those where it raises `DataError` are refused together.
 
@@ -96,11 +101,12 @@ class Cells:
         `in_turn` keeps to the calling thread, for code that holds the interpreter lock or may not be thread-safe.
 
         Once any block has refused rows, all are fitted again on the rest. A task with a `key` does not run again
-        then, so it has to return all that it finds, and no row's number, as those change.
+        then, so it has to return all that it finds, and no row's number, as those change. With `lasting`, it
+        does not run in later builds either, if they share a cache folder.
         """
         results = self.visited.get(key)
         if results is None:
-            results = self._sweep(task, 0 if in_turn else self.options.workers, progress)
+            results = self._sweep(task, 0 if in_turn else self.options.workers, progress, lasting)
             if key is not None:
                 self.visited[key] = results
         if _Failure in map(type, results):
@@ -112,23 +118,50 @@ class Cells:
         """A row's line in a message."""
         return located(self.rows.where(row), detail)
 
-    def _sweep(self, task: Callable[[int], object], workers: int, progress: str) -> list[object]:
-        results: list[object] = [None] * len(self)
-
-        def attempt(row: int) -> None:
+    def _sweep(
+        self, task: Callable[[int], object], workers: int, label: str, lasting: Lasting | None
+    ) -> list[object]:
+        def attempt(row: int) -> object:
             try:
-                results[row] = task(row)
+                return task(row)
             except StorageError:
                 raise
             except DataError as error:
-                results[row] = _Failure(str(error))
+                return _Failure(str(error))
             except Exception as error:
                 if self.options.on_error == "raise":
                     error.add_note(f"Raised in {self.name} for {self.rows.where(row)}.")
                     raise
-                results[row] = _Failure(f"{type(error).__name__}: {error}")
+                return _Failure(f"{type(error).__name__}: {error}")
 
-        sweep(attempt, len(self), workers=workers, label=progress)
+        results: list[object] = [None] * len(self)
+        most = self.options.most_workers if lasting is None else self.options.reads_in_flight
+        chunks = self.rows.chunks() if isinstance(self.values, Streamed) else None
+        bounds = None if chunks is None else np.unique(np.searchsorted(self.rows.positions, chunks.bounds))
+        runs = None if bounds is None else np.stack([bounds[:-1], bounds[1:]], axis=1)
+        result_of: Callable[[int], object] = attempt
+        if lasting is not None and (shelf := current_shelf()) is not None:
+            result_of = kept = KeptResults(attempt, lasting, shelf, len(self))
+            runs = kept.plan(bounds, workers, most)
+
+        def do(row: int) -> None:
+            results[row] = result_of(row)
+
+        if runs is None:
+            sweep(do, len(self), workers=workers, label=label, most=most)
+        elif chunks is None:
+            rows = np.concatenate([np.arange(*run) for run in runs])
+            sweep(lambda place: do(int(rows[place])), len(rows), workers=workers, label=label, most=most)
+        else:
+            # Each thread reads a chunk of its own, so as many are in flight as stay in memory.
+            most = min(most, max(2, _BYTES_IN_FLIGHT // int(chunks.nbytes.max(initial=1))))
+            sweep(
+                lambda run: list(map(do, range(*runs[run]))),
+                len(runs),
+                workers=workers and most,
+                label=label,
+                unit="chunk",
+            )
         return results
 
 

@@ -115,7 +115,7 @@ def _follow_batch(train: Dataset, options: LoaderOptions) -> None:
     def follow(tell: list[str]) -> Dataset:
         # Blocks' own lists agree only once all of them are there.
         check_transforms(train if len(lists) == 1 else whole)
-        fitted = replace(train, pipeline=with_statistics(train, options.workers))
+        fitted = replace(train, pipeline=with_statistics(train, options))
         members = _members(kinds, first_batch(fitted, options.bs))
         tell += [line for line in members if line not in before] or ["the same shapes and ranges"]
         before[:] = members

@@ -15,6 +15,7 @@ import torch
 
 from blocks.api.cells import Cells
 from blocks.api.encoder import Column, RowError
+from blocks.api.lasting import Lasting
 from blocks.core.errors import BadRows, DataError
 from blocks.core.options import IN_MEMORY
 from blocks.core.tags import saved_as
@@ -109,6 +110,10 @@ class Pictures:
         value = value_at(self._values, row)
         return as_blob(value) if isinstance(value, (str, bytes, Blob)) else None
 
+    def has_remote_files(self) -> bool:
+        values = self._values if is_list(self._values) and self.opening.reader is None else ()
+        return any(isinstance(value, Blob) and value.is_remote for value in values)
+
     def name(self, row: int) -> str:
         """The name of a row's `file`, if it has one."""
         return "" if (file := self.file(row)) is None else file.name
@@ -184,9 +189,15 @@ class Pictures:
             self._read_headers(cells)
 
     def _read_headers(self, cells: Cells) -> None:
+        lasting = None if self.opening.reader else Lasting(repr(self.opening), self.file, Header)
         try:
             self.headers = cells.visit(
-                self._read_header, _UNREADABLE, "", progress="Reading headers", key=self.opening
+                self._read_header,
+                _UNREADABLE,
+                "",
+                progress="Reading headers",
+                key=self.opening,
+                lasting=lasting,
             )
         except BadRows as error:
             unread = (value_at(self._values, row) for row in error.rows)
@@ -247,6 +258,12 @@ class PictureColumn(PixelColumn):
         self._reader_files = None if opening.reader is None or self._cache is None else _files_in(cells)
         self._built_ns = time.time_ns()
         self._changed: dict[int, tuple[Stamp, Header]] = {}
+        self.is_remote = pictures.has_remote_files()
+        self._is_cached = bytearray(len(cells) if self.is_remote else 0)
+
+    def remote_blob(self, row: int) -> Blob | None:
+        file = None if self._is_cached[row] else self.pictures.file(row)
+        return file if file is not None and file.is_remote else None
 
     def open(self, rows: Ints, run: Run) -> Frames:
         numbers: list[int] = rows.tolist()
@@ -308,6 +325,10 @@ class PictureColumn(PixelColumn):
             pixels = self._decode(row, header, size, picture)
             # A reader's array may be a buffer that it fills again, or part of a far larger one.
             cache.put(key, version, pixels.copy() if has_reader else pixels)
+            if self.is_remote:
+                self._is_cached[row] = cache.get(key, version) is not None
+        elif self.is_remote:
+            self._is_cached[row] = True
         return pixels
 
     def _lasting_key(self, file: Blob, header: Header, size: Size) -> str:
