@@ -6,6 +6,9 @@ import pytest
 
 from tests.servers import SeaweedFS, Served
 
+# Whatever a test gets wrong, no client is to look for keys on the network.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
 
 def unavailable(reason):
     """Skip on a developer's machine, but fail in CI, where everything must run."""

@@ -86,7 +86,7 @@ class Relay:
     """
 
     def __init__(self, port):
-        self._target = port
+        self.target = port
         self.reset()
         self._loop = asyncio.new_event_loop()
         self._server = self._loop.run_until_complete(asyncio.start_server(self._serve, HOST, 0, backlog=1024))
@@ -117,7 +117,7 @@ class Relay:
 
         with ExitStack() as stack, suppress(OSError, asyncio.IncompleteReadError):
             stack.callback(to_client.close)
-            from_server, to_server = await asyncio.open_connection(HOST, self._target)
+            from_server, to_server = await asyncio.open_connection(HOST, self.target)
             stack.callback(to_server.close)
             stack.callback(asyncio.create_task(pass_replies()).cancel)
             while head := await from_client.readuntil(b"\r\n\r\n"):
@@ -159,7 +159,13 @@ class Served(Relay):
     def delete(self, url):
         self._weed.send("DELETE", url.removeprefix(f"{self.root}/"))
 
-    def restart(self):
-        """Kill the server, and start it again."""
+    def stop(self):
+        """Kill the server."""
         self._weed.stop()
+
+    def start(self):
         self._weed.start()
+
+    def restart(self):
+        self.stop()
+        self.start()

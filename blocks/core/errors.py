@@ -16,7 +16,7 @@ Made = TypeVar("Made")
 _CASES_SHOWN = 5
 _PACKAGE_FOLDER = str(Path(__file__).parent.parent / "_")[:-1]
 _SENTENCE_END = r"(?<=\.) (?=[A-Z][a-z]* [a-z`])"
-_URL = re.compile(r"(https?://?)(?:[^/\s]*@)?([^?#\s]*)\S*$")
+_URL = re.compile(r"(https?:/{1,2}|\w+://)(?:[^/\s]*@)?(.*)$")
 _cut_listings: ContextVar[dict[str, list[object]] | None] = ContextVar("cut_listings", default=None)
 
 
@@ -231,7 +231,9 @@ def excerpt(value: object, width: int = 60) -> str:
 
 def without_login(text: str) -> str:
     """`text`; or if it is a URL, that without its user, its password and the query that may sign it."""
-    return found[1] + found[2] if (found := _URL.match(text)) else text
+    if not (found := _URL.match(text)):
+        return text
+    return found[1] + (found[2].partition("?")[0] if found[1].startswith("http") else found[2])
 
 
 def printable(text: str) -> str:

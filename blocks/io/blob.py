@@ -268,18 +268,18 @@ class PartBlob(Blob):
 
 
 class AbsentBlob(Blob):
-    """A name that an archive or a listed folder does not have."""
+    """A name that an archive does not have, or a URL that leads nowhere for the reason `why`."""
 
-    __slots__ = ("name",)
+    __slots__ = ("_why", "name")
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, why: str = "") -> None:
+        self.name, self._why = name, why
 
     def stamp(self) -> None:
         return None
 
     def read(self, start: int = 0, stop: int | None = None) -> bytes:
-        raise missing(self.name)
+        raise OSError(errno.EINVAL, self._why.rstrip(".")) if self._why else missing(self.name)
 
 
 def missing(name: str) -> FileNotFoundError:

@@ -50,7 +50,7 @@ _CAUSES = {
     "certificate": "its certificate is not trusted",
     "redirect without LOCATION": "the bucket is in another region, which storage_options can give as region_name",
     "Content-Length": "its reply does not state a length",
-    "body|sending request": "the connection broke",
+    "sending request": "the connection broke",
 }
 
 
@@ -84,6 +84,7 @@ class Request(NamedTuple):
 
 
 Answer: TypeAlias = Reply | Failure
+_BROKEN_REPLY = Failure(None, "its reply broke off")
 NO_RANGES = Failure(200, "it sends no ranges")
 
 
@@ -151,28 +152,24 @@ def _store(settings: str, is_patient: bool) -> "ObjectStore":
     return made
 
 
-def _perform(request: Request) -> Answer:
+def _perform(request: Request, attempts: int = _ATTEMPTS_AT_A_BODY) -> Answer:
     try:
         store = _store(request.settings, request.is_patient)
         return _get(store, request) if request.action in ("get", "head") else _list(store, request)
     except Exception as error:
-        return _failure(error, request.settings)
+        failure = _failure(error, request.settings)
+    # obstore takes up a broken reply again only if it is a file's, and came with an ETag.
+    return _perform(request, attempts - 1) if failure == _BROKEN_REPLY and attempts > 1 else failure
 
 
-def _get(store: "ObjectStore", request: Request, attempts: int = _ATTEMPTS_AT_A_BODY) -> Reply:
+def _get(store: "ObjectStore", request: Request) -> Reply:
     key, start, stop = request.key, request.start, request.stop
     if request.action == "head":
         return Reply(b"", {key: _entry(store.head(key))}, [])
     wanted: Any = {"range": {"offset": start} if stop is None else (start, stop)} if start or stop else None
     result = store.get(key, options=wanted)
     entry = _entry(result.meta)
-    try:
-        return Reply(result.bytes().to_bytes(), {key: entry}, [])
-    except Exception:
-        # obstore takes up a broken body again only if it came with an ETag.
-        if attempts == 1:
-            raise
-    return _get(store, request, attempts - 1)
+    return Reply(result.bytes().to_bytes(), {key: entry}, [])
 
 
 def _list(store: "ObjectStore", request: Request) -> Reply:
@@ -212,6 +209,8 @@ def _failure(error: Exception, settings: str) -> Failure:
         return Failure(
             int(found[2]), f"the server answered {found[1].strip()}{f', {code[1]}' if code else ''}"
         )
+    if re.search("response body|decoding response", text):
+        return _BROKEN_REPLY
     for pattern, cause in _CAUSES.items():
         if re.search(pattern, text, re.IGNORECASE):
             return Failure(None, cause)

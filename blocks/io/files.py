@@ -99,6 +99,10 @@ def get_text_files(
 def require_path(name: str, value: object) -> Path:
     if not isinstance(value, str | os.PathLike):
         raise bad_value(name, value, "a path")
+    if isinstance(value, str) and value.startswith("file://"):
+        from urllib.request import url2pathname
+
+        value = url2pathname(value.removeprefix("file://"))
     return as_path(value if isinstance(value, Place) else os.path.expanduser(value), is_argument=True)
 
 

@@ -4,21 +4,21 @@
 """
 
 # These take any text, and cost less than a Path.
-# ruff: noqa: PTH100, PTH109, PTH110, PTH112, PTH113, PTH118
+# ruff: noqa: PTH100, PTH109, PTH112, PTH113, PTH118
 
 import errno
 import io
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 from typing import IO, TYPE_CHECKING, Any, ClassVar, Self
 
 from blocks.core.types import FilePath
 from blocks.io.blob import Blob, FileBlob, MemoryBlob, missing
-from blocks.io.storage import ARCHIVE, URL, Storage, current_storage, storage
+from blocks.io.storage import ARCHIVE, URL, BadUrl, Storage, current_storage, storage
 
 __all__ = ["Place", "absolute", "anchored", "as_blob", "as_path", "exists", "is_file", "is_folder", "storage"]
 
@@ -185,18 +185,24 @@ def absolute(path: Path) -> Path:
 
 
 def is_file(value: FilePath) -> bool:
-    text = os.fspath(value)
-    return as_path(value).is_file() if _may_be_elsewhere(text) else os.path.isfile(text)
+    return _ask(value, Place.is_file, os.path.isfile)
 
 
 def is_folder(value: FilePath) -> bool:
-    text = os.fspath(value)
-    return as_path(value).is_dir() if _may_be_elsewhere(text) else os.path.isdir(text)
+    return _ask(value, Place.is_dir, os.path.isdir)
 
 
 def exists(value: FilePath) -> bool:
+    return _ask(value, Place.exists, os.path.exists)
+
+
+def _ask(value: FilePath, of_place: Callable[[Place], bool], of_local: Callable[[str], bool]) -> bool:
     text = os.fspath(value)
-    return as_path(value).exists() if _may_be_elsewhere(text) else os.path.exists(text)
+    try:
+        path = as_path(value) if _may_be_elsewhere(text) else None
+        return of_place(path) if isinstance(path, Place) else of_local(text)
+    except BadUrl:
+        return False
 
 
 def local_folder(value: FilePath) -> Path:

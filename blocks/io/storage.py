@@ -20,7 +20,7 @@ from blocks.core.secrets import Secret, StorageOptions
 from blocks.core.types import FilePath
 from blocks.io import shelf as shelves
 from blocks.io.archives import Archive
-from blocks.io.blob import Blob, FileBlob, Stamp
+from blocks.io.blob import AbsentBlob, Blob, FileBlob, Stamp
 from blocks.io.remote import HUB_URL, HubServer, Server
 from blocks.io.shelf import Shelf, shelf_in
 from blocks.io.trees import ArchiveTree, ServerTree, Tree
@@ -31,6 +31,10 @@ _SCHEMES |= {name: name for name in ("s3", "gs", "az", "hf", "http", "https")}
 URL = re.compile(rf"(?:[a-z][a-z0-9+]+(?=://)|(?:{'|'.join(_SCHEMES)})(?=:[/\\])):[/\\]/?", re.IGNORECASE)
 ARCHIVE = re.compile(r"\.(?:zip|tar(?:\.(?:gz|bz2|xz))?|tgz|tbz2|txz)(?=[/\\]|$)", re.IGNORECASE)
 _FOR_ANY_SERVER = ("connect_timeout", "read_timeout", "retries")
+
+
+class BadUrl(DataError):
+    """A URL that no server could answer."""
 
 
 class Storage:
@@ -64,6 +68,9 @@ class Storage:
         """A URL without its login, which is kept for when it is read."""
         text = _spelt(text)
         if not text.startswith("http"):
+            if is_argument:
+                # This refuses one that is malformed, and asks nothing.
+                self._on_server(text, "")
             return text
         bare, parts = without_login(text), urlsplit(text)
         if is_argument:
@@ -75,7 +82,11 @@ class Storage:
         return bare
 
     def blob(self, text: str) -> Blob:
-        tree, path = self.locate(text, opens_last=False)
+        try:
+            tree, path = self.locate(text, opens_last=False)
+        except BadUrl as error:
+            # In a table it is the fault of one row.
+            return AbsentBlob(without_login(text), str(error))
         return FileBlob(text) if tree is None else tree.blob(path, without_login(_spelt(text)), self.shelf)
 
     def locate(self, text: str, *, opens_last: bool) -> tuple[Tree | None, str]:
@@ -125,11 +136,11 @@ class Storage:
         if hub := HUB_URL.match(url):
             top, path = hub[1], url[hub.end() :]
         elif scheme == "hf":
-            raise DataError(f"{excerpt(url)} names no repository. Write hf://datasets/owner/name/path.")
+            raise BadUrl(f"{excerpt(url)} names no repository. Write hf://datasets/owner/name/path.")
         else:
             top, _, path = rest.partition("/")
             if not re.fullmatch(r"[\w.-]+", top):
-                raise DataError(
+                raise BadUrl(
                     f"After {scheme}:// write the name of the bucket alone. Its keys, endpoint or account go into "
                     "storage_options."
                 )
@@ -171,10 +182,14 @@ def _spelt(text: str) -> str:
     if not (found := URL.match(text)):
         return text
     if (scheme := found[0].partition(":")[0].lower()) not in _SCHEMES:
-        raise DataError(
+        raise BadUrl(
             f"{scheme}:// is no place that can be read. Give a local path, or a URL that starts with http, https, "
             "s3, gs, az or hf."
         )
+    if scheme.startswith("http") and not re.match(
+        r"([^/?#\s]*@)?([\w.-]+|\[[\da-fA-F:]+])(:\d+)?([/?#\\]|$)", text[found.end() :]
+    ):
+        raise BadUrl(f"After {scheme}:// there is no name of a server.")
     return f"{_SCHEMES[scheme]}://{text[found.end() :].replace(os.sep, '/')}"
 
 
