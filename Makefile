@@ -1,17 +1,24 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+SERVERS := build/servers
+export PATH := $(PATH):$(CURDIR)/$(SERVERS)/bin
 
 # Packages are installed uncompiled. With this set, every new process would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest test-gpu sanitize fuzz lint docs bench
+.PHONY: servers demo test test-oldest test-gpu sanitize fuzz lint docs bench
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
 
-test: $(VENV)/has-test
+test: $(VENV)/has-test servers
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# The S3 and HTTP server that the tests start and stop on loopback. Without it they skip, or fail if CI is set.
+servers:
+	if ! command -v weed >/dev/null && command -v micromamba >/dev/null; then \
+		micromamba create --yes --quiet --prefix "$(CURDIR)/$(SERVERS)" --channel conda-forge "seaweedfs>=4.18"; fi
 
 # The tests again, in an environment of their own where every `>=` in pyproject.toml is read as `==`.
 test-oldest:
