@@ -72,11 +72,16 @@ class SeaweedFS:
             for left in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
                 left.unlink()
 
-    def send(self, method, key, data=None):
+    def send(self, method, key, data=None, attempts=20):
         with closing(HTTPConnection(HOST, self.ports["filer.port"])) as connection:
             connection.request(method, quote(f"/buckets/{BUCKET}/{key}"), data)
             reply = connection.getresponse()
-            assert reply.status < 300, reply.read()
+            if reply.status < 300:
+                return
+            assert attempts, reply.read()
+        # A large file can be refused while the server makes its first volume.
+        time.sleep(1)
+        self.send(method, key, data, attempts - 1)
 
 
 class Relay:

@@ -282,8 +282,12 @@ class AbsentBlob(Blob):
         raise OSError(errno.EINVAL, self._why.rstrip(".")) if self._why else missing(self.name)
 
 
-def missing(name: str) -> FileNotFoundError:
-    return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
+class Missing(FileNotFoundError):
+    """An archive or a server has no such file."""
+
+
+def missing(name: str) -> Missing:
+    return Missing(errno.ENOENT, os.strerror(errno.ENOENT), name)
 
 
 def changed(blob: Blob) -> StorageError:

@@ -171,7 +171,7 @@ def what_is_instead(path: Path) -> str:
     """What the nearest folder above a missing path holds, and the name in it that may be meant."""
     if hint := locale_hint(path):
         return hint
-    above = nearest_folder(path)
+    above = nearest_folder(path := as_path(path))
     if not is_folder(above):
         return ""
     absent = path.absolute().relative_to(above.absolute()).parts[0]

@@ -12,15 +12,32 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
-from typing import IO, TYPE_CHECKING, Any, ClassVar, Self
+from tempfile import TemporaryDirectory
+from typing import IO, TYPE_CHECKING, Any, ClassVar, Self, TypeGuard
 
 from blocks.core.types import FilePath
-from blocks.io.blob import Blob, FileBlob, MemoryBlob, missing
+from blocks.io.blob import AbsentBlob, Blob, FileBlob, MemoryBlob, Missing, missing
 from blocks.io.storage import ARCHIVE, URL, BadUrl, Storage, current_storage, storage
 
-__all__ = ["Place", "absolute", "anchored", "as_blob", "as_path", "exists", "is_file", "is_folder", "storage"]
+__all__ = [
+    "Place",
+    "absolute",
+    "anchored",
+    "as_blob",
+    "as_path",
+    "exists",
+    "hint_for",
+    "is_file",
+    "is_folder",
+    "is_url_text",
+    "local_folder",
+    "named_blob",
+    "on_disk",
+    "storage",
+]
 
 if TYPE_CHECKING:
     _LocalPath = Path
@@ -181,7 +198,7 @@ def as_path(value: FilePath, *, is_argument: bool = False) -> Path:
 def absolute(path: Path) -> Path:
     """`path` without `..`. Links are not followed, because the names along the way say what a file is."""
     path = as_path(path) if _may_be_elsewhere(str(path)) else path
-    return path.resolve() if isinstance(path, Place) else Path(os.path.abspath(path))
+    return as_path(path.resolve()) if isinstance(path, Place) else Path(os.path.abspath(path))
 
 
 def is_file(value: FilePath) -> bool:
@@ -222,6 +239,35 @@ def as_blob(value: "str | bytes | os.PathLike[str] | Blob") -> Blob:
     if isinstance(value, Place):
         return value.storage.blob(str(value))
     return MemoryBlob(value) if isinstance(value, bytes) else as_blob(os.fsdecode(value))
+
+
+def is_url_text(value: object) -> TypeGuard[str]:
+    return isinstance(value, str) and ":" in value and bool(URL.match(value))
+
+
+def named_blob(value: str | os.PathLike[str]) -> Blob:
+    """`as_blob`, for a value that the user's own code reads. There a URL may be mere text, so no server is asked."""
+    return AbsentBlob(value) if is_url_text(value) else as_blob(value)
+
+
+@contextmanager
+def on_disk(value: object) -> Iterator[object]:
+    """`value`, for a library that opens only local files. In place of any other file, a temporary copy."""
+    blob = named_blob(value) if isinstance(value, str | os.PathLike) else None
+    if blob is None or isinstance(blob, FileBlob) or is_url_text(value):
+        yield value
+        return
+    with TemporaryDirectory(prefix="blocks-", ignore_cleanup_errors=True) as folder:
+        (copy := Path(folder, f"copy{PurePath(blob.name).suffix}")).write_bytes(blob.read())
+        yield str(copy)
+
+
+def hint_for(error: Exception) -> str:
+    """What to add where the user's code has taken a `Place` for a local file."""
+    file = error.filename if isinstance(error, OSError) and not isinstance(error, Missing) else None
+    if not isinstance(file, str | os.PathLike) or not _may_be_elsewhere(os.fspath(file)):
+        return ""
+    return ' Only the path itself can open a file in an archive or on a server: use its .open("rb") or .read_bytes().'
 
 
 def anchored(values: Iterable[object]) -> list[object]:

@@ -1,14 +1,17 @@
 """One data set as a folder, in archives and on servers."""
 
+import json
 import pickle
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
 from blocks import (
+    Block,
     CategoryBlock,
     DataBlock,
     DataError,
@@ -24,6 +27,7 @@ from blocks import (
     load,
     parent_label,
 )
+from blocks.cli import main
 from blocks.io.files import expand
 from blocks.io.places import as_blob, as_path, storage
 from tests.io.sets import SMALL, assert_same, packed, photo, write_pets
@@ -283,3 +287,65 @@ def test_a_repository_on_the_hub_is_a_folder(hub):
     expected = Path(hf_hub_download(name, "config.json")).read_bytes()
     assert files["config.json"].read_bytes() == expected
     assert as_blob(files["config.json"]).read(5, 50) == expected[5:50]
+
+
+@pytest.mark.parametrize("form", ["local zip", "s3"])
+def test_a_librarys_reader_gets_a_file_and_ones_own_is_told_how(form, tmp_path, put):
+    for label, number in np.ndindex(2, 6):
+        (folder := tmp_path / f"plain/set/class {label}").mkdir(parents=True, exist_ok=True)
+        np.save(folder / f"{number}.npy", np.full((8, 8, 3), 10 * number + label, np.uint8))
+    source, keywords = put(tmp_path / "plain/set", form)
+
+    def build(reader, source, **keywords):
+        block = DataBlock(
+            (ImageBlock(8, reader=reader), CategoryBlock), get_items=get_files, get_y=parent_label
+        )
+        return block.dataloaders(source, bs=4, seed=0, **keywords)
+
+    for reader in (np.load, lambda item: np.load(item.open("rb"))):
+        assert_same(build(reader, source, **keywords), build(np.load, tmp_path / "plain/set"))
+    with pytest.raises(OSError, match=r'use its \.open\("rb"\)'):
+        build(lambda item: np.load(item), source, **keywords)
+
+
+def test_urls_that_ones_own_code_reads_are_not_fetched(http_server, tmp_path):
+    class LengthBlock(Block):
+        def encode(self, value):
+            return np.array([len(value)])
+
+    urls = [f"{http_server.address}/{number // 2}" for number in range(40)]
+    blank = ImageBlock(8, reader=lambda url: np.zeros((8, 8, 3), np.uint8))
+    for block in (LengthBlock(), blank, CategoryBlock(sorted(set(urls)))):
+        dls = DataBlock(block).dataloaders(urls, bs=4, seed=0, cache="all")
+        assert len(list(dls.valid)) == 2
+        assert set(dls.train.items).isdisjoint(dls.valid.items)
+    assert not http_server.requests
+
+
+@pytest.mark.parametrize("form", ["local", "local zip", "s3"])
+def test_a_table_of_new_rows_reads_its_own_splits_files(form, tmp_path, put):
+    (root := tmp_path / "plain/set").mkdir(parents=True)
+    for first, split in enumerate(("train", "test")):
+        (root / split / "images").mkdir(parents=True)
+        rows = [f"{number}.jpg,{'ab'[number % 2]}" for number in range(12)]
+        (root / split / "labels.csv").write_text("\n".join(["image,label", *rows]))
+        for number in range(12):
+            (root / split / f"images/{number}.jpg").write_bytes(photo(50 * first + number))
+    source, keywords = put(root, form)
+    source = f"{source}/set" if "zip" in form else source
+    dls = ImageDataLoaders.from_csv(f"{source}/train", folder="images", **SMALL, **keywords)
+    expected = dls.test_dl([root / f"test/images/{number}.jpg" for number in range(12)])
+    assert_same([dls.test_dl(f"{source}/test/labels.csv")], [expected])
+    with pytest.raises(DataError, match="there are different files of that name"):
+        dls.test_dl(pd.DataFrame({"image": ["1.jpg"]}))
+
+
+def test_a_yolo_set_in_an_archive_takes_no_folder_from_beside_it(data, tmp_path):
+    archive = shutil.make_archive(tmp_path / "chess", "zip", data / "yolo_chess")
+    shutil.copytree(data / "yolo_chess/valid", tmp_path / "train")
+    assert_same(
+        DetectionDataLoaders.from_yolo(archive, **SMALL),
+        DetectionDataLoaders.from_yolo(data / "yolo_chess", **SMALL),
+    )
+
+
