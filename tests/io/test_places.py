@@ -1,6 +1,5 @@
 """One data set as a folder, in archives and on servers."""
 
-import json
 import pickle
 import shutil
 from pathlib import Path
@@ -27,7 +26,6 @@ from blocks import (
     load,
     parent_label,
 )
-from blocks.cli import main
 from blocks.io.files import expand
 from blocks.io.places import as_blob, as_path, storage
 from tests.io.sets import SMALL, assert_same, packed, photo, write_pets
@@ -347,5 +345,3 @@ def test_a_yolo_set_in_an_archive_takes_no_folder_from_beside_it(data, tmp_path)
         DetectionDataLoaders.from_yolo(archive, **SMALL),
         DetectionDataLoaders.from_yolo(data / "yolo_chess", **SMALL),
     )
-
-
