@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks.jobs import coco_file, columns, gpu, growth, images, memory, training, waiting
+from benchmarks.jobs import coco_file, columns, gpu, growth, images, memory, places, training, waiting
 from benchmarks.results import Result
 from benchmarks.settings import Settings
 
@@ -22,5 +22,7 @@ JOBS: dict[str, Callable[[Settings], Result]] = {
     "tags-build": growth.sentences,
     "tables-build": growth.table_rows,
     "tables-wide": growth.table_columns,
+    "archives": places.archives,
+    "server": places.server,
     "gpu": gpu.run,
 }

@@ -11,6 +11,7 @@ from blocks.core.errors import BadRow, BadRows, DataError, OnDemand, Problem, St
 from blocks.core.options import LoaderOptions
 from blocks.core.threads import sweep
 from blocks.core.types import Ints
+from blocks.io.places import hint_for
 from blocks.io.shelf import current_shelf
 from blocks.sources.containers import value_at
 from blocks.sources.source import Getter, Source
@@ -130,7 +131,7 @@ class Cells:
                 return _Failure(str(error))
             except Exception as error:
                 if self.options.on_error == "raise":
-                    error.add_note(f"Raised in {self.name} for {self.rows.where(row)}.")
+                    error.add_note(f"Raised in {self.name} for {self.rows.where(row)}.{hint_for(error)}")
                     raise
                 return _Failure(f"{type(error).__name__}: {error}")
 

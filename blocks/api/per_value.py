@@ -28,7 +28,7 @@ from blocks.core.tags import saved_as
 from blocks.core.types import Array, Ints, Member, Run, is_list
 from blocks.io.blob import Stamp, wait_until_settled
 from blocks.io.cache import run_cache
-from blocks.io.places import as_blob
+from blocks.io.places import named_blob
 from blocks.sources.containers import value_at
 
 if TYPE_CHECKING:
@@ -470,7 +470,7 @@ class _StampingPickler(pickle.Pickler):
 
     def persistent_id(self, part: object) -> bytes | None:
         if isinstance(part, str | os.PathLike):
-            if stamp := as_blob(part).stamp():
+            if stamp := named_blob(part).stamp():
                 self.files.append(stamp)
             return os.fsdecode(part).encode(errors="surrogatepass")
         # A tensor's pickle holds its address, and all of the storage that it is a view of.

@@ -27,7 +27,7 @@ from blocks.formats.annotations import (
 from blocks.formats.documents import Documents
 from blocks.formats.segmentations import read_segmentation
 from blocks.io.files import get_files, get_image_files, what_is_in
-from blocks.io.places import absolute, exists, is_folder
+from blocks.io.places import Place, absolute, exists, is_folder
 from blocks.sources.names import Namesakes, existing, split_named, split_of
 
 # A box may overhang its image, but a coordinate beyond this is no fraction of it.
@@ -262,7 +262,9 @@ def find(written: str, roots: Sequence[Path], least_parts: int = 1) -> Path | No
     the rest exists. One that names a split is only dropped if the root itself is called so.
     """
     for candidate in _candidates(written, roots, least_parts):
-        if exists(candidate := absolute(candidate)):
+        candidate = absolute(candidate)
+        # What lies on this machine beside an archive is another set's.
+        if (isinstance(candidate, Place) or not isinstance(roots[0], Place)) and exists(candidate):
             return candidate
     return None
 

@@ -1,6 +1,5 @@
 """How each block's values are read from the rows of a source, and from new items that a `test_dl` is given."""
 
-import filecmp
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,13 +11,13 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeGuard
 
 import numpy as np
 
-from blocks.core.errors import DataError, counted, excerpt, listing
+from blocks.core.errors import DataError, StorageError, counted, excerpt, listing
 from blocks.core.types import FilePath, is_list
 from blocks.formats.csv import read_csv
 from blocks.formats.tables import format_of, read_table
 from blocks.formats.word_rows import WordRows
 from blocks.io import places
-from blocks.io.files import as_folder, what_is_in
+from blocks.io.files import as_folder, sub_folders, what_is_in
 from blocks.io.places import as_path
 from blocks.io.storage import URL
 from blocks.sources.containers import is_frame, is_series
@@ -63,13 +62,13 @@ def for_new_rows(getter: Getter | None, rows: Source, *, is_input: bool) -> Gett
         if (rival in beside or is_elsewhere) and isinstance(getter, ColReader):
             return replace(getter, pref=os.path.join(rival, os.path.basename(getter.pref)))  # noqa: PTH118, PTH119
         for name in found:
-            if (home / name).is_file() and not filecmp.cmp(home / name, rival / name, shallow=False):
+            if (home / name).is_file() and (home / name).read_bytes() != (rival / name).read_bytes():
                 raise _ambiguous(getter, name, home, rival, is_input=is_input)
     return getter
 
 
 def _files_in(folder: Path, names: list[str]) -> list[str]:
-    return [name for name in names if os.path.isfile(folder / name)]  # noqa: PTH113  It takes any text.
+    return [name for name in names if places.is_file(folder / name)]
 
 
 def _folder_of(getter: Getter | None, rows: Source) -> Path | None:
@@ -115,17 +114,16 @@ def _other_splits(home: Path) -> Iterator[Path]:
         yield from (home.parent / f"{split}_{home.name}", home.parent / f"{home.name}_{split}")
     for folder in (home, *home.parents[:_LEVELS]):
         if _TRAINING.search(folder.name):
-            with suppress(OSError), os.scandir(folder.parent) as entries:
-                others = sorted(each.path for each in entries if each.is_dir())
-                yield from (
-                    Path(other, home.relative_to(folder))
-                    for other in others
-                    if not _TRAINING.search(Path(other).name)
-                )
+            with suppress(DataError):
+                others = [each for each in sub_folders(folder.parent) if not _TRAINING.search(each.name)]
+                yield from (other / home.relative_to(folder) for other in others)
 
 
 def _is_other_folder(folder: Path, home: Path) -> bool:
-    return os.path.isdir(folder) and folder.resolve() != home.resolve()  # noqa: PTH112  It never raises.
+    # A login may be good for reading and not for listing.
+    with suppress(StorageError):
+        return places.is_folder(folder) and folder.resolve() != home.resolve()
+    return False
 
 
 def _names(getter: Getter | None, rows: Source, home: Path) -> list[str]:
@@ -135,13 +133,14 @@ def _names(getter: Getter | None, rows: Source, home: Path) -> list[str]:
     start, names = os.path.join(home, ""), []  # noqa: PTH118
     for row in range(len(rows)):
         with suppress(Exception):
-            if (file := os.path.abspath(files[row])).startswith(start):  # noqa: PTH100  Paths are slow to make.
+            file = os.fspath(files[row])
+            if (file := file if places.is_url_text(file) else os.path.abspath(file)).startswith(start):  # noqa: PTH100  Paths are slow to make.
                 names.append(file.removeprefix(start))
     return names
 
 
 def _absolute(path: FilePath) -> Path:
-    return Path(os.path.abspath(path))  # noqa: PTH100  Path.resolve would follow links to other names.
+    return places.absolute(as_path(path))
 
 
 def _ambiguous(getter: Getter | None, name: str, home: Path, rival: Path, *, is_input: bool) -> DataError:

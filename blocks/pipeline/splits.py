@@ -15,7 +15,7 @@ from blocks.core.errors import DataError, counted, excerpt, listing, report, war
 from blocks.core.options import LoaderOptions
 from blocks.core.types import FilePath, Ints, is_list
 from blocks.io.files import as_folder
-from blocks.io.places import as_path, exists, is_file, is_folder
+from blocks.io.places import as_path, exists, is_file, is_folder, is_url_text
 from blocks.pipeline.values import Field, read_before_split
 from blocks.sources.columns import find_column
 from blocks.sources.containers import is_frame, values_at
@@ -66,8 +66,12 @@ def _default_splits(
             if isinstance(block, _KnowsCopies):
                 found.append(_Input(_values(field, fields, rows, options), True, block.copy_key))
             elif (is_text := block.reads_text) or block.loads_lazily:
-                found += [_Input(each, is_text) for each in _columns(field, fields, rows, options, is_text)]
-        return found or [_Input(each, False) for each in [_item_files(rows)] if each is not None]
+                columns = _columns(field, fields, rows, options, is_text)
+                is_plain = is_text or _opens_files(block)
+                found += [_Input(each if is_plain else _urls_as_text(each), is_text) for each in columns]
+        return found or [
+            _Input(_urls_as_text(each), False) for each in [_item_files(rows)] if each is not None
+        ]
 
     def groups_among(pool: Ints) -> Ints | None:
         firsts = [
@@ -94,6 +98,18 @@ def _default_splits(
     return splitter(rows.data, groups_among, options.shuffle)
 
 
+def _opens_files(block: Block) -> bool:
+    """Whether this library reads what the block's values name, and not the user's own code."""
+    return type(block).encode is Block.encode and getattr(block, "reader", None) is None
+
+
+def _urls_as_text(values: Sequence[object]) -> Sequence[object]:
+    """`values`, with each URL as bytes: a copy of the same URL, for which no server is asked."""
+    if isinstance(values, Streamed):
+        return values
+    return [value.encode(errors="surrogatepass") if is_url_text(value) else value for value in values]
+
+
 def _values(field: Field, fields: Sequence[Field], rows: Source, options: LoaderOptions) -> Sequence[object]:
     """A block's value for each row, which for several columns is a list."""
     values: Any = rows.whole_column(field.getter)
@@ -114,7 +130,7 @@ def _columns(
             return [replace(values, names=(name,), is_one=True) for name in values.names]
         if not (values.is_one and isinstance(first := values[0], _FILE)):
             return []
-        if not is_file(first):
+        if not (is_url_text(first) or is_file(first)):
             return [values]
         values = values.loaded()
     if is_frame(values):

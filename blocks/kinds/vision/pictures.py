@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias
@@ -23,7 +24,7 @@ from blocks.core.types import Array, Ints, Run, Size, is_list
 from blocks.io.blob import Blob, Stamp, may_have_changed, version_of, wait_until_settled
 from blocks.io.cache import Cache, FolderCache, run_cache
 from blocks.io.files import missing_file_hint
-from blocks.io.places import anchored, as_blob
+from blocks.io.places import anchored, as_blob, named_blob, on_disk
 from blocks.kinds.vision.columns import Frames, PixelColumn
 from blocks.kinds.vision.imaging.decode import Decoder, ImageDecoder, plain
 from blocks.kinds.vision.imaging.header import Frame, Header, read_header
@@ -97,7 +98,10 @@ class Pictures:
         """One picture, which runs the user's getter or reader if there is one."""
         value = _settled(self._values, row) if self.is_lazy else value_at(self._values, row)
         opening = self.opening
-        return as_picture(value if opening.reader is None else opening.reader(value), opening.channels_first)
+        if opening.reader is not None:
+            with on_disk(value) if _only_reads_files(opening.reader) else nullcontext(value) as file:
+                value = opening.reader(file)
+        return as_picture(value, opening.channels_first)
 
     def given(self, row: int) -> object:
         """A row's value as the block was given it, or `None` if the user's code would have to run for it."""
@@ -391,7 +395,7 @@ def _only_reads_files(reader: object) -> bool:
 
 def _files_in(cells: Cells) -> list[Blob | None]:
     values = (cells[row] for row in range(len(cells)))
-    return [as_blob(value) if isinstance(value, str | os.PathLike) else None for value in values]
+    return [named_blob(value) if isinstance(value, str | os.PathLike) else None for value in values]
 
 
 @dataclass
