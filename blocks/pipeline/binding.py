@@ -92,7 +92,8 @@ class _Binder:
         self._visited: list[dict[Hashable, list[object]]] = [{} for _ in fields]
         if splits:
             is_named = np.zeros(len(rows), bool)
-            is_named[np.concatenate(list(splits.values()))] = True
+            for part in splits.values():
+                is_named[part] = True
             self.drop(np.flatnonzero(~is_named).tolist())
 
     def drop(self, rows: Sequence[int]) -> bool:
@@ -101,7 +102,7 @@ class _Binder:
             return False
         kept = np.ones(len(self._rows), bool)
         kept[list(rows)] = False
-        new_number = np.cumsum(kept) - 1
+        new_number = np.cumsum(kept, dtype=self._rows.positions.dtype) - 1
         self._rows = self._rows.take(np.flatnonzero(kept))
         self._splits = {name: new_number[part[kept[part]]] for name, part in self._splits.items()}
         self._visited = [

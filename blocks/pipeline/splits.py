@@ -226,7 +226,7 @@ class Splits:
                 "A splitter must return two or three lists of positions (training, validation and perhaps "
                 f"test), but it returned {excerpt(given)}."
             )
-        parts = {name: _positions(name, part, len(rows)) for name, part in zip(NAMES, given, strict=False)}
+        parts = {name: _positions(name, part, rows) for name, part in zip(NAMES, given, strict=False)}
         if not len(parts["train"]):
             raise DataError(
                 f"The splitter left no training rows: of {counted(len(rows), 'item')}, {len(parts['valid'])} "
@@ -250,7 +250,8 @@ class Splits:
         return cls(parts, "test" in parts and isinstance(given[2], Unlabelled), fields)
 
 
-def _positions(name: str, part: Any, count: int) -> Ints:
+def _positions(name: str, part: Any, rows: Source) -> Ints:
+    count = len(rows)
     positions = np.asarray(
         part if hasattr(part, "shape") else list(part) if hasattr(part, "__iter__") else part
     )
@@ -264,7 +265,7 @@ def _positions(name: str, part: Any, count: int) -> Ints:
             f"The splitter's {name} split holds {listing(outside.tolist(), 5)}, but the positions of "
             f"{counted(count, 'item')} run from 0 to {count - 1}."
         )
-    return positions.astype(np.int64)
+    return positions.astype(rows.positions.dtype)
 
 
 def _refuse_repeats(repeated: list[int], parts: dict[str, Ints], rows: Source) -> None:
