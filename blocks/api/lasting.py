@@ -27,7 +27,9 @@ class Lasting:
     blob: Callable[[int], Blob | None]
     """A row's file, if it has one."""
     type: type
-    """That of a result: a frozen dataclass or a named tuple, of values that msgspec can encode."""
+    """That of the results to keep: a frozen dataclass or a named tuple, of values that msgspec can encode."""
+    given: Callable[[int], str] = lambda row: ""
+    """What shapes the result of one row alone, such as the size of a mask's image."""
 
 
 class KeptResults:
@@ -55,7 +57,9 @@ class KeptResults:
             if (blob := self._lasting.blob(row)) is not None and (stamp := blob.stamp()):
                 wait_until_settled(stamp)
                 name = xxh3_64_intdigest(blob.key.encode(errors="surrogatepass"))
-                self._files[row] = xxh3_64_intdigest(version_of(stamp).encode(), seed=name)
+                self._files[row] = xxh3_64_intdigest(
+                    ascii((version_of(stamp), self._lasting.given(row))).encode(), seed=name
+                )
                 # The names say where a run starts, so a file that comes or goes changes only its own run.
                 if not name % usual:
                     starts.add(row)

@@ -7,7 +7,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
+from contextvars import copy_context
 from operator import length_hint
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
@@ -266,18 +267,15 @@ def sweep(
 
     Tasks that mostly wait get up to `most` threads.
     """
-    width = max(1, min(_ROWS_PER_UPDATE, count // 4))
-    progress = Progress(count, label, unit)
-    try:
-        if workers and max(workers, most) > 1 and count > 1:
+    if workers and max(workers, most) > 1 and count > 1:
+        with closing(Progress(count, label, unit)) as progress:
             _on_threads(task, count, Threads(min(workers, count), "blocks-sweep", min(most, count)), progress)
-            return
-        for start in range(0, count, width):
-            progress.show(start)
+        return
+    width = max(1, min(_ROWS_PER_UPDATE, count // 4))
+    with closing(with_progress(range(0, count, width), label, unit)) as starts:
+        for start in starts:
             for row in range(start, min(start + width, count)):
                 task(row)
-    finally:
-        progress.close()
 
 
 class Progress:
@@ -305,6 +303,14 @@ class Progress:
             self._bar.close()
 
 
+def with_progress(starts: range, label: str, unit: str = "row") -> Generator[int, None, None]:
+    """`starts`, each of which is the number of rows that are done."""
+    with closing(Progress(starts.stop, label, unit)) as progress:
+        for start in starts:
+            progress.show(start)
+            yield start
+
+
 def _on_threads(task: Callable[[int], object], count: int, threads: Threads, progress: Progress) -> None:
     rows = iter(range(count))
     errors: dict[int, BaseException] = {}
@@ -329,6 +335,8 @@ def _on_threads(task: Callable[[int], object], count: int, threads: Threads, pro
         threads.raise_error()
         yield
 
-    list(threads.during(work, waits()))
+    # A task sees the caller's context variables, such as the storage of a build, on any thread.
+    context = copy_context()
+    list(threads.during(lambda: context.copy().run(work), waits()))
     if errors:
         raise errors[min(errors)]

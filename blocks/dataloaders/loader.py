@@ -132,6 +132,8 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         self._skipped.begin_pass()
         group = self._options.shard if isinstance(self._options.shard, Group) else None
         with agreed(self._terms(), group) if world > 1 else nullcontext():
+            # Two epochs' indices need not be in memory at once.
+            self._last_pass.epoch = None
             epoch = self._epoch(place.epoch, place.earlier)
             self._last_pass.begin(epoch, (rank, world))
             gathering = self._gathering = Gathering(world) if world > 1 else None

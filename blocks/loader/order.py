@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from blocks.core.types import Floats, Ints
+from blocks.pipeline.dataset import in_parts
 
 # Lengths are sorted within pools of this many batches: little padding, yet new neighbours each epoch.
 _BATCHES_PER_POOL = 50
@@ -81,23 +82,29 @@ class Shuffled(Order):
         return indices
 
 
-@dataclass(frozen=True, eq=False)
 class Weighted(Order):
     """Drawn with replacement."""
 
-    weights: Floats
+    def __init__(self, weights: Floats) -> None:
+        # Huge weights would overflow when summed.
+        shares = weights / weights.max()
+        shares /= shares.sum()
+        self._cumulative = np.cumsum(shares, out=shares)
+        self._cumulative /= self._cumulative[-1]
 
     def __len__(self) -> int:
-        return len(self.weights)
+        return len(self._cumulative)
 
     def draw(self, generator: Generator) -> Ints:
-        # Huge weights would overflow when summed.
-        weights, count = self.weights / self.weights.max(), len(self)
-        samples = generator.choice(count, count, p=weights / weights.sum())
-        by_sample = np.argsort(samples, kind="stable")
-        repeats = np.empty_like(samples)
-        repeats[by_sample] = np.arange(count) - np.searchsorted(samples[by_sample], samples[by_sample])
-        return samples + count * repeats
+        """The draws of `generator.choice`, which would take 50 bytes for each while they are made."""
+        indices, comings = np.empty(len(self), np.int64), np.zeros(len(self), np.uint32)
+        for part in in_parts(indices):
+            samples = self._cumulative.searchsorted(generator.random(len(part)), "right")
+            by_sample = np.argsort(samples, kind="stable")
+            part[by_sample] = np.arange(len(part)) - np.searchsorted(samples[by_sample], samples[by_sample])
+            part[:] = samples + len(self) * (part + comings[samples])
+            np.add.at(comings, samples, np.uint32(1))
+        return indices
 
 
 @dataclass(frozen=True, eq=False)

@@ -197,7 +197,9 @@ def _weights(dataset: Dataset, given: Weights) -> Floats:
             raise bad_value("weights", given, wanted, "The source is not a table, so it has no columns.")
         given = column.replace("", "nan")
     try:
-        stated = np.array(given.tolist() if hasattr(given, "tolist") else list(given), dtype=float)
+        is_numbers = getattr(getattr(given, "dtype", None), "kind", "O") in "iuf"
+        listed = given if is_numbers else given.tolist() if hasattr(given, "tolist") else list(given)
+        stated = np.asarray(listed, dtype=float)
     except (TypeError, ValueError) as error:
         raise DataError(f"`weights` must be {wanted}, but: {error}") from error
     if stated.shape != (len(source),):
@@ -218,7 +220,7 @@ def _balanced(dataset: Dataset, rows: Ints) -> Floats:
     for column in dataset.table.columns[dataset.pipeline.n_inp :]:
         if column.classes is not None:
             classes = column.classes[rows]
-            weights: Floats = 1 / np.bincount(classes)[classes]
+            weights: Floats = (1 / np.bincount(classes).clip(1))[classes]
             return weights
     raise DataError(
         'weights="balanced" needs one class for each row, but no target is a CategoryBlock. '

@@ -16,7 +16,7 @@ from blocks.api.transform import Transform, ValidOnly
 from blocks.core.errors import DataError
 from blocks.core.options import LoaderOptions
 from blocks.core.spec import ARRAY
-from blocks.core.threads import sweep
+from blocks.core.threads import sweep, with_progress
 from blocks.pipeline.binding import BuildLog, bind, cells_of
 from blocks.pipeline.dataset import Dataset, Role
 from blocks.pipeline.declaration import Declaration, has_own_lists
@@ -206,7 +206,7 @@ def _measured(normalize: Normalize, dataset: Dataset, part: Part, options: Loade
         chosen = np.sort(generator.choice(pool, min(len(pool), _MOST_ROWS), replace=False))
     run = partial(sweep, workers=options.workers, label="Measuring", most=options.most_workers)
     counts, means, variances = [], [], []
-    for start in range(0, len(chosen), _ROWS_AT_ONCE):
+    for start in with_progress(range(0, len(chosen), _ROWS_AT_ONCE), "Measuring for Normalize"):
         with dataset.holding(indices := chosen[start : start + _ROWS_AT_ONCE], 0, 0):
             staged = dataset.stage(indices, 0, 0, Backend(), run)
         if len(staged.indices):

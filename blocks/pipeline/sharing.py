@@ -2,19 +2,20 @@
 
 Getters of labels have always run one at a time, and some rely on that: they seek in one open file, ask one
 database connection, or number the classes as they meet them. So a getter is shared only if nothing that it can
-reach is an open resource, and none of it has changed while the getter was tried.
+reach is an open resource, or a library that may have one, and none of it has changed while the getter was tried.
 """
 
 import pickle
 import random
 import re
+import site
 import sys
-import sysconfig
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dis import get_instructions
 from enum import Enum
 from functools import partial
-from inspect import isclass, isroutine, unwrap
+from inspect import getattr_static, isclass, isroutine, unwrap
 from itertools import islice
 from numbers import Number
 from pathlib import PurePath
@@ -29,7 +30,12 @@ _MOST_OBJECTS = 5000
 # The members of a large container are alike, and its length shows that it has grown.
 _MOST_MEMBERS = 32
 _VALUES = (str, bytes, Number, PurePath, re.Pattern, Enum, range, slice, type(None), np.generic)
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_INSTALLED = (*site.getsitepackages(), site.getusersitepackages())
+# Beside the standard library. Others may crash on threads even with a file each, as netCDF4 does.
+_THREAD_SAFE = {
+    *("blocks", "fastcore", "numpy", "scipy", "pandas", "pyarrow", "torch", "torchvision", "PIL", "cv2"),
+    *("tifffile", "soundfile", "pydicom", "h5py", "yaml", "msgspec", "requests", "httpx", "fsspec"),
+}
 
 
 class _HoldsResource(Exception):
@@ -38,6 +44,8 @@ class _HoldsResource(Exception):
 
 def state_of(getter: object) -> list[object] | None:
     """What the getter can reach, to compare with the same later. `None` if that has, or may have, a resource."""
+    if _is_marked_safe(getter):
+        return []
     try:
         state = list(islice(_walk(getter, {}), _MOST_OBJECTS))
     except (_HoldsResource, RecursionError):
@@ -48,6 +56,10 @@ def state_of(getter: object) -> list[object] | None:
         torch.get_rng_state().numpy().tobytes(),
     )
     return [*state, *generators] if len(state) < _MOST_OBJECTS else None
+
+
+def _is_marked_safe(value: object) -> bool:
+    return getattr_static(value, "thread_safe", False) is True
 
 
 def _walk(value: object, seen: dict[int, object]) -> Iterator[object]:
@@ -61,7 +73,11 @@ def _walk(value: object, seen: dict[int, object]) -> Iterator[object]:
 
 
 def _parts(value: object) -> Iterable[object]:
-    if isinstance(value, ModuleType | np.ndarray | torch.Tensor) or is_frame(value) or is_series(value):
+    if _is_marked_safe(value):
+        return ()
+    if isinstance(value, ModuleType):
+        return () if _is_library(value.__name__) else [value.__name__]
+    if isinstance(value, np.ndarray | torch.Tensor) or is_frame(value) or is_series(value):
         return ()
     if isinstance(value, dict | list | tuple | set | frozenset | deque):
         return list(islice(value.values() if isinstance(value, dict) else value, _MOST_MEMBERS))
@@ -84,9 +100,14 @@ def _parts(value: object) -> Iterable[object]:
 
 
 def _named_by(function: FunctionType) -> Iterator[object]:
-    names = list(_names_in(function.__code__))
+    codes = list(_codes(function.__code__))
+    names = [name for code in codes for name in code.co_names]
     named = [cell.cell_contents for cell in function.__closure__ or () if not _is_empty(cell)]
     named += [function.__globals__.get(name) for name in names]
+    for step in (step for code in codes for step in get_instructions(code) if step.opname == "IMPORT_NAME"):
+        # Before the first call, what a function imports for itself may not be loaded yet.
+        if step.argval.partition(".")[0] not in (*_THREAD_SAFE, *sys.stdlib_module_names):
+            raise _HoldsResource
     yield from (*named, function.__defaults__, function.__kwdefaults__, vars(function))
     for module in named:
         if isinstance(module, ModuleType) and not _is_library(module.__name__):
@@ -98,11 +119,11 @@ def _is_empty(cell: CellType) -> bool:
     return cell == CellType()
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            yield from _names_in(inner)
+            yield from _codes(inner)
 
 
 def _is_own_member(name: str, member: object) -> bool:
@@ -110,11 +131,10 @@ def _is_own_member(name: str, member: object) -> bool:
 
 
 def _is_library(module: str | None) -> bool:
-    """Whether it is installed code, whose functions are taken to keep no state between calls."""
+    """Whether it is installed code that threads may share, and not the user's own. Any other is refused."""
     top = (module or "").partition(".")[0]
-    file = getattr(sys.modules.get(top), "__file__", None) or ""
-    return (
-        top == "blocks"
-        or top in sys.stdlib_module_names
-        or (top != "__main__" and file.startswith(_LIBRARIES))
-    )
+    if top in _THREAD_SAFE or top in sys.stdlib_module_names:
+        return True
+    if top != "__main__" and (getattr(sys.modules.get(top), "__file__", None) or "").startswith(_INSTALLED):
+        raise _HoldsResource
+    return False

@@ -362,7 +362,7 @@ def _run(
         if all(each.can_share() for each in pending):
             workers = options.workers
         else:
-            label += " (one at a time, as a getter keeps state)"
+            label += " (in turn, unless getter.thread_safe = True)"
     sweep(read, len(positions), workers=workers, label=label, most=options.most_workers)
 
 

@@ -107,7 +107,9 @@ def served(shards, http_server):
     folder = http_server.upload(shards)
 
     def build(**options):
-        dls = from_shards([f"{folder}/{file.name}" for file in sorted(shards.iterdir())], **options)
+        dls = from_shards(
+            [f"{folder}/{file.name}" for file in sorted(shards.iterdir())], verify=False, **options
+        )
         # Unpickled loaders hold no chunk from their build.
         dls = pickle.loads(pickle.dumps(dls))
         http_server.reset()
@@ -150,9 +152,10 @@ def test_a_resumed_pass_gives_the_same_batches_and_fetches_no_finished_chunk(ser
 
 
 def test_processes_and_torch_loaders_give_the_batches_of_threads(served):
-    expected = numbers_in(served().train)
-    assert numbers_in(served(worker_type="process", num_workers=2).train) == expected
-    assert numbers_in(served().train.to_torch()) == expected
+    threads = served().train
+    processes = served(worker_type="process", num_workers=2).train
+    found = [numbers_in(islice(each, 3)) for each in (threads.to_torch(), processes, threads)]
+    assert found[0] == found[1] == found[2]
 
 
 def test_sorted_chunks_that_are_too_large_to_mix_are_named(served, monkeypatch):

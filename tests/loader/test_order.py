@@ -86,6 +86,14 @@ def test_rows_are_drawn_in_proportion_to_their_weights(scale):
     assert drawn[1] == pytest.approx(3000, abs=100)
 
 
+def test_weighted_draws_are_numpys_and_count_each_samples_comings(monkeypatch):
+    monkeypatch.setattr("blocks.pipeline.dataset._ROWS_PER_PART", 64)
+    weights = np.arange(1000) % 9 / 8
+    repeats, samples = np.divmod(Weighted(weights).draw(np.random.default_rng(3)), 1000)
+    assert samples.tolist() == np.random.default_rng(3).choice(1000, 1000, p=weights / weights.sum()).tolist()
+    assert repeats.tolist() == [(samples[:place] == each).sum() for place, each in enumerate(samples)]
+
+
 def test_buckets_save_padding_and_change_with_the_epoch():
     lengths = np.random.default_rng(0).integers(1, 100, 4000)
     plan = Plan(Bucketed(Shuffled(4000), lengths), 16)

@@ -140,6 +140,17 @@ def numbering(ids):
     return lambda item: ids.setdefault(item, len(ids))
 
 
+def plotting(item):
+    from matplotlib import rcParams
+
+    return rcParams["backend"]
+
+
+def marked(getter):
+    getter.thread_safe = True
+    return getter
+
+
 TABLE = pd.DataFrame({"label": [1, 2]})
 
 
@@ -158,6 +169,9 @@ TABLE = pd.DataFrame({"label": [1, 2]})
         (numbering({}), False),
         (defaultdict(itertools.count().__next__).__getitem__, False),
         (Counting(), False),
+        (marked(Counting()), True),
+        (plotting, False),
+        (lambda item: pytest.approx(1), False),
         (lambda item: random.random(), False),
         (lambda item: np.random.rand(), False),
     ],

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from blocks import DataBlock, DataError, EndSplitter, ImageBlock
+from blocks import DataBlock, DataError, EndSplitter, ImageBlock, MaskBlock
 from blocks.kinds.vision.pictures import Opening
 from tests.training import assert_same
 
@@ -26,16 +26,16 @@ def files(tmp_path):
 
 @pytest.fixture
 def read(monkeypatch):
-    """The numbers of the files whose headers were read."""
-    header, numbers = Opening.header, []
+    """The names of the files whose headers were read."""
+    header, names = Opening.header, []
 
     def counting(opening, blob):
-        numbers.append(blob.name)
+        names.append(blob.name)
         return header(opening, blob)
 
     monkeypatch.setattr(Opening, "header", counting)
     monkeypatch.setattr("blocks.api.lasting._LEAST_ROWS_PER_ENTRY", 2)
-    return numbers
+    return names
 
 
 def build(files, block=None, **options):
@@ -69,6 +69,23 @@ def test_a_fault_is_found_again_and_so_is_one_that_another_declaration_makes(fil
     for _ in range(2):
         with pytest.raises(DataError, match=r"1 of 60 rows(.|\n)*7.png"):
             build(files)
+
+
+def test_masks_are_checked_again_only_once_they_or_their_images_change(files, read):
+    def mask_of(file):
+        return file.with_suffix(".bmp")
+
+    def build_with_masks():
+        block = DataBlock((ImageBlock(4), MaskBlock), get_y=mask_of, splitter=EndSplitter(0))
+        return block.dataloaders(files, cache=files[0].parent / "cache")
+
+    for file in files:
+        Image.new("L", Image.open(file).size, int(file.stem) % 3).save(mask_of(file))
+    assert (build_with_masks().c, len(read)) == (3, 120)
+    assert (build_with_masks().c, len(read)) == (3, 120)
+    write(files[9], 30)
+    with pytest.raises(DataError, match="9.bmp is .* but its image"):
+        build_with_masks()
 
 
 def test_damaged_entries_are_passed_over(files, read):
