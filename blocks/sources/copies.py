@@ -147,22 +147,22 @@ def _file_keys(paths: Mapping[int, FilePath], workers: int) -> dict[int, Hashabl
     identities: dict[int, Hashable] = {}
     files: dict[Hashable, tuple[Blob, int]] = {}
     named = [as_blob(path) for path in paths.values()]
-    waits = READS_IN_FLIGHT * any(blob.is_remote for blob in named)
-    if waits:
-        # A blob remembers its size.
-        sweep(lambda place: named[place].stamp(), len(named), workers=waits, label="Finding files")
-    for row, blob in zip(paths, named, strict=True):
+    founds: list[tuple[Hashable, int | None] | None] = [None] * len(named)
+
+    def find(place: int) -> None:
+        founds[place] = named[place].identity()
+
+    sweep(find, len(named), workers=1, label="Finding files", most=READS_IN_FLIGHT)
+    for row, blob, found in zip(paths, named, founds, strict=True):
         # The block reports a missing file, and its reader may know what to make of another name.
-        if (found := blob.identity()) is not None:
+        if found is not None:
             identities[row], size = found
             if size is not None:
                 files.setdefault(found[0], (blob, size))
     blobs = list(files.values())
     keys: list[Hashable] = [size for _, size in blobs]
-    _tell_apart(keys, lambda place: _middle(*blobs[place]), waits)
-    _tell_apart(
-        keys, lambda place: blobs[place][1] > _SAMPLE_BYTES and _digest(*blobs[place]), waits or workers
-    )
+    _tell_apart(keys, lambda place: _middle(*blobs[place]), 1)
+    _tell_apart(keys, lambda place: blobs[place][1] > _SAMPLE_BYTES and _digest(*blobs[place]), workers)
     by_identity = dict(zip(files, keys, strict=True))
     return {row: by_identity.get(identity, identity) for row, identity in identities.items()}
 
@@ -181,7 +181,7 @@ def _tell_apart(keys: list[Hashable], look: Callable[[int], Hashable], workers: 
             keys[place] = None, place
 
     if alike:
-        sweep(extend, len(alike), workers=workers, label="Comparing files")
+        sweep(extend, len(alike), workers=workers, label="Comparing files", most=READS_IN_FLIGHT)
 
 
 def _middle(blob: Blob, size: int) -> bytes:

@@ -22,6 +22,7 @@ from blocks.api.cells import Cells
 from blocks.api.display import Drawing
 from blocks.api.encoder import Column, Encoder, Predicted
 from blocks.api.findings import UNREAD, BlockData, BlockReport, Chart, Colour, key_of
+from blocks.api.lasting import Lasting
 from blocks.api.predictions import per_sample, threshold, wrong_shape
 from blocks.core.checks import bad_value, require_callable, require_whole
 from blocks.core.errors import DataError, StorageError, excerpt, listing
@@ -190,18 +191,33 @@ class MaskReading:
         masks = Pictures(cells.values, len(cells), self.opening)
         if not cells.options.verify or (masks.is_lazy and cells.rows.loads_items):
             return masks, set()
-        check = partial(self._check, masks, image_column(cells).pictures, image_sizes(cells))
-        checked = cells.visit(check, _UNREAD.problem, _UNREAD.fix, progress="Checking masks", key=self)
+        images, sizes = image_column(cells).pictures, image_sizes(cells)
+
+        def image_of(row: int) -> str:
+            return f"{images.name(row)} {None if sizes is None else sizes[row].tolist()}"
+
+        check = partial(self._check, masks, images, sizes)
+        lasting = (
+            None
+            if self.opening.reader or masks.is_lazy
+            else Lasting(repr(self), masks.file, _SoundMask, image_of)
+        )
+        checked = cells.visit(
+            check, _UNREAD.problem, _UNREAD.fix, progress="Checking masks", key=self, lasting=lasting
+        )
         faults = Faults()
         for row, each in enumerate(checked):
-            if each.fault is not None:
+            if isinstance(each, _BadMask):
                 faults.add(row, each.fault, each.detail)
         faults.refuse(cells)
+        sound = cast(list[_SoundMask], checked)
         if not masks.is_lazy:
-            masks.headers = [each.header for each in checked]
-        return masks, set().union(*(each.ids for each in checked))
+            masks.headers = [each.header for each in sound]
+        return masks, set().union(*(each.ids for each in sound))
 
-    def _check(self, masks: Pictures, images: Pictures, sizes: Ints | None, row: int) -> "_CheckedMask":
+    def _check(
+        self, masks: Pictures, images: Pictures, sizes: Ints | None, row: int
+    ) -> "_SoundMask | _BadMask":
         kind = _UNREAD
         try:
             picture, header = masks.open(row)
@@ -216,21 +232,24 @@ class MaskReading:
             kind = _OTHER_VALUES
             if objection := self.decoder.objection(header):
                 raise fault(picture, objection)
-            return _CheckedMask(masks.headers[row], self.decoder.ids_in(picture, header).tolist())
+            return _SoundMask(masks.headers[row], tuple(self.decoder.ids_in(picture, header).tolist()))
         except StorageError:
             raise
         except DataError as error:
             if kind is _OTHER_VALUES and _look_swapped(images, masks, row):
                 kind = _SWAPPED
             # A decoder's own error is the cause of one about damaged pixels.
-            return _CheckedMask(None, (), _UNREAD if error.__cause__ else kind, str(error))
+            return _BadMask(_UNREAD if error.__cause__ else kind, str(error))
 
 
-class _CheckedMask(NamedTuple):
+class _SoundMask(NamedTuple):
     header: Header | None
-    ids: Sequence[int]
-    fault: Fault | None = None
-    detail: str = ""
+    ids: tuple[int, ...]
+
+
+class _BadMask(NamedTuple):
+    fault: Fault
+    detail: str
 
 
 @saved_as("mask")
