@@ -13,6 +13,7 @@ from blocks.core.draws import Draws
 from blocks.core.errors import DataError
 from blocks.core.strict import declaration
 from blocks.core.tags import saved_as
+from blocks.core.types import Array, Floats, Ints
 
 
 @saved_as("BatchMix")
@@ -41,7 +42,7 @@ class BatchMix(Transform):
             raise DataError(f"{wrapper._name}(BatchMix) would never run: only training is mixed. Unwrap it.")
 
     def _mix(self, images: Sequence[Tensor], targets: Sequence[Tensor], draws: Draws) -> list[Tensor]:
-        """The mixed images, then the mixed `[B, C]` targets."""
+        """The mixed images, perhaps changed in place, then the mixed `[B, C]` targets."""
         device = images[0].device
         # Each sample takes the next one in a random cycle, so that none is mixed with itself.
         cycle = np.argsort(draws.uniform())
@@ -55,25 +56,44 @@ class BatchMix(Transform):
         half_sides = np.where(cuts, np.sqrt(shares) / 2, 1.0)[:, None]
         centres, strengths = draws.uniform(count=2), np.where(cuts, 1.0, shares)
 
-        def weights(image: Tensor) -> Tensor:
-            """`[B, 1, H, W]`: how much of each pixel comes from the partner."""
-            if image.ndim != 4 and not self.cutmix:
-                return upload(strengths.reshape(-1, *[1] * (image.ndim - 1)), device)
-            rows, columns = (
+        def spans(image: Tensor) -> list[Array]:
+            """`[B, H]` and `[B, W]`: the rows and the columns that are taken from the partner."""
+            return [
                 abs((np.arange(side) + 0.5) / side - centres[:, axis, None]) < half_sides
                 for axis, side in enumerate(image.shape[-2:])
-            )
-            return (
-                upload(rows * strengths[:, None], device)[:, None, :, None]
-                * upload(columns * 1.0, device)[:, None, None]
-            )
+            ]
 
-        taken = [weights(image) for image in images]
-        share = taken[0].mean(dim=(2, 3)) if taken[0].ndim == 4 else taken[0].view(-1, 1)
-        return [
-            *(
-                torch.lerp(image, image[partners], weight.to(image.dtype))
-                for image, weight in zip(images, taken, strict=True)
-            ),
-            *(torch.lerp(target, target[partners], share) for target in targets),
-        ]
+        def mixed(image: Tensor) -> Tensor:
+            if image.ndim != 4:
+                weights = upload(strengths.reshape(-1, *[1] * (image.ndim - 1)), device)
+            elif device.type == "cpu" and image.is_contiguous() and not image.requires_grad:
+                return _mixed_in_place(image, cycle, strengths, *spans(image))
+            else:
+                rows, columns = spans(image)
+                weights = (
+                    upload(rows * strengths[:, None], device)[:, None, :, None]
+                    * upload(columns * 1.0, device)[:, None, None]
+                )
+            return torch.lerp(image, image[partners], weights.to(image.dtype))
+
+        areas = (
+            np.prod([each.mean(axis=1) for each in spans(images[0])], axis=0) if images[0].ndim == 4 else 1
+        )
+        share = upload((areas * strengths)[:, None], device)
+        return [*map(mixed, images), *(torch.lerp(target, target[partners], share) for target in targets)]
+
+
+def _mixed_in_place(images: Tensor, cycle: Ints, strengths: Floats, rows: Array, columns: Array) -> Tensor:
+    """On the CPU, two more copies of the batch would cost as much as the rest of a cached epoch.
+
+    Going backwards round the cycle, every partner is still unmixed, but for that of the very last sample.
+    """
+    order = cycle[::-1].tolist()
+    partners = [*(images[sample] for sample in order[1:]), images[order[0]].clone()]
+    starts = np.stack([rows.argmax(axis=1), columns.argmax(axis=1)], axis=1)
+    bounds = np.hstack([starts, starts + np.stack([rows.sum(axis=1), columns.sum(axis=1)], axis=1)]).tolist()
+    for sample, partner in zip(order, partners, strict=True):
+        top, left, bottom, right = bounds[sample]
+        part = ..., slice(top, bottom), slice(left, right)
+        images[sample][part].lerp_(partner[part], float(strengths[sample]))
+    return images

@@ -62,9 +62,10 @@ def resize(
         return _nearest(pixels, size)
     scales = None if covers is None else (size[0] / covers[0], size[1] / covers[1])
     is_packed_rgb = pixels.dtype.char == "B" and pixels.shape[2] == 3 and pixels.strides[1:] == (3, 1)
-    if native.LOOPS and mode == "bilinear" and is_packed_rgb:
+    if native.LOOPS and is_packed_rgb and (mode == "bilinear" or scales is None):
         result = np.empty((*size, 3), np.uint8)
-        native.LOOPS.resize(pixels, result, *(_step(pixels, size, scales, axis) for axis in (0, 1)))
+        down, across = (_step(pixels, size, scales, axis) for axis in (0, 1))
+        native.LOOPS.resize(pixels, result, down, across, mode == "bicubic")
         return result
     return _with_torch(pixels, size, mode, scales)
 

@@ -93,6 +93,12 @@ class Torchvision(LibraryFunction):
     ) -> tuple[object, Sequence[Tensor], Tensor | None]:
         from torchvision import tv_tensors
 
+        if not masks and boxes is None and self.is_lazy and self.stage == "item":
+            # Trials come here, and must meet what will run: only Pillow, and not torchvision, has a bicubic shear.
+            pixels = np.ascontiguousarray(image.numpy().transpose(1, 2, 0))
+            for operation in draw_operations(self.function, Draws.for_rows(seed, 0, np.zeros(1, int)))[0]:
+                pixels = operation(pixels)
+            return torch.from_numpy(pixels).permute(2, 0, 1), (), None
         if not masks and boxes is None:
             with Seeded(seed):
                 return self.function(image), (), None

@@ -49,6 +49,15 @@ def test_resizing_a_crop_equals_torch_bit_for_bit(old, new, unused):
     assert np.array_equal(resize(crop, new, covers=covers), expected[0].permute(1, 2, 0))
 
 
+@settings(max_examples=300, deadline=None, derandomize=True, database=None)
+@given(st.tuples(sides, sides), st.tuples(sides, sides))
+def test_a_bicubic_resize_equals_torch_bit_for_bit(old, new):
+    crop = noise(old[0] + 2, old[1] + 3, 3)[2:, 3:]
+    batch = torch.from_numpy(crop.copy()).permute(2, 0, 1)[None]
+    expected = torch.nn.functional.interpolate(batch, new, mode="bicubic", antialias=True)
+    assert np.array_equal(resize(crop, new, "bicubic"), expected[0].permute(1, 2, 0))
+
+
 @pytest.mark.parametrize("channels", [1, 3, 7])
 @pytest.mark.parametrize(
     "view", [lambda x: x, lambda x: x[1:, 2:], lambda x: x[::-1, ::-2], lambda x: x.transpose(1, 0, 2)]
@@ -70,6 +79,7 @@ def test_looking_up_follows_any_strides(channels, view):
         ("resize", (noise(4, 4, 3)[:, ::-1], noise(2, 2, 3), 2, 2)),
         ("resize", (noise(4, 4, 3), noise(0, 2, 3), 2, 2)),
         ("resize", (noise(4, 4, 3), noise(2, 2, 3), float("nan"), 2)),
+        ("resize", (noise(4, 4, 3), noise(2, 2, 3), 3, 2, True)),
         ("look_up", (noise(4, 4, 3), np.zeros((3, 255), "f"), np.zeros((3, 4, 4), "f"))),
         ("look_up", (noise(4, 4, 3), np.zeros((3, 256), "d"), np.zeros((3, 4, 4), "f"))),
         ("look_up", (noise(4, 4, 3), np.zeros((3, 256), "f"), np.zeros((3, 4, 3), "f"))),

@@ -64,6 +64,8 @@ def test_resizing_stays_within_its_arrays_for_any_shape_and_step():
         out = np.zeros((*new, 3), np.uint8)
         is_true = random.random() < 0.5
         wrong_by = random.choice([1e-300, 1e-3, 0.5, 0.99, 1.01, 3, 1e3, 1e18, 1e300], 2)
-        native.LOOPS.resize(pixels, out, *(old / new * (1 if is_true else wrong_by)))
+        native.LOOPS.resize(
+            pixels, out, *(old / new * (1 if is_true else wrong_by)), is_true and random.random() < 0.5
+        )
         if is_true:
             assert np.abs(out - np.array([7, 130, 255])).max() <= 1

@@ -41,7 +41,9 @@ static int require(int holds, const char *message) {
 static PyObject *resize(PyObject *module, PyObject *arguments) {
     PyObject *pixels, *target;
     double step_down, step_across;
-    if (!PyArg_ParseTuple(arguments, "OOdd", &pixels, &target, &step_down, &step_across)) return NULL;
+    int is_cubic = 0;
+    if (!PyArg_ParseTuple(arguments, "OOdd|p", &pixels, &target, &step_down, &step_across, &is_cubic))
+        return NULL;
     Py_buffer in = {0}, out = {0};
     int done = view(pixels, &in, PyBUF_STRIDES, "B", 3) &&
                view(target, &out, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE, "B", 3) &&
@@ -49,10 +51,14 @@ static PyObject *resize(PyObject *module, PyObject *arguments) {
                require(in.strides[2] == 1 && (in.strides[1] == RGB || in.shape[1] == 1),
                        "Expected rows without gaps.") &&
                require(step_down > 0 && step_across > 0 && isfinite(step_down + step_across),
-                       "Expected positive steps.");
+                       "Expected positive steps.") &&
+               /* Beyond the picture, a cubic's weights may add up to nearly nothing, and then overflow. */
+               require(!is_cubic || (step_down == (double)in.shape[0] / out.shape[0] &&
+                                     step_across == (double)in.shape[1] / out.shape[1]),
+                       "Expected steps that span the picture.");
     if (done) {
         Py_BEGIN_ALLOW_THREADS;
-        done = resize_rgb(&in, &out, step_down, step_across);
+        done = resize_rgb(&in, &out, step_down, step_across, is_cubic);
         Py_END_ALLOW_THREADS;
         if (!done) PyErr_NoMemory();
     }

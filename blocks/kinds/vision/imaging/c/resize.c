@@ -1,4 +1,4 @@
-/* An antialiased bilinear resize of RGB bytes, in torch's integer arithmetic. It reads a crop in place. */
+/* An antialiased resize of RGB bytes, in torch's integer arithmetic. It reads a crop in place. */
 #include "resize.h"
 
 #include <math.h>
@@ -15,7 +15,7 @@ AVX2 static inline __m256i add_products(__m256i sums, __m256i pairs, __m256i wei
     return _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, weights));
 }
 
-/* A triangle filter on one axis: output `i` is the sum of `weights[i * taps + t] * input[first[i] + t]`. */
+/* A filter on one axis: output `i` is the sum of `weights[i * taps + t] * input[first[i] + t]`. */
 typedef struct {
     Py_ssize_t taps, *first, *count;
     int16_t *weights;
@@ -28,9 +28,17 @@ static void free_filter(Filter *filter) {
     free(filter->weights);
 }
 
+/* A triangle, or Keys' cubic with a = -1/2. */
+static double weight_at(double distance, int is_cubic) {
+    if (!is_cubic) return Py_MAX(1 - distance, 0);
+    if (distance < 1) return (1.5 * distance - 2.5) * distance * distance + 1;
+    return distance < 2 ? ((-0.5 * distance + 2.5) * distance - 4) * distance + 2 : 0;
+}
+
 /* `step` is the input pixels per output pixel. Returns 0 when out of memory. */
-static int make_filter(Filter *filter, Py_ssize_t inputs, Py_ssize_t outputs, double step) {
-    const double radius = step > 1 ? step : 1, slope = 1 / radius;
+static int make_filter(Filter *filter, Py_ssize_t inputs, Py_ssize_t outputs, double step, int is_cubic) {
+    const double stretch = step > 1 ? step : 1, radius = is_cubic ? 2 * stretch : stretch;
+    const double slope = 1 / stretch;
     const Py_ssize_t padded = round_up(outputs, PIXEL_GROUP);
     Py_ssize_t *first = filter->first = calloc(padded, sizeof *first);
     Py_ssize_t *count = filter->count = calloc(padded, sizeof *count);
@@ -53,7 +61,7 @@ static int make_filter(Filter *filter, Py_ssize_t inputs, Py_ssize_t outputs, do
         double *own = exact + i * taps, total = 0;
         for (Py_ssize_t t = 0; t < count[i]; t++) {
             const double distance = fabs((first[i] + t - step * (i + 0.5) + 0.5) * slope);
-            own[t] = Py_MAX(1 - distance, 0);
+            own[t] = weight_at(distance, is_cubic);
             total += own[t];
         }
         for (Py_ssize_t t = 0; t < count[i] && total > 0; t++) {
@@ -65,7 +73,7 @@ static int make_filter(Filter *filter, Py_ssize_t inputs, Py_ssize_t outputs, do
     int precision = 1;
     while (precision < MOST_PRECISION && (int)(0.5 + largest * (2 << precision)) <= INT16_MAX) precision++;
     for (Py_ssize_t i = 0; i < outputs * taps; i++)
-        filter->weights[i] = (int16_t)(0.5 + exact[i] * (1 << precision));
+        filter->weights[i] = (int16_t)((exact[i] < 0 ? -0.5 : 0.5) + exact[i] * (1 << precision));
     filter->precision = precision;
     free(exact);
     return 1;
@@ -158,9 +166,11 @@ AVX2 static int filter_both(const Py_buffer *in, const Py_buffer *out, const Fil
                 memcpy(copies + each * in_line, (const uint8_t *)in->buf + (ready + each) * in->strides[0],
                        in_bytes);
             uint8_t **pair = ring + ready % slots;
-            /* With a constant count, the compiler unrolls the usual case. */
+            /* With a constant count, the compiler unrolls the usual cases. */
             if (across->taps == TAP_GROUP)
                 filter_across(sources, *across, TAP_GROUP, width, pair[0], pair[1]);
+            else if (across->taps == 2 * TAP_GROUP)
+                filter_across(sources, *across, 2 * TAP_GROUP, width, pair[0], pair[1]);
             else
                 filter_across(sources, *across, across->taps, width, pair[0], pair[1]);
         }
@@ -172,10 +182,10 @@ AVX2 static int filter_both(const Py_buffer *in, const Py_buffer *out, const Fil
     return 1;
 }
 
-int resize_rgb(const Py_buffer *in, const Py_buffer *out, double step_down, double step_across) {
+int resize_rgb(const Py_buffer *in, const Py_buffer *out, double step_down, double step_across, int is_cubic) {
     Filter down = {0}, across = {0};
-    const int done = make_filter(&down, in->shape[0], out->shape[0], step_down) &&
-                     make_filter(&across, in->shape[1], out->shape[1], step_across) &&
+    const int done = make_filter(&down, in->shape[0], out->shape[0], step_down, is_cubic) &&
+                     make_filter(&across, in->shape[1], out->shape[1], step_across, is_cubic) &&
                      filter_both(in, out, &down, &across);
     free_filter(&down);
     free_filter(&across);
