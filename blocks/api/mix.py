@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from blocks.api.transform import SplitOnly, Transform, upload
+from blocks.api.transform import SplitOnly, Transform, is_plain_array, upload
 from blocks.core.checks import require_number, require_probability
 from blocks.core.draws import Draws
 from blocks.core.errors import DataError
@@ -66,8 +66,9 @@ class BatchMix(Transform):
         def mixed(image: Tensor) -> Tensor:
             if image.ndim != 4:
                 weights = upload(strengths.reshape(-1, *[1] * (image.ndim - 1)), device)
-            elif device.type == "cpu" and image.is_contiguous() and not image.requires_grad:
-                return _mixed_in_place(image, cycle, strengths, *spans(image))
+            elif is_plain_array(image):
+                _mix_in_place(image.numpy(), cycle, strengths, *spans(image))
+                return image
             else:
                 rows, columns = spans(image)
                 weights = (
@@ -83,17 +84,21 @@ class BatchMix(Transform):
         return [*map(mixed, images), *(torch.lerp(target, target[partners], share) for target in targets)]
 
 
-def _mixed_in_place(images: Tensor, cycle: Ints, strengths: Floats, rows: Array, columns: Array) -> Tensor:
+def _mix_in_place(images: Array, cycle: Ints, strengths: Floats, rows: Array, columns: Array) -> None:
     """On the CPU, two more copies of the batch would cost as much as the rest of a cached epoch.
 
     Going backwards round the cycle, every partner is still unmixed, but for that of the very last sample.
     """
+    import cv2
+
     order = cycle[::-1].tolist()
-    partners = [*(images[sample] for sample in order[1:]), images[order[0]].clone()]
+    partners = [*(images[sample] for sample in order[1:]), images[order[0]].copy()]
     starts = np.stack([rows.argmax(axis=1), columns.argmax(axis=1)], axis=1)
     bounds = np.hstack([starts, starts + np.stack([rows.sum(axis=1), columns.sum(axis=1)], axis=1)]).tolist()
     for sample, partner in zip(order, partners, strict=True):
-        top, left, bottom, right = bounds[sample]
-        part = ..., slice(top, bottom), slice(left, right)
-        images[sample][part].lerp_(partner[part], float(strengths[sample]))
-    return images
+        (top, left, bottom, right), strength = bounds[sample], strengths[sample]
+        if strength == 1:
+            images[sample, :, top:bottom, left:right] = partner[:, top:bottom, left:right]
+        elif strength:
+            own = images[sample].reshape(1, -1)
+            cv2.addWeighted(own, 1 - strength, partner.reshape(1, -1), strength, 0, own)

@@ -188,6 +188,11 @@ def upload(values: ArrayLike, device: torch.device) -> Tensor:
     return to_device(torch.from_numpy(array), device)
 
 
+def is_plain_array(batch: Tensor) -> bool:
+    """Whether NumPy can change it in place. torch would wake its threads, which then spin on the workers' cores."""
+    return batch.is_cpu and batch.dtype == torch.float32 and batch.is_contiguous() and not batch.requires_grad
+
+
 # Item and batch transforms number their streams of draws apart, so a change to one list leaves the other's.
 FIRST_ITEM_PURPOSE, FIRST_BATCH_PURPOSE = 1, 1_000_000
 

@@ -11,15 +11,18 @@ from typing import Concatenate, ParamSpec
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 
 from blocks.core.types import Array
-from blocks.kinds.vision.imaging.kernels import warp
+from blocks.kinds.vision.imaging.kernels import orient, warp
 
 Arguments = ParamSpec("Arguments")
 
 _LUMA = np.array([0.2989, 0.587, 0.114])
 # Beyond this many sigmas, a Gaussian's taps weigh less than a tenth of a level together.
 _BLUR_REACH = 3.6
+# From the powers of a fraction to the weights of four neighbours, with a = -3/4 as in OpenCV's warps.
+_CUBIC = np.array([[0, 4, 0, 0], [-3, 0, 3, 0], [6, -9, 6, -3], [-3, 5, -5, 3]]) / 4
 
 
 def _for_rgb_bytes(
@@ -164,6 +167,8 @@ def move(pixels: Array, name: str, amount: float, mode: str, fill: tuple[float, 
     """
     height, width = pixels.shape[:2]
     matrix, axis = np.eye(3), int(name.endswith("y"))
+    if name.startswith("shear") and mode == "bicubic" and pixels.dtype == np.uint8:
+        return orient(_sheared_rows(orient(pixels, axis, 0, 0), amount, fill), axis, 0, 0)
     if name == "rotate":
         cos, sin = math.cos(math.radians(amount)), math.sin(math.radians(amount))
         centre = np.array([width - 1, height - 1]) / 2
@@ -174,5 +179,28 @@ def move(pixels: Array, name: str, amount: float, mode: str, fill: tuple[float, 
     else:
         side = (width, height)[axis] if name.startswith("share") else 1
         matrix[axis, 2], mode = -int(amount * side), "nearest"
+    if mode == "bicubic" and pixels.dtype == np.uint8:
+        # OpenCV warps floats in half the time.
+        return _as_bytes(warp(pixels.astype(np.float32), matrix, (height, width), mode, "zeros", fill))
     white = 1 if pixels.dtype == np.uint8 else 255
     return warp(pixels, matrix, (height, width), mode, "zeros", tuple(level / white for level in fill))
+
+
+def _sheared_rows(pixels: Array, amount: float, fill: tuple[float, ...]) -> Array:
+    """Each row only slides, so four weights for each do what OpenCV's bicubic warp does in twice the time."""
+    height, width, channels = pixels.shape
+    # Off the exact halves, so that OpenCV rounds each row as NumPy does.
+    amount = round(amount * 512) / 512
+    slides = amount * (np.arange(height) + 0.5) + 2**-12
+    matrix = np.array([[1, amount, slides[0] - 1.5], [0, 1, 0], [0, 0, 1]])
+    whole = warp(pixels, matrix, (height, width + 3), "nearest", "zeros", fill).reshape(height, -1)
+    taps = sliding_window_view(whole.astype(np.float32), width * channels, axis=1)[:, ::channels]
+    weights = (slides[:, None] % 1) ** np.arange(4) @ _CUBIC
+    sums = np.einsum("rt,rtx->rx", weights.astype(np.float32), taps)
+    return _as_bytes(sums.reshape(pixels.shape))
+
+
+def _as_bytes(levels: Array) -> Array:
+    import cv2
+
+    return cv2.convertScaleAbs(np.maximum(levels, 0, out=levels)).reshape(levels.shape)

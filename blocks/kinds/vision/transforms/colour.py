@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from blocks.api.normalize import Affine
-from blocks.api.transform import upload
+from blocks.api.transform import is_plain_array, upload
 from blocks.core.checks import (
     bad_value,
     require_flag,
@@ -251,4 +251,8 @@ class RandomErasing(ImageTransform):
             generator.manual_seed(seeds[sample])
             for top, left, bottom, right in rectangles[sample, : counts[sample]].tolist():
                 patch = images[sample, :, top:bottom, left:right]
-                patch.copy_(torch.randn(patch.shape, generator=generator, device=images.device))
+                noise = torch.randn(patch.shape, generator=generator, device=images.device)
+                if is_plain_array(images):
+                    patch.numpy()[:] = noise.numpy()
+                else:
+                    patch.copy_(noise)

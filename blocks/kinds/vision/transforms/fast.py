@@ -5,7 +5,7 @@ They are known by their exact class, in v1 or v2, and read through their public 
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
@@ -276,8 +276,9 @@ def _policy(transform: Foreign, draws: Draws) -> list[Sequence[Operation]]:
     magnitudes = draws.integers(bins, count)
     if class_name(transform) == "RandAugment":
         magnitudes[:] = transform.magnitude % bins
+    operation = cache(partial(policy_operation, transform))
     return [
-        [policy_operation(transform, *each) for each in zip(*sample, strict=True) if each[0]]
+        [operation(*each) for each in zip(*sample, strict=True) if each[0]]
         for sample in zip(choices.tolist(), (magnitudes / (bins - 1)).tolist(), signs.tolist(), strict=True)
     ]
 
@@ -310,7 +311,13 @@ def policy_operation(transform: Foreign, choice: int, share: float, sign: int) -
 class AdjustedFrames(Frames):
     """Each image goes through its operations as it is read, while it is still in the processor's cache."""
 
+    _source: Frames
+    _operations: Sequence[Sequence[Operation]]
+
     def __init__(self, source: Frames, operations: Sequence[Sequence[Operation]]) -> None:
+        if isinstance(source, AdjustedFrames):
+            operations = [(*first, *then) for first, then in zip(source._operations, operations, strict=True)]
+            source = source._source
         self.sizes, self.deep = source.sizes, source.deep
         self._source, self._operations, self._sizes = source, operations, source.sizes.tolist()
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from scipy.stats import ks_2samp
 from torchvision import transforms as v1
 from torchvision.transforms import autoaugment, v2
@@ -20,6 +21,7 @@ from blocks import (
     PointBlock,
     Resize,
 )
+from blocks.kinds.vision.imaging.adjust import move
 from blocks.kinds.vision.imaging.decode import ImageDecoder
 from blocks.kinds.vision.transforms.fast import policy_operation
 from tests.making import as_float, loaders, noise, smooth, twice, write_photos
@@ -113,6 +115,29 @@ def test_each_operation_of_a_policy_gives_torchvisions_pixels(policy, choice, mo
             assert (wrong > 2).float().mean() < (0.01 if mode == NEAREST else 0.06), (name, magnitude)
         else:
             assert wrong.max() <= 1, (name, magnitude)
+
+
+@pytest.mark.parametrize("choice", [1, 2, 5])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_bicubic_movement_gives_pillows_pixels(choice, sign):
+    """torchvision has these for Pillow's images alone, whose cubic is a little sharper and has a hard edge."""
+    policy, pixels = v1.RandAugment(interpolation=BICUBIC, fill=[124, 116, 104]), smooth(45, 62)
+    name, (magnitudes, _) = list(policy._augmentation_space(31, (45, 62)).items())[choice]
+    expected = autoaugment._apply_op(
+        Image.fromarray(pixels), name, sign * float(magnitudes[27]), BICUBIC, policy.fill
+    )
+    wrong = abs(policy_operation(policy, choice, 0.9, sign)(pixels).astype(int) - expected)
+    assert (wrong > 3).mean() < 0.08
+    assert np.median(wrong) <= 1
+    assert loaders([pixels] * 20, [Resize(8), policy]).one_batch()[0].shape == (20, 3, 8, 8)
+
+
+@pytest.mark.parametrize(("name", "amount"), [("shear x", 0.25), ("shear y", -0.5), ("shear x", -7 / 512)])
+def test_a_bicubic_shear_of_bytes_is_that_of_floats(name, amount):
+    pixels = noise(45, 62)
+    floats = move(pixels / np.float32(255), name, amount, "bicubic", (9, 99, 199)).clip(0, 1)
+    # OpenCV 4 samples at whole 32nds of a pixel.
+    assert abs(move(pixels, name, amount, "bicubic", (9, 99, 199)) - 255 * floats).max() < 5
 
 
 GEOMETRY = {
