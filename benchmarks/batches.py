@@ -18,8 +18,8 @@ def verify(batch: Any, layout: Layout) -> None:
         raise ValueError("The batch is a view that repeats its values.")
     if tensors[0].shape[1:] == (3, SIZE, SIZE):
         low, high = float(tensors[0].min()), float(tensors[0].max())
-        # ImageNet's statistics take black to -2.12 and white to 2.64.
-        if not (-3 < low < high < 3.5 and (low < 0 or high > 1)):
+        # ImageNet's statistics take black to -2.12 and white to 2.64. Erasing's noise reaches further.
+        if not (-7 < low < high < 7 and (low < 0 or high > 1)):
             raise ValueError(f"The images run from {low:.2f} to {high:.2f}, so they are not normalised.")
 
 

@@ -3,12 +3,25 @@
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks.jobs import coco_file, columns, gpu, growth, images, memory, places, training, waiting
+from benchmarks.jobs import (
+    coco_file,
+    columns,
+    gpu,
+    growth,
+    images,
+    memory,
+    places,
+    recipes,
+    training,
+    waiting,
+)
 from benchmarks.results import Result
 from benchmarks.settings import Settings
 
 JOBS: dict[str, Callable[[Settings], Result]] = {
     **{task: partial(images.run, task) for task in images.TASKS},
+    "deit": recipes.deit,
+    "dino": recipes.dino,
     "tags": columns.tags,
     "tables": columns.tables,
     "arrays": columns.arrays,
