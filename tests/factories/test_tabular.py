@@ -232,12 +232,6 @@ def test_pandas_dtypes_give_the_same_batches_and_the_frame_is_unchanged(df, conv
     pd.testing.assert_frame_equal(converted, before)
 
 
-@pytest.mark.parametrize("convert", [str, pd.Timestamp, pd.Period])
-def test_a_date_column_says_what_to_do(df, convert):
-    with pytest.raises(DataError, match=r"'when' holds dates.*dt\.month"):
-        loaders(df.assign(when=convert("2024-03-01")))
-
-
 def test_batches_decode_to_the_original_values(df):
     df["age"] = [22, 0.42, np.nan, 71.2833, 0, 5]
     dls = loaders(df)
@@ -336,13 +330,11 @@ def test_numbers_with_a_unit_are_categories_only_if_named_so(form):
     assert loaders(table, cat_names="load").cardinalities == [16]
 
 
-@pytest.mark.parametrize(
-    "form", ["{}-May-24", "March {}, 2021", "{} Oct 1999", "{}:30", "Mon, {} Jan 2024 10:00"]
-)
+@pytest.mark.parametrize("form", ["{}-May-24", "March {}, 2021", "{} Oct 1999", "Mon, {} Jan 2024 10:00"])
 def test_dates_in_any_spelling_are_no_categories(form):
     table = shop(when=[form.format(1 + row % 3) for row in range(30)])
-    with pytest.raises(DataError, match=r"'when' holds dates.*`cat_names`"):
-        loaders(table)
+    dls = loaders(table)
+    assert [row["when"].day for row in rows(dls, dls.train)[:3]] == [1, 2, 3]
     assert features(loaders(table, cat_names=[])) == ["size"]
 
 

@@ -1,4 +1,4 @@
-"""Columns of a table as a model's input: categorical ids and continuous values."""
+"""Tables as a model's input: features with dates among them, ratings, and time series."""
 
 from blocks.kinds.tabular.block import Categorify, FillMissing, FillStrategy, TabularBlock
 

@@ -1,8 +1,8 @@
 """The declaration of a table's features, and their fitting."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from itertools import compress
 from types import SimpleNamespace
@@ -14,34 +14,49 @@ from blocks.api.block import Block
 from blocks.api.cells import Cells
 from blocks.api.encoder import Encoder
 from blocks.api.normalize import Normalize
-from blocks.api.numbers import Mask
 from blocks.core.checks import bad_value, require_choice, require_flag, require_number, require_whole
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.foreign import RefusesFastai
 from blocks.core.spec import Spec
 from blocks.core.strict import declaration, settle
-from blocks.core.types import Floats, one_or_many
+from blocks.core.types import Array, Floats, one_or_many
 from blocks.core.vocab import NA, Label, Vocab
 from blocks.kinds.labels.classes import MAX_VOCAB, require_vocab, require_within_limit
 from blocks.kinds.labels.levels import is_several, members, plain
 from blocks.kinds.labels.spellings import Spellings, is_word, typed
 from blocks.kinds.tabular.columns import (
     Kind,
+    ReadDates,
     ReadLevels,
     ReadNumbers,
     ReadWide,
     WholeRow,
     column_of,
+    holds_numbered_dates,
+    holds_times_alone,
+    in_blocks,
     is_numbered_id,
     is_text_id,
     kind_of,
     kind_of_numbers,
-    refuse_dates,
+    pieces_of_column,
+    refuse_durations,
     table_of,
 )
-from blocks.kinds.tabular.encoder import CATEGORICAL, CONTINUOUS, Categorical, Continuous, TabularEncoder
+from blocks.kinds.tabular.dates import Times, find_format, require_date_format
+from blocks.kinds.tabular.encoder import (
+    CATEGORICAL,
+    CONTINUOUS,
+    Categorical,
+    Continuous,
+    Date,
+    TabularEncoder,
+    days_from,
+)
+from blocks.kinds.tabular.scan import Scan, Scanned
 from blocks.sources.columns import find_column
 from blocks.sources.splitters.default import marking_columns
+from blocks.sources.stored import StoredTable, sample_of
 
 FillStrategy = SimpleNamespace(median="median", mode="mode", constant="constant")
 """What `FillMissing` puts in a gap: the training median, the commonest value, or a constant."""
@@ -78,14 +93,16 @@ class FillMissing(RefusesFastai):
         values = {name: require_number(f"fill_vals[{name!r}]", each) for name, each in self.fill_vals.items()}
         settle(self, fill_vals=values)
 
-    def _fill(self, present: Floats, constant: float) -> float:
-        """What stands in for a gap. It may reorder `present`."""
+    def _fill(self, values: Floats, count: int, constant: float) -> float:
+        """What stands in for a gap, where `count` of `values` are none. It reorders them."""
         if self.fill_strategy == FillStrategy.constant:
             return constant
         if self.fill_strategy == FillStrategy.median:
-            return float(np.median(present, overwrite_input=True))
-        values, counts = np.unique(present, return_counts=True)
-        return float(values[counts.argmax()])
+            # NaN sorts last. One partition and a maximum are quicker than the two partitions of np.median.
+            values.partition(middle := count // 2)
+            return float(values[middle] if count % 2 else np.mean([values[:middle].max(), values[middle]]))
+        distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+        return float(distinct[counts.argmax()])
 
 
 @dataclass(frozen=True)
@@ -119,6 +136,7 @@ class Procs:
 Columns: TypeAlias = Hashable | Iterable[Hashable]
 """One column or several, each a name or a position."""
 GivenLevels: TypeAlias = Mapping[str, Iterable[Label]] | Mapping[int, Iterable[Label]]
+DateFormats: TypeAlias = str | Mapping[str, str] | Mapping[int, str]
 Proc: TypeAlias = Categorify | FillMissing | Normalize | type[Categorify | FillMissing | Normalize]
 
 MAX_FEATURES = 100_000
@@ -130,8 +148,12 @@ class TabularBlock(Block):
     """Columns of a table, as two members of the batch: int64 `[B, n_cat]` and float32 `[B, n_cont]`.
 
     With neither list of names, every column is a feature but those in `exclude`, ids, and one that marks the
-    splits: numbers are continuous and the rest categorical. With `cat_names` alone, the other numeric columns
-    are continuous. `procs` defaults to `[Categorify, FillMissing, Normalize]`. `na_values` lists what else,
+    splits: numbers are continuous, dates are dates, and the rest categorical. With `cat_names` alone, the other
+    numeric columns are continuous. Each of `date_names` becomes a month, a day, a weekday, the hour if there is
+    one, the year and the time elapsed. `date_format`, or a dict of them by column, says how text spells a date
+    where that is in doubt, as "%d/%m/%Y" does; for numbers it is "excel", "unix" or "unix_ms".
+
+    `procs` defaults to `[Categorify, FillMissing, Normalize]`. `na_values` lists what else,
     beside a blank, marks a gap. `levels` maps categorical columns to their levels, in order, in place of those
     of the training rows. `max_vocab` limits the levels of a column.
     """
@@ -140,6 +162,8 @@ class TabularBlock(Block):
     cont_names: Columns | None = None
     procs: Proc | Sequence[Proc] | None = None
     _: KW_ONLY
+    date_names: Columns | None = None
+    date_format: DateFormats | None = None
     exclude: Columns = ()
     na_values: Hashable | Iterable[Hashable] = ()
     levels: GivenLevels | None = None
@@ -153,8 +177,10 @@ class TabularBlock(Block):
             self,
             cat_names=require_columns("cat_names", self.cat_names),
             cont_names=require_columns("cont_names", self.cont_names),
+            date_names=require_columns("date_names", self.date_names),
+            date_format=_require_date_formats(self.date_format),
             exclude=require_columns("exclude", self.exclude) or (),
-            na_values=_require_na_values(self.na_values),
+            na_values=require_na_values(self.na_values),
             levels=_require_levels(self.levels),
             max_vocab=require_whole("max_vocab", self.max_vocab),
         )
@@ -171,7 +197,7 @@ class TabularBlock(Block):
 
     def make_encoder(self, cells: Cells) -> Encoder:
         procs, table = Procs.of(self.procs), cells.once(table_of)
-        cat_names, cont_names = self._features(cells)
+        cat_names, cont_names, date_names = self._features(cells)
         if cat_names and not procs.categorify:
             raise DataError(f"The columns {listing(cat_names)} are categorical: add Categorify to `procs`.")
         given = (procs.fill_missing and procs.fill_missing.fill_vals) or {}
@@ -181,21 +207,32 @@ class TabularBlock(Block):
         levels = {find_column(table, name, "levels"): names for name, names in (self.levels or {}).items()}
         if unused := levels.keys() - set(cat_names):
             raise DataError(f"`levels` names {listing(unused)}, which must then be in `cat_names` too.")
+        cats = [ReadLevels(name, self._gap_marks) for name in cat_names]
+        conts = [ReadNumbers(name, self._gap_marks) for name in cont_names]
+        dates = self._date_readers(cells, date_names)
+        scan = cells.once(Scanned((*cats, *conts, *dates)))
         return TabularEncoder(
-            tuple(self._fit_categorical(cells, name, levels.get(name)) for name in cat_names),
-            tuple(self._fit_continuous(cells, name, procs, constants.get(name, 0.0)) for name in cont_names),
+            tuple(self._fit_categorical(scan, each, levels.get(each.name)) for each in cats),
+            tuple(
+                fit_continuous(each.name, partial(scan.values, each), procs, constants.get(each.name, 0.0))
+                for each in conts
+            ),
             self._gap_marks,
+            tuple(_fit_date(scan, each, procs) for each in dates),
         )
 
-    def _features(self, cells: Cells) -> tuple[list[Hashable], list[Hashable]]:
+    def _features(self, cells: Cells) -> tuple[list[Hashable], list[Hashable], list[Hashable]]:
         table = cells.once(table_of)
-        cats, conts, excluded = (
+        cats, conts, dates, excluded = (
             [find_column(table, key, argument) for key in getattr(self, argument) or ()]
-            for argument in ("cat_names", "cont_names", "exclude")
+            for argument in ("cat_names", "cont_names", "date_names", "exclude")
         )
-        if twice := [name for name, count in Counter([*cats, *conts]).items() if count > 1]:
-            raise DataError(f"`cat_names` and `cont_names` list {listing(twice)} more than once. Keep one.")
-        named = {*cats, *excluded}
+        dates += [name for name in self._formats_by_column(cells) if name not in dates]
+        if twice := [name for name, count in Counter([*cats, *conts, *dates]).items() if count > 1]:
+            raise DataError(
+                f"`cat_names`, `cont_names` and `date_names` list {listing(twice)} more than once. Keep one."
+            )
+        named = {*cats, *dates, *excluded}
         rest = [name for name in table.columns if name not in named] if self.cont_names is None else []
         if (count := len(cats) + len(conts) + len(rest)) > MAX_FEATURES:
             raise DataError(
@@ -203,55 +240,77 @@ class TabularBlock(Block):
                 "`cont_names`, or pass the numbers as one array to ArrayDataLoaders.from_arrays."
             )
         kinds, ids = self._inferred(cells, rest) if rest else ({}, [])
-        conts += [name for name, kind in kinds.items() if kind is not Kind.LEVELS]
-        cats += [name for name, kind in kinds.items() if kind is Kind.LEVELS]
-        if not cats and not conts:
+        for name, kind in kinds.items():
+            (cats if kind is Kind.LEVELS else dates if kind is Kind.DATES else conts).append(name)
+        if not cats and not conts and not dates:
             but = f" but {listing(ids)}, which only tells the rows apart" if ids else ""
             raise DataError(f"{cells.name} has no features{but}. Name some in `cat_names` or `cont_names`.")
-        return cats, conts
+        return cats, conts, dates
 
     def _inferred(
         self, cells: Cells, rest: Sequence[Hashable]
     ) -> tuple[dict[Hashable, Kind], list[Hashable]]:
         """The features among the columns that the user has not named, and the ids that are left out."""
-        table, ids = cells.once(table_of), []
+        table, ids, gaps = cells.once(table_of), [], self._gap_marks
+        sample = sample_of(table, rest) if isinstance(table, StoredTable) else table
         kinds: dict[Hashable, Kind] = {}
         declared = {find_column(table, name, "levels") for name in self.levels or ()}
-        marking = set(marking_columns(table))
+        marking = set(marking_columns(sample))
         rest = [name for name in rest if name not in marking]
-        first, parsed = table.columns[0], cells.once(ReadWide(self._gap_marks))
+        first, parsed = table.columns[0], cells.once(ReadWide(gaps))
+        finds_dates = self.cat_names is None and self.date_names is None
         for name in rest:
-            column = column_of(cells, name, "cont_names")
+            column = column_of(cells, name, "cont_names") if sample is table else sample[name]
             if name in declared:
                 kind = Kind.LEVELS
             elif name in parsed:
                 kind = kind_of_numbers(parsed[name])
             else:
-                kind = kind_of(column, self._gap_marks)
-            if self.cat_names is not None and kind in (Kind.LEVELS, Kind.DATES):
+                kind = kind_of(column, gaps)
+            if (
+                finds_dates
+                and kind in (Kind.INTEGERS, Kind.FRACTIONS)
+                and holds_numbered_dates(name, column, gaps)
+            ):
+                kind = Kind.DATES
+            if (kind is Kind.LEVELS and self.cat_names is not None) or (
+                kind is Kind.DATES and not finds_dates
+            ):
                 continue
-            if kind is Kind.DATES:
-                raise refuse_dates(name)
+            if kind is Kind.DATES and holds_times_alone(column):
+                raise refuse_durations(name)
             if kind is Kind.LEVELS:
-                is_id = name not in declared and is_text_id(
-                    name, cells.once(ReadLevels(name, self._gap_marks))
-                )
+                is_id = name not in declared and is_text_id(cells, name, column, gaps)
             else:
                 # The only column that there is to learn from is meant as a feature, even if it counts up.
-                is_first = name == first and (len(rest) > 1 or bool(self.cat_names))
-                is_id = kind is Kind.INTEGERS and is_numbered_id(
-                    name, column, self._gap_marks, is_first=is_first
-                )
+                is_first = name == first and (len(rest) > 1 or bool(self.cat_names or self.date_names))
+                is_id = kind is Kind.INTEGERS and is_numbered_id(cells, name, gaps, is_first=is_first)
             if is_id:
                 ids.append(name)
             else:
                 kinds[name] = kind
         return kinds, ids
 
-    def _fit_categorical(self, cells: Cells, name: Hashable, given: Iterable[Label] | None) -> Categorical:
-        levels, train = cells.once(ReadLevels(name, self._gap_marks)), cells.once(_in_training)
-        tally = np.bincount(levels.codes[train] + 1, minlength=len(levels.names) + 1)
-        gaps, counts = tally[0], tally[1:]
+    def _formats_by_column(self, cells: Cells) -> dict[Hashable, str]:
+        given = self.date_format if isinstance(self.date_format, Mapping) else {}
+        return {find_column(cells.once(table_of), key, "date_format"): each for key, each in given.items()}
+
+    def _date_readers(self, cells: Cells, names: Sequence[Hashable]) -> list[ReadDates]:
+        if self.date_format is not None and not names:
+            raise DataError(
+                "`date_format` is given, but no feature is a date. Name the column in `date_names`."
+            )
+        formats, gaps = self._formats_by_column(cells), self._gap_marks
+        shared = self.date_format if isinstance(self.date_format, str) else None
+        return [
+            ReadDates(
+                name, find_format(name, pieces_of_column(cells, name), formats.get(name, shared), gaps), gaps
+            )
+            for name in names
+        ]
+
+    def _fit_categorical(self, scan: Scan, reader: ReadLevels, given: Iterable[Label] | None) -> Categorical:
+        name, (levels, counts, gaps) = reader.name, scan.tally(reader)
         if given is None:
             names = list(compress(levels.names, counts.tolist()))
             require_within_limit(f"The column {excerpt(name)}", len(names), self.max_vocab)
@@ -259,7 +318,8 @@ class TabularBlock(Block):
                 f"The column {excerpt(name)}", lambda kept: f"levels={{{name!r}: {typed(kept)}}}", is_word
             )
             if not levels.ordered:
-                names = levels.in_order(spellings.usual(names, lambda: levels.counts(train)))
+                names = spellings.usual(names, lambda: dict(zip(levels.names, counts.tolist(), strict=True)))
+                names = levels.in_order(names)
         else:
             names = [level for level in given if level != NA]
         vocab = Vocab([NA, *names])
@@ -268,32 +328,62 @@ class TabularBlock(Block):
             name,
             vocab,
             new_share=float((counts == 1).sum() / counts.sum()) if counts.any() else 1.0,
-            gap_share=float(gaps / max(tally.sum(), 1)),
-            gap_words=lost if lost and not column_of(cells, name, "cat_names").hasnans else (),
+            gap_share=float(gaps / max(gaps + counts.sum(), 1)),
+            gap_words=lost if lost and not scan.has_nan(name) else (),
         )
 
-    def _fit_continuous(self, cells: Cells, name: Hashable, procs: Procs, constant: float) -> Continuous:
-        # A mask reads memory in order, where the shuffled positions of the split would not.
-        train = cells.once(ReadNumbers(name, self._gap_marks))[cells.once(_in_training)]
-        gaps, filler = np.isnan(train), procs.fill_missing
-        if gaps.all() and (filler is None or filler.fill_strategy != FillStrategy.constant):
-            raise DataError(
-                f"The column {excerpt(name)} has no value in any training row. Leave it out of `cont_names`."
-            )
-        fill = None if filler is None else filler._fill(train[~gaps], constant)
-        marks_gaps = filler is not None and filler.add_col and bool(gaps.any())
-        fitted = partial(Continuous, name, fill, marks_gaps, gap_share=int(gaps.sum()) / len(gaps))
-        if not procs.normalize:
-            return fitted()
-        train[gaps] = fill or 0.0
-        # Rounding gives a constant column a deviation that is tiny, but not 0.
-        least, most = float(train.min()), float(train.max())
-        if least == most:
-            return fitted(least)
-        # In units of the largest value, the squares can neither overflow nor vanish.
-        unit = max(-least, most)
-        train /= unit
-        return fitted(float(train.mean()) * unit, float(train.std()) * unit)
+
+def fit_continuous(
+    name: Hashable, training: Callable[[], Floats], procs: Procs, constant: float = 0.0
+) -> Continuous:
+    """`training` gives a new array each time. It is worked on in place, so that a column is in memory only once."""
+    values, filler = training(), procs.fill_missing
+    gaps = np.isnan(values)
+    missing = int(np.count_nonzero(gaps))
+    if missing == len(values) and (filler is None or filler.fill_strategy != FillStrategy.constant):
+        raise DataError(
+            f"The column {excerpt(name)} has no value in any training row. Leave it out of the features."
+        )
+    fill = None if filler is None else filler._fill(values, len(values) - missing, constant)
+    marks_gaps = filler is not None and filler.add_col and missing > 0
+    fitted = partial(Continuous, name, fill, marks_gaps, gap_share=missing / len(values))
+    if not procs.normalize:
+        return fitted()
+    del values
+    values = training()
+    if missing:
+        values[gaps] = fill or 0.0
+    # Rounding gives a constant column a deviation that is tiny, but not 0.
+    least, most = float(values.min()), float(values.max())
+    if least == most:
+        return fitted(least)
+    # In units of the largest value, the squares can neither overflow nor vanish.
+    unit = max(-least, most)
+    values /= unit
+    values -= (mean := values.mean())
+    values *= values
+    return fitted(float(mean) * unit, float(np.sqrt(values.mean())) * unit)
+
+
+def _fit_date(scan: Scan, reader: ReadDates, procs: Procs) -> Date:
+    def training(part: Callable[[Times], Array]) -> Floats:
+        times = scan.values(reader)
+        numbers = times.view(np.float64)
+        for rows in in_blocks(len(times)):
+            numbers[rows] = part(times[rows])
+        return numbers
+
+    def is_past_midnight(times: Times) -> Array:
+        clock = reader.format.local(times).tz_localize(None)
+        return np.asarray(clock > clock.normalize())
+
+    # The categorical parts mark a gap, and no constant could stand in for a year.
+    procs = replace(procs, fill_missing=procs.fill_missing and FillMissing(add_col=False))
+    years = partial(training, lambda times: reader.format.local(times).year.to_numpy(np.float64))
+    year = fit_continuous(reader.name, years, procs)
+    start = int(np.fmin.reduce(scan.values(reader)).astype(np.int64))
+    elapsed = fit_continuous(reader.name, partial(training, partial(days_from, start)), procs)
+    return Date(reader.name, reader.format, bool(training(is_past_midnight).any()), start, year, elapsed)
 
 
 def require_columns(argument: str, value: object) -> tuple[Hashable, ...] | None:
@@ -314,14 +404,14 @@ def _require_levels(value: object) -> dict[Hashable, Vocab] | None:
     return {name: require_vocab(names, f"levels[{name!r}]") for name, names in value.items()}
 
 
-def _require_na_values(value: object) -> tuple[str, ...]:
+def require_na_values(value: object) -> tuple[str, ...]:
     marks = members(value) if is_several(value) else one_or_many(value)
     if not all(isinstance(mark, str | int | float | np.number) for mark in marks):
         raise bad_value("na_values", value, 'a list of what marks a gap, such as ["?", -999]')
     return tuple(str(name) for mark in marks if (name := plain(mark)) is not None)
 
 
-def _in_training(cells: Cells) -> Mask:
-    mask = np.zeros(len(cells), bool)
-    mask[cells.train] = True
-    return mask
+def _require_date_formats(value: object) -> str | dict[Hashable, str] | None:
+    if isinstance(value, Mapping):
+        return {name: require_date_format(each, f"date_format[{name!r}]") for name, each in value.items()}
+    return None if value is None else require_date_format(value)

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
@@ -13,12 +13,15 @@ from blocks.api.cells import Cells
 from blocks.api.numbers import MEASURE, Mask, parse_numbers, refuse_values, spelling_advice
 from blocks.core.errors import DataError, excerpt
 from blocks.core.tags import saved_as
-from blocks.core.types import Floats
+from blocks.core.types import Array, Floats
 from blocks.core.vocab import NA
 from blocks.kinds.labels.levels import BLANK, Levels, spelling
+from blocks.kinds.tabular.dates import DateFormat, Times, are_dates, compact_pattern
 from blocks.sources.cells import DATE, DRESSED_NUMBER, GAP_WORDS
 from blocks.sources.columns import find_column
 from blocks.sources.containers import is_frame, is_series
+from blocks.sources.getters import ColReader, cell_text
+from blocks.sources.stored import AnyTable, StoredTable, Streamed, loaded
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -28,7 +31,8 @@ _ROWS_SAMPLED = 20_000
 _FEW_STRAY_WORDS = 3
 _FEW_UNITS = 5
 _FEW_AMOUNTS = 4
-_DATE = re.compile(rf"{DATE}|[0-9]{{1,2}}:[0-5][0-9](?::[0-9.]+)?(?: ?[AaPp][Mm])?")
+_TIME = re.compile(r"[0-9]{1,2}:[0-5][0-9](?::[0-9.]+)?(?: ?[AaPp][Mm])?")
+_DATE = re.compile(f"{DATE}|{_TIME.pattern}")
 _NUMBER = re.compile(DRESSED_NUMBER)
 _WHOLE = re.compile(r"[-+]?[0-9]+(?:\.0?)?")
 _CODE = re.compile("0[0-9]+")
@@ -88,7 +92,7 @@ def _holds_dates(column: "Series") -> bool:
 def _kind_of_words(words: Counter[str]) -> Kind:
     if not words:
         return Kind.LEVELS
-    if _are_most(list(filter(_DATE.fullmatch, words)), words):
+    if _are_most(list(filter(_DATE.fullmatch, words)), words) or are_dates(words):
         return Kind.DATES
     numbers = list(filter(_NUMBER.fullmatch, words))
     if any(map(_CODE.fullmatch, numbers)):
@@ -128,6 +132,7 @@ _CELLS_PER_CHUNK = 1 << 18
 _DECIMAL = r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?"
 _PLAIN = _DECIMAL + r"(?:[eE][-+]?[0-9]{1,2})?"
 _EXACT_LENGTH = 15
+_ROWS_PER_BLOCK = 1 << 16
 
 
 @saved_as("table row")
@@ -139,12 +144,20 @@ class WholeRow:
         return item
 
     def _whole_column(self, items: object) -> object:
-        return items if is_frame(items) else None
+        return (
+            items.values(items.names)
+            if isinstance(items, StoredTable)
+            else items
+            if is_frame(items)
+            else None
+        )
 
 
-def table_of(cells: Cells) -> "DataFrame":
+def table_of(cells: Cells) -> AnyTable:
     import pandas as pd
 
+    if isinstance(cells.values, Streamed):
+        return cells.values.table
     if isinstance(cells.values, pd.DataFrame):
         return cells.values
     if not all(isinstance(row, Mapping) or is_series(row) for row in cells.values):
@@ -155,7 +168,7 @@ def table_of(cells: Cells) -> "DataFrame":
 
 
 def column_of(cells: Cells, name: Hashable, argument: str) -> "Series":
-    """Taken from the table only once, because that is much of what a wide table costs."""
+    """Of a table in memory. It is taken only once, because that is much of what a wide table costs."""
     taken = cells.once(_taken_columns)
     if name not in taken:
         taken[name] = cells.once(_bare_table)[find_column(cells.once(table_of), name, argument)]
@@ -166,24 +179,42 @@ def _bare_table(cells: Cells) -> "DataFrame":
     """Without its `attrs`, of which pandas makes a deep copy for each column that is taken."""
     import pandas as pd
 
-    return pd.DataFrame(cells.once(table_of))
+    return pd.DataFrame(loaded(cells.once(table_of)))
 
 
 def _taken_columns(cells: Cells) -> dict[Hashable, "Series"]:
     return {}
 
 
+def pieces_of_column(cells: Cells, name: Hashable) -> Iterator["Series"]:
+    """All of one column. Of a streamed table, that is a pass of its own."""
+    if not isinstance(cells.values, Streamed):
+        return iter([column_of(cells, name, "TabularBlock")])
+    return (piece for _, piece in replace(cells.values, names=(str(name),), is_one=True).pieces())
+
+
+def in_blocks(count: int, least: int = 0) -> Iterator[slice]:
+    """So many rows, a few at a time, so that what is worked out from them stays in the processor's cache."""
+    step = max(_ROWS_PER_BLOCK, least)
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
 def _undated_column(cells: Cells, name: Hashable, argument: str) -> "Series":
-    if _holds_dates(column := column_of(cells, name, argument)):
-        raise refuse_dates(name)
+    column = column_of(cells, name, argument)
+    if column.dtype.kind == "m":
+        raise refuse_durations(name)
+    if _holds_dates(column):
+        raise DataError(
+            f"The column {excerpt(name)} holds dates, which are neither levels nor plain numbers. Name it in "
+            f"`date_names`, and not in `{argument}`."
+        )
     return column
 
 
-def refuse_dates(name: Hashable) -> DataError:
+def refuse_durations(name: Hashable) -> DataError:
     return DataError(
-        f"The column {excerpt(name)} holds dates or times, which are neither levels nor plain numbers. Add "
-        f"the parts that matter, such as df['month'] = pd.to_datetime(df[{excerpt(name)}]).dt.month, and "
-        "name the categorical features without it in `cat_names`."
+        f"The column {excerpt(name)} holds durations or times of day, which are neither dates nor plain numbers. "
+        "Turn them into numbers, such as seconds, or name the categorical features without it in `cat_names`."
     )
 
 
@@ -194,7 +225,8 @@ class ReadWide:
     na_values: tuple[str, ...]
 
     def __call__(self, cells: Cells) -> dict[Hashable, Floats]:
-        table = cells.once(table_of)
+        if not is_frame(table := cells.once(table_of)):
+            return {}
         rows, width = table.shape
         if width < _WIDE or not 0 < rows <= _SHORT or not table.columns.is_unique:
             return {}
@@ -248,6 +280,7 @@ class ReadNumbers:
 
     name: Hashable
     na_values: tuple[str, ...]
+    other_fix: str = "If the column is categorical, name it in `cat_names`."
 
     def __call__(self, cells: Cells) -> Floats:
         if (plain := cells.once(ReadWide(self.na_values)).get(self.name)) is not None:
@@ -260,7 +293,7 @@ class ReadNumbers:
             cells.refuse(
                 bad,
                 f"hold something that is not a number in {excerpt(self.name)}",
-                f"{fix} If the column is categorical, name it in `cat_names`.",
+                f"{fix} {self.other_fix}",
                 lambda row: excerpt(column.iloc[row]),
             )
         numbers = parsed.astype(np.float64, copy=False)
@@ -279,6 +312,8 @@ class ReadLevels:
     def __call__(self, cells: Cells) -> Levels:
         column = _undated_column(cells, self.name, "cat_names")
         levels = Levels.of(column, untyped=cells.rows.file is not None)
+        # Those of every column are held until the table is encoded.
+        levels = replace(levels, codes=levels.codes.astype(np.min_scalar_type(-len(levels.names) - 2)))
         if not self.na_values and NA not in levels.names:
             return levels
         gaps = {NA, *map(spelling, self.na_values)}
@@ -286,6 +321,36 @@ class ReadLevels:
         if len(kept) == len(levels.names):
             return levels
         return Levels(np.maximum(levels.places_in(kept), BLANK), kept, levels.ordered)
+
+
+@dataclass(frozen=True)
+class ReadDates:
+    """A column of dates, with NaT for its gaps. A cell that is no date in the column's format is refused."""
+
+    name: Hashable
+    format: DateFormat
+    na_values: tuple[str, ...]
+
+    def __call__(self, cells: Cells) -> Times:
+        column = column_of(cells, self.name, "date_names")
+        times, is_bad, is_zoned = self.format.parse(column, self.na_values)
+
+        def cell(row: int) -> str:
+            return excerpt(str(column.iloc[row]))
+
+        if len(bad := np.flatnonzero(is_bad)):
+            problem = f"hold something that is not a date in {excerpt(self.name)}"
+            cells.refuse(bad, problem, self.format.advice(column.iloc[bad[0]]), cell)
+        has_zone = self.format.zone is not None
+        if len(bad := np.flatnonzero((is_zoned != has_zone) & ~np.isnat(times))):
+            others = "the other rows" if cells.splits else "the training rows"
+            cells.refuse(
+                bad,
+                f"have {'no' if has_zone else 'a'} time zone in {excerpt(self.name)}, unlike {others}",
+                "Their hours cannot be compared. Give every date a zone, or none.",
+                cell,
+            )
+        return times
 
 
 def with_gaps(table: "DataFrame", names: Sequence[Hashable], na_values: tuple[str, ...]) -> "DataFrame":
@@ -296,6 +361,21 @@ def with_gaps(table: "DataFrame", names: Sequence[Hashable], na_values: tuple[st
             table = table.copy(deep=False)
             table[name] = table[name].mask(marked)
     return table
+
+
+@saved_as("table target")
+@dataclass(frozen=True)
+class MarkedGaps(ColReader):
+    """The target of a table that stays in its files, where `with_gaps` cannot change it beforehand."""
+
+    na_values: tuple[str, ...] = ()
+
+    def _whole_column(self, items: object) -> object:
+        if not isinstance(items, StoredTable) and not is_frame(items):
+            return super()._whole_column(items)
+        names = [find_column(items, key, "y_names") for key in self.cols]
+        table = with_gaps(loaded(items, names), names, self.na_values)
+        return table if len(names) > 1 else table[names[0]]
 
 
 # What pandas calls an index that it has saved or reset. It repeats in a table that was made of several.
@@ -316,7 +396,7 @@ _YEARS = range(1500, 2101)
 _LONG_COUNT = 200
 
 
-def is_numbered_id(name: Hashable, column: "Series", na_values: tuple[str, ...], *, is_first: bool) -> bool:
+def is_numbered_id(cells: Cells, name: Hashable, na_values: tuple[str, ...], *, is_first: bool) -> bool:
     """Whether whole numbers are the rows' ids or folds, by their header or, with none or in front, by counting up."""
     words = words_of(name)
     if _SAVED_INDEX.fullmatch(words) or _FOLD_NAME.fullmatch(words):
@@ -324,26 +404,70 @@ def is_numbered_id(name: Hashable, column: "Series", na_values: tuple[str, ...],
     is_named = _ID_NAME.fullmatch(words) is not None
     if not is_named and isinstance(name, str) and (not is_first or _names_a_measure(name)):
         return False
-    numbers = parse_numbers(column, na_values)[0]
+    parts = (parse_numbers(piece, na_values)[0] for piece in pieces_of_column(cells, name))
+    numbers, distinct = _sorted((part[~np.isnan(part)] for part in parts), len(cells))
     if is_named:
-        present = numbers[~np.isnan(numbers)]
-        return len(np.unique(present)) >= max(_UNIQUE_SHARE * len(present), 2)
-    count = len(numbers)
-    if count < _ROWS_TO_TELL or float(numbers.max()) - float(numbers.min()) != count - 1:
+        return distinct >= max(_UNIQUE_SHARE * len(numbers), 2)
+    count = len(cells)
+    if count < _ROWS_TO_TELL or distinct < count or float(numbers[-1]) - float(numbers[0]) != count - 1:
         return False
-    if len(np.unique(numbers)) < count:
-        return False
-    start = int(numbers.min())
+    start = int(numbers[0])
     return start in (0, 1) or count >= _LONG_COUNT or (start >= 1000 and start not in _YEARS)
+
+
+def _sorted(parts: Iterable[Array], most: int) -> tuple[Array, int]:
+    """The values of `parts` in rising order, and how many are distinct, with no second copy of them."""
+    whole, count = None, 0
+    for part in parts:
+        if whole is None or not np.can_cast(part.dtype, whole.dtype):
+            whole = np.empty(most, part.dtype) if whole is None else whole.astype(np.float64)
+        whole[count : count + len(part)] = part
+        count += len(part)
+    values = np.empty(0) if whole is None else whole[:count]
+    values.sort()
+    return values, int(np.count_nonzero(values[1:] != values[:-1])) + bool(count)
 
 
 def _names_a_measure(name: str) -> bool:
     return name != "X" and _MEASURE_NAME.fullmatch(words_of(name)) is not None
 
 
-def is_text_id(name: Hashable, levels: Levels) -> bool:
+def is_text_id(cells: Cells, name: Hashable, sample: "Series", na_values: tuple[str, ...]) -> bool:
     """Whether nearly every row has a level of its own."""
+    import pandas as pd
+
     words = words_of(name)
     is_named = _ID_NAME.fullmatch(words) or _SAVED_INDEX.fullmatch(words)
-    present = int((levels.codes != BLANK).sum())
-    return present >= (2 if is_named else _ROWS_TO_TELL) and len(levels.names) >= _UNIQUE_SHARE * present
+    is_streamed = isinstance(cells.values, Streamed)
+    levels = Levels.of(sample) if is_streamed else cells.once(ReadLevels(name, na_values))
+    present, distinct = int((levels.codes != BLANK).sum()), len(levels.names)
+    # A sample cannot tell ids from many levels, and the ids themselves may not fit in memory.
+    if is_streamed and 2 * distinct >= present:
+        filled = (each[each.notna() & ~each.isin(["", *na_values])] for each in pieces_of_column(cells, name))
+        hashes = (pd.util.hash_pandas_object(each, index=False).to_numpy() for each in filled)
+        keys, distinct = _sorted(hashes, len(cells))
+        present = len(keys)
+    return present >= (2 if is_named else _ROWS_TO_TELL) and distinct >= _UNIQUE_SHARE * present
+
+
+_DATE_NAME = re.compile(r"(.* )?(date|datetime|datum|fecha)|date .*|day|time ?stamp|time")
+# A spreadsheet's numbers for the days from 1954 to 2064.
+_SERIALS = (20_000, 60_000)
+
+
+def holds_numbered_dates(name: Hashable, sample: "Series", na_values: tuple[str, ...]) -> bool:
+    """Whether numbers under a date's header are such as 20240131, or a spreadsheet's count of days."""
+    if not _DATE_NAME.fullmatch(words := words_of(name)):
+        return False
+    numbers = parse_numbers(sample.iloc[:_ROWS_SAMPLED], na_values)[0]
+    numbers = np.unique(numbers[~np.isnan(numbers)])
+    are_serials = (
+        words != "time" and len(numbers) > 0 and _SERIALS[0] < numbers[0] <= numbers[-1] < _SERIALS[1]
+    )
+    return bool(are_serials) or compact_pattern(map(cell_text, numbers)) == "%Y%m%d"
+
+
+def holds_times_alone(sample: "Series") -> bool:
+    return sample.dtype.kind == "m" or any(
+        _TIME.fullmatch(cell_text(cell)) for cell in sample.dropna().iloc[:1]
+    )

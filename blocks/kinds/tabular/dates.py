@@ -1,0 +1,397 @@
+"""From a column of dates, typed or in any usual spelling, to instants.
+
+pandas parses. It is always given a format, because its own guess goes by the first cell and may swap day and month.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from blocks.api.numbers import Mask, parse_numbers
+from blocks.core.checks import bad_value
+from blocks.core.errors import DataError, excerpt
+from blocks.core.tags import saved_as
+from blocks.core.types import Array, Ints
+from blocks.sources.cells import GAP_WORDS
+from blocks.sources.getters import cell_text
+
+if TYPE_CHECKING:
+    from pandas import DatetimeIndex, Series
+
+Times: TypeAlias = NDArray[np.datetime64]
+"""To the microsecond, with NaT for a gap. Those that have a time zone are in UTC."""
+TIME = "datetime64[us]"
+HOUR = 3600 * 10**6
+DAY = 24 * HOUR
+
+ISO = "ISO8601"
+"""Also stands for every other spelling that can be read in only one way, such as `15 May 2024`."""
+# The start, and the microseconds in a unit, of dates that are stored as numbers.
+_COUNTED = {"excel": ("1899-12-30", DAY), "unix": ("1970-01-01", 10**6), "unix_ms": ("1970-01-01", 1000)}
+_YEARS = range(1700, 2200)
+# Programs put the turn of the century anywhere among these, and a year of birth may be any of them.
+_EITHER_CENTURY = range(40, 69)
+_STRAY_SHARE = 0.1
+
+_OFFSET = r"(?:Z|[+-][0-9]{2}(?::?[0-9]{2})?)"
+_ISO = (
+    rf"[0-9]{{4}}-[0-9]{{2}}(?:-[0-9]{{2}}(?:[T ][0-9]{{2}}(?::[0-9]{{2}}(?::[0-9]{{2}}(?:\.[0-9]+)?)?)?{_OFFSET}?)?)?"
+    rf"|[0-9]{{8}}T[0-9]{{4}}(?:[0-9]{{2}}(?:\.[0-9]+)?)?{_OFFSET}?"
+)
+_ISO_ZONED = rf"[T ][0-9:.]+{_OFFSET}$"
+# Names such as CST, IST and BST stand for several zones, and so are not here.
+_ZONES = {
+    "z": 0,
+    "utc": 0,
+    "gmt": 0,
+    "est": -5,
+    "edt": -4,
+    "cdt": -5,
+    "mst": -7,
+    "mdt": -6,
+    "pst": -8,
+    "pdt": -7,
+}
+_ZONES |= {"cet": 1, "cest": 2, "eet": 2, "eest": 3, "jst": 9}
+_CLOCK = re.compile(
+    r"(?:(?<=\d{4}):|,? at |[ T_,]+)(?P<hour>\d\d?)(?::(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?"
+    r"|(?= ?[ap]\.?m))(?: ?(?P<half>[ap])\.?m\.?)?(?: ?(?P<zone>" + "|".join(_ZONES) + r")\b)?"
+    r"(?: ?(?P<sign>[+-])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?)?(?: \([a-z ]+\))?(?= |$)",
+    re.IGNORECASE,
+)
+_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ", re.IGNORECASE)
+_MONTH_NAMES = (
+    "jan january januar jän janv janvier ene enero",
+    "feb february februar févr fév février febrero",
+    "mar march mär märz mrz mars marzo",
+    "apr april avr avril abr abril",
+    "may mai mayo",
+    "jun june juni juin junio",
+    "jul july juli juil juillet julio",
+    "aug august août ago agosto",
+    "sep sept september septembre septiembre",
+    "oct october okt oktober octobre octubre",
+    "nov november novembre noviembre",
+    "dec december dez dezember déc décembre dic diciembre",
+)
+_MONTHS = {name: month for month, names in enumerate(_MONTH_NAMES, 1) for name in names.split()}
+_TOKEN = re.compile(r"\d+|[^\W\d_]+")
+_FILLERS = {"st", "nd", "rd", "th", "er", "of", "de", "年", "月", "日", "년", "월", "일"}
+_TRIPLE = re.compile(r"\d\d?([-/. ])\d\d?\1(\d\d|\d{4})")
+
+
+class Parsed(NamedTuple):
+    times: Times
+    is_bad: Mask
+    """The cells that are neither a date nor a gap."""
+    is_zoned: Mask
+
+
+@saved_as("date format")
+@dataclass(frozen=True)
+class DateFormat:
+    """How one column spells its dates."""
+
+    pattern: str = ISO
+    zone: str | None = None
+    """In which days and hours are counted, if the dates have one."""
+    is_given: bool = False
+
+    def parse(self, column: "Series", na_values: tuple[str, ...] = ()) -> Parsed:
+        if (typed := _typed(column)) is not None:
+            times = (typed if typed.tz is None else typed.tz_convert(None)).to_numpy(TIME)
+            return Parsed(times, np.zeros(len(times), bool), np.full(len(times), typed.tz is not None))
+        codes, words = _distinct(column, na_values)
+        times, is_zoned = self._parse(words)
+        is_gap = words == ""
+        # Year, month and day in that order need no format, so new rows may always come so.
+        if np.isnat(times).all() and self.pattern != ISO and not self.pattern.startswith("%Y-%d"):
+            times, is_zoned = DateFormat()._parse(words)
+        return Parsed(times[codes], (np.isnat(times) & ~is_gap)[codes], is_zoned[codes])
+
+    def local(self, times: Times) -> "DatetimeIndex":
+        import pandas as pd
+
+        index = pd.DatetimeIndex(times)
+        return index if self.zone is None else index.tz_localize("UTC").tz_convert(self.zone)
+
+    def advice(self, cell: object) -> str:
+        """What to do about a cell that is no date in this format."""
+        if re.search(r"(?<![\d:])[4-6]\d$", _split(cell_text(cell)).day):
+            return "Two digits may be of either century: write four, or pass a `date_format` with %y for 1969 to 2068."
+        spelling = "" if self.pattern == ISO else f"The column's format is {self.pattern!r}. "
+        return f"{spelling}Correct them, or pass `date_format`. If that marks a gap, pass na_values=[{excerpt(cell)}]."
+
+    def _parse(self, words: Array) -> tuple[Times, Mask]:
+        times, is_zoned = _by_pattern(words, self.pattern)
+        if len(rest := np.flatnonzero(np.isnat(times) & (words != ""))):
+            days, clocks, zoned = zip(*map(_split, words[rest]), strict=True)
+            codes, distinct = _factorized(np.array(days, object))
+            spelt = np.array(list(map(_as_iso, distinct)), object) if self.pattern == ISO else distinct
+            times[rest] = _by_pattern(spelt, self.pattern)[0][codes] + np.array(clocks, "timedelta64[us]")
+            is_zoned[rest] = zoned
+        if "%y" in self.pattern and not self.is_given:
+            times[np.isin(_years(times) - 2000, _EITHER_CENTURY)] = np.datetime64("NaT")
+        return times, is_zoned
+
+
+def require_date_format(value: object, argument: str = "date_format") -> str:
+    import pandas as pd
+
+    if isinstance(value, str):
+        if value == ISO or value in _COUNTED:
+            return value
+        with suppress(ValueError, re.error):
+            pd.to_datetime(["0"], format=value, errors="coerce")
+            if re.search("%[YyG]", value):
+                return value
+    raise bad_value(
+        argument, value, 'a format with a year, such as "%d/%m/%Y", or "excel", "unix" or "unix_ms"'
+    )
+
+
+def find_format(
+    name: Hashable, pieces: Iterable["Series"], given: str | None, na_values: tuple[str, ...] = ()
+) -> DateFormat:
+    """The one format of a column, which comes in `pieces`. It is refused if the cells leave that in doubt."""
+    days: Counter[str] = Counter()
+    plain = zoned = count = 0
+    for column in pieces:
+        if (typed := _typed(column)) is not None:
+            return DateFormat(given or ISO, _zone_of(typed), given is not None)
+        codes, words = _distinct(column, na_values)
+        counts = np.bincount(codes, minlength=len(words)) * (words != "")
+        is_iso = _matches(words, _ISO)
+        plain, count = plain + int(counts[is_iso].sum()), count + int(counts.sum())
+        zoned += int(counts[is_iso & _matches(words, f".*{_ISO_ZONED}")].sum())
+        rest = ~is_iso & (counts > 0)
+        for cell, times in zip(map(_split, words[rest]), counts[rest].tolist(), strict=True):
+            days[cell.day] += times
+            zoned += times * cell.is_zoned
+    # Offsets in text change with the seasons and name no place, so only UTC is the same for every row.
+    found = DateFormat(zone="UTC" if 2 * zoned > count or re.search("%[zZ]", given or "") else None)
+    if given is not None:
+        return replace(found, pattern=given, is_given=True)
+    return replace(found, pattern=_pattern_of(name, days, plain))
+
+
+def are_dates(words: Iterable[str], most: int = 20) -> bool:
+    """Whether each of the first few words is a day or a quarter with a full year, perhaps with a time."""
+    days = (_split(word).day for word in islice(words, most))
+    return all(
+        re.search(r"(?<!\d)(?:19|20)\d\d(?!\d)", day)
+        and (_TRIPLE.fullmatch(day) or (len(_TOKEN.findall(day)) > 2 and _as_iso(day)))
+        for day in days
+    )
+
+
+def compact_pattern(numbers: Iterable[str]) -> str | None:
+    """The format of whole numbers such as 20240131 or 202401, if they all are such."""
+    words = np.array(list(numbers), object)
+    pattern = {8: "%Y%m%d", 6: "%Y%m"}.get(len(words[0])) if len(set(map(len, words))) == 1 else None
+    return pattern if pattern and np.isin(_years(_by_pattern(words, pattern)[0]), _YEARS).all() else None
+
+
+def _pattern_of(name: Hashable, days: Mapping[str, int], plain: int) -> str:
+    """`days` counts the cells, less their times, beside the `plain` ones that are ISO."""
+    words, counts = np.array(list(days), object), np.array(list(days.values()), np.int64)
+    plain += int(counts[[bool(_as_iso(word, doubts_century=False)) for word in words]].sum())
+    readings = {each: _by_pattern(words, each)[0] for each in dict.fromkeys(_candidates(words))}
+    fits = {each: np.isin(_years(times), _YEARS) for each, times in readings.items()}
+    fitting = {each: int(counts[fits[each]].sum()) for each in fits}
+    if max(fitting.values(), default=0) <= plain:
+        if not plain and days:
+            raise _no_format(name, words[counts.argmax()])
+        return ISO
+    likely = [each for each in fits if fitting[each] >= (1 - _STRAY_SHARE) * max(fitting.values())]
+    if len(likely) > 1 and (early := next((each for each in likely if each.startswith("%y")), None)):
+        # Nearly any day passes for a year of two digits, but would strew the dates of a few years over 31 years.
+        late = next(each for each in likely if each != early)
+        both = fits[early] & fits[late]
+        if not both.any() or np.ptp(readings[late][both]) >= np.ptp(readings[early][both]):
+            raise _two_formats(name, words, readings, late, early, both)
+        del fitting[early]
+    best = max(fitting, key=fitting.__getitem__)
+    for other in (each for each in fitting if each != best):
+        both = fits[best] & fits[other]
+        own, against = (int(counts[fits[each] & ~both].sum()) for each in (best, other))
+        # A few dates in another order, or any with other marks, are strays, and are refused by row.
+        if (both.any() or sorted(best) == sorted(other)) and (not own or against > _STRAY_SHARE * own):
+            shown = fits[other] & ~both if against else both & (readings[best] != readings[other])
+            raise _two_formats(name, words, readings, best, other, shown)
+    return best
+
+
+def _candidates(words: Iterable[str]) -> Iterable[str]:
+    for word in words:
+        if found := _TRIPLE.fullmatch(word):
+            mark, year = found[1], "%Y" if len(found[2]) == 4 else "%y"
+            yield mark.join(("%d", "%m", year))
+            yield mark.join(("%m", "%d", year))
+            if year == "%y":
+                yield mark.join(("%y", "%m", "%d"))
+        elif word.isdecimal():
+            yield from {4: ("%Y",), 6: ("%Y%m", "%y%m%d", "%d%m%y"), 8: ("%Y%m%d", "%d%m%Y", "%m%d%Y")}.get(
+                len(word), ()
+            )
+
+
+def _two_formats(
+    name: Hashable, words: Array, readings: Mapping[str, Times], one: str, other: str, shown: Mask
+) -> DataError:
+    at = int(shown.argmax())
+    meanings = [f"{day.item():%d %B %Y}" for each in (one, other) if not np.isnat(day := readings[each][at])]
+    if len(meanings) == 1:
+        lone = words[(~np.isnat(readings[one]) & np.isnat(readings[other])).argmax()]
+        doubt = f"has dates in two orders, such as {excerpt(lone)} and {excerpt(words[at])}"
+    else:
+        orders = (
+            "day-first and month-first" if "%y" not in (one[:2], other[:2]) else "year-first and year-last"
+        )
+        doubt = f"fits both {orders} dates: {excerpt(words[at])} may be {meanings[0]} or {meanings[1]}"
+    return DataError(
+        f'The column {excerpt(name)} {doubt}. Pass date_format="{one}" or date_format="{other}".'
+    )
+
+
+def _no_format(name: Hashable, word: str) -> DataError:
+    opening = f"The column {excerpt(name)} is to hold dates, but has"
+    if re.fullmatch(r"-?\d+(\.\d+)?", word):
+        return DataError(
+            f'{opening} numbers such as {word}. Say what they count: date_format="excel" for a spreadsheet\'s days, '
+            '"unix" for seconds since 1970 or "unix_ms" for milliseconds. For plain numbers, use `cont_names`.'
+        )
+    return DataError(
+        f"{opening} cells such as {excerpt(word)}, which are no whole dates in a usual spelling. Pass their format, "
+        'such as date_format="%b-%y" for May-24. If they are no dates, name the column in `cat_names`, or leave it '
+        "out with date_names=[]."
+    )
+
+
+class _Cell(NamedTuple):
+    day: str
+    clock: int = 0
+    """The microseconds from the start of that day, less the zone's offset."""
+    is_zoned: bool = False
+
+
+def _split(word: str) -> _Cell:
+    """A cell's date and its time, which people spell apart from each other."""
+    word = _WEEKDAY.sub("", " ".join(word.split()))
+    found = _CLOCK.search(word)
+    day = word if found is None else word[: found.start()] + word[found.end() :]
+    day = re.sub(r"(?<=\d\.) (?=\d)", "", day).removesuffix(".")
+    if found is None:
+        return _Cell(day)
+    hour, half = int(found["hour"]), (found["half"] or "").lower()
+    seconds = 60 * int(found["minute"] or 0) + float((found["second"] or "0").replace(",", "."))
+    if not (1 <= hour <= 12 if half else hour < 24 or (hour == 24 and not seconds)):
+        return _Cell(word)
+    offset = 60 * int(found["hours"] or 0) + int(found["minutes"] or 0)
+    if not found["sign"]:
+        offset = 60 * _ZONES.get((found["zone"] or "").lower(), 0)
+    seconds += 3600 * (hour % 12 + 12 * (half == "p") if half else hour)
+    seconds -= 60 * (-offset if found["sign"] == "-" else offset)
+    return _Cell(day, round(seconds * 10**6), bool(found["zone"] or found["sign"]))
+
+
+def _as_iso(day: str, *, doubts_century: bool = True) -> str:
+    """A date whose order is plain from its year in front or its month's name; for any other, nothing."""
+    tokens = [token for token in _TOKEN.findall(day.lower()) if token not in _FILLERS]
+    order = _ORDERS.get("".join(map(_token_kind, tokens)))
+    # `2010.5` is a number.
+    if order is None or re.fullmatch(r"\d+[.,]\d+", day):
+        return ""
+    parts = {
+        part: _MONTHS.get(each) or int(each) for part, each in zip(order, tokens, strict=True) if part != "-"
+    }
+    if "y" in parts:
+        if len(tokens[order.index("y")]) < 2 or (doubts_century and parts["y"] in _EITHER_CENTURY):
+            return ""
+        parts["Y"] = parts["y"] + (2000 if parts["y"] < _EITHER_CENTURY.start else 1900)
+    month = 3 * parts["q"] - 2 if "q" in parts else parts["m"]
+    return f"{parts['Y']:04}-{month:02}-{parts.get('d', 1):02}" if 1 <= month <= 12 else ""
+
+
+def _token_kind(token: str) -> str:
+    if token.isdecimal():
+        return {1: "n", 2: "n", 4: "Y"}.get(len(token), "?")
+    return "m" if token in _MONTHS else "q" if token == "q" else "?"
+
+
+# From the kinds of a date's tokens (a short number, a year, a month's name, the letter Q) to their meanings.
+_ORDERS = {"Ynn": "Ymd", "Ymn": "Ymd", "nmY": "dmY", "mnY": "mdY", "nmn": "dmy", "mnn": "mdy"}
+_ORDERS |= {"Yn": "Ym", "nY": "mY", "mY": "mY", "Ym": "Ym", "Yqn": "Y-q", "qnY": "-qY"}
+
+
+def _by_pattern(words: Array, pattern: str) -> tuple[Times, Mask]:
+    """The whole words that fit, with NaT for the others, and which have a zone."""
+    import pandas as pd
+
+    times, is_zoned = np.full(len(words), "NaT", TIME), np.full(len(words), "%z" in pattern.lower())
+    if pattern in _COUNTED:
+        start, unit = _COUNTED[pattern]
+        counts = parse_numbers(pd.Series(words, dtype=object))[0].astype(np.float64) * unit
+        # A spreadsheet's fractions of a day are exact to less than a second.
+        counts = counts.round(-6) if unit == DAY else counts.round()
+        fits = np.abs(counts) < 300 * 365 * DAY
+        times[fits] = np.datetime64(start, "us") + counts[fits].astype(np.int64).view("timedelta64[us]")
+        return times, is_zoned
+    # pandas reads "now" and "today" in any format, and `1112024` in one whose numbers have no mark between.
+    width = re.fullmatch("(?:%[Yymd])+", pattern) and len(pattern) + 2 * pattern.count("Y")
+    fits = _matches(words, _ISO if pattern == ISO else f"[0-9]{{{width}}}" if width else ".*[0-9].*")
+    times[fits] = (
+        pd.to_datetime(words[fits], format=pattern, utc=True, errors="coerce").tz_convert(None).to_numpy(TIME)
+    )
+    return times, _matches(words, f".*{_ISO_ZONED}") if pattern == ISO else is_zoned
+
+
+def _matches(words: Array, pattern: str) -> Mask:
+    import pandas as pd
+
+    return pd.Series(words, dtype="str").str.fullmatch(f"(?:{pattern})").to_numpy(bool, copy=True)
+
+
+def _years(times: Times) -> Ints:
+    return times.astype("datetime64[Y]").view(np.int64) + 1970
+
+
+def _typed(column: "Series") -> "DatetimeIndex | None":
+    import pandas as pd
+
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return pd.PeriodIndex(column).to_timestamp()
+    return pd.DatetimeIndex(column) if column.dtype.kind == "M" else None
+
+
+def _zone_of(typed: "DatetimeIndex") -> str | None:
+    """Its name, if the zone can be found by that again."""
+    if typed.tz is None:
+        return None
+    with suppress(KeyError, ValueError):
+        typed[:0].tz_convert(str(typed.tz))
+        return str(typed.tz)
+    return "UTC"
+
+
+def _distinct(column: "Series", na_values: tuple[str, ...]) -> tuple[Ints, Array]:
+    """Each cell's place among the distinct ones, and those as text, which is empty for a gap."""
+    codes, found = column.factorize(use_na_sentinel=False)
+    gaps = {*GAP_WORDS, "nat"}
+    words = (
+        "" if word in na_values or word.lower() in gaps else word for word in map(cell_text, found.tolist())
+    )
+    return codes, np.fromiter(words, object, len(found))
+
+
+def _factorized(words: Array) -> tuple[Ints, Array]:
+    import pandas as pd
+
+    return pd.factorize(words)

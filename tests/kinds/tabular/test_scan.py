@@ -1,0 +1,143 @@
+"""A table that is streamed gives what the same table gives from memory."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import blocks
+from blocks import CollabDataLoaders, DataError, SeriesDataLoaders, TabularDataLoaders
+from blocks.formats.table_files import ParquetShard
+from blocks.sources import stored
+
+ROWS = 600
+OPTIONS = {"shuffle": False, "device": "cpu", "bs": 128}
+
+
+@pytest.fixture(autouse=True)
+def streaming(monkeypatch):
+    monkeypatch.setattr(stored, "MOST_BYTES_LOADED", 0)
+    monkeypatch.setattr(stored, "_ROWS_PER_PIECE", 100)
+
+
+@pytest.fixture
+def table():
+    draw, rows = np.random.default_rng(0), np.arange(ROWS)
+    return pd.DataFrame(
+        {
+            "id": rows,
+            "token": [f"t{row:x}z" for row in rows],
+            "town": np.where(rows < 500, draw.choice(["Rome", "Oslo", "", "Rome"], ROWS), "Lima"),
+            "user": [f"u{each}" for each in draw.integers(400, size=ROWS)],
+            "size": pd.Categorical(draw.choice(["S", "M", "L"], ROWS), ["S", "M", "L"], ordered=True),
+            "age": np.where(rows % 7, draw.normal(40, 9, ROWS), np.nan),
+            "visits": draw.integers(9, size=ROWS),
+            # Only the later pieces show that the day is first.
+            "joined": [f"{1 + row // 25}/{1 + row % 12}/2023" for row in rows],
+            "seen": pd.Timestamp("2024-01-01", tz="Asia/Tokyo") + pd.to_timedelta(rows, "h"),
+            "bought": draw.choice(["yes", "no"], ROWS),
+        }
+    )
+
+
+@pytest.fixture
+def stored_as(tmp_path):
+    def write(table):
+        table.to_parquet(file := tmp_path / "table.parquet", row_group_size=100)
+        return file
+
+    return write
+
+
+def whole(loader):
+    return [torch.cat(member) for member in zip(*loader, strict=True)]
+
+
+def are_same(one, other):
+    return all(map(torch.equal, whole(one), whole(other)))
+
+
+def test_the_batches_are_those_of_the_frame(table, stored_as):
+    file = stored_as(table)
+    streamed, held = (
+        make(source, y_names="bought", **OPTIONS)
+        for make, source in ((TabularDataLoaders.from_table, file), (TabularDataLoaders.from_df, table))
+    )
+    assert streamed.train_ds._dataset.needs_workers
+    assert streamed.classes == held.classes and "user" in held.classes and "token" not in held.classes
+    assert are_same(streamed.train, held.train) and are_same(streamed.valid, held.valid)
+    assert are_same(streamed.test_dl(file), held.test_dl(table))
+    assert are_same(pickle.loads(pickle.dumps(streamed.valid)), held.valid)
+
+
+@pytest.mark.parametrize("worker_type", ["thread", "process"])
+def test_a_shuffled_epoch_has_each_row_once_with_its_own_target(table, stored_as, worker_type):
+    file = stored_as(table.assign(half=table.id / 2))
+    options = {"cont_names": "id", "y_names": "half", "procs": [], "valid_pct": 0, "drop_last": False}
+    _, ids, halves = whole(
+        TabularDataLoaders.from_table(file, **options, num_workers=2, worker_type=worker_type).train
+    )
+    assert sorted(ids[:, 0].tolist()) == list(range(ROWS)) != ids[:, 0].tolist()
+    assert torch.equal(ids[:, 0], 2 * halves)
+
+
+def test_a_hugging_face_data_set_is_read_by_rows(table):
+    import datasets
+
+    pair = (
+        TabularDataLoaders.from_df(each, y_names="bought", **OPTIONS)
+        for each in (datasets.Dataset.from_pandas(table.drop(columns="size")), table.drop(columns="size"))
+    )
+    assert are_same(*(dls.valid for dls in pair))
+
+
+def test_ratings_and_series_too(table, stored_as):
+    file = stored_as(table)
+    for factory, arguments in (
+        (CollabDataLoaders, {"user_name": "user", "item_name": "token", "rating_name": "visits"}),
+        (SeriesDataLoaders, {"time_col": "seen", "y_names": "visits", "lookback": 5}),
+    ):
+        assert are_same(*(factory.from_table(each, **arguments, **OPTIONS).valid for each in (file, table)))
+
+
+def test_fitting_is_one_pass_over_the_columns_that_are_named(table, stored_as, monkeypatch):
+    reads, read = [], ParquetShard.read
+    monkeypatch.setattr(
+        ParquetShard,
+        "read",
+        lambda self, chunk, names: reads.extend((chunk, name) for name in names) or read(self, chunk, names),
+    )
+    TabularDataLoaders.from_table(stored_as(table), cat_names="town", cont_names="age", y_names="visits")
+    # The first chunk also shows how large the columns are.
+    assert sorted(name for chunk, name in reads if chunk == 3) == ["age", "town", "visits"]
+
+
+def test_bad_rows_of_every_piece_are_refused_together_or_skipped(table, stored_as):
+    table.loc[[3, 450], "age"] = np.inf
+    file = stored_as(table)
+    with pytest.raises(DataError, match=r"(?s)2 of 600 rows.* are infinite in 'age'.*row 3\b.*row 450\b"):
+        TabularDataLoaders.from_table(file, y_names="bought")
+    with pytest.warns(blocks.DataWarning):
+        pair = [
+            TabularDataLoaders.from_table(each, y_names="bought", on_error="skip", **OPTIONS)
+            for each in (file, table)
+        ]
+    assert [each.index for each in pair[0].skipped] == [3, 450]
+    assert are_same(pair[0].train, pair[1].train)
+
+
+def test_gaps_that_nothing_fills_and_marks_in_the_target_are_refused_while_building(table, stored_as):
+    with pytest.raises(DataError, match="86 of 600 rows.* have a gap in 'age'"):
+        TabularDataLoaders.from_table(stored_as(table), cont_names="age", y_names="bought", procs=[])
+    table.loc[250, "bought"] = "?"
+    with pytest.raises(DataError, match="1 of 600 rows.* no label"):
+        TabularDataLoaders.from_table(stored_as(table), cont_names="age", y_names="bought", na_values="?")
+
+
+def test_check_reads_a_streamed_table(table, stored_as):
+    block = blocks.DataBlock(
+        (blocks.TabularBlock(exclude="bought"), blocks.CategoryBlock), get_y=blocks.ColReader("bought")
+    )
+    assert str(block.check(blocks.read_table(stored_as(table)))) == str(block.check(table))

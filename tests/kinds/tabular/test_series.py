@@ -1,0 +1,254 @@
+import csv
+import json
+import pickle
+from datetime import date, datetime, timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import blocks
+from blocks import BlocksError, DataError, GroupSplitter, RandomSplitter, SeriesDataLoaders
+
+IN_ORDER = {"shuffle": False, "device": "cpu"}
+
+
+def shops(days=20):
+    """`sold` is 100 times the shop's number, plus the day's."""
+    return pd.DataFrame(
+        [
+            {"shop": shop, "day": f"2024-01-{day:02}", "sold": 100.0 * number + day, "price": day % 3 + 0.5}
+            for number, shop in enumerate(("east", "west"), 1)
+            for day in range(1, days + 1)
+        ]
+    )
+
+
+def loaders(table, **options):
+    declared = {"time_col": "day", "y_names": "sold", "lookback": 3, "horizon": 2, "id_col": "shop"}
+    return SeriesDataLoaders.from_table(table, **declared | IN_ORDER | options)
+
+
+def lone(times, **options):
+    table = pd.DataFrame({"day": times, "sold": np.arange(len(times), dtype=float)})
+    return loaders(table, **{"id_col": None, "valid_pct": 0} | options), table
+
+
+def whole(loader):
+    return [torch.cat(member) for member in zip(*loader, strict=True)]
+
+
+def windows(dls, loader):
+    return [past["sold"] + future["sold"] for batch in loader for past, future in dls.decode_batch(batch)]
+
+
+def runs(*starts):
+    return [list(range(start, start + 5)) for start in starts]
+
+
+def test_the_split_is_by_time_and_validation_looks_back_into_training():
+    dls = loaders(shops())
+    assert windows(dls, dls.train) == runs(*range(101, 113), *range(201, 213))
+    assert windows(dls, dls.valid) == runs(114, 115, 116, 214, 215, 216)
+
+
+def test_the_past_is_normalised_by_training_alone_and_the_future_is_not():
+    table = shops()
+    x, y = loaders(table, cont_names="price").valid.one_batch()
+    known = table[table.day <= "2024-01-16"][["sold", "price"]]
+    expected = (table[["sold", "price"]].iloc[13:16] - known.mean()) / known.std(ddof=0)
+    assert (x.dtype, x.shape, y.dtype, y[0].tolist()) == (
+        torch.float32,
+        (6, 3, 2),
+        torch.float32,
+        [[117], [118]],
+    )
+    assert np.allclose(x[0], expected, atol=1e-6)
+
+
+def test_no_validation_value_reaches_training():
+    table = shops()
+    changed = table.assign(sold=table.sold.where(table.day <= "2024-01-16", 1e6))
+    assert all(map(torch.equal, whole(loaders(table).train), whole(loaders(changed).train)))
+
+
+def test_rows_may_come_in_any_order():
+    one, other = (loaders(each, shuffle=True, seed=1, bs=4) for each in (shops(), shops().sample(frac=1)))
+    for split in (0, 1):
+        assert all(map(torch.equal, whole(one[split]), whole(other[split])))
+
+
+@pytest.mark.parametrize("lose", [lambda t: t.drop(5), lambda t: t.assign(sold=t.sold.mask(t.index == 5))])
+def test_no_window_crosses_a_missing_step(lose):
+    dls = loaders(lose(shops(11)), valid_pct=0)
+    assert windows(dls, dls.train) == runs(101, 107, *range(201, 208))
+
+
+def test_a_third_split_is_the_latest():
+    dls = loaders(shops(), valid_pct=0.1, test_pct=0.1)
+    assert (windows(dls, dls.valid), windows(dls, dls.test)) == (runs(114, 214), runs(116, 216))
+
+
+def test_splits_that_the_table_marks_or_that_take_whole_series_are_followed():
+    table = shops()
+    dls = loaders({"train": table[table.day < "2024-01-19"], "valid": table[table.day >= "2024-01-19"]})
+    assert windows(dls, dls.valid) == runs(116, 216)
+    assert len(loaders(table, splitter=GroupSplitter("shop", 0.5)).valid_ds) == 16
+
+
+def test_test_dl_gives_the_latest_windows_and_forecasts_have_their_times(tmp_path):
+    loaders(shops(), y_names=["sold", "price"]).save(tmp_path / "saved.json")
+    dls, table = blocks.load(tmp_path / "saved.json"), shops(31).drop(61)
+    loader = dls.test_dl(table.iloc[::-1])
+    assert [past["sold"] for (past,) in dls.decode_batch(loader.one_batch())] == [
+        [228, 229, 230],
+        [129, 130, 131],
+    ]
+    assert loader.items.shop.tolist() == ["west", "east"]
+    days = [datetime(2024, 1, 31), datetime(2024, 2, 1), datetime(2024, 2, 2)]
+    assert loader.decode_preds(torch.arange(8.0).view(2, 2, 2)) == [
+        {"shop": "west", "day": days[:2], "sold": [0, 2], "price": [1, 3]},
+        {"shop": "east", "day": days[1:], "sold": [4, 6], "price": [5, 7]},
+    ]
+
+
+def test_labelled_windows_decode_with_the_times_of_their_targets():
+    dls = loaders(shops())
+    for loader in (dls.valid, dls.test_dl(shops().iloc[13:20], with_labels=True)):
+        first = loader.decode_preds(whole(loader)[1].flatten(1))[0]
+        assert first == {
+            "shop": "east",
+            "day": [datetime(2024, 1, 17), datetime(2024, 1, 18)],
+            "sold": [117, 118],
+        }
+    with pytest.raises(DataError, match="by step and then by target"):
+        loaders(shops(), y_names=["sold", "price"], horizon=3).valid.decode_preds(torch.zeros(4, 2, 3))
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        *(
+            pd.date_range("2023-10-01", periods=31, freq=freq)
+            for freq in ("15min", "W", "B", "MS", "ME", "QE", "YS")
+        ),
+        *(pd.date_range(end="2023-10-30", periods=31, freq=freq, tz="Europe/Berlin") for freq in ("h", "D")),
+        pd.date_range("2020-01-01", periods=31, freq="MS") + pd.Timedelta(days=14),
+        np.arange(1990, 2021),
+        np.arange(31) / 4,
+    ],
+    ids=lambda times: str(getattr(times, "freqstr", "")),
+)
+def test_the_step_is_found_and_forecasts_go_on_by_it(times):
+    dls, table = lone(times[:-2])
+    assert len(dls.train_ds) == 25
+    assert dls.test_dl(table).decode_preds(torch.zeros(1, 2))[0]["day"] == list(times[-2:])
+
+
+@pytest.mark.parametrize("form", ["%Y%m%d", "%d/%m/%Y", "%b %d %Y"])
+def test_days_follow_each_other_over_the_end_of_a_month(form):
+    days = pd.date_range("2024-01-25", periods=14).strftime(form)
+    assert len(lone(days.astype(int) if form == "%Y%m%d" else days)[0].train_ds) == 10
+
+
+def test_freq_states_the_step():
+    days = pd.date_range("2024-01-01", periods=20, freq="B")
+    assert len(lone(days, freq="D")[0].train_ds) == 4
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda t: pd.concat([t, t.iloc[[4]]]), {}, r"(?s)2 of 41 rows share their time.*row 4:.*row 40:"),
+        (lambda t: t, {"id_col": None}, "`id_col`"),
+        (lambda t: t.replace({"2024-01-05": "2024-01-04 12:00"}), {}, "less than a step of 1 day"),
+        (lambda t: t.replace({"2024-01-05": "soon"}), {}, "not a date"),
+        (lambda t: t.replace({"2024-01-05": None}), {}, "nothing in 'day'"),
+        (lambda t: t.replace({105: np.inf}), {}, "infinite"),
+        (lambda t: t, {"lookback": 15}, "train split.*no window.*longest run here has 20"),
+        (lambda t: t, {"horizon": 5}, "valid split.*no window"),
+        (lambda t: t, {"splitter": RandomSplitter()}, "later in the same series"),
+        (lambda t: t, {"cont_names": "sold"}, "twice"),
+        (lambda t: t, {"lookback": 0}, "lookback"),
+        (lambda t: t, {"freq": 2}, "as the times are dates"),
+        (lambda t: t, {"freq": "often"}, "`freq`"),
+        (lambda t: t, {"valid_pct": 0.5, "test_pct": 0.5}, "no rows for training"),
+        (lambda t: t, {"look_back": 3}, "lookback"),
+    ],
+)
+def test_mistakes_are_refused(change, options, message):
+    with pytest.raises(BlocksError, match=message):
+        loaders(change(shops()), **options)
+
+
+def test_a_series_without_a_latest_window_is_refused_or_skipped():
+    dls, table = loaders(shops()), shops().drop(18)
+    with pytest.raises(DataError, match="does not end in 3 steps of 1 day"):
+        dls.test_dl(table)
+    with pytest.warns(blocks.DataWarning):
+        assert dls.test_dl(table, on_error="skip").items.shop.tolist() == ["west"]
+
+
+def test_a_row_that_is_skipped_is_a_missing_step():
+    with pytest.warns(blocks.DataWarning):
+        dls = loaders(
+            shops(11).astype({"sold": object}).replace({106: "closed"}), valid_pct=0, on_error="skip"
+        )
+    assert windows(dls, dls.train)[:2] == runs(101, 107)
+
+
+def test_memory_does_not_grow_with_the_lookback():
+    short, long = (len(pickle.dumps(lone(np.arange(2000), lookback=each)[0].train)) for each in (2, 500))
+    assert long <= short
+
+
+def test_an_epoch_resumes():
+    first, second = (loaders(shops(), shuffle=True, seed=0, bs=4).train for _ in range(2))
+    batches = iter(first)
+    next(batches)
+    second.load_state_dict(first.state_dict())
+    assert all(map(torch.equal, whole(batches), whole(second)))
+
+
+def test_show_batch_plots_the_past_and_the_future():
+    [axes] = loaders(shops()).show_batch(max_n=1, show=False).axes
+    past, _, future = (line.get_xydata().tolist() for line in axes.lines)
+    assert (past, future) == ([[-2, 101], [-1, 102], [0, 103]], [[1, 104], [2, 105]])
+
+
+def test_the_temperatures_give_the_windows_of_a_plain_loop_and_can_be_forecast(data):
+    file, lookback = data / "temperatures" / "daily_min.csv", 14
+    with file.open() as text:
+        known = {date.fromisoformat(row["Date"]): float(row["Temp"]) for row in csv.DictReader(text)}
+    cut = sorted(known)[-730]
+    taught = np.array([value for day, value in known.items() if day < cut])
+    expected = [], []
+    for day in known:
+        days = [day - timedelta(days=back) for back in range(lookback, -1, -1)]
+        if all(each in known for each in days):
+            expected[day >= cut].append([known[each] for each in days])
+    dls = SeriesDataLoaders.from_table(file, "Date", "Temp", lookback, **IN_ORDER)
+    (x, y), (later_x, later_y) = splits = [[each[..., 0] for each in whole(loader)] for loader in dls]
+    assert len(x) + len(later_x) == 3650 - 3 * lookback
+    for (past, future), own in zip(splits, map(np.array, expected), strict=True):
+        assert np.allclose(past, (own[:, :-1] - taught.mean()) / taught.std(), atol=1e-5)
+        assert np.allclose(future, own[:, -1:])
+
+    def with_bias(inputs):
+        return torch.nn.functional.pad(inputs, (0, 1), value=1)
+
+    forecast = with_bias(later_x) @ torch.linalg.lstsq(with_bias(x), y).solution
+    today = later_x[:, -1:] * taught.std() + taught.mean()
+    assert (forecast - later_y).square().mean() < 0.9 * (today - later_y).square().mean()
+
+
+def test_check_tells_the_step_and_where_steps_are_missing():
+    from blocks.factories.base import declaration_of
+
+    block, table = declaration_of(SeriesDataLoaders.from_df, shops().drop(5), "day", "sold", 3, id_col="shop")
+    report = json.loads(block.check(table).to_json())
+    assert report["sections"][0]["facts"]["Column day"] == "2024-01-01 to 2024-01-20, in steps of 1 day"
+    assert [each["cases"] for each in report["findings"]] == [
+        ["series 'east': between 2024-01-05 and 2024-01-07"]
+    ]
