@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, NoReturn, Self, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 from torch import Tensor
@@ -27,10 +27,11 @@ from blocks.core.machine import rank_and_world
 from blocks.core.options import LoaderOptions
 from blocks.core.spec import CATEGORY, IMAGE, MASK, MULTI_CATEGORY, POINTS, TAGS
 from blocks.core.strict import strict_as
-from blocks.core.types import Batch, as_l, one_or_many, run_in_turn
-from blocks.core.vocab import NA, Vocab
-from blocks.interop.fastai_results import Gathering, as_fastai_samples, show_beside_targets
+from blocks.core.types import Array, Batch, as_l, is_list, one_or_many, run_in_turn
+from blocks.core.vocab import Vocab
+from blocks.interop.fastai_results import DecodedRows, Gathering, as_fastai_samples, show_beside_targets
 from blocks.kinds.labels.block import REGRESSION
+from blocks.kinds.tabular.ratings import PairEncoder
 from blocks.kinds.vision.rendering.renderer import ImageOptions
 from blocks.kinds.vision.transforms.from_torchvision import Torchvision
 from blocks.loader.epoch import LastPass, SkippedRows, has_whole_batch
@@ -58,13 +59,16 @@ def takes_fastai_keywords(test_dl: Method) -> Method:
     """Let `test_dl` take the keywords that fastai passes, at the values it passes, without showing them."""
 
     @functools.wraps(test_dl)
-    def adapted(self: object, *args: object, **keywords: object) -> object:
+    def adapted(self: "FastaiFitted", *args: object, **keywords: object) -> object:
         if keywords.get("process") is True:
             del keywords["process"]
         if keywords.get("rm_type_tfms", False) is not None:
             return test_dl(self, *args, **keywords)
         # This is the call of Learner.predict.
         del keywords["rm_type_tfms"]
+        if isinstance(self._pipeline.encoders[0], PairEncoder) and args and is_list(args[0]):
+            # The model of a collab_learner gives `[B]`. fastai makes a scalar of that for one row, and then indexes it.
+            args = ([*args[0]] * 2, *args[1:])
         loader = cast(FastaiLoader, test_dl(self, *args, **keywords))
         if obstacle := _obstacle_to_predict(loader._dataset):
             raise DataError(f"Learner.predict cannot decode {obstacle}. {_PREDICT_INSTEAD}")
@@ -106,10 +110,6 @@ def _obstacle_to_predict(dataset: Dataset) -> str | None:
     if any(target.specs[0].kind == TAGS for target in pipeline.targets):
         return "one tag per word"
     return "a text that is split into windows" if len(dataset) > len(dataset.rows) else None
-
-
-class _NotForPredict(DataError, AttributeError):
-    """An AttributeError too, so that tools which list an object's attributes pass over it."""
 
 
 @strict_as("Split")
@@ -160,13 +160,19 @@ class FastaiSplit:
             raise AttributeError(
                 "The names of the classes are in `dls.vocab`. `classes` holds only the levels of a TabularBlock."
             )
-        own = {each.name: each.levels for each in self._pipeline.attribute("cats", "TabularBlock")}
-        return {name: own.get(name, Vocab([NA, False, True])) for name in self.cat_names}
+        return dict(self._pipeline.attribute("classes", "TabularBlock"))
 
     @property
-    def conts(self) -> NoReturn:
-        """The first thing that the `predict` of a `tabular_learner` asks for."""
-        raise _NotForPredict(f"A tabular learner's predict needs fastai's own tables. {_PREDICT_INSTEAD}")
+    def conts(self) -> Array:
+        """The `predict` of a `tabular_learner` sets this to its own float32 copy. Ours are float32 already."""
+        return np.empty(0, np.float32)
+
+    @conts.setter
+    def conts(self, values: Array) -> None:
+        if len(values):
+            raise DataError(
+                "The encoded values cannot be replaced. Change the table, and build the loader again."
+            )
 
     @contextmanager
     def set_split_idx(self, i: int) -> Iterator[Self]:
@@ -304,6 +310,19 @@ class FastaiLoader(ABC):
     def _share(self) -> tuple[int, int]: ...
 
 
+@strict_as("DataLoaders")
+class FastaiFitted(ABC):
+    """The part of loaders, saved ones too, that only fastai uses."""
+
+    def decode(self, b: Batch) -> DecodedRows:
+        """A table's batch `b` as rows, which is what the `predict` of a `tabular_learner` gives."""
+        return DecodedRows.of(self._pipeline, b)
+
+    @property
+    @abstractmethod
+    def _pipeline(self) -> Pipeline: ...
+
+
 # Noise or sharpening takes some pixels a little beyond 0 to 1.
 _PLAIN_PIXELS = (-0.5, 2.0)
 
@@ -332,6 +351,16 @@ class FastaiLoaders(ABC):
     def cont_names(self) -> list[Hashable]:
         """The continuous columns of a `TabularBlock`, in the batch's order."""
         return list(self._pipeline.attribute("cont_names", "TabularBlock"))
+
+    @property
+    def cat_names(self) -> list[Hashable]:
+        """The categorical columns of a table, or the user's and the item's, in the batch's order."""
+        return self.train_ds.cat_names
+
+    @property
+    def classes(self) -> dict[Hashable, Vocab]:
+        """For each of `cat_names`, the level or id that each number stands for."""
+        return self.train_ds.classes
 
     def add_tfms(self, tfms: object, event: str) -> None:
         """Append batch transforms to every loader, as a pretrained learner does with its `Normalize`.

@@ -1,8 +1,8 @@
 """The outputs of a fastai learner: gathered from the ranks, then read and shown like the targets they stand for."""
 
 import math
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -13,10 +13,16 @@ from blocks.core.machine import rank_and_world
 from blocks.core.spec import CATEGORY, IMAGE, MASK, MULTI_CATEGORY, TAGS, Spec
 from blocks.core.types import Batch, as_l, is_list, one_or_many
 from blocks.kinds.array.block import ArrayEncoder
+from blocks.kinds.labels.block import REGRESSION
+from blocks.kinds.tabular.encoder import CATEGORICAL
 from blocks.kinds.text.columns import IGNORED
 from blocks.loader.ranks import rows_in
 from blocks.pipeline.pipeline import Pipeline
-from blocks.report.show import decode_blocks, show_samples
+from blocks.report.show import decode_blocks, display, show_samples
+from blocks.sources.getters import ColReader
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 class Gathering:
@@ -112,6 +118,40 @@ def show_beside_targets(pipeline: Pipeline, batch: Batch, out: object, most: int
     caption = "input, target, prediction" if start else "target, then prediction"
     twice = replace(pipeline, encoders=(*pipeline.encoders, *pipeline.encoders[start:], ArrayEncoder("", ())))
     return show_samples(twice, [*truth, *guess[start:], [caption] * len(truth[0])], **display)
+
+
+@dataclass(frozen=True, eq=False)
+class DecodedRows:
+    """Decoded rows of a table, with the predictions under the targets' names. `items` is their DataFrame."""
+
+    items: "DataFrame"
+
+    @classmethod
+    def of(cls, pipeline: Pipeline, batch: Batch) -> Self:
+        import pandas as pd
+
+        if pipeline.n_inp > 1 or pipeline.specs[0][0].kind != CATEGORICAL:
+            raise DataError("`decode` is for the batches of a table. For any batch, there is `decode_batch`.")
+        rows, *targets = decode_blocks(pipeline, shaped_as_targets(pipeline, batch, are_outputs=True), None)
+        items = pd.DataFrame(rows)
+        for getter, encoder, values in zip(
+            pipeline.reading.getters[1:], pipeline.targets, targets, strict=False
+        ):
+            names = list(getter.cols) if isinstance(getter, ColReader) else []
+            if len(names) > 1 and encoder.specs[0].kind == REGRESSION:
+                items[names] = values
+            else:
+                items[names[0] if len(names) == 1 else "target"] = values
+        return cls(items)
+
+    def __getitem__(self, name: str) -> object:
+        return self.items[name]
+
+    def __repr__(self) -> str:
+        return repr(self.items)
+
+    def show(self) -> None:
+        display(self.items)
 
 
 def as_fastai_samples(pipeline: Pipeline, batch: Batch, most: int) -> tuple[object, ...]:

@@ -30,6 +30,7 @@ from blocks import (
 from tests.pipeline.saving.cases import CASES, NEW_ITEMS, SPLIT, pixels, table
 
 with warnings.catch_warnings(action="ignore", category=FutureWarning):
+    from fastai import collab as fastai_collab
     from fastai.tabular import all as fastai_tabular
     from fastai.text import all as fastai_text
     from fastai.vision import all as fastai
@@ -287,7 +288,7 @@ def test_images_as_targets_need_a_loss_and_n_out():
     assert titles() == ["input, target, prediction", "", ""]
 
 
-def test_a_tabular_learner_trains_and_its_predict_names_the_way(capsys):
+def test_a_tabular_learner_trains_and_predicts_one_row(capsys):
     dls, items = CASES["tabular"](None), NEW_ITEMS["tabular"]
     learn = quiet(fastai_tabular.tabular_learner(dls, layers=[8]))
     learn.fit(30, 0.05)
@@ -296,12 +297,65 @@ def test_a_tabular_learner_trains_and_its_predict_names_the_way(capsys):
     learn.show_results()
     assert capsys.readouterr().out.split()[:5] == ["colour", "7", "age", "target", "prediction"]
 
-    for learner in (learn, fastai.Learner(dls, learn.model)):
-        with pytest.raises(DataError, match="decode_preds"):
-            learner.predict(items.iloc[0])
+    with pytest.raises(DataError, match="decode_preds"):
+        fastai.Learner(dls, learn.model).predict(items.iloc[0])
     loader = dls.test_dl(items)
     found = learn.get_preds(dl=loader)[0]
     assert loader.decode_preds(found) == pytest.approx(found.flatten().tolist())
+    assert torch.allclose(learn.predict(items.iloc[0])[2], found[0], atol=1e-5)
+
+
+def test_an_exported_tabular_learner_gives_the_row_with_its_date_and_class(capsys):
+    days = pd.date_range("2024-01-01", periods=140)
+    frame = pd.DataFrame(
+        {"day": days.strftime("%d/%m/%Y"), "open": np.where(days.day_of_week < 5, "yes", "no")}
+    )
+    learn = quiet(
+        fastai_tabular.tabular_learner(blocks.TabularDataLoaders.from_df(frame, y_names="open", bs=16), [])
+    )
+    learn.fit(15, 0.05)
+    learn.export()
+    with pytest.warns(UserWarning, match="pickle"):
+        row, number, probabilities = fastai.load_learner("export.pkl").predict(
+            pd.Series({"day": "03/02/2024"})
+        )
+    assert row.items.to_dict("records") == [{"day": pd.Timestamp(2024, 2, 3), "open": "no"}]
+    assert number == probabilities.argmax() == 0
+    row.show()
+    assert "2024-02-03" in capsys.readouterr().out
+
+
+def test_collab_learner_learns_movielens_as_well_as_on_fastais_loaders(data):
+    ratings, losses = pd.read_csv(data / "movielens" / "ratings.csv"), []
+    # By default fastai draws a table's rows with replacement, and learns less than when each comes once.
+    for factory, options in (
+        (fastai_collab.CollabDataLoaders, {}),
+        (fastai_collab.CollabDataLoaders, {"dl_type": fastai_tabular.TabDataLoader}),
+        (blocks.CollabDataLoaders, {}),
+    ):
+        dls = factory.from_df(ratings, seed=1, bs=512, num_workers=0, device="cpu", **options)
+        learn = quiet(fastai_collab.collab_learner(dls, n_factors=10, y_range=(0, 5.5)))
+        learn.fit_one_cycle(4, 0.015, wd=0.1)
+        losses.append(learn.validate()[0])
+    assert losses[2] < 1.03 * losses[0]
+    assert losses[2] == pytest.approx(losses[1], rel=0.03)
+    assert losses[2] < 0.85 * ratings.rating.var()
+
+    row = dls.valid.items.iloc[0]
+    assert learn.predict(row)[0] == pytest.approx([learn.get_preds()[0][0].item()], abs=1e-5)
+    assert learn.model.bias([242]) == learn.model.i_bias.weight[dls.classes["itemId"].o2i[242]]
+    assert len(quiet(fastai_collab.collab_learner(dls, use_nn=True)).predict(row)[0]) == 1
+
+
+def test_a_learner_forecasts_a_series():
+    frame = pd.DataFrame({"step": range(200), "level": np.sin(np.arange(200) / 3)})
+    learn = linear_learner(blocks.SeriesDataLoaders.from_df(frame, "step", "level", 8, 2, bs=16))
+    learn.fit(15, 0.03)
+    loader = learn.dls.test_dl(frame)
+    [forecast] = loader.decode_preds(learn.get_preds(dl=loader)[0])
+    assert forecast == {"step": [200, 201], "level": pytest.approx(np.sin([200 / 3, 201 / 3]), abs=0.1)}
+    learn.show_results(max_n=1)
+    assert titles() == ["target, then prediction", ""]
 
 
 def test_texts_and_tags_train_in_a_plain_learner(capsys):
