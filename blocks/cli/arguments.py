@@ -12,7 +12,7 @@ from blocks.kinds.labels import CategoryBlock, MultiCategoryBlock, RegressionBlo
 
 Y_BLOCKS = {block.__name__: block for block in (CategoryBlock, MultiCategoryBlock, RegressionBlock)}
 _EXIT_STATUS = "Exit status: 0 if there is no fault, 1 if there is one, 2 for a wrong call."
-_FOR_EVERY_FORMAT = ("command", "path", "format", "json", "html", "workers")
+_FOR_EVERY_FORMAT = ("command", "path", "format", "json", "html", "workers", "storage_options")
 
 
 class UsageError(Exception):
@@ -66,7 +66,7 @@ def parser(formats: Sequence[str], options: Mapping[str, Mapping[str, Any]]) -> 
         "check", help=about, description=about, epilog=_EXIT_STATUS, allow_abbrev=False
     )
     add = check.add_argument
-    add("path", type=Path, help="a folder of images, a CSV file, or a CoNLL, COCO, VOC or YOLO set")
+    add("path", help="a folder, a file, an archive or a URL; or a glob of tables, in quotes")
     add(
         "--format",
         choices=formats,
@@ -76,6 +76,7 @@ def parser(formats: Sequence[str], options: Mapping[str, Mapping[str, Any]]) -> 
     add("--json", action="store_true", help="print JSON in place of text")
     add("--html", type=Path, metavar="FILE", help="also write one page with thumbnails and charts")
     add("--workers", type=count, metavar="N", help="threads to read with (default: one per core)")
+    add("--storage-options", metavar="JSON", help="a server's endpoint and keys, as JSON or a file of it")
     add("--encoding", type=_encoding, help="of text files, such as cp1252 (default: UTF-8)")
 
     add = check.add_argument_group("columns, by name or by position from 0").add_argument
@@ -83,6 +84,8 @@ def parser(formats: Sequence[str], options: Mapping[str, Mapping[str, Any]]) -> 
     add("--text-col", type=column, metavar="COL", help="texts, or the words of a CoNLL file")
     add("--label-col", type=column, metavar="COL", nargs="+", help="labels, tags or a table's target")
     add("--sentence-col", type=column, metavar="COL", help="each word's sentence, if a row is one word")
+    add("--time-col", type=column, metavar="COL", help="each row's time, by which the latest are held out")
+    add("--date-names", type=column, metavar="COL", nargs="+", help="dates, if they are not found")
     add("--valid-col", type=column, metavar="COL", help="train/valid/test, or True for validation")
 
     add = check.add_argument_group("targets").add_argument
@@ -94,6 +97,8 @@ def parser(formats: Sequence[str], options: Mapping[str, Mapping[str, Any]]) -> 
     add("--header", type=_header, metavar="ROW", help="the row of column names, from 0, or none")
     add("--quoting", type=int, choices=(csv.QUOTE_MINIMAL, csv.QUOTE_NONE), help="3 if quotes are plain text")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark")
+    add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y, excel or unix")
+    add("--sheet", type=column, metavar="NAME", help="of a workbook that has several")
     add("--label-delim", metavar="MARK", help="between the labels of one cell")
     add("--na-values", metavar="MARK", nargs="+", help="what marks a gap in a table, beside a blank")
 
@@ -103,10 +108,10 @@ def parser(formats: Sequence[str], options: Mapping[str, Mapping[str, Any]]) -> 
     add("--stride", type=_whole, metavar="N", help="split longer texts into windows that overlap by N tokens")
 
     add = check.add_argument_group("images").add_argument
-    add("--images", type=Path, metavar="FOLDER", help="the images of a CSV file, masks, COCO or VOC")
-    add("--masks", type=Path, metavar="FOLDER", help="masks that are named after the images")
+    add("--images", metavar="FOLDER", help="the images of a CSV file, masks, COCO or VOC")
+    add("--masks", metavar="FOLDER", help="masks that are named after the images")
     add("--suffix", metavar="TEXT", help="what the masks' names add to the images', such as _mask")
-    add("--codes", type=Path, metavar="FILE", help="the masks' class names, one on each line")
+    add("--codes", metavar="FILE", help="the masks' class names, one on each line")
     add("--ignore-index", type=int, metavar="N", help="the value in masks that is no class")
     add("--clip", action="store_true", default=None, help="cut boxes that reach past their image")
     add("--no-exif", dest="exif", action="store_false", default=None, help="boxes are on the image as stored")

@@ -4,19 +4,38 @@ A module of this package adds kinds by listing them in its own `FORMATS`. They a
 take any table or folder of images.
 """
 
-import os
-from collections.abc import Callable, Mapping
+import re
+import warnings
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules
+from typing import TYPE_CHECKING
 
 from blocks.cli import annotations, folders, tables
 from blocks.cli.arguments import Arguments, UsageError
 from blocks.cli.plan import Plan
-from blocks.core.errors import excerpt
-from blocks.io.files import IMAGE_EXTENSIONS, get_files, get_text_files, what_is_in, what_is_instead
+from blocks.core.errors import DataError, DataWarning, excerpt
+from blocks.formats.tables import format_of, read_table
+from blocks.io.files import (
+    IMAGE_EXTENSIONS,
+    as_folder,
+    expand,
+    get_files,
+    get_text_files,
+    require_path,
+    what_is_in,
+    what_is_instead,
+)
+from blocks.io.places import exists, is_file, is_folder
+from blocks.sources.stored import sample_of
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True)
@@ -28,8 +47,38 @@ class Candidate:
 
     @cached_property
     def files(self) -> list[Path]:
-        """All beneath a folder, or the file itself."""
-        return list(get_files(self.path)) if self.path.is_dir() else [self.path]
+        """All beneath a folder or in an archive, those that a glob matches, or the file itself."""
+        return list(get_files(self.path)) if is_folder(self.path) else expand(self.path)
+
+    @cached_property
+    def table(self) -> "DataFrame | None":
+        """Some rows, if the path is a table that can be read. Whoever plans for it reports one that cannot."""
+        if not self.is_table:
+            return None
+        with suppress(DataError), warnings.catch_warnings(action="ignore", category=DataWarning):
+            return self.read_table()
+        return None
+
+    @property
+    def columns(self) -> list[Hashable]:
+        return [] if self.table is None else list(self.table.columns)
+
+    @cached_property
+    def is_table(self) -> bool:
+        """By the files' names. A few plots may lie beside a table, where many images make it their annotations."""
+        if format_of(self.path.name) == "tar" and is_file(self.path):
+            return _is_shard(self.files)
+        if not is_folder(self.path):
+            return all(format_of(file.name) for file in self.files)
+        formats = {format_of(file.name) for file in self.files} - {None}
+        return bool(formats & _SELF_CONTAINED) or (bool(formats) and len(self.images) < _FEW_IMAGES)
+
+    def read_table(self) -> "DataFrame":
+        """Some rows, or the reason why there are none."""
+        reading = {name: self.given.values[name] for name in _READING if name in self.given}
+        reading |= {"header": None} if reading.get("header") == "none" else {}
+        table = sample_of(read_table(self.path, **reading))
+        return table.iloc[:: len(table) // _ROWS_SAMPLED + 1]
 
     @cached_property
     def images(self) -> list[Path]:
@@ -68,6 +117,9 @@ _BY_SUFFIX = {
 }
 # A table's folder may hold a few plots.
 _FEW_IMAGES = 10
+_SELF_CONTAINED = {"parquet", "arrow", "tar"}
+_READING = ("delimiter", "header", "encoding", "quoting", "decimal", "sheet")
+_ROWS_SAMPLED = 1000
 
 
 def known_formats() -> dict[str, Format]:
@@ -79,17 +131,21 @@ def known_formats() -> dict[str, Format]:
 
 
 def plan_for(path: Path, given: Arguments) -> Plan:
-    for place in (path, *(given.values[name] for name in ("images", "masks", "codes") if name in given)):
-        if not (os.path.isdir(place) or os.path.isfile(place)):  # noqa: PTH112, PTH113  These take any text.
-            raise UsageError(f"There is no file or folder {excerpt(place)}. {what_is_instead(place)}")
+    for option in (each for each in ("images", "masks", "codes") if each in given):
+        given.values[option] = _existing(require_path(option, given.values[option]))
     formats, candidate = known_formats(), Candidate(path, given)
+    if not exists(_existing(path, may_be_glob=True)) and not candidate.is_table:
+        raise UsageError(f"{excerpt(path)} matches files that are no tables. For those, pass their folder.")
+    if is_folder(path) and not candidate.is_table:
+        path = as_folder(path)
+        candidate = candidate if path == candidate.path else Candidate(path, given)
     name = (
         given.take("format")
         or next((name for name, each in formats.items() if each.recognises(candidate)), None)
-        or (_of_folder(candidate) if path.is_dir() else _of_file(path))
+        or (_of_folder(candidate) if is_folder(path) else _of_file(candidate))
     )
     if name is None:
-        found = what_is_in(path) if path.is_dir() else "For images, pass their folder."
+        found = what_is_in(path) if is_folder(path) else "For images, pass their folder."
         raise UsageError(
             f"{excerpt(path)} is not a data set of a known kind. {found} If it is one, name its kind with "
             f"--format: {', '.join(formats)}."
@@ -97,10 +153,39 @@ def plan_for(path: Path, given: Arguments) -> Plan:
     return (tables.plan_table if name == _ANY_TABLE else formats[name].plan)(path, given)
 
 
-def _of_file(file: Path) -> str | None:
+def _existing(path: Path, *, may_be_glob: bool = False) -> Path:
+    if may_be_glob and not exists(path) and re.search(r"[*?[{]", str(path)):
+        try:
+            expand(path)
+        except DataError as error:
+            raise UsageError(str(error)) from error
+    elif not exists(path):
+        raise UsageError(f"There is no file or folder {excerpt(path)}. {what_is_instead(path)}")
+    return path
+
+
+def _is_shard(members: Sequence[Path]) -> bool:
+    """Whether a tar file holds WebDataset's samples, each of a few files that share a name, and no folders of a set."""
+    samples = Counter((each.parent, each.name.partition(".")[0]) for each in members)
+    is_voc_or_yolo = any(
+        each.suffix == ".xml" or each.name.lower() in annotations.YOLO_FILES for each in members
+    )
+    return 2 * sum(count > 1 for count in samples.values()) > len(samples) and not is_voc_or_yolo
+
+
+def _of_file(candidate: Candidate) -> str | None:
+    file = candidate.path
     if file.name.lower() in annotations.YOLO_FILES:
         return "yolo"
-    return "conll" if annotations.is_conll(file) else _BY_SUFFIX.get(file.suffix.lower())
+    if is_file(file) and format_of(file.name) in (None, "csv") and annotations.is_conll(file):
+        return "conll"
+    if file.suffix.lower() == ".json" and annotations.format_of(candidate.files, []):
+        return "coco"
+    return (
+        _ANY_TABLE
+        if candidate.table is not None
+        else _BY_SUFFIX.get(file.suffix.lower(), _ANY_TABLE if candidate.is_table else None)
+    )
 
 
 def _of_folder(candidate: Candidate) -> str | None:
@@ -108,6 +193,11 @@ def _of_folder(candidate: Candidate) -> str | None:
     if "masks" in given or "suffix" in given:
         return "masks"
     files, images = candidate.files, candidate.images
+    if candidate.is_table and (
+        (is_file(folder) and format_of(folder.name) == "tar")
+        or {format_of(file.name) for file in files} & _SELF_CONTAINED
+    ):
+        return _ANY_TABLE
     if format := annotations.format_of(files, images):
         return format
     if images and (folders.mask_folder(folder) or folders.mask_ending(images)):
@@ -123,4 +213,4 @@ def _of_folder(candidate: Candidate) -> str | None:
         return "images"
     texts = [file for file in get_text_files(folder) if file.parent != folder]
     is_by_class = len({file.parent for file in texts}) > 1 and not annotations.is_conll(texts[0])
-    return "text-folders" if is_by_class else None
+    return "text-folders" if is_by_class else _ANY_TABLE if candidate.is_table else None

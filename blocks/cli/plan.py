@@ -1,7 +1,6 @@
 """A way to load a data set, the Python that follows it, and notes on the files that it passes over."""
 
 import json
-import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +16,7 @@ from blocks.factories.base import declaration_of
 from blocks.factories.tags import TagDataLoaders
 from blocks.factories.text import TextDataLoaders
 from blocks.io.files import IMAGE_EXTENSIONS, get_image_files, sub_folders
-from blocks.io.places import absolute
+from blocks.io.places import absolute, is_folder
 from blocks.sources.names import split_named
 
 Result = TypeVar("Result")
@@ -109,11 +108,12 @@ class Plan:
     """What only a look beside the loaded rows can show."""
     other_splits: dict[str, SplitTable] = field(default_factory=dict)
 
-    def code(self, *, skips: bool, refused: Collection[str]) -> str:
-        """`refused` names the other_splits that cannot be loaded with their labels."""
+    def code(self, *, skips: bool, refused: Collection[str], storage: str | None = None) -> str:
+        """`refused` names the other_splits that cannot be loaded with their labels. `storage` is Python."""
         skipping = {"on_error": "skip"} if skips else {}
         call = self.call.plus(**skipping)
-        lines = [_assignment("dls", source(call.function), call.arguments)]
+        keys = [] if storage is None else ["storage_options=storage_options"]
+        lines = [_assignment("dls", source(call.function), call.arguments + keys)]
         if (
             getattr(call.function, "__self__", None) in (TagDataLoaders, TextDataLoaders)
             and "tokenizer" not in call.keywords
@@ -126,7 +126,11 @@ class Plan:
             lines.append(
                 _assignment(split, "dls.test_dl", arguments(each.file, **labels, **skipping)) + remark
             )
-        return "\n".join([f"from blocks import {', '.join(sorted(set(call.imports())))}", "", *lines])
+        imports = [f"from blocks import {', '.join(sorted(set(call.imports())))}"]
+        if storage is not None:
+            lines.insert(0, f"storage_options = {storage}")
+            imports[:0] = ["import json", "from pathlib import Path", ""] * storage.startswith("json")
+        return "\n".join([*imports, "", *lines])
 
 
 def _assignment(name: str, function: str, given: Sequence[str]) -> str:
@@ -159,7 +163,7 @@ def left_out(files: Sequence[Path], chosen: Sequence[Path]) -> dict[str, str]:
 def unlisted_images(listed: Iterable[Path], listing: str) -> list[Finding]:
     """The other images in the folders of those that the file called `listing` names."""
     files = set(map(absolute, listed))
-    folders = filter(os.path.isdir, sorted({file.parent for file in files}))
+    folders = filter(is_folder, sorted({file.parent for file in files}))
     spare = [file for each in folders for file in get_image_files(each, recurse=False) if file not in files]
     headline = f"Passed over: {counted(len(spare), 'image')} that {listing} does not list."
     return _note(headline, spare, "They are not loaded or checked. List them, if they belong to the set.")

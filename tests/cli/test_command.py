@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -368,3 +369,33 @@ def test_a_keyword_in_a_fix_is_given_as_its_option(here, capsys):
     write(here / "a.conll", *(f"Anna\tB-PER\tO\nsings{n}\tO\tO\n" for n in range(19)), "Paris\tB-PER\tB-LOC")
     assert "--label-col" in command(capsys, "a.conll")[1]["findings"][0]["fix"]
     assert command(capsys, "a.conll", "--label-col", "1")[0] == 0
+
+
+@pytest.mark.parametrize("packing", ["zip", "tar"])
+def test_an_archive_is_read_as_its_folder(here, capsys, packing):
+    for number in range(6):
+        save_noise(here / "pets" / ("cat", "dog")[number % 2] / f"{number}.jpg", number)
+    archive = shutil.make_archive("packed", packing, here, "pets")
+    status, report = command(capsys, archive)
+    assert (status, run_code(report)["dls"].vocab) == (0, ["cat", "dog"])
+
+
+def test_a_bucket_is_read_with_keys_that_no_report_shows(here, capsys, s3):
+    for part in range(2):
+        write(
+            here / "set" / f"part-{part}.csv",
+            "size,label",
+            *(f"{row}.{part},{'ab'[row % 2]}" for row in range(10)),
+        )
+    glob = f"{s3.upload(here / 'set')}/part-*.csv"
+    (here / "keys.json").write_text(json.dumps(s3.options))
+    for options in (json.dumps(s3.options), "keys.json"):
+        status, report = command(capsys, glob, "--storage-options", options)
+        assert (status, report["splits"]) == (0, {"train": 16, "valid": 4})
+        assert s3.options["secret"] not in json.dumps(report)
+    assert len(run_code(report)["dls"].train_ds) == 16
+
+
+def test_storage_options_that_are_no_json_are_not_repeated(here, capsys):
+    assert main(["check", ".", "--storage-options", '{"secret": hunter2}']) == 2
+    assert "hunter2" not in capsys.readouterr().err

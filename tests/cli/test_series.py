@@ -1,0 +1,45 @@
+import pandas as pd
+import pytest
+
+from tests.reports import cases, command, facts, run_code
+
+
+@pytest.fixture
+def sales(tmp_path):
+    days = pd.date_range("2024-01-01", periods=40)
+    pd.DataFrame({"day": days, "sold": days.day * 1.5}).to_csv(file := tmp_path / "sales.csv", index=False)
+    return file
+
+
+def test_a_table_with_dates_says_so_and_offers_a_split_by_time(sales, capsys):
+    status, report = command(capsys, sales, "--label-col", "sold")
+    assert (status, facts(report)["Column day"]) == (0, "dates from 2024-01-01 to 2024-02-09")
+    assert "'day'" in cases(report, "note", "not split by time")
+    assert all(
+        each in report["findings"][0]["fix"] for each in ("TimeSplitter('day')", "--time-col", "--lookback")
+    )
+    status, report = command(capsys, sales, "--label-col", "sold", "--time-col", "day")
+    assert (report["findings"], run_code(report)["dls"].valid.indices) == ([], list(range(32, 40)))
+
+
+def test_dates_in_doubt_name_the_option_that_settles_them(tmp_path, capsys):
+    rows = (f"{1 + row % 12}/{1 + row % 5}/2024,{'ab'[row % 2]}\n" for row in range(30))
+    (file := tmp_path / "visits.csv").write_text("".join(["day,label\n", *rows]))
+    status, report = command(capsys, file)
+    assert (status, "--date-format" in report["findings"][0]["fix"]) == (1, True)
+    status, report = command(capsys, file, "--date-format", "%m/%d/%Y")
+    assert (status, facts(report)["Column day"]) == (0, "dates from 2024-01-01 to 2024-12-04")
+
+
+def test_a_lookback_makes_a_table_a_series(sales, capsys):
+    status, report = command(capsys, sales, "--lookback", 7, "--horizon", 2)
+    assert (status, facts(report)["Windows"]) == (0, "train 24, valid 7")
+    assert run_code(report)["dls"].valid.one_batch()[0].shape == (7, 7, 1)
+
+
+def test_ratings_are_known_by_their_headers(data, capsys):
+    status, report = command(capsys, data / "movielens")
+    table = pd.read_csv(data / "movielens" / "ratings.csv")
+    assert (status, report["title"].endswith("ratings")) == (0, True)
+    assert facts(report)["Column userId"].startswith(f"{table.userId.nunique()} ids")
+    assert run_code(report)["dls"].one_batch()[0].shape == (64, 2)
