@@ -15,7 +15,7 @@ from blocks.factories.databunch import ImageDataBunch, get_transforms
 from blocks.factories.detection import DetectionDataLoaders
 from blocks.factories.images import ImageDataLoaders
 from blocks.factories.segmentation import SegmentationDataLoaders
-from blocks.factories.tabular import TabularDataLoaders
+from blocks.factories.tabular import CollabDataLoaders, SeriesDataLoaders, TabularDataLoaders
 from blocks.factories.tags import TagDataLoaders
 from blocks.factories.text import TextDataLoaders
 from blocks.formats.coco import get_annotations
@@ -24,6 +24,7 @@ from blocks.io.files import get_files, get_image_files, get_text_files
 from blocks.kinds.array.block import ArrayBlock
 from blocks.kinds.labels import CategoryBlock, MultiCategoryBlock, RegressionBlock
 from blocks.kinds.tabular import Categorify, FillMissing, FillStrategy, TabularBlock
+from blocks.kinds.tabular.timeline import TimeSplitter
 from blocks.kinds.text.block import TextBlock
 from blocks.kinds.text.predictions import tag_spans
 from blocks.kinds.text.tags import TagBlock
@@ -78,6 +79,7 @@ __all__ = [
     "CategoryBlock",
     "ColReader",
     "ColSplitter",
+    "CollabDataLoaders",
     "Contrast",
     "CropPad",
     "DataBlock",
@@ -126,6 +128,7 @@ __all__ = [
     "Rotate",
     "Saturation",
     "SegmentationDataLoaders",
+    "SeriesDataLoaders",
     "StratifiedSplitter",
     "TabularBlock",
     "TabularDataLoaders",
@@ -133,6 +136,7 @@ __all__ = [
     "TagDataLoaders",
     "TextBlock",
     "TextDataLoaders",
+    "TimeSplitter",
     "TrainOnly",
     "TransformBlock",
     "ValidOnly",

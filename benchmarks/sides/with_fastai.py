@@ -4,6 +4,7 @@ from operator import attrgetter
 from typing import Any
 
 import torch
+from fastai import collab
 from fastai.tabular import all as tabular
 from fastai.vision import all as f
 
@@ -48,4 +49,10 @@ def table(frame: Any, columns: dict[str, Any], bs: int, workers: int) -> Any:
     procs = [tabular.Categorify, tabular.FillMissing, tabular.Normalize]
     return tabular.TabularDataLoaders.from_df(
         frame, procs=procs, **columns, valid_idx=[0], bs=bs, num_workers=workers, device=torch.device("cpu")
+    ).train
+
+
+def ratings(frame: Any, bs: int, workers: int) -> Any:
+    return collab.CollabDataLoaders.from_df(
+        frame, bs=bs, num_workers=workers, device=torch.device("cpu")
     ).train

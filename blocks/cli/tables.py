@@ -36,8 +36,7 @@ from blocks.io.text import decoded
 from blocks.kinds.labels import CategoryBlock, RegressionBlock
 from blocks.kinds.labels.block import is_indicator_table
 from blocks.kinds.labels.classes import FEW_CLASSES
-from blocks.kinds.labels.levels import Levels
-from blocks.kinds.tabular.columns import Kind, is_text_id, kind_of, with_gaps
+from blocks.kinds.tabular.columns import Kind, kind_of, with_gaps
 from blocks.kinds.vision.points import PointBlock
 from blocks.sources.cells import OUTSIDE, tag_parts
 from blocks.sources.getters import ColReader
@@ -316,18 +315,10 @@ def _is_scheme(cells: "Series[str]") -> bool:
 
 
 def _plan_features(csv: CsvFile) -> TablePlan:
-    table = csv.table
     marks = csv.given.take("na_values") or _gap_marks(csv)
     labels = csv.labels(lambda: _target(csv, marks))
     keywords: dict[str, object] = {"y_names": _one_or_all(labels)} if labels else {}
     facts = {}
-    kinds = {name: kind_of(table[name], tuple(marks)) for name in csv.rest(*labels)}
-    if dates := [name for name, kind in kinds.items() if kind is Kind.DATES]:
-        facts["Dates"] = f"{listing(dates)}, which cannot be features as they are, and were not checked"
-        # The numbers are left to the block, which keeps ids out.
-        keywords["cat_names"] = [
-            name for name, kind in kinds.items() if kind is Kind.LEVELS and not _is_id(name, table[name])
-        ]
     if len(labels) == 1 and "y_block" not in csv.given and _are_grades(csv, labels, marks):
         facts["Labels"] = "a few whole numbers, checked as classes; --y-block RegressionBlock says otherwise"
         keywords["y_block"] = CategoryBlock
@@ -337,10 +328,6 @@ def _plan_features(csv: CsvFile) -> TablePlan:
     keywords |= csv.given.keywords("decimal") | csv.options
     call = Call(TabularDataLoaders.from_csv, csv.file, **keywords)
     return TablePlan("a table of features", call, labels, facts, [] if labels else [_no_target(csv, marks)])
-
-
-def _is_id(name: Name, cells: "Series[str]") -> bool:
-    return is_text_id(name, Levels.of(cells))
 
 
 def _are_grades(csv: CsvFile, labels: list[Name], marks: Sequence[str]) -> bool:

@@ -18,7 +18,7 @@ from blocks.core.types import FilePath, one_or_many
 from blocks.core.vocab import Vocab
 from blocks.dataloaders.loader import KnowsBatches, Loader, loaders_of
 from blocks.dataloaders.split import Split
-from blocks.interop.fastai import FastaiLoaders, takes_fastai_keywords
+from blocks.interop.fastai import FastaiFitted, FastaiLoaders, takes_fastai_keywords
 from blocks.io.files import require_path
 from blocks.io.places import local_folder
 from blocks.io.storage import storage_in
@@ -81,7 +81,7 @@ def loader_for_new(
         return loaders_of([dataset], options, given, build_log, log)[0]
 
 
-class FittedLoaders(KnowsBatches):
+class FittedLoaders(KnowsBatches, FastaiFitted):
     """The part that `DataLoaders` and the result of `blocks.load` have in common.
 
     A test loader starts from its `_options`.
@@ -107,7 +107,7 @@ class FittedLoaders(KnowsBatches):
 
     @property
     def cardinalities(self) -> Any:
-        """The number of embedding rows that each categorical column of a `TabularBlock` needs."""
+        """The number of embedding rows that each categorical column of a table needs, or its users and items."""
         return self._pipeline.attribute("cardinalities", "TabularBlock")
 
     @strict_as("DataLoaders.to")

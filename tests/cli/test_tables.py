@@ -44,7 +44,7 @@ def test_a_target_that_may_be_classes_or_amounts_is_declared_in_the_code(check):
 def test_a_table_with_dates_still_leaves_its_ids_out(check):
     rows = [f"k{row},{row + 1}-May-24,{'xyz'[row % 3]},{row}.5,{'ab'[row % 2]}" for row in range(25)]
     status, out = check(train=["id,day,shop,price,label", *rows])
-    assert (status, 'cat_names=["shop"]' in out) == (0, True)
+    assert (status, "Column day" in out, "Column id" in out) == (0, True, False)
 
 
 def test_tagged_words_that_nothing_parts_into_sentences_are_no_features(check):
