@@ -1,6 +1,6 @@
 """Guesses what the columns of a table hold, from a sample of its rows."""
 
-import os
+import json
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -8,9 +8,18 @@ from itertools import chain, islice, permutations, product
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from blocks.core.errors import DataError
+from blocks.core.types import is_list
 from blocks.io.files import IMAGE_EXTENSIONS, sub_folders
+from blocks.io.places import is_file
+from blocks.kinds.vision.imaging.header import read_header
+from blocks.sources import stored
 from blocks.sources.cells import OUTSIDE, tag_parts, tags_in, words_in
+from blocks.sources.containers import is_missing
+from blocks.sources.getters import cell_text
+from blocks.sources.stored import AnyTable, StoredTable
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -18,12 +27,13 @@ if TYPE_CHECKING:
 Name = Hashable
 """Of a column: its header, or its position in a file that has none. `None` is no column."""
 
-_LABEL_NAME = re.compile(r"labels?|targets?|class(es)?|category|y|tags?|sentiment|intent", re.IGNORECASE)
-_SPLIT_NAME = re.compile(r"split|subset|is_?val(id)?", re.IGNORECASE)
+_LABEL_NAME = re.compile(r"labels?|targets?|class(es)?|cls|category|y|tags?|sentiment|intent", re.IGNORECASE)
+_SPLIT_NAME = re.compile(r"(dataset_)?split|subset|is_?val(id)?", re.IGNORECASE)
 _SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "test", "true", "false", "0", "1"}
 _ID_NAME = re.compile(r"(.*[_ ])?id|index|idx|unnamed: \d+", re.IGNORECASE)
 _SUFFIXES_TRIED = ("", ".jpg", ".png", ".jpeg", ".tif")
 _ROWS_SAMPLED = 200
+_ROWS_SPELT = 5000
 _NAMES_TRIED = 8
 _FOLDERS_TRIED = 40
 _COLUMNS_TRIED = 3
@@ -36,6 +46,37 @@ class Place(NamedTuple):
 
     folder: Path
     suffix: str
+
+
+def as_text(table: AnyTable) -> "DataFrame":
+    """Rows of any table as a CSV file would spell them. Of a test split, which may be blank, there are none."""
+    import pandas as pd
+
+    files = [name for name in table.columns if isinstance(table, StoredTable) and table.holds_bytes(name)]
+    rows = stored.sample_of(table, [name for name in table.columns if name not in files])
+    if "split" in rows and (rows["split"] != "test").any():
+        rows = rows[rows["split"] != "test"]
+    # The first rows stay together, since the words of a sentence may each have one.
+    rows = pd.concat([rows.iloc[:_ROWS_SPELT], rows.iloc[_ROWS_SPELT :: len(rows) // _ROWS_SPELT + 1]])
+    spelt = {name: list(map(_spelt, cells)) for name, cells in rows.items()}
+    if isinstance(table, StoredTable):
+        spelt |= {name: [_file_name(table, name)] * len(rows) for name in files}
+    return pd.DataFrame({name: spelt[name] for name in table.columns}, dtype=str)
+
+
+def _spelt(cell: object) -> str:
+    if is_list(cell) or isinstance(cell, np.ndarray):
+        return json.dumps(cell.tolist() if isinstance(cell, np.ndarray) else cell, default=str)
+    return "" if is_missing(cell) else cell.strip() if isinstance(cell, str) else cell_text(cell)
+
+
+def _file_name(table: StoredTable, name: str) -> str:
+    """What stands for a column of bytes: the name of an image, if its first cells have one."""
+    for position in range(min(len(table), _NAMES_TRIED)):
+        with suppress(DataError, OSError):
+            read_header(table.blob(position, name), frame=0)
+            return "image.png"
+    return "bytes"
 
 
 def sample_of(table: "DataFrame", count: int = _ROWS_SAMPLED) -> "DataFrame":
@@ -62,7 +103,7 @@ def place_of(table: "DataFrame", column: Name, roots: Sequence[Path]) -> Place |
     def hits(place: Place) -> int:
         files = {f"{name}{place.suffix}" for name in names}
         images = (file for file in files if file.lower().endswith(IMAGE_EXTENSIONS))
-        return sum(os.path.isfile(place.folder / file) for file in images)  # noqa: PTH113  It takes any text.
+        return sum(is_file(place.folder / file) for file in images)
 
     best = max(map(Place._make, product(roots, _SUFFIXES_TRIED)), key=hits)
     return best if 2 * hits(best) > len(names) else None

@@ -1,4 +1,4 @@
-"""The plans for CSV files: of image labels, tags, words, texts, or features."""
+"""The plans for tables: of image labels, tags, words, texts, or features."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -29,9 +29,10 @@ from blocks.factories.tags import TagDataLoaders
 from blocks.factories.targets import block_for_columns
 from blocks.factories.text import TextDataLoaders
 from blocks.formats.csv import find_column, read_csv
+from blocks.formats.tables import format_of, read_table, table_files
 from blocks.formats.word_rows import WordRows, holds_sentence_ids, id_starts
 from blocks.io.files import get_files
-from blocks.io.places import absolute
+from blocks.io.places import absolute, is_file, is_folder
 from blocks.io.text import decoded
 from blocks.kinds.labels import CategoryBlock, RegressionBlock
 from blocks.kinds.labels.block import is_indicator_table
@@ -40,6 +41,7 @@ from blocks.kinds.tabular.columns import Kind, kind_of, with_gaps
 from blocks.kinds.vision.points import PointBlock
 from blocks.sources.cells import OUTSIDE, tag_parts
 from blocks.sources.getters import ColReader
+from blocks.sources.stored import AnyTable, StoredTable, folder_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -84,6 +86,18 @@ class CsvFile:
     def options(self) -> dict[str, Any]:
         """The keywords with which a factory reads it."""
         return self.given.keywords(*_READING)
+
+    def call(self, loaders: Any, **keywords: object) -> Call:
+        """The call of a class's factory that reads it."""
+        return Call(loaders.from_csv, self.file, **keywords, **self.options)
+
+    @property
+    def folder(self) -> Path:
+        """Where that factory looks for the files that cells name."""
+        return self.file.parent
+
+    def holds_files(self, name: Name) -> bool:
+        return False
 
     @property
     def description(self) -> str:
@@ -144,9 +158,47 @@ class CsvFile:
         return name
 
 
+class OtherTable(CsvFile):
+    """Whatever else `read_table` takes. Its `table` is some of its rows, as a CSV file would spell them."""
+
+    @cached_property
+    def source(self) -> AnyTable:
+        return read_table(self.file, **self.options)
+
+    @cached_property
+    def table(self) -> "DataFrame":
+        return columns.as_text(self.source)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.given.keywords(*_READING, "sheet")
+
+    def call(self, loaders: Any, **keywords: object) -> Call:
+        return Call(loaders.from_table, self.file, **keywords, **self.options)
+
+    @property
+    def folder(self) -> Path:
+        return folder_of(self.source) or Path()
+
+    def holds_files(self, name: Name) -> bool:
+        return isinstance(self.source, StoredTable) and self.source.holds_bytes(str(name))
+
+    @property
+    def description(self) -> str:
+        files = table_files(self.file)
+        size = f"{counted(len(self.source), 'row')}, {counted(len(self.source.columns), 'column')}"
+        return f"{files[0].name if len(files) == 1 else counted(len(files), 'file')}; {size}"
+
+    @cached_property
+    def roots(self) -> list[Path]:
+        if "images" in self.given:
+            return [self.given.take("images")]
+        return [*columns.folders_near(self.folder / self.file.name), Path()]
+
+
 @dataclass(frozen=True)
 class TablePlan:
-    """A way to read a CSV file as one kind of data."""
+    """A way to read a table as one kind of data."""
 
     kind: str
     call: Call
@@ -162,12 +214,12 @@ def _plan_images(csv: CsvFile) -> TablePlan:
         raise UsageError(
             "No column names image files that are near the table. Pass --image-col and --images."
         )
-    place = columns.place_of(csv.table, names, csv.roots)
+    place = None if csv.holds_files(names) else columns.place_of(csv.table, names, csv.roots)
     folder, suffix = place or (csv.roots[0], "")
     keywords: dict[str, object] = {"fn_col": names}
-    if folder != csv.file.parent:
-        is_inside = folder.is_relative_to(csv.file.parent) and folder.is_absolute() == csv.file.is_absolute()
-        keywords["folder"] = folder.relative_to(csv.file.parent) if is_inside else absolute(folder)
+    if folder != csv.folder:
+        is_inside = folder.is_relative_to(csv.folder) and folder.is_absolute() == csv.file.is_absolute()
+        keywords["folder"] = folder.relative_to(csv.folder) if is_inside else absolute(folder)
     if suffix:
         keywords["suff"] = suffix
     if "label_col" not in csv.given and columns.are_points(labels := csv.rest(names)):
@@ -185,12 +237,12 @@ def _plan_images(csv: CsvFile) -> TablePlan:
     tables = (each.table for each in (csv, *csv.others) if names in each.table)
     files = (cast("Iterable[str | Path]", reader._whole_column(table)) for table in tables)
     listed = (Path(name) for each in files for name in each if name)
-    findings = unlisted_images(listed, csv.file.name)
+    findings = [] if isinstance(csv, OtherTable) else unlisted_images(listed, csv.file.name)
 
     def suits(other: CsvFile) -> bool:
         return names in other.table and columns.place_of(other.table, names, other.roots) in (place, None)
 
-    call = Call(ImageDataLoaders.from_csv, csv.file, **keywords, **csv.options, size=IMAGE_SIZE)
+    call = csv.call(ImageDataLoaders, **keywords).plus(size=IMAGE_SIZE)
     return TablePlan(
         "images and a table of their labels", call, labels, {"Images": excerpt(names)}, findings, suits
     )
@@ -202,16 +254,16 @@ def _plan_tags(csv: CsvFile) -> TablePlan:
         csv.table.columns[-1],
     )
     words, labels = csv.column("text_col", lambda: words), [_tag_column(csv, tags)]
-    keywords = csv.given.keywords("tokenizer", "max_len") | csv.options
-    call = Call(TagDataLoaders.from_csv, csv.file, text_col=words, label_col=labels[0], **keywords)
+    keywords = csv.given.keywords("tokenizer", "max_len")
+    call = csv.call(TagDataLoaders, text_col=words, label_col=labels[0], **keywords)
     return TablePlan("tagged sentences", call, labels, {"Words": excerpt(words)})
 
 
 def _plan_texts(csv: CsvFile) -> TablePlan:
     texts = csv.column("text_col", lambda: columns.wordiest(csv.table)[0])
     labels, target = _target_of(csv, texts)
-    keywords = target | csv.given.keywords("tokenizer", "max_len", "decimal") | csv.options
-    call = Call(TextDataLoaders.from_csv, csv.file, text_col=texts, **keywords)
+    keywords = target | csv.given.keywords("tokenizer", "max_len", "decimal")
+    call = csv.call(TextDataLoaders, text_col=texts, **keywords)
     return TablePlan("texts and their labels", call, labels, {"Texts": excerpt(texts)})
 
 
@@ -268,12 +320,8 @@ def _plan_words(csv: CsvFile) -> TablePlan:
     def suits(other: CsvFile) -> bool:
         return (ids is None or ids in other.table) and words in other.table
 
-    keywords = (
-        ({} if ids is None else {"sentence_col": ids})
-        | csv.given.keywords("tokenizer", "max_len")
-        | csv.options
-    )
-    call = Call(TagDataLoaders.from_csv, csv.file, text_col=words, label_col=tags, **keywords)
+    keywords = ({} if ids is None else {"sentence_col": ids}) | csv.given.keywords("tokenizer", "max_len")
+    call = csv.call(TagDataLoaders, text_col=words, label_col=tags, **keywords)
     facts = {
         "Sentences": "between blank rows" if ids is None else f"runs of one id in {excerpt(ids)}",
         "Words": excerpt(words),
@@ -325,8 +373,8 @@ def _plan_features(csv: CsvFile) -> TablePlan:
     if marks:
         facts["Gaps"] = f"blank cells and {listing(marks)}"
         keywords["na_values"] = marks
-    keywords |= csv.given.keywords("decimal") | csv.options
-    call = Call(TabularDataLoaders.from_csv, csv.file, **keywords)
+    keywords |= csv.given.keywords("decimal")
+    call = csv.call(TabularDataLoaders, **keywords)
     return TablePlan("a table of features", call, labels, facts, [] if labels else [_no_target(csv, marks)])
 
 
@@ -391,6 +439,8 @@ KINDS: dict[str, Callable[[CsvFile], TablePlan]] = {
 
 
 def plan_table(path: Path, given: Arguments, kind: str | None = None) -> Plan:
+    if not _is_plain_csv(path):
+        return _plan_other(OtherTable(path, given), kind)
     found = _tables_at(path)
     others = {split: CsvFile(file, given) for split, file in _by_split(found).items()}
     train = replace(others.pop("train"), others=list(others.values()))
@@ -402,8 +452,7 @@ def plan_table(path: Path, given: Arguments, kind: str | None = None) -> Plan:
         other_splits[split] = _split_table(csv, train, plan)
         facts[split] = csv.description + ("" if other_splits[split].labelled else "; no labels")
     facts |= plan.facts | left_out(found, [train.file, *(csv.file for csv in others.values())])
-    if plan.labels:
-        facts["Target"] = f"column{'s' * (len(plan.labels) > 1)} {listing(plan.labels, 4)}"
+    facts |= _target_fact(plan)
     splitting: dict[str, object] = {}
     if train.split_column is not None:
         splitting["valid_col"] = train.split_column
@@ -412,6 +461,30 @@ def plan_table(path: Path, given: Arguments, kind: str | None = None) -> Plan:
     else:
         facts["valid"] = DRAWN
     return Plan(plan.kind, plan.call.plus(**splitting), facts, findings, other_splits)
+
+
+def _plan_other(table: OtherTable, kind: str | None) -> Plan:
+    """The factory follows the splits that the files' names or a column mark."""
+    plan = KINDS[kind or _kind_of(table)](table)
+    facts = {"Table": table.description} | plan.facts | _target_fact(plan)
+    splitting = {"valid_col": table.split_column} if "valid_col" in table.given else {}
+    if table.split_column is None:
+        facts["valid"] = DRAWN
+    return Plan(plan.kind, plan.call.plus(**splitting), facts, plan.findings)
+
+
+def _target_fact(plan: TablePlan) -> dict[str, str]:
+    return (
+        {"Target": f"column{'s' * (len(plan.labels) > 1)} {listing(plan.labels, 4)}"} if plan.labels else {}
+    )
+
+
+def _is_plain_csv(path: Path) -> bool:
+    """Whether it is a file for `from_csv`, or a folder whose tables are such files."""
+    if format_of(path.name) == "tar" or not is_folder(path):
+        return is_file(path) and (format_of(path.name) is None or path.suffix.lower() in SUFFIXES)
+    formats = {format_of(file.name) for file in get_files(path)}
+    return not formats & {"parquet", "arrow", "tar"} and bool(_tables_at(path) or not any(formats))
 
 
 def names_images(folder: Path, given: Arguments) -> bool:

@@ -186,7 +186,7 @@ class TextDataLoaders(DataLoaders):
 
 def _label_block(table: AnyTable, get_y: ColReader, vocab: Classes | None) -> Block:
     is_multi = len(get_y.cols) > 1 or get_y.label_delim is not None
-    head = sample_of(table, get_y.cols[:1]).iloc[:_ROWS_SURVEYED, 0].tolist()
+    head = sample_of(table, get_y.cols[:1]).iloc[:_ROWS_SURVEYED, 0].dropna().tolist()
     if is_multi or any(map(is_several, head[:1])) or any(map(is_printed_list, head)):
         return MultiCategoryBlock(vocab=vocab)
     return CategoryBlock(vocab)

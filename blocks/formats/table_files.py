@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 Index = TypeVar("Index")
 
 MAX_LINE_BYTES = 1 << 30
+MAX_ENDINGS = 1000
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -373,6 +374,11 @@ class TarShard(_FileShard):
                         f"{name} has {excerpt(member)} twice. Members that share their name up to its first point "
                         "are one row, so give each row a name of its own."
                     )
+        if len(places) > MAX_ENDINGS:
+            raise DataError(
+                f"The members of {name} have over {MAX_ENDINGS:,} different endings, such as {listing(places, 3)}. All "
+                "that follows the first point of a name is its column. For an archive of files, use from_folder."
+            )
         self._keys = pa.array(map(printable, rows), pa.string())
         self._spans: dict[str, Ints] = {}
         """By column, the start and the size of each row's member."""

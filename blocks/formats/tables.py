@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Siz
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
+from urllib.parse import unquote
 
 from blocks.core.checks import bad_value, did_you_mean
 from blocks.core.errors import DataError, excerpt, listing, printable
@@ -47,7 +48,8 @@ FORMATS = {
 }
 _PACKED = (".gz", ".bz2", ".xz")
 _FIRST_BYTES = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
-_BYTES_PROBED = 4096
+_PARTITION, _NO_PARTITION = re.compile(r"\w+="), "__HIVE_DEFAULT_PARTITION__"
+_BYTES_PROBED, _ROWS_PROBED = 4096, 100
 
 
 @strict
@@ -73,7 +75,7 @@ def read_table(
             a dict of those by split. Several splits are marked in an added column, `split`.
         columns: The only ones to read. Tar shards also have `"__key__"`, if it is named here.
         storage_options: A server's endpoint and keys, as fsspec spells them.
-        sheet: The name or position of a workbook's sheet, if several hold cells.
+        sheet: The name or position of a workbook's sheet, if several hold tables.
         header: With `delimiter`, `encoding`, `quoting` and `decimal`, as in `from_csv`.
         cache: The loaders' cache folder, with its `cache_size`, so that it keeps the files' index too.
     """
@@ -84,8 +86,20 @@ def read_table(
         "quoting": quoting,
         "decimal": decimal,
     }
-    with storage(storage_options, cache, cache_size):
-        return TableReader(sheet, stated).read(source, columns)
+
+    def read() -> AnyTable:
+        with storage(storage_options, cache, cache_size) as opened:
+            table = TableReader(sheet, stated).read(source, columns)
+        if (
+            isinstance(table, StoredTable)
+            and table.is_remote
+            and opened.shelf is None
+            and table is not source
+        ):
+            table.reopen = None if isinstance(source, Iterator) else read
+        return table
+
+    return read()
 
 
 def format_of(name: str) -> str | None:
@@ -100,6 +114,11 @@ def table_files(source: FilePath) -> list[Path]:
     [path, *others] = found = expand(source)
     if others or format_of(path.name) == "tar" or not is_folder(path):
         return found
+    if is_folder(path / "_delta_log"):
+        raise DataError(
+            f"{excerpt(path)} is a Delta table, whose files also hold rows that were deleted. Pass the present ones, "
+            "as deltalake.DeltaTable(path).file_uris() lists them."
+        )
     # `datasets` leaves the results of `map` beside the files that it has saved.
     files = [file for file in get_files(path) if not re.fullmatch(r"cache-\w+\.arrow", file.name)]
     for format in FORMATS:
@@ -137,7 +156,11 @@ class TableReader:
         _require_distinct(files)
         reader = replace(self, csv={"wanted": [keys]} | self.csv)
         opened = iter(reader._open_all(files, with_keys=KEY in (keys or ())))
-        parts = [Part(next(opened) if isinstance(each, Path) else each, split) for each, split in listed]
+        stated = _partitions(files)
+        parts = [
+            Part(next(opened), split, stated[each]) if isinstance(each, Path) else Part(each, split)
+            for each, split in listed
+        ]
         folders = {file.parent for file in files}
         if len(folders) > 1 and isinstance(source, str | os.PathLike) and is_folder(source):
             folders = set(expand(source))
@@ -271,12 +294,15 @@ class TableReader:
             raise DataError(
                 f"sheet={self.sheet!r} is not in {name}, which has {listing(titles)}. {guess}".rstrip()
             )
-        filled = [
-            each for each in sheets if any(any(row) for row in each.iter_rows(values_only=True))
-        ] or sheets[:1]
-        if len(filled) > 1:
+        # A sheet of notes has one cell in each row.
+        widths = [
+            max(map(_filled, each.iter_rows(max_row=_ROWS_PROBED, values_only=True)), default=0)
+            for each in sheets
+        ]
+        filled = [each for each, width in zip(sheets, widths, strict=True) if width >= min(max(widths), 2)]
+        if len(filled) > 1 and any(widths):
             raise DataError(
-                f"{name} has cells in the sheets {listing(each.title for each in filled)}. Name the one to read, as "
+                f"{name} has tables in the sheets {listing(each.title for each in filled)}. Name the one to read, as "
                 f"in sheet={filled[0].title!r}."
             )
         return filled[0]
@@ -289,13 +315,14 @@ def _bytes_of(file: Blob, stop: int | None = None) -> bytes:
         raise file.failure(error) from error
 
 
+def _filled(row: Sequence[object]) -> int:
+    return sum(cell is not None for cell in row)
+
+
 def _cell_text(cell: object) -> str:
     text = "" if cell is None else str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
-    return (
-        text.removesuffix(" 00:00:00")
-        if hasattr(cell, "year")
-        else text.replace("\r\n", "\n").replace("\r", "\n")
-    )
+    # Excel stores a carriage return as this escape.
+    return text.removesuffix(" 00:00:00") if hasattr(cell, "year") else re.sub("(\r|_x000D_)\n?", "\n", text)
 
 
 def _records_in(document: object, name: str) -> Sequence[Mapping[str, object]]:
@@ -380,7 +407,27 @@ def _splits_of(tables: Sequence[Path | Rows]) -> Sequence[int | None]:
     )
 
 
+def _partitions(files: Sequence[Path]) -> dict[Path, dict[str, object]]:
+    """For each file, the cells that Spark and Arrow leave out of it and write as folders, such as `label=cat`."""
+    found = {
+        file: dict(name.split("=", 1) for name in file.parts[:-1] if _PARTITION.match(name)) for file in files
+    }
+    cells: dict[Path, dict[str, object]] = {file: {} for file in files}
+    for name in dict.fromkeys(name for each in found.values() for name in each):
+        texts = {each.get(name) for each in found.values()}
+        if len(texts) > 1 and None not in texts:
+            are_whole = all(
+                re.fullmatch("0|-?[1-9][0-9]{0,17}", str(text)) for text in texts - {_NO_PARTITION}
+            )
+            for file, each in found.items():
+                text = unquote(each[name])
+                cells[file][name] = None if text == _NO_PARTITION else int(text) if are_whole else text
+    return cells
+
+
 def _split_in(name: str) -> int | None:
+    if _PARTITION.match(name):
+        return None
     split = split_named(re.sub("(?<![a-z])(dev|eval)(?![a-z])", "valid", name.lower()))
     return None if split is None else PART_NAMED[split]
 

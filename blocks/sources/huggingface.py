@@ -9,6 +9,7 @@ import numpy as np
 from blocks.core.checks import bad_value
 from blocks.core.errors import DataError
 from blocks.core.types import Ints
+from blocks.io.shelf import current_shelf
 from blocks.sources.containers import is_frame
 from blocks.sources.features import NamedLabels, declared_names, features_of, meaningful
 from blocks.sources.joining import Part, Rows, joined, splits_named
@@ -23,6 +24,8 @@ __all__ = ["NamedLabels", "as_source", "as_table", "declared_names", "rows_of"]
 
 def as_source(source: Any) -> Any:
     """Another library's table, or a dict of splits that are tables, as one of ours; anything else as it is."""
+    if isinstance(source, StoredTable) and source.reopen and current_shelf():
+        return source.reopen()
     if is_frame(source):
         return source
     if (rows := rows_of(source)) is not None:

@@ -33,6 +33,8 @@ class Part(NamedTuple):
 
     rows: Rows
     split: int | None = None
+    constants: Mapping[str, object] = {}
+    """The columns that its folders state, as `label=cat/` does."""
 
     @property
     def name(self) -> str:
@@ -45,8 +47,10 @@ class Part(NamedTuple):
     @property
     def names(self) -> list[Hashable]:
         if not isinstance(self.rows, Shard):
-            return list(self.rows.columns)
-        return [name for name in self.rows.schema.names if not _PANDAS_INDEX.fullmatch(name)]
+            stored = list[Hashable](self.rows.columns)
+        else:
+            stored = [name for name in self.rows.schema.names if not _PANDAS_INDEX.fullmatch(name)]
+        return stored + [name for name in self.constants if name not in stored]
 
     @property
     def row_count(self) -> int:
@@ -147,9 +151,12 @@ def _joined_shards(
         if name not in in_all and not features[name] and (pa.types.is_integer(kind) or kind == pa.bool_()):
             features[name] = NULLABLE
     fields = [(name, types.get(name, pa.null())) for name in names]
+    for place, name in enumerate(names):
+        if name in parts[0].constants and name not in types:
+            fields[place] = name, plain_type(pa.array([each.constants.get(name) for each in parts]).type)
     if marking is not None:
         fields, features[marking] = [*fields, (marking, pa.int8())], class_label(_SPLITS)
-    constants = [{} if marking is None else {marking: each.split} for each in parts]
+    constants = [{**each.constants, **({marking: each.split} if marking else {})} for each in parts]
     meant = {name: feature for name, feature in features.items() if feature}
     table = StoredTable(shards, pa.schema(fields), meant, constants, folder)
     starts = accumulate((each.row_count for each in parts), initial=0)
@@ -210,6 +217,9 @@ def _joined_frames(
     import pandas as pd
 
     frames = [cast("DataFrame", each.rows) for each in parts]
+    for frame, part in zip(frames, parts, strict=True):
+        for name in (name for name in part.constants if name not in frame):
+            frame[name] = "" if (value := part.constants[name]) is None else str(value)
     origins = [origin for each in frames if (origin := Origin.of(each))]
     if len(frames) == 1:
         table = frames[0] if names == list(frames[0].columns) else frames[0][names]

@@ -359,7 +359,7 @@ class StoredSource(Source):
         for name in unread:
             blobs = np.fromiter((table.blob(at, name) for at in self.positions.tolist()), object)
             items.insert(table.names.index(name), name, blobs)
-        items.attrs = table.attrs
+        items.attrs = {key: each for key, each in table.attrs.items() if key != "origin"}
         return items
 
     def whole_column(self, getter: Getter | None) -> object:
@@ -382,11 +382,13 @@ class StoredSource(Source):
 
         table, columns = self.data, {}
         for name, kind in zip(table.names, table.schema.types, strict=True):
-            # Only a column of short words is opened to see its first cell.
-            is_words = (
-                "string" in str(kind)
-                and table.stated_bytes(name).sum() < _BYTES_OF_A_WORD * len(table) + 1024
-            )
+            # No column of long cells is opened, and none of numbers to see its first cell.
+            if (
+                not table.is_flat(name)
+                or table.stated_bytes(name).sum() > _BYTES_OF_A_WORD * len(table) + 1024
+            ):
+                continue
+            is_words = "string" in str(kind) or name in table.features
             if is_wanted(name, table.cell(0, name, (name,)) if is_words else None):
                 values = values_at(table.values(name), self.positions)
                 columns[name] = (

@@ -2,7 +2,7 @@
 
 import copy
 from bisect import bisect_right
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -21,7 +21,16 @@ from blocks.io.places import as_blob
 from blocks.io.shelf import current_shelf
 from blocks.sources.columns import Origin, find_column
 from blocks.sources.containers import Unread, narrow_range
-from blocks.sources.features import Converter, as_type, converter, is_file_record, is_number, to_series
+from blocks.sources.features import (
+    JSON,
+    NPY,
+    Converter,
+    as_type,
+    converter,
+    is_file_record,
+    is_number,
+    to_series,
+)
 from blocks.sources.shards import CHUNK_BYTES, ChunkCache, HeldChunk, Names, Shard, bounds_of_counts
 
 if TYPE_CHECKING:
@@ -53,6 +62,8 @@ class StoredTable:
         """`constants` holds, for each shard, the one value of any column that it does not store."""
         self.shards, self.schema, self.features, self.folder = shards, schema, features, folder
         self.attrs: dict[Hashable, Any] = {}
+        self.reopen: Callable[[], AnyTable] | None = None
+        """For files on a server that were opened with no cache folder, and are then loaded with one."""
         self._constants = constants
         self._owners = [
             (place, chunk) for place, each in enumerate(shards) for chunk in range(len(each.counts))
@@ -98,7 +109,7 @@ class StoredTable:
     def __getstate__(self) -> dict[str, object]:
         rebuilt = ("positions", "_light_cells")
         kept = {name: value for name, value in vars(self).items() if name not in rebuilt}
-        return kept | {"_converters": {}, "_loaded": {}}
+        return kept | {"_converters": {}, "_loaded": {}, "reopen": None}
 
     @cached_property
     def names(self) -> Names:
@@ -297,6 +308,10 @@ class StoredTable:
         """The memory that each chunk takes when these columns are asked for."""
         read = self.names if any(each.reads_all_columns for each in self.shards) else names
         return sum(map(self.nbytes, read), np.zeros(len(self._owners), np.int64))
+
+    def is_flat(self, name: str) -> bool:
+        """Whether each cell of a column is one word or number."""
+        return not self.schema.field(name).type.num_fields and self.features.get(name) not in (JSON, NPY)
 
     def holds_bytes(self, name: str) -> bool:
         """Whether a column's cells are whole files, such as photos."""
@@ -537,10 +552,12 @@ class Streamed(Unread, Sequence[Any]):
         frame = self.table.frame(self.positions, self.names)
         return frame[self.names[0]] if self.is_one else frame
 
-    def coded(self) -> "Series":
-        """One column of labels as categories, which take a byte or two a row."""
+    def coded(self) -> Any:
+        """`loaded`, but one column of labels becomes categories, which take a byte or two a row."""
         import pandas as pd
 
+        if not (self.is_one and self.table.is_flat(self.names[0])):
+            return self.loaded()
         self.in_use.pop(self.asked or self.names, None)
         numbers: dict[Hashable, int] = {}
         codes = np.empty(len(self), np.int32)

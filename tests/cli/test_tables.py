@@ -1,8 +1,12 @@
-"""The command reads a CSV file as the loaders do."""
+"""The command reads a table as the loaders do."""
 
+import json
+
+import pandas as pd
 import pytest
 
 from blocks.cli import main
+from tests.tables import png, write_parquet, write_tar
 
 pytestmark = pytest.mark.filterwarnings("ignore::blocks.DataWarning")
 
@@ -57,3 +61,72 @@ def test_a_row_of_totals_that_is_left_out_is_mentioned(check):
         train=["shop,sold,label", *(f"s{row % 3},{row},{row % 2}" for row in range(20)), "Total,190,10"]
     )
     assert (status, "totals on line 22" in " ".join(out.split())) == (0, True)
+
+
+TEXTS = pd.DataFrame({"label": ["up", "down"] * 20, "text": [f"visit {row} was fine" for row in range(40)]})
+PHOTOS = [png(row) for row in range(40)]
+
+
+def photo_shards(folder):
+    for split, rows in (("train", range(30)), ("val", range(30, 40))):
+        members = [
+            (f"{row}.{end}", data)
+            for row in rows
+            for end, data in (("png", PHOTOS[row]), ("cls", str(row % 2)))
+        ]
+        write_tar(folder / f"{split}-0.tar", members)
+    return folder
+
+
+def photo_names(folder):
+    (folder / "photos").mkdir()
+    for row, photo in enumerate(PHOTOS):
+        (folder / "photos" / f"{row}.png").write_bytes(photo)
+    return write_parquet(folder / "a.parquet", {"id": [f"{row}" for row in range(40)], "label": TEXTS.label})
+
+
+def saved(frame, method, name, **options):
+    return lambda folder: (getattr(frame, method)(folder / name, **options), folder / name)[1]
+
+
+@pytest.mark.parametrize(
+    ("make", "factory", "valid"),
+    [
+        (saved(TEXTS, "to_parquet", "a.parquet"), "Text", 8),
+        (saved(TEXTS, "to_json", "a.jsonl.gz", orient="records", lines=True), "Text", 8),
+        (saved(TEXTS, "to_json", "a.json", orient="records"), "Text", 8),
+        (saved(TEXTS, "to_excel", "a.xlsx", index=False), "Text", 8),
+        (
+            saved(TEXTS.assign(text=range(80, 0, -2), shop=list("abcd") * 10), "to_feather", "a.feather"),
+            "Tabular",
+            8,
+        ),
+        (
+            saved(
+                pd.DataFrame(
+                    {"tokens": [["to", f"w{row}"] for row in range(40)], "tags": [["O", "B-LOC"]] * 40}
+                ),
+                "to_parquet",
+                "a.parquet",
+            ),
+            "Tag",
+            8,
+        ),
+        (
+            lambda folder: (
+                write_parquet(folder / "a.parquet", {"image": PHOTOS, "label": TEXTS.label}).parent
+            ),
+            "Image",
+            8,
+        ),
+        (photo_names, "Image", 8),
+        (photo_shards, "Image", 10),
+        (lambda folder: photo_shards(folder) / "*.tar", "Image", 10),
+    ],
+)
+def test_any_table_is_checked_and_the_closing_code_loads_it(make, factory, valid, tmp_path, capsys):
+    status = main(["check", str(make(tmp_path)), "--json"])
+    code, names = json.loads(capsys.readouterr().out)["code"], {}
+    assert (status, f"{factory}DataLoaders.from_table(" in code) == (0, True)
+    exec(code, names)
+    assert (len(names["dls"].valid.indices), len(names["dls"].vocab)) == (valid, 2)

@@ -202,6 +202,16 @@ def test_marked_splits_are_followed_and_a_test_split_needs_no_labels(ending, by,
     assert (len(pooled.valid.indices), pooled.test.indices) == (13, list(range(26, 30)))
 
 
+def test_folders_that_state_a_cell_are_columns(tmp_path):
+    rows = ROWS.assign(label=["a test", "b/c", "train"] * 10, year=[2023, 2024] * 15)
+    rows.to_parquet(tmp_path / "run=1", partition_cols=["label", "year"])
+    table = read_table(tmp_path / "run=1")
+    assert sorted(table[:].to_dict("records"), key=str) == sorted(rows.to_dict("records"), key=str)
+    (tmp_path / "run=1" / "_delta_log").mkdir()
+    with pytest.raises(DataError, match="Delta table"):
+        read_table(tmp_path / "run=1")
+
+
 def test_frames_by_split_keep_their_whole_numbers():
     table = read_table({"train": pd.DataFrame({"x": [0.5], "y": [3]}), "test": pd.DataFrame({"x": [1.5]})})
     assert (table.y.dtype.kind, table.split.tolist()) == ("i", ["train", "test"])
@@ -294,6 +304,8 @@ def test_a_shards_members_are_read_by_their_endings(tmp_path):
         {"jpg": png(0), "cls": 12},
     )
     assert read_table(file, ["__key__"])["__key__"].tolist() == ["x/a", "x/b"]
+    with pytest.raises(DataError, match="over 1,000 different endings"):
+        read_table(write_tar(file, {f"{row}.{row}.jpg": "" for row in range(1001)}))
     with pytest.raises(DataError, match="a.tar has 'a.cls' twice"):
         read_table(write_tar(file, [("a.cls", "1"), ("a.cls", "2")]))
 
@@ -303,13 +315,13 @@ def test_a_sheet_loses_its_title_and_total_and_one_of_several_must_be_named(tmp_
     rows = [[f"00{row}", datetime.datetime(2024, 5, row), row * 1.25] for row in range(1, 7)]
     for row in [["Sales in May"], [], ["id", "day", "price"], *rows, ["Total", None, 26.25]]:
         book.active.append(row)
-    book.create_sheet("Empty")
+    book.create_sheet("Notes").append(["Prices are in euros."])
     book.save(file := tmp_path / "a.xlsx")
     table = read_table(file)
     assert (len(table), table.loc[4].tolist()) == (6, ["001", "2024-05-01", "1.25"])
     block = DataBlock((ArrayBlock, CategoryBlock), get_x=ColReader("price"), get_y=lambda row: row.day[:7])
     assert sorted(x.item() for x, _ in block.datasets(table)) == [row[2] for row in rows]
-    book["Empty"].append(["notes"])
+    book["Notes"].append(["shop", "town"])
     book.save(file)
     with pytest.raises(DataError, match="sheet='Sheet'"):
         read_table(file)

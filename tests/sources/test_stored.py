@@ -25,6 +25,7 @@ from blocks import (
     ImageBlock,
     ImageDataLoaders,
     MultiCategoryBlock,
+    RandomSplitter,
     RegressionBlock,
     StratifiedSplitter,
     TextBlock,
@@ -280,6 +281,18 @@ def test_the_default_split_takes_under_40_bytes_a_row(marks, tmp_path, streamed,
     assert len(parts["valid"]) == int(0.2 * (np.count_nonzero(numbers % 10) if marks else count))
 
 
+@pytest.mark.parametrize("splitter", [RandomSplitter(), ColSplitter("label", on=0)])
+def test_a_given_splitter_takes_under_40_bytes_a_row(splitter, tmp_path):
+    count = 300_000
+    table = read_table(write_parquet(tmp_path / "a.parquet", {"label": np.arange(count) % 5}))
+    tracemalloc.start()
+    try:
+        assert len(splitter(table)[1]) == count // 5
+        assert tracemalloc.get_traced_memory()[1] < 40 * count
+    finally:
+        tracemalloc.stop()
+
+
 def test_a_long_column_of_labels_gets_the_numbers_of_a_short_one(tmp_path, streamed):
     count = 70_000
     names = np.array(["b", "c", "a"])[np.arange(count) // 23_334]
@@ -313,3 +326,61 @@ def test_a_second_build_finds_the_index_and_the_labels_in_the_cache_folder(forma
     assert build().valid.indices == first.valid.indices
     # It still asks whether the file has changed.
     assert http_server.bytes_sent < 1000
+
+
+def test_the_loaders_cache_folder_keeps_the_bytes_of_a_table_that_was_opened_without_it(tmp_path, s3):
+    url = s3.upload(photos_in(tmp_path / "set", "records"))
+    block = DataBlock((ImageBlock(8), CategoryBlock), get_x=ColReader("png"), get_y=ColReader("cls"))
+    table = read_table(url, storage_options=s3.options)
+    expected = [levels_of(x) for x, _ in block.dataloaders(table, cache=tmp_path / "cache").valid]
+    s3.reset()
+    assert [levels_of(x) for x, _ in block.dataloaders(table, cache=tmp_path / "cache").valid] == expected
+    assert not [each for each in s3.requests if each.startswith("GET") and ".parquet " in each]
+    assert s3.options["secret"].encode() not in pickle.dumps(table)
+
+
+def test_vectors_that_are_too_large_to_load_are_read_with_their_batch(tmp_path, streamed):
+    vectors = np.arange(COUNT * 4, dtype=np.float32).reshape(COUNT, 4)
+    block = DataBlock((ArrayBlock, CategoryBlock), get_x=ColReader("vector"), get_y=ColReader("label"))
+    file = write_parquet(
+        tmp_path / "a.parquet", {"vector": list(vectors), "label": LABELS}, row_group_size=10
+    )
+    dls = block.dataloaders(read_table(file))
+    assert np.array_equal(dls.valid.one_batch()[0], vectors[dls.valid.indices])
+    for bad, words in ([1.0], "differ in shape"), ([np.nan] * 4, "hold NaN"):
+        write_parquet(file, {"vector": [*vectors[1:].tolist(), bad], "label": LABELS}, row_group_size=10)
+        with pytest.raises(DataError, match=f"(?s){words}.*row 59 of"):
+            block.dataloaders(read_table(file))
+    os.utime(file, (0, 0))
+    with pytest.raises(DataError, match="has changed"):
+        dls.valid.one_batch()
+
+
+@pytest.mark.parametrize("format", ["parquet", "tar"])
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_real_photos_give_the_tensors_of_their_folder(format, is_remote, data, tmp_path, request):
+    folder = ImageDataLoaders.from_folder(data / "ants_bees", size=64)
+    for split, loader in (("train", folder.train), ("val", folder.valid)):
+        for shard, files in enumerate((loader.items[:10], loader.items[10:])):
+            name = tmp_path / f"{split}-{shard}.{format}"
+            if format == "tar":
+                members = [
+                    (f"{row}{ending}", content)
+                    for row, file in enumerate(files)
+                    for ending, content in ((file.suffix, file.read_bytes()), (".cls", file.parent.name))
+                ]
+                write_tar(name, members)
+            else:
+                images = [{"bytes": file.read_bytes(), "path": file.name} for file in files]
+                write_parquet(
+                    name, {"image": images, "label": [file.parent.name for file in files]}, row_group_size=16
+                )
+    server = request.getfixturevalue("s3") if is_remote else None
+    dls = ImageDataLoaders.from_table(
+        f"{server.upload(tmp_path) if server else tmp_path}/*.{format}",
+        size=64,
+        storage_options=server and server.options,
+    )
+    assert (dls.vocab, len(dls.train.indices)) == (folder.vocab, len(folder.train.indices))
+    for ours, expected in zip(dls.valid, folder.valid, strict=True):
+        assert all(map(torch.equal, ours, expected))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from blocks.api.block import Block, TransformBlock
 from blocks.api.cells import Cells
 from blocks.api.encoder import Column, Encoder, Predicted, RowError, refuse_target_among_features
 from blocks.api.numbers import (
+    REAL_KINDS,
     ArrayColumn,
     Mask,
     Numbers,
@@ -28,7 +29,11 @@ from blocks.core.spec import Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
 from blocks.core.types import Array, Ints, Member, Run
-from blocks.sources.containers import in_memory
+from blocks.sources.containers import Stack, in_memory
+from blocks.sources.stored import Streamed
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
 
 _VALUES_PER_CHUNK = 1 << 16
 _VALUES_SAMPLED, _ROWS_SAMPLED = 1 << 20, 256
@@ -45,7 +50,7 @@ class ArrayBlock(Block):
 
     The batch is float32 if any value of the column is floating, else int64; or `dtype`, if that is given.
     A value that the dtype cannot hold is refused, and so are NaN and infinity unless `allow_nan`. A
-    memory-mapped array is read batch by batch.
+    memory-mapped array, or a large column of a table's files, is read batch by batch.
     """
 
     dtype: torch.dtype | DTypeLike | None = None
@@ -67,7 +72,7 @@ class ArrayBlock(Block):
 
     def make_encoder(self, cells: Cells) -> Encoder:
         refuse_target_among_features(cells)
-        array = cells.once(numbers_of)
+        array = cells.once(_numbers)
         dtype = self.declared_specs()[0].dtype or ("float32" if array.dtype.kind == "f" else "int64")
         scale = cells.once(_scale) if "float" in dtype and not cells.is_target else None
         peaks = (scale.least, scale.most) if scale and scale.most else None
@@ -88,7 +93,7 @@ class ArrayEncoder(Encoder):
         return (Spec("array", self.dtype, self.shape),)
 
     def encode(self, cells: Cells) -> Column:
-        array = cells.once(numbers_of)
+        array = cells.once(_numbers)
         require_shape(cells, array, self.shape)
         scale = cells.once(_scale) if array.dtype.kind == "f" else None
         target = getattr(torch, self.dtype)
@@ -106,6 +111,8 @@ class ArrayEncoder(Encoder):
         if self.peaks and not cells.splits and cells.options.verify:
             _refuse_other_scale(cells, array, *self.peaks)
         is_unread = scale is None and array.dtype.kind == "f"
+        if isinstance(array, _StreamedStack):
+            return _StreamedColumn(array, self.dtype)
         return (_UnreadColumn if is_unread and not self.allow_nan else ArrayColumn)(array, self.dtype)
 
     def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[object]:
@@ -129,6 +136,54 @@ class _UnreadColumn(ArrayColumn):
 
     def unchecked(self, rows: Ints, run: Run) -> tuple[Member, ...]:
         return super().gather(rows, run)
+
+
+class _StreamedColumn(ArrayColumn):
+    needs_workers = True
+
+
+@dataclass(frozen=True, eq=False)
+class _StreamedStack(Stack):
+    """A table's column of vectors, or several columns of numbers, that are too large to load."""
+
+    values: Streamed
+    row_shape: tuple[int, ...]
+    common_dtype: np.dtype[np.generic]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.values), *self.row_shape
+
+    @property
+    def dtype(self) -> np.dtype[np.generic]:
+        return self.common_dtype
+
+    def __getitem__(self, index: int | slice | Ints) -> Array:  # type: ignore[override]
+        rows = np.arange(*index.indices(len(self))) if isinstance(index, slice) else np.asarray(index)
+        return np.array(_rows_of(self.values.at(rows.ravel())), self.dtype).reshape(
+            *rows.shape, *self.row_shape
+        )
+
+
+def _rows_of(piece: "Series | DataFrame") -> Array | list[object]:
+    return piece.to_numpy() if piece.ndim > 1 else list(piece)
+
+
+def _numbers(cells: Cells) -> Numbers:
+    """Streamed values stay so if all are numbers of one shape. Others are loaded, to be parsed or refused."""
+    if not isinstance(cells.values, Streamed):
+        return numbers_of(cells)
+    shapes, dtypes = set(), set()
+    for _, piece in cells.values.pieces():
+        try:
+            array = np.asarray(_rows_of(piece))
+        except ValueError:
+            return numbers_of(cells)
+        shapes.add(array.shape[1:])
+        dtypes.add(array.dtype)
+        if len(shapes) > 1 or array.dtype.kind not in REAL_KINDS:
+            return numbers_of(cells)
+    return _StreamedStack(cells.values, shapes.pop(), np.result_type(*dtypes))
 
 
 @dataclass(frozen=True)
@@ -203,8 +258,9 @@ def _peaks(rows: Array) -> Array:
 
 def _scale(cells: Cells) -> Scale | None:
     """An array that may lie in a file is read only with `verify`, and whole only if it can hold NaN."""
-    array = cells.once(numbers_of)
-    if in_memory(array) or (cells.options.verify and array.dtype.kind == "f"):
+    array = cells.once(_numbers)
+    is_read = in_memory(array) or isinstance(array, _StreamedStack)
+    if is_read or (cells.options.verify and array.dtype.kind == "f"):
         return Scale.of(array)
     return Scale.of_sample(array) if cells.options.verify else None
 

@@ -150,9 +150,8 @@ class CategoryEncoder(Encoder):
 
 
 def _single_labels(cells: Cells) -> Labels:
-    if isinstance(streamed := cells.values, Streamed):
-        is_flat = streamed.is_one and not is_several(streamed[0]) and not isinstance(streamed[0], dict)
-        cells.values = streamed.coded() if is_flat else streamed.loaded()
+    if isinstance(cells.values, Streamed):
+        cells.values = cells.values.coded()
     levels = Levels.of(_one_per_row(cells), untyped=cells.rows.file is not None)
     if isinstance(cells.values, list) and (names := declared_names(cells.values)):
         return Labels(levels.under(names))

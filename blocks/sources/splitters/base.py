@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from blocks.core.types import Array, Ints, as_l, is_list
-from blocks.sources.containers import ROWS_AT_ONCE, is_frame, is_series, narrow_codes
+from blocks.sources.containers import ROWS_AT_ONCE, is_frame, is_series, narrow_codes, narrow_range
 from blocks.sources.getters import cell_text
 from blocks.sources.source import Getter, Lazy, Source
-from blocks.sources.stored import Streamed
+from blocks.sources.stored import StoredTable, Streamed
 
 Splits: TypeAlias = tuple[Sequence[int], ...]
 Positions: TypeAlias = Sequence[int] | Ints
@@ -33,10 +33,15 @@ class Unlabelled(list[int]):
     """What a splitter gives as its third split when it knows that those items have no labels."""
 
 
-def splits_of(parts: Array, *, with_test: bool = False) -> Splits:
+def listed(items: object, positions: Ints) -> Sequence[int]:
+    """As fastai's splitters give positions. For a stored table they stay an array, which takes a tenth as much."""
+    return cast(Sequence[int], positions) if isinstance(items, StoredTable) else as_l(positions.tolist())
+
+
+def splits_of(items: object, parts: Array, *, with_test: bool = False) -> Splits:
     """The positions of each part, from every row's part. There is a third split if any row is in it."""
     kept = (TRAIN, VALID, TEST) if with_test or (parts == TEST).any() else (TRAIN, VALID)
-    return tuple(as_l(np.flatnonzero(parts == part).tolist()) for part in kept)
+    return tuple(listed(items, narrow_range(len(parts))[parts == part]) for part in kept)
 
 
 def cell_word(value: object) -> str:
@@ -59,7 +64,7 @@ def distinct(values: Any) -> tuple[Ints, list[object]]:
     import pandas as pd
 
     if isinstance(values, Streamed):
-        values = values.coded() if values.is_one else values.loaded()
+        values = values.coded()
     if is_frame(values):
         values = values.to_numpy()
     if is_series(values) and values.dtype != object and len(values) > ROWS_AT_ONCE and not values.hasnans:

@@ -11,11 +11,11 @@ from numpy.random import Generator
 from blocks.core.checks import bad_value, require_callable, require_probability, require_whole
 from blocks.core.errors import DataError, counted, report
 from blocks.core.strict import declaration, settle
-from blocks.core.types import Array, Ints, as_l
+from blocks.core.types import Array, Ints
 from blocks.sources.containers import counts_of
 from blocks.sources.getters import ColReader, cell_text
 from blocks.sources.source import Getter, Source
-from blocks.sources.splitters.base import TEST, TRAIN, VALID, Splits, distinct, row_values, splits_of
+from blocks.sources.splitters.base import TEST, TRAIN, VALID, Splits, distinct, listed, row_values, splits_of
 
 # The arithmetic of dealing rows out by class and by group. Classes and groups are numbered from 0.
 
@@ -132,7 +132,7 @@ class RandomSplitter:
         count = len(Source.of(items))
         n_valid, n_test = int(self.valid_pct * count), int(self.test_pct * count)
         valid, test, train = np.split(random_order(count, self.seed), [n_valid, n_valid + n_test])
-        return tuple(as_l(part.tolist()) for part in (train, valid, test)[: 3 if self.test_pct else 2])
+        return tuple(listed(items, part) for part in (train, valid, test)[: 3 if self.test_pct else 2])
 
 
 @declaration
@@ -160,7 +160,7 @@ class StratifiedSplitter:
                 f"StratifiedSplitter: each of the {len(parts)} rows has a label of its own, so none can be "
                 "spared for validation. Have `label_func` give a class, or a bin of a continuous value."
             )
-        return splits_of(parts, with_test=self.test_pct > 0)
+        return splits_of(items, parts, with_test=self.test_pct > 0)
 
 
 @declaration
@@ -183,7 +183,7 @@ class GroupSplitter:
         shares = {VALID: self.valid_pct, TEST: self.test_pct}
         groups = _groups(Source.of(items), self.group_func, 1 + sum(share > 0 for share in shares.values()))
         parts = by_group(groups, shares, np.random.default_rng(self.seed or 0))
-        return splits_of(parts, with_test=self.test_pct > 0)
+        return splits_of(items, parts, with_test=self.test_pct > 0)
 
 
 @declaration
@@ -228,7 +228,7 @@ class KFoldSplitter:
                 f"KFoldSplitter: there are rows for only {counted(filled, 'fold')}. Lower k={self.k}."
             )
         parts[rest[folds == self.fold]] = VALID
-        return splits_of(parts, with_test=self.test_pct > 0)
+        return splits_of(items, parts, with_test=self.test_pct > 0)
 
 
 def random_order(count: int, seed: int | None) -> Ints:

@@ -80,7 +80,7 @@ class GrandparentSplitter:
             codes
         ]
         self._account_for(rows, np.flatnonzero(parts == NO_SPLIT).tolist(), bool(classes[VALID]))
-        splits = splits_of(parts)
+        splits = splits_of(items, parts)
         return (*splits[:TEST], Unlabelled(splits[TEST])) if unlabelled else splits
 
     def _depth(self, folders: list[tuple[str, ...]]) -> int:
@@ -211,7 +211,7 @@ class MaskSplitter:
         flags, count = self._flags(), len(Source.of(items))
         if len(flags) != count:
             raise DataError(f"`mask` has {len(flags)} values for {count} rows. It needs one per row.")
-        return splits_of(flags)
+        return splits_of(items, flags)
 
     def _flags(self) -> Array:
         flags = _flat(self.mask)
@@ -237,7 +237,7 @@ class EndSplitter:
     def __call__(self, items: object) -> Splits:
         count = len(Source.of(items))
         is_valid = np.arange(count) < int(self.valid_pct * count)
-        return splits_of(is_valid[::-1] if self.valid_last else is_valid)
+        return splits_of(items, is_valid[::-1] if self.valid_last else is_valid)
 
 
 def _flat(values: object) -> Array | None:
@@ -272,13 +272,13 @@ class ColSplitter:
         codes, values = distinct(row_values(rows, ColReader(self.col)))
         words = [cell_word(value) for value in values]
         if self.on is not None:
-            return splits_of(np.array(self._chosen(words, values), np.int64)[codes])
+            return splits_of(items, np.array(self._chosen(words, values), np.int8)[codes])
         if "" in words:
             bad = np.flatnonzero(np.array([not word for word in words])[codes]).tolist()
             headline = f"The split column {self.col!r} is blank in {len(bad)} of {len(rows)} rows."
             fix = f"Fill them in, or name the value that means validation: splitter={self._with_on(True)}."
             raise DataError(report(headline, bad, fix, rows.where))
-        return splits_of(np.array(self._understood(words, values), np.int64)[codes])
+        return splits_of(items, np.array(self._understood(words, values), np.int8)[codes])
 
     def _chosen(self, words: list[str], values: list[object]) -> list[int]:
         on = self.on.tolist() if hasattr(self.on, "tolist") else self.on
@@ -327,7 +327,9 @@ class FuncSplitter:
         require_callable("func", self.func)
 
     def __call__(self, items: object) -> Splits:
-        return splits_of(np.array([_part(answer) for answer in row_values(Source.of(items), self.func)]))
+        return splits_of(
+            items, np.array([_part(answer) for answer in row_values(Source.of(items), self.func)])
+        )
 
 
 @declaration
@@ -365,7 +367,7 @@ class FileSplitter:
                 "splitter=FuncSplitter(lambda file: file.name in names)."
             )
             raise DataError(report(headline, unseen, fix, excerpt))
-        return splits_of(flags)
+        return splits_of(items, flags)
 
     def _listed(self) -> dict[tuple[str, ...], str]:
         text = read_text(Path(self.fname), self.encoding)
