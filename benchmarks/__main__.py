@@ -17,6 +17,7 @@ from benchmarks.settings import Settings, Unavailable
 from blocks.core.machine import usable_cores
 
 SIDES = [
+    *("blocks-parquet", "blocks-tar", "datasets", "webdataset"),
     *("timm", "timm-prefetcher", "torchvision-pillow"),
     "blocks-no-wait",
     *("blocks", "blocks-cached", "blocks-processes", "decode-only", "libjpeg-only", "torchvision", "dali"),

@@ -23,7 +23,13 @@ from benchmarks.settings import Settings
 
 BASELINE = "-baseline"
 _LEAST_OF_BASELINE = 0.95
-_PEERS = {"with_fastai": "fastai", "with_dali": "nvidia.dali", "with_transformers": "transformers"}
+_PEERS = {
+    "with_datasets": "datasets",
+    "with_webdataset": "webdataset",
+    "with_fastai": "fastai",
+    "with_dali": "nvidia.dali",
+    "with_transformers": "transformers",
+}
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from benchmarks.jobs import (
     places,
     recipes,
     series,
+    shards,
     training,
     waiting,
 )
@@ -23,6 +24,7 @@ JOBS: dict[str, Callable[[Settings], Result]] = {
     **{task: partial(images.run, task) for task in images.TASKS},
     "deit": recipes.deit,
     "dino": recipes.dino,
+    "shards": shards.local,
     "tags": columns.tags,
     "tables": columns.tables,
     "series": series.windows,
