@@ -22,7 +22,7 @@ class RunLengths(NamedTuple):
 
     @classmethod
     def of(cls, mask: Array) -> Self:
-        flat = mask.T.ravel() != 0
+        flat = mask.T.ravel().astype(bool, copy=False)
         changes = np.flatnonzero(np.diff(flat, prepend=False))
         return cls((mask.shape[0], mask.shape[1]), np.diff(changes, prepend=0, append=flat.size))
 

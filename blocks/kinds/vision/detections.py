@@ -21,6 +21,7 @@ from blocks.kinds.labels.levels import plain
 from blocks.kinds.labels.spellings import folded
 from blocks.kinds.vision.spatial import batch_size_of, in_original, to_original, to_pixels
 from blocks.kinds.vision.transforms.coordinates import has_area
+from blocks.kinds.vision.transforms.matrices import scaling, span
 
 Parts: TypeAlias = dict[str, Tensor]
 """By torchvision's names for them: boxes, labels, scores, masks and keypoints."""
@@ -89,7 +90,15 @@ def _padded_parts(members: Sequence[Tensor]) -> Parts | None:
 
 
 def _unpadded(parts: Parts, real: Tensor) -> list[Parts]:
-    return [{name: values[image][kept] for name, values in parts.items()} for image, kept in enumerate(real)]
+    """Where the padding comes last, as it does in a loader's batch, the masks are not copied."""
+    images = []
+    for image, kept in enumerate(real.cpu()):
+        places, count = kept.nonzero()[:, 0].to(real.device), int(kept.sum())
+        own = {name: values[image, places] for name, values in parts.items() if name != "masks"}
+        if "masks" in parts:
+            own["masks"] = parts["masks"][image, slice(count) if kept[:count].all() else places]
+        images.append(own)
+    return images
 
 
 @dataclass(frozen=True)
@@ -210,34 +219,55 @@ def _names(ids: Tensor, vocab: Vocab) -> list[object]:
     return list(vocab[ids.long()])
 
 
-def _scores_of(found: _Found, logits: bool | None) -> Iterable[Array]:
-    """Each mask as float32 `[H, W]`, above 0 where it is on."""
+def _planes_of(found: _Found, logits: bool | None) -> tuple[Iterable[Array], float]:
+    """Each mask as `[H, W]`, and what it exceeds where it is on."""
     if not isinstance(found.masks, Tensor):
-        return (mask.pixels() - np.float32(0.5) for mask in found.masks or ())
+        return (mask.pixels() for mask in found.masks or ()), 0.5
     if not found.masks.is_floating_point():
-        return (mask.bool().numpy() - np.float32(0.5) for mask in found.masks)
+        return found.masks.bool().numpy(), 0.5
     # torchvision's form says what its masks are.
     least = least_yes(found.masks, False if logits is None and found.is_in_pixels else logits)
-    return (mask.float().numpy() - np.float32(least) for mask in found.masks)
+    return found.masks.float().numpy(), least
 
 
 def _masks_in_original(
     found: _Found, logits: bool | None, matrix: Floats, shown: Size, size: list[int]
 ) -> Tensor | list[RunLengths]:
-    masks = (in_original(each, matrix, shown, size, "bilinear", -1) > 0 for each in _scores_of(found, logits))
+    planes, least = _planes_of(found, logits)
+    masks = (_mask_in_original(plane, least, matrix, shown, size) for plane in planes)
     if not isinstance(found.masks, Tensor):
         return list(map(RunLengths.of, masks))
-    return torch.from_numpy(np.array(list(masks), bool).reshape(-1, *size))
+    return torch.from_numpy(np.array(list(masks), bool, order="C").reshape(-1, *size))
+
+
+def _mask_in_original(plane: Array, least: float, matrix: Floats, shown: Size, size: list[int]) -> Array:
+    """Only the part around the object is resampled."""
+    mask, is_on = np.zeros(size, bool, order="F"), plane > least
+    rows, columns = (np.flatnonzero(is_on.any(axis=axis)) for axis in (1, 0))
+    if not len(rows):
+        return mask
+    top, left = max(rows[0] - 1, 0), max(columns[0] - 1, 0)
+    part = np.ascontiguousarray(plane[top : rows[-1] + 2, left : columns[-1] + 2], np.float32)
+    scale = np.divide([shown], plane.shape)
+    placed = matrix @ scaling(scale, scale * (top, left))
+    low, high = (corner[0].clip(0, size) for corner in span(placed, 0, np.array([part.shape])))
+    (top, left), (bottom, right) = np.floor(low).astype(int), np.ceil(high).astype(int)
+    if (window := mask[top:bottom, left:right]).size:
+        placed = scaling(np.ones((1, 2)), -np.floor(low)) @ placed
+        window[:] = in_original(part, placed[0], part.shape, window.shape, "bilinear", -np.inf) > least
+    return mask
 
 
 def compacted(preds: object, logits: bool | None) -> list[object]:
     """With the masks as run lengths, made as the predictions come: a whole set's would not fit in memory."""
-    return [
-        found
-        if found.masks is None
-        else replace(found, masks=[RunLengths.of(each > 0) for each in _scores_of(found, logits)])
-        for found in _per_image(preds)
-    ]
+
+    def compact(found: _Found) -> _Found:
+        if found.masks is None:
+            return found
+        planes, least = _planes_of(found, logits)
+        return replace(found, masks=[RunLengths.of(plane > least) for plane in planes])
+
+    return list(map(compact, _per_image(preds)))
 
 
 def require_ids(getters: Sequence[object]) -> Annotations:
@@ -256,15 +286,21 @@ def coco_results(
     """From what `decode_detections` made of `compacted` predictions for `files`."""
     results = []
     for found, image in zip(decoded, map(annotations.place_of, files), strict=True):
-        boxes = np.array(found["boxes"], float)
+        boxes = _tensor(found["boxes"]).double().numpy()
         columns = {
             "bbox": np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).round(3).tolist(),
-            "score": _tensor(found.get("scores", np.ones(len(boxes)))).double().tolist(),
         }
+        scores = _tensor(found.get("scores", np.ones(len(boxes)))).double().numpy()
         if is_list(masks := found.get("masks")):
             columns["segmentation"] = [mask.as_coco() for mask in masks]
         if "keypoints" in found:
-            columns["keypoints"] = _flat_keypoints(np.array(found["keypoints"], float), boxes)
+            points = _tensor(found["keypoints"]).double().numpy()
+            is_known = ~np.isnan(points).any(axis=2, keepdims=True)
+            triples = np.concatenate([np.nan_to_num(points).round(3), is_known], axis=2)
+            columns["keypoints"] = [each.ravel().tolist() for each in triples]
+            # pycocotools ignores a result's visibility, and would take a box without any point for a wrong pose.
+            scores = scores * is_known.any(axis=(1, 2))
+        columns["score"] = scores.tolist()
         for number, category in enumerate(_categories(found, annotations.category_ids[image])):
             if category is not None:
                 ids = {"image_id": annotations.image_ids[image], "category_id": category}
@@ -279,11 +315,3 @@ def _categories(found: Mapping[str, object], ids: Mapping[str, object]) -> list[
     exact = {str(plain(name)): each for name, each in ids.items()}
     alike = {folded(name): each for name, each in exact.items()}
     return [exact.get(name, alike.get(folded(name))) for name in map(str, labels)]
-
-
-def _flat_keypoints(points: Floats, boxes: Floats) -> list[list[float]]:
-    # pycocotools ignores a result's visibility, so a point that is missing must still lie on its object.
-    is_known = ~np.isnan(points).any(axis=2, keepdims=True)
-    places = np.where(is_known, points, (boxes[:, None, :2] + boxes[:, None, 2:]) / 2)
-    triples = np.concatenate([places.round(3), is_known], axis=2)
-    return [each.ravel().tolist() for each in triples]
