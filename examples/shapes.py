@@ -1,9 +1,9 @@
 """Draws a small set of kites and balls into `shapes/`, with every kind of annotation that the manual's recipes load.
 
-    images/, later/   ten pictures, and the same a moment later
-    coco.json         boxes, polygons, and each kite's four corners as keypoints
-    data.yaml         the polygons in YOLO's format, in labels/
-    depth/, flow/     millimetres as 16-bit PNG, with 0 for the sky; and the shapes' movement as .flo
+images/, later/   ten pictures, and the same a moment later
+coco.json         boxes, polygons, and each kite's four corners as keypoints
+data.yaml         the polygons in YOLO's format, in labels/
+depth/, flow/     millimetres as 16-bit PNG, with 0 for the sky; and the shapes' movement as .flo
 """
 
 import json
@@ -68,7 +68,9 @@ def write_shapes(folder: Path) -> None:
     for name in ("images", "later", "depth", "flow", "labels"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     coco = {
-        "images": [{"id": n, "file_name": f"images/{n}.png", "width": WIDTH, "height": HEIGHT} for n in range(10)],
+        "images": [
+            {"id": n, "file_name": f"images/{n}.png", "width": WIDTH, "height": HEIGHT} for n in range(10)
+        ],
         "categories": [{"id": 1, "name": "kite", "keypoints": CORNERS}, {"id": 2, "name": "ball"}],
         "annotations": [each for number in range(10) for each in write_scene(folder, number)],
     }

@@ -64,7 +64,7 @@ def draw_instance_masks(masks: ArrayLike, axes: "Axes") -> None:
 
 def draw_instance_points(points: ArrayLike, axes: "Axes") -> None:
     for number, own in enumerate(np.asarray(points)):
-        axes.plot(*own.T, "o", ms=3, color=tuple(_colours(number)), mec="white", mew=0.4)
+        axes.plot(*own.T, "o", ms=4, color=tuple(_colours(number)), mec="black", mew=0.7)
 
 
 def draw_map(values: Array, are_vectors: bool, axes: "Axes") -> None:
