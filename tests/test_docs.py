@@ -13,13 +13,14 @@ import torch
 from PIL import Image
 
 import blocks
+from examples.shapes import write_shapes
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = re.compile(
     r"^```python\n(?P<code>.*?)^```\n(?:\n```\w*\n(?P<kind>\w+(?:Error|Warning)): (?P<message>.*?)\n```$)?",
     re.MULTILINE | re.DOTALL,
 )
-HUB_MODEL = re.compile(r'"((?:google-bert|sentence-transformers)/[\w.-]+|resnet\d+\.\w+)"')
+HUB_MODEL = re.compile(r'"((?:facebook|google-bert|sentence-transformers)/[\w.-]+|resnet\d+\.\w+)"')
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The guide has tests of its own, below.
 GUIDE = ROOT / "docs" / "extending.md"
@@ -53,6 +54,8 @@ def run_page(tmp_path, monkeypatch, hub):
 
     def run(page):
         text = page.read_text(encoding="utf-8")
+        if "examples/shapes.py" in text:
+            write_shapes(tmp_path / "shapes")
         for example in EXAMPLE.finditer(text):
             for name in HUB_MODEL.findall(example["code"]):
                 hub(name if "/" in name else f"timm/{name}")
