@@ -1,7 +1,7 @@
 """Loaders for token tagging: named entities, slots, parts of speech."""
 
 import csv
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Literal, Self, Unpack
 
@@ -15,6 +15,7 @@ from blocks.factories.base import (
     ColumnKey,
     ColumnKeys,
     factory,
+    table_factory,
 )
 from blocks.factories.columns import column_readers, find_columns
 from blocks.factories.text import TokenKeywords
@@ -23,11 +24,14 @@ from blocks.formats.csv import find_column, locate_csv, read_csv
 from blocks.formats.word_rows import WordRows
 from blocks.io.files import require_path
 from blocks.kinds.text.block import TextBlock
-from blocks.kinds.text.pretrained import TokenizerLike
+from blocks.kinds.text.pretrained import SpecialTokens, TokenizerLike
 from blocks.kinds.text.tags import TagBlock
+from blocks.sources.getters import Chained, ColReader, ItemGetter
 from blocks.sources.huggingface import as_table
+from blocks.sources.source import Getter
 from blocks.sources.splitters import Splitter, factory_splitter
 from blocks.sources.splitters.default import SplitChoice
+from blocks.sources.stored import AnyTable, loaded, sample_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -52,16 +56,18 @@ class TagDataLoaders(DataLoaders):
         df: "DataFrame",
         text_col: ColumnKey | None = None,
         label_col: ColumnKey | None = None,
-        tokenizer: "TokenizerLike | None" = None,
+        tokenizer: TokenizerLike | None = None,
         max_len: int | None = None,
         vocab: Iterable[str | int] | None = None,
         valid_pct: float | None = None,
         valid_col: ColumnKey | None = None,
         *,
         sentence_col: ColumnKeys | None = None,
+        spans_col: ColumnKey | None = None,
         path: FilePath = ".",
         stride: int | None = None,
         pad_to: int | None = None,
+        special_tokens: SpecialTokens | None = None,
         subwords: Literal["first", "all"] = "first",
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
@@ -72,12 +78,24 @@ class TagDataLoaders(DataLoaders):
         Without `text_col` and `label_col`, the columns follow from their names and contents.
         For a table with one word on each row, `sentence_col` names the sentences' ids, which may stand on every
         row or on each first one only. Without ids, a blank row ends a sentence.
+        `spans_col` names entities with character offsets, in place of `label_col`.
         """
-        blocks = TextBlock(tokenizer, max_len, stride, pad_to), TagBlock(vocab, subwords)
+        blocks = (
+            TextBlock(tokenizer, max_len, stride, pad_to, special_tokens=special_tokens),
+            TagBlock(vocab, subwords, spans=spans_col is not None),
+        )
         split = factory_splitter(
             splitter, valid_pct=valid_pct, test_pct=test_pct, seed=options.get("seed"), valid_col=valid_col
         )
         table = as_table(df)
+        if spans_col is not None:
+            if label_col is not None or sentence_col is not None:
+                raise DataError("`spans_col` tags whole texts. Leave out `label_col` and `sentence_col`.")
+            get_x, get_y = _span_readers(table, text_col, spans_col, valid_col)
+            block = DataBlock(blocks, get_x=get_x, get_y=get_y, splitter=split)
+            return partial(cls.from_dblock, block, table, path=path, **options)
+        # Words and tags are held in memory anyway.
+        table = loaded(table)
         get_x, get_y = column_readers(
             table, text_col, label_col, holds="words", taken=[valid_col, sentence_col]
         )
@@ -88,6 +106,8 @@ class TagDataLoaders(DataLoaders):
         block = DataBlock(blocks, get_x=get_x, get_y=get_y, splitter=split)
         return partial(cls.from_dblock, block, table, path=path, **options)
 
+    from_table = table_factory(from_df)
+
     @classmethod
     @forwards(from_df)
     @factory
@@ -97,7 +117,7 @@ class TagDataLoaders(DataLoaders):
         csv_fname: FilePath = "labels.csv",
         text_col: ColumnKey | None = None,
         label_col: ColumnKey | None = None,
-        tokenizer: "TokenizerLike | None" = None,
+        tokenizer: TokenizerLike | None = None,
         max_len: int | None = None,
         vocab: Iterable[str | int] | None = None,
         valid_pct: float | None = None,
@@ -144,13 +164,14 @@ class TagDataLoaders(DataLoaders):
         test: FilePath | None = None,
         token_col: int = 0,
         tag_col: int | str | None = None,
-        tokenizer: "TokenizerLike | None" = None,
+        tokenizer: TokenizerLike | None = None,
         max_len: int | None = None,
         vocab: Iterable[str | int] | None = None,
         *,
         valid_pct: float | None = None,
         stride: int | None = None,
         pad_to: int | None = None,
+        special_tokens: SpecialTokens | None = None,
         subwords: Literal["first", "all"] = "first",
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
@@ -192,10 +213,24 @@ class TagDataLoaders(DataLoaders):
             path=files["train"].parent,
             stride=stride,
             pad_to=pad_to,
+            special_tokens=special_tokens,
             subwords=subwords,
             splitter=choice.splitter(words, own, lambda row: tags[row] is not None),
             **options,
         )
+
+
+def _span_readers(
+    table: AnyTable, text_col: ColumnKey | None, spans_col: ColumnKey, valid_col: ColumnKey | None
+) -> tuple[Getter, Getter]:
+    spans = find_column(table, spans_col, "spans_col")
+    # Label Studio's JSON has the text within a record of its own.
+    if "data" in table.columns and text_col not in table.columns and "text" not in table.columns:
+        first = sample_of(table, ["data"])["data"].iloc[0]
+        if isinstance(first, Mapping):
+            return Chained((ColReader("data"), ItemGetter(text_col or "text"))), ColReader(spans)
+        text_col = "data"
+    return column_readers(table, text_col, spans, taken=[valid_col], any_target=True)
 
 
 def _word_rows(

@@ -12,6 +12,9 @@ from blocks.core.errors import DataError, counted, listing
 from blocks.core.extras import require_extra
 from blocks.core.types import is_list
 from blocks.interop.torch_loader import batch_size_of
+from blocks.kinds.text.encoder import TokenEncoder
+from blocks.kinds.text.isolation import check_packing, is_packed
+from blocks.kinds.text.target import TargetEncoder
 from blocks.loader.epoch import whole_batch_of
 from blocks.pipeline.dataset import Dataset
 
@@ -53,9 +56,21 @@ class Trainer(transformers.Trainer):
     def train(self, *args: Any, **keywords: Any) -> Any:
         loader: object = self.train_dataset
         size = loader.bs if _is_loader(loader) else None
+        if _is_loader(loader):
+            self._require_fitting_model(loader)
         self._train_batch_size = size * self._devices if size else self._train_batch_size
         with self._batch_size("per_device_train_batch_size", size):
             return super().train(*args, **keywords)
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        """With the loaders' tokenizer, unless the Trainer was given a `processing_class` to save."""
+        super().save_model(output_dir, _internal_call)
+        loader: object = self.train_dataset
+        if _is_loader(loader) and self.processing_class is None and self.args.should_save:
+            encoders = [each for each in loader._dataset.pipeline.encoders if isinstance(each, TokenEncoder)]
+            # A CTC model's letters are saved with its processor.
+            if encoders and not (isinstance(encoders[0], TargetEncoder) and not encoders[0].ends):
+                _transformers_tokenizer(encoders[0]).save_pretrained(str(output_dir or self.args.output_dir))
 
     def evaluation_loop(self, dataloader: Batches, *args: Any, **keywords: Any) -> Any:
         size = batch_size_of(dataloader)
@@ -81,6 +96,22 @@ class Trainer(transformers.Trainer):
     def _devices(self) -> int:
         """Under DataParallel one batch feeds several GPUs."""
         return max(1, int(self.args.n_gpu))
+
+    def _require_fitting_model(self, loader: _Loader) -> None:
+        dataset, model = loader._dataset, self.model
+        assert model is not None
+        has_own_loss = (
+            self.compute_loss_func or type(self).compute_loss is not transformers.Trainer.compute_loss
+        )
+        if dataset.pipeline.encoders[0].rows_per_sample > 1 and not has_own_loss:
+            raise DataError(
+                "A batch of preferences holds the rejected answers too, which the model's own loss would teach. "
+                "Give the Trainer a loss that compares its two halves: `compute_loss_func`, or `compute_loss` in "
+                "a subclass."
+            )
+        if is_packed(dataset.table.columns[0]):
+            with self.accelerator.autocast():
+                check_packing(dataset.table.columns[0], model, loader.bs)
 
     def _prepared(self, loader: _Loader) -> Batches:
         self._refuse_unused_settings()
@@ -188,6 +219,24 @@ class _Keywords:
                 )
             named |= added
         return named
+
+
+def _transformers_tokenizer(encoder: TokenEncoder) -> transformers.PreTrainedTokenizerFast:
+    known, backend = encoder.tokenization, encoder.tokenization.for_user()
+    templates, sides = dict(known.chat_templates), ("right", "left")
+    named = dict(known.named_tokens) | {"pad_token": backend.id_to_token(known.pad_id)}
+    backend.no_padding()
+    backend.no_truncation()
+    return transformers.PreTrainedTokenizerFast(  # type: ignore[no-untyped-call]
+        tokenizer_object=backend,
+        chat_template=templates if len(templates) > 1 else templates.get("default"),
+        model_max_length=known.limit,
+        model_input_names=list(encoder.keys or ("input_ids", "attention_mask")),
+        padding_side=sides[known.pads_left],
+        truncation_side=sides[known.cuts_left],
+        split_special_tokens=known.splits_specials,
+        **named,
+    )
 
 
 def _is_loader(value: object) -> TypeGuard[_Loader]:

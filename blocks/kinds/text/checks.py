@@ -1,7 +1,7 @@
 """What `check` finds in texts and tags: lengths, what a cut would lose, and sequences that a scheme forbids."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 
@@ -9,14 +9,17 @@ import numpy as np
 
 from blocks.api.display import as_text
 from blocks.api.encoder import Encoded
-from blocks.api.findings import BlockData, BlockReport, Chart, keys_of, spread
+from blocks.api.findings import BlockData, BlockReport, Chart, key_of, keys_of, spread
 from blocks.core.errors import counted, excerpt
 from blocks.core.types import Array
 from blocks.core.vocab import NA
 from blocks.kinds.labels.checks import note_respelt, tally
-from blocks.kinds.text.block import TextEncoder
+from blocks.kinds.text.chat import ChatEncoder, record_maker
 from blocks.kinds.text.columns import TextColumn
-from blocks.kinds.text.ragged import Coded
+from blocks.kinds.text.encoder import TextEncoder
+from blocks.kinds.text.questions import QuestionColumn, answer_characters
+from blocks.kinds.text.reader import text_in
+from blocks.kinds.text.store import each_value, read_rows
 from blocks.kinds.text.tags import read_tags, tag_ids
 from blocks.sources.cells import CLOSING, OPENING, OUTSIDE, TagParts, tag_parts
 
@@ -28,14 +31,9 @@ _GARBLED = re.compile("Ã[\xa0-\xbf]|â€|\ufffd")
 
 def inspect_texts(data: BlockData) -> BlockReport:
     texts, lengths = list(data.chained(_texts)), data.joined(_whole_lengths)
-    report = BlockReport(
-        data,
-        "Texts",
-        keys_of(" ".join(text.split()) for text in texts),
-        lambda row: excerpt(texts[row], 100),
-        facts={"Tokens per row": spread(lengths), "Vocabulary": str(len(data.encoder.vocabulary))},
-        charts=[Chart.histogram("Tokens per row", lengths, "rows")],
-    )
+    keys = keys_of(" ".join(text.split()) for text in texts)
+    report = _of_lengths(data, "Texts", keys, lambda row: excerpt(texts[row], 100), lengths)
+    report.facts["Vocabulary"] = str(len(data.encoder.vocabulary))
     for limit in sorted({*_USUAL_LIMITS, data.encoder.max_len} - {None}):
         if (lost := np.maximum(lengths - limit, 0)).any():
             report.facts[f"Cut at max_len={limit}"] = (
@@ -74,9 +72,7 @@ def _doubt(report: BlockReport, texts: list[str], lengths: Array) -> None:
 
 def _texts(part: Encoded) -> Iterator[str]:
     assert isinstance(part.encoder, TextEncoder)
-    if isinstance(content := part.cells.once(part.encoder.reader), Coded):
-        return (" ".join(content[row]) for row in range(len(part.cells)))
-    return map(" | ".join, zip(*content, strict=True))
+    return part.encoder.reader.sentences(part.cells)
 
 
 def _whole_lengths(part: Encoded) -> Array:
@@ -121,6 +117,121 @@ def inspect_tags(data: BlockData) -> BlockReport:
         report.flag("fault", "have an invalid tag sequence", breaks, fix)
     note_respelt(report, data.chained(lambda part: part.cells.once(read_tags).distinct))
     return report
+
+
+def inspect_targets(data: BlockData) -> BlockReport:
+    texts = list(data.chained(lambda part: map(" | ".join, read_rows(part.cells, part.encoder.texts_in))))
+    lengths = data.joined(lambda part: part.column.text.lengths)
+    report = _of_lengths(data, "Target texts", keys_of(texts), lambda row: excerpt(texts[row], 100), lengths)
+    if len(lengths) > len(texts):
+        report.facts["Alternatives"] = (
+            f"{len(lengths)} texts in {len(texts)} rows; training draws one of each row's"
+        )
+    return report
+
+
+def inspect_documents(data: BlockData) -> BlockReport:
+    lengths = data.joined(lambda part: part.column.lengths)
+    documents = data.chained(lambda part: each_value(part.cells.values))
+    texts = (text_in(cell, data.encoder.encoding, may_be_blank=True) for cell in documents)
+    keys, openings = zip(*((key_of(text.strip()), excerpt(text, 100)) for text in texts), strict=True)
+    report = _of_lengths(
+        data, "Documents", np.array(keys, np.uint64) * (lengths > 0), openings.__getitem__, lengths
+    )
+    for name, rows in data.by_split.items():
+        total = int(lengths[rows].sum())
+        report.facts[f"Tokens in {name}"] = (
+            f"{total}, in {counted(total // data.encoder.seq_len, 'full row')}"
+        )
+    if blank := int((lengths == 0).sum()):
+        report.facts["Blank documents"] = f"{blank}, which add no token"
+    return report
+
+
+def inspect_chats(data: BlockData) -> BlockReport:
+    columns, prompts, keys, same = data.encoder.columns, list[str](), [], {}
+    for row, record in enumerate(
+        data.chained(lambda part: map(record_maker(part.cells), each_value(part.cells.values)))
+    ):
+        first, *others = columns.conversations(record)
+        prompts.append(first.prompt)
+        keys.append(key_of(ascii((first, others))))
+        if first in others:
+            same[row] = excerpt(first.messages[-1]["content"])
+    lengths, own = data.joined(lambda part: part.column.lengths), np.array(keys, np.uint64)
+    report = _of_lengths(data, "Conversations", own, lambda row: excerpt(prompts[row], 100), lengths)
+    _note_shared(report, prompts, "prompt")
+    report.flag("note", "have one answer as chosen and as rejected", same, "They teach nothing. Remove them.")
+    return report
+
+
+def inspect_labels(data: BlockData) -> BlockReport:
+    inputs = data.encoder.inputs
+    # The labels follow from the inputs, so two rows never differ in them alone.
+    report = BlockReport(data, "Labels", np.ones(len(data), np.uint64))
+    if isinstance(inputs, ChatEncoder):
+        flags = [part.cells.partner(TextColumn).tokens.arrays["loss"] for part in data.parts]
+        count, total = sum(map(np.count_nonzero, flags)), sum(map(len, flags))
+        report.facts["Tokens with loss"] = f"{count} of {total} ({count / total:.1%})"
+    else:
+        report.facts["Tokens with loss"] = f"{inputs.mlm:.0%}, drawn anew each epoch" if inputs.mlm else "all"
+    return report
+
+
+def inspect_questions(data: BlockData) -> BlockReport:
+    pairs = list(data.chained(lambda part: read_rows(part.cells, part.encoder.reader.texts_in)))
+    keys, windows = (
+        keys_of(map(" | ".join, pairs)),
+        data.joined(lambda part: part.column.tokens.arrays["windows"]),
+    )
+    lengths = data.joined(lambda part: part.column.lengths)
+    report = _of_lengths(data, "Questions", keys, lambda row: excerpt(pairs[row][0], 100), lengths, "window")
+    passages = [passage for _, passage in pairs]
+    report.facts |= {"Passages": str(len(set(passages))), "Windows per question": spread(windows)}
+    _note_shared(report, passages, "passage")
+    return report
+
+
+def inspect_answers(data: BlockData) -> BlockReport:
+    found = data.joined(lambda part: part.cells.once(answer_characters))
+    ends = data.joined(lambda part: part.column.positions[1])
+
+    def caption(row: int) -> str:
+        part, own = data.locate(row)
+        return excerpt(part.cells.partner(QuestionColumn).passage(own)[found[row, 0] : found[row, 1]], 100)
+
+    facts = {
+        "Characters per answer": spread(found[:, 1] - found[:, 0]),
+        "Windows that hold their answer": f"{np.count_nonzero(ends)} of {len(ends)} ({(ends > 0).mean():.1%})",
+        "Questions without an answer": str(np.count_nonzero(found[:, 1] == 0)),
+    }
+    if moved := np.count_nonzero(found[:, 2]):
+        distance = counted(int(found[:, 2].max()), "character")
+        facts["Answers not at their answer_start"] = f"{moved}; their text was found up to {distance} away"
+    return BlockReport(data, "Answers", keys_of(np.ascontiguousarray(found[:, :2])), caption, facts=facts)
+
+
+def _of_lengths(
+    data: BlockData, title: str, keys: Array, caption: Callable[[int], str], lengths: Array, unit: str = "row"
+) -> BlockReport:
+    chart = Chart.histogram(f"Tokens per {unit}", lengths, f"{unit}s")
+    return BlockReport(data, title, keys, caption, facts={chart.title: spread(lengths)}, charts=[chart])
+
+
+def _note_shared(report: BlockReport, texts: list[str], noun: str) -> None:
+    """Texts that stand in several splits, though their whole rows may differ."""
+    data, homes = report.data, dict[str, dict[str, int]]()
+    for row, (text, split) in enumerate(zip(texts, data.splits.tolist(), strict=True)):
+        homes.setdefault(text, {}).setdefault(split, row)
+    cases = [
+        f"{' = '.join(f'{data.where(row)} ({split})' for split, row in rows.items())}: {excerpt(text)}"
+        for text, rows in homes.items()
+        if text and len(rows) > 1
+    ]
+    report.facts[f"{noun.capitalize()}s in two splits"] = str(len(cases))
+    if cases:
+        fix = "A model would be scored on what it has seen. Keep each in one split."
+        report.find("note", f"{counted(len(cases), noun)} found in more than one split", cases, fix)
 
 
 def _first_break(tags: list[str]) -> str | None:

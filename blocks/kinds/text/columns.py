@@ -1,8 +1,8 @@
 """The columns of tokens and of tags: flat arrays, from which a batch is one gather."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from blocks.api.encoder import Column
 from blocks.api.segments import Segments
 from blocks.core.types import Array, Ints, Member, Run
 from blocks.kinds.text.ragged import Coded, Ragged, runs
+from blocks.kinds.text.store import Tokens
 from blocks.kinds.text.tokenization import Slot, Tokenization
 
 
@@ -53,6 +54,14 @@ class Layout:
         bases = np.cumsum([len(fixed), *map(len, texts)])
         starts = self._per_slot([base + each for base, each in zip(bases, self.starts, strict=False)], None)
         return runs(pool, starts, self._per_slot(self.kept, 1))
+
+    def stored(self, texts: Sequence[Ragged], id_type: type[np.generic]) -> dict[str, Array]:
+        """The samples, as `Tokens` keeps them."""
+        arrays = {
+            "ids": self.arrange([text.values for text in texts]).astype(id_type),
+            "lengths": self.lengths,
+        }
+        return arrays if (types := self.token_types()) is None else arrays | {"types": types}
 
     def token_types(self) -> Array | None:
         """The `token_type_ids` of all samples end to end, for a pair whose template tells its texts apart."""
@@ -114,6 +123,10 @@ class Alignment:
     """For each token, the number of its word among the words of all rows; -1 for a special token."""
     is_first: Array
     """For each token, whether it is the first piece of its word."""
+    texts: Mapping[int, str]
+    """The text of each row, unless that is its words with a space between them."""
+    offsets: Array | None = None
+    """`[words, 2]`: the characters of each word in its text, if that was not split on white space."""
 
     @property
     def counts(self) -> Ints:
@@ -121,7 +134,49 @@ class Alignment:
         return self.words.codes.lengths
 
     def sentence(self, row: int) -> str:
-        return " ".join(self.words[row])
+        return self.texts.get(row) or " ".join(self.words[row])
+
+    def characters(self, row: int) -> list[tuple[int, int]]:
+        """Where each word of a row starts and ends in `sentence(row)`."""
+        if self.offsets is not None:
+            first = self.words.codes.starts[row]
+            return [(start, end) for start, end in self.offsets[first : first + self.counts[row]].tolist()]
+        text, found, end = self.sentence(row), [], 0
+        for word in self.words[row]:
+            start = text.index(word, end)
+            found.append((start, end := start + len(word)))
+        return found
+
+
+class Padder:
+    """Takes samples out of flat arrays that have one value per token, as the rows of a batch."""
+
+    def __init__(self, starts: Ints, lengths: Ints, width: int, *, left: bool = False) -> None:
+        if left:
+            self._starts, self.is_padding = starts + (lengths - width), _slices(~_edge(width), lengths, width)
+        else:
+            self._starts, self.is_padding = starts, _slices(_edge(width), width - lengths, width)
+        self._is_inside = not left or self._starts.min(initial=0) >= 0
+
+    def take(self, values: Array, pad: int) -> torch.Tensor:
+        batch = self.unpadded(values).astype(np.int64)
+        np.copyto(batch, pad, where=self.is_padding)
+        return torch.from_numpy(batch)
+
+    def unpadded(self, values: Array) -> Array:
+        """With any values in the places of the padding."""
+        width = self.is_padding.shape[1]
+        if self._is_inside and len(values) >= width:
+            try:
+                return _slices(values, self._starts, width)
+            except IndexError:
+                pass
+        # The padding of the first or the last sample reaches past the array.
+        return values.take(self._starts[:, None] + np.arange(width), mode="clip")
+
+    def inputs(self, ids: Array, pad: int) -> dict[str, torch.Tensor]:
+        mask = torch.from_numpy((~self.is_padding).astype(np.int64))
+        return {"input_ids": self.take(ids, pad), "attention_mask": mask}
 
 
 class TextColumn(Column):
@@ -129,65 +184,52 @@ class TextColumn(Column):
 
     def __init__(
         self,
-        texts: Sequence[Ragged],
-        layout: Layout,
+        tokens: Tokens,
         tokenization: Tokenization,
         pad_id: int,
         pad_to: int,
+        segments: Segments | None = None,
         alignment: Alignment | None = None,
+        *,
+        pads_left: bool | None = None,
     ) -> None:
-        ids = Ragged(layout.arrange([text.values for text in texts]), layout.lengths)
+        self.tokens = tokens
         self.tokenization = tokenization
-        self.lengths: Ints = ids.lengths
-        self.starts = ids.starts
-        self.segments = layout.segments
+        self.segments = segments
         self.alignment = alignment
-        self._pad_id = pad_id
+        self.pads_left = tokenization.pads_left if pads_left is None else pads_left
+        self.pad_id = pad_id
         self._pad_to = pad_to
-        self._widest = self.width(ids.lengths)
-        self._padding = (np.arange(2 * self._widest) >= self._widest) != tokenization.pads_left
-        self._ids = self.extended(ids.values)
-        self._types = None if (types := layout.token_types()) is None else self.extended(types)
+
+    @property
+    def lengths(self) -> Ints:  # type: ignore[override]  # A copy of it would be pickled beside the tokens.
+        return self.tokens.lengths
 
     def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
-        return self._batch(*self.locate(rows), self._pad_id)
+        return self._batch(self.padder(rows), self.pad_id)
 
     def unchecked(self, rows: Ints, run: Run) -> tuple[Member, ...]:
         """Padded in one way whatever the batch's, since padding is not part of the data that a state describes."""
-        return self._batch(*self.locate_unshifted(rows), self.tokenization.pad_id)
+        return self._batch(self.padder(rows, left=False), self.tokenization.pad_id)
 
-    def _batch(self, starts: Ints, is_padding: Array, pad_id: int) -> tuple[Member, ...]:
-        member = {
-            "input_ids": _padded(self._ids, starts, is_padding, pad_id),
-            "attention_mask": torch.from_numpy((~is_padding).astype(np.int64)),
-        }
-        if self._types is not None:
-            member["token_type_ids"] = _padded(self._types, starts, is_padding, 0)
+    def _batch(self, padder: Padder, pad_id: int) -> tuple[Member, ...]:
+        member = padder.inputs(self.tokens.ids, pad_id)
+        if (types := self.tokens.arrays.get("types")) is not None:
+            member["token_type_ids"] = padder.take(types, 0)
         return (member,)
 
-    def locate(self, rows: Ints) -> tuple[Ints, Array]:
-        """Where each row of a batch starts in the extended arrays, and which places of the batch are padding."""
-        lengths = self.lengths[rows]
-        width = self.width(lengths)
-        if self.tokenization.pads_left:
-            shifts = lengths + (self._widest - width)
-            return self.starts[rows] + shifts, _slices(self._padding, shifts, width)
-        return self.starts[rows], _slices(self._padding, self._widest - lengths, width)
-
-    def locate_unshifted(self, rows: Ints) -> tuple[Ints, Array]:
-        """As `locate`, with the padding on the right."""
-        lengths = self.lengths[rows]
-        starts = self.starts[rows] + self._widest * self.tokenization.pads_left
-        return starts, np.arange(self.width(lengths)) >= lengths[:, None]
-
-    def extended(self, values: Array) -> Array:
-        """One value per token, with room for the padding of a row of any batch."""
-        return np.pad(values, (self._widest * self.tokenization.pads_left, self._widest))
+    def padder(self, samples: Ints, *, left: bool | None = None) -> Padder:
+        tokens = self.tokens
+        tokens.release(len(samples))
+        lengths = tokens.lengths[samples]
+        pads_left = self.pads_left if left is None else left
+        return Padder(tokens.starts[samples], lengths, self.width(lengths), left=pads_left)
 
     def width(self, lengths: Ints) -> int:
         """The width of a batch whose samples have these lengths."""
-        width = -(-int(lengths.max(initial=0)) // self._pad_to) * self._pad_to
-        return min(width, self.tokenization.limit or width)
+        longest = int(lengths.max(initial=0))
+        width = -(-longest // self._pad_to) * self._pad_to
+        return max(longest, min(width, self.tokenization.limit or width))
 
 
 class TagColumn(Column):
@@ -195,20 +237,20 @@ class TagColumn(Column):
 
     def __init__(self, labels: Array, text: TextColumn) -> None:
         self.segments = text.segments
-        self._labels = text.extended(labels)
+        self._labels = labels
         self._text = text
 
     def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
-        return (_padded(self._labels, *self._text.locate(rows), IGNORED),)
+        return (self._text.padder(rows).take(self._labels, IGNORED),)
 
     def unchecked(self, rows: Ints, run: Run) -> tuple[Member, ...]:
-        return (_padded(self._labels, *self._text.locate_unshifted(rows), IGNORED),)
+        return (self._text.padder(rows, left=False).take(self._labels, IGNORED),)
 
 
-def _padded(values: Array, starts: Ints, is_padding: Array, pad: int) -> torch.Tensor:
-    batch = _slices(values, starts, is_padding.shape[1]).astype(np.int64)
-    np.copyto(batch, pad, where=is_padding)
-    return torch.from_numpy(batch)
+@lru_cache(maxsize=256)
+def _edge(width: int) -> Array:
+    """False `width` times, then True as often. Each mask of that width is a slice of it."""
+    return np.arange(2 * width) >= width
 
 
 def _slices(values: Array, starts: Ints, width: int) -> Array:

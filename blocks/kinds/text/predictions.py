@@ -1,6 +1,6 @@
 """From a model's output to one tag for each word, and from those to entities."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,16 +20,18 @@ from blocks.sources.cells import CLOSING, OPENING, OUTSIDE, tag_parts, tags_in, 
 _WANTED = "logits [B,T,C] or ids [B,T], as one tensor or as a list with one for each batch"
 
 
-def word_tags(preds: object, of: Predicted, text: TextColumn, words: Alignment, vocab: Vocab) -> list[object]:
+def word_tags(
+    preds: object, of: Predicted, text: TextColumn, words: Alignment, vocab: Vocab
+) -> list[list[object]]:
     """For each predicted row, the tag on each word's first piece; `None` for a word that was cut off."""
     samples = of.samples
     lengths = text.lengths[samples]
     ends = lengths
-    if text.tokenization.pads_left:
+    if text.pads_left:
         batches = np.split(lengths, np.cumsum(of.batch_sizes)[:-1])
         ends = np.repeat([text.width(batch) for batch in batches], of.batch_sizes)
-    predicted = _token_ids(preds, lengths, ends, len(vocab), pads_left=text.tokenization.pads_left)
-    is_first = runs(words.is_first, text.starts[samples], lengths)
+    predicted = _token_ids(preds, lengths, ends, len(vocab), pads_left=text.pads_left)
+    is_first = runs(words.is_first, text.tokens.starts[samples], lengths)
     predicted = predicted[is_first]
     if len(wrong := predicted[(predicted != IGNORED) & ((predicted < 0) | (predicted >= len(vocab)))]):
         raise DataError(f"decode_preds got the id {wrong[0]}, but there are {counted(len(vocab), 'tag')}.")
@@ -37,7 +39,7 @@ def word_tags(preds: object, of: Predicted, text: TextColumn, words: Alignment, 
     rows, item_of_sample = _items(samples, text.segments)
     counts = words.counts[rows]
     shifts = (np.cumsum(counts) - counts) - words.words.codes.starts[rows]
-    owners = runs(words.owners, text.starts[samples], lengths)
+    owners = runs(words.owners, text.tokens.starts[samples], lengths)
     slots = (owners + np.repeat(shifts[item_of_sample], lengths))[is_first]
 
     # Where windows overlap, the one that shows most on the word's shorter side decides.
@@ -51,6 +53,19 @@ def word_tags(preds: object, of: Predicted, text: TextColumn, words: Alignment, 
     return [tags[item].tolist() for item in range(len(rows))]
 
 
+def character_spans(
+    preds: object, of: Predicted, text: TextColumn, words: Alignment, vocab: Vocab
+) -> list[object]:
+    """For each predicted row, its entities, whose `start` and `end` count characters."""
+    found: list[object] = []
+    rows = _items(of.samples, text.segments)[0].tolist()
+    for row, tags in zip(rows, word_tags(preds, of, text, words, vocab), strict=True):
+        sentence, places = words.sentence(row), words.characters(row)
+        entities = ((label, places[first][0], places[stop - 1][1]) for label, first, stop in _entities(tags))
+        found.append([Span(label, start, end, sentence[start:end]) for label, start, end in entities])
+    return found
+
+
 def _items(samples: Ints, segments: Segments | None) -> tuple[Ints, Ints]:
     """The row of each item, in the order in which they first come, and the item of each sample."""
     if segments is None:
@@ -62,8 +77,7 @@ def _items(samples: Ints, segments: Segments | None) -> tuple[Ints, Ints]:
 
 def _token_ids(preds: object, lengths: Ints, ends: Ints, classes: int, *, pads_left: bool) -> Array:
     """The predicted id of every token, end to end. In its own batch, each sample stops at its place in `ends`."""
-    given = preds if is_list(preds) and all(hasattr(each, "shape") for each in preds) else [preds]
-    batches = [_as_batch(batch, classes) for batch in given]
+    batches = [_checked(batch, classes) for batch in per_batch(preds, _WANTED)]
     if (count := sum(map(len, batches))) != len(lengths):
         raise DataError(
             f"decode_preds got predictions for {counted(count, 'sample')}, but this loader has "
@@ -103,14 +117,20 @@ def _joined_ends(joined: torch.Tensor, widths: Ints) -> Ints:
     )
 
 
-def _as_batch(batch: object, classes: int) -> torch.Tensor:
+def per_batch(
+    preds: object, wanted: str = "one tensor, or a list with one for each batch"
+) -> list[torch.Tensor]:
+    given = preds if is_list(preds) and all(hasattr(each, "shape") for each in preds) else [preds]
     try:
-        tensor = torch.as_tensor(batch).detach()
+        return [torch.as_tensor(batch).detach().cpu() for batch in given]
     except (TypeError, ValueError, RuntimeError) as error:
         raise DataError(
-            f"decode_preds needs {_WANTED}, not a {type(batch).__name__}. Of a Hugging Face model's output, "
+            f"decode_preds needs {wanted}, not a {type(preds).__name__}. Of a Hugging Face model's output, "
             "pass `.logits`."
         ) from error
+
+
+def _checked(tensor: torch.Tensor, classes: int) -> torch.Tensor:
     is_logits = tensor.ndim == 3 and tensor.shape[-1] == classes
     if not is_logits and (tensor.ndim != 2 or tensor.is_floating_point()):
         raise DataError(
@@ -120,7 +140,7 @@ def _as_batch(batch: object, classes: int) -> torch.Tensor:
 
 
 class Span(NamedTuple):
-    """An entity: `text` is `words[start:end]`, joined by spaces."""
+    """An entity. `start` and `end` count words in `tag_spans`, and characters in `decode_spans`."""
 
     label: str
     start: int
@@ -147,6 +167,10 @@ def tag_spans(words: str | Sequence[str], tags: str | Sequence[str | None]) -> l
             f"tag_spans() got {counted(len(names), 'word')} and {counted(len(labels), 'tag')}. Pass one "
             "sentence and one tag for each of its words, such as one item of dl.decode_preds(preds)."
         )
+    return [Span(label, start, end, " ".join(names[start:end])) for label, start, end in _entities(labels)]
+
+
+def _entities(labels: Iterable[object]) -> list[tuple[str, int, int]]:
     bounds: list[tuple[str, int, int]] = []
     open_entity = None
     for position, tag in enumerate(labels):
@@ -162,7 +186,7 @@ def tag_spans(words: str | Sequence[str], tags: str | Sequence[str | None]) -> l
         start = bounds.pop()[1] if entity == open_entity and prefix not in OPENING else position
         bounds.append((entity, start, position + 1))
         open_entity = None if prefix in CLOSING else entity
-    return [Span(entity, start, end, " ".join(names[start:end])) for entity, start, end in bounds]
+    return bounds
 
 
 def _are_several(words: Sequence[object], tags: Sequence[object]) -> bool:

@@ -3,15 +3,16 @@
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union
 
-from blocks.core.checks import bad_value
+from blocks.core.checks import bad_value, require_choice
 from blocks.core.errors import DataError
 from blocks.io.text import read_text
-from blocks.kinds.text.tokenization import Parsed, Tokenization, parsed
+from blocks.kinds.text.tokenization import Ends, Parsed, Tokenization, parsed
 
 if TYPE_CHECKING:
     from tokenizers import AddedToken, Tokenizer
@@ -42,14 +43,16 @@ _BERT_OPTIONS = {
 _PAD_TOKENS = ("[PAD]", "<pad>", "<|pad|>")
 _END_TOKENS = ("<|endoftext|>", "<|end_of_text|>", "</s>")
 _UNKNOWN_TOKENS = ("[UNK]", "<unk>")
-_ATTRIBUTES = (
-    "pad_token",
-    "eos_token",
-    "unk_token",
-    "padding_side",
-    "truncation_side",
-    "split_special_tokens",
-)
+_USUAL_SPELLINGS = {
+    "bos_token": ("<s>", "<|begin_of_text|>"),
+    "eos_token": _END_TOKENS,
+    "unk_token": _UNKNOWN_TOKENS,
+    "sep_token": ("[SEP]",),
+    "pad_token": _PAD_TOKENS,
+    "cls_token": ("[CLS]",),
+    "mask_token": ("[MASK]", "<mask>"),
+}
+_ATTRIBUTES = (*_NAMED_TOKENS, "padding_side", "truncation_side", "split_special_tokens", "chat_template")
 
 
 class FastTokenizer(Protocol):
@@ -63,7 +66,9 @@ class FastTokenizer(Protocol):
     def backend_tokenizer(self) -> "Tokenizer": ...
 
 
-TokenizerLike: TypeAlias = "str | os.PathLike[str] | Tokenizer | FastTokenizer"
+TokenizerLike: TypeAlias = Union[str, os.PathLike[str], "Tokenizer", FastTokenizer]
+SpecialTokens: TypeAlias = Iterable[str] | Mapping[str, str]
+"""Tokens to add; or tokens by their role, as in `{"pad_token": "<pad>"}`."""
 
 
 def require_tokenizer(tokenizer: object) -> None:
@@ -83,8 +88,108 @@ def require_tokenizer(tokenizer: object) -> None:
     raise bad_value("tokenizer", tokenizer, wanted)
 
 
-def load_tokenization(tokenizer: TokenizerLike) -> Tokenization:
+def require_trained(tokenizer: object) -> None:
+    """For a model that has a tokenizer of its own, which no word vocabulary could stand in for."""
+    if tokenizer is None:
+        raise DataError(
+            "`tokenizer` is required. Pass the model's name on Hugging Face, its folder, or its tokenizer."
+        )
+    require_tokenizer(tokenizer)
+
+
+def require_special_tokens(given: SpecialTokens | None) -> tuple[str, ...] | dict[str, str] | None:
+    if given is None:
+        return None
+    is_several = isinstance(given, Iterable) and not isinstance(given, str | set | frozenset)
+    texts = tuple(given.values() if isinstance(given, Mapping) else given if is_several else ())
+    if not is_several or not all(isinstance(text, str) and text.strip() for text in texts):
+        wanted = 'a list of strings, such as ["<e1>"], or a dict such as {"pad_token": "<pad>"}'
+        raise bad_value("special_tokens", given, wanted)
+    if isinstance(given, Mapping):
+        return {require_choice("special_tokens", name, _NAMED_TOKENS): text for name, text in given.items()}
+    return texts
+
+
+def with_special_tokens(known: Tokenization, tokens: SpecialTokens | None) -> Tokenization:
+    """Those that are new get the next ids, as from `add_special_tokens` in `transformers`."""
+    from tokenizers import Tokenizer
+
+    if not tokens:
+        return known
+    named = dict(tokens) if isinstance(tokens, Mapping) else {}
+    backend = Tokenizer.from_str(known.definition)
+    backend.add_special_tokens(list(named.values() or tokens))
+    return replace(
+        known,
+        definition=backend.to_str(),
+        pad_id=backend.get_vocab()[named["pad_token"]] if "pad_token" in named else known.pad_id,
+        named_tokens=tuple((dict(known.named_tokens) | named).items()),
+    )
+
+
+def load_tokenization(tokenizer: TokenizerLike, special_tokens: SpecialTokens | None = None) -> Tokenization:
     """A copy of a tokenizer given as a name, a path or an object."""
+    return with_special_tokens(_loaded(tokenizer), special_tokens)
+
+
+def target_ends(tokenizer: TokenizerLike, known: Tokenization) -> Ends:
+    """What stands around a target, where that is not what stands around an input."""
+    ends = known.ends()
+    if (
+        hasattr(tokenizer, "tgt_lang")
+        or known.backend.token_to_id("eng_Latn")
+        or known.backend.token_to_id("en_XX")
+    ):
+        if not getattr(tokenizer, "tgt_lang", None) or not callable(tokenizer):
+            raise DataError(
+                "This tokenizer marks a target with its language. Pass the object, made with both: "
+                "AutoTokenizer.from_pretrained(name, src_lang=..., tgt_lang=...)."
+            )
+        encoded = tokenizer(text_target="a", return_special_tokens_mask=True)
+        ids, is_special = encoded["input_ids"], encoded["special_tokens_mask"]
+        return Ends(tuple(ids[: is_special.index(0)]), tuple(ids[len(ids) - is_special[::-1].index(0) :]))
+    # Whisper puts this one before the labels by itself.
+    is_whisper = ends.before[:1] == (known.backend.token_to_id("<|startoftranscript|>"),)
+    return Ends(ends.before[is_whisper:], ends.after)
+
+
+def ctc_tokenization(tokenizer: TokenizerLike) -> Tokenization | None:
+    """One id for each character, if this is the tokenizer of a CTC model such as wav2vec 2.0. The blank pads."""
+    from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
+
+    names = ("word_delimiter_token", "unk_token", "pad_token")
+    if isinstance(tokenizer, str | os.PathLike):
+        find = finder(os.fspath(tokenizer))
+        settings, model = read_settings(find("tokenizer_config.json")), read_settings(find("config.json"))
+        is_ctc = _family(settings, model) == "wav2vec2ctc" or (
+            "ForCTC" in str(model.get("architectures")) and not settings.get("tokenizer_class")
+        )
+        if not (is_ctc or Path(tokenizer).name == "vocab.json") or (file := find("vocab.json")) is None:
+            return None
+        vocab = read_settings(file)
+    elif type(tokenizer).__name__ == "Wav2Vec2CTCTokenizer":
+        settings, vocab = {name: str(getattr(tokenizer, name)) for name in names}, vars(tokenizer)["encoder"]
+    else:
+        return None
+    spellings = ("|",), _UNKNOWN_TOKENS, _PAD_TOKENS
+    space, unknown, blank = (
+        next((text for text in (_token_text(settings.get(name)), *usual) if text in vocab), None)
+        for name, usual in zip(names, spellings, strict=True)
+    )
+    if space is None or blank is None:
+        raise DataError(
+            "A CTC vocabulary needs a word delimiter, such as '|', and a pad token as its blank. If it holds "
+            "several languages, pass AutoTokenizer.from_pretrained(name, target_lang=...)."
+        )
+    backend = Tokenizer(models.WordLevel(vocab, unk_token=unknown or blank))
+    backend.normalizer = normalizers.Replace(" ", space)
+    backend.pre_tokenizer = pre_tokenizers.Split(Regex("."), "isolated")
+    backend.decoder = decoders.Sequence([decoders.Replace(space, " "), decoders.Fuse()])
+    backend.add_special_tokens([token for token in vocab if len(token) > 1 and token[0] in "<["])
+    return Tokenization(backend.to_str(), vocab[blank], vocab[unknown or blank])
+
+
+def _loaded(tokenizer: TokenizerLike) -> Tokenization:
     if isinstance(tokenizer, str | os.PathLike):
         return _from_files(os.fspath(tokenizer))
     if _is_fast(tokenizer):
@@ -110,7 +215,7 @@ def _limit_of_object(tokenizer: FastTokenizer) -> int | None:
         return None
     is_local = Path(name).is_dir() or tokenizer.init_kwargs.get("is_local")
     find: Finder = partial(_in_folder, Path(name)) if is_local else partial(_on_hub, name)
-    return _model_limit(_settings(find("tokenizer_config.json")), _settings(find("config.json")))
+    return _model_limit(read_settings(find("tokenizer_config.json")), read_settings(find("config.json")))
 
 
 def _serialised(backend: "Tokenizer | BertWordPieceTokenizer") -> str:
@@ -122,20 +227,26 @@ def _serialised(backend: "Tokenizer | BertWordPieceTokenizer") -> str:
         ) from error
 
 
-def _from_files(name: str) -> Tokenization:
+def finder(name: str) -> Finder:
+    """What finds the files of a model, given its name, its folder or one of them."""
     path = Path(name).expanduser()
-    is_file = path.is_file()
-    folder = path.parent if is_file else path
-    is_local = is_file or path.is_dir()
-    find: Finder = partial(_in_folder, folder) if is_local else partial(_on_hub, name)
-    file = path if is_file else find("tokenizer.json")
-    settings, model = _settings(find("tokenizer_config.json")), _settings(find("config.json"))
+    if path.is_file():
+        return partial(_in_folder, path.parent)
+    return partial(_in_folder, path) if path.is_dir() else partial(_on_hub, name)
+
+
+def _from_files(name: str) -> Tokenization:
+    path, find = Path(name).expanduser(), finder(name)
+    is_local = path.exists()
+    file = path if path.is_file() else find("tokenizer.json")
+    settings, model = read_settings(find("tokenizer_config.json")), read_settings(find("config.json"))
     if source := file or (find("vocab.txt") if _family(settings, model) in _WORDPIECE else None):
         added = {}
         # Before this setting existed, two files of their own held what it holds.
         if "added_tokens_decoder" not in settings:
-            settings |= _settings(find("special_tokens_map.json"))
-            added = _settings(find("added_tokens.json"))
+            settings |= read_settings(find("special_tokens_map.json"))
+            added = read_settings(find("added_tokens.json"))
+        settings["chat_template"] = _template_files(find) or settings.get("chat_template")
         definition = _definition(source) if file else _wordpiece(source, settings)
         try:
             definition = _with_settings(definition, settings, model, added)
@@ -160,6 +271,13 @@ def _from_files(name: str) -> Tokenization:
     )
 
 
+def _template_files(find: Finder) -> dict[str, str]:
+    if (usual := find("chat_template.jinja")) is None:
+        return {}
+    files = {"default": usual, "tool_use": find("additional_chat_templates/tool_use.jinja")}
+    return {name: read_text(file) for name, file in files.items() if file is not None}
+
+
 def _in_folder(folder: Path, file: str) -> Path | None:
     return folder / file if (folder / file).is_file() else None
 
@@ -174,7 +292,7 @@ def _on_hub(name: str, file: str) -> Path | None:
         return None
 
 
-def _settings(file: Path | None) -> Settings:
+def read_settings(file: Path | None) -> Settings:
     try:
         return {} if file is None else dict(json.loads(file.read_bytes()))
     except (OSError, ValueError, TypeError) as error:
@@ -228,9 +346,31 @@ def _described(definition: str, settings: Settings, model: Settings) -> Tokeniza
     unknown_id = first_id(own_unknown, settings.get("unk_token"), *_UNKNOWN_TOKENS, default=pad_id)
     pads, cuts = _sides(own, settings, model)
     limit = _model_limit(settings, model)
+    templates = settings.get("chat_template") or {}
+    if isinstance(templates, list):
+        templates = {each["name"]: each["template"] for each in templates}
     return Tokenization(
-        definition, pad_id, unknown_id, limit, pads == "left", cuts == "left", splits_specials
+        definition,
+        pad_id,
+        unknown_id,
+        limit,
+        pads == "left",
+        cuts == "left",
+        splits_specials,
+        tuple(_named_tokens(own.backend, settings, model)),
+        (("default", templates),) if isinstance(templates, str) else tuple(templates.items()),
     )
+
+
+def _named_tokens(backend: "Tokenizer", settings: Settings, model: Settings) -> Iterator[tuple[str, str]]:
+    """Where the settings are silent, `transformers` has the defaults of the tokenizer's class."""
+    added = {number: token.content for number, token in backend.get_added_tokens_decoder().items()}
+    for name, usual in _USUAL_SPELLINGS.items():
+        number = model.get(f"{name}_id")
+        of_model = added.get(number) if isinstance(number, int) else None
+        default = of_model or next((text for text in usual if text in added.values()), None)
+        if text := _token_text(settings.get(name, default)):
+            yield name, str(text)
 
 
 def _sides(own: Parsed, settings: Settings, model: Settings) -> tuple[str, str]:
@@ -249,7 +389,13 @@ def _model_limit(settings: Settings, model: Settings) -> int | None:
     if isinstance(positions, int) and model.get("pad_token_id") == 1 and not has_decoder:
         # RoBERTa and its kin number their positions from just past the pad id.
         positions -= 2
-    stated = (settings.get("model_max_length"), settings.get("max_len"), positions)
+    # Whisper's tokenizer states more than its decoder takes.
+    stated = (
+        model.get("max_target_positions"),
+        settings.get("model_max_length"),
+        settings.get("max_len"),
+        positions,
+    )
     return next((int(n) for n in stated if isinstance(n, int | float) and 0 < n < _PLACEHOLDER_LIMIT), None)
 
 

@@ -27,12 +27,11 @@ class Ragged:
     lengths: Ints
 
     @classmethod
-    def of(cls, rows: Iterable[Iterable[int]]) -> Self:
+    def of(cls, rows: Iterable[list[int]]) -> Self:
         values, lengths = array("i"), array("q")
         for row in rows:
-            start = len(values)
-            values.extend(row)
-            lengths.append(len(values) - start)
+            values.fromlist(row)
+            lengths.append(len(row))
         return cls(np.asarray(values, np.int32), np.asarray(lengths, np.int64))
 
     def __len__(self) -> int:
@@ -70,7 +69,7 @@ class Coded(Generic[Value]):
     @classmethod
     def of(cls, rows: Iterable[Iterable[Value]]) -> Self:
         positions: defaultdict[Value, int] = defaultdict(count().__next__)
-        codes = Ragged.of(map(positions.__getitem__, row) for row in rows)
+        codes = Ragged.of(list(map(positions.__getitem__, row)) for row in rows)
         return cls(list(positions), codes)
 
     def __getitem__(self, row: int) -> list[Value]:

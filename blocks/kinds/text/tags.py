@@ -13,7 +13,7 @@ from blocks.api.block import Block
 from blocks.api.cells import Cells
 from blocks.api.encoder import Encoder, Predicted
 from blocks.api.findings import BlockData, BlockReport
-from blocks.core.checks import did_you_mean, require_choice, require_whole
+from blocks.core.checks import did_you_mean, require_choice, require_flag, require_whole
 from blocks.core.errors import DataError, counted, excerpt, listing, report
 from blocks.core.spec import TAGS, TEXT, Spec
 from blocks.core.strict import declaration, settle
@@ -29,10 +29,12 @@ from blocks.kinds.labels.classes import (
     vocab_argument,
 )
 from blocks.kinds.labels.spellings import Spellings, folded, joined, meant
-from blocks.kinds.text.block import read_rows, refuse_marked
 from blocks.kinds.text.columns import IGNORED, Alignment, TagColumn, TextColumn
-from blocks.kinds.text.predictions import word_tags
+from blocks.kinds.text.predictions import character_spans, word_tags
 from blocks.kinds.text.ragged import Coded
+from blocks.kinds.text.reader import refuse_marked
+from blocks.kinds.text.spans import tags_from_spans
+from blocks.kinds.text.store import read_rows
 from blocks.kinds.text.tokenization import Tokenization
 from blocks.sources.cells import OUTSIDE, inside_tag, tag_order, tag_parts, tags_in
 from blocks.sources.containers import is_missing
@@ -50,24 +52,33 @@ class TagBlock(Block):
     A value is a list of names or whole numbers, or a string of them. Padding and special tokens get -100.
 
     Args:
-        vocab: The tags in order, or the names of numbered tags. By default `O` comes first, then each entity
-            with B before I, and numbered tags keep their values.
+        vocab: The tags in order, or the names of numbered tags or of the entities of `spans`. By default
+            `O` comes first, then each entity with B before I, and numbered tags keep their values.
         subwords: "first" gives -100 to a word's later pieces. "all" gives them its tag, with B turned into I.
+        spans: Each value is a list of entities in the text, each with its `start`, `end` and `label` in characters.
         max_vocab: More different tags than this are refused, unless `vocab` lists them.
     """
 
     vocab: Iterable[str | int] | None = None
     subwords: Literal["first", "all"] = "first"
     _: KW_ONLY
+    spans: bool = False
     max_vocab: int = DEFAULT_MAX_TAGS
 
     loads_lazily: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         require_choice("subwords", self.subwords, ("first", "all"))
-        settle(self, max_vocab=require_whole("max_vocab", self.max_vocab))
+        settle(
+            self,
+            spans=require_flag("spans", self.spans),
+            max_vocab=require_whole("max_vocab", self.max_vocab),
+        )
         if self.vocab is not None:
-            settle(self, vocab=self._complete(require_vocab(self.vocab)))
+            vocab = require_vocab(self.vocab)
+            if self.spans and OUTSIDE not in vocab:
+                vocab = Vocab([OUTSIDE, *(f"{prefix}-{entity}" for entity in vocab for prefix in "BI")])
+            settle(self, vocab=self._complete(vocab))
 
     def declared_specs(self) -> tuple[Spec, ...]:
         return (_SPEC,)
@@ -81,14 +92,17 @@ class TagBlock(Block):
         return self
 
     def make_encoder(self, cells: Cells) -> "TagEncoder":
-        _require_sentences(cells)
+        if not self.spans:
+            _require_sentences(cells)
         _require_a_tag_per_word(cells)
         if self.vocab is not None:
             vocab = Vocab(self.vocab)
         elif isinstance(cells[0], NamedLabels):
             vocab = self._complete(Vocab(cells[0].vocab))
         else:
-            vocab = _infer_vocab(cells, with_inside_tags=self.subwords == "all", max_vocab=self.max_vocab)
+            vocab = _infer_vocab(
+                cells, with_inside_tags=self.subwords == "all" or self.spans, max_vocab=self.max_vocab
+            )
         ids = tag_ids(cells, vocab)
         _doubt_openings(cells, vocab, ids)
         _check_splits(cells, vocab, ids)
@@ -151,7 +165,12 @@ class TagEncoder(Encoder):
     def decode_preds(self, preds: object, predicted: Predicted) -> list[object]:
         text = predicted.columns[self.text_position]
         assert isinstance(text, TextColumn)
-        return word_tags(preds, predicted, text, _alignment(text), self.vocab)
+        return list(word_tags(preds, predicted, text, _alignment(text), self.vocab))
+
+    def decode_spans(self, preds: object, predicted: Predicted) -> list[object]:
+        text = predicted.columns[self.text_position]
+        assert isinstance(text, TextColumn)
+        return character_spans(preds, predicted, text, _alignment(text), self.vocab)
 
     def _later_ids(self) -> Array:
         return np.array([self.vocab.o2i[tag] for tag in _later_tags(self.vocab)], np.int32)
@@ -207,6 +226,8 @@ def _require_a_tag_per_word(cells: Cells) -> None:
 
 def read_tags(cells: Cells) -> Coded[str]:
     """Every row's tags, as stripped strings."""
+    if (words := _alignment(cells.partner(TextColumn))).offsets is not None:
+        return tags_from_spans(cells, words)
     tags = Coded.of(read_rows(cells, tags_in, "have tags that cannot be read"))
     names = [str(tag).strip() if type(tag) is str or not is_missing(tag) else "" for tag in tags.distinct]
     refuse_marked(

@@ -1,11 +1,16 @@
 """How text becomes ids, and the built-in tokenizer, which has one for each word of the training rows."""
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from functools import cached_property, lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from xxhash import xxh3_128_hexdigest
 
 from blocks.core.errors import DataError
 from blocks.core.tags import saved_as
@@ -13,13 +18,13 @@ from blocks.core.vocab import Vocab
 from blocks.kinds.text.ragged import Ragged
 
 if TYPE_CHECKING:
-    from tokenizers import Tokenizer
+    from tokenizers import AddedToken, Encoding, Tokenizer
     from tokenizers.normalizers import Normalizer
     from tokenizers.pre_tokenizers import PreTokenizer
 
 DEFAULT_MAX_WORDS = 1_000_000
 PAD, UNKNOWN, SEPARATOR = "[PAD]", "[UNK]", "[SEP]"
-_TEXTS_PER_CALL = 1024
+_TEXTS_PER_CALL, _CHARACTERS_PER_CALL = 2048, 1 << 20
 # Tokens this far from where a text was clipped are those of the whole text.
 _SAFE_DISTANCE = 1024
 # No vocabulary has this id, so it shows where a template puts the text.
@@ -50,13 +55,71 @@ class Tokenization:
     cuts_left: bool = False
     splits_specials: bool = False
     """Whether a special token that a text spells out is read as ordinary characters."""
+    named_tokens: tuple[tuple[str, str], ...] = ()
+    """The text of each token that has a role, by its name in `transformers`, such as "eos_token"."""
+    chat_templates: tuple[tuple[str, str], ...] = ()
+    """By name: "default", and for some models "tool_use"."""
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), astuple(self)
 
+    def __repr__(self) -> str:
+        """Short, yet different for any two: it stands in the keys of the cache."""
+        return f"Tokenization({xxh3_128_hexdigest(self.definition.encode())}, {astuple(self)[1:]})"
+
     @cached_property
     def backend(self) -> "Tokenizer":
         return parsed(self.definition, self.splits_specials).backend
+
+    @cached_property
+    def id_type(self) -> type[np.uint16 | np.int32]:
+        return np.uint16 if max(self.backend.get_vocab().values()) < 1 << 16 else np.int32
+
+    @cached_property
+    def added(self) -> dict[int, "AddedToken"]:
+        """The tokens that are kept whole wherever a text spells them, by id."""
+        return dict(self.backend.get_added_tokens_decoder())
+
+    def named_id(self, *names: str) -> int | None:
+        """The id of the first of these, such as "eos_token", that the tokenizer has."""
+        named = dict(self.named_tokens)
+        ids = (self.backend.token_to_id(named[name]) for name in names if name in named)
+        return next((each for each in ids if each is not None), None)
+
+    def ends(self) -> "Ends":
+        """The ids before and after a text that a model is to write, and then to stop."""
+        template = self.template(1)
+        place = next(place for place, slot in enumerate(template) if slot.text is not None)
+        before, after = (
+            tuple(slot.token for slot in part) for part in (template[:place], template[place + 1 :])
+        )
+        if after:
+            return Ends(before, after)
+        if (end := self.named_id("eos_token", "sep_token")) is None:
+            raise DataError(
+                "The tokenizer has no end token, so a model could not learn where to stop. Name one: "
+                'special_tokens={"eos_token": "</s>"}.'
+            )
+        return Ends(before, (end,))
+
+    def for_user(self) -> "Tokenizer":
+        """A copy that the user may change without changing any batch."""
+        own, sides = copy.deepcopy(self.backend), ("right", "left")
+        own.encode_special_tokens = self.splits_specials
+        # These two settings are where a `tokenizers.Tokenizer` keeps its pad token and its model's limit.
+        pad_token = own.id_to_token(self.pad_id) or PAD
+        own.enable_padding(direction=sides[self.pads_left], pad_id=self.pad_id, pad_token=pad_token)
+        if self.limit:
+            own.enable_truncation(self.limit, direction=sides[self.cuts_left])
+        return own
+
+    def require_within_limit(self, name: str, value: int | None, advice: str = "") -> None:
+        if self.limit and value and value > self.limit:
+            raise DataError(
+                f"{name}={value}, but this tokenizer's model takes at most {self.limit} tokens. Lower it"
+                f"{advice}. If your model does take more, pass a transformers tokenizer loaded with "
+                f"model_max_length={value}."
+            )
 
     def template(self, texts: int) -> tuple[Slot, ...]:
         """Where the special tokens go around one text, or around a pair."""
@@ -73,6 +136,11 @@ class Tokenization:
         """The ids of each text, with no special tokens around them."""
         return Ragged.of(self._ids(iter(texts)))
 
+    def encodings(self, texts: list[str]) -> list["Encoding"]:
+        """As `encode`, with the characters that each token stands for."""
+        with _failures_explained():
+            return list(self.backend.encode_batch(texts, add_special_tokens=False))
+
     def clipped(self, text: str, tokens: int) -> str:
         """Enough of a long text to give the `tokens` that a cut keeps. Tokenising all of it takes gigabytes."""
         characters = needed = tokens + _SAFE_DISTANCE
@@ -85,12 +153,12 @@ class Tokenization:
     def encode_words(self, words: Iterable[str]) -> Ragged:
         """The pieces of each word as it stands inside a sentence. Every word gets at least one."""
         space = " " if self._marks_word_starts_by_space() else ""
-        whole = {token.content for token in self.backend.get_added_tokens_decoder().values()}
+        whole = {token.content for token in self.added.values()}
         spelt = (word if word in whole else space + word for word in words)
         return Ragged.of(ids or [self.unknown_id] for ids in self._ids(spelt))
 
-    def decode(self, ids: list[int]) -> str:
-        text: str = self.backend.decode(ids, skip_special_tokens=False)
+    def decode(self, ids: list[int], *, specials: bool = True) -> str:
+        text: str = self.backend.decode(ids, skip_special_tokens=not specials)
         return text
 
     def vocabulary(self) -> Vocab:
@@ -105,17 +173,59 @@ class Tokenization:
         return slice(places[0], places[-1] + 1 - len(template) or None)
 
     def _ids(self, texts: Iterator[str]) -> Iterator[list[int]]:
-        while chunk := list(islice(texts, _TEXTS_PER_CALL)):
-            try:
+        for chunk in _calls(texts):
+            with _failures_explained():
                 encodings = self.backend.encode_batch_fast(chunk, add_special_tokens=False)
-            except Exception as error:
-                raise DataError(f"The tokenizer failed: {error}. Pass another as tokenizer=.") from error
             yield from (encoding.ids for encoding in encodings)
 
     def _marks_word_starts_by_space(self) -> bool:
         """Byte-level tokenizers do: to them "a" and " a" are different tokens."""
         together, bare, spaced = self._ids(iter(["a a", "a", " a"]))
         return together != bare + bare and together == bare + spaced
+
+
+@saved_as("text ends")
+@dataclass(frozen=True)
+class Ends:
+    """The special tokens before and after a text."""
+
+    before: tuple[int, ...] = ()
+    after: tuple[int, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.before) + len(self.after)
+
+    @property
+    def template(self) -> list[Slot]:
+        return [
+            *(Slot(None, each, 0) for each in self.before),
+            Slot(0, 0, 0),
+            *(Slot(None, each, 0) for each in self.after),
+        ]
+
+    def without(self, text: str, tokenization: Tokenization) -> str:
+        """`text` less those that it spells out itself, which would else come twice."""
+        added = tokenization.added
+        if self.before and self.before[0] in added:
+            text = text.removeprefix(added[self.before[0]].content)
+        if self.after and self.after[-1] in added:
+            text = text.removesuffix(added[self.after[-1]].content)
+        return text
+
+
+def _calls(texts: Iterator[str]) -> Iterator[list[str]]:
+    """The texts, as many at a time as the tokenizer has memory for."""
+    while chunk := list(islice(texts, _TEXTS_PER_CALL)):
+        step = -(-len(chunk) // (1 + sum(map(len, chunk)) // _CHARACTERS_PER_CALL))
+        yield from (chunk[start : start + step] for start in range(0, len(chunk), step))
+
+
+@contextmanager
+def _failures_explained() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # `tokenizers` raises nothing narrower.
+        raise DataError(f"The tokenizer failed: {error}. Pass another as tokenizer=.") from error
 
 
 class Parsed(NamedTuple):

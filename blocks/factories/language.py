@@ -1,0 +1,285 @@
+"""Loaders for language models: pre-training, chats and preferences."""
+
+from collections.abc import Collection, Hashable
+from functools import partial
+from typing import Self, Unpack
+
+import torch
+
+from blocks.core.errors import DataError, excerpt, listing
+from blocks.core.options import LoaderKeywords, takes_loader_options
+from blocks.core.strict import strict
+from blocks.core.types import FilePath
+from blocks.datablock import DataBlock
+from blocks.dataloaders import DataLoaders
+from blocks.factories.base import ColumnKey, ColumnKeys, TableLike, factory, table_from
+from blocks.factories.columns import find_columns
+from blocks.io.files import get_files, require_folder, what_is_in
+from blocks.kinds.text.chat import ChatBlock, TrainOn, Variables
+from blocks.kinds.text.conversations import ChatColumns
+from blocks.kinds.text.corpus import CorpusBlock
+from blocks.kinds.text.isolation import check_packing
+from blocks.kinds.text.language import LabelsBlock
+from blocks.kinds.text.pretrained import SpecialTokens, TokenizerLike, require_trained
+from blocks.sources.columns import find_column
+from blocks.sources.getters import ColReader
+from blocks.sources.names import split_named
+from blocks.sources.splitters import Splitter, factory_splitter
+from blocks.sources.splitters.default import SplitChoice
+from blocks.sources.stored import AnyTable
+
+_MESSAGES = ("messages", "conversations", "conversation")
+_ANSWERS = ("completion", "output", "response", "answer")
+
+
+@strict
+class LMDataLoaders(DataLoaders):
+    """Batches `(x, y)` for pre-training, as `model(**x, labels=y)`. The labels are not shifted.
+
+    Documents are joined by the end token and cut into rows of `seq_len` tokens, anew in each epoch. A document
+    is in one split. `mlm=0.15` hides that share of the tokens for a masked model: anew in each epoch, and the
+    same ones always in validation. `tokenizer` and `special_tokens` are as for `TextBlock`.
+    """
+
+    @classmethod
+    @takes_loader_options
+    @factory
+    def from_table(
+        cls,
+        source: TableLike,
+        text_col: ColumnKey = "text",
+        tokenizer: TokenizerLike | None = None,
+        seq_len: int = 1024,
+        mlm: float | None = None,
+        *,
+        special_tokens: SpecialTokens | None = None,
+        valid_pct: float | None = None,
+        valid_col: ColumnKey | None = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        **options: Unpack[LoaderKeywords],
+    ) -> partial[Self]:
+        """From whatever `read_table` takes, with a document in each row."""
+        corpus = CorpusBlock(tokenizer, seq_len, mlm, special_tokens=special_tokens)
+        split = factory_splitter(
+            splitter, valid_pct=valid_pct, test_pct=test_pct, seed=options.get("seed"), valid_col=valid_col
+        )
+        table = table_from(source, options.get("storage_options"), options, (text_col, valid_col))
+        get_x = ColReader(find_column(table, text_col, "text_col"))
+        return partial(
+            cls.from_dblock, DataBlock((corpus, LabelsBlock), get_x=get_x, splitter=split), table, **options
+        )
+
+    @classmethod
+    @takes_loader_options
+    @factory
+    def from_folder(
+        cls,
+        path: FilePath,
+        tokenizer: TokenizerLike | None = None,
+        seq_len: int = 1024,
+        mlm: float | None = None,
+        *,
+        extensions: str | Collection[str] = ".txt",
+        encoding: str = "utf-8",
+        special_tokens: SpecialTokens | None = None,
+        valid_pct: float | None = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        **options: Unpack[LoaderKeywords],
+    ) -> partial[Self]:
+        """From text files, each a document. Folders or files named `train`, `valid` and `test` are the splits."""
+        corpus = CorpusBlock(tokenizer, seq_len, mlm, special_tokens=special_tokens, encoding=encoding)
+        choice = SplitChoice(splitter, valid_pct, test_pct, options.get("seed"))
+        folder = require_folder("path", path)
+        if not (files := get_files(folder, extensions)):
+            raise DataError(f"{excerpt(folder)} has no file that `extensions` names. {what_is_in(folder)}")
+        named = [split_named(file.name.lower()) if file.parent == folder else None for file in files]
+        split = choice.splitter(files, named if all(named) and "train" in named else [], lambda row: True)
+        return partial(
+            cls.from_dblock, DataBlock((corpus, LabelsBlock), splitter=split), files, path, **options
+        )
+
+
+@strict
+class ChatDataLoaders(DataLoaders):
+    """Batches `(x, y)` for `model(**x, labels=y)`: the tokens of a chat template, with loss on the answers."""
+
+    @classmethod
+    @takes_loader_options
+    @factory
+    def from_table(
+        cls,
+        source: TableLike,
+        tokenizer: TokenizerLike | None = None,
+        messages_col: ColumnKey | None = None,
+        prompt_col: ColumnKeys | None = None,
+        answer_col: ColumnKey | None = None,
+        max_len: int | None = None,
+        train_on: TrainOn = "assistant",
+        pack: bool = False,
+        chat_template: str | None = None,
+        *,
+        truncate: bool = False,
+        pad_to: int | None = None,
+        template_kwargs: Variables | None = None,
+        special_tokens: SpecialTokens | None = None,
+        valid_pct: float | None = None,
+        valid_col: ColumnKey | None = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        **options: Unpack[LoaderKeywords],
+    ) -> partial[Self]:
+        """From whatever `read_table` takes.
+
+        Args:
+            tokenizer: The model's name, its folder or its tokenizer.
+            messages_col: The column of whole conversations. By default `messages` or ShareGPT's `conversations`;
+                failing those, `prompt` with `completion`, or Alpaca's columns.
+            prompt_col: The prompts; several columns are joined by a blank line. If the tokenizer has no chat
+                template, the prompt and the answer are joined plainly.
+            answer_col: Their answers.
+            max_len: A longer conversation is refused. By default it is the model's limit.
+            train_on: Which tokens carry loss: every answer of the "assistant", the "last" one, or "all".
+            pack: Fills each row with several conversations, up to `max_len` tokens.
+            chat_template: The text of a Jinja template, in place of the tokenizer's.
+            truncate: Ends a longer conversation after its last answer that fits.
+            pad_to: Pads each batch to a multiple of this.
+            template_kwargs: Variables for the template, such as `{"enable_thinking": False}`.
+            special_tokens: As for `TextBlock`.
+        """
+        require_trained(tokenizer)
+        split = factory_splitter(
+            splitter, valid_pct=valid_pct, test_pct=test_pct, seed=options.get("seed"), valid_col=valid_col
+        )
+        wanted = messages_col, prompt_col, answer_col, valid_col
+        table = table_from(source, options.get("storage_options"), options, wanted)
+        columns = chat_columns(table, messages_col, prompt_col, answer_col)
+        chat = ChatBlock(
+            columns,
+            tokenizer,
+            max_len=max_len,
+            train_on=train_on,
+            pack=pack,
+            truncate=truncate,
+            pad_to=pad_to,
+            chat_template=chat_template,
+            template_kwargs=template_kwargs,
+            special_tokens=special_tokens,
+            may_be_plain=prompt_col is not None or columns.prompt == _named(table, "prompt"),
+        )
+        return partial(cls.from_dblock, DataBlock((chat, LabelsBlock), splitter=split), table, **options)
+
+    def check_packing(self, model: torch.nn.Module) -> None:
+        """Run a packed row and its samples apart through `model`, and raise `DataError` if their losses differ."""
+        check_packing(self.train._dataset.table.columns[0], model, self.bs)
+
+
+@strict
+class PreferenceDataLoaders(DataLoaders):
+    """Batches `(x, y)` of `2 * bs` rows: the chosen answers, then the rejected ones in the same order."""
+
+    @classmethod
+    @takes_loader_options
+    @factory
+    def from_table(
+        cls,
+        source: TableLike,
+        tokenizer: TokenizerLike | None = None,
+        prompt_col: ColumnKeys | None = None,
+        chosen_col: ColumnKey = "chosen",
+        rejected_col: ColumnKey = "rejected",
+        max_len: int | None = None,
+        *,
+        chat_template: str | None = None,
+        pad_to: int | None = None,
+        template_kwargs: Variables | None = None,
+        special_tokens: SpecialTokens | None = None,
+        valid_pct: float | None = None,
+        valid_col: ColumnKey | None = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        **options: Unpack[LoaderKeywords],
+    ) -> partial[Self]:
+        """From whatever `read_table` takes. An answer is a text, a message, or a whole conversation that ends in it.
+
+        Only those two answers carry loss. The other arguments are as for `ChatDataLoaders`.
+        """
+        require_trained(tokenizer)
+        split = factory_splitter(
+            splitter, valid_pct=valid_pct, test_pct=test_pct, seed=options.get("seed"), valid_col=valid_col
+        )
+        wanted = prompt_col, chosen_col, rejected_col, valid_col
+        table = table_from(source, options.get("storage_options"), options, wanted)
+        answers = (
+            find_column(table, chosen_col, "chosen_col"),
+            find_column(table, rejected_col, "rejected_col"),
+        )
+        prompt = _prompt(table, prompt_col) or _named(table, *_MESSAGES, "input")
+        chat = ChatBlock(
+            _with_context(table, prompt, answers),
+            tokenizer,
+            max_len=max_len,
+            pad_to=pad_to,
+            chat_template=chat_template,
+            template_kwargs=template_kwargs,
+            special_tokens=special_tokens,
+            may_be_plain=prompt_col is not None or prompt == _named(table, "prompt"),
+        )
+        return partial(cls.from_dblock, DataBlock((chat, LabelsBlock), splitter=split), table, **options)
+
+
+def chat_columns(
+    table: AnyTable,
+    messages_col: ColumnKey | None = None,
+    prompt_col: ColumnKeys | None = None,
+    answer_col: ColumnKey | None = None,
+) -> ChatColumns:
+    is_in_parts = prompt_col is not None or answer_col is not None
+    if messages_col is not None and is_in_parts:
+        raise DataError(
+            "`messages_col` holds whole conversations. Leave out `prompt_col` and `answer_col`, or it."
+        )
+    if messages_col is not None:
+        return _with_context(table, (find_column(table, messages_col, "messages_col"),), ())
+    if not is_in_parts and (messages := _named(table, *_MESSAGES)):
+        return _with_context(table, messages, ())
+    prompt = _prompt(table, prompt_col)
+    answer = (
+        _named(table, *_ANSWERS) if answer_col is None else (find_column(table, answer_col, "answer_col"),)
+    )
+    if not (prompt and answer):
+        raise DataError(
+            f"The table has the columns {listing(table.columns)}, and their names do not say where its "
+            "conversations are. Name them: `messages_col`, or `prompt_col` and `answer_col`."
+        )
+    return _with_context(table, prompt, answer)
+
+
+def _prompt(table: AnyTable, prompt_col: ColumnKeys | None) -> tuple[Hashable, ...]:
+    if prompt_col is not None:
+        return tuple(find_columns(table, prompt_col, "prompt_col"))
+    first = _named(table, "prompt", "instruction", "question")
+    return (
+        first if not first or first == _named(table, "prompt") else first + _named(table, "input", "context")
+    )
+
+
+def _with_context(
+    table: AnyTable, prompt: tuple[Hashable, ...], answers: tuple[Hashable, ...]
+) -> ChatColumns:
+    if len({*prompt, *answers}) < len(prompt) + len(answers):
+        raise DataError(
+            f"A prompt and each answer need columns of their own, not {listing(prompt + answers)}."
+        )
+    system, tools, history = (
+        next((name for name in _named(table, *names) if name not in prompt + answers), None)
+        for names in (("system", "system_prompt"), ("tools",), ("history",))
+    )
+    return ChatColumns(prompt, answers, system, tools, history)
+
+
+def _named(table: AnyTable, *names: str) -> tuple[Hashable, ...]:
+    """The column that has the first of these names, if any has one."""
+    columns = {str(column).strip().casefold(): column for column in table.columns}
+    return tuple(columns[name] for name in names if name in columns)[:1]

@@ -1,0 +1,143 @@
+"""Loaders whose target is a text, or a part of one: translation, summaries, and questions on a passage."""
+
+from functools import partial
+from typing import Self, Unpack
+
+from blocks.core.errors import DataError, excerpt
+from blocks.core.options import LoaderKeywords, takes_loader_options
+from blocks.core.strict import strict
+from blocks.core.types import FilePath
+from blocks.datablock import DataBlock
+from blocks.dataloaders import DataLoaders
+from blocks.factories.base import ColumnKey, TableLike, factory, table_from
+from blocks.formats.squad import read_squad
+from blocks.io.files import require_path
+from blocks.kinds.text.block import TextBlock
+from blocks.kinds.text.pretrained import SpecialTokens, TokenizerLike, require_trained
+from blocks.kinds.text.questions import SpanBlock
+from blocks.kinds.text.target import TextTargetBlock
+from blocks.sources.columns import find_column
+from blocks.sources.getters import ColReader
+from blocks.sources.splitters import Splitter, factory_splitter
+from blocks.sources.splitters.default import SplitChoice
+
+
+@strict
+class Seq2SeqDataLoaders(DataLoaders):
+    """Batches `(x, y)` for an encoder and a decoder, as `model(**x, labels=y)`."""
+
+    @classmethod
+    @takes_loader_options
+    @factory
+    def from_table(
+        cls,
+        source: TableLike,
+        text_col: ColumnKey,
+        target_col: ColumnKey,
+        tokenizer: TokenizerLike | None = None,
+        max_len: int | None = None,
+        max_target_len: int | None = None,
+        prefix: str = "",
+        *,
+        pad_to: int | None = None,
+        special_tokens: SpecialTokens | None = None,
+        valid_pct: float | None = None,
+        valid_col: ColumnKey | None = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        **options: Unpack[LoaderKeywords],
+    ) -> partial[Self]:
+        """From whatever `read_table` takes, by a `TextBlock` and a `TextTargetBlock`.
+
+        A list under `text_col` is the sentences of one text, and one under `target_col` holds alternatives.
+        """
+        require_trained(tokenizer)
+        blocks = (
+            TextBlock(tokenizer, max_len, pad_to=pad_to, special_tokens=special_tokens, prefix=prefix),
+            TextTargetBlock(tokenizer, max_target_len, pad_to, special_tokens=special_tokens),
+        )
+        split = factory_splitter(
+            splitter, valid_pct=valid_pct, test_pct=test_pct, seed=options.get("seed"), valid_col=valid_col
+        )
+        table = table_from(source, options.get("storage_options"), options, (text_col, target_col, valid_col))
+        texts, targets = (
+            find_column(table, text_col, "text_col"),
+            find_column(table, target_col, "target_col"),
+        )
+        if texts == targets:
+            raise DataError(
+                f"The column {excerpt(texts)} is both `text_col` and `target_col`. Name each of them."
+            )
+        block = DataBlock(blocks, get_x=ColReader(texts), get_y=ColReader(targets), splitter=split)
+        return partial(cls.from_dblock, block, table, **options)
+
+
+@strict
+class QADataLoaders(DataLoaders):
+    """Batches `(x, start, end)`, for `model(**x, start_positions=start, end_positions=end)`.
+
+    A passage goes into windows of `max_len` tokens that share `stride`, each beside the whole question. The
+    questions on one passage are in one split.
+    """
+
+    @classmethod
+    @takes_loader_options
+    @factory
+    def from_table(
+        cls,
+        source: TableLike,
+        tokenizer: TokenizerLike | None = None,
+        max_len: int = 384,
+        stride: int = 128,
+        *,
+        question_col: ColumnKey = "question",
+        context_col: ColumnKey = "context",
+        answers_col: ColumnKey = "answers",
+        pad_to: int | None = None,
+        valid_pct: float | None = None,
+        valid_col: ColumnKey | None = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        **options: Unpack[LoaderKeywords],
+    ) -> partial[Self]:
+        """From whatever `read_table` takes, with a question in each row. `SpanBlock` says what an answer may be."""
+        require_trained(tokenizer)
+        blocks = TextBlock(tokenizer, max_len, pad_to=pad_to, pair=True), SpanBlock(stride)
+        split = factory_splitter(
+            splitter, valid_pct=valid_pct, test_pct=test_pct, seed=options.get("seed"), valid_col=valid_col
+        )
+        wanted = {"question_col": question_col, "context_col": context_col, "answers_col": answers_col}
+        table = table_from(source, options.get("storage_options"), options, (*wanted.values(), valid_col))
+        *pair, answers = (find_column(table, key, argument) for argument, key in wanted.items())
+        block = DataBlock(blocks, get_x=ColReader(pair), get_y=ColReader(answers), splitter=split)
+        return partial(cls.from_dblock, block, table, **options)
+
+    @classmethod
+    @takes_loader_options
+    @factory
+    def from_squad(
+        cls,
+        train: FilePath,
+        valid: FilePath | None = None,
+        tokenizer: TokenizerLike | None = None,
+        max_len: int = 384,
+        stride: int = 128,
+        *,
+        pad_to: int | None = None,
+        valid_pct: float | None = None,
+        splitter: Splitter | None = None,
+        test_pct: float = 0.0,
+        **options: Unpack[LoaderKeywords],
+    ) -> partial[Self]:
+        """From JSON files in the format of SQuAD 1 or 2. Without `valid`, the training file is split.
+
+        With `valid_pct` or a `splitter`, which gets each question's passage, both files are pooled and split anew.
+        """
+        require_trained(tokenizer)
+        choice = SplitChoice(splitter, valid_pct, test_pct, options.get("seed"))
+        given = {"train": train} if valid is None else {"train": train, "valid": valid}
+        table, own = read_squad({name: require_path(name, file) for name, file in given.items()})
+        split = choice.splitter(table["context"].tolist(), own if valid is not None else [], lambda row: True)
+        return partial(
+            cls.from_table, table, tokenizer, max_len, stride, pad_to=pad_to, splitter=split, **options
+        )

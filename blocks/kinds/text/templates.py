@@ -1,0 +1,178 @@
+"""A conversation as its chat template writes it, and the characters of each answer in that text.
+
+A template is a program, and need not mark its answers. So the conversation is written twice: as it is, and with a
+placeholder for each answer. What the two have in common is not an answer.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from blocks.core.errors import DataError, excerpt
+from blocks.core.extras import require_extra
+from blocks.kinds.text.conversations import ASSISTANT, REASONING, Conversation, Message
+from blocks.kinds.text.store import RowFault
+from blocks.kinds.text.tokenization import Tokenization
+
+_PLACEHOLDER = "q7Placeholder7q"
+_ANSWER: Message = {"role": ASSISTANT, "content": _PLACEHOLDER}
+_PROMPT: Message = {"role": "user", "content": "Hello"}
+_OTHER_TEMPLATE = "Pass a `chat_template` that writes them as they are."
+_REWRITTEN = (
+    "have an answer that the chat template rewrites, so that its tokens cannot be told",
+    f'If it does so to earlier answers only, pass train_on="last". Otherwise: {_OTHER_TEMPLATE}',
+)
+
+
+class Written(NamedTuple):
+    text: str
+    answers: list[tuple[int, int]]
+    """Where each starts and ends, with the token that ends its turn."""
+
+
+class Frame(NamedTuple):
+    """What a template writes around a last answer."""
+
+    filler: str
+    """What stands between the opening that `generate` is given and a plain answer, such as empty reasoning."""
+    closing: str
+    """What ends the turn."""
+
+
+@dataclass(frozen=True)
+class ChatTemplate:
+    tokenization: Tokenization
+    variables: Mapping[str, object]
+
+    @cached_property
+    def sources(self) -> dict[str, str]:
+        return dict(self.tokenization.chat_templates)
+
+    @cached_property
+    def writes_calls(self) -> bool:
+        return any("tool_calls" in source for source in self.sources.values())
+
+    @cached_property
+    def frame(self) -> Frame:
+        try:
+            opening = self.render([_PROMPT], None, opens=True)
+            before, found, after = self.render([_PROMPT, _ANSWER], None).partition(_PLACEHOLDER)
+        except DataError as error:
+            raise DataError(f"The chat template fails on a prompt and its answer: {error}") from error
+        token = self._added.search(after)
+        closing = after[: token.end()] if token else after.rstrip()
+        if not found or not closing:
+            fault = "no token that ends an answer, so a model would never stop" if found else "no answer"
+            raise DataError(
+                f"The chat template writes {fault}: {excerpt(before + found + after, 200)}. Pass a "
+                "`chat_template` that has {{ message['content'] + eos_token }} for each answer."
+            )
+        return Frame(before[len(os.path.commonprefix([opening, before])) :], closing)  # noqa: RUF071  No paths.
+
+    def render(self, messages: list[Message], tools: list[object] | None, *, opens: bool = False) -> str:
+        """As `apply_chat_template` writes it, in the sandbox of `transformers`: a template is a stranger's code."""
+        source = self.sources.get("tool_use" if tools else "default") or self.sources["default"]
+        render = self._renderer
+        try:
+            return str(
+                render([messages], tools, None, source, add_generation_prompt=opens, **self._given)[0][0]
+            )
+        except Exception as error:
+            fix = "Correct them, or pass a `chat_template` that takes them."
+            raise RowFault(
+                f"{type(error).__name__}: {error}", "are refused by the chat template", fix
+            ) from error
+
+    def write(self, conversation: Conversation, *, opens: bool = False) -> Written:
+        """With `opens`, it ends in the opening of a new answer."""
+        messages, answers, tools = conversation
+        text = self.render(messages, tools, opens=opens)
+        for place, message in enumerate(messages):
+            if place not in answers and str(message["content"]).strip() not in text:
+                self._require_written(conversation, place)
+        if not answers:
+            return Written(text, [])
+        blanked = [_ANSWER if place in answers else each for place, each in enumerate(messages)]
+        head, *tails = self.render(blanked, tools).split(_PLACEHOLDER)
+        if len(tails) != len(answers):
+            raise RowFault(f"it writes {len(tails)} of {len(answers)} answers", *_REWRITTEN)
+        spans, done = [], 0
+        for place, tail in zip(answers, tails, strict=True):
+            start = self._start(text, done, head)
+            done, head = self._end(text, start, messages[place], tail, is_last=place == answers[-1])
+            if done < 0 or not self._is_whole(messages[place], text[start:done]):
+                raise RowFault(f"message {place + 1}: {excerpt(_gist(messages[place]))}", *_REWRITTEN)
+            spans.append((start, done))
+        return Written(text, spans)
+
+    def _start(self, text: str, done: int, head: str) -> int:
+        """An answer with reasoning or a call may lack the filler."""
+        for own in (head, head.removesuffix(self.frame.filler)):
+            if text.startswith(own, done):
+                return done + len(own)
+        raise RowFault("the text before an answer depends on the answer", *_REWRITTEN)
+
+    def _end(self, text: str, start: int, answer: Message, tail: str, *, is_last: bool) -> tuple[int, str]:
+        """Where its turn ends, or -1; and what stands from there to the next answer."""
+        closing = self.frame.closing
+        if not tail.startswith(closing):
+            token = self._added.match(tail)
+            closing = token[0] if token else ""
+        rest = tail[len(closing) :]
+        if is_last:
+            return (len(text) - len(rest) if text.endswith(rest) else -1), rest
+        # An answer may quote what follows it, so the search starts after as much of it as is known.
+        content, following = str(answer["content"]), rest.removesuffix(self.frame.filler)
+        start += next((len(own) for own in (content, content.strip()) if text.startswith(own, start)), 0)
+        if (at := text.find(closing + following, start)) >= 0:
+            return at + len(closing), rest
+        # A call may end in a token of its own.
+        return (text.find(following, start) if following.strip() else -1), rest
+
+    def _is_whole(self, answer: Message, written: str) -> bool:
+        parts = [str(answer["content"]).strip()]
+        if len(answer) > 2:
+            parts += [str(answer[key]) for key in REASONING if key in answer] + list(_called(answer))
+        # Templates put reasoning on lines of their own choosing.
+        return all(
+            part in written or "".join(part.split()) in "".join((self.frame.filler + written).split())
+            for part in parts
+        )
+
+    def _require_written(self, conversation: Conversation, place: int) -> None:
+        """A template may pass over a role that it does not know."""
+        messages = list(conversation.messages)
+        messages[place] = messages[place] | {"content": _PLACEHOLDER}
+        if _PLACEHOLDER not in self.render(messages, conversation.tools):
+            detail = f"message {place + 1}, of the role {excerpt(messages[place]['role'])}"
+            raise RowFault(detail, "have a message that the chat template leaves out", _OTHER_TEMPLATE)
+
+    @cached_property
+    def _renderer(self) -> Callable[..., Sequence[Sequence[object]]]:
+        require_extra("huggingface", "transformers")
+        from transformers.utils.chat_template_utils import render_jinja_template
+
+        return render_jinja_template
+
+    @cached_property
+    def _given(self) -> dict[str, object]:
+        return {**dict(self.tokenization.named_tokens), **self.variables}
+
+    @cached_property
+    def _added(self) -> re.Pattern[str]:
+        texts = [token.content for token in self.tokenization.added.values() if token.content.strip()]
+        return re.compile("|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)")
+
+
+def _called(answer: Message) -> Iterable[str]:
+    calls = answer.get("tool_calls")
+    for call in calls if isinstance(calls, list) else ():
+        function = call.get("function", call) if isinstance(call, dict) else None
+        yield str(function.get("name", "") if isinstance(function, dict) else call)
+
+
+def _gist(answer: Message) -> str:
+    return str(answer["content"]) or f"a call of {', '.join(_called(answer))}"
