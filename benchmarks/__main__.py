@@ -21,7 +21,7 @@ SIDES = [
     *("timm", "timm-prefetcher", "torchvision-pillow"),
     "blocks-no-wait",
     *("blocks", "blocks-cached", "blocks-processes", "decode-only", "libjpeg-only", "torchvision", "dali"),
-    *(peer + suffix for peer in ("fastai", "transformers", "torch") for suffix in ("", "-workers")),
+    *(peer + suffix for peer in ("fastai", "transformers", "trl", "torch") for suffix in ("", "-workers")),
 ]
 
 

@@ -27,6 +27,7 @@ _PEERS = {
     "with_datasets": "datasets",
     "with_webdataset": "webdataset",
     "with_fastai": "fastai",
+    "with_trl": "trl",
     "with_dali": "nvidia.dali",
     "with_transformers": "transformers",
 }

@@ -14,10 +14,12 @@ from blocks.factories.arrays import ArrayDataLoaders
 from blocks.factories.databunch import ImageDataBunch, get_transforms
 from blocks.factories.detection import DetectionDataLoaders
 from blocks.factories.images import ImageDataLoaders
+from blocks.factories.language import ChatDataLoaders, LMDataLoaders, PreferenceDataLoaders
 from blocks.factories.segmentation import SegmentationDataLoaders
 from blocks.factories.tabular import CollabDataLoaders, SeriesDataLoaders, TabularDataLoaders
 from blocks.factories.tags import TagDataLoaders
 from blocks.factories.text import TextDataLoaders
+from blocks.factories.text_pairs import QADataLoaders, Seq2SeqDataLoaders
 from blocks.formats.coco import get_annotations
 from blocks.formats.tables import read_table
 from blocks.io.files import get_files, get_image_files, get_text_files
@@ -27,7 +29,9 @@ from blocks.kinds.tabular import Categorify, FillMissing, FillStrategy, TabularB
 from blocks.kinds.tabular.timeline import TimeSplitter
 from blocks.kinds.text.block import TextBlock
 from blocks.kinds.text.predictions import tag_spans
+from blocks.kinds.text.questions import SpanBlock
 from blocks.kinds.text.tags import TagBlock
+from blocks.kinds.text.target import TextTargetBlock
 from blocks.kinds.vision.boxes import BBoxBlock, BBoxLblBlock
 from blocks.kinds.vision.dense import DenseBlock
 from blocks.kinds.vision.detections import to_detr, to_torchvision
@@ -77,6 +81,7 @@ __all__ = [
     "Brightness",
     "Categorify",
     "CategoryBlock",
+    "ChatDataLoaders",
     "ColReader",
     "ColSplitter",
     "CollabDataLoaders",
@@ -109,6 +114,7 @@ __all__ = [
     "InstancePointBlock",
     "ItemGetter",
     "KFoldSplitter",
+    "LMDataLoaders",
     "MaskBlock",
     "MaskSplitter",
     "Mosaic",
@@ -116,6 +122,8 @@ __all__ = [
     "Normalize",
     "PadMode",
     "PointBlock",
+    "PreferenceDataLoaders",
+    "QADataLoaders",
     "RandomCrop",
     "RandomErasing",
     "RandomResizedCrop",
@@ -128,7 +136,9 @@ __all__ = [
     "Rotate",
     "Saturation",
     "SegmentationDataLoaders",
+    "Seq2SeqDataLoaders",
     "SeriesDataLoaders",
+    "SpanBlock",
     "StratifiedSplitter",
     "TabularBlock",
     "TabularDataLoaders",
@@ -136,6 +146,7 @@ __all__ = [
     "TagDataLoaders",
     "TextBlock",
     "TextDataLoaders",
+    "TextTargetBlock",
     "TimeSplitter",
     "TrainOnly",
     "TransformBlock",

@@ -20,7 +20,9 @@ EXAMPLE = re.compile(
     r"^```python\n(?P<code>.*?)^```\n(?:\n```\w*\n(?P<kind>\w+(?:Error|Warning)): (?P<message>.*?)\n```$)?",
     re.MULTILINE | re.DOTALL,
 )
-HUB_MODEL = re.compile(r'"((?:facebook|google-bert|sentence-transformers)/[\w.-]+|resnet\d+\.\w+)"')
+HUB_MODEL = re.compile(
+    r'"((?:facebook|google-bert|google-t5|openai-community|HuggingFaceTB|sentence-transformers)/[\w.-]+|resnet\d+\.\w+)"'
+)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The guide has tests of its own, below.
 GUIDE = ROOT / "docs" / "extending.md"

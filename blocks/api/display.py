@@ -46,8 +46,22 @@ def require_layout(nrows: object, ncols: object, figsize: Sequence[float] | None
 _WIDEST_CELL = 400
 
 
+class Outlined(str):
+    """A long text with an outline of its own, which is shown where any other text would be cut short."""
+
+    outline: str
+
+    @classmethod
+    def of(cls, text: str, outline: str) -> "Outlined":
+        made = cls(text)
+        made.outline = outline
+        return made
+
+
 def as_text(value: object) -> str:
     """One decoded value on one line."""
+    if isinstance(value, Outlined):
+        return printable(value.outline)
     value = value.tolist() if hasattr(value, "tolist") and getattr(value, "ndim", 0) <= 1 else value
     if isinstance(value, float):
         text = f"{value:.6g}"

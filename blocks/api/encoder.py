@@ -118,6 +118,16 @@ class Encoder(ABC):
         return ()
 
     @property
+    def rows_per_sample(self) -> int:
+        """More than 1 where a batch is that many stacks of `bs` rows, as with chosen and rejected answers."""
+        return 1
+
+    @property
+    def shows_inputs(self) -> bool:
+        """Whether this target, decoded, holds its inputs too, so that a table need not repeat them."""
+        return False
+
+    @property
     def vocabulary(self) -> Vocab | None:
         """The block's entry in `dls.vocabs`."""
         return None
@@ -154,6 +164,10 @@ class Encoder(ABC):
     def decode_preds(self, preds: object, predicted: Predicted) -> Sequence[object]:
         """One readable thing per item, from a model's output for this target: a tensor, or one per batch."""
         raise DataError(f"Predictions for a target of kind {self.specs[0].kind!r} have no decoded form.")
+
+    def decode_spans(self, preds: object, predicted: Predicted) -> Sequence[object]:
+        """As `decode_preds`, but each item's entities with their characters."""
+        raise DataError("decode_spans needs a TagBlock as the target. For any other, use decode_preds.")
 
 
 class FeatureColumn(Column):

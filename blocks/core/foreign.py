@@ -59,7 +59,7 @@ ADVICE: dict[str, str] = {
     "add_na": "belongs to CategoryBlock() or MultiCategoryBlock(). Box labels always have #na# as class 0.",
     "cuda": "is not needed: everything follows the loader option `device`.",
     "skipinitialspace": "is not needed: the spaces around a cell are always stripped.",
-    "is_lm": "has no counterpart: there are no language-model batches.",
+    "is_lm": "has no counterpart here: language-model batches come from LMDataLoaders.",
     "tok_tfm": "is not taken here: pass a Hugging Face name, folder or tokenizer as `tokenizer`.",
     "text_vocab": "is not taken here: pass tokenizer=other.tokenizer to share the tokens of other loaders.",
     "valid_idx": "is not taken here: pass splitter=IndexSplitter(positions).",

@@ -34,9 +34,9 @@ def run_in_turn(task: Callable[[int], None], count: int) -> None:
 
 
 def map_member(function: Callable[[Tensor], Tensor], member: Member) -> Member:
-    """Apply `function` to every tensor of a batch member."""
+    """Apply `function` to every tensor of a batch member. A dict may hold a model's flag too."""
     if isinstance(member, dict):
-        return {name: function(tensor) for name, tensor in member.items()}
+        return {name: function(each) if isinstance(each, Tensor) else each for name, each in member.items()}
     return function(member)
 
 

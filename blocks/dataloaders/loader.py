@@ -253,6 +253,16 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         """
         if logits is not None:
             require_flag("logits", logits)
+        return self._decoded_preds(preds, logits, as_spans=False)
+
+    def decode_spans(self, preds: object) -> list[Any]:
+        """For each text, its entities as `(label, start, end, text)`, where `start` and `end` count characters.
+
+        `preds` is as for `decode_preds`, from a model that tags.
+        """
+        return self._decoded_preds(preds, None, as_spans=True)
+
+    def _decoded_preds(self, preds: object, logits: bool | None, *, as_spans: bool) -> list[Any]:
         dataset = self._dataset
         if dataset.packing is not None:
             raise DataError(
@@ -275,7 +285,7 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
             epoch = self._epoch(self.epoch)
         batches = [kept for indices in epoch.kept_batches() if len(kept := self._kept(indices))]
         return decode_predictions(
-            preds, epoch.dataset, batches, epoch.seed, epoch.number, self._options.workers, logits
+            preds, epoch.dataset, batches, epoch.seed, epoch.number, self._options.workers, logits, as_spans
         )
 
     def to_coco(self, preds: object, *, logits: bool | None = None) -> list[dict[str, Any]]:

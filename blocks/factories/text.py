@@ -28,7 +28,7 @@ from blocks.io.files import get_text_files
 from blocks.kinds.labels import CategoryBlock, MultiCategoryBlock
 from blocks.kinds.labels.levels import is_several
 from blocks.kinds.text.block import TextBlock
-from blocks.kinds.text.pretrained import TokenizerLike
+from blocks.kinds.text.pretrained import SpecialTokens, TokenizerLike
 from blocks.sources.getters import ColReader
 from blocks.sources.huggingface import as_table
 from blocks.sources.splitters import Splitter, factory_splitter
@@ -42,6 +42,7 @@ _ROWS_SURVEYED = 1000
 
 
 class TokenKeywords(SplitKeywords, total=False):
+    special_tokens: SpecialTokens | None
     stride: int | None
     pad_to: int | None
 
@@ -59,7 +60,8 @@ class TextKeywords(TokenKeywords, total=False):
 class TextDataLoaders(DataLoaders):
     """Batches `(x, y)` for `model(**x, labels=y)`, with a target for each text or pair of texts.
 
-    `tokenizer`, `max_len`, `stride` and `pad_to` are `TextBlock`'s. `vocab` lists the classes in order.
+    `tokenizer`, `max_len`, `stride`, `pad_to` and `special_tokens` are `TextBlock`'s.
+    `vocab` lists the classes in order.
     """
 
     @classmethod
@@ -80,6 +82,7 @@ class TextDataLoaders(DataLoaders):
         max_len: int | None = None,
         stride: int | None = None,
         pad_to: int | None = None,
+        special_tokens: SpecialTokens | None = None,
         vocab: Classes | None = None,
         valid_col: ColumnKey | None = None,
         splitter: Splitter | None = None,
@@ -103,7 +106,9 @@ class TextDataLoaders(DataLoaders):
             raise DataError(f"`text_col` names {len(get_x.cols)} columns. Name one, or two for a pair.")
         if y_block is not None and vocab is not None:
             raise DataError("`y_block` and `vocab` both describe the target. Give the vocab to the block.")
-        text = TextBlock(tokenizer, max_len, stride, pad_to, pair=len(get_x.cols) == 2)
+        text = TextBlock(
+            tokenizer, max_len, stride, pad_to, special_tokens=special_tokens, pair=len(get_x.cols) == 2
+        )
         blocks = text, _label_block(table, get_y, vocab) if y_block is None else y_block
         block = DataBlock(blocks, get_x=get_x, get_y=get_y, splitter=split)
         return partial(cls.from_dblock, block, table, path=path, seed=seed, **options)
@@ -160,13 +165,17 @@ class TextDataLoaders(DataLoaders):
         max_len: int | None = None,
         stride: int | None = None,
         pad_to: int | None = None,
+        special_tokens: SpecialTokens | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
         encoding: str = "utf-8",
         **options: Unpack[UnseededKeywords],
     ) -> partial[Self]:
         """From `.txt` files in one folder per class, with or without split folders above them."""
-        blocks = TextBlock(tokenizer, max_len, stride, pad_to, encoding=encoding), CategoryBlock(vocab)
+        blocks = (
+            TextBlock(tokenizer, max_len, stride, pad_to, special_tokens=special_tokens, encoding=encoding),
+            CategoryBlock(vocab),
+        )
         found = read_class_folders(
             path,
             get_text_files,

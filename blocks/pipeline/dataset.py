@@ -123,7 +123,7 @@ class Dataset:
         indices = np.array([range(len(self))[index]])
         plain = self._plain
         batch = plain.finish(plain.stage(indices, 0, 0, Backend(), run_in_turn))
-        return tuple(map_member(lambda tensor: tensor[0], member) for member in batch)
+        return tuple(map_member(lambda tensor: tensor.squeeze(0), member) for member in batch)
 
     @cached_property
     def rows(self) -> Source:

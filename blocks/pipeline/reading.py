@@ -21,7 +21,7 @@ from blocks.io.files import as_folder, sub_folders, what_is_in
 from blocks.io.places import as_path
 from blocks.io.storage import URL
 from blocks.sources.containers import is_frame, is_series
-from blocks.sources.getters import ColReader, ItemGetter
+from blocks.sources.getters import ColReader, ItemGetter, NoValue
 from blocks.sources.huggingface import as_source
 from blocks.sources.source import ColumnGetter, Getter, Lazy, Source, Zipped, ZippedSource
 from blocks.sources.stored import loaded
@@ -266,6 +266,8 @@ class Reading:
         is_list_row = self.form == "lists" and is_list(first) and len(first) == len(self.getters)
         if is_list_row or (self.form != "table" and isinstance(first, tuple)):
             return reading, rows
+        if reading.getters[1:] == (NoValue(),):
+            return replace(self, getters=(None, NoValue())), rows
         bare = replace(self, getters=(None,) * count)
         if count > 1 and not (is_list(first) and len(first) == count):
             raise DataError(

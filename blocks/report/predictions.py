@@ -20,6 +20,7 @@ def decode_predictions(
     epoch: int,
     workers: int,
     logits: bool | None,
+    as_spans: bool,
 ) -> list[object]:
     pipeline = dataset.pipeline
     if not pipeline.targets:
@@ -41,7 +42,8 @@ def decode_predictions(
     samples = dataset.samples.take(np.concatenate(batches), mode="wrap")
     sizes = [len(indices) for indices in batches]
     predicted = Predicted(samples, dataset.table.columns, pipeline.encoders, placement, logits, sizes)
-    return list(pipeline.targets[0].decode_preds(_on_cpu(preds), predicted))
+    target = pipeline.targets[0]
+    return list((target.decode_spans if as_spans else target.decode_preds)(_on_cpu(preds), predicted))
 
 
 def _on_cpu(preds: object) -> object:

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
+from torch import Tensor
+
 from blocks.api.display import Drawing, as_text
 from blocks.api.encoder import Encoder
 from blocks.core.errors import DataError, excerpt, printable
@@ -32,9 +34,13 @@ def decode_blocks(pipeline: Pipeline, batch: object, most: int | None) -> list[l
         raise DataError(
             f"A batch is a tuple of {widths[-1]} members, as one_batch() gives it, but this is {got}."
         )
-    members: list[Member] = [
-        map_member(lambda tensor: tensor[:most].detach().cpu(), member) for member in batch
-    ]
+    stacks = pipeline.encoders[0].rows_per_sample
+
+    def first_samples(tensor: Tensor) -> Tensor:
+        stacked = tensor.reshape(stacks, len(tensor) // stacks, *tensor.shape[1:])
+        return stacked[:, :most].flatten(0, 1).detach().cpu()
+
+    members: list[Member] = [map_member(first_samples, member) for member in batch]
     members = pipeline.denormalized(members)
     by_block = [members[slots] for slots in pipeline.slots[: widths.index(len(batch)) + 1]]
     return [
@@ -135,7 +141,8 @@ class SampleTable:
     @classmethod
     def of(cls, pipeline: Pipeline, decoded: Sequence[Sequence[object]]) -> Self:
         columns: dict[str, list[str]] = {}
-        for specs, values in zip(pipeline.specs, decoded, strict=False):
+        first = pipeline.n_inp * any(each.shows_inputs for each in pipeline.encoders[: len(decoded)])
+        for specs, values in zip(pipeline.specs[first:], decoded[first:], strict=False):
             records = [value for value in values if isinstance(value, dict)]
             named: Mapping[object, Sequence[object]] = {specs[0].kind: values}
             if records and records[0] is values[0]:

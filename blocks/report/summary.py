@@ -141,6 +141,9 @@ def _members(kinds: Sequence[str], batch: Batch) -> list[str]:
     lines = []
     for kind, member in zip(kinds, batch, strict=True):
         for key, tensor in member.items() if isinstance(member, dict) else [("", member)]:
+            if not isinstance(tensor, Tensor):
+                lines.append(f"{kind} {key} {tensor}")
+                continue
             known = tensor[~tensor.isnan()].double().round(decimals=6) + 0
             span = f", from {known.min():.4g} to {known.max():.4g}" if known.numel() else ""
             lines.append(" ".join(filter(None, [kind, key, _form(tensor)])) + span)

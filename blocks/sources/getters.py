@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import PurePath
@@ -208,6 +208,18 @@ class Chained:
         for getter in self.getters:
             item = getter(item)
         return item
+
+
+@saved_as("no value")
+@dataclass(frozen=True)
+class NoValue:
+    """The getter of a target that follows from the inputs, as a language model's labels do."""
+
+    def __call__(self, item: object) -> int:
+        return 0
+
+    def _whole_column(self, items: Sized) -> object:
+        return np.zeros(len(items), np.int8)
 
 
 def item_path(item: object, reader: str) -> PurePath:

@@ -69,7 +69,7 @@ def dataloaders(**options):
         (TabularDataLoaders.from_df, "y_name", "Did you mean `y_names`"),
         (ImageDataLoaders.from_csv, "sep", "here is `delimiter`"),
         (blocks.BBoxLblBlock, "add_na", "always have #na#"),
-        (blocks.TextDataLoaders.from_csv, "is_lm", "no language-model batches"),
+        (blocks.TextDataLoaders.from_csv, "is_lm", "come from LMDataLoaders"),
         (partial(blocks.DataLoaders.test_dl, None), "zzqx", r"^DataLoaders.test_dl\(\)"),
         (DataBlock, "with_labels", r"belongs to DataLoaders.test_dl\(\)"),
         (Resize, "zzqx", "It takes: size, method"),

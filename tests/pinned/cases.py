@@ -367,6 +367,13 @@ COLUMNS = {
     "pieces": texts(b.TextBlock(word_pieces())),
     "pieces in windows": texts(b.TextBlock(word_pieces(), max_len=8, stride=2)),
     "pieces in pairs": texts(b.TextBlock(word_pieces(), pair=True), rows(TEXTS, TEXTS[::-1])),
+    "target texts": Case(
+        (b.TextBlock, b.TextTargetBlock(word_pieces())), rows(TEXTS, zip(TEXTS, TEXTS[::-1], strict=True))
+    ),
+    "answers in windows": Case(
+        (b.TextBlock(word_pieces(), 24, pair=True), b.SpanBlock(stride=12)),
+        [((text.split()[0], f"{text} {text}"), text.split()[-1]) for text in TEXTS],
+    ),
     "tags of words": tagged(b.TextBlock, b.TagBlock),
     "tags of words in windows": tagged(b.TextBlock(max_len=5, stride=2), b.TagBlock),
     "tags of first pieces": tagged(b.TextBlock(word_pieces()), b.TagBlock),
