@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from blocks.core.errors import DataError, counted, excerpt, listing, warn
+from blocks.core.errors import DataError, StorageError, counted, excerpt, listing, warn
 from blocks.core.threads import sweep
 from blocks.core.types import FilePath
 from blocks.formats.annotations import (
@@ -23,6 +23,7 @@ from blocks.formats.annotations import (
     stated_size,
 )
 from blocks.formats.documents import Documents
+from blocks.io.blob import READS_IN_FLIGHT
 from blocks.io.files import get_files, get_image_files, what_is_in
 from blocks.sources.names import Namesakes, existing, split_named, split_of
 
@@ -130,11 +131,13 @@ def _read_all(files: list[Path], documents: Documents, options: VocOptions) -> d
             if top.tag == "annotation":
                 name = PureWindowsPath(_text(top, "filename")).name
                 records[file] = _Record(name, _boxes(top, file, options))
+        except StorageError:
+            raise
         except DataError as error:
             records[file] = _Record("", image_boxes(file, fault=str(error)))
 
-    sweep(read, len(files), workers=0, label="Reading annotations")
-    return records
+    sweep(read, len(files), workers=1, most=READS_IN_FLIGHT, label="Reading annotations")
+    return {file: records[file] for file in files if file in records}
 
 
 def _boxes(top: "Element", file: Path, options: VocOptions) -> ImageBoxes:

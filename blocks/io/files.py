@@ -1,14 +1,14 @@
 """Lists the files of a folder, and says what is there instead of one that is not."""
 
 # os.path answers "no" for names that are too long or links that loop, where pathlib raises.
-# ruff: noqa: PTH111, PTH112, PTH122
+# ruff: noqa: PTH110, PTH111, PTH112, PTH122
 
 import glob
 import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import islice, product
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,8 +17,9 @@ from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.core.locales import locale_hint
 from blocks.core.strict import strict
 from blocks.core.tags import saved_as
+from blocks.core.threads import sweep
 from blocks.core.types import FilePath, L, as_l, one_or_many
-from blocks.io.archives import MAX_MEMBERS
+from blocks.io.blob import READS_IN_FLIGHT
 from blocks.io.places import Place, as_path, exists, is_file, is_folder, storage
 from blocks.io.storage import ARCHIVE
 
@@ -29,6 +30,7 @@ IMAGE_EXTENSIONS = (
 )
 _WILD, _BRACES = re.compile(r"[*?[]"), re.compile(r"{.*}")
 _SPLIT = re.compile("train(ing)?|val(id(ation)?)?|test(ing)?", re.IGNORECASE)
+_MOST_NAMES = 1_000_000
 _JUNK_PREFIXES = (".", "~$")
 _JUNK_NAMES = frozenset(
     {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
@@ -111,14 +113,14 @@ def require_folder(name: str, value: object) -> Path:
     folder = require_path(name, value)
     if is_folder(folder):
         return as_folder(folder)
-    if str(folder).startswith(("http://", "https://")) and not ARCHIVE.search(str(folder)):
+    if _is_on_web(folder):
         raise DataError(
             f"A web server does not list its folders, so `{name}` cannot be {excerpt(folder)}. Give the URL of a "
             "zip or tar file, or a table of the files' URLs."
         )
     if is_file(folder):
         raise DataError(f"`{name}` must be a folder, but {excerpt(folder)} is a file.")
-    raise DataError(f"The folder {excerpt(folder)} does not exist. {what_is_instead(folder)}")
+    raise DataError(f"The folder {excerpt(folder)} does not exist. {what_is_instead(folder)}".rstrip())
 
 
 def as_folder(path: Path) -> Path:
@@ -132,31 +134,47 @@ def as_folder(path: Path) -> Path:
 
 def expand(pattern: FilePath) -> list[Path]:
     """What a path or a URL names, sorted. It may hold `*`, `**`, `?`, `[0-9]`, `{a,b}` and `{000..099}`."""
-    path = require_path("source", pattern)
-    if not (_WILD.search(str(path)) or _BRACES.search(str(path))) or exists(path):
-        matches = [path] if exists(path) else []
-    else:
-        from braceexpand import braceexpand
+    from braceexpand import braceexpand
 
-        texts = list(islice(braceexpand(str(path), escape=False), MAX_MEMBERS + 1))
-        if len(texts) > MAX_MEMBERS:
-            raise DataError(f"{excerpt(path)} names more files than the limit of {MAX_MEMBERS:,}.")
-        matches = []
-        for each in map(type(path), texts):
-            if not (found := _matches(each)):
-                path, matches = each, []
-                break
-            matches += found
-    if not matches:
-        start = next(each for each in (path, *path.parents) if not _WILD.search(str(each)))
-        if start == path or not is_folder(start):
-            raise DataError(f"{excerpt(path)} does not exist. {what_is_instead(start)}".rstrip())
-        raise DataError(f"No file matches {excerpt(path)}. {what_is_in(start)}")
-    return sorted(set(matches), key=lambda each: each.parts)
+    path = require_path("source", pattern)
+    texts = list(
+        islice(
+            braceexpand(str(path), escape=False) if _BRACES.search(str(path)) else [str(path)],
+            _MOST_NAMES + 1,
+        )
+    )
+    if len(texts) > _MOST_NAMES:
+        raise DataError(f"{excerpt(path)} names more files than the limit of {_MOST_NAMES:,}. Use a `*`.")
+    patterns = list(map(type(path), texts))
+    matches: list[list[Path]] = [[] for _ in patterns]
+
+    def look(place: int) -> None:
+        matches[place] = _matches(patterns[place])
+
+    sweep(look, len(patterns), workers=1, most=READS_IN_FLIGHT, label="Finding files", unit="file")
+    if all(matches):
+        return sorted(set(chain(*matches)), key=lambda each: each.parts)
+    # A name may hold brackets of its own.
+    if exists(path):
+        return [path]
+    path = patterns[matches.index([])]
+    start = next(each for each in (path, *path.parents) if not _WILD.search(str(each)))
+    if start != path and _is_on_web(start):
+        raise DataError(
+            f"A web server does not list its folders. For {excerpt(path)}, write a range such as {{000..099}}."
+        )
+    if start == path or not is_folder(start):
+        raise DataError(f"{excerpt(path)} does not exist. {what_is_instead(start)}".rstrip())
+    raise DataError(f"No file matches {excerpt(path)}. {what_is_in(start)}")
+
+
+def _is_on_web(path: Path) -> bool:
+    """Whether it is a web server's own, and not in an archive there."""
+    return str(path).startswith(("http://", "https://")) and not ARCHIVE.search(str(path))
 
 
 def _matches(pattern: Path) -> list[Path]:
-    if not _WILD.search(str(pattern)):
+    if not _WILD.search(str(pattern)) or (not isinstance(pattern, Place) and os.path.exists(pattern)):
         return [as_path(pattern)] if exists(pattern) else []
     start = next(each for each in pattern.parents if not _WILD.search(str(each)))
     depth = len(start.parts)

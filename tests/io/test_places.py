@@ -345,3 +345,16 @@ def test_a_yolo_set_in_an_archive_takes_no_folder_from_beside_it(data, tmp_path)
         DetectionDataLoaders.from_yolo(archive, **SMALL),
         DetectionDataLoaders.from_yolo(data / "yolo_chess", **SMALL),
     )
+
+
+def test_a_web_server_takes_a_range_of_names_and_no_wildcard(pets, http_server):
+    url = http_server.upload(pets)
+    assert list(map(str, expand(f"{url}/cat/{{1..3}}.jpg"))) == [f"{url}/cat/{n}.jpg" for n in (1, 2, 3)]
+    with pytest.raises(DataError, match="does not list its folders"):
+        expand(f"{url}/cat/*.jpg")
+
+
+def test_a_name_with_brackets_is_no_pattern(tmp_path):
+    for name in ("rows [1].csv", "rows 1.csv", "{a,b}.csv"):
+        (tmp_path / name).touch()
+        assert expand(tmp_path / name) == [tmp_path / name]

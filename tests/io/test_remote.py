@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from blocks import BlocksError, DataError, DataWarning, ImageDataLoaders, get_files
+from blocks import BlocksError, DataError, DataWarning, DetectionDataLoaders, ImageDataLoaders, get_files
 from blocks.core import secrets
 from blocks.io import remote
 from blocks.io.places import as_blob, as_path, storage
@@ -348,3 +348,19 @@ def test_google_and_azure_are_asked_at_the_endpoint_with_the_token(http_server):
         ):
             as_blob(url).read()
         assert sent in http_server.requests[-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "build"),
+    [("voc_blood", DetectionDataLoaders.from_voc), ("yolo_chess", DetectionDataLoaders.from_yolo)],
+)
+def test_a_refused_login_skips_no_annotation(name, build, data, s3, monkeypatch):
+    url, read = s3.upload(data / name), remote.RemoteBlob.read
+
+    def refused(blob, *span):
+        s3.faults = [403] * blob.name.endswith((".xml", ".txt")) * 100
+        return read(blob, *span)
+
+    monkeypatch.setattr(remote.RemoteBlob, "read", refused)
+    with pytest.raises(DataError, match=r"^s3://\S+ cannot be read: the login was refused"):
+        build(url, storage_options=s3.options, on_error="skip", **SMALL)
