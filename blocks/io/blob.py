@@ -130,8 +130,8 @@ class FileBlob(Blob):
 
     def stamp(self) -> Stamp | None:
         # A cache must not file the bytes that are held under a later stamp.
-        if _HELD and (held := _held(self.name)) is not None:
-            return held.stamp
+        if _HELD and (found := held(self.name)) is not None:
+            return found.stamp
         try:
             status = os.stat(self.name)
         except (OSError, ValueError):
@@ -149,8 +149,8 @@ class FileBlob(Blob):
         return inode if status.st_ino else self.name, status.st_size
 
     def read(self, start: int = 0, stop: int | None = None) -> bytes:
-        if _HELD and (held := _held(self.name)) is not None:
-            return held.data[start:stop]
+        if _HELD and (found := held(self.name)) is not None:
+            return found.data[start:stop]
         if stop is None:
             with open(self.name, "rb", buffering=0) as file:
                 if start:
@@ -169,14 +169,14 @@ class FileBlob(Blob):
             os.close(descriptor)
 
     def open(self) -> BinaryIO:
-        if _HELD and (held := _held(self.name)) is not None:
-            return io.BytesIO(held.data)
+        if _HELD and (found := held(self.name)) is not None:
+            return io.BytesIO(found.data)
         # A stated buffer saves asking whether the file is a terminal.
         return open(self.name, "rb", buffering=8192)
 
     def hold(self) -> object:
         wait_until_settled((stamp := self.stamp()) or ())
-        return hold(self.name, None, self.read(), stamp)
+        return hold(self.name, self.read(), stamp)
 
     def explain(self, error: Exception, noun: str) -> str | None:
         if hint := locale_hint(self.name):
@@ -240,7 +240,7 @@ class PartBlob(Blob):
         return PartBlob(self._whole, self._start + start, size, name, self._whole_stamp)
 
     def hold(self) -> object:
-        return hold(self._holder, self._start, self.read())
+        return hold(self._holder, self.read())
 
     def read(self, start: int = 0, stop: int | None = None) -> bytes:
         start, stop = (
@@ -249,8 +249,8 @@ class PartBlob(Blob):
         )
         if start >= stop:
             return b""
-        if (held := held_bytes(self._holder, start, stop)) is not None:
-            return held
+        if _HELD and (found := held(self._holder)) is not None:
+            return found.data[start - self._start : stop - self._start]
         try:
             data = self._whole.read(start, stop)
         except OSError as error:
@@ -264,7 +264,7 @@ class PartBlob(Blob):
 
     @property
     def _holder(self) -> Hashable:
-        return self._whole.key, self._whole_stamp
+        return self._whole.key, self._whole_stamp, self._start, self._size
 
 
 class AbsentBlob(Blob):
@@ -347,35 +347,20 @@ class _Held:
     stamp: Stamp | None
 
 
-_HELD: dict[tuple[Hashable, int | None], weakref.ref[_Held]] = {}
-"""By blob, and by the start of a part or `None` for the whole."""
+_HELD: dict[Hashable, weakref.ref[_Held]] = {}
 
 
-def hold(blob: Hashable, start: int | None, data: bytes, stamp: Stamp | None = None) -> object:
-    held = _held(blob, start)
-    if held is None or len(held.data) < len(data):
-        held = _Held(data, stamp)
+def hold(key: Hashable, data: bytes, stamp: Stamp | None = None) -> object:
+    """Have `held(key)` give `data`, for as long as the result is kept."""
+    if (found := held(key)) is None:
         # No Python code runs in this callback, where a Ctrl-C would be swallowed.
-        _HELD[blob, start] = weakref.ref(held, partial(_HELD.pop, (blob, start)))
-    return held
+        _HELD[key] = weakref.ref(found := _Held(data, stamp), partial(_HELD.pop, key))
+    return found
 
 
-def _held(blob: Hashable, start: int | None = None) -> _Held | None:
-    reference = _HELD.get((blob, start))
+def held(key: Hashable) -> _Held | None:
+    reference = _HELD.get(key)
     return None if reference is None else reference()
-
-
-def held_bytes(blob: Hashable, start: int, stop: int | None) -> bytes | None:
-    """These bytes, if a result of `hold` that is still alive has them."""
-    if (held := _held(blob)) is not None:
-        return held.data[start:stop]
-    if stop is not None:
-        for owner, first in [(blob, start)] if (blob, start) in _HELD else _HELD.copy():
-            if owner == blob and first is not None and first <= start:
-                held = _held(blob, first)
-                if held is not None and stop <= first + len(held.data):
-                    return held.data[start - first : stop - first]
-    return None
 
 
 def fixed_stamp(size: int, version: str) -> Stamp:

@@ -16,7 +16,7 @@ from xxhash import xxh3_128_hexdigest
 from blocks.core.errors import StorageError
 from blocks.core.secrets import Secret
 from blocks.io import clients
-from blocks.io.blob import Blob, Stamp, changed, fixed_stamp, held_bytes, hold, missing, version_of
+from blocks.io.blob import Blob, Stamp, changed, fixed_stamp, held, hold, missing, version_of
 from blocks.io.clients import NO_RANGES, Answer, Entry, Failure, Reply, Request
 from blocks.io.local_copy import CopyBlob
 from blocks.io.shelf import Shelf
@@ -223,7 +223,7 @@ class RemoteBlob(Blob):
 
     def hold(self) -> object:
         data = self.read()
-        return hold((self.key, self._stamp), None, data)
+        return hold((self.key, self._stamp), data)
 
     def stream(self, *, keep: bool = False) -> BinaryIO:
         if keep and self._shelf and self._shelf.has_room(self.size()):
@@ -236,8 +236,8 @@ class RemoteBlob(Blob):
         if self._shelf or start:
             self.size()
         if self._stamp is not None:
-            if (held := held_bytes((self.key, self._stamp), start, stop)) is not None:
-                return held
+            if (found := held((self.key, self._stamp))) is not None:
+                return found.data[start:stop]
             stop = self._stamp[0] if stop is None else min(stop, self._stamp[0])
         if stop is not None and start >= stop:
             return b""

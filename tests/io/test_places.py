@@ -1,5 +1,6 @@
 """One data set as a folder, in archives and on servers."""
 
+import json
 import pickle
 import shutil
 from pathlib import Path
@@ -26,6 +27,7 @@ from blocks import (
     load,
     parent_label,
 )
+from blocks.cli import main
 from blocks.io.files import expand
 from blocks.io.places import as_blob, as_path, storage
 from tests.io.sets import SMALL, assert_same, packed, photo, write_pets
@@ -358,3 +360,25 @@ def test_a_name_with_brackets_is_no_pattern(tmp_path):
     for name in ("rows [1].csv", "rows 1.csv", "{a,b}.csv"):
         (tmp_path / name).touch()
         assert expand(tmp_path / name) == [tmp_path / name]
+
+
+@pytest.mark.parametrize("name", ["camvid", "yolo_chess", "coco_nuts"])
+@pytest.mark.parametrize("form", ["local zip", "s3"])
+def test_the_check_finds_the_layout_and_its_code_loads_it(name, form, data, put, capsys, monkeypatch):
+    source, keywords = put(data / name, form)
+    for variable, option in (
+        ("ACCESS_KEY_ID", "key"),
+        ("SECRET_ACCESS_KEY", "secret"),
+        ("ENDPOINT_URL", "endpoint_url"),
+    ):
+        if keywords:
+            monkeypatch.setenv(f"AWS_{variable}", keywords["storage_options"][option])
+    reports, built = [], []
+    for path in (source, data / name):
+        main(["check", str(path), "--json"])
+        reports.append(json.loads(capsys.readouterr().out))
+        exec(reports[-1]["code"], names := {})
+        built.append(names["dls"])
+    assert reports[0]["title"].rpartition(": ")[2] == reports[1]["title"].rpartition(": ")[2]
+    assert len(reports[0]["findings"]) == len(reports[1]["findings"])
+    assert [len(each.dataset) for each in built[0]] == [len(each.dataset) for each in built[1]]

@@ -322,12 +322,13 @@ def test_a_cache_that_cannot_be_meant_is_refused(options, message, pets):
         ImageDataLoaders.from_folder(pets, **SMALL, **options)
 
 
-def test_what_is_held_is_not_fetched_again_until_it_is_let_go(s3):
+@pytest.mark.parametrize("holds_whole", [False, True])
+def test_what_is_held_is_not_fetched_again_until_it_is_let_go(holds_whole, s3):
     s3.put(url := "s3://data/held", data := bytes(range(200)))
     with storage(s3.options):
         blob = as_blob(as_path(url))
-    run, inside = blob.part(50, 100, "run"), blob.part(60, 10, "member")
-    held = run.hold()
+    inside = blob.part(60, 10, "member")
+    held = (blob if holds_whole else inside).hold()
     s3.reset()
     assert (inside.read(), len(s3.requests)) == (data[60:70], 0)
     del held
