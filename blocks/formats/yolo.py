@@ -26,6 +26,7 @@ from blocks.formats.annotations import (
 )
 from blocks.formats.documents import Documents
 from blocks.formats.segmentations import read_segmentation
+from blocks.io.blob import READS_IN_FLIGHT
 from blocks.io.files import get_files, get_image_files, what_is_in
 from blocks.io.places import Place, absolute, exists, is_folder
 from blocks.sources.names import Namesakes, existing, split_named, split_of
@@ -74,15 +75,13 @@ def read_yolo(data_yaml: FilePath, documents: Documents, upright: bool, wanted: 
                 f"No image in {images[own[0]].parent} has a label file. For images/a.jpg it is labels/a.txt, "
                 "or a.txt beside the image."
             )
-    boxes: list[ImageBoxes] = []
+    boxes = [image_boxes(config.file)] * len(images)
 
     def read(index: int) -> None:
-        file = labels[index]
-        boxes.append(
-            _read_labels(file, config, documents, upright, wanted) if file else image_boxes(config.file)
-        )
+        if file := labels[index]:
+            boxes[index] = _read_labels(file, config, documents, upright, wanted)
 
-    sweep(read, len(images), workers=0, label="Reading annotations")
+    sweep(read, len(images), workers=1, most=READS_IN_FLIGHT, label="Reading annotations")
     return replace(
         gathered(images, [split for _, split in listed], boxes),
         vocab=list(dict.fromkeys(config.names)),
