@@ -7,6 +7,7 @@ from typing import Self, TypeAlias, Unpack
 
 from blocks.api.block import Block
 from blocks.core.checks import bad_value
+from blocks.core.errors import DataError
 from blocks.core.options import LoaderKeywords, UnseededKeywords, takes_loader_options
 from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath
@@ -28,7 +29,7 @@ from blocks.kinds.tabular.block import DateFormats, GivenLevels, Proc, TabularBl
 from blocks.kinds.tabular.columns import MarkedGaps, with_gaps
 from blocks.kinds.tabular.ratings import PairBlock, rating_columns
 from blocks.kinds.tabular.series import FutureBlock, PastBlock, SeriesSplitter
-from blocks.sources.containers import is_series
+from blocks.sources.containers import is_frame, is_series
 from blocks.sources.getters import ColReader
 from blocks.sources.huggingface import as_table
 from blocks.sources.splitters import ColSplitter, Splitter, factory_splitter
@@ -313,6 +314,11 @@ class SeriesDataLoaders(DataLoaders):
         The latest `valid_pct` of the rows, by default a fifth, are the targets of validation. No window crosses
         two series or a missing step. `freq` states the step, such as "D" or "15min", in place of the usual one.
         """
+        table = as_table(df)
+        if is_frame(table) and time_col not in table.columns and time_col in table.index.names:
+            raise DataError(
+                f"time_col={time_col!r} is the table's index. Make it a column with df.reset_index()."
+            )
         past = PastBlock(
             time_col,
             y_names,
@@ -332,7 +338,7 @@ class SeriesDataLoaders(DataLoaders):
         return partial(
             cls.from_dblock,
             DataBlock((past, FutureBlock), splitter=split),
-            as_table(df),
+            table,
             path=path,
             **options,
         )

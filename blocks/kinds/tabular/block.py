@@ -32,7 +32,7 @@ from blocks.kinds.tabular.columns import (
     ReadWide,
     WholeRow,
     column_of,
-    holds_numbered_dates,
+    hides_dates,
     holds_times_alone,
     in_blocks,
     is_numbered_id,
@@ -269,8 +269,9 @@ class TabularBlock(Block):
                 kind = kind_of(column, gaps)
             if (
                 finds_dates
-                and kind in (Kind.INTEGERS, Kind.FRACTIONS)
-                and holds_numbered_dates(name, column, gaps)
+                and kind is not Kind.DATES
+                and name not in declared
+                and hides_dates(name, kind, column, gaps)
             ):
                 kind = Kind.DATES
             if (kind is Kind.LEVELS and self.cat_names is not None) or (

@@ -58,6 +58,8 @@ def kind_of(column: "Series", na_values: tuple[str, ...]) -> Kind:
         # One gap makes pandas store integers as floats.
         numbers = column.to_numpy(np.float64, na_value=np.nan)
         return kind_of_numbers(numbers) if np.isnan(numbers).any() else Kind.FRACTIONS
+    if column.dtype.name == "category" and not column.cat.ordered and len(names := column.cat.categories):
+        return Kind.DATES if are_dates(map(str, names)) else Kind.LEVELS
     if column.dtype.kind == "b" or column.dtype.name == "category":
         return Kind.LEVELS
     if len(column) > _ROWS_SAMPLED:
@@ -450,21 +452,33 @@ def is_text_id(cells: Cells, name: Hashable, sample: "Series", na_values: tuple[
     return present >= (2 if is_named else _ROWS_TO_TELL) and distinct >= _UNIQUE_SHARE * present
 
 
-_DATE_NAME = re.compile(r"(.* )?(date|datetime|datum|fecha)|date .*|day|time ?stamp|time")
-# A spreadsheet's numbers for the days from 1954 to 2064.
-_SERIALS = (20_000, 60_000)
+_DATE_NAME = re.compile(r"(.* )?(date|datetime|datum|fecha)|date of .*|dob")
+_MOMENT_NAME = re.compile(r".* (at|on)|day|when|time ?stamp|created|updated|joined")
+# A spreadsheet's numbers for the days from 1954 to 2064, and any date in up to eight digits.
+_SERIALS, _DIGITS_OF_DATE = (20_000, 60_000), (10_100, 31_130_000)
 
 
-def holds_numbered_dates(name: Hashable, sample: "Series", na_values: tuple[str, ...]) -> bool:
-    """Whether numbers under a date's header are such as 20240131, or a spreadsheet's count of days."""
-    if not _DATE_NAME.fullmatch(words := words_of(name)):
+def hides_dates(name: Hashable, kind: Kind, sample: "Series", na_values: tuple[str, ...]) -> bool:
+    """Whether what passes for numbers or levels is dates, by its header or by being such as 20240131."""
+    is_named = _DATE_NAME.fullmatch(words := words_of(name)) is not None
+    if kind is Kind.LEVELS:
+        cells = map(cell_text, sample.dropna().iloc[:_ROWS_TO_TELL]) if is_named else ()
+        return any(re.search(r"\d.*\d", cell) for cell in cells)
+    is_moment = _MOMENT_NAME.fullmatch(words) is not None
+    if not (
+        is_named
+        or is_moment
+        or (kind is Kind.INTEGERS and not _ID_NAME.fullmatch(words) and len(cell_text(sample.iloc[0])) == 8)
+    ):
         return False
     numbers = parse_numbers(sample.iloc[:_ROWS_SAMPLED], na_values)[0]
-    numbers = np.unique(numbers[~np.isnan(numbers)])
-    are_serials = (
-        words != "time" and len(numbers) > 0 and _SERIALS[0] < numbers[0] <= numbers[-1] < _SERIALS[1]
-    )
-    return bool(are_serials) or compact_pattern(map(cell_text, numbers)) == "%Y%m%d"
+    if not len(numbers := np.unique(numbers[~np.isnan(numbers)])):
+        return False
+    least, most = _DIGITS_OF_DATE if is_named else _SERIALS
+    if (is_named or is_moment) and least < numbers[0] <= numbers[-1] < most:
+        return True
+    is_telling = is_moment or (len(numbers) >= _ROWS_TO_TELL and numbers[-1] - numbers[0] > 31)
+    return bool(is_telling) and compact_pattern(map(cell_text, numbers)) == "%Y%m%d"
 
 
 def holds_times_alone(sample: "Series") -> bool:

@@ -5,9 +5,10 @@ pandas parses. It is always given a format, because its own guess goes by the fi
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -127,12 +128,12 @@ class DateFormat:
         if re.search(r"(?<![\d:])[4-6]\d$", _split(cell_text(cell)).day):
             return "Two digits may be of either century: write four, or pass a `date_format` with %y for 1969 to 2068."
         spelling = "" if self.pattern == ISO else f"The column's format is {self.pattern!r}. "
-        return f"{spelling}Correct them, or pass `date_format`. If that marks a gap, pass na_values=[{excerpt(cell)}]."
+        return f"{spelling}Correct them, or pass `date_format`. If that marks a gap, pass na_values=[{excerpt(cell_text(cell))}]."
 
     def _parse(self, words: Array) -> tuple[Times, Mask]:
         times, is_zoned = _by_pattern(words, self.pattern)
         if len(rest := np.flatnonzero(np.isnat(times) & (words != ""))):
-            days, clocks, zoned = zip(*map(_split, words[rest]), strict=True)
+            days, clocks, zoned = zip(*_split_all(words[rest]), strict=True)
             codes, distinct = _factorized(np.array(days, object))
             spelt = np.array(list(map(_as_iso, distinct)), object) if self.pattern == ISO else distinct
             times[rest] = _by_pattern(spelt, self.pattern)[0][codes] + np.array(clocks, "timedelta64[us]")
@@ -172,7 +173,7 @@ def find_format(
         plain, count = plain + int(counts[is_iso].sum()), count + int(counts.sum())
         zoned += int(counts[is_iso & _matches(words, f".*{_ISO_ZONED}")].sum())
         rest = ~is_iso & (counts > 0)
-        for cell, times in zip(map(_split, words[rest]), counts[rest].tolist(), strict=True):
+        for cell, times in zip(_split_all(words[rest]), counts[rest].tolist(), strict=True):
             days[cell.day] += times
             zoned += times * cell.is_zoned
     # Offsets in text change with the seasons and name no place, so only UTC is the same for every row.
@@ -219,6 +220,9 @@ def _pattern_of(name: Hashable, days: Mapping[str, int], plain: int) -> str:
             raise _two_formats(name, words, readings, late, early, both)
         del fitting[early]
     best = max(fitting, key=fitting.__getitem__)
+    # Nobody writes dates so, but the versions of a program look like this.
+    if best == "%m.%d.%y":
+        raise _no_format(name, words[counts.argmax()])
     for other in (each for each in fitting if each != best):
         both = fits[best] & fits[other]
         own, against = (int(counts[fits[each] & ~both].sum()) for each in (best, other))
@@ -280,6 +284,17 @@ class _Cell(NamedTuple):
     clock: int = 0
     """The microseconds from the start of that day, less the zone's offset."""
     is_zoned: bool = False
+
+
+def _split_all(words: Iterable[str]) -> Iterator[_Cell]:
+    """As `_split`. Among a million moments there are few times of day, so each is read only once."""
+    time_of = cache(lambda text: _split(f"0 {text}"))
+    for word in words:
+        day, _, rest = word.partition(" ")
+        if rest and day[-1:].isdecimal() and (time := time_of(rest)).day == "0":
+            yield _Cell(day, time.clock, time.is_zoned)
+        else:
+            yield _split(word)
 
 
 def _split(word: str) -> _Cell:
@@ -346,7 +361,8 @@ def _by_pattern(words: Array, pattern: str) -> tuple[Times, Mask]:
         return times, is_zoned
     # pandas reads "now" and "today" in any format, and `1112024` in one whose numbers have no mark between.
     width = re.fullmatch("(?:%[Yymd])+", pattern) and len(pattern) + 2 * pattern.count("Y")
-    fits = _matches(words, _ISO if pattern == ISO else f"[0-9]{{{width}}}" if width else ".*[0-9].*")
+    other = ".*[0-9].*" if re.search("%[HIXcz]|:", pattern) else "[^:]*[0-9][^:]*"
+    fits = _matches(words, _ISO if pattern == ISO else f"[0-9]{{{width}}}" if width else other)
     times[fits] = (
         pd.to_datetime(words[fits], format=pattern, utc=True, errors="coerce").tz_convert(None).to_numpy(TIME)
     )

@@ -58,6 +58,7 @@ def test_statistics_are_of_training_and_a_later_year_is_no_stranger():
         lambda day: f"{day:%d. %B %Y}".replace("March", "März").replace("December", "Dezember"),
         lambda day: day.date(),
         pd.Timestamp,
+        lambda day: int(f"{day:%Y%m%d}"),
         lambda day: pd.Period(day, "D"),
     ],
 )
@@ -121,6 +122,8 @@ def test_a_typed_column_keeps_its_zone_and_new_rows_are_brought_to_it():
         (["May-24", "Jun-24"], "no whole dates", "%b-%y", (2024, 5, 1)),
         (["15-May-55", "16-May-85"], "either century", "%d-%b-%y", (2055, 5, 15)),
         (["15/05/55", "16/05/85"], "either century", "%d/%m/%y", (2055, 5, 15)),
+        (["1.12.10", "1.13.11"], "no whole dates", "%m.%d.%y", (2010, 1, 12)),
+        (["2024-W02-3", "2024-W03-1"], "no whole dates", "%G-W%V-%u", (2024, 1, 10)),
         ([45292.5, 45300], "excel", "excel", (2024, 1, 1, 12)),
     ],
 )
@@ -139,13 +142,14 @@ def test_a_column_in_two_orders_is_refused():
     ("cells", "options"),
     [
         ([20240131, 20240201], {}),
-        (["31012024", "01022024"], {"date_names": "date"}),
+        (["31012024", "01022024"], {}),
+        (pd.Categorical(pd.to_datetime(["2024-01-31", "2024-02-01"])), {}),
         ([1706659200, 1706745600], {"date_names": "date", "date_format": "unix"}),
         ([1706659200000, 1706745600000], {"date_format": {"date": "unix_ms"}}),
         (["2024-031", "2024-032"], {"date_names": "date", "date_format": "%Y-%j"}),
     ],
 )
-def test_dates_that_are_numbers(cells, options):
+def test_dates_that_are_stored_as_something_else(cells, options):
     assert dates(loaders(cells, "date", **options), name="date") == [
         datetime(2024, 1, 31),
         datetime(2024, 2, 1),

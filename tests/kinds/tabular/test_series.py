@@ -170,6 +170,7 @@ def test_freq_states_the_step():
         (lambda t: t, {"horizon": 5}, "valid split.*no window"),
         (lambda t: t, {"splitter": RandomSplitter()}, "later in the same series"),
         (lambda t: t, {"cont_names": "sold"}, "twice"),
+        (lambda t: t.set_index("day"), {}, "reset_index"),
         (lambda t: t, {"lookback": 0}, "lookback"),
         (lambda t: t, {"freq": 2}, "as the times are dates"),
         (lambda t: t, {"freq": "often"}, "`freq`"),
