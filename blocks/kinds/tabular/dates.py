@@ -128,7 +128,8 @@ class DateFormat:
         if re.search(r"(?<![\d:])[4-6]\d$", _split(cell_text(cell)).day):
             return "Two digits may be of either century: write four, or pass a `date_format` with %y for 1969 to 2068."
         spelling = "" if self.pattern == ISO else f"The column's format is {self.pattern!r}. "
-        return f"{spelling}Correct them, or pass `date_format`. If that marks a gap, pass na_values=[{excerpt(cell_text(cell))}]."
+        mark = excerpt(cell_text(cell))
+        return f"{spelling}Correct them, or pass `date_format`. If that marks a gap, pass na_values=[{mark}]."
 
     def _parse(self, words: Array) -> tuple[Times, Mask]:
         times, is_zoned = _by_pattern(words, self.pattern)

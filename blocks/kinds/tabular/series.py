@@ -360,10 +360,16 @@ class WindowColumn(Column):
 
     def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
         values = self.values[self._offset :]
-        # The view is not kept, because a pickle would hold every window in full.
-        shape = (len(values) - self._size + 1, self._size, values.shape[1])
-        windows = np.ndarray(shape, values.dtype, values, strides=(values.strides[0], *values.strides))
-        return (torch.from_numpy(windows[self.segments.starts.take(rows)]),)
+        # The view is not kept, because a pickle would hold every window in full. Each is one run of bytes.
+        width = values.shape[1]
+        windows = np.ndarray(
+            len(values) - self._size + 1,
+            f"V{self._size * width * values.itemsize}",
+            values,
+            strides=width * values.itemsize,
+        )
+        chosen = windows[self.segments.starts.take(rows)].view(values.dtype)
+        return (torch.from_numpy(chosen.reshape(len(rows), self._size, width)),)
 
 
 class PastColumn(WindowColumn):
