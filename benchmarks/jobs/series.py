@@ -71,7 +71,7 @@ def parquet_rows(settings: Settings) -> Result:
         np.diff([float(row[name]) for row in result.rows])[0] for name in ("rows", "peak MB added")
     )
     result.checks.append(
-        Check("bytes for each further row", 1e6 * megabytes / rows, _MOST_BYTES_PER_ROW, at_most=True)
+        Check("bytes for each further row", float(1e6 * megabytes / rows), _MOST_BYTES_PER_ROW, at_most=True)
     )
     return result
 

@@ -7,6 +7,7 @@ import tempfile
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
@@ -14,7 +15,8 @@ import numpy as np
 
 from blocks.api.cells import SKIP_ADVICE, Cells
 from blocks.api.numbers import Mask
-from blocks.core.errors import BadRows, Problem
+from blocks.core.errors import BadRows, DataError, Problem
+from blocks.core.threads import sweep
 from blocks.core.types import Array, Ints
 from blocks.core.vocab import Label
 from blocks.kinds.labels.levels import Levels
@@ -23,6 +25,9 @@ from blocks.sources.columns import find_column
 from blocks.sources.stored import Streamed
 
 ReadValues: TypeAlias = ReadNumbers | ReadDates
+
+_LONG = 100_000
+_COLUMNS_AT_ONCE = 4
 
 
 class Tally(NamedTuple):
@@ -80,7 +85,24 @@ class Scanned:
 
     def __call__(self, cells: Cells) -> Scan:
         cells = cells.once(Narrowed(tuple(each.name for each in self.readers)))
-        return StreamedScan(cells, self.readers) if isinstance(cells.values, Streamed) else Scan(cells)
+        if isinstance(cells.values, Streamed):
+            return StreamedScan(cells, self.readers)
+        levels = [each for each in self.readers if isinstance(each, ReadLevels)]
+
+        def read(place: int) -> None:
+            # A fault is raised again when its column's turn comes, so that every run reports the same one.
+            with suppress(DataError):
+                cells.once(levels[place])
+
+        # Finding the levels is most of what a long table costs, and Arrow does that without the interpreter lock.
+        if len(cells) >= _LONG:
+            sweep(
+                read,
+                len(levels),
+                workers=min(cells.options.workers, _COLUMNS_AT_ONCE),
+                label="Reading columns",
+            )
+        return Scan(cells)
 
 
 class StreamedScan(Scan):
