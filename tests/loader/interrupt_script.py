@@ -55,6 +55,10 @@ def swept():
 
 def main(folder, workers, way, alarms):
     loader = loader_in(Path(folder), **OPTIONS[workers])
+    if way == "reading ahead":
+        column = loader._dataset.table.columns[0]
+        column.remote_blob = column.pictures.file
+        column.is_remote, column._is_cached = True, bytearray(COUNT)
     stock = loader.to_torch()
     whole = swept if way == "sweep" else lambda: levels_in(stock if way == "to_torch" else loader)
     work = (lambda: levels_in(islice(loader, 2))) if way == "break" else whole

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="there 
         ("threads", "epochs", 1000),
         ("threads", "break", 500),
         ("threads", "to_torch", 300),
+        ("threads", "reading ahead", 200),
         ("threads", "sweep", 1000),
         ("no workers", "epochs", 1000),
         ("processes", "epochs", 60),
