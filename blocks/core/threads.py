@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from contextvars import copy_context
+from dataclasses import dataclass, field
 from operator import length_hint
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
@@ -27,6 +28,7 @@ LEAST_WAIT = 0.002
 """Seconds. Shorter waits are mostly for the interpreter lock."""
 _LEAST_TASKS = 6
 _LEAST_GAIN = 1.2
+_BUSY_SHARE = 0.6
 
 
 class Threads:
@@ -64,7 +66,7 @@ class Threads:
             task(index)
             begun, ended = ended, time.perf_counter()
             if ended - begun < LEAST_WAIT:
-                pace.quick += 1
+                pace.tasks.quick += 1
                 return
             before, used = used, time.thread_time()
             change = pace.note(ended - begun, used - before)
@@ -185,6 +187,23 @@ class Threads:
             time.sleep(0)
 
 
+@dataclass
+class _Measurement:
+    quick: int = 0
+    """The tasks that were too short to have waited."""
+    slow: int = 0
+    waiting: int = 0
+    """Those of the slow ones that mostly waited."""
+    seconds: float = 0.0
+    busy: float = 0.0
+    begun: tuple[float, float] = field(default_factory=lambda: (time.perf_counter(), time.process_time()))
+
+    @property
+    def cores_used(self) -> float:
+        """By the whole process."""
+        return (time.process_time() - self.begun[1]) / max(time.perf_counter() - self.begun[0], 1e-6)
+
+
 class _Pace:
     """How many threads keep `count` cores busy.
 
@@ -195,11 +214,9 @@ class _Pace:
     def __init__(self, count: int, most: int) -> None:
         self.count = self.started = self._cores = count
         self.can_grow = most > count
-        self.quick = 0
-        """The tasks of this measurement that were too short to have waited."""
+        self.tasks = _Measurement()
         self._most = most
         self._lock = threading.Lock()
-        self._slow, self._seconds, self._busy = 0, 0.0, 0.0
         self._least_tasks = _LEAST_TASKS
         self._trial: tuple[int, float] | None = None
         """The count and the tasks per second before a rise that has not proved itself yet."""
@@ -207,25 +224,33 @@ class _Pace:
     def note(self, seconds: float, busy: float) -> int:
         """Count a slow task, and say how many threads are to start, or with a minus to end."""
         with self._lock:
-            self._slow, self._seconds, self._busy = self._slow + 1, self._seconds + seconds, self._busy + busy
-            if self._slow < max(self._least_tasks, self.count):
+            tasks = self.tasks
+            tasks.slow += 1
+            tasks.waiting += mostly_waits(seconds, busy, 1)
+            tasks.seconds += seconds
+            tasks.busy += busy
+            if tasks.slow < max(self._least_tasks, self.count):
                 return 0
-            change = self._wanted() - self.count
-            self.quick, self._slow, self._seconds, self._busy = 0, 0, 0.0, 0.0
+            change = self._wanted(tasks) - self.count
+            self.tasks = _Measurement()
             self.count += change
             self.started += max(change, 0)
             return change
 
-    def _wanted(self) -> int:
-        speed = self.count * self._slow / self._seconds
+    def _wanted(self, tasks: _Measurement) -> int:
+        speed = self.count * tasks.slow / tasks.seconds
         trial, self._trial = self._trial, None
         if trial is not None and speed < _LEAST_GAIN * trial[1]:
             self._least_tasks = 8 * max(self._least_tasks, self.count)
             return trial[0]
-        if not mostly_waits(self._seconds, self._busy, self._slow + self.quick):
+        # One long wait, as for an import, says nothing of the tasks to come.
+        is_usual = 2 * tasks.waiting > tasks.slow and mostly_waits(
+            tasks.seconds, tasks.busy, tasks.slow + tasks.quick
+        )
+        if not is_usual or tasks.cores_used > _BUSY_SHARE * self._cores:
             return self.count
         # Half as many again, because the waits are not all alike.
-        wanted = int(min(self._most, 1.5 * self._cores * self._seconds / max(self._busy, 1e-6)))
+        wanted = int(min(self._most, 1.5 * self._cores * tasks.seconds / max(tasks.busy, 1e-6)))
         if wanted < min(1.5 * self.count, self._most) or wanted == self.count:
             return self.count
         self._trial = self.count, speed

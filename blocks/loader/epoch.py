@@ -170,15 +170,18 @@ def _sent(
         seed = _derived_seed(epoch.seed, (epoch.number, options.share[0], steps.start))
         workers = min(options.workers, len(steps))
         yield from ProcessPool(epoch.fetch_and_stage, transfer.send, steps, workers, seed).results()
-    elif dataset.has_remote_files or dataset.chunks is not None:
-        reader = ReadAhead(dataset, epoch.batches, steps, epoch.seed, epoch.number, options.reads_in_flight)
+    elif reader := ReadAhead.of(
+        dataset, epoch.batches, steps, epoch.seed, epoch.number, options.reads_in_flight
+    ):
 
         def make_and_release(step: int, run: Run) -> Sent:
             sent = make(step, run)
             reader.done(step)
             return sent
 
-        pool = ThreadPool(make_and_release, steps, len(epoch.batches[0]), options, reader.is_ready)
+        # The readers do the waiting. A worker that waits for their turn at the interpreter needs no company.
+        fixed = replace(options, num_workers=options.workers)
+        pool = ThreadPool(make_and_release, steps, len(epoch.batches[0]), fixed, reader.is_ready)
         yield from reader.during(pool.results(), pool.wake)
     else:
         yield from ThreadPool(make, steps, len(epoch.batches[0]), options).results()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -18,8 +18,9 @@ from blocks.pipeline.dataset import Dataset, in_parts
 Item = TypeVar("Item")
 
 _MOST_BYTES_AHEAD = 256 << 20
-# Each counts as at least this much, so no more than 1,024 files or 16 chunks are ahead.
-_LEAST_PER_FILE, _LEAST_PER_CHUNK = 256 << 10, 16 << 20
+_MOST_CHUNKS_AHEAD = 16
+# Of files, this many batches are ahead, or this many for each thread.
+_ROUNDS_AHEAD = 4
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class _Request:
     last: int
     """The steps from which and until which it is held."""
     nbytes: int
+    """What it counts as, which for a small one is more than its size."""
     fetch: Callable[[], object]
     blob: Blob | None = None
 
@@ -38,15 +40,13 @@ class ReadAhead:
     A fetch that fails is passed over. The batch then reads for itself, and its error names the row.
     """
 
-    def __init__(
-        self, dataset: Dataset, batches: Batches, steps: range, seed: int, epoch: int, threads: int
-    ) -> None:
-        self._requests = _requests(dataset, batches, steps, seed, epoch)
-        self._next = next(self._requests, None)
+    def __init__(self, first: _Request, others: Iterator[_Request], start: int, threads: int) -> None:
+        self._next: _Request | None = first
+        self._requests = others
         self._threads = Threads(threads, "blocks-reader")
         # Only the readers and the workers take this lock. Ctrl-C could leave it held by the caller.
         self._lock = threading.Lock()
-        self._oldest = steps.start
+        self._start = self._oldest = start
         self._done: set[int] = set()
         self._in_flight: Counter[int] = Counter()
         self._bytes: Counter[int] = Counter()
@@ -54,6 +54,18 @@ class ReadAhead:
         self._bytes_ahead = 0
         self._held: defaultdict[int, list[object]] = defaultdict(list)
         """By the last step that needs them."""
+
+    @classmethod
+    def of(
+        cls, dataset: Dataset, batches: Batches, steps: range, seed: int, epoch: int, threads: int
+    ) -> Self | None:
+        """`None` if these steps have nothing to fetch."""
+        if not dataset.has_remote_files and dataset.chunks is None:
+            return None
+        requests = _requests(
+            dataset, batches, steps, seed, epoch, _ROUNDS_AHEAD * max(threads, len(batches[0]))
+        )
+        return None if (first := next(requests, None)) is None else cls(first, requests, steps.start, threads)
 
     def during(self, items: Iterator[Item], on_ready: Callable[[], None]) -> Generator[Item, None, None]:
         """Give `items`, reading ahead meanwhile."""
@@ -100,6 +112,9 @@ class ReadAhead:
             request = self._next
             if request is None or (request.first > self._oldest and self._bytes_ahead >= _MOST_BYTES_AHEAD):
                 return None
+            # Later chunks would take the network from those that the first batch is waiting for.
+            if request.blob is None and request.first > self._start and self._in_flight[self._start]:
+                return None
             self._in_flight[request.first] += 1
             self._charge(request.first, request.nbytes)
             self._next = next(self._requests, None)
@@ -120,14 +135,16 @@ class ReadAhead:
         self._bytes_ahead += nbytes
 
 
-def _requests(dataset: Dataset, batches: Batches, steps: range, seed: int, epoch: int) -> Iterator[_Request]:
+def _requests(
+    dataset: Dataset, batches: Batches, steps: range, seed: int, epoch: int, files_ahead: int
+) -> Iterator[_Request]:
     """In the order of their first steps."""
     chunks = sorted(_chunk_requests(dataset, batches, steps), key=lambda each: -each.first)
     for step in steps if dataset.has_remote_files else ():
         while chunks and chunks[-1].first <= step:
             yield chunks.pop()
         for blob in dataset.remote_blobs(batches[step], seed, epoch):
-            yield _Request(step, step, _LEAST_PER_FILE, blob.hold, blob)
+            yield _Request(step, step, _MOST_BYTES_AHEAD // files_ahead + 1, blob.hold, blob)
     yield from reversed(chunks)
 
 
@@ -143,5 +160,5 @@ def _chunk_requests(dataset: Dataset, batches: Batches, steps: range) -> Iterato
         np.maximum.at(last, numbers, at)
         place += len(part)
     for chunk in np.flatnonzero(last >= 0).tolist():
-        nbytes = max(_LEAST_PER_CHUNK, int(chunks.nbytes[chunk]))
+        nbytes = max(_MOST_BYTES_AHEAD // _MOST_CHUNKS_AHEAD, int(chunks.nbytes[chunk]))
         yield _Request(int(first[chunk]), int(last[chunk]), nbytes, partial(dataset.fetch_chunk, chunk))

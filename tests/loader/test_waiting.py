@@ -56,7 +56,8 @@ def test_a_given_number_of_workers_is_the_limit():
     assert slow_images(24, num_workers=3)[1:] == (3, 3)
 
 
-def test_threads_that_gain_nothing_are_taken_back():
+def test_threads_that_gain_nothing_are_taken_back(monkeypatch):
+    monkeypatch.setattr("blocks.core.threads._Measurement.cores_used", 0.5)
     pace = _Pace(2, 64)
 
     def measure(seconds):
@@ -66,6 +67,13 @@ def test_threads_that_gain_nothing_are_taken_back():
     assert measure(0.0101) == 28
     assert measure(0.15) == -28
     assert [measure(0.01) for _ in range(20)] == [0] * 20
+
+
+@pytest.mark.parametrize(("cores_used", "seconds"), [(1.9, [0.01] * 6), (0.5, [0.3] + [0.0025] * 5)])
+def test_neither_busy_cores_nor_one_long_wait_add_threads(cores_used, seconds, monkeypatch):
+    monkeypatch.setattr("blocks.core.threads._Measurement.cores_used", cores_used)
+    pace = _Pace(2, 64)
+    assert not any(pace.note(each, 0.002) for each in seconds)
 
 
 def test_every_row_is_done_once_while_threads_come_and_go():
