@@ -37,6 +37,14 @@ def test_a_mask_tints_all_but_its_ignored_pixels():
     assert span(painted(encoder.drawings(mask))) == [40, 10, 89, 29]
 
 
+@pytest.mark.parametrize(("codes", "background"), [(None, 0), (Vocab(["sky", "car", "_background_"]), 2)])
+def test_a_masks_background_is_left_untinted(codes, background):
+    mask = torch.full((100, 100), background)
+    mask[10:30, 40:90] = 2 - background
+    encoder = MaskEncoder(MaskReading(Opening(), MaskDecoder(None, None, False, None)), codes, None)
+    assert span(painted(encoder.drawings(mask))) == [40, 10, 89, 29]
+
+
 def test_only_points_in_view_are_drawn():
     points = torch.tensor([[70, 20], [400, 20], [torch.nan, torch.nan]])
     assert span(painted(PointEncoder(3, None, False).drawings(points))) == pytest.approx(
