@@ -106,7 +106,8 @@ class Tiles(Geometric):
 
     def _resized(self, sizes: Floats) -> Floats:
         if self.mosaic.size is None:
-            return sizes[self.numbers == 0].take(self.owners, axis=0)
+            own: Floats = sizes[self.numbers == 0][self.owners]
+            return own
         return np.broadcast_to(np.array(self.mosaic.size, float), sizes.shape)
 
     def _reach(self, sizes: Floats) -> Floats:
