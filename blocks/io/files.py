@@ -30,6 +30,7 @@ IMAGE_EXTENSIONS = (
 )
 _WILD, _BRACES = re.compile(r"[*?[]"), re.compile(r"{.*}")
 _SPLIT = re.compile("train(ing)?|val(id(ation)?)?|test(ing)?", re.IGNORECASE)
+_NOTES = re.compile("readme|licen[cs]e|citation", re.IGNORECASE)
 _MOST_NAMES = 1_000_000
 _JUNK_PREFIXES = (".", "~$")
 _JUNK_NAMES = frozenset(
@@ -119,14 +120,17 @@ def require_folder(name: str, value: object) -> Path:
             "zip or tar file, or a table of the files' URLs."
         )
     if is_file(folder):
-        raise DataError(f"`{name}` must be a folder, but {excerpt(folder)} is a file.")
+        raise DataError(
+            f"`{name}` must be a folder, but {excerpt(folder)} is a file. An archive counts as one if its name ends "
+            "in .zip, .tar, .tar.gz, .tgz, .tar.bz2 or .tar.xz."
+        )
     raise DataError(f"The folder {excerpt(folder)} does not exist. {what_is_instead(folder)}".rstrip())
 
 
 def as_folder(path: Path) -> Path:
     """`path`; or for an archive of one folder, such as `pets.zip` of `pets`, that folder. A split is not entered."""
     if isinstance(path, Place) and ARCHIVE.search(path.name) and path.is_file():
-        entries = _entries(path)
+        entries = [each for each in _entries(path) if each.is_dir() or not _NOTES.match(each.name)]
         if len(entries) == 1 and entries[0].is_dir() and not _SPLIT.fullmatch(entries[0].name):
             return path / entries[0].name
     return path

@@ -221,3 +221,10 @@ def test_an_archive_that_does_not_fit_into_the_cache_is_refused(tmp_path):
     file = packed(write_pets(tmp_path), "gztar", tmp_path)
     with pytest.raises(DataError, match="does not fit within cache_size=20_000"):
         ImageDataLoaders.from_folder(file, cache=tmp_path / "cache", cache_size="20kB", **SMALL)
+
+
+def test_an_archive_of_one_folder_and_its_readme_stands_for_that_folder(tmp_path):
+    pets = write_pets(tmp_path / "set")
+    (pets.parent / "README.md").write_text("Pets")
+    file = shutil.make_archive(tmp_path / "set", "zip", pets.parent)
+    assert_same(ImageDataLoaders.from_folder(file, **SMALL), ImageDataLoaders.from_folder(pets, **SMALL))
