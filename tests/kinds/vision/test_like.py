@@ -229,6 +229,7 @@ def test_a_model_of_any_size_gives_only_its_statistics():
     [
         (lambda: loaders(ROUGH, None, Normalize(), ImageBlock(like=SMALL)), "already normalises"),
         (lambda: loaders(ROUGH, v2.Normalize([0], [1]), None, ImageBlock(like=SMALL)), "already normalises"),
+        (lambda: loaders(ROUGH, WEIGHTS.transforms(), None, ImageBlock(like=WEIGHTS)), "already normalises"),
         (lambda: DataBlock((ImageBlock(8), ImageBlock(like=SMALL))), "is a target"),
         (lambda: ImageBlock(like=models.ResNet50_Weights), "ResNet50_Weights.DEFAULT"),
         (lambda: ImageBlock(like=224), "must be a Hub name"),

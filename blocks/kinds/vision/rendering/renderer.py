@@ -49,6 +49,8 @@ from blocks.kinds.vision.transforms.mosaic import TILES
 _MOST_LOADED = 32
 # Further than any list is long, so that a stream of draws which is moved by it meets no other.
 _APART = 500_000
+# The last two are what `transforms()` of torchvision's weights gives.
+_NORMALIZING = ("Normalize", "ImageClassification", "SemanticSegmentation")
 _NOT_FRAMING = ("size", "mode", "resamples", "pad_mode", "fill")
 
 
@@ -365,12 +367,12 @@ class _Router:
         """With the model's statistics after all the steps, but before erasing, whose noise is on their scale."""
         for each in map(unwrapped, (*self.item_tfms, *self.batch_tfms)):
             if any(
-                part._name == "Normalize"
+                part._name in _NORMALIZING
                 for part in (parts_of(each) if isinstance(each, Function) else [each])
             ):
                 raise DataError(
-                    "`like` already normalises with the model's own statistics, so Normalize would do it twice. Leave "
-                    "it out, or move it to the own list of the block that it is meant for."
+                    f"`like` already normalises with the model's own statistics, so {each._name} would do it twice. "
+                    "Leave it out, or move it to the own list of the block that it is meant for."
                 )
         before = list(takewhile(lambda step: step.transform._name != "RandomErasing", steps))
         own = steps_of(

@@ -225,7 +225,10 @@ def has_kernels(transform: Foreign) -> bool:
     if name in ("Compose", "RandomApply", "RandomChoice", "RandomOrder"):
         return all(map(has_kernels, transform.transforms))
     if name in _POLICIES:
-        return mode_of(transform.interpolation) is not None and not isinstance(transform.fill, dict)
+        # What is wrong with any other, torchvision will say.
+        has_fill = not isinstance(transform.fill, dict) and len(one_or_many(transform.fill or 0)) in (1, 3)
+        is_in_range = 0 <= getattr(transform, "magnitude", 0) < transform.num_magnitude_bins
+        return has_fill and is_in_range and mode_of(transform.interpolation) is not None
     return name in (*_BY_CHANCE, "ColorJitter", "GaussianBlur")
 
 
@@ -275,7 +278,7 @@ def _policy(transform: Foreign, draws: Draws) -> list[Sequence[Operation]]:
     choices, signs = draws.integers(_POLICY_OPERATIONS, count), 2 * draws.integers(2, count) - 1
     magnitudes = draws.integers(bins, count)
     if class_name(transform) == "RandAugment":
-        magnitudes[:] = transform.magnitude % bins
+        magnitudes[:] = transform.magnitude
     operation = cache(partial(policy_operation, transform))
     return [
         [operation(*each) for each in zip(*sample, strict=True) if each[0]]

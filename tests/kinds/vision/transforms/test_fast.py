@@ -342,3 +342,9 @@ def test_sanitizing_drops_small_boxes_with_their_labels(least, kept):
 def test_an_iou_crop_that_cannot_work_is_refused(lists, message):
     with pytest.raises(DataError, match=message):
         loaders([PHOTO], *lists)
+
+
+@pytest.mark.parametrize("policy", [v2.RandAugment(9, 31), v1.RandAugment(9, fill=(1, 2))])
+def test_a_policy_that_torchvision_cannot_run_is_refused(policy):
+    with pytest.raises(DataError, match="RandAugment fails"):
+        loaders([PHOTO], [WHOLE, policy])
