@@ -99,18 +99,16 @@ def windowed(picture: Blob, frame: int, value_range: tuple[float, float] | None)
 
 def _through_window(values: Array, window: "Dataset") -> Array:
     """By section C.11.2 of the standard's third part. pydicom's own functions give a range that varies by file."""
-    shown: Array
     if not _has_window(window):
         data, (_, first, bits) = window.VOILUTSequence[0].LUTData, window.VOILUTSequence[0].LUTDescriptor
         table = np.frombuffer(data, "<u2") if isinstance(data, bytes) else np.array(data)
-        shown = table.take(np.rint(values).astype(np.int64) - first, mode="clip") / (2**bits - 1)
-        return shown
+        return np.asarray(table.take(np.rint(values).astype(np.int64) - first, mode="clip") / (2**bits - 1))
     # Where a header has several windows, viewers start with the first.
     centre, width = (float(np.ravel(window.get(name))[0]) for name in ("WindowCenter", "WindowWidth"))
     curve = window.get("VOILUTFunction") or "LINEAR"
     if curve == "LINEAR":
         centre, width = centre - 0.5, width - 1
-    shown = (values - centre) / max(width, 1e-6)
+    shown: Array = (values - centre) / max(width, 1e-6)
     shown = 0.5 + (np.tanh(2 * shown) / 2 if curve == "SIGMOID" else shown)
     return shown
 

@@ -1,5 +1,7 @@
 """torchvision's transforms as matrices and kernels: the same pixels at fixed magnitudes, and the same distributions."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -234,6 +236,19 @@ def test_a_shrunk_patch_is_that_of_its_target(crop):
     assert (x - shrink(y)).abs().max() < 1.5 / 255
 
 
+def test_what_the_first_release_saved_with_them_opens():
+    steps = [
+        v1.Resize(232),
+        v1.CenterCrop(224),
+        v1.GaussianBlur(3, 1.0),
+        v1.Normalize(*blocks.imagenet_stats),
+    ]
+    file = Path(__file__).with_name("saved_by_0.1.0.json")
+    loaded = blocks.load(file, functions={type(step).__name__: step for step in steps})
+    [x] = loaded.test_dl([smooth(250, 333)], device="cpu").one_batch()
+    assert (x[0] - v1.Compose(steps)(as_float(smooth(250, 333)))).abs().max() < 2 / 255 / 0.224
+
+
 def test_a_subclass_runs_its_own_code():
     class Black(v2.RandomGrayscale):
         def transform(self, image, params):
@@ -242,12 +257,12 @@ def test_a_subclass_runs_its_own_code():
     assert not loaders([PHOTO], [WHOLE, Black(1)]).one_batch()[0].any()
 
 
-def test_a_row_that_comes_again_in_a_batch_is_decoded_once_and_drawn_anew(tmp_path, monkeypatch):
+def test_repeats_are_decoded_once_and_drawn_apart(tmp_path, monkeypatch):
     files = sorted(write_photos(tmp_path, 6).rglob("*.jpg"))
     dls = loaders(
         files,
         v2.RandomResizedCrop(8),
-        weights=[1, 1, 0, 0, 0, 0] * 2,
+        repeats=3,
         shuffle=True,
         cache=False,
         num_workers=2,
@@ -257,7 +272,7 @@ def test_a_row_that_comes_again_in_a_batch_is_decoded_once_and_drawn_anew(tmp_pa
         ImageDecoder, "decode", lambda *given: decoded.append(given[1].name) or decode(*given)
     )
     x, _ = dls.one_batch()
-    assert sorted(decoded) == list(map(str, files[:2]))
+    assert len(decoded) == len(set(decoded)) == 2
     assert len(x.unique(dim=0)) == 6
 
 
