@@ -108,9 +108,8 @@ def _through_window(values: Array, window: "Dataset") -> Array:
     curve = window.get("VOILUTFunction") or "LINEAR"
     if curve == "LINEAR":
         centre, width = centre - 0.5, width - 1
-    shown: Array = (values - centre) / max(width, 1e-6)
-    shown = 0.5 + (np.tanh(2 * shown) / 2 if curve == "SIGMOID" else shown)
-    return shown
+    offsets = (values - centre) / max(width, 1e-6)
+    return np.asarray(0.5 + (np.tanh(2 * offsets) / 2 if curve == "SIGMOID" else offsets))
 
 
 def _read(picture: Blob, frame: int) -> tuple["Dataset", Array]:
