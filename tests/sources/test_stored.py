@@ -170,6 +170,12 @@ def test_cells_may_name_files_beside_the_table_or_on_a_server(tmp_path, http_ser
     ) == list(range(12))
 
 
+def test_a_column_of_files_is_no_column_of_labels(tmp_path):
+    file = write_parquet(tmp_path / "a.parquet", {"png": PHOTOS, "mask": [png(0, 512)] * COUNT})
+    with pytest.raises(DataError, match="whole files.*label_col"):
+        ImageDataLoaders.from_table(file, fn_col="png", label_col="mask", size=8)
+
+
 def test_only_the_columns_that_blocks_read_are_read(tmp_path, reads):
     columns = {
         "png": PHOTOS,

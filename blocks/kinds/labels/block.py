@@ -53,6 +53,7 @@ from blocks.sources.stored import Streamed, all_of, pieces_of
 
 REGRESSION = "regression"
 _CATEGORY_SPECS = (Spec(CATEGORY, "int64", ()),)
+_LONGEST_IN_BYTES = 256
 _SEVERAL_FIX = (
     "For several labels per row use MultiCategoryBlock; for one-hot rows, take argmax(1) first; for numbers "
     "to predict, use RegressionBlock."
@@ -149,7 +150,17 @@ class CategoryEncoder(Encoder):
         return self.decode([per_item(torch.nn.functional.one_hot(ids, count), predicted)], ())
 
 
+def _refuse_files(cells: Cells) -> None:
+    is_column = is_series(cells.values) or isinstance(cells.values, Streamed)
+    if is_column and isinstance(first := cells[0], bytes) and len(first) > _LONGEST_IN_BYTES:
+        raise DataError(
+            f"{cells.name} was given whole files, such as {excerpt(first, 20)}. Name the column of the labels, as "
+            "label_col= in a factory or in the ColReader."
+        )
+
+
 def _single_labels(cells: Cells) -> Labels:
+    _refuse_files(cells)
     if isinstance(cells.values, Streamed):
         cells.values = cells.values.coded()
     levels = Levels.of(_one_per_row(cells), untyped=cells.rows.file is not None)
@@ -342,6 +353,7 @@ def _has_several_columns(cells: Cells) -> bool:
 
 
 def _label_lists(cells: Cells) -> Labels:
+    _refuse_files(cells)
     # Each piece leaves its distinct labels, and a number for each of its labels.
     names: list[Label | None] = []
     codes, counts, declared = [], np.empty(len(cells), np.int32), None
