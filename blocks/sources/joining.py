@@ -77,9 +77,10 @@ def joined(
     parts: Sequence[Part], columns: Sequence[object] | None = None, folder: Path | None = None
 ) -> AnyTable:
     """The rows of all `parts`, with a column that marks their splits if they have several."""
-    if not parts:
-        raise DataError("The source is empty, so there is nothing to load.")
-    parts = sorted([each for each in parts if each.row_count] or parts[:1], key=lambda each: each.split or 0)
+    if not any(each.row_count for each in parts):
+        files = [each.name for each in parts if isinstance(each.rows, Shard) and each.rows.name]
+        raise DataError(f"{listing(files, 3) or 'The source'} is empty, so there is nothing to load.")
+    parts = sorted([each for each in parts if each.row_count], key=lambda each: each.split or 0)
     names = _names_of(parts, columns)
     is_marked = len({each.split for each in parts}) > 1
     marking = next(name for name in _SPLIT_COLUMNS if name not in names) if is_marked else None
