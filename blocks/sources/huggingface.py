@@ -11,15 +11,13 @@ from blocks.core.errors import DataError
 from blocks.core.types import Ints
 from blocks.io.shelf import current_shelf
 from blocks.sources.containers import is_frame
-from blocks.sources.features import NamedLabels, declared_names, features_of, meaningful
+from blocks.sources.features import features_of, meaningful
 from blocks.sources.joining import Part, Rows, joined, splits_named
 from blocks.sources.shards import MemoryShard, Names, Shard, rows_per_chunk
 from blocks.sources.stored import AnyTable, StoredTable
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-__all__ = ["NamedLabels", "as_source", "as_table", "declared_names", "rows_of"]
 
 
 def as_source(source: Any) -> Any:

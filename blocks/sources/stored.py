@@ -1,12 +1,10 @@
 """A table that stays where it lies, and its columns, which are loaded if they are small and else read by chunks."""
 
 import copy
-from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from itertools import accumulate, pairwise
+from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, Union
 
@@ -14,24 +12,23 @@ import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from blocks.core.errors import DataError, counted, listing
-from blocks.core.threads import Progress, sweep
 from blocks.core.types import Ints
-from blocks.io.blob import READS_IN_FLIGHT, Blob, MemoryBlob, Stamp, version_of
+from blocks.io.blob import Blob, MemoryBlob, Stamp, version_of
 from blocks.io.places import as_blob
 from blocks.io.shelf import current_shelf
+from blocks.sources.chunked import ChunkedRows, may_hold_bytes
 from blocks.sources.columns import Origin, find_column
 from blocks.sources.containers import Unread, narrow_range
 from blocks.sources.features import (
     JSON,
     NPY,
     Converter,
-    as_type,
     converter,
     is_file_record,
     is_number,
     to_series,
 )
-from blocks.sources.shards import CHUNK_BYTES, ChunkCache, HeldChunk, Names, Shard, bounds_of_counts
+from blocks.sources.shards import Names, Shard
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -39,16 +36,13 @@ if TYPE_CHECKING:
 
 MOST_BYTES_LOADED = 64 << 20
 """Columns that are larger than this together are streamed."""
-_BYTES_KEPT, _BYTES_KEPT_OF_FILES = 64 << 20, 256 << 20
-_BYTES_READ_AHEAD = 64 << 20
-_ROWS_PER_PIECE = 1 << 16
 _ROWS_SAMPLED, _CHUNKS_SAMPLED = 1000, 5
 
 AnyTable: TypeAlias = Union["DataFrame", "StoredTable"]
 Values: TypeAlias = Union["Series", "DataFrame"]
 
 
-class StoredTable:
+class StoredTable(ChunkedRows):
     """What `read_table` gives for Parquet, Arrow, JSON and tar files. `table[name]` loads one column."""
 
     def __init__(
@@ -59,31 +53,14 @@ class StoredTable:
         constants: Sequence[Mapping[str, object]],
         folder: Path | None = None,
     ) -> None:
-        """`constants` holds, for each shard, the one value of any column that it does not store."""
-        self.shards, self.schema, self.features, self.folder = shards, schema, features, folder
+        super().__init__(shards, schema, constants)
+        self.features, self.folder = features, folder
         self.attrs: dict[Hashable, Any] = {}
         self.reopen: Callable[[], AnyTable] | None = None
         """For files on a server that were opened with no cache folder, and are then loaded with one."""
-        self._constants = constants
-        self._owners = [
-            (place, chunk) for place, each in enumerate(shards) for chunk in range(len(each.counts))
-        ]
-        self.bounds = bounds_of_counts(np.concatenate([each.counts for each in shards]))
-        """The position at which each chunk starts, and the end of the last."""
-        self._bounds: list[int] = self.bounds.tolist()
-        self._starts = [0, *accumulate(int(each.counts.sum()) for each in shards)]
-        self._stored = [set(each.schema.names) for each in shards]
-        self.is_remote = any(each.blob and each.blob.is_remote for each in shards)
-        has_files = self.is_remote or any(map(_may_hold_bytes, schema.types))
-        self.bytes_kept = _BYTES_KEPT_OF_FILES if has_files else _BYTES_KEPT
-        self.cache = ChunkCache(self.bytes_kept)
-        self._nbytes: dict[str, Ints] = {}
         self._holds_bytes: dict[str, bool] = {}
         self._converters: dict[str, Converter | None] = {}
         self._loaded: dict[str, Series] = {}
-
-    def __len__(self) -> int:
-        return self._bounds[-1]
 
     def __repr__(self) -> str:
         files = [each.name for each in self.shards if each.name]
@@ -110,10 +87,6 @@ class StoredTable:
         rebuilt = ("positions", "_light_cells")
         kept = {name: value for name, value in vars(self).items() if name not in rebuilt}
         return kept | {"_converters": {}, "_loaded": {}, "reopen": None}
-
-    @cached_property
-    def names(self) -> Names:
-        return tuple(self.schema.names)
 
     @cached_property
     def columns(self) -> "Index":
@@ -220,61 +193,6 @@ class StoredTable:
         convert = self._converter(name)
         return table[name][row].as_py() if convert is None else convert(table[name].slice(row, 1)).iloc[0]
 
-    def located(self, position: int, names: Names) -> tuple["pa.Table", int]:
-        """A table that has these columns of a row, and the row's place in it."""
-        chunk = bisect_right(self._bounds, position) - 1
-        row, shard = position - self._bounds[chunk], self.shards[self._owners[chunk][0]]
-        if shard.reads_rows:
-            return self._read(chunk, names, np.array([row])), 0
-        shard.require_unchanged()
-        return self.hold(chunk, names).table, row
-
-    def gather(self, positions: Ints, names: Names) -> "pa.Table":
-        """The rows of one batch."""
-        import pyarrow as pa
-
-        order = np.argsort(positions, kind="stable")
-        ordered = positions[order]
-        chunks = np.searchsorted(self.bounds, ordered, "right") - 1
-        rows, starts = ordered - self.bounds[chunks], np.flatnonzero(np.diff(chunks, prepend=-1)).tolist()
-        parts, checked = [self.schema.empty_table().select(names)] if not starts else [], None
-        for start, stop in pairwise([*starts, len(chunks)]):
-            chunk = int(chunks[start])
-            if (shard := self.shards[self._owners[chunk][0]]).reads_rows:
-                parts.append(self._read(chunk, names, rows[start:stop]))
-                continue
-            if shard is not checked:
-                (checked := shard).require_unchanged()
-            table = self.hold(chunk, names).table
-            table = table.select(names) if shard.reads_all_columns else table
-            parts.append(table.slice(rows[start], 1) if stop == start + 1 else table.take(rows[start:stop]))
-        return pa.concat_tables(parts).take(np.argsort(order))
-
-    def hold(self, chunk: int, names: Names, *, keep: bool = True) -> HeldChunk:
-        """A chunk with at least these columns."""
-        place = self._owners[chunk][0]
-        if self.shards[place].reads_all_columns and not self._stored[place].isdisjoint(names):
-            names = self.names
-        return self.cache.get((chunk, names), partial(self._read, chunk, names), keep=keep)
-
-    def scan(self, positions: Ints, names: Names) -> Iterator["pa.Table"]:
-        """These rising positions, in pieces of a handy size. A table larger than the cache leaves nothing in it."""
-        import pyarrow as pa
-
-        waiting: list[pa.Table] = []
-        rows = nbytes = 0
-        for table in self._scanned(positions, names):
-            size = table.nbytes
-            step = max(min(_ROWS_PER_PIECE, 2 * CHUNK_BYTES * len(table) // max(size, 1)), 1)
-            for start in range(0, len(table), step):
-                waiting.append(table.slice(start, step))
-                rows, nbytes = rows + len(waiting[-1]), nbytes + size * len(waiting[-1]) // len(table)
-                if rows >= _ROWS_PER_PIECE or nbytes >= CHUNK_BYTES:
-                    yield pa.concat_tables(waiting)
-                    waiting, rows, nbytes = [], 0, 0
-        if waiting:
-            yield pa.concat_tables(waiting)
-
     def converted(self, table: "pa.Table") -> "DataFrame":
         import pandas as pd
 
@@ -286,29 +204,6 @@ class StoredTable:
         series.name = name
         return series
 
-    def nbytes(self, name: str) -> Ints:
-        """About how much memory a column takes in each chunk."""
-        if name not in self._nbytes:
-            stated = self.stated_bytes(name)
-            kind, counts = self.schema.field(name).type, np.diff(self.bounds)
-            if is_number(kind):
-                stated = counts * max(kind.bit_width // 8, 1)
-            elif not _may_hold_bytes(kind) and any(each.understates for each in self.shards):
-                first = self.hold(chunk := int(np.argmax(counts > 0)), (name,)).table[name]
-                stated = (stated * max(first.nbytes / max(stated[chunk], 1), 1)).astype(np.int64)
-            self._nbytes[name] = stated
-        return self._nbytes[name]
-
-    def stated_bytes(self, name: str) -> Ints:
-        """As `nbytes`, from the files' own word."""
-        pairs = zip(self.shards, self._stored, strict=True)
-        return np.concatenate([each.nbytes(name) if name in own else each.counts for each, own in pairs])
-
-    def chunk_bytes(self, names: Names) -> Ints:
-        """The memory that each chunk takes when these columns are asked for."""
-        read = self.names if any(each.reads_all_columns for each in self.shards) else names
-        return sum(map(self.nbytes, read), np.zeros(len(self._owners), np.int64))
-
     def is_flat(self, name: str) -> bool:
         """Whether each cell of a column is one word or number."""
         return not self.schema.field(name).type.num_fields and self.features.get(name) not in (JSON, NPY)
@@ -317,7 +212,7 @@ class StoredTable:
         """Whether a column's cells are whole files, such as photos."""
         if name not in self._holds_bytes:
             kind = self.schema.field(name).type
-            holds = _may_hold_bytes(kind) and (is_file_record(kind) or name not in self.features)
+            holds = may_hold_bytes(kind) and (is_file_record(kind) or name not in self.features)
             # A path is short, and a record may hold one in place of the bytes.
             if holds and is_file_record(kind) and self.stated_bytes(name).sum() < 1024 * len(self):
                 holds = any(isinstance(self.cell(at, name, (name,)), bytes) for at in (0, len(self) - 1))
@@ -329,14 +224,6 @@ class StoredTable:
         if shard.blob is None:
             return MemoryBlob(_CellBlob(self, position, name, shard, row).read())
         return shard.member(row, name) or _CellBlob(self, position, name, shard, row)
-
-    def shard_of(self, position: int) -> tuple[Shard, int]:
-        place = bisect_right(self._starts, position) - 1
-        return self.shards[place], position - self._starts[place]
-
-    def where(self, position: int) -> str:
-        shard, row = self.shard_of(position)
-        return shard.where(row) if shard.name else f"row {position}"
 
     @cached_property
     def heavy_names(self) -> Names:
@@ -384,57 +271,6 @@ class StoredTable:
                 writer.write_table(table)
             shelf.put(key, written.getvalue().to_pybytes())
         return table
-
-    def _scanned(self, positions: Ints, names: Names) -> Iterator["pa.Table"]:
-        cuts = np.searchsorted(positions, self.bounds.astype(positions.dtype))
-        chunks, sizes = np.flatnonzero(np.diff(cuts)).tolist(), self.chunk_bytes(names)
-        keeps = bool(sizes.sum() <= self.cache.budget) and any(each.reads_all_columns for each in self.shards)
-        at_once = (
-            int(np.clip(_BYTES_READ_AHEAD // max(sizes.max(), 1), 1, READS_IN_FLIGHT))
-            if self.is_remote
-            else 1
-        )
-
-        def read(some: list[int], tables: list["pa.Table"], at: int) -> None:
-            chunk = some[at]
-            table = self.hold(chunk, names, keep=keeps).table.select(names)
-            rows = positions[cuts[chunk] : cuts[chunk + 1]]
-            tables[at] = table if len(rows) == len(table) else table.take(rows - self._bounds[chunk])
-
-        with closing(Progress(len(positions), f"Reading {listing(names, 3)}")) as progress:
-            for some in (chunks[start : start + at_once] for start in range(0, len(chunks), at_once)):
-                progress.show(int(cuts[some[0]]))
-                tables: list[pa.Table] = [None] * len(some)
-                sweep(partial(read, some, tables), len(some), workers=at_once - 1, label="Fetching")
-                yield from tables
-
-    def _read(self, chunk: int, names: Names, rows: Ints | None = None) -> "pa.Table":
-        """From its shard, in the types that all shards have in common."""
-        import pyarrow as pa
-
-        place, own = self._owners[chunk]
-        shard, stored = self.shards[place], tuple(name for name in names if name in self._stored[place])
-        table = (
-            None if not stored else shard.read(own, stored) if rows is None else shard.take(own, rows, stored)
-        )
-        count = int(shard.counts[own]) if rows is None else len(rows)
-
-        def column(name: str) -> "pa.ChunkedArray":
-            kind = self.schema.field(name).type
-            if table is None or name not in self._stored[place]:
-                return pa.repeat(pa.scalar(self._constants[place].get(name), kind), count)
-            try:
-                return as_type(table[name], kind)
-            except pa.ArrowException as error:
-                raise DataError(
-                    f"The column {name!r} of {shard.name} is unlike the other files': {error}"
-                ) from error
-
-        return pa.Table.from_arrays(list(map(column, names)), names)
-
-
-def _may_hold_bytes(kind: "pa.DataType") -> bool:
-    return str(kind) == "large_binary" or is_file_record(kind)
 
 
 class _CellBlob(Blob):

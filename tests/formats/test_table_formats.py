@@ -345,7 +345,7 @@ def test_mistakes_in_the_call_are_refused(tmp_path):
         ([pl.from_pandas(ROWS).lazy()], r"collect\(\)"),
         ([3], "`source` must be a path"),
         ([[]], "empty"),
-        ([write_parquet(tmp_path / "none.parquet", ROWS[:0])], "none.parquet' is empty"),
+        ([write_parquet(tmp_path / "none.parquet", ROWS[:0])], "none.parquet is empty"),
     ]:
         with pytest.raises(DataError, match=words):
             read_table(*arguments)

@@ -189,7 +189,7 @@ def test_only_the_columns_that_blocks_read_are_read(tmp_path, reads):
 
 
 def test_chunks_are_held_within_a_budget_or_while_they_are_fetched(tmp_path, reads, monkeypatch):
-    monkeypatch.setattr("blocks.sources.stored._BYTES_KEPT_OF_FILES", 3000)
+    monkeypatch.setattr("blocks.sources.chunked._BYTES_KEPT_OF_FILES", 3000)
     cells = [bytes([row]) * 100 for row in range(COUNT)]
     rows = Source.of(read_table(write_parquet(tmp_path / "a.parquet", {"data": cells}, row_group_size=10)))
     assert rows.chunks() is None
@@ -269,7 +269,7 @@ def test_a_splitter_of_ones_own_gets_the_small_columns(tmp_path):
 
 @pytest.mark.parametrize("marks", [False, True])
 def test_the_default_split_takes_under_40_bytes_a_row(marks, tmp_path, streamed, monkeypatch):
-    monkeypatch.setattr("blocks.sources.stored._ROWS_PER_PIECE", 2048)
+    monkeypatch.setattr("blocks.sources.chunked._ROWS_PER_PIECE", 2048)
     count = 300_000
     numbers = np.random.default_rng(0).integers(0, 2 * count, count)
     columns = {"text": pa.array(numbers).cast("string"), "label": numbers % 5}
