@@ -79,7 +79,9 @@ def joined(
     """The rows of all `parts`, with a column that marks their splits if they have several."""
     if not any(each.row_count for each in parts):
         files = [each.name for each in parts if isinstance(each.rows, Shard) and each.rows.name]
-        raise DataError(f"{files[0] if len(files) == 1 else 'The source'} is empty, so there is nothing to load.")
+        raise DataError(
+            f"{files[0] if len(files) == 1 else 'The source'} is empty, so there is nothing to load."
+        )
     parts = sorted([each for each in parts if each.row_count], key=lambda each: each.split or 0)
     names = _names_of(parts, columns)
     is_marked = len({each.split for each in parts}) > 1
