@@ -14,7 +14,7 @@ import torch.distributed as distributed
 from torch.nn.parallel import DistributedDataParallel
 
 from blocks import DataBlock, DataError, DataWarning, EndSplitter, RegressionBlock, TextBlock
-from blocks.sources import stored
+from blocks.sources import chunked
 from tests.loader.sorted_table import from_shards, numbers_in
 from tests.training import numbered, numbered_photos, numbered_texts, photos, rows_in, targets_in
 
@@ -30,7 +30,7 @@ def in_step(loader):
 
 def sorted_rows(folder, bs):
     """From shards that are read by chunks, although they are small."""
-    stored._BYTES_KEPT_OF_FILES = 100_000
+    chunked._BYTES_KEPT_OF_FILES = 100_000
     loader = from_shards(folder / "shards", bs=bs).train
     assert loader._dataset.chunks is not None
     return loader

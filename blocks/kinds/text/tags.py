@@ -38,7 +38,7 @@ from blocks.kinds.text.store import read_rows
 from blocks.kinds.text.tokenization import Tokenization
 from blocks.sources.cells import OUTSIDE, inside_tag, tag_order, tag_parts, tags_in
 from blocks.sources.containers import is_missing
-from blocks.sources.huggingface import NamedLabels
+from blocks.sources.features import NamedLabels
 
 DEFAULT_MAX_TAGS = 10_000
 _SPEC = Spec(TAGS, "int64", (None,), IGNORED)

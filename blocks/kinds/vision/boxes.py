@@ -40,7 +40,7 @@ from blocks.kinds.vision.spatial import (
     to_pixels,
 )
 from blocks.kinds.vision.transforms.coordinates import has_area
-from blocks.sources.huggingface import declared_names
+from blocks.sources.features import declared_names
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -11,8 +11,8 @@ from blocks.datablock import DataBlock
 from blocks.formats.csv import read_csv
 from blocks.kinds.array.block import ArrayBlock
 from blocks.kinds.labels import CategoryBlock, MultiCategoryBlock, RegressionBlock
+from blocks.sources.features import NamedLabels
 from blocks.sources.getters import ColReader, ItemGetter
-from blocks.sources.huggingface import NamedLabels
 from blocks.sources.source import Zipped
 from blocks.sources.splitters import IndexSplitter
 

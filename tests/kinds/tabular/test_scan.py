@@ -19,7 +19,7 @@ OPTIONS = {"shuffle": False, "device": "cpu", "bs": 128}
 @pytest.fixture(autouse=True)
 def streaming(monkeypatch):
     monkeypatch.setattr(stored, "MOST_BYTES_LOADED", 0)
-    monkeypatch.setattr(stored, "_ROWS_PER_PIECE", 100)
+    monkeypatch.setattr("blocks.sources.chunked._ROWS_PER_PIECE", 100)
 
 
 @pytest.fixture
