@@ -22,6 +22,8 @@ class Drawing:
     draw: Callable[["Axes"], object]
     is_overlay: bool = False
     """Whether it goes on the axes of the drawing before it. Those of an image count its pixels."""
+    size: tuple[float, float] = (1.0, 1.0)
+    """The width and the height of its axes, as multiples of an image's."""
 
 
 class Grid(TypedDict):

@@ -222,6 +222,9 @@ class BlockReport:
     topics: list[str] = field(default_factory=list)
     """The `kind` of each of the block's own warnings that `findings` tell more fully."""
 
+    noun: str = "image"
+    """What a row is called, if it has a `thumbnail`."""
+
     @property
     def section(self) -> Section:
         return Section(f"{self.title} ({self.data.name})", self.facts, self.charts)

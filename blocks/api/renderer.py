@@ -122,6 +122,10 @@ class Renderer(ABC, Generic[Handed]):
         """Where these samples of the last input lie in their originals, if they have a place."""
         return None
 
+    def channels_first(self, member: Tensor) -> Tensor:
+        """A view of one of its members with the channels on axis 1, where `Normalize()` measures them."""
+        return member
+
     def item_stages(self, look: Function) -> Iterator[tuple[str, Layout]]:
         """For `summary`: each stage's name, and a layout in which `look` gets the samples after that stage."""
         return iter(())

@@ -60,9 +60,13 @@ def show_samples(
     """The figure or the table. It is displayed if `show`. `nrows` and `ncols` count samples."""
     samples = [_DrawnSample.of(pipeline.encoders, values) for values in zip(*decoded, strict=True)]
     if each := max((len(sample.panels) for sample in samples), default=0):
-        ncols = ncols or math.ceil(len(samples) / nrows if nrows else math.sqrt(len(samples) / each))
+        sizes = [panel[0].size for sample in samples for panel in sample.panels]
+        width, height = (_INCHES_PER_PANEL * max(sides) for sides in zip(*sizes, strict=True))
+        ncols = ncols or math.ceil(
+            len(samples) / nrows if nrows else math.sqrt(len(samples) * height / (each * width))
+        )
         nrows = nrows or math.ceil(len(samples) / ncols)
-        figure = _figure(figsize or (_INCHES_PER_PANEL * ncols * each, _INCHES_PER_PANEL * nrows), show)
+        figure = _figure(figsize or (width * ncols * each, height * nrows), show)
         for place, sample in enumerate(samples[: nrows * ncols]):
             sample.draw(figure, nrows, ncols * each, place * each)
         if show:
