@@ -14,6 +14,7 @@ from PIL import Image
 
 import blocks
 from examples.shapes import write_shapes
+from tests.recordings import tone, write_sound, write_video
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = re.compile(
@@ -21,7 +22,8 @@ EXAMPLE = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 HUB_MODEL = re.compile(
-    r'"((?:facebook|google-bert|google-t5|openai-community|HuggingFaceTB|sentence-transformers)/[\w.-]+|resnet\d+\.\w+)"'
+    r'"((?:facebook|google-bert|google-t5|openai|openai-community|HuggingFaceTB|sentence-transformers)/[\w.-]+'
+    r'|resnet\d+\.\w+)"'
 )
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The guide has tests of its own, below.
@@ -37,6 +39,29 @@ def write_photos(folder):
             photo = Image.new("RGB", (side, side))
             photo.paste("white", (side // 2 - 4, side // 4 - 4, side // 2 + 4, side // 4 + 4))
             photo.save(folder / label / f"{number}.jpg", quality=95)
+
+
+def write_sounds(folder):
+    """Two classes of fading tones of unequal length, and a table of their transcripts."""
+    rows = ["file,text"]
+    for label, hz in (("bell", 700), ("drum", 40)):
+        for number in range(6):
+            sound = tone(hz + number, 22050, 0.7 + number / 10)
+            write_sound(
+                folder / label / f"{number}.wav", sound * np.geomspace(1, hz / 3000, len(sound)), 22050
+            )
+            rows.append(f"{label}/{number}.wav,A {label} sounds.")
+    (folder / "transcripts.csv").write_text("\n".join(rows), encoding="utf-8")
+
+
+def write_videos(folder):
+    """Two classes of videos of a square that moves up or down."""
+    for label, direction in (("falls", 1), ("rises", -1)):
+        for number in range(4):
+            frames = np.full((20, 64, 64, 3), (30, 60 + 40 * number, 140), np.uint8)
+            for step, frame in enumerate(frames):
+                frame[6 + 2 * step : 18 + 2 * step, 10 + 10 * number : 22 + 10 * number] = 255
+            write_video(folder / label / f"{number}.mp4", frames[::direction])
 
 
 @pytest.fixture
@@ -58,6 +83,9 @@ def run_page(tmp_path, monkeypatch, hub):
         text = page.read_text(encoding="utf-8")
         if "examples/shapes.py" in text:
             write_shapes(tmp_path / "shapes")
+        for name, write in (("sounds", write_sounds), ("videos", write_videos)):
+            if f'"{name}' in text:
+                write(tmp_path / name)
         for example in EXAMPLE.finditer(text):
             for name in HUB_MODEL.findall(example["code"]):
                 hub(name if "/" in name else f"timm/{name}")

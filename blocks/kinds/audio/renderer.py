@@ -1,0 +1,267 @@
+"""The renderer of sounds: a window of each, the transforms, and a model's features."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from blocks.api.encoder import Column
+from blocks.api.mix import BatchMix
+from blocks.api.normalize import Normalize
+from blocks.api.recordings import each_row
+from blocks.api.renderer import Backend, Layout, Part, Renderer, RenderOptions
+from blocks.api.transform import FIRST_BATCH_PURPOSE, FIRST_ITEM_PURPOSE, Function, Step, steps_of, unwrapped
+from blocks.core.draws import Draws
+from blocks.core.errors import DataError
+from blocks.core.spec import Spec
+from blocks.core.tags import saved_as
+from blocks.core.types import Array, Floats, Ints, Member, Run
+from blocks.kinds.audio.column import AudioColumn, Sound, SoundForm
+from blocks.kinds.audio.features import MASK
+from blocks.kinds.audio.transforms import (
+    AUDIO,
+    SPECTROGRAM,
+    AddNoise,
+    AudioTransform,
+    Gain,
+    MelSpectrogram,
+    Sounds,
+)
+
+_WINDOWS = 0
+"""The stream of draws that places the windows. Those of transforms come after it."""
+
+
+@saved_as("sound options")
+@dataclass(frozen=True)
+class AudioOptions(RenderOptions):
+    form: SoundForm
+
+    @property
+    def renderer(self) -> "type[AudioRenderer]":
+        return AudioRenderer
+
+
+@dataclass(frozen=True)
+class PendingSounds:
+    tensors: dict[str, Tensor]
+    """The first has the waveforms or the features."""
+    lengths: Ints
+    is_finished: bool = False
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        return replace(self, tensors={key: function(each) for key, each in self.tensors.items()})
+
+
+class AudioRenderer(Renderer[PendingSounds]):
+    kind = AUDIO
+
+    def __init__(self, layout: Layout, *, training: bool) -> None:
+        blocks = [
+            _Block.of(part, own, layout, training)
+            for part in layout.parts
+            if isinstance(own := layout.options[part.block], AudioOptions)
+        ]
+        self._blocks = [each for each in blocks if each.part.block < layout.present]
+        self._layout = layout
+        self.blocks = frozenset(each.part.block for each in self._blocks)
+        self.steps = {each.part.slot: (*each.on_sounds, *each.on_batches) for each in self._blocks}
+
+    def stage(
+        self, columns: Sequence[Column], rows: Ints, draws: Draws, backend: Backend, run: Run
+    ) -> list[PendingSounds]:
+        places, pending = draws.fork(_WINDOWS).uniform(), []
+        led: dict[float | None, Floats] = {}
+        for block in self._blocks:
+            column, form = cast(AudioColumn, columns[block.part.block]), block.form
+            sounds = each_row(lambda index, column=column: column.open(int(rows[index])), rows, run)  # type: ignore[misc]
+            slack = np.array([column.slack(sound.header) for sound in sounds])
+            starts = slack // 2 if draws.is_centred else (places * (slack + 1)).astype(np.int64)
+            # A target's window starts with its input's, even if its sound is a little longer or shorter.
+            seconds = led.setdefault(form.duration, starts / form.rate)
+            if block.part.block >= self._layout.n_inp:
+                starts = np.rint(seconds * form.rate).astype(np.int64).clip(0, slack)
+            pending.append(block.stage(column, sounds, starts.tolist(), rows, draws, backend, run))
+        return pending
+
+    def finish(self, pending: Sequence[PendingSounds], members: list[Member], draws: Draws) -> None:
+        for block, sounds in zip(self._blocks, pending, strict=True):
+            tensors = (sounds if sounds.is_finished else block.transformed(sounds, draws)).tensors
+            members[block.part.slot] = tensors if block.form.keys else tensors[""]
+
+    def channels_first(self, member: Tensor) -> Tensor:
+        return member[:, None] if member.ndim == 2 else member
+
+    def item_stages(self, look: Function) -> Iterator[tuple[str, Layout]]:
+        transforms = self._layout.item_tfms
+        for count, name in enumerate(["decode", *(unwrapped(each)._name for each in transforms)]):
+            yield name, replace(self._layout, item_tfms=(*transforms[:count], look))
+
+
+@dataclass(frozen=True)
+class _Block:
+    """The way of one block's sounds to their member of the batch."""
+
+    part: Part
+    form: SoundForm
+    on_sounds: tuple[Step, ...]
+    """What the workers do to each sound: item functions, and whatever has to come before a model's features."""
+    on_batches: tuple[Step, ...]
+
+    @classmethod
+    def of(cls, part: Part, options: AudioOptions, layout: Layout, training: bool) -> Self:
+        form, (item_tfms, batch_tfms) = options.form, layout.lists_of(part.block)
+        # A target keeps its values, unless no input is a sound and the lists can only be meant for it.
+        if part.block >= layout.n_inp and any(layout.options[: layout.n_inp]):
+            item_tfms, batch_tfms = (), options.batch_tfms or ()
+        for transform in map(unwrapped, batch_tfms):
+            _require_usable(transform, form)
+        waveform = Spec(AUDIO, "float32", (None,))
+        on_sounds = steps_of(item_tfms, waveform, training, FIRST_ITEM_PURPOSE)
+        if form.extractor is None:
+            return cls(
+                part,
+                form,
+                tuple(on_sounds),
+                tuple(steps_of(batch_tfms, part.spec, training, FIRST_BATCH_PURPOSE)),
+            )
+        early = [each for each in batch_tfms if isinstance(unwrapped(each), Gain | AddNoise)]
+        late = [each for each in batch_tfms if not isinstance(unwrapped(each), Gain | AddNoise)]
+        on_sounds += steps_of(early, waveform, training, FIRST_BATCH_PURPOSE)
+        features = replace(part.spec, kind=SPECTROGRAM)
+        return cls(
+            part,
+            form,
+            tuple(on_sounds),
+            tuple(steps_of(late, features, training, FIRST_BATCH_PURPOSE + len(early))),
+        )
+
+    def stage(
+        self,
+        column: AudioColumn,
+        sounds: Sequence[Sound],
+        starts: Sequence[int],
+        rows: Ints,
+        draws: Draws,
+        backend: Backend,
+        run: Run,
+    ) -> PendingSounds:
+        extractor = self.form.extractor
+
+        def load(index: int) -> tuple[Array, int]:
+            """`[rows, T]`, and how many samples that stands for."""
+            sound, start = sounds[index], starts[index]
+            if extractor and extractor.is_own and not self.on_sounds:
+                return column.features(sound, start, extractor), column.length(sound.header)
+            samples = column.samples(sound, start)
+            if self.on_sounds:
+                samples = self._changed(samples, draws[index : index + 1])
+            return extractor.of_sound(
+                samples[0]
+            ) if extractor and extractor.is_own else samples, samples.shape[1]
+
+        arrays, lengths = zip(*each_row(load, rows, run), strict=True)
+        if extractor and not extractor.is_own:
+            tensors = extractor.of_batch([each[0] for each in arrays])
+            pending = PendingSounds({key: tensors[key] for key in extractor.keys}, np.array(lengths))
+        else:
+            pending = self._padded(arrays, lengths, backend, run)
+        # The user's functions run on the calling thread, as they do for every kind.
+        if backend.in_workers and not any(isinstance(step.transform, Function) for step in self.on_batches):
+            return self.transformed(pending, draws)
+        return pending
+
+    def transformed(self, pending: PendingSounds, draws: Draws) -> PendingSounds:
+        extractor, tensors = self.form.extractor, dict(pending.tensors)
+        key, lengths = next(iter(tensors)), pending.lengths
+        values = tensors[key].mT if self._is_time_first else tensors[key]
+        if extractor and not extractor.is_own:
+            frames = values.shape[-1]
+            lengths = (
+                np.ceil(lengths / (extractor.longest or lengths.max()) * frames)
+                .astype(np.int64)
+                .clip(1, frames)
+            )
+        sounds = Sounds(values, lengths, self.form.rate)
+        for step in self.on_batches:
+            sounds = self._after(step, sounds, draws.fork(step.purpose))
+        tensors[key] = sounds.values.mT.contiguous() if self._is_time_first else sounds.values
+        if MASK in self.form.keys and MASK not in tensors:
+            tensors[MASK] = sounds.mask().to(torch.int32 if extractor else torch.int64)
+        return PendingSounds(tensors, sounds.lengths, is_finished=True)
+
+    @cached_property
+    def _is_time_first(self) -> bool:
+        extractor = self.form.extractor
+        return bool(extractor and extractor.is_spectrogram and not extractor.is_whisper)
+
+    def _after(self, step: Step, sounds: Sounds, draws: Draws) -> Sounds:
+        transform, values = step.transform, sounds.values
+        if isinstance(transform, AudioTransform):
+            return transform._apply(sounds, draws)
+        if isinstance(transform, Normalize):
+            transform._require_fitting(values.shape)
+            return replace(sounds, values=transform._after(None).apply(values))
+        if not isinstance(transform, Function):
+            return sounds
+        # It gets the features as the model would.
+        is_turned = self._is_time_first
+        result = transform.on_batch(values.mT, draws).mT if is_turned else transform.on_batch(values, draws)
+        return Sounds(result, -(-sounds.lengths * result.shape[-1] // values.shape[-1]), sounds.rate)
+
+    def _changed(self, samples: Array, draws: Draws) -> Array:
+        is_mono = self.form.channels == 1
+        sound = torch.tensor(samples[0] if is_mono else samples)
+        for step in self.on_sounds:
+            own = draws.fork(step.purpose)
+            if isinstance(step.transform, Function):
+                sound = step.transform.on_sample(sound, own, "T" if is_mono else "CT")
+                if not 0 < sound.shape[-1] <= (self.form.window or sound.shape[-1]):
+                    raise DataError(
+                        f"The item transform {step.transform._name} returned {sound.shape[-1]} samples, where "
+                        f"from 1 to {self.form.window or 'any number'} fit. Cut its result."
+                    )
+            else:
+                sound = self._after(
+                    step, Sounds(sound[None], np.array(sound.shape[-1:]), self.form.rate), own
+                ).values[0]
+        return sound.float().numpy(force=True).reshape(self.form.channels, -1)
+
+    def _padded(
+        self, arrays: Sequence[Array], lengths: Sequence[int], backend: Backend, run: Run
+    ) -> PendingSounds:
+        form, extractor = self.form, self.form.extractor
+        is_whisper, width = bool(extractor and extractor.is_whisper), form.length or max(lengths)
+        if extractor and is_whisper:
+            width, lengths = (
+                extractor.frames_in(extractor.longest or 0),
+                list(map(extractor.frames_in, lengths)),
+            )
+        batch = backend.empty((len(arrays), len(arrays[0]), width), "float32")
+        places = batch.numpy()
+
+        def write(index: int) -> None:
+            array = arrays[index]
+            places[index, :, : array.shape[1]] = array
+            places[index, :, array.shape[1] :] = array[0, -1] if is_whisper else 0
+
+        run(write, len(arrays))
+        key = form.keys[0] if form.keys else ""
+        return PendingSounds({key: batch[:, 0] if batch.shape[1] == 1 else batch}, np.array(lengths))
+
+
+def _require_usable(transform: object, form: SoundForm) -> None:
+    name, extractor = type(transform).__name__, form.extractor
+    if extractor and isinstance(transform, MelSpectrogram | Normalize):
+        raise DataError(f"`like` gives the features just as the model takes them, so leave {name} out.")
+    if extractor and getattr(transform, "_takes", None) == SPECTROGRAM and not extractor.is_spectrogram:
+        raise DataError(f"{name} works on spectrograms, but this model takes waveforms. Leave it out.")
+    if form.keys and isinstance(transform, Normalize | BatchMix):
+        fix = "Leave it out." if extractor else "Give the AudioBlock a `duration`."
+        raise DataError(f"{name} needs sounds that are one tensor of a fixed length, and not a dict. {fix}")
+    if isinstance(transform, MelSpectrogram):
+        transform._bands(form.rate)

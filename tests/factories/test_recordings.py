@@ -1,0 +1,306 @@
+"""Sounds and videos from folders, tables, archives and servers, through the loader, saving and the check."""
+
+import json
+import pickle
+import re
+import shutil
+import time
+
+import av
+import datasets
+import numpy as np
+import pandas as pd
+import pytest
+import soundfile
+import soxr
+import torch
+import transformers
+from PIL import Image
+from torchmetrics.text import WordErrorRate
+
+import blocks
+from blocks import (
+    AddNoise,
+    AudioBlock,
+    AudioDataLoaders,
+    CategoryBlock,
+    DataBlock,
+    DataError,
+    Flip,
+    MelSpectrogram,
+    Normalize,
+    SpecAugment,
+    VideoBlock,
+    VideoDataLoaders,
+    get_audio_files,
+    parent_label,
+)
+from blocks.cli import main
+from blocks.core.errors import StorageError
+from examples import spoken_digits
+from tests.making import same_batches
+from tests.recordings import cut, numbered, numbers_in, tone, write_sound, write_video
+
+WHISPER, WAV2VEC2 = "openai/whisper-tiny", "facebook/wav2vec2-base-960h"
+KINDS = {
+    "sounds": (
+        AudioDataLoaders,
+        {
+            "rate": 8000,
+            "duration": 0.25,
+            "batch_tfms": [AddNoise(), MelSpectrogram(16), Normalize(), SpecAugment()],
+        },
+    ),
+    "videos": (VideoDataLoaders, {"size": 16, "frames": 3, "fps": 5, "batch_tfms": [Flip(), Normalize()]}),
+}
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("recordings")
+    for number in range(12):
+        name = f"{'valid' if number > 7 else 'train'}/{'ab'[number % 2]}/{number}"
+        suffix = (".wav", ".flac", ".m4a")[number % 3]
+        write_sound(root / f"sounds/{name}{suffix}", tone(200 + 50 * number, 16000, 0.3 + number / 10), 16000)
+        frames = [numbered(20 * number + each) for each in range(10)]
+        write_video(root / f"videos/{name}.mp4", frames, preset="ultrafast")
+        (root / "frames" / name).mkdir(parents=True)
+        for place, pixels in enumerate(frames[:3]):
+            Image.fromarray(pixels).save(root / f"frames/{name}/{place}.png")
+    return root
+
+
+def from_folder(kind, path, **options):
+    factory, arguments = KINDS[kind]
+    return factory.from_folder(path, **arguments, **{"bs": 2, "seed": 0, "device": "cpu"} | options)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+class TestEachKind:
+    def test_workers_and_caches_change_no_batch(self, kind, root, tmp_path):
+        options = [
+            {"num_workers": 0, "cache": False},
+            {"num_workers": 3, "cache": tmp_path},
+            {"num_workers": 2, "worker_type": "process"},
+        ]
+        loaders = [from_folder(kind, root / kind, **each).train for each in options]
+        first, *others = ([*loader, *loader] for loader in loaders)
+        assert all(same_batches(first, other) for other in others) and not same_batches(first[:4], first[4:])
+
+    def test_a_second_run_takes_headers_and_samples_from_the_cache_folder(
+        self, kind, root, tmp_path, monkeypatch
+    ):
+        # The header of a file that has only just been written is read again.
+        time.sleep(max(0, (root / "frames/valid/b/11").stat().st_ctime + 2.1 - time.time()))
+        expected = list(from_folder(kind, root / kind, cache=tmp_path).valid)
+        monkeypatch.delattr(soundfile, "SoundFile")
+        monkeypatch.delattr(av, "open")
+        assert same_batches(from_folder(kind, root / kind, cache=tmp_path).valid, expected)
+
+    def test_a_state_resumes_and_a_pickle_goes_on(self, kind, root):
+        first, second = (from_folder(kind, root / kind).train for _ in range(2))
+        batches = iter(first)
+        next(batches)
+        second.load_state_dict(first.state_dict())
+        assert same_batches(list(batches), list(pickle.loads(pickle.dumps(second))))
+
+    def test_saved_loaders_give_what_validation_gets(self, kind, root, tmp_path):
+        dls = from_folder(kind, root / kind)
+        assert (dls.vocab, len(dls.train_ds), len(dls.valid_ds)) == (["a", "b"], 8, 4)
+        dls.save(tmp_path / "saved.json")
+        assert same_batches(
+            blocks.load(tmp_path / "saved.json").test_dl(dls.valid.items), [batch[:1] for batch in dls.valid]
+        )
+
+    def test_an_archive_and_its_url_give_what_the_folder_does(self, kind, root, tmp_path, http_server):
+        expected, archive = (
+            list(from_folder(kind, root / kind).train),
+            shutil.make_archive(tmp_path / kind, "zip", root / kind),
+        )
+        for place in (archive, http_server.upload(tmp_path / f"{kind}.zip")):
+            assert same_batches(from_folder(kind, place).train, expected)
+
+    def test_a_table_of_names_or_of_bytes_gives_what_the_folder_does(self, kind, root, tmp_path, capsys):
+        expected, (factory, arguments) = from_folder(kind, root / kind), KINDS[kind]
+        files = [*expected.train.items, *expected.valid.items]
+        table = pd.DataFrame({"label": map(parent_label, files), "split": [file.parts[-3] for file in files]})
+        name = "audio" if kind == "sounds" else "video"
+        table.assign(**{name: [file.relative_to(root) for file in files]}).to_csv(
+            root / f"{kind}.csv", index=False
+        )
+        table.assign(
+            **{name: [{"bytes": file.read_bytes(), "path": file.name} for file in files]}
+        ).to_parquet(tmp_path / "a.parquet")
+        for source in (root / f"{kind}.csv", tmp_path / "a.parquet"):
+            assert same_batches(
+                factory.from_table(source, name, bs=2, device="cpu", **arguments).valid, expected.valid
+            )
+            status, report = checked(capsys, source)
+            assert (status, report["splits"]) == (0, {"train": 8, "valid": 4})
+
+    def test_the_summary_follows_a_sample_to_its_batch(self, kind, root, capsys):
+        block = AudioBlock(8000, 0.25) if kind == "sounds" else VideoBlock(16, 3)
+        declared = DataBlock(
+            (block, CategoryBlock),
+            get_items=blocks.get_files,
+            get_y=parent_label,
+            batch_tfms=KINDS[kind][1]["batch_tfms"],
+        )
+        declared.summary(root / kind, bs=2)
+        assert (
+            "audio float32 [2, 16, 26]" if kind == "sounds" else "video float32 [2, 3, 3, 16, 16]"
+        ) in capsys.readouterr().out
+
+
+def test_a_refused_login_is_no_bad_sound(root, tmp_path, http_server):
+    shutil.make_archive(tmp_path / "sounds", "tar", root / "sounds")
+    dls = from_folder("sounds", http_server.upload(tmp_path / "sounds.tar"), cache=False, on_error="skip")
+    http_server.faults = [403] * 50
+    with pytest.raises(StorageError):
+        dls.one_batch()
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_folders_of_frames_are_the_videos_of_their_class(packed, root, tmp_path):
+    path = shutil.make_archive(tmp_path / "frames", "tar", root / "frames") if packed else root / "frames"
+    clips, labels = VideoDataLoaders.from_folder(
+        path, size=(48, 80), frames=3, device="cpu"
+    ).valid.one_batch()
+    assert numbers_in(clips) == [[20 * number + each for each in range(3)] for number in (10, 8, 11, 9)]
+    assert labels.tolist() == [0, 0, 1, 1]
+
+
+def test_hugging_faces_audio_column_is_read_at_the_declared_rate(root):
+    files = get_audio_files(root / "sounds")
+    rows = datasets.Dataset.from_dict(
+        {
+            "audio": [{"bytes": file.read_bytes(), "path": None} for file in files],
+            "label": list(map(parent_label, files)),
+        }
+    )
+    options = {"rate": 8000, "duration": 0.25, "valid_pct": 0.5, "seed": 0, "device": "cpu"}
+    dls = AudioDataLoaders.from_table(
+        rows.cast_column("audio", datasets.Audio()), "audio", "label", **options
+    )
+    assert same_batches(
+        dls.valid, AudioDataLoaders.from_path_func(root, files, parent_label, **options).valid
+    )
+
+
+def test_a_table_gives_classes_or_transcripts_and_not_both(root):
+    table = pd.DataFrame({"file": ["a.wav"], "label": ["a"], "text": ["a b"]})
+    for arguments, message in [
+        ({"label_col": "label", "text_col": "text"}, "use a DataBlock"),
+        ({"text_col": "text"}, "need the model's `tokenizer`"),
+        ({"tokenizer": WHISPER}, "Name their column with `text_col`"),
+    ]:
+        with pytest.raises(DataError, match=message):
+            AudioDataLoaders.from_table(table, "file", rate=8000, **arguments)
+
+
+def checked(capsys, *words):
+    status = main(["check", *map(str, words), "--json"])
+    return status, json.loads(capsys.readouterr().out)
+
+
+def findings(report):
+    return {each["headline"].split(": ", 1)[1]: " ".join(each["cases"]) for each in report["findings"]}
+
+
+def test_the_check_finds_silence_clipping_damage_and_a_copy_in_another_format(root, tmp_path, capsys):
+    folder = shutil.copytree(root / "sounds", tmp_path / "set")
+    write_sound(folder / "train/a/silent.wav", np.zeros(8000), 16000)
+    write_sound(folder / "train/a/loud.wav", tone(100, 16000, level=2).clip(-1, 1), 16000)
+    write_sound(folder / "train/a/phone.wav", tone(100, 8000), 8000)
+    write_sound(
+        folder / "train/b/opposed.wav", np.stack([tone(100, 16000), -tone(100, 16000)], 1), 16000, "FLOAT"
+    )
+    cut(write_sound(folder / "train/b/cut.wav", tone(100, 16000), 16000))
+    for name in ("train/b/first.wav", "valid/b/second.flac"):
+        write_sound(folder / name, (tone(123, 16000) * 2**15).astype(np.int16), 16000)
+    status, report = checked(capsys, folder, "--html", tmp_path / "page.html")
+    found = "\n".join(f"{headline} {cases}" for headline, cases in findings(report).items())
+    expected = [
+        "silent.*silent.wav",
+        "clipped.*loud.wav",
+        "low rate.*phone.wav",
+        "mixed.*opposed.wav",
+        "cut.wav is cut short",
+        "1 sound found in more than one split.*first.wav.*second.flac",
+    ]
+    assert status == 1 and [each for each in expected if not re.search(each, found)] == []
+    assert "16000 Hz" in json.dumps(report["sections"]) and "AudioDataLoaders.from_folder" in report["code"]
+    assert "data:image/jpeg" in (tmp_path / "page.html").read_text()
+
+
+def test_the_check_finds_a_still_a_short_and_a_copied_video(root, tmp_path, capsys):
+    folder = shutil.copytree(root / "videos", tmp_path / "set")
+    write_video(folder / "train/a/still.mp4", [numbered(1)] * 10)
+    write_video(folder / "train/a/short.mp4", 2)
+    shutil.copy(folder / "train/a/0.mp4", folder / "valid/a/copy.mp4")
+    status, report = checked(capsys, folder, "--frames", 4)
+    found = "\n".join(f"{headline} {cases}" for headline, cases in findings(report).items())
+    expected = [
+        "still picture.*still.mp4",
+        "too short.*short.mp4",
+        "1 video found in more than one split.*copy.mp4",
+    ]
+    assert status == 1 and [each for each in expected if not re.search(each, found)] == []
+
+
+@pytest.mark.parametrize("name", ["frames", "videos/train/a"])
+def test_the_code_that_the_check_prints_loads_the_set(name, root, capsys):
+    status, report = checked(capsys, root / name)
+    exec(report["code"], names := {})
+    assert status == 0 and names["dls"].train_ds[0][0].shape == (16, 3, 224, 224)
+
+
+def test_the_example_learns_the_digits_of_a_speaker_that_it_has_not_heard(data):
+    dls = spoken_digits.loaders(data / "spoken_digits", None)
+    assert {*map(spoken_digits.speaker, dls.train.items)}.isdisjoint(
+        map(spoken_digits.speaker, dls.valid.items)
+    )
+    assert spoken_digits.learn(dls, 10) > 0.4
+
+
+@pytest.mark.parametrize("name", [WHISPER, WAV2VEC2])
+def test_a_trained_model_gets_its_processors_features_and_labels_and_transcribes(name, data, hub, tmp_path):
+    processor = transformers.AutoProcessor.from_pretrained(hub(name))
+    reading = {"delimiter": "|", "header": None, "quoting": 3, "folder": "flac", "suff": ".flac"}
+    dls = AudioDataLoaders.from_table(
+        data / "ljspeech/metadata.csv",
+        0,
+        text_col=2,
+        like=name,
+        splitter=blocks.IndexSplitter([1]),
+        bs=1,
+        device="cpu",
+        **reading,
+    )
+    file, text = data / "ljspeech/flac/LJ001-0002.flac", "in being comparatively modern."
+    features, labels = dls.valid.one_batch()
+    sound = soxr.resample(*soundfile.read(file, dtype="float32"), 16000)
+    torch.testing.assert_close(
+        features, dict(processor(sound, sampling_rate=16000, return_tensors="pt")), atol=1e-3, rtol=0
+    )
+    # Whisper's model puts the first token in front itself.
+    ids = (
+        processor.tokenizer(text).input_ids[1:]
+        if name == WHISPER
+        else processor.tokenizer(text[:-1].upper()).input_ids
+    )
+    assert labels.tolist() == [ids]
+
+    dls.save(tmp_path / "saved.json")
+    loader = blocks.load(tmp_path / "saved.json").test_dl(
+        [file, data / "ljspeech/mp3/LJ001-0008.mp3"], bs=2, device="cpu"
+    )
+    with torch.no_grad():
+        if name == WHISPER:
+            model = transformers.WhisperForConditionalGeneration.from_pretrained(name)
+            outputs = [model.generate(**inputs, language="en") for (inputs,) in loader]
+        else:
+            model = transformers.Wav2Vec2ForCTC.from_pretrained(name)
+            outputs = [model(**inputs).logits for (inputs,) in loader]
+    heard = [re.sub(r"[^a-z ]", "", each.lower()) for each in loader.decode_preds(outputs)]
+    assert WordErrorRate()(heard, [text[:-1], "has never been surpassed"]) < 0.15
