@@ -4,7 +4,7 @@ import inspect
 import json
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -25,6 +25,7 @@ from blocks.core.types import Array
 MASK = "attention_mask"
 LEAST_POWER = 1e-10
 _WHISPER, _WAV2VEC2 = "WhisperFeatureExtractor", "Wav2Vec2FeatureExtractor"
+_WAV2VEC2_MODELS = ("wav2vec2", "wav2vec2-conformer", "hubert", "wavlm", "data2vec-audio")
 # What both classes take for a setting that a file leaves out.
 _DEFAULTS = {
     "sampling_rate": 16_000,
@@ -170,29 +171,41 @@ def extractor_like(like: object) -> Extractor:
     )
 
 
-def _stored_settings(name: str) -> Mapping[str, object]:
+def _stored_settings(name: str) -> dict[str, Any]:
+    settings = _json_file(name, "preprocessor_config.json")
+    settings = settings or _json_file(name, "processor_config.json").get("feature_extractor", {})
+    if "sampling_rate" not in settings:
+        raise DataError(
+            f"like={name!r} names no folder and no model on Hugging Face with a feature extractor for sound. Check "
+            "the spelling, the network and, for a private model, your login."
+        )
+    if "feature_extractor_type" in settings:
+        return settings
+    # Older files leave it to the type of the model.
+    if _json_file(name, "config.json").get("model_type") not in _WAV2VEC2_MODELS:
+        raise DataError(
+            f"{name!r} does not say which feature extractor it has. Pass "
+            f"like=transformers.AutoFeatureExtractor.from_pretrained({name!r})."
+        )
+    return settings | {"feature_extractor_type": _WAV2VEC2}
+
+
+def _json_file(model: str, file: str) -> dict[str, Any]:
+    """Empty if the model has no such file."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError, HFValidationError
 
-    folder = Path(name).expanduser()
-    for file in ("preprocessor_config.json", "processor_config.json"):
-        try:
-            settings = json.loads(
-                Path(folder / file if folder.is_dir() else hf_hub_download(name, file)).read_bytes()
-            )
-        except (OSError, EntryNotFoundError, HFValidationError):
-            continue
-        except ValueError as error:
-            raise DataError(
-                f"The {file} of {name!r} is not JSON: {error}. Save or download it again."
-            ) from error
-        settings = settings.get("feature_extractor", settings)
-        if {"sampling_rate", "feature_extractor_type"} <= settings.keys():
-            return dict(settings)
-    raise DataError(
-        f"like={name!r} names no folder and no model on Hugging Face with a feature extractor for sound. Check the "
-        "spelling, the network and, for a private model, your login."
-    )
+    folder = Path(model).expanduser()
+    try:
+        return dict(
+            json.loads(Path(folder / file if folder.is_dir() else hf_hub_download(model, file)).read_bytes())
+        )
+    except (OSError, EntryNotFoundError, HFValidationError):
+        return {}
+    except (ValueError, TypeError) as error:
+        raise DataError(
+            f"The {file} of {model!r} cannot be read: {error}. Save or download it again."
+        ) from error
 
 
 @cache

@@ -145,7 +145,7 @@ class VideoColumn(RecordingColumn[FrameFolder, VideoHeader]):
                     f"times {stretch}",
                     lambda: file().timeline(header, start, stop).view(np.uint8)[None],
                 )
-                return kept[0].view(np.int64)
+                return kept[0, ...].view(np.int64)
 
             wanted = [(stamp, key) for stamp, key in _chosen(header, self.form, place, timeline).tolist()]
             name = f"{size[0]} {size[1]} {{}}".format
