@@ -17,6 +17,7 @@ from benchmarks.settings import Settings, Unavailable
 from blocks.core.machine import usable_cores
 
 SIDES = [
+    *("datasets", "torchcodec", "pyav"),
     *("blocks-parquet", "blocks-tar", "datasets", "webdataset"),
     *("timm", "timm-prefetcher", "torchvision-pillow"),
     "blocks-no-wait",

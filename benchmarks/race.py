@@ -24,6 +24,7 @@ from benchmarks.settings import Settings
 BASELINE = "-baseline"
 _LEAST_OF_BASELINE = 0.95
 _PEERS = {
+    "with_torchcodec": "torchcodec",
     "with_datasets": "datasets",
     "with_webdataset": "webdataset",
     "with_fastai": "fastai",

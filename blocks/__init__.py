@@ -11,6 +11,7 @@ from blocks.dataloaders import DataLoaders
 from blocks.dataloaders.dataloaders import _unpickle as _unpickle
 from blocks.dataloaders.dataloaders import load
 from blocks.factories.arrays import ArrayDataLoaders
+from blocks.factories.audio import AudioDataLoaders
 from blocks.factories.databunch import ImageDataBunch, get_transforms
 from blocks.factories.detection import DetectionDataLoaders
 from blocks.factories.images import ImageDataLoaders
@@ -20,10 +21,13 @@ from blocks.factories.tabular import CollabDataLoaders, SeriesDataLoaders, Tabul
 from blocks.factories.tags import TagDataLoaders
 from blocks.factories.text import TextDataLoaders
 from blocks.factories.text_pairs import QADataLoaders, Seq2SeqDataLoaders
+from blocks.factories.video import VideoDataLoaders
 from blocks.formats.coco import get_annotations
 from blocks.formats.tables import read_table
-from blocks.io.files import get_files, get_image_files, get_text_files
+from blocks.io.files import get_audio_files, get_files, get_image_files, get_text_files, get_video_files
 from blocks.kinds.array.block import ArrayBlock
+from blocks.kinds.audio.block import AudioBlock
+from blocks.kinds.audio.transforms import AddNoise, Gain, MelSpectrogram, SpecAugment
 from blocks.kinds.labels import CategoryBlock, MultiCategoryBlock, RegressionBlock
 from blocks.kinds.tabular import Categorify, FillMissing, FillStrategy, TabularBlock
 from blocks.kinds.tabular.timeline import TimeSplitter
@@ -32,6 +36,7 @@ from blocks.kinds.text.predictions import tag_spans
 from blocks.kinds.text.questions import SpanBlock
 from blocks.kinds.text.tags import TagBlock
 from blocks.kinds.text.target import TextTargetBlock
+from blocks.kinds.video.block import VideoBlock
 from blocks.kinds.vision.boxes import BBoxBlock, BBoxLblBlock
 from blocks.kinds.vision.dense import DenseBlock
 from blocks.kinds.vision.detections import to_detr, to_torchvision
@@ -70,9 +75,12 @@ from blocks.sources.splitters import (
 )
 
 __all__ = [
+    "AddNoise",
     "ArrayBlock",
     "ArrayDataLoaders",
     "AttrGetter",
+    "AudioBlock",
+    "AudioDataLoaders",
     "BBoxBlock",
     "BBoxLblBlock",
     "BatchMix",
@@ -102,6 +110,7 @@ __all__ = [
     "Flip",
     "FlipItem",
     "FuncSplitter",
+    "Gain",
     "GeometricTransform",
     "GrandparentSplitter",
     "GroupSplitter",
@@ -117,6 +126,7 @@ __all__ = [
     "LMDataLoaders",
     "MaskBlock",
     "MaskSplitter",
+    "MelSpectrogram",
     "Mosaic",
     "MultiCategoryBlock",
     "Normalize",
@@ -139,6 +149,7 @@ __all__ = [
     "Seq2SeqDataLoaders",
     "SeriesDataLoaders",
     "SpanBlock",
+    "SpecAugment",
     "StratifiedSplitter",
     "TabularBlock",
     "TabularDataLoaders",
@@ -151,16 +162,20 @@ __all__ = [
     "TrainOnly",
     "TransformBlock",
     "ValidOnly",
+    "VideoBlock",
+    "VideoDataLoaders",
     "Warp",
     "WholeBatch",
     "Zoom",
     "aug_transforms",
     "cifar_stats",
     "get_annotations",
+    "get_audio_files",
     "get_files",
     "get_image_files",
     "get_text_files",
     "get_transforms",
+    "get_video_files",
     "imagenet_stats",
     "load",
     "mnist_stats",

@@ -110,13 +110,13 @@ def plan_images(path: Path, given: Arguments) -> Plan:
         )
     call = Call(ImageDataLoaders.from_folder, path, size=IMAGE_SIZE)
     findings = beside_classes(path, files, IMAGE_EXTENSIONS, "image")
-    return Plan("images in class folders", call, _split_folders(path), findings)
+    return Plan("images in class folders", call, split_folders(path), findings)
 
 
 def plan_texts(path: Path, given: Arguments) -> Plan:
     findings = beside_classes(path, get_files(require_folder(path)), (".txt",), "text")
     call = Call(TextDataLoaders.from_folder, path, **given.keywords("tokenizer", "max_len", "encoding"))
-    return Plan("texts in class folders", call, _split_folders(path), findings)
+    return Plan("texts in class folders", call, split_folders(path), findings)
 
 
 def require_folder(path: Path) -> Path:
@@ -125,7 +125,7 @@ def require_folder(path: Path) -> Path:
     return path
 
 
-def _split_folders(path: Path) -> dict[str, str]:
+def split_folders(path: Path) -> dict[str, str]:
     folders = [each.name for each in sub_folders(path)]
     found = {
         names[0]: f"the folder {excerpt(folder)}"

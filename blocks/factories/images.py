@@ -3,7 +3,7 @@
 import csv
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence, Sized
+from collections.abc import Callable, Hashable, Iterable, Sequence, Sized
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeAlias, Unpack
@@ -148,7 +148,7 @@ class ImageDataLoaders(DataLoaders):
             get_y=require_callable("label_func", label_func),
             splitter=factory_splitter(splitter, valid_pct=valid_pct, test_pct=test_pct, seed=seed),
         )
-        return partial(cls.from_dblock, block, _files(path, fnames), path=path, seed=seed, **options)
+        return partial(cls.from_dblock, block, listed_files(path, fnames), path=path, seed=seed, **options)
 
     @classmethod
     @forwards(from_path_func)
@@ -224,7 +224,12 @@ class ImageDataLoaders(DataLoaders):
             splitter=factory_splitter(splitter, valid_pct=valid_pct, test_pct=test_pct, seed=seed),
         )
         return partial(
-            cls.from_dblock, block, Zipped(_files(path, fnames), labels), path=path, seed=seed, **options
+            cls.from_dblock,
+            block,
+            Zipped(listed_files(path, fnames), labels),
+            path=path,
+            seed=seed,
+            **options,
         )
 
     @classmethod
@@ -274,12 +279,8 @@ class ImageDataLoaders(DataLoaders):
         )
         if valid_col is not None:
             valid_col = find_column(df, valid_col, "valid_col")
-        is_multi = len(targets) > 1 or label_delim is not None
-        if y_block is None:
-            labels = sample_of(df, targets[:1]).iloc[:, 0]
-            y_block = MultiCategoryBlock if is_multi else _label_block(labels, floats=False)
         block = declare(
-            _with_vocab(y_block, vocab),
+            _target_block(df, targets, label_delim, y_block, vocab),
             get_x=file_reader(df, names, path, folder, suff, "images"),
             get_y=ColReader(targets, label_delim=label_delim),
             splitter=factory_splitter(
@@ -380,6 +381,37 @@ def image_block(img_cls: ImageBlockLike | None, size: int | Size | None, like: o
     return block
 
 
+def labels_in(
+    table: AnyTable,
+    files: Any,
+    label_col: ColumnKeys | None,
+    label_delim: str | None,
+    y_block: BlockLike | None,
+    vocab: Classes | None,
+    valid_col: ColumnKey | None,
+) -> tuple[BlockLike, ColReader]:
+    """The block and the getter for the labels of any table whose column `files` is known to be the input."""
+    any_target = y_block is not None or label_delim is not None
+    _, targets = choose_columns(table, [files], label_col, "images", taken=[valid_col], any_target=any_target)
+    return _target_block(table, targets, label_delim, y_block, vocab), ColReader(
+        targets, label_delim=label_delim
+    )
+
+
+def _target_block(
+    table: AnyTable,
+    targets: list[Hashable],
+    label_delim: str | None,
+    y_block: BlockLike | None,
+    vocab: Classes | None,
+) -> BlockLike:
+    if y_block is None:
+        is_multi = len(targets) > 1 or label_delim is not None
+        labels = sample_of(table, targets[:1]).iloc[:, 0]
+        y_block = MultiCategoryBlock if is_multi else _label_block(labels, floats=False)
+    return _with_vocab(y_block, vocab)
+
+
 def _with_vocab(block: BlockLike, vocab: Classes | None) -> BlockLike:
     """A target block, given a factory's `vocab`."""
     if vocab is None:
@@ -418,7 +450,7 @@ def _listed(name: str, values: object) -> Any:
     return Source.of(values).data
 
 
-def _files(path: FilePath, fnames: Iterable[FilePath]) -> object:
+def listed_files(path: FilePath, fnames: Iterable[FilePath]) -> object:
     """`fnames` as they are, unless they are only found when read as relative to `path`."""
     files, folder = _listed("fnames", fnames), as_folder(require_path("path", path))
     sample = [file for row in range(min(len(files), 20)) if isinstance(file := files[row], str | os.PathLike)]

@@ -28,6 +28,15 @@ IMAGE_EXTENSIONS = (
     *(".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".heic", ".heif"),
     *(".jpe", ".jfif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm", ".tga", ".dcm", ".dicom"),
 )
+AUDIO_EXTENSIONS = (
+    *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".webm", ".weba", ".mka"),
+    *(".aif", ".aiff", ".aifc", ".au", ".caf", ".sph", ".w64", ".wma", ".amr"),
+)
+# The second line is listed so that such videos are refused by name, not lost in silence.
+VIDEO_EXTENSIONS = (
+    *(".mp4", ".m4v", ".mov", ".webm", ".mkv", ".avi", ".flv", ".3gp"),
+    *(".mpg", ".mpeg", ".mts", ".m2ts", ".wmv", ".ogv"),
+)
 _WILD, _BRACES = re.compile(r"[*?[]"), re.compile(r"{.*}")
 _SPLIT = re.compile("train(ing)?|val(id(ation)?)?|test(ing)?", re.IGNORECASE)
 _NOTES = re.compile("readme|licen[cs]e|citation", re.IGNORECASE)
@@ -84,6 +93,32 @@ def get_image_files(
 ) -> "L[Path]":
     """The image files in `path`, sorted; see `get_files`."""
     return get_files(path, IMAGE_EXTENSIONS, recurse, folders, storage_options=storage_options)
+
+
+@saved_as("get_audio_files")
+@strict
+def get_audio_files(
+    path: FilePath,
+    recurse: bool = True,
+    folders: FilePath | Collection[FilePath] | None = None,
+    *,
+    storage_options: Mapping[str, object] | None = None,
+) -> "L[Path]":
+    """The audio files in `path`, sorted; see `get_files`."""
+    return get_files(path, AUDIO_EXTENSIONS, recurse, folders, storage_options=storage_options)
+
+
+@saved_as("get_video_files")
+@strict
+def get_video_files(
+    path: FilePath,
+    recurse: bool = True,
+    folders: FilePath | Collection[FilePath] | None = None,
+    *,
+    storage_options: Mapping[str, object] | None = None,
+) -> "L[Path]":
+    """The video files in `path`, sorted; see `get_files`."""
+    return get_files(path, VIDEO_EXTENSIONS, recurse, folders, storage_options=storage_options)
 
 
 @saved_as("get_text_files")

@@ -21,7 +21,7 @@ _REPEATED = ("more than once in one split", "Each copy counts as a row. Remove t
 
 
 def duplicates(inputs: Sequence[BlockReport], targets: Sequence[BlockReport]) -> Iterator[Finding]:
-    """Rows whose inputs are the same. Only labelled pictures are at fault: texts and features repeat by chance."""
+    """Rows with the same inputs. Only labelled media are at fault: texts and features repeat by chance."""
     keys, known = _keys(inputs), _keys(targets)
     splits, labels = np.zeros((2, len(keys)), np.uint64)
     labels[: len(known)] = known[: len(keys)]
@@ -36,11 +36,11 @@ def duplicates(inputs: Sequence[BlockReport], targets: Sequence[BlockReport]) ->
         )
         for kind in [_LEAKED] * is_leaked + [_CONFLICTING] * is_conflicting or [_REPEATED]:
             found[kind].append(case)
-    are_pictures = any(report.thumbnail for report in inputs)
+    noun = next((report.noun for report in inputs if report.thumbnail), None)
     for kind, cases in found.items():
         if cases:
-            severity: Severity = "fault" if are_pictures and targets and kind is not _REPEATED else "note"
-            what = counted(len(cases), "image" if are_pictures else "input")
+            severity: Severity = "fault" if noun and targets and kind is not _REPEATED else "note"
+            what = counted(len(cases), noun or "input")
             yield Finding(severity, f"Duplicates: {what} found {kind[0]}.", cases, kind[1])
 
 
