@@ -107,6 +107,8 @@ def _chats(count: int, settings: Settings) -> dict[str, Any]:
     if (folder := settings.data_set("chats")) is None:
         raise Unavailable("--data has no `chats`")
     rows = json.loads((folder / "tool_calls.json").read_text(encoding="utf-8"))
+    # This one has over 11,000 tokens, which TRL would cut and blocks would refuse.
+    del rows[243]
     conversations = [
         [
             {"role": _ROLES.get(turn["from"], "assistant"), "content": turn["value"]}
