@@ -2,7 +2,9 @@
 
 from typing import Any
 
-# TRL's side has imported this too before its clock starts.
+# TRL's side has imported these too before its clock starts.
+import pandas  # noqa: F401
+import pyarrow.parquet  # noqa: F401
 import transformers.utils.chat_template_utils  # noqa: F401
 from tokenizers import Tokenizer
 

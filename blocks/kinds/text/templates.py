@@ -7,8 +7,9 @@ placeholder for each answer. What the two have in common is not an answer.
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from blocks.core.errors import DataError, excerpt
@@ -18,6 +19,7 @@ from blocks.kinds.text.store import RowFault
 from blocks.kinds.text.tokenization import Tokenization
 
 _PLACEHOLDER = "q7Placeholder7q"
+_MOST_FORMS = 1024
 _ANSWER: Message = {"role": ASSISTANT, "content": _PLACEHOLDER}
 _PROMPT: Message = {"role": "user", "content": "Hello"}
 _OTHER_TEMPLATE = "Pass a `chat_template` that writes them as they are."
@@ -95,8 +97,7 @@ class ChatTemplate:
                 self._require_written(conversation, place)
         if not answers:
             return Written(text, [])
-        blanked = [_ANSWER if place in answers else each for place, each in enumerate(messages)]
-        head, *tails = self.render(blanked, tools).split(_PLACEHOLDER)
+        head, *tails = self._blanked(conversation, text).split(_PLACEHOLDER)
         if len(tails) != len(answers):
             raise RowFault(f"it writes {len(tails)} of {len(answers)} answers", *_REWRITTEN)
         spans, done = [], 0
@@ -107,6 +108,34 @@ class ChatTemplate:
                 raise RowFault(f"message {place + 1}: {excerpt(_gist(messages[place]))}", *_REWRITTEN)
             spans.append((start, done))
         return Written(text, spans)
+
+    def _blanked(self, conversation: Conversation, text: str) -> str:
+        """The conversation with a placeholder for each answer."""
+        messages, answers, tools = conversation
+        # Most templates only put each content into a form that the roles decide, which saves a second rendering.
+        if not tools and (form := self._form(tuple(each["role"] for each in messages))):
+            for tidy in (str, str.strip):
+                contents = [tidy(str(each["content"])) for each in messages]
+                if form.format(*contents) == text:
+                    return form.format(
+                        *(_PLACEHOLDER if at in answers else each for at, each in enumerate(contents))
+                    )
+        return self.render([_ANSWER if at in answers else each for at, each in enumerate(messages)], tools)
+
+    @cached_property
+    def _form(self) -> Callable[[tuple[object, ...]], str]:
+        @lru_cache(maxsize=_MOST_FORMS)
+        def form(roles: tuple[object, ...]) -> str:
+            """With `{0}`, `{1}` and so on for the contents."""
+            numbered: list[Message] = [
+                {"role": role, "content": f"{_PLACEHOLDER}{at}q"} for at, role in enumerate(roles)
+            ]
+            with suppress(DataError):
+                written = self.render(numbered, None).replace("{", "{{").replace("}", "}}")
+                return re.sub(rf"{_PLACEHOLDER}([0-9]+)q", r"{\1}", written)
+            return ""
+
+        return form
 
     def _start(self, text: str, done: int, head: str) -> int:
         """An answer with reasoning or a call may lack the filler."""
