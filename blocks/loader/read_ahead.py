@@ -19,6 +19,7 @@ Item = TypeVar("Item")
 
 _MOST_BYTES_AHEAD = 256 << 20
 _MOST_CHUNKS_AHEAD = 16
+_BYTES_IN_FLIGHT, _LEAST_THREADS = 64 << 20, 4
 # Of files, this many batches are ahead, or this many for each thread.
 _ROUNDS_AHEAD = 4
 
@@ -65,6 +66,11 @@ class ReadAhead:
         requests = _requests(
             dataset, batches, steps, seed, epoch, _ROUNDS_AHEAD * max(threads, len(batches[0]))
         )
+        if dataset.chunks is not None and not dataset.has_remote_files:
+            # Reading a chunk takes several times its size, which the allocator then keeps for that thread.
+            threads = min(
+                threads, max(_LEAST_THREADS, _BYTES_IN_FLIGHT // int(dataset.chunks.nbytes.max(initial=1)))
+            )
         return None if (first := next(requests, None)) is None else cls(first, requests, steps.start, threads)
 
     def during(self, items: Iterator[Item], on_ready: Callable[[], None]) -> Generator[Item, None, None]:
