@@ -112,8 +112,8 @@ class PastBlock(Block):
         line = cells.once(ReadTimeline(time, format, ids, gaps))
 
         def training(name: Hashable) -> Floats:
-            numbers = cells.once(_values_of(name, gaps))[line.order]
-            return numbers[cells.once(in_training)[line.order] & ~np.isnan(numbers)]
+            numbers = cells.once(_values_of(name, gaps))
+            return numbers[cells.once(in_training) & ~np.isnan(numbers)]
 
         procs = Procs(fill_missing=None)
         conts = tuple(fit_continuous(name, partial(training, name), procs) for name in (*targets, *others))
@@ -156,7 +156,8 @@ class SeriesSplitter:
             parts[chosen] = part
         # So the batches are the same in whatever order the rows come.
         order = in_order(series_numbers([Levels.of(each) for each in ids], len(rows)), moments)
-        return [order[parts[order] == part] for part in range(len(splits))]
+        parts = parts[order]
+        return [order[parts == part] for part in range(len(splits))]
 
 
 def _keys(names: object) -> tuple[Hashable, ...]:
@@ -244,10 +245,11 @@ class PastEncoder(Encoder):
             numbers = cells.once(_values_of(cont.name, self.na_values))
             scaled, fix = cont._scaled(numbers), f"Rescale the column {excerpt(cont.name)}."
             refuse_lossy_cast(cells, scaled, "float32", fix)
-            past[:, place] = scaled[line.order]
+            past[:, place] = scaled
             if place < self.targets:
                 refuse_lossy_cast(cells, numbers, "float32", fix)
-                future[:, place] = numbers[line.order]
+                future[:, place] = numbers
+        past, future = past.take(line.order, axis=0), future.take(line.order, axis=0)
         # A row with a gap is a missing step.
         behind = _run_lengths(follows, past)
         if has_targets:

@@ -68,25 +68,25 @@ def as_times(moments: Floats) -> Times:
     return moments.astype(np.int64).view(TIME)
 
 
-def series_numbers(ids: Sequence[Levels], count: int) -> Ints:
+def series_numbers(ids: Sequence[Levels], count: int) -> Array:
     """For each row, a number that those of one series share, and that rises with their ids."""
     numbers = np.zeros(count, np.int64)
     for levels in ids:
-        numbers = numbers * (len(levels.names) + 1) + levels.places_in(levels.in_order(levels.names)) + 1
-    return numbers
+        numbers *= len(levels.names) + 1
+        numbers += levels.places_in(levels.in_order(levels.names)) + 1
+    # NumPy sorts keys of up to 16 bits in linear time.
+    return numbers.astype(np.min_scalar_type(numbers.max()))
 
 
-def in_order(series: Ints, moments: Floats) -> Ints:
+def in_order(series: Array, moments: Floats) -> Ints:
     """The rows, series by series and then by time."""
-    order = np.arange(len(series))
-    for key in (moments, series):
-        is_same = (ordered := series[order])[1:] == ordered[:-1]
-        if (ordered[1:] >= ordered[:-1]).all() and not (is_same & ~(np.diff(moments[order]) >= 0)).any():
-            break
-        # NumPy sorts keys of up to 16 bits in linear time.
-        key = key.astype(np.min_scalar_type(key.max())) if key is series else key
-        order = order[np.argsort(key[order], kind="stable")]
-    return order
+    rises = moments[1:] >= moments[:-1]
+    if ((series[1:] > series[:-1]) | ((series[1:] == series[:-1]) & rises)).all():
+        return np.arange(len(series))
+    if rises.all():
+        return np.argsort(series, kind="stable")
+    by_time = np.argsort(moments, kind="stable")
+    return by_time[np.argsort(series[by_time], kind="stable")]
 
 
 def parts_by_time(moments: Floats, valid_pct: float, test_pct: float) -> Array:
