@@ -39,8 +39,12 @@ class Segments:
 
     def samples_of(self, rows: Ints) -> Ints:
         """Every sample of each of `rows`, in their order."""
-        starts, stops = (np.searchsorted(self.rows, rows, side) for side in ("left", "right"))
-        return np.repeat(starts, stops - starts) + places(stops - starts)
+        # A search for each row would miss the processor's cache at every step.
+        counts = np.bincount(self.rows, minlength=int(rows.max(initial=0)) + 1)
+        starts, counts = (np.cumsum(counts) - counts)[rows], counts[rows]
+        if counts.max(initial=0) <= 1:
+            return np.asarray(starts[counts > 0])
+        return np.repeat(starts, counts) + places(counts)
 
 
 @dataclass(frozen=True, eq=False)
