@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import compress
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from blocks.api.block import Block
 from blocks.api.cells import Cells
 from blocks.api.encoder import Encoder
 from blocks.api.findings import BlockData, BlockReport
+from blocks.api.numbers import parse_numbers
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.spec import Spec
 from blocks.core.strict import declaration
@@ -23,8 +24,15 @@ from blocks.kinds.tabular.columns import ReadLevels, WholeRow, words_of
 from blocks.kinds.tabular.encoder import CATEGORICAL, Categorical, TabularEncoder
 from blocks.kinds.tabular.scan import Scanned
 from blocks.sources.columns import find_column
-from blocks.sources.stored import AnyTable
+from blocks.sources.stored import AnyTable, sample_of
 
+if TYPE_CHECKING:
+    from pandas import Series
+
+# A wider table has a column for each item, or is a join, in which a column's place says nothing.
+_MOST_COLUMNS = 8
+_ROWS_SAMPLED, _ROWS_TO_TELL = 20_000, 10
+_SECONDS_IN_YEARS = 10**8
 _ID = r" ?(ids?|idx|index|no|number|key|name)?"
 _HEADERS = {
     "user_name": re.compile(rf"(user|customer|cust|reviewer|visitor|member|client|reader|player|u){_ID}"),
@@ -51,6 +59,7 @@ def rating_columns(table: AnyTable, given: dict[str, str | int | None]) -> list[
     if len(set(chosen.values())) < len(chosen):
         raise DataError(f"{listing(chosen)} must name different columns, not {listing(chosen.values())}.")
     names = [name for name in table.columns if not _NO_ROLE.fullmatch(words_of(name))]
+    sample = sample_of(table, names[: len(_HEADERS)]).iloc[:_ROWS_SAMPLED]
     named = named_roles([name for name in names if name not in chosen.values()])
     for place, role in enumerate(_HEADERS):
         usual = [name for name in names[place : place + 1] if name not in chosen.values()]
@@ -58,6 +67,11 @@ def rating_columns(table: AnyTable, given: dict[str, str | int | None]) -> list[
             found = named[role] if len(named[role]) == 1 else [name for name in usual if name in named[role]]
         else:
             found = [name for name in usual if not any(name in others for others in named.values())]
+            found = [
+                name
+                for name in found
+                if len(names) <= _MOST_COLUMNS and _may_hold(role, sample[name], len(names) > len(_HEADERS))
+            ]
         if role not in chosen and not found:
             raise DataError(
                 f"The table has the columns {listing(table.columns)}, and it is not plain which holds the "
@@ -65,6 +79,16 @@ def rating_columns(table: AnyTable, given: dict[str, str | int | None]) -> list[
             )
         chosen.setdefault(role, *found[:1])
     return [chosen[role] for role in _HEADERS]
+
+
+def _may_hold(role: str, column: "Series", has_spare_columns: bool) -> bool:
+    """Users repeat, an id is no fraction, and a rating is neither an id nor the seconds since 1970."""
+    if role == "user_name" and has_spare_columns and len(column) >= _ROWS_TO_TELL and column.is_unique:
+        return False
+    numbers = parse_numbers(column, ())[0]
+    if role != "rating_name":
+        return not (numbers % 1 > 0).any()
+    return not words_of(column.name).endswith(" id") and not (numbers > _SECONDS_IN_YEARS).all()
 
 
 @declaration
@@ -101,7 +125,7 @@ class ReadIds(ReadLevels):
         levels = super().__call__(cells)
         if len(bad := np.flatnonzero(levels.codes == BLANK)):
             fix = "Give each an id. One that training lacks becomes 0."
-            cells.refuse(bad, f"have no id in {excerpt(self.name)}", fix, lambda row: "")
+            cells.refuse(bad, f"have no id in {excerpt(self.name)}", fix, lambda row: "no value")
         return levels
 
 

@@ -61,6 +61,15 @@ def test_columns_go_by_their_headers_and_otherwise_by_position(ratings, change):
     [
         (lambda table: table.rename(columns={"rating": "timestamp"}), {}, "Pass `rating_name`"),
         (lambda table: table.set_axis(["movie", "who", "rating"], axis=1), {}, "Pass `user_name`"),
+        (lambda table: table.rename(columns={"rating": "genre_id"}), {}, "Pass `rating_name`"),
+        (lambda table: table.assign(rating=881250949).set_axis(range(3), axis=1), {}, "Pass `rating_name`"),
+        (lambda table: table.assign(user=4.5).set_axis(range(3), axis=1), {}, "Pass `user_name`"),
+        (
+            lambda table: pd.concat([table] * 2, ignore_index=True).reset_index().set_axis(range(4), axis=1),
+            {},
+            "Pass `user_name`",
+        ),
+        (lambda table: pd.DataFrame(3, range(5), ["user", *range(10, 30)]), {}, "Pass `item_name`"),
         (lambda table: table, {"user_name": "movie", "item_name": "movie"}, "different columns"),
         (lambda table: table.replace({"a": None}), {}, "2 of 5 rows have no id in 'movie'"),
         (lambda table: table.replace({"rating": {5: None}}), {}, "blank"),
