@@ -1,7 +1,8 @@
 """Loaders from a table of features, of ratings, or of time series."""
 
 import csv as csv_module
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Self, TypeAlias, Unpack
 
@@ -26,9 +27,10 @@ from blocks.formats.csv import find_column, locate_csv, read_csv
 from blocks.kinds.labels import RegressionBlock
 from blocks.kinds.labels.classes import MAX_VOCAB
 from blocks.kinds.tabular.block import DateFormats, GivenLevels, Proc, TabularBlock, require_columns
-from blocks.kinds.tabular.columns import MarkedGaps, with_gaps
+from blocks.kinds.tabular.columns import Kind, MarkedGaps, hides_dates, kind_of, with_gaps
 from blocks.kinds.tabular.ratings import PairBlock, rating_columns
 from blocks.kinds.tabular.series import FutureBlock, PastBlock, SeriesSplitter
+from blocks.kinds.tabular.timeline import Freq, TimeSplitter
 from blocks.sources.containers import is_frame, is_series
 from blocks.sources.getters import ColReader
 from blocks.sources.huggingface import as_table
@@ -93,6 +95,8 @@ class TabularDataLoaders(DataLoaders):
             valid_col=valid_col,
             valid_idx=valid_idx,
         )
+        if isinstance(splitter, TimeSplitter) and splitter.date_format is None and date_format is not None:
+            splitter = replace(splitter, date_format=_format_of(df, splitter.col, date_names, date_format))
         targets = [find_column(df, key, "y_names") for key in require_columns("y_names", y_names) or ()]
         if y_block is not None and not targets:
             raise bad_value("y_names", y_names, "the target's column when there is a `y_block`")
@@ -176,6 +180,20 @@ class TabularDataLoaders(DataLoaders):
             levels=levels,
             **options,
         )
+
+
+def _format_of(
+    table: AnyTable, key: ColumnKey, date_names: ColumnKeys | None, given: DateFormats
+) -> str | None:
+    """The format in which a column is read as a feature, for a split by time to read it in too."""
+    name = find_column(table, key, "col")
+    if isinstance(given, Mapping):
+        return {find_column(table, each, "date_format"): format for each, format in given.items()}.get(name)
+    named = [
+        find_column(table, each, "date_names") for each in require_columns("date_names", date_names) or ()
+    ]
+    kind = kind_of(sample := sample_of(table, [name])[name], ())
+    return given if name in named or kind is Kind.DATES or hides_dates(name, kind, sample, ()) else None
 
 
 def _target_block(table: AnyTable, get_y: ColReader, gaps: tuple[str, ...]) -> Block:
@@ -274,7 +292,7 @@ class SeriesKeywords(CollabKeywords, total=False):
     id_col: ColumnKeys | None
     cont_names: ColumnKeys | None
     date_format: str | None
-    freq: str | float | None
+    freq: Freq | None
     na_values: Hashable | Iterable[Hashable]
 
 
@@ -301,7 +319,7 @@ class SeriesDataLoaders(DataLoaders):
         *,
         path: FilePath = ".",
         date_format: str | None = None,
-        freq: str | float | None = None,
+        freq: Freq | None = None,
         na_values: Hashable | Iterable[Hashable] = (),
         valid_col: ColumnKey | None = None,
         splitter: Splitter | None = None,
@@ -312,13 +330,10 @@ class SeriesDataLoaders(DataLoaders):
 
         `time_col` holds dates or numbers, and `id_col` tells several series apart. Rows may come in any order.
         The latest `valid_pct` of the rows, by default a fifth, are the targets of validation. No window crosses
-        two series or a missing step. `freq` states the step, such as "D" or "15min", in place of the usual one.
+        two series or a missing step. `freq` states the step, such as "D" or "15min", in place of the usual one, and
+        "rows" takes the rows as they come.
         """
         table = as_table(df)
-        if is_frame(table) and time_col not in table.columns and time_col in table.index.names:
-            raise DataError(
-                f"time_col={time_col!r} is the table's index. Make it a column with df.reset_index()."
-            )
         past = PastBlock(
             time_col,
             y_names,
@@ -330,6 +345,10 @@ class SeriesDataLoaders(DataLoaders):
             freq=freq,
             na_values=na_values,
         )
+        if is_frame(table) and time_col not in table.columns and time_col in table.index.names:
+            raise DataError(
+                f"time_col={time_col!r} is the table's index. Make it a column with df.reset_index()."
+            )
         split = factory_splitter(
             splitter, valid_pct=valid_pct, test_pct=test_pct, seed=None, valid_col=valid_col
         )

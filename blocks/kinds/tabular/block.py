@@ -42,6 +42,7 @@ from blocks.kinds.tabular.columns import (
     pieces_of_column,
     refuse_durations,
     table_of,
+    telling,
 )
 from blocks.kinds.tabular.dates import Times, find_format, require_date_format
 from blocks.kinds.tabular.encoder import (
@@ -260,7 +261,11 @@ class TabularBlock(Block):
         first, parsed = table.columns[0], cells.once(ReadWide(gaps))
         finds_dates = self.cat_names is None and self.date_names is None
         for name in rest:
-            column = column_of(cells, name, "cont_names") if sample is table else sample[name]
+            column = (
+                column_of(cells, name, "cont_names")
+                if sample is table
+                else telling(cells, sample[name], gaps)
+            )
             if name in declared:
                 kind = Kind.LEVELS
             elif name in parsed:
@@ -303,9 +308,14 @@ class TabularBlock(Block):
             )
         formats, gaps = self._formats_by_column(cells), self._gap_marks
         shared = self.date_format if isinstance(self.date_format, str) else None
+        otherwise = (
+            " If they are no dates, name the column in `cat_names` or `cont_names`, or pass date_names=[]."
+        )
         return [
             ReadDates(
-                name, find_format(name, pieces_of_column(cells, name), formats.get(name, shared), gaps), gaps
+                name,
+                find_format(name, pieces_of_column(cells, name), formats.get(name, shared), gaps, otherwise),
+                gaps,
             )
             for name in names
         ]

@@ -195,6 +195,26 @@ def pieces_of_column(cells: Cells, name: Hashable) -> Iterator["Series"]:
     return (piece for _, piece in replace(cells.values, names=(str(name),), is_one=True).pieces())
 
 
+def telling(cells: Cells, sample: "Series", na_values: tuple[str, ...]) -> "Series":
+    """A streamed column's `sample`, or its first values if the sample has too few to tell what it holds."""
+    import pandas as pd
+
+    if len(sample) == len(cells) or len(_filled(sample, na_values)) >= _ROWS_TO_TELL:
+        return sample
+    found = []
+    for piece in pieces_of_column(cells, sample.name):
+        found.append(_filled(piece, na_values))
+        if sum(map(len, found)) >= _ROWS_SAMPLED:
+            break
+    # The gaps stay, because whole numbers that are floats only for their sake are told by them.
+    return pd.concat([sample, *found], ignore_index=True)
+
+
+def _filled(column: "Series", na_values: tuple[str, ...]) -> "Series":
+    column = column[column.notna()]
+    return column if column.dtype.kind == "M" else column[~column.isin(["", *na_values])]
+
+
 def in_blocks(count: int, least: int = 0) -> Iterator[slice]:
     """So many rows, a few at a time, so that what is worked out from them stays in the processor's cache."""
     step = max(_ROWS_PER_BLOCK, least)
@@ -213,10 +233,12 @@ def _undated_column(cells: Cells, name: Hashable, argument: str) -> "Series":
     return column
 
 
-def refuse_durations(name: Hashable) -> DataError:
+def refuse_durations(
+    name: Hashable, otherwise: str = ", or name the categorical features without it in `cat_names`"
+) -> DataError:
     return DataError(
         f"The column {excerpt(name)} holds durations or times of day, which are neither dates nor plain numbers. "
-        "Turn them into numbers, such as seconds, or name the categorical features without it in `cat_names`."
+        f"Turn them into numbers, such as seconds{otherwise}."
     )
 
 
@@ -445,7 +467,7 @@ def is_text_id(cells: Cells, name: Hashable, sample: "Series", na_values: tuple[
     present, distinct = int((levels.codes != BLANK).sum()), len(levels.names)
     # A sample cannot tell ids from many levels, and the ids themselves may not fit in memory.
     if is_streamed and 2 * distinct >= present:
-        filled = (each[each.notna() & ~each.isin(["", *na_values])] for each in pieces_of_column(cells, name))
+        filled = (_filled(each, na_values) for each in pieces_of_column(cells, name))
         hashes = (pd.util.hash_pandas_object(each, index=False).to_numpy() for each in filled)
         keys, distinct = _sorted(hashes, len(cells))
         present = len(keys)
@@ -468,7 +490,11 @@ def hides_dates(name: Hashable, kind: Kind, sample: "Series", na_values: tuple[s
     if not (
         is_named
         or is_moment
-        or (kind is Kind.INTEGERS and not _ID_NAME.fullmatch(words) and len(cell_text(sample.iloc[0])) == 8)
+        or (
+            kind is Kind.INTEGERS
+            and not _ID_NAME.fullmatch(words)
+            and len(cell_text(sample.iloc[0])) in (8, 14)
+        )
     ):
         return False
     numbers = parse_numbers(sample.iloc[:_ROWS_SAMPLED], na_values)[0]
@@ -478,7 +504,7 @@ def hides_dates(name: Hashable, kind: Kind, sample: "Series", na_values: tuple[s
     if (is_named or is_moment) and least < numbers[0] <= numbers[-1] < most:
         return True
     is_telling = is_moment or (len(numbers) >= _ROWS_TO_TELL and numbers[-1] - numbers[0] > 31)
-    return bool(is_telling) and compact_pattern(map(cell_text, numbers)) == "%Y%m%d"
+    return bool(is_telling) and "%d" in (compact_pattern(map(cell_text, numbers)) or "")
 
 
 def holds_times_alone(sample: "Series") -> bool:

@@ -5,9 +5,10 @@ pandas parses. It is always given a format, because its own guess goes by the fi
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import timezone
 from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -36,10 +37,28 @@ ISO = "ISO8601"
 """Also stands for every other spelling that can be read in only one way, such as `15 May 2024`."""
 # The start, and the microseconds in a unit, of dates that are stored as numbers.
 _COUNTED = {"excel": ("1899-12-30", DAY), "unix": ("1970-01-01", 10**6), "unix_ms": ("1970-01-01", 1000)}
+_COMPACT = {6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _YEARS = range(1700, 2200)
 # Programs put the turn of the century anywhere among these, and a year of birth may be any of them.
-_EITHER_CENTURY = range(40, 69)
+_EITHER_CENTURY = range(30, 69)
 _STRAY_SHARE = 0.1
+_FEW_DECIDING = 0.05
+# Databases write 0001-01-01 or 9999-12-31 for no date, and spreadsheets show a 0 as 1899-12-30.
+_FIRST, _LAST, _SPREADSHEET_ZERO = (np.datetime64(day, "us") for day in ("1000", "2500", "1899-12-30"))
+# One place for each way of changing the clocks.
+_PLACES = (
+    *(f"Europe/{city}" for city in ("Berlin", "London", "Athens", "Moscow", "Istanbul")),
+    *(f"America/{city}" for city in ("New_York", "Chicago", "Denver", "Los_Angeles", "Anchorage", "Halifax")),
+    *(f"America/{city}" for city in ("St_Johns", "Mexico_City", "Sao_Paulo", "Santiago")),
+    *(
+        "Australia/Sydney",
+        "Australia/Adelaide",
+        "Pacific/Auckland",
+        "Asia/Jerusalem",
+        "Asia/Tehran",
+        "Africa/Cairo",
+    ),
+)
 
 _OFFSET = r"(?:Z|[+-][0-9]{2}(?::?[0-9]{2})?)"
 _ISO = (
@@ -63,28 +82,37 @@ _ZONES = {
 _ZONES |= {"cet": 1, "cest": 2, "eet": 2, "eest": 3, "jst": 9}
 _CLOCK = re.compile(
     r"(?:(?<=\d{4}):|,? at |[ T_,]+)(?P<hour>\d\d?)(?::(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?"
-    r"|(?= ?[ap]\.?m))(?: ?(?P<half>[ap])\.?m\.?)?(?: ?(?P<zone>" + "|".join(_ZONES) + r")\b)?"
+    r"|(?= ?[ap]\.?m))(?: ?(?P<half>[ap])(?:\. ?)?m\.?)?(?: ?(?P<zone>" + "|".join(_ZONES) + r")\b)?"
     r"(?: ?(?P<sign>[+-])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?)?(?: \([a-z ]+\))?(?= |$)",
     re.IGNORECASE,
 )
-_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ", re.IGNORECASE)
+# Cameras write 2024:01:31, and `09.30` or `09h30` is a time only after a whole date.
+_EXIF_DAY = re.compile(r"^(\d{4}):(\d\d):")
+_OTHER_CLOCK = re.compile(r"^(\d+[-/.]\w+[-/.]\d+,? \d\d?)[.h](\d\d)(?:\.(\d\d))?")
+# English, German, French, Spanish, Italian, Dutch and Portuguese; the months also in Swedish and Russian.
+_WEEKDAY = re.compile(
+    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|[a-z]+(?:tag|dag|di|dì)|mittwoch|dimanche|lunes|martes|miércoles|jueves"
+    r"|viernes|sábado|domingo|sabato|domenica|\w+-feira)\.?,? ",
+    re.IGNORECASE,
+)
 _MONTH_NAMES = (
-    "jan january januar jän janv janvier ene enero",
-    "feb february februar févr fév février febrero",
-    "mar march mär märz mrz mars marzo",
-    "apr april avr avril abr abril",
-    "may mai mayo",
-    "jun june juni juin junio",
-    "jul july juli juil juillet julio",
-    "aug august août ago agosto",
-    "sep sept september septembre septiembre",
-    "oct october okt oktober octobre octubre",
-    "nov november novembre noviembre",
-    "dec december dez dezember déc décembre dic diciembre",
+    "jan january januar jän jänner janv janvier ene enero gen gennaio januari janeiro янв января",
+    "feb february februar févr fév février febrero febbraio februari fev fevereiro фев февр февраля",
+    "mar march mär märz mrz mars marzo mrt maart março мар марта",
+    "apr april avr avril abr abril aprile апр апреля",
+    "may mai mayo mag maggio mei maio maj май мая",
+    "jun june juni juin junio giu giugno junho июн июня",
+    "jul july juli juil juillet julio lug luglio julho июл июля",
+    "aug august août ago agosto augustus augusti авг августа",
+    "sep sept september septembre septiembre set settembre setembro сен сент сентября",
+    "oct october okt oktober octobre octubre ott ottobre out outubro окт октября",
+    "nov november novembre noviembre novembro ноя нояб ноября",
+    "dec december dez dezember déc décembre dic diciembre dicembre dezembro дек декабря",
 )
 _MONTHS = {name: month for month, names in enumerate(_MONTH_NAMES, 1) for name in names.split()}
 _TOKEN = re.compile(r"\d+|[^\W\d_]+")
 _FILLERS = {"st", "nd", "rd", "th", "er", "of", "de", "年", "月", "日", "년", "월", "일"}
+_NAMED = re.compile(r"[0-3]?\d\.?[- ][^\W\d_]{3,}\.?[- ]\d{4}")
 _TRIPLE = re.compile(r"\d\d?([-/. ])\d\d?\1(\d\d|\d{4})")
 
 
@@ -108,14 +136,18 @@ class DateFormat:
     def parse(self, column: "Series", na_values: tuple[str, ...] = ()) -> Parsed:
         if (typed := _typed(column)) is not None:
             times = (typed if typed.tz is None else typed.tz_convert(None)).to_numpy(TIME)
-            return Parsed(times, np.zeros(len(times), bool), np.full(len(times), typed.tz is not None))
+            if na_values:
+                marks = DateFormat()._parse(np.array(na_values, object))[0]
+                times = np.where(np.isin(times, marks), np.datetime64("NaT"), times)
+            return Parsed(times, self._stand_ins(times), np.full(len(times), typed.tz is not None))
         codes, words = _distinct(column, na_values)
         times, is_zoned = self._parse(words)
         is_gap = words == ""
         # Year, month and day in that order need no format, so new rows may always come so.
         if np.isnat(times).all() and self.pattern != ISO and not self.pattern.startswith("%Y-%d"):
             times, is_zoned = DateFormat()._parse(words)
-        return Parsed(times[codes], (np.isnat(times) & ~is_gap)[codes], is_zoned[codes])
+        is_bad = (np.isnat(times) & ~is_gap) | self._stand_ins(times)
+        return Parsed(times[codes], is_bad[codes], is_zoned[codes])
 
     def local(self, times: Times) -> "DatetimeIndex":
         import pandas as pd
@@ -125,20 +157,31 @@ class DateFormat:
 
     def advice(self, cell: object) -> str:
         """What to do about a cell that is no date in this format."""
-        if re.search(r"(?<![\d:])[4-6]\d$", _split(cell_text(cell)).day):
+        mark, day = excerpt(cell_text(cell)), _split(cell_text(cell)).day
+        if re.search(r"(?<![\d:])[3-6]\d$", day) and not re.search(r"\d{4}", day):
             return "Two digits may be of either century: write four, or pass a `date_format` with %y for 1969 to 2068."
+        if self._stand_ins(self._parse(np.array([cell_text(cell)], object))[0]).any():
+            return (
+                f"That day is a slip, or stands for none. If it marks a gap, pass na_values=[{mark}]. If it is meant, "
+                f'pass date_format="{self.pattern}".'
+            )
         spelling = "" if self.pattern == ISO else f"The column's format is {self.pattern!r}. "
-        mark = excerpt(cell_text(cell))
         return f"{spelling}Correct them, or pass `date_format`. If that marks a gap, pass na_values=[{mark}]."
+
+    def _stand_ins(self, times: Times) -> Mask:
+        """One such day would squeeze all the others together once normalised."""
+        return np.asarray(
+            ((times < _FIRST) | (times >= _LAST) | (times == _SPREADSHEET_ZERO)) & (not self.is_given)
+        )
 
     def _parse(self, words: Array) -> tuple[Times, Mask]:
         times, is_zoned = _by_pattern(words, self.pattern)
         if len(rest := np.flatnonzero(np.isnat(times) & (words != ""))):
-            days, clocks, zoned = zip(*_split_all(words[rest]), strict=True)
+            days, clocks, offsets = zip(*_split_all(words[rest]), strict=True)
             codes, distinct = _factorized(np.array(days, object))
             spelt = np.array(list(map(_as_iso, distinct)), object) if self.pattern == ISO else distinct
             times[rest] = _by_pattern(spelt, self.pattern)[0][codes] + np.array(clocks, "timedelta64[us]")
-            is_zoned[rest] = zoned
+            is_zoned[rest] = [each is not None for each in offsets]
         if "%y" in self.pattern and not self.is_given:
             times[np.isin(_years(times) - 2000, _EITHER_CENTURY)] = np.datetime64("NaT")
         return times, is_zoned
@@ -160,10 +203,20 @@ def require_date_format(value: object, argument: str = "date_format") -> str:
 
 
 def find_format(
-    name: Hashable, pieces: Iterable["Series"], given: str | None, na_values: tuple[str, ...] = ()
+    name: Hashable,
+    pieces: Iterable["Series"],
+    given: str | None,
+    na_values: tuple[str, ...],
+    otherwise: str = "",
 ) -> DateFormat:
-    """The one format of a column, which comes in `pieces`. It is refused if the cells leave that in doubt."""
+    """The one format of a column, which comes in `pieces`. It is refused if the cells leave that in doubt.
+
+    `otherwise` says what to do with a column that holds no dates after all.
+    """
+    import pandas as pd
+
     days: Counter[str] = Counter()
+    with_offsets: set[tuple[str, int]] = set()
     plain = zoned = count = 0
     for column in pieces:
         if (typed := _typed(column)) is not None:
@@ -172,36 +225,70 @@ def find_format(
         counts = np.bincount(codes, minlength=len(words)) * (words != "")
         is_iso = _matches(words, _ISO)
         plain, count = plain + int(counts[is_iso].sum()), count + int(counts.sum())
-        zoned += int(counts[is_iso & _matches(words, f".*{_ISO_ZONED}")].sum())
+        is_zoned = is_iso & _matches(words, f".*{_ISO_ZONED}")
+        zoned += int(counts[is_zoned].sum())
+        at_noon = pd.Series(words[is_zoned], dtype="str").str.replace("[T ][0-9:.]+", " 12:00", regex=True)
         rest = ~is_iso & (counts > 0)
-        for cell, times in zip(_split_all(words[rest]), counts[rest].tolist(), strict=True):
+        cells = list(_split_all(words[rest]))
+        for cell, times in zip(cells, counts[rest].tolist(), strict=True):
             days[cell.day] += times
-            zoned += times * cell.is_zoned
-    # Offsets in text change with the seasons and name no place, so only UTC is the same for every row.
-    found = DateFormat(zone="UTC" if 2 * zoned > count or re.search("%[zZ]", given or "") else None)
-    if given is not None:
-        return replace(found, pattern=given, is_given=True)
-    return replace(found, pattern=_pattern_of(name, days, plain))
+            zoned += times * (cell.offset is not None)
+        cells += _split_all(at_noon.unique())
+        with_offsets |= {(cell.day, cell.offset) for cell in cells if cell.offset is not None}
+    found = DateFormat(given or _pattern_of(name, days, plain, otherwise), is_given=given is not None)
+    has_zone = 2 * zoned > count or re.search("%[zZ]", given or "")
+    return replace(found, zone=_zone_with(found, with_offsets)) if has_zone else found
+
+
+def _zone_with(format: DateFormat, pairs: set[tuple[str, int]]) -> str:
+    """A zone that has these offsets on these days, so that a cell keeps the day and the hour that it states."""
+    import pandas as pd
+
+    offsets = np.array([offset for _, offset in pairs], "timedelta64[m]")
+    if len(np.unique(offsets)) == 1:
+        return str(timezone(offsets[0].item()))
+    starts = format.parse(pd.Series([day for day, _ in pairs], dtype=object)).times - offsets
+    starts, offsets = starts[~np.isnat(starts)], offsets[~np.isnat(starts)]
+
+    def fits(zone: str, moments: Times) -> Mask:
+        return np.asarray(
+            DateFormat(zone=zone).local(moments).tz_localize(None).to_numpy(TIME) - moments == offsets
+        )
+
+    ends = starts + np.timedelta64(DAY - 1, "us")
+    return next(
+        (zone for zone in _PLACES if len(starts) and (fits(zone, starts) | fits(zone, ends)).all()), "UTC"
+    )
 
 
 def are_dates(words: Iterable[str], most: int = 20) -> bool:
-    """Whether each of the first few words is a day or a quarter with a full year, perhaps with a time."""
+    """Whether each of the first few words is a day with a full year, in any language, perhaps with a time."""
     days = (_split(word).day for word in islice(words, most))
     return all(
         re.search(r"(?<!\d)(?:19|20)\d\d(?!\d)", day)
-        and (_TRIPLE.fullmatch(day) or (len(_TOKEN.findall(day)) > 2 and _as_iso(day)))
+        and (
+            _TRIPLE.fullmatch(day) or _NAMED.fullmatch(day) or (len(_TOKEN.findall(day)) > 2 and _as_iso(day))
+        )
         for day in days
+    )
+
+
+def end_in_years(numbers: Sequence[str]) -> bool:
+    """Whether whole numbers are such as 31012024 or 1312024, which do not rise with the days that they spell."""
+    words = np.array([word.zfill(8) for word in numbers], object)
+    return len({word[:4] for word in words}) > 1 and any(
+        np.isin(_years(_by_pattern(words, each)[0]), _YEARS).all() for each in ("%d%m%Y", "%m%d%Y")
     )
 
 
 def compact_pattern(numbers: Iterable[str]) -> str | None:
     """The format of whole numbers such as 20240131 or 202401, if they all are such."""
     words = np.array(list(numbers), object)
-    pattern = {8: "%Y%m%d", 6: "%Y%m"}.get(len(words[0])) if len(set(map(len, words))) == 1 else None
+    pattern = _COMPACT.get(len(words[0])) if len(set(map(len, words))) == 1 else None
     return pattern if pattern and np.isin(_years(_by_pattern(words, pattern)[0]), _YEARS).all() else None
 
 
-def _pattern_of(name: Hashable, days: Mapping[str, int], plain: int) -> str:
+def _pattern_of(name: Hashable, days: Mapping[str, int], plain: int, otherwise: str) -> str:
     """`days` counts the cells, less their times, beside the `plain` ones that are ISO."""
     words, counts = np.array(list(days), object), np.array(list(days.values()), np.int64)
     plain += int(counts[[bool(_as_iso(word, doubts_century=False)) for word in words]].sum())
@@ -210,7 +297,7 @@ def _pattern_of(name: Hashable, days: Mapping[str, int], plain: int) -> str:
     fitting = {each: int(counts[fits[each]].sum()) for each in fits}
     if max(fitting.values(), default=0) <= plain:
         if not plain and days:
-            raise _no_format(name, words[counts.argmax()])
+            raise _no_format(name, words[counts.argmax()], otherwise)
         return ISO
     likely = [each for each in fits if fitting[each] >= (1 - _STRAY_SHARE) * max(fitting.values())]
     if len(likely) > 1 and (early := next((each for each in likely if each.startswith("%y")), None)):
@@ -223,12 +310,14 @@ def _pattern_of(name: Hashable, days: Mapping[str, int], plain: int) -> str:
     best = max(fitting, key=fitting.__getitem__)
     # Nobody writes dates so, but the versions of a program look like this.
     if best == "%m.%d.%y":
-        raise _no_format(name, words[counts.argmax()])
+        raise _no_format(name, words[counts.argmax()], otherwise)
     for other in (each for each in fitting if each != best):
         both = fits[best] & fits[other]
         own, against = (int(counts[fits[each] & ~both].sum()) for each in (best, other))
         # A few dates in another order, or any with other marks, are strays, and are refused by row.
-        if (both.any() or sorted(best) == sorted(other)) and (not own or against > _STRAY_SHARE * own):
+        # So may be one or two that only this order reads, among many that fit both.
+        is_open = (fits[best] & ~both).sum() <= _FEW_DECIDING * both.sum() or against > _STRAY_SHARE * own
+        if (both.any() or sorted(best) == sorted(other)) and is_open:
             shown = fits[other] & ~both if against else both & (readings[best] != readings[other])
             raise _two_formats(name, words, readings, best, other, shown)
     return best
@@ -243,9 +332,8 @@ def _candidates(words: Iterable[str]) -> Iterable[str]:
             if year == "%y":
                 yield mark.join(("%y", "%m", "%d"))
         elif word.isdecimal():
-            yield from {4: ("%Y",), 6: ("%Y%m", "%y%m%d", "%d%m%y"), 8: ("%Y%m%d", "%d%m%Y", "%m%d%Y")}.get(
-                len(word), ()
-            )
+            yield from filter(None, [_COMPACT.get(len(word))])
+            yield from {4: ("%Y",), 6: ("%y%m%d", "%d%m%y"), 8: ("%d%m%Y", "%m%d%Y")}.get(len(word), ())
 
 
 def _two_formats(
@@ -266,17 +354,16 @@ def _two_formats(
     )
 
 
-def _no_format(name: Hashable, word: str) -> DataError:
+def _no_format(name: Hashable, word: str, otherwise: str) -> DataError:
     opening = f"The column {excerpt(name)} is to hold dates, but has"
     if re.fullmatch(r"-?\d+(\.\d+)?", word):
         return DataError(
             f'{opening} numbers such as {word}. Say what they count: date_format="excel" for a spreadsheet\'s days, '
-            '"unix" for seconds since 1970 or "unix_ms" for milliseconds. For plain numbers, use `cont_names`.'
+            f'"unix" for seconds since 1970 or "unix_ms" for milliseconds.{otherwise}'
         )
     return DataError(
         f"{opening} cells such as {excerpt(word)}, which are no whole dates in a usual spelling. Pass their format, "
-        'such as date_format="%b-%y" for May-24. If they are no dates, name the column in `cat_names`, or leave it '
-        "out with date_names=[]."
+        f'such as date_format="%b-%y" for May-24.{otherwise}'
     )
 
 
@@ -284,7 +371,8 @@ class _Cell(NamedTuple):
     day: str
     clock: int = 0
     """The microseconds from the start of that day, less the zone's offset."""
-    is_zoned: bool = False
+    offset: int | None = None
+    """In minutes east of Greenwich."""
 
 
 def _split_all(words: Iterable[str]) -> Iterator[_Cell]:
@@ -293,7 +381,7 @@ def _split_all(words: Iterable[str]) -> Iterator[_Cell]:
     for word in words:
         day, _, rest = word.partition(" ")
         if rest and day[-1:].isdecimal() and (time := time_of(rest)).day == "0":
-            yield _Cell(day, time.clock, time.is_zoned)
+            yield _Cell(day, time.clock, time.offset)
         else:
             yield _split(word)
 
@@ -301,9 +389,11 @@ def _split_all(words: Iterable[str]) -> Iterator[_Cell]:
 def _split(word: str) -> _Cell:
     """A cell's date and its time, which people spell apart from each other."""
     word = _WEEKDAY.sub("", " ".join(word.split()))
+    word = _EXIF_DAY.sub(r"\1-\2-", word)
+    word = _OTHER_CLOCK.sub(lambda found: ":".join(filter(None, found.groups())), word)
     found = _CLOCK.search(word)
     day = word if found is None else word[: found.start()] + word[found.end() :]
-    day = re.sub(r"(?<=\d\.) (?=\d)", "", day).removesuffix(".")
+    day = re.sub(r"(?<=\d\.) (?=\d)", "", day).removesuffix(".").removesuffix(" г")  # noqa: RUF001
     if found is None:
         return _Cell(day)
     hour, half = int(found["hour"]), (found["half"] or "").lower()
@@ -314,8 +404,10 @@ def _split(word: str) -> _Cell:
     if not found["sign"]:
         offset = 60 * _ZONES.get((found["zone"] or "").lower(), 0)
     seconds += 3600 * (hour % 12 + 12 * (half == "p") if half else hour)
-    seconds -= 60 * (-offset if found["sign"] == "-" else offset)
-    return _Cell(day, round(seconds * 10**6), bool(found["zone"] or found["sign"]))
+    offset *= -1 if found["sign"] == "-" else 1
+    return _Cell(
+        day, round((seconds - 60 * offset) * 10**6), offset if found["zone"] or found["sign"] else None
+    )
 
 
 def _as_iso(day: str, *, doubts_century: bool = True) -> str:
@@ -361,7 +453,7 @@ def _by_pattern(words: Array, pattern: str) -> tuple[Times, Mask]:
         times[fits] = np.datetime64(start, "us") + counts[fits].astype(np.int64).view("timedelta64[us]")
         return times, is_zoned
     # pandas reads "now" and "today" in any format, and `1112024` in one whose numbers have no mark between.
-    width = re.fullmatch("(?:%[Yymd])+", pattern) and len(pattern) + 2 * pattern.count("Y")
+    width = re.fullmatch("(?:%[YymdHMS])+", pattern) and len(pattern) + 2 * pattern.count("Y")
     other = ".*[0-9].*" if re.search("%[HIXcz]|:", pattern) else "[^:]*[0-9][^:]*"
     fits = _matches(words, _ISO if pattern == ISO else f"[0-9]{{{width}}}" if width else other)
     times[fits] = (

@@ -30,10 +30,12 @@ from blocks.kinds.labels.block import REGRESSION
 from blocks.kinds.labels.levels import BLANK, Levels
 from blocks.kinds.tabular.block import Columns, Procs, fit_continuous, require_columns, require_na_values
 from blocks.kinds.tabular.columns import ReadDates, ReadLevels, ReadNumbers, WholeRow, column_of, table_of
-from blocks.kinds.tabular.dates import DateFormat, require_date_format
+from blocks.kinds.tabular.dates import DAY, HOUR, DateFormat, require_date_format
 from blocks.kinds.tabular.encoder import Continuous
 from blocks.kinds.tabular.scan import Narrowed, in_training
 from blocks.kinds.tabular.timeline import (
+    ROWS,
+    Freq,
     Step,
     as_numbers,
     in_order,
@@ -53,7 +55,8 @@ if TYPE_CHECKING:
 
 SERIES = "series"
 _PARTS = {"train": TRAIN, "valid": VALID, "test": TEST}
-_NUMBER_THE_ROWS = "To take rows as they come, number them, and name that column in `time_col`."
+_TAKE_THE_ROWS = f'To take rows as they come, such as trading days, pass freq="{ROWS}".'
+_MANY_WINDOWS = 100
 
 
 @declaration
@@ -68,12 +71,14 @@ class PastBlock(Block):
     id_col: Columns | None = None
     cont_names: Columns | None = None
     date_format: str | None = None
-    freq: str | float | None = None
+    freq: Freq | None = None
     na_values: object = ()
 
     loads_lazily: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
+        if not isinstance(self.time_col, Hashable):
+            raise bad_value("time_col", self.time_col, "one column, with both the date and any time of day")
         if not (targets := require_columns("y_names", self.y_names)):
             raise bad_value("y_names", self.y_names, "the column to forecast, or a list of them")
         if self.date_format is not None:
@@ -118,7 +123,21 @@ class PastBlock(Block):
         procs = Procs(fill_missing=None)
         conts = tuple(fit_continuous(name, partial(training, name), procs) for name in (*targets, *others))
         step = Step.fitted(line.moments, line.is_same, format, self.freq)
+        if self.freq is None:
+            self._tell_of_lost_windows(cells, line, step)
         return PastEncoder(time, ids, conts, len(targets), self.lookback, self.horizon, step, gaps)
+
+    def _tell_of_lost_windows(self, cells: Cells, line: "Timeline", step: Step) -> None:
+        def windows(follows: Mask) -> int:
+            runs = np.diff(np.flatnonzero(~follows), prepend=-1, append=len(follows))
+            return int(np.maximum(runs - self.lookback - self.horizon + 1, 0).sum())
+
+        kept, most = windows(line.is_same & (step.between(line.moments) <= 0)), windows(line.is_same)
+        if 0 < kept < most - max(kept, _MANY_WINDOWS):
+            cells.warn(
+                f"{most - kept} of {most} windows would cross a missing step of {step}, and are left out. "
+                f"{_TAKE_THE_ROWS} To leave them out without this warning, state the step as `freq`."
+            )
 
 
 @dataclass(frozen=True)
@@ -197,17 +216,24 @@ class ReadTimeline:
         for name, is_blank in zip((self.time, *self.ids), blanks, strict=True):
             if len(bad := np.flatnonzero(is_blank)):
                 cells.refuse(
-                    bad, f"have nothing in {excerpt(name)}", "They have no place in a series.", lambda row: ""
+                    bad,
+                    f"have nothing in {excerpt(name)}",
+                    "They have no place in a series.",
+                    lambda row: "no value",
                 )
         series = series_numbers(ids, len(cells))
         order = in_order(series, moments)
         moments, is_same = moments[order], np.diff(series[order]) == 0
         if len(again := np.flatnonzero(is_same & (np.diff(moments) == 0))):
             column = column_of(cells, self.time, "time_col")
+            fix = "Keep one row for each time. If there are several series, name what tells them apart in `id_col`."
+            hours = moments[again] % DAY / HOUR
+            if self.format and not self.format.zone and ((hours >= 1) & (hours < 4)).all():
+                fix = f'If the clocks went back then, add the zone with .dt.tz_localize(zone, ambiguous="infer"). {fix}'
             cells.refuse(
                 np.unique(order[np.append(again, again + 1)]),
                 f"share their time in {excerpt(self.time)} with another row{' of their series' * bool(ids)}",
-                "Keep one row for each time. If there are several series, name what tells them apart in `id_col`.",
+                fix,
                 lambda row: excerpt(str(column.iloc[row])),
             )
         return Timeline(order, moments, is_same, [replace(each, codes=each.codes[order]) for each in ids])
@@ -236,6 +262,8 @@ class PastEncoder(Encoder):
 
     def encode(self, cells: Cells) -> Column:
         has_targets = bool(cells.later)
+        for cont in self.conts[: self.targets]:
+            find_column(cells.once(table_of), cont.name, "y_names")
         cells = cells.once(Narrowed(self.names, must_load=True))
         line = cells.once(ReadTimeline(self.time, self.step.format, self.ids, self.na_values))
         follows = self._follows(cells, line)
@@ -256,7 +284,7 @@ class PastEncoder(Encoder):
             ahead = _run_lengths(follows, future)
             lasts = self._with_targets(cells, line, follows, behind, ahead)
         else:
-            lasts = self._latest(cells, line, behind)
+            lasts = self._latest(cells, line, behind, ~np.isnan(future).all(axis=1))
         starts = np.full(len(cells), -1)
         starts[line.order[lasts + has_targets]] = lasts - self.lookback + 1
         rows = np.flatnonzero(starts >= 0)
@@ -289,17 +317,24 @@ class PastEncoder(Encoder):
     def _follows(self, cells: Cells, line: Timeline) -> Mask:
         """For each row but the first, whether it is the next step after the one before."""
         between = self.step.between(line.moments)
-        is_off = np.append(False, line.is_same & (between < 0))
-        if self.step.weekdays:
-            is_off |= self.step.at_weekends(line.moments)
-        if is_off.any():
-            column = column_of(cells, self.time, "time_col")
-            cells.refuse(
-                np.sort(line.order[is_off]),
-                f"come less than a step of {self.step} after the row before them",
-                f"Resample the table to one step, or train with a shorter one as `freq`. {_NUMBER_THE_ROWS}",
-                lambda row: excerpt(str(column.iloc[row])),
+
+        def refuse(is_off: Mask, problem: str, fix: str) -> None:
+            if is_off.any():
+                column = column_of(cells, self.time, "time_col")
+                rows, fix = np.sort(line.order[is_off]), f"{fix} {_TAKE_THE_ROWS}"
+                cells.refuse(rows, problem, fix, lambda row: excerpt(str(column.iloc[row])))
+
+        if self.step.weekmask:
+            refuse(
+                self.step.on_days_off(line.moments),
+                f"are of a day off, where a step is {self.step}",
+                'To count every day, train with freq="D".',
             )
+        refuse(
+            np.append(False, line.is_same & (between < 0)),
+            f"come less than a step of {self.step} after the row before them",
+            "Resample the table to one step, or train with a shorter one as `freq`.",
+        )
         return np.asarray(line.is_same & (between == 0))
 
     def _with_targets(self, cells: Cells, line: Timeline, follows: Mask, behind: Array, ahead: Array) -> Ints:
@@ -324,14 +359,14 @@ class PastEncoder(Encoder):
                 raise DataError(
                     f"{place} has no window. One takes lookback={self.lookback} and horizon={horizon} steps of "
                     f"{self.step} with none missing, and the longest run here has {behind.max()}. Lower those, "
-                    f"change `valid_pct`, fill in the missing steps, or state the step as `freq`. {_NUMBER_THE_ROWS}"
+                    f"change `valid_pct`, fill in the missing steps, or state the step as `freq`. {_TAKE_THE_ROWS}"
                 )
         return lasts
 
-    def _latest(self, cells: Cells, line: Timeline, behind: Array) -> Ints:
-        """The last row of each series that has all its values. Blank rows after it stand for the future."""
+    def _latest(self, cells: Cells, line: Timeline, behind: Array, is_known: Mask) -> Ints:
+        """The last row of each series that has a target. The rows after it stand for the future."""
         firsts = np.flatnonzero(np.append(True, ~line.is_same))
-        lasts = np.maximum(np.maximum.reduceat(np.arange(len(cells)) * (behind > 0), firsts), firsts)
+        lasts = np.maximum(np.maximum.reduceat(np.arange(len(cells)) * is_known, firsts), firsts)
         runs = np.empty(len(cells), np.int64)
         runs[line.order] = np.repeat(behind[lasts], np.diff(firsts, append=len(cells)))
         if len(bad := np.flatnonzero(runs < self.lookback)):
@@ -445,10 +480,13 @@ class FutureEncoder(Encoder):
         past = next(each for each in predicted.columns if isinstance(each, PastColumn))
         encoder, step, ahead = past.encoder, past.encoder.step, np.arange(1, self.horizon + 1)
         lasts = past.segments.starts[predicted.samples] + encoder.lookback - 1
-        if len(predicted.columns) > 1:
-            moments = past.moments[lasts[:, None] + ahead]
-        else:
+        moments = past.moments.take(lasts[:, None] + ahead, mode="clip")
+        if len(predicted.columns) == 1 and step.length:
             moments = np.stack([step.after(past.moments[lasts], count) for count in ahead.tolist()], axis=1)
+        elif len(predicted.columns) == 1:
+            # No calendar tells when rows as they come will come. Only further rows with no target do.
+            goes_on = np.append(past.is_same, False).take(lasts[:, None] + ahead - 1, mode="clip")
+            moments[~np.logical_and.accumulate(goes_on, axis=1)] = np.nan
         times = step.readable(moments.ravel())
         forecasts = self.decode([values.reshape(len(values), *shape)], ())
         return [

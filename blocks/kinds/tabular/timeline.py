@@ -1,9 +1,10 @@
 """Rows in the order of time: the step between them, and the split that keeps the future out of training."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from datetime import timedelta
 from numbers import Real
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, TypeAlias, Union, cast
 
 import numpy as np
 
@@ -17,10 +18,12 @@ from blocks.kinds.labels.levels import Levels
 from blocks.kinds.tabular.columns import refuse_durations
 from blocks.kinds.tabular.dates import (
     DAY,
+    HOUR,
     TIME,
     DateFormat,
     Times,
     compact_pattern,
+    end_in_years,
     find_format,
     require_date_format,
 )
@@ -30,6 +33,9 @@ from blocks.sources.splitters.base import TEST, TRAIN, VALID, Positions
 
 if TYPE_CHECKING:
     from pandas import Series
+    from pandas.tseries.offsets import BaseOffset
+
+Freq: TypeAlias = Union[str, float, timedelta, "BaseOffset"]
 
 _ROWS_SAMPLED = 1000
 _MONTH = 365.25 / 12 * DAY
@@ -37,19 +43,29 @@ _MONTH = 365.25 / 12 * DAY
 _SLACK = 0.1
 _USUAL_SHARE = 0.9
 _DAYS_TO_SHOW_WEEKENDS = 14
-_MONDAY = -3 * DAY
+_WEEKS_TO_SHOW_DAYS_OFF = 4
+# Holidays move some of the first working days of a month, by up to a long weekend.
+_SHARE_ON_ONE_DAY, _DAYS_ROLLED = 0.7, 3
+_MONDAY = -3
+_MONTHS = "datetime64[M]"
+
+ROWS = "rows"
+"""The `freq` that takes rows as they come."""
 
 
 def time_format(column: "Series", given: str | None, na_values: tuple[str, ...] = ()) -> DateFormat | None:
     """How a column of times spells its dates, or `None` if it holds plain numbers, such as a count of steps."""
     if column.dtype.kind == "m":
-        raise refuse_durations(column.name)
+        raise refuse_durations(column.name, "")
     if given is None and column.dtype.kind != "M":
         numbers, stray = parse_numbers(column.iloc[:: len(column) // _ROWS_SAMPLED + 1], na_values)
         if stray.mean() < 0.5 and not column.dtype.name.startswith("period"):
             # Read as numbers, 20240131 and 20240201 would be 70 steps apart.
-            pattern = compact_pattern(map(cell_text, np.unique(numbers[~np.isnan(numbers)])))
-            return None if pattern is None else DateFormat(pattern)
+            words = list(map(cell_text, np.unique(numbers[~np.isnan(numbers)])))
+            if pattern := compact_pattern(words):
+                return DateFormat(pattern)
+            if not end_in_years(words):
+                return None
     return find_format(column.name, [column], given, na_values)
 
 
@@ -65,7 +81,7 @@ def as_numbers(times: Times) -> Floats:
 
 
 def as_times(moments: Floats) -> Times:
-    return moments.astype(np.int64).view(TIME)
+    return np.where(np.isnan(moments), np.iinfo(np.int64).min, moments).astype(np.int64).view(TIME)
 
 
 def series_numbers(ids: Sequence[Levels], count: int) -> Array:
@@ -141,22 +157,25 @@ class TimeSplitter:
         return [np.flatnonzero(parts == part) for part in (TRAIN, VALID, TEST)[: 3 if self.test_pct else 2]]
 
 
-def require_freq(value: object) -> tuple[float, bool]:
-    """The length of a step that the user states, and whether it passes over weekends."""
+def require_freq(value: object) -> "Step":
+    """The step that the user states."""
     import pandas as pd
 
     if isinstance(value, Real):
-        return require_positive("freq", value), False
+        return Step(require_positive("freq", value))
+    if isinstance(value, str) and value == ROWS:
+        return Step(0)
     try:
-        offset = pd.tseries.frequencies.to_offset(str(value))
-    except ValueError as error:
-        raise bad_value(
-            "freq", value, 'a step such as "15min", "D", "B", "W" or "MS", or a number'
-        ) from error
+        offset = pd.tseries.frequencies.to_offset(cast(str, value))
+    except (TypeError, ValueError) as error:
+        wanted = f'a step such as "15min", "h", "D", "B", "W" or "MS", a number, or "{ROWS}"'
+        raise bad_value("freq", value, wanted) from error
     if isinstance(offset, pd.offsets.BDay):
-        return require_positive("freq", offset.n * DAY), True
+        calendar = getattr(offset, "calendar", None) or np.busdaycalendar()
+        weekmask, holidays = _weekmask(calendar.weekmask), tuple(map(str, calendar.holidays))
+        return Step(require_positive("freq", offset.n * DAY), weekmask=weekmask, holidays=holidays)
     start = pd.Timestamp("2001-01-01") + offset
-    return require_positive("freq", (start + offset - start) / pd.Timedelta(1, "us")), False
+    return Step(require_positive("freq", (start + offset - start) / pd.Timedelta(1, "us")))
 
 
 @saved_as("series step")
@@ -165,47 +184,55 @@ class Step:
     """From one row of a series to the next."""
 
     length: float
-    """In microseconds, unless the times are plain numbers."""
-    format: DateFormat | None
+    """In microseconds, unless the times are plain numbers. With 0, each row follows the one before it."""
+    format: DateFormat | None = None
+    by_clock: bool = False
+    """Whether a step is as long on the zone's clocks, and so an hour shorter or longer where they change."""
+    weekmask: str = ""
+    """The working days from Monday on, such as `1111100`, if steps pass over the others and the `holidays`."""
+    holidays: tuple[str, ...] = ()
     months: int = 0
-    month_end: bool = False
-    weekdays: bool = False
-    """Whether Monday follows Friday."""
+    day: int = 0
+    """Of the month, if most rows share one. In a shorter month it is the last."""
+    roll: str = ""
+    """How that day moves off a weekend, in NumPy's words."""
 
     @classmethod
-    def fitted(
-        cls, moments: Floats, is_same: Mask, format: DateFormat | None, freq: str | float | None
-    ) -> Self:
+    def fitted(cls, moments: Floats, is_same: Mask, format: DateFormat | None, freq: object) -> "Step":
         """`moments` are in order, and `is_same` says which are of the same series as the one before."""
-        if freq is not None and isinstance(freq, str) == (format is None):
+        step = cls(_usual_gap(np.diff(moments)[is_same])) if freq is None else require_freq(freq)
+        if freq is not None and step.length and isinstance(freq, Real) != (format is None):
             kind = (
                 "a number, as the times are"
                 if format is None
                 else 'such as "D" or "15min", as the times are dates'
             )
             raise bad_value("freq", freq, kind)
-        length, weekdays = (
-            (_usual_gap(np.diff(moments)[is_same]), False) if freq is None else require_freq(freq)
-        )
-        step = cls(length, format, weekdays=weekdays)
-        if format is None or length < (1 - _SLACK) * DAY:
+        step = replace(step, format=format)
+        if format is None or step.length <= HOUR:
             return step
-        if freq is None and length < (1 + _SLACK) * DAY:
-            is_long = np.ptp(moments) >= _DAYS_TO_SHOW_WEEKENDS * DAY
-            return replace(step, weekdays=bool(is_long and not step.at_weekends(moments).any()))
-        if (months := round(length / _MONTH)) and abs(length / (months * _MONTH) - 1) < _SLACK:
-            dates = format.local(as_times(moments))
-            month_end = bool(dates.is_month_end.mean() > _USUAL_SHARE)
-            if month_end or np.bincount(dates.day).max() > _USUAL_SHARE * len(dates):
-                return cls(months * _MONTH, format, months, month_end)
+        clock, is_long = replace(step, by_clock=True)._on_the_clock(moments), step.length > (1 - _SLACK) * DAY
+        exact, on_clock = (int((np.diff(each) == step.length)[is_same].sum()) for each in (moments, clock))
+        step = replace(step, by_clock=on_clock >= exact if is_long else on_clock > exact)
+        if freq is None and abs(step.length / DAY - 1) < _SLACK and (weekmask := _working_days(clock)):
+            return replace(step, length=DAY, weekmask=weekmask, by_clock=True)
+        if (months := round(step.length / _MONTH)) and abs(step.length / (months * _MONTH) - 1) < _SLACK:
+            days = _days(clock)
+            day, roll = _day_of_month(days)
+            by_month = int((np.diff(days.astype(_MONTHS)).view(np.int64) == months)[is_same].sum())
+            # Every four weeks is nearly monthly too, but its gaps are all the same.
+            if day or by_month > max(exact, on_clock, _USUAL_SHARE * is_same.sum()):
+                return cls(months * _MONTH, format, True, months=months, day=day, roll=roll)
         return step
 
     def __str__(self) -> str:
+        if not self.length:
+            return "1 row"
         if self.format is None:
             return f"{self.length:g}"
         if self.months:
             return counted(self.months, "month")
-        units = {"working day" if self.weekdays else "day": DAY, "hour": DAY // 24, "minute": 60 * 10**6}
+        units = {"working day" if self.weekmask else "day": DAY, "hour": HOUR, "minute": 60 * 10**6}
         unit = next((name for name, size in units.items() if self.length % size == 0), None)
         return (
             f"{self.length / 10**6:g} s" if unit is None else counted(int(self.length // units[unit]), unit)
@@ -213,31 +240,47 @@ class Step:
 
     def between(self, moments: Floats) -> Array:
         """For each but the first: 0 if it is one step after the one before, -1 if less, and 1 if more."""
-        if self.weekdays:
-            moments = (clock := self._on_the_clock(moments)) - (clock - _MONDAY) // (7 * DAY) * (2 * DAY)
-        excess = np.diff(moments) / self.length - 1
+        if not self.length:
+            return np.zeros(len(moments) - 1, np.int8)
+        clock = self._on_the_clock(moments)
+        if self.months:
+            clock = _days(clock).astype(_MONTHS).view(np.int64) * _MONTH
+        elif self.weekmask:
+            days = _days(clock)
+            clock = np.busday_count(days.min(), days, self.weekmask, self.holidays) * DAY + clock % DAY
+        excess = np.diff(clock) / self.length - 1
         return (excess > _SLACK).astype(np.int8) - (excess < -_SLACK)
 
-    def at_weekends(self, moments: Floats) -> Mask:
-        return np.asarray((self._on_the_clock(moments) - _MONDAY) % (7 * DAY) >= 5 * DAY)
+    def on_days_off(self, moments: Floats) -> Mask:
+        return ~np.is_busday(_days(self._on_the_clock(moments)), self.weekmask, self.holidays)
 
     def after(self, moments: Floats, count: int) -> Floats:
         """Each of `moments`, `count` steps on. Days and months go by the calendar."""
         import pandas as pd
 
-        if self.format is None or (self.length % DAY and not self.months):
-            return moments + count * self.length
-        clock, days = pd.DatetimeIndex(as_times(self._on_the_clock(moments))), count * int(self.length // DAY)
+        clock = self._on_the_clock(moments)
         if self.months:
-            clock += pd.DateOffset(months=count * self.months)
-            clock = clock + pd.offsets.MonthEnd(0) if self.month_end else clock
+            days = _days(clock)
+            months = days.astype(_MONTHS)
+            # One series may be of the 15th where the others are of the 1st.
+            is_usual = np.abs(days - _in_month(months, self.day, self.roll)).view(np.int64) <= _DAYS_ROLLED
+            later, own = months + count * self.months, (days - months).view(np.int64) + 1
+            days = np.where(
+                is_usual & bool(self.day), _in_month(later, self.day, self.roll), _in_month(later, own)
+            )
+            clock = days.view(np.int64) * DAY + clock % DAY
+        elif self.weekmask:
+            ahead = count * int(self.length // DAY)
+            days = np.busday_offset(_days(clock), ahead, "backward", self.weekmask, self.holidays)
+            clock = days.view(np.int64) * DAY + clock % DAY
         else:
-            clock += pd.offsets.BDay(days) if self.weekdays else pd.Timedelta(days=days)
-        if self.format.zone is not None:
-            clock = clock.tz_localize(
-                self.format.zone, np.ones(len(clock), bool), "shift_forward"
-            ).tz_convert(None)
-        return as_numbers(clock.to_numpy(TIME))
+            clock = clock + count * self.length
+        if not self.by_clock or self.format is None or self.format.zone is None:
+            return clock
+        local = pd.DatetimeIndex(as_times(clock)).tz_localize(
+            self.format.zone, np.ones(len(clock), bool), "shift_forward"
+        )
+        return as_numbers(local.tz_convert(None).to_numpy(TIME))
 
     def readable(self, moments: Floats) -> list[object]:
         if self.format is not None:
@@ -245,9 +288,46 @@ class Step:
         return list((moments if (moments % 1).any() else moments.astype(np.int64)).tolist())
 
     def _on_the_clock(self, moments: Floats) -> Floats:
-        if self.format is None or self.format.zone is None:
+        if not self.by_clock or self.format is None or self.format.zone is None:
             return moments
         return as_numbers(self.format.local(as_times(moments)).tz_localize(None).to_numpy(TIME))
+
+
+def _days(clock: Floats) -> Times:
+    return (clock.astype(np.int64) // DAY).view("datetime64[D]")
+
+
+def _weekmask(is_open: Iterable[object]) -> str:
+    return "".join("1" if each else "0" for each in is_open)
+
+
+def _working_days(clock: Floats) -> str:
+    """The weekdays that daily rows come on, if there are enough rows to show that the others are days off."""
+    days = _days(clock).view(np.int64)
+    first = int(days.min())
+    counts = np.bincount((np.flatnonzero(np.bincount(days - first)) + first - _MONDAY) % 7, minlength=7)
+    if not counts.all() and counts[counts > 0].min() >= _WEEKS_TO_SHOW_DAYS_OFF:
+        return _weekmask(counts)
+    return "1111100" if not counts[5:].any() and np.ptp(days) >= _DAYS_TO_SHOW_WEEKENDS else ""
+
+
+def _day_of_month(days: Times) -> tuple[int, str]:
+    """The day of the month that most are on, and how it moves off a weekend; or 0."""
+    days = days[:: len(days) // _ROWS_SAMPLED + 1]
+    months = days.astype(_MONTHS)
+    commonest = int(np.bincount((days - months).view(np.int64)).argmax()) + 1
+    shares = {
+        (day, roll): float((_in_month(months, day, roll) == days).mean())
+        for roll in ("", "modifiedfollowing", "modifiedpreceding")
+        for day in (31, commonest)
+    }
+    best = max(shares, key=shares.__getitem__)
+    return best if shares[best] > _SHARE_ON_ONE_DAY else (0, "")
+
+
+def _in_month(months: Times, day: int | Ints, roll: str = "") -> Times:
+    days = np.minimum(months.astype("datetime64[D]") + (day - 1), (months + 1).astype("datetime64[D]") - 1)
+    return np.asarray(np.busday_offset(days, 0, roll) if roll else days)  # type: ignore[call-overload]
 
 
 def _usual_gap(gaps: Floats) -> float:

@@ -56,6 +56,9 @@ def test_statistics_are_of_training_and_a_later_year_is_no_stranger():
         lambda day: f"{day.month}/{day.day}/{day.year}",
         lambda day: f"{day:%B} {day.day}th {day.year}",
         lambda day: f"{day:%d. %B %Y}".replace("March", "März").replace("December", "Dezember"),
+        lambda day: f"{day:%d-%b-%Y}".replace("Mar", "mrt").replace("May", "mei"),
+        lambda day: f"{day:%A, %d de %B de %Y}".replace("Friday", "sexta-feira").replace("March", "março"),
+        "%d.%m.%Y г.",
         lambda day: day.date(),
         pd.Timestamp,
         lambda day: int(f"{day:%Y%m%d}"),
@@ -74,6 +77,14 @@ def test_each_spelling_of_days_gives_the_same_batch(form):
     [
         *("%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M", "%Y%m%dT%H%M%S", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M:%S %p"),
         *("%d.%m.%Y, %H:%M:%S.000", "%a %b %d %H:%M:%S %Y", "%B %d, %Y at %I:%M\u202f%p", "%d%b%Y:%H:%M:%S"),
+        *(
+            "%Y:%m:%d %H:%M:%S",
+            "%d.%m.%Y %H.%M",
+            "%d/%m/%Y %Hh%M",
+            "%d-%b-%y %I.%M.%S.000 %p",
+            "%Y%m%d%H%M%S",
+        ),
+        lambda time: f"{time:%d/%m/%Y %I:%M} {'ap'[time.hour // 12]}. m.",
         # A spreadsheet leaves midnight out.
         lambda time: f"{time:%d/%m/%Y %H:%M}".removesuffix(" 00:00"),
     ],
@@ -93,11 +104,51 @@ def test_each_spelling_of_times_gives_them_back(form):
         ("%a %b %d %Y %H:%M:%S GMT+0100 (Central European Standard Time)", 1),
     ],
 )
-def test_offsets_in_text_are_taken_to_utc(form, hours):
+def test_text_with_an_offset_keeps_its_instant_and_its_hour(form, hours):
     instants = [each.replace(tzinfo=UTC) for each in TIMES]
-    dls = loaders(spelt([each.astimezone(timezone(timedelta(hours=hours))) for each in instants], form))
+    local = [each.astimezone(timezone(timedelta(hours=hours))) for each in instants]
+    dls = loaders(spelt(local, form))
     assert dates(dls) == instants
-    assert dls.one_batch()[0][:, -1].tolist() == [each.hour + 1 for each in TIMES]
+    assert dls.one_batch()[0][:, -1].tolist() == [each.hour + 1 for each in local]
+
+
+@pytest.mark.parametrize("zone", ["Europe/Paris", "America/Toronto", "Australia/Melbourne", "Asia/Kolkata"])
+@pytest.mark.parametrize("form", [str, "%d/%m/%Y %H:%M %z"])
+def test_a_column_with_a_zone_gives_the_same_batch_once_saved_as_text(zone, form):
+    days = pd.date_range("2024-01-01", periods=366, tz=zone)
+    assert all(map(torch.equal, loaders(spelt(days, form)).one_batch(), loaders(days).one_batch()))
+
+
+def test_offsets_of_several_places_are_taken_to_utc():
+    dls = loaders(["2024-01-01T09:00+09:00", "2024-01-02T09:00-05:00"])
+    assert dls.one_batch()[0][:, -1].tolist() == [1, 15]
+
+
+@pytest.mark.parametrize("day", ["9999-12-31", "0001-01-01", "1899-12-30"])
+@pytest.mark.parametrize("dtype", [object, "datetime64[s]"])
+def test_a_day_that_stands_for_none_is_refused_until_it_is_marked(day, dtype):
+    cells = np.array(["2024-01-31", day, "2024-02-01"], dtype)
+    with pytest.raises(DataError, match=f"(?s)row 1.*stands for none.*{day}"):
+        loaders(cells)
+    assert dates(loaders(cells, na_values=day))[1] is pd.NaT
+    assert loaders(cells, date_format="ISO8601").one_batch()[0][1, 1] == int(day[-2:])
+
+
+def test_a_month_in_an_unknown_language_is_not_taken_for_an_id():
+    with pytest.raises(DataError, match="usual spelling"):
+        loaders([f"{day}. tammikuuta 2024" for day in range(1, 30)])
+
+
+def test_one_slip_does_not_decide_the_order_of_a_column():
+    with pytest.raises(DataError, match="day-first and month-first"):
+        loaders([*pd.date_range("2020", periods=40, freq="MS").strftime("%d/%m/%Y"), "02/13/2021"])
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%d%m%y"])
+def test_a_split_by_time_reads_dates_as_the_features_do(form):
+    days = [datetime(2024, month, 13 - month) for month in range(1, 11)]
+    dls = loaders(spelt(days, form), "date", date_format=form, valid_pct=None, splitter=TimeSplitter("date"))
+    assert dates(dls, name="date") == days[:8]
 
 
 def test_a_typed_column_keeps_its_zone_and_new_rows_are_brought_to_it():
@@ -122,6 +173,7 @@ def test_a_typed_column_keeps_its_zone_and_new_rows_are_brought_to_it():
         (["May-24", "Jun-24"], "no whole dates", "%b-%y", (2024, 5, 1)),
         (["15-May-55", "16-May-85"], "either century", "%d-%b-%y", (2055, 5, 15)),
         (["15/05/55", "16/05/85"], "either century", "%d/%m/%y", (2055, 5, 15)),
+        (["15/05/35", "16/05/85"], "either century", "%d/%m/%y", (2035, 5, 15)),
         (["1.12.10", "1.13.11"], "no whole dates", "%m.%d.%y", (2010, 1, 12)),
         (["2024-W02-3", "2024-W03-1"], "no whole dates", "%G-W%V-%u", (2024, 1, 10)),
         ([45292.5, 45300], "excel", "excel", (2024, 1, 1, 12)),

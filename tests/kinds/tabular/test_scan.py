@@ -141,3 +141,12 @@ def test_check_reads_a_streamed_table(table, stored_as):
         (blocks.TabularBlock(exclude="bought"), blocks.CategoryBlock), get_y=blocks.ColReader("bought")
     )
     assert str(block.check(blocks.read_table(stored_as(table)))) == str(block.check(table))
+
+
+def test_a_column_that_is_blank_where_it_is_sampled_is_told_by_its_other_rows(table, stored_as):
+    table = table[["visits", "bought"]].assign(
+        closed=table.seen.dt.strftime("%Y-%m-%d").where(table.index >= 300),
+        paid=table.age.astype(str).where(table.index >= 300),
+    )
+    dls = TabularDataLoaders.from_table(stored_as(table), y_names="bought", **OPTIONS)
+    assert dls.cont_names == ["visits", "paid", "closed_year", "closed_elapsed"]

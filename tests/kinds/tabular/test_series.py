@@ -131,8 +131,15 @@ def test_labelled_windows_decode_with_the_times_of_their_targets():
     [
         *(
             pd.date_range("2023-10-01", periods=31, freq=freq)
-            for freq in ("15min", "W", "B", "MS", "ME", "QE", "YS")
+            for freq in ("15min", "W", "B", "MS", "ME", "QE", "YS", "BMS", "BME", "BQE", "4W", "30D")
         ),
+        *(
+            pd.bdate_range("2023-10-01", periods=31, freq="C", weekmask=days)
+            for days in ("1111001", "1111110")
+        ),
+        pd.DatetimeIndex([pd.Timestamp("2020-10-30") + pd.DateOffset(months=each) for each in range(31)]),
+        pd.date_range(end="2024-04-01 06:00", periods=31, freq="6h").tz_localize("Europe/Berlin"),
+        pd.date_range(end="2024-04-01 07:00", periods=31, freq="6h", tz="Europe/Berlin"),
         *(pd.date_range(end="2023-10-30", periods=31, freq=freq, tz="Europe/Berlin") for freq in ("h", "D")),
         pd.date_range("2020-01-01", periods=31, freq="MS") + pd.Timedelta(days=14),
         np.arange(1990, 2021),
@@ -146,10 +153,58 @@ def test_the_step_is_found_and_forecasts_go_on_by_it(times):
     assert dls.test_dl(table).decode_preds(torch.zeros(1, 2))[0]["day"] == list(times[-2:])
 
 
-@pytest.mark.parametrize("form", ["%Y%m%d", "%d/%m/%Y", "%b %d %Y"])
+@pytest.mark.parametrize("form", ["%Y%m%d", "%d%m%Y", "%Y%m%d%H%M%S", "%d/%m/%Y", "%b %d %Y"])
 def test_days_follow_each_other_over_the_end_of_a_month(form):
     days = pd.date_range("2024-01-25", periods=14).strftime(form)
     assert len(lone(days.astype(int) if form == "%Y%m%d" else days)[0].train_ds) == 10
+
+
+@pytest.mark.parametrize("freq", ["h", "B", "MS"])
+def test_text_with_offsets_goes_by_the_clocks_that_it_was_written_by(freq):
+    times = pd.date_range(end="2024-11-01", periods=200, freq=freq, tz="Europe/Berlin")
+    dls, table = lone(times[:-2].astype(str))
+    assert len(dls.train_ds) == 194
+    assert dls.test_dl(table).decode_preds(torch.zeros(1, 2))[0]["day"] == list(times[-2:])
+
+
+def test_trading_days_are_taken_as_they_come_or_by_their_calendar(tmp_path):
+    step = pd.offsets.CustomBusinessDay(holidays=pd.bdate_range("2024-01-01", periods=300)[7::10])
+    days = pd.date_range("2024-01-01", periods=189, freq=step)
+    with pytest.warns(blocks.DataWarning, match='140 of 180 windows.*freq="rows"'):
+        lone(days[:-2], lookback=6)
+    for freq, times in (("rows", [pd.NaT] * 2), (step, list(days[-2:]))):
+        dls, table = lone(days[:-2], freq=freq)
+        assert windows(dls, dls.train) == runs(*range(183))
+        dls.save(tmp_path / "saved.json")
+        dls = blocks.load(tmp_path / "saved.json")
+        assert dls.test_dl(table).decode_preds(torch.zeros(1, 2))[0]["day"] == times
+        ahead = pd.concat([table, pd.DataFrame({"day": days[-2:]})])
+        assert dls.test_dl(ahead).decode_preds(torch.zeros(1, 2))[0]["day"] == list(days[-2:])
+
+
+def test_rows_as_they_come_are_still_split_by_their_times():
+    dls = loaders(shops().drop([*range(10), 25]), freq="rows")
+    assert [each[-2:] for each in windows(dls, dls.valid)] == [
+        [118, 119],
+        [119, 120],
+        [218, 219],
+        [219, 220],
+    ]
+
+
+def test_third_fridays_are_monthly():
+    assert len(lone(pd.date_range("2020-01-01", periods=30, freq="WOM-3FRI"))[0].train_ds) == 26
+
+
+def test_the_latest_window_is_never_an_older_one():
+    table = shops()
+    with pytest.raises(DataError, match="does not end in 3 steps"):
+        loaders(table, cont_names="price").test_dl(table.assign(price=table.price.mask(table.index == 19)))
+
+
+def test_an_hour_that_comes_twice_is_put_down_to_the_clocks():
+    with pytest.raises(DataError, match="clocks went back"):
+        lone(pd.date_range("2024-10-27", periods=9, freq="h", tz="Europe/Berlin").tz_localize(None))
 
 
 def test_freq_states_the_step():
@@ -171,6 +226,8 @@ def test_freq_states_the_step():
         (lambda t: t, {"splitter": RandomSplitter()}, "later in the same series"),
         (lambda t: t, {"cont_names": "sold"}, "twice"),
         (lambda t: t.set_index("day"), {}, "reset_index"),
+        (lambda t: t, {"time_col": ["day", "price"]}, "one column"),
+        (lambda t: t, {"freq": "B"}, "of a day off"),
         (lambda t: t, {"lookback": 0}, "lookback"),
         (lambda t: t, {"freq": 2}, "as the times are dates"),
         (lambda t: t, {"freq": "often"}, "`freq`"),
