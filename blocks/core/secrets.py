@@ -1,11 +1,12 @@
 """`storage_options`, held so that the keys among them reach no message, report or file."""
 
+import codecs
 import re
 import uuid
 from collections.abc import Iterator, Mapping
 from multiprocessing.context import get_spawning_popen
 
-from blocks.core.checks import did_you_mean
+from blocks.core.checks import bad_value, did_you_mean
 from blocks.core.errors import DataError, listing
 
 _GROUPS = ("client_kwargs", "config_kwargs")
@@ -22,6 +23,7 @@ _SPELLINGS = {
 _PUBLIC = (
     *("endpoint_url", "region_name", "anon", "profile", "requester_pays", "verify", "use_ssl", "project"),
     *("account_name", "tenant_id", "client_id", "connect_timeout", "read_timeout", "retries"),
+    "metadata_encoding",
 )
 _PRIVATE = ("key", "secret", "token", "headers", "auth", "account_key", "sas_token", "client_secret")
 
@@ -77,6 +79,10 @@ class StorageOptions(Mapping[str, object]):
             raise DataError(
                 "In `storage_options`, give the login as `key` and `secret`, not in the endpoint."
             )
+        try:
+            codecs.lookup(encoding := str(flat.get("metadata_encoding", "utf-8")))
+        except LookupError:
+            raise bad_value("metadata_encoding", encoding, 'an encoding such as "cp932" or "gbk"') from None
         self._public = {name: value for name, value in flat.items() if name in _PUBLIC}
         self._secret = Secret({name: value for name, value in flat.items() if name in _PRIVATE})
         self.hosts: set[str] = set()

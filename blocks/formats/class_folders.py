@@ -10,7 +10,8 @@ from pathlib import Path, PurePath
 from blocks.core.errors import DataError, counted, excerpt, listing, report, warn
 from blocks.core.tags import saved_as
 from blocks.core.types import FilePath, L, as_l, is_list, one_or_many
-from blocks.io.files import require_folder, require_path, sub_folders, what_is_in
+from blocks.io.files import get_files, require_folder, require_path, sub_folders, what_is_in
+from blocks.io.storage import ARCHIVE
 from blocks.sources.getters import item_path
 from blocks.sources.names import holds_annotations, holds_unlabelled, is_image_store, split_named
 from blocks.sources.splitters import GrandparentSplitter, Splitter
@@ -208,8 +209,7 @@ class _FolderTree:
                 group += [
                     self._named(_ARGUMENTS[part], name) for name in asked if name.casefold() not in known
                 ]
-            # Unpacking train.zip into a folder of that name gives train/train.
-            folders[part] = [each / each.name if self._wraps_itself(each) else each for each in group]
+            folders[part] = list(map(self._unwrapped, group))
         return folders
 
     def _named(self, argument: str, name: str) -> Path:
@@ -300,7 +300,9 @@ class _FolderTree:
                 "another with train=."
             )
         if not self._by_class(folder):
-            return DataError(f"There are no {self._noun}s in or beneath the path. {what_is_in(folder)}")
+            packed = any(ARCHIVE.search(file.name) for file in get_files(folder, recurse=False))
+            fix = ' To read an archive, pass it as the path, or name it as in train="train.zip".' * packed
+            return DataError(f"There are no {self._noun}s in or beneath the path. {what_is_in(folder)}{fix}")
         return DataError(
             f"The {self._noun}s have no class folders: {what_is_in(folder)} Put them in one folder per "
             "class. If their labels are in a table, use from_csv; if in their names, RegexLabeller."
@@ -326,5 +328,8 @@ class _FolderTree:
     def _has_classes(self, folder: Path) -> bool:
         return bool(self._by_class(folder).keys() - {LOOSE})
 
-    def _wraps_itself(self, folder: Path) -> bool:
-        return list(self._by_class(folder)) == [folder.name]
+    def _unwrapped(self, folder: Path) -> Path:
+        """train.zip holds a folder `train`, so unpacking it into a folder of that name gives train/train."""
+        first, *others = self._by_class(folder)
+        is_wrapper = first == folder.name or (folder.is_file() and split_named(first))
+        return folder / first if is_wrapper and not others else folder

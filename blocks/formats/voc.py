@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import TYPE_CHECKING, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -239,6 +240,8 @@ def _image_sets(
         own = [file for file in files if file.is_relative_to(base)]
         by_name = {file.stem: file for file in own}
         by_name |= {"/".join(file.with_suffix("").parts[len(base.parts) + 1 :]): file for file in own}
+        # macOS stores accents apart from their letters.
+        by_name = {normalize("NFC", name): file for name, file in by_name.items()} | by_name
         for split, (listing_file, names) in _names_by_split(lists, documents).items():
             for name in names:
                 if (file := by_name.get(name) or by_name.get(name.rpartition(".")[0])) is None:

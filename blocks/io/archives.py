@@ -56,6 +56,20 @@ _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zip
 _ENCRYPTED, _NAME_IS_UTF8 = 0x1, 0x800
 _LONGEST_LINK = 4096
 _MOST_LINKS_FOLLOWED = 40
+_UNPACK = "Unpack it, and pass its folder."
+_MISTAKEN_FOR_ARCHIVES = {
+    rb"version https://git-lfs": "is a Git LFS pointer, not the archive. Run `git lfs pull`.",
+    rb"\s*<(?i:!doctype|html|\?xml)": "is a web page, not an archive. Download it by a direct link.",
+    rb"7z\xbc\xaf": f"is a 7z file, which cannot be read. {_UNPACK}",
+    rb"Rar!": f"is a RAR file, which cannot be read. {_UNPACK}",
+    rb"\x28\xb5\x2f\xfd": f"is packed with zstd, which cannot be read. {_UNPACK}",
+}
+_END_OF_A_LATER_PART = re.compile(rb"PK\x05\x06(?!\0\0|\xff\xff).{18}", re.DOTALL)
+_JUNK_PREFIXES = (".", "~$")
+_JUNK_NAMES = frozenset(
+    {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
+    | {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
+)
 
 _Entry = tuple[str, list[int] | str]
 """A member's name, with its numbers or with the name that it is a link to."""
@@ -69,6 +83,11 @@ class Members(NamedTuple):
     names: list[str]
     starts: Ints
     sizes: Ints
+
+
+def is_junk(name: str) -> bool:
+    """Whether a file or folder is hidden, or one that an operating system leaves behind."""
+    return name.startswith(_JUNK_PREFIXES) or name.lower() in _JUNK_NAMES
 
 
 def members(blob: Blob) -> Members:
@@ -100,20 +119,24 @@ def _decompressed(blob: Blob, magic: bytes) -> Iterator[bytes]:
 class Archive:
     """The index of an archive, which is kept in the cache folder. Its first bytes tell its format."""
 
-    def __init__(self, blob: Blob, shelf: Shelf | None) -> None:
+    def __init__(self, blob: Blob, shelf: Shelf | None, encoding: str | None = None) -> None:
+        """`encoding` is that of the names, where the archive states none."""
         self.name, self._shelf = blob.name, shelf
         with _blaming(blob):
             wait_until_settled(blob.stamp() or ())
-            self.is_zip = blob.read(0, 6).startswith((b"PK\3\4", b"PK\5\6"))
+            self.is_zip = blob.read(0, 6).startswith((b"PK\3\4", b"PK\5\6", b"PK\7\x08"))
             self.whole = blob if self.is_zip else unpacked(blob, shelf)
             self._stamp = self.whole.stamp() or ()
-            key = f"members of {self.whole.key}\n{version_of(self._stamp)}"
+            key = f"members in {encoding} of {self.whole.key}\n{version_of(self._stamp)}"
             if shelf and self._stamp and (kept := shelf.get(key)):
                 self.names, self.numbers = _read_index(kept)
             else:
-                self.names, self.numbers = _indexed(
-                    blob, (_zip_entries if self.is_zip else _tar_entries)(self.whole)
-                )
+                entries = _zip_entries if self.is_zip else _tar_entries
+                try:
+                    self.names, self.numbers = _indexed(blob, entries(self.whole, encoding))
+                except _DAMAGE:
+                    _refuse_other_format(blob)
+                    raise
                 if shelf and self._stamp:
                     shelf.put(key, _index_bytes(self.names, self.numbers))
 
@@ -126,6 +149,19 @@ class Archive:
         member = _ZipMember(stored, *rest)
         is_large = member.method != zipfile.ZIP_STORED and member.size() > _MOST_BYTES_IN_MEMORY
         return CopyBlob(member, member.pieces, self._shelf, "unpacked") if is_large else member
+
+
+def _refuse_other_format(blob: Blob) -> None:
+    """To copy such a file again would not help."""
+    start = blob.read(0, 256)
+    for pattern, why in _MISTAKEN_FOR_ARCHIVES.items():
+        if re.match(pattern, start):
+            raise StorageError(f"{blob.name} {why}")
+    if _END_OF_A_LATER_PART.fullmatch(blob.read(max(blob.size() - 22, 0))):
+        raise StorageError(
+            f"{blob.name} is the last part of a split zip file. Join the parts, as `zip -s 0 parts.zip --out "
+            "whole.zip` does."
+        )
 
 
 def _index_bytes(names: list[str], numbers: Ints) -> bytes:
@@ -143,17 +179,19 @@ def _indexed(archive: Blob, entries: Iterator[_Entry]) -> tuple[list[str], Ints]
     """The names and numbers of the files. A name that comes twice stays twice, and a link is its target."""
     listed = [(_inside(archive, name), found) for name, found in entries]
     targets = dict(listed)
-    numbers = []
+    names, numbers = [], []
     for name, found in listed:
         for _ in range(_MOST_LINKS_FOLLOWED):
             found = targets.get(posixpath.normpath(found), found) if isinstance(found, str) else found
-        if isinstance(found, str):
+        if not isinstance(found, str):
+            names.append(name)
+            numbers.append(found)
+        elif not any(map(is_junk, name.split("/"))):
             raise StorageError(
                 f"In {archive.name}, {excerpt(name)} is a link to {excerpt(found)}, which is no file of that "
                 "archive. Pack it again with the files in place of the links, as `tar -h` does."
             )
-        numbers.append(found)
-    return [name for name, _ in listed], np.array(numbers or np.zeros((0, 2)), np.int64)
+    return names, np.array(numbers or np.zeros((0, 2)), np.int64)
 
 
 def _inside(archive: Blob, name: str) -> str:
@@ -166,14 +204,14 @@ def _inside(archive: Blob, name: str) -> str:
     return plain
 
 
-def _tar_entries(blob: Blob) -> Iterator[_Entry]:
+def _tar_entries(blob: Blob, encoding: str | None) -> Iterator[_Entry]:
     size, count = blob.size(), 0
     progress = Progress(size // 10**6, f"Listing {posixpath.basename(blob.name)}", "MB")
     try:
         with blob.stream(keep=True) as file:
             # Tar files may be joined end to end.
             while True:
-                with tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as archive:
+                with tarfile.open(fileobj=file, mode="r:", encoding=encoding or "utf-8") as archive:
                     while (member := archive.next()) is not None:
                         # It would keep a large object for every member.
                         archive.members.clear()  # type: ignore[attr-defined]
@@ -204,7 +242,7 @@ def _tar_entry(blob: Blob, member: tarfile.TarInfo) -> Iterator[_Entry]:
         yield member.name, posixpath.join(posixpath.dirname(member.name) * member.issym(), member.linkname)
 
 
-def _zip_entries(blob: Blob) -> Iterator[_Entry]:
+def _zip_entries(blob: Blob, encoding: str | None) -> Iterator[_Entry]:
     size = blob.size()
     # The count in the record that ends a large zip file spares reading a directory that would be refused.
     end = blob.read(max(size - 98, 0))
@@ -216,8 +254,8 @@ def _zip_entries(blob: Blob) -> Iterator[_Entry]:
         _require_ratio(blob, sum(member.file_size for member in listed), size)
         starts = sorted({member.header_offset for member in listed})
         ends = dict(zip(starts, [*starts[1:], archive.start_dir], strict=False))
-        for member in listed:
-            if not (name := _zip_name(member)) or name.endswith("/"):
+        for member, name in zip(listed, _zip_names(blob, listed, encoding), strict=True):
+            if not name or name.endswith("/"):
                 continue
             if member.flag_bits & _ENCRYPTED or member.compress_type not in _ZIP_METHODS:
                 how = "a password" if member.flag_bits & _ENCRYPTED else f"method {member.compress_type}"
@@ -236,13 +274,48 @@ def _zip_entries(blob: Blob) -> Iterator[_Entry]:
             yield name, [start, length, packed, member.file_size, member.compress_type, member.CRC]
 
 
-def _zip_name(member: zipfile.ZipInfo) -> str:
-    name = member.filename.replace("\\", "/")
-    if not member.flag_bits & _NAME_IS_UTF8 and not name.isascii():
-        # macOS and Linux write UTF-8, and do not say so.
-        with suppress(UnicodeError):
-            return name.encode("cp437").decode()
+def _zip_names(archive: Blob, listed: list[zipfile.ZipInfo], encoding: str | None) -> list[str]:
+    names = list(map(_zip_name, listed))
+    # One encoding holds for all, or a folder might get two names.
+    encoding = encoding or _encoding_of(archive, [name for name in names if isinstance(name, bytes)])
+    try:
+        texts = [name if isinstance(name, str) else name.decode(encoding) for name in names]
+    except UnicodeError as error:
+        raise _unknown_encoding(archive, f"are not {encoding}") from error
+    return [text.replace("\\", "/") for text in texts]
+
+
+def _zip_name(member: zipfile.ZipInfo) -> str | bytes:
+    """Bytes, if the archive does not say what they spell."""
+    if member.flag_bits & _NAME_IS_UTF8 or member.orig_filename.isascii():
+        return member.filename
+    name = member.orig_filename.encode("cp437")
+    # Info-ZIP's Unicode Path field, which zipfile reads only from Python 3.12 on.
+    mark = rb"up(..)\x01" + re.escape(struct.pack("<I", zlib.crc32(name)))
+    if found := re.search(mark, member.extra, re.DOTALL):
+        return member.extra[found.end() : found.end(1) + int.from_bytes(found[1], "little")].decode() or name
     return name
+
+
+def _encoding_of(archive: Blob, names: list[bytes]) -> str:
+    """macOS and Linux write UTF-8 without saying so, and Windows the code page of its language."""
+    with suppress(UnicodeError):
+        b"/".join(names).decode()
+        return "utf-8"
+    # A folder's name may become a class. In Western Europe's languages, most of its letters are plain.
+    folders = {part for name in names for part in re.split(rb"[/\\]", name)[:-1] if not part.isascii()}
+    text = b"".join(folders).decode("cp850")
+    others = [each for each in text if not each.isascii()]
+    if not all(map(str.isalpha, others)) or len(others) > len(re.findall("[A-Za-z]", text)):
+        raise _unknown_encoding(archive, "are in a Windows code page that it does not state")
+    return "cp850"
+
+
+def _unknown_encoding(archive: Blob, problem: str) -> StorageError:
+    return StorageError(
+        f'The names in {archive.name} {problem}. Pass storage_options={{"metadata_encoding": "cp932"}} for '
+        'Japanese, "gbk" for Chinese, "cp949" for Korean, "cp866" for Russian or "cp850" for Western Europe.'
+    )
 
 
 @dataclass(frozen=True)

@@ -86,6 +86,8 @@ class Request(NamedTuple):
 Answer: TypeAlias = Reply | Failure
 _BROKEN_REPLY = Failure(None, "its reply broke off")
 NO_RANGES = Failure(200, "it sends no ranges")
+NO_VERSION = "0"
+"""obstore dates a file to 1970 if its server does not."""
 
 
 def settings_for(url: str, options: Mapping[str, Any]) -> str:

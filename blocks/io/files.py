@@ -8,7 +8,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import chain, islice, product
+from itertools import chain, islice, product, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from blocks.core.strict import strict
 from blocks.core.tags import saved_as
 from blocks.core.threads import sweep
 from blocks.core.types import FilePath, L, as_l, one_or_many
+from blocks.io.archives import is_junk
 from blocks.io.blob import READS_IN_FLIGHT
 from blocks.io.places import Place, as_path, exists, is_file, is_folder, storage
 from blocks.io.storage import ARCHIVE
@@ -39,13 +40,7 @@ VIDEO_EXTENSIONS = (
 )
 _WILD, _BRACES = re.compile(r"[*?[]"), re.compile(r"{.*}")
 _SPLIT = re.compile("train(ing)?|val(id(ation)?)?|test(ing)?", re.IGNORECASE)
-_NOTES = re.compile("readme|licen[cs]e|citation", re.IGNORECASE)
 _MOST_NAMES = 1_000_000
-_JUNK_PREFIXES = (".", "~$")
-_JUNK_NAMES = frozenset(
-    {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
-    | {"thumbs.db", "ehthumbs.db", "desktop.ini"}
-)
 
 
 @saved_as("get_files")
@@ -164,11 +159,8 @@ def require_folder(name: str, value: object) -> Path:
 
 def as_folder(path: Path) -> Path:
     """`path`; or for an archive of one folder, such as `pets.zip` of `pets`, that folder. A split is not entered."""
-    if isinstance(path, Place) and ARCHIVE.search(path.name) and path.is_file():
-        entries = [each for each in _entries(path) if each.is_dir() or not _NOTES.match(each.name)]
-        if len(entries) == 1 and entries[0].is_dir() and not _SPLIT.fullmatch(entries[0].name):
-            return path / entries[0].name
-    return path
+    wrappers = path.wrappers() if isinstance(path, Place) and ARCHIVE.search(path.name) else []
+    return [path, *takewhile(lambda each: not _SPLIT.fullmatch(each.name), wrappers)][-1]
 
 
 def expand(pattern: FilePath) -> list[Path]:
@@ -221,7 +213,7 @@ def _matches(pattern: Path) -> list[Path]:
         found: Iterable[Path] = start.glob("/".join(pattern.parts[depth:]))
     else:
         found = map(as_path, glob.glob(str(pattern), recursive=True))  # noqa: PTH207  It follows links.
-    return [each for each in found if not any(map(_is_junk, each.parts[depth:])) and is_file(each)]
+    return [each for each in found if not any(map(is_junk, each.parts[depth:])) and is_file(each)]
 
 
 def what_is_instead(path: Path) -> str:
@@ -324,19 +316,15 @@ def _is_folder(entry: os.DirEntry[str] | _Child) -> bool:
     return os.path.isdir(entry) if entry.is_symlink() and not isinstance(entry, _Child) else entry.is_dir()
 
 
-def _is_junk(name: str) -> bool:
-    return name.startswith(_JUNK_PREFIXES) or name.lower() in _JUNK_NAMES
-
-
 def _entries(folder: Path, deep: bool = False) -> list[os.DirEntry[str] | _Child]:
     """`deep` says that the folders beneath it are listed next."""
     entries: list[os.DirEntry[str] | _Child]
     try:
         if isinstance(folder, Place):
-            entries = [_Child(*each) for each in folder.children(deep=deep).items() if not _is_junk(each[0])]
+            entries = [_Child(*each) for each in folder.children(deep=deep).items() if not is_junk(each[0])]
         else:
             with os.scandir(folder) as scan:
-                entries = [entry for entry in scan if not _is_junk(entry.name)]
+                entries = [entry for entry in scan if not is_junk(entry.name)]
     except OSError as error:
         raise DataError(f"The folder {excerpt(folder)} cannot be listed: {error.strerror}.") from error
     # macOS stores accents apart from their letters, which would sort them differently.

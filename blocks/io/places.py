@@ -21,6 +21,7 @@ from typing import IO, TYPE_CHECKING, Any, ClassVar, Self, TypeGuard
 from blocks.core.types import FilePath
 from blocks.io.blob import AbsentBlob, Blob, FileBlob, MemoryBlob, Missing, missing
 from blocks.io.storage import ARCHIVE, URL, BadUrl, Storage, current_storage, storage
+from blocks.io.trees import ArchiveTree
 
 __all__ = [
     "Place",
@@ -88,7 +89,19 @@ class Place(_LocalPath):
         return self if self.is_url else type(self)(Path(self).absolute())
 
     def resolve(self, strict: bool = False) -> Self:
-        return type(self)(os.path.normpath(self.absolute()))
+        """In an archive, it is also spelt as the archive spells it."""
+        whole = type(self)(os.path.normpath(self.absolute()))
+        tree, path = (
+            self.storage.locate(text, opens_last=False) if ARCHIVE.search(text := str(whole)) else (None, "")
+        )
+        if not isinstance(tree, ArchiveTree) or text.endswith(f"/{path}"):
+            return whole
+        return next(each for each in whole.parents if ARCHIVE.search(each.name) and each.is_file()) / path
+
+    def wrappers(self) -> list[Self]:
+        """If it is an archive, the folders that hold all its data, from the outside in."""
+        tree, path = self.storage.locate(str(self), opens_last=True)
+        return [self / each for each in tree.wrappers] if isinstance(tree, ArchiveTree) and not path else []
 
     def is_symlink(self) -> bool:
         return False

@@ -4,6 +4,7 @@ import copy
 import errno
 import re
 import time
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -17,7 +18,7 @@ from blocks.core.errors import StorageError
 from blocks.core.secrets import Secret
 from blocks.io import clients
 from blocks.io.blob import Blob, Stamp, changed, fixed_stamp, held, hold, missing, version_of
-from blocks.io.clients import NO_RANGES, Answer, Entry, Failure, Reply, Request
+from blocks.io.clients import NO_RANGES, NO_VERSION, Answer, Entry, Failure, Reply, Request
 from blocks.io.local_copy import CopyBlob
 from blocks.io.shelf import Shelf
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 # Whoever reads the start of a file this small will soon want the rest.
 _SMALL_FILE = 2 << 20
 _SECONDS_GIVEN_UP = 10
+_THIS_RUN = uuid.uuid4().hex
 _KEYS = {
     "s3": 'Check `key`, `secret` and `endpoint_url` in storage_options, or pass {"anon": True} for a public bucket.',
     "gs": 'Check `token` in storage_options, or pass {"anon": True} for a public bucket.',
@@ -51,6 +53,7 @@ class Server:
         """
         self.url, self._options, self._login, self._is_named = url, options, login or Secret({}), is_named
         self.sends_ranges = True
+        self._run = _THIS_RUN
         self._has_answered = False
         self._given_up: tuple[float, Failure] | None = None
 
@@ -112,7 +115,8 @@ class Server:
 
     def stated(self, entry: Entry) -> Entry:
         """An entry from a reply, as a listing would give it."""
-        return entry
+        # With no tag and no time, a change cannot be seen, so what a cache has from another run is not trusted.
+        return entry if entry.version != NO_VERSION else Entry(entry.size, self._run)
 
     def listed(self, action: Literal["first", "children", "all"], key: str) -> Reply:
         """Raises `FileNotFoundError` if there is no such bucket."""

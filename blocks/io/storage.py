@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, Self, cast
 from urllib.parse import unquote, urlsplit
 
 from blocks.core.checks import require_bytes
@@ -29,7 +29,7 @@ _SCHEMES = {"s3a": "s3", "gcs": "gs", "abfs": "az", "abfss": "az"}
 _SCHEMES |= {name: name for name in ("s3", "gs", "az", "hf", "http", "https")}
 # A Path joins the two slashes of a URL.
 URL = re.compile(rf"(?:[a-z][a-z0-9+]+(?=://)|(?:{'|'.join(_SCHEMES)})(?=:[/\\])):[/\\]/?", re.IGNORECASE)
-ARCHIVE = re.compile(r"\.(?:zip|tar(?:\.(?:gz|bz2|xz))?|tgz|tbz2|txz)(?=[/\\]|$)", re.IGNORECASE)
+ARCHIVE = re.compile(r"\.(?:zip|tar(?:\.(?:gz|bz2|xz))?|tgz|tbz2?|txz)(?=[/\\]|$)", re.IGNORECASE)
 _FOR_ANY_SERVER = ("connect_timeout", "read_timeout", "retries")
 
 
@@ -44,7 +44,8 @@ class Storage:
         self.options, self.shelf = StorageOptions({}) if options is None else options, shelf
         self._logins = Secret({})
         """By a server's or a file's plain URL, what the user wrote with it: a password, or a query."""
-        self._trees: dict[str, Tree | None] = {}
+        self._servers: dict[str, ServerTree] = {}
+        self._archives: dict[str, ArchiveTree | None] = {}
         self._guests: dict[Storage, Storage] = {}
         self.place_class: type | None = None
 
@@ -58,10 +59,8 @@ class Storage:
         if other not in self._guests:
             guest = self._guests[other] = Storage(other.options, self.shelf)
             guest._logins = other._logins
-            # An archive's members read through the blob that it was opened with.
-            guest._trees = {
-                key: tree for key, tree in other._trees.items() if not isinstance(tree, ArchiveTree)
-            }
+            # Archives are not taken over, as their members read through the blob that each was opened with.
+            guest._servers = dict(other._servers)
         return self._guests[other]
 
     def plain(self, text: str, *, is_argument: bool = False) -> str:
@@ -100,8 +99,8 @@ class Storage:
             )
         else:
             whole, query = os.path.abspath(text).replace(os.sep, "/"), ""
-        inner = None
-        tree: Tree | None = None
+        inner = ""
+        tree: ArchiveTree | None = None
         for found in ARCHIVE.finditer(
             whole, whole.find("/", whole.find("//") + 2) % len(whole) if is_url else 0
         ):
@@ -109,25 +108,22 @@ class Storage:
                 break
             if opened := self._archive(whole[: found.end()], query):
                 tree, inner = opened, whole[found.end() + 1 :]
-        if inner is not None:
-            return tree, _normal(inner)
+        if tree is not None:
+            return tree, tree.stored(_normal(inner))
         return self._on_server(whole, query) if is_url else (None, text)
 
-    def _archive(self, text: str, query: str) -> Tree | None:
+    def _archive(self, text: str, query: str) -> ArchiveTree | None:
         key = f"{text}?{query}"
-        if key not in self._trees:
+        if key not in self._archives:
             tree, path = self.locate(key if query else text, opens_last=False)
-            if tree is None:
-                blob = FileBlob(text)
-                is_file = os.path.isfile(text)
-                self._trees[key] = _local_archive(text, blob.stamp(), self.shelf) if is_file else None
-            elif tree.is_file(path):
-                self._trees[key] = ArchiveTree(
-                    Archive(tree.blob(path, without_login(text), self.shelf), self.shelf)
-                )
-            else:
-                self._trees[key] = None
-        return self._trees[key]
+            encoding, found = cast(str | None, self.options.get("metadata_encoding")), None
+            if tree is None and os.path.isfile(text):
+                found = _local_archive(text, FileBlob(text).stamp(), self.shelf, encoding)
+            elif tree is not None and tree.is_file(path):
+                blob = tree.blob(path, without_login(text), self.shelf)
+                found = ArchiveTree(Archive(blob, self.shelf, encoding))
+            self._archives[key] = found
+        return self._archives[key]
 
     def _on_server(self, url: str, query: str) -> tuple[Tree, str]:
         scheme, _, rest = url.partition("://")
@@ -144,9 +140,9 @@ class Storage:
                     f"After {scheme}:// write the name of the bucket alone. Its keys, endpoint or account go into "
                     "storage_options."
                 )
-        if not isinstance(tree := self._trees.get(key := f"{scheme}://{top}"), ServerTree):
+        if (tree := self._servers.get(key := f"{scheme}://{top}")) is None:
             server = HubServer(hub, self.options) if hub else Server(key, self.options, None, is_named=True)
-            tree = self._trees[key] = ServerTree(server)
+            tree = self._servers[key] = ServerTree(server)
         return tree, _normal(path)
 
     def _on_web(self, url: str, query: str) -> tuple[Tree, str]:
@@ -163,7 +159,7 @@ class Storage:
         if query or re.search(r"//|/$|%2f|/\.\.?/", parts.path, re.IGNORECASE) or "\ufffd" in path:
             login["url"], path = f"{bare}?{query}".removesuffix("?"), ""
         key = f"{origin} {is_named} {login}"
-        if not isinstance(tree := self._trees.get(key), ServerTree):
+        if (tree := self._servers.get(key)) is None:
             options = (
                 self.options
                 if is_named
@@ -173,7 +169,7 @@ class Storage:
                 Server(bare if "url" in login else origin, options, Secret(login), is_named=is_named)
             )
             if is_named or "url" not in login:
-                self._trees[key] = tree
+                self._servers[key] = tree
         return tree, path
 
 
@@ -202,9 +198,9 @@ def _normal(path: str) -> str:
 
 
 @lru_cache(4)
-def _local_archive(file: str, stamp: Stamp | None, shelf: Shelf | None) -> Tree:
+def _local_archive(file: str, stamp: Stamp | None, shelf: Shelf | None, encoding: str | None) -> ArchiveTree:
     """Paths that come as text, outside a build, would otherwise each read the archive's index."""
-    return ArchiveTree(Archive(FileBlob(file), shelf))
+    return ArchiveTree(Archive(FileBlob(file), shelf, encoding))
 
 
 _CURRENT: ContextVar[Storage | None] = ContextVar("storage", default=None)

@@ -5,10 +5,12 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import Literal
+from unicodedata import normalize
 
 from blocks.core.errors import StorageError
-from blocks.io.archives import Archive
+from blocks.io.archives import Archive, is_junk
 from blocks.io.blob import AbsentBlob, Blob
 from blocks.io.clients import Entry, Reply
 from blocks.io.remote import RemoteBlob, Server
@@ -16,6 +18,7 @@ from blocks.io.shelf import Shelf
 
 # Past this many questions about the files of one folder, it is quicker to list it.
 _MOST_LOOK_UPS = 16
+_NOTES = re.compile("readme|licen[cs]e|citation", re.IGNORECASE)
 
 
 class Tree(ABC):
@@ -66,6 +69,35 @@ class ArchiveTree(Tree):
 
     def blob(self, path: str, name: str, shelf: Shelf | None) -> Blob:
         return self._archive.member(self._places[path], name) if path in self._places else AbsentBlob(name)
+
+    def stored(self, path: str) -> str:
+        """The member that `path` means. It may leave out the `wrappers`, and compose its accents otherwise."""
+        for each in (path, *(f"{top}/{path}" for top in self.wrappers)):
+            if each in self._places or each in self._folders:
+                return each
+            if found := self._composed.get(normalize("NFC", each)):
+                return found
+        return path
+
+    @cached_property
+    def wrappers(self) -> list[str]:
+        """The folders that hold everything but a README or a licence, from the outside in."""
+        found = [""]
+        while True:
+            children = self._folders[found[-1]]
+            names = (
+                name for name in children if not is_junk(name) and (children[name] or not _NOTES.match(name))
+            )
+            if (name := next(names, None)) is None or not children[name] or any(names):
+                return found[1:]
+            found.append(f"{found[-1]}/{name}".lstrip("/"))
+
+    @cached_property
+    def _composed(self) -> dict[str, str]:
+        # macOS stores accents apart from their letters, and finds a file by either spelling.
+        return {
+            normalize("NFC", name): name for name in (*self._places, *self._folders) if not name.isascii()
+        }
 
 
 class ServerTree(Tree):

@@ -6,6 +6,7 @@ import struct
 import tarfile
 import tempfile
 import zipfile
+import zlib
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ import pytest
 from blocks import DataError, ImageDataLoaders, get_files
 from blocks.io import archives
 from blocks.io.archives import members, unpacked
+from blocks.io.files import as_folder
 from blocks.io.places import as_blob, as_path, storage
 from tests.io.sets import SMALL, assert_same, packed, write_pets
 
@@ -228,3 +230,96 @@ def test_an_archive_of_one_folder_and_its_readme_stands_for_that_folder(tmp_path
     (pets.parent / "README.md").write_text("Pets")
     file = shutil.make_archive(tmp_path / "set", "zip", pets.parent)
     assert_same(ImageDataLoaders.from_folder(file, **SMALL), ImageDataLoaders.from_folder(pets, **SMALL))
+
+
+class Unmarked(zipfile.ZipInfo):
+    """A member whose name is in `encoding`, with no word of that."""
+
+    encoding = "utf-8"
+
+    def _encodeFilenameFlags(self):
+        return self.filename.encode(self.encoding), self.flag_bits
+
+
+def write_unmarked(file, names, encoding, *, adds_unicode=False):
+    with zipfile.ZipFile(file, "w") as archive:
+        for name in names:
+            member = Unmarked(name)
+            member.encoding = encoding
+            if adds_unicode:
+                field = struct.pack("<BI", 1, zlib.crc32(name.encode(encoding))) + name.encode()
+                member.extra = struct.pack("<2H", 0x7075, len(field)) + field
+            archive.writestr(member, name)
+    return file
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        # The second byte of 表 is a backslash, and the bytes of 图片 are UTF-8 too.
+        ("cp932", ["猫/1", "表示/1"]),
+        ("gbk", ["图片/1", "图片/狗"]),
+        ("cp866", ["кот/1", "пёс/1"]),
+    ],
+)
+def test_folders_in_an_unstated_code_page_are_refused_until_it_is_named(encoding, names, tmp_path):
+    file = write_unmarked(tmp_path / "a.zip", [*names, "b"], encoding)
+    expected = {name: name.encode() for name in [*names, "b"]}
+    with storage({"metadata_encoding": encoding}, cache=tmp_path / "cache"):
+        assert contents_of(file) == expected
+    with storage(cache=tmp_path / "cache"), pytest.raises(DataError, match=r"code page.*metadata_encoding"):
+        get_files(file)
+    with pytest.raises(DataError, match="are not ascii"):
+        get_files(file, storage_options={"metadata_encoding": "ascii"})
+    assert contents_of(write_unmarked(tmp_path / "b.zip", expected, encoding, adds_unicode=True)) == expected
+
+
+def test_western_names_and_any_name_of_a_file_need_no_encoding(tmp_path):
+    names = ["Käfer/1", "ørn/é"]
+    assert list(contents_of(write_unmarked(tmp_path / "a.zip", names, "cp850"))) == names
+    files = get_files(write_unmarked(tmp_path / "b.zip", ["cat/猫", "dog/狗"], "gbk"))
+    assert [(file.parent.name, file.read_text("utf-8")) for file in files] == [
+        ("cat", "cat/猫"),
+        ("dog", "dog/狗"),
+    ]
+
+
+def test_a_path_may_leave_out_the_folders_around_everything(tmp_path):
+    contents = {"content/pets/cat/cafe\u0301": b"1", "content/pets/dog/2": b"2", "content/.DS_Store": b""}
+    archive = as_path(write_zip(tmp_path / "a.zip", contents))
+    assert as_folder(archive) == archive / "content/pets"
+    for top in ("", "pets", "content/pets"):
+        assert (archive / top / "cat/caf\xe9").read_bytes() == b"1"
+        assert (archive / top / "dog/2").resolve() == archive / "content/pets/dog/2"
+        assert not (archive / top / "cat/2").exists()
+
+
+def test_splits_may_each_be_an_archive(tmp_path):
+    (tmp_path / "set").mkdir()
+    for split, count in (("train", 4), ("val", 2)):
+        packed(write_pets(tmp_path, count, 20 + count).rename(tmp_path / split), "zip", tmp_path / "set")
+    with pytest.raises(DataError, match=r'train="train\.zip"'):
+        ImageDataLoaders.from_folder(tmp_path / "set", **SMALL)
+    dls = ImageDataLoaders.from_folder(tmp_path / "set", "train.zip", "val.zip", **SMALL)
+    assert_same(dls, ImageDataLoaders.from_folder(tmp_path, **SMALL))
+
+
+def test_a_dead_link_in_a_hidden_folder_is_passed_over(tmp_path):
+    assert contents_of(write_tar(tmp_path / "a.tar", {".venv/python": "/bin/python", "a": b"1"})) == {
+        "a": b"1"
+    }
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (b"\n<!DOCTYPE html><title>Sign in</title>", "web page"),
+        (b"7z\xbc\xaf\x27\x1c", "7z file"),
+        (b"the rest" + b"PK\5\6\2\0" + bytes(16), "split zip file"),
+    ],
+)
+def test_what_is_only_named_like_an_archive_is_told_what_it_is(data, cause, tmp_path):
+    (tmp_path / "a.zip").write_bytes(data)
+    with pytest.raises(DataError, match=cause):
+        get_files(tmp_path / "a.zip")

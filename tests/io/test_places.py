@@ -3,7 +3,10 @@
 import json
 import pickle
 import shutil
+import unicodedata
+import zipfile
 from pathlib import Path
+from threading import get_ident
 
 import numpy as np
 import pandas as pd
@@ -30,6 +33,7 @@ from blocks import (
 from blocks.cli import main
 from blocks.io.files import expand
 from blocks.io.places import as_blob, as_path, storage
+from blocks.io.remote import RemoteBlob
 from tests.io.sets import SMALL, assert_same, packed, photo, write_pets
 
 
@@ -95,8 +99,6 @@ def test_an_archive_anywhere_gives_the_folders_batches(form, pets, put):
 @pytest.mark.filterwarnings("ignore::blocks.DataWarning")
 def test_annotated_sets_give_the_folders_batches(name, build, form, data, put):
     source, keywords = put(data / name, form)
-    if (name, form) == ("camvid", "local zip"):
-        source += "/camvid"
     assert_same(build(source, **SMALL, **keywords), build(data / name, **SMALL))
 
 
@@ -382,3 +384,70 @@ def test_the_check_finds_the_layout_and_its_code_loads_it(name, form, data, put,
     assert reports[0]["title"].rpartition(": ")[2] == reports[1]["title"].rpartition(": ")[2]
     assert len(reports[0]["findings"]) == len(reports[1]["findings"])
     assert [len(each.dataset) for each in built[0]] == [len(each.dataset) for each in built[1]]
+
+
+@pytest.fixture(scope="module")
+def accented(tmp_path_factory):
+    """Twelve images with accents in their names, as COCO, VOC and a table describe them."""
+    (root := tmp_path_factory.mktemp("accented") / "set").mkdir()
+    names = [f"caf\xe9{number}" for number in range(12)]
+    corners = "<xmin>1</xmin><ymin>2</ymin><xmax>{}</xmax><ymax>9</ymax>"
+    coco = {
+        "images": [{"id": n, "file_name": f"{name}.jpg"} for n, name in enumerate(names)],
+        "categories": [{"id": 1, "name": "a"}],
+        "annotations": [{"image_id": n, "category_id": 1, "bbox": [1, 2, 3 + n, 4]} for n in range(12)],
+    }
+    texts = {
+        "coco.json": json.dumps(coco),
+        "labels.csv": "image,label\n"
+        + "".join(f"{name}.jpg,{'ab'[n % 2]}\n" for n, name in enumerate(names)),
+        "ImageSets/Main/train.txt": "\n".join(names[:8]),
+        "ImageSets/Main/val.txt": "\n".join(names[8:]),
+    }
+    for n, name in enumerate(names):
+        box = f"<object><name>a</name><bndbox>{corners.format(5 + n)}</bndbox></object>"
+        texts[f"Annotations/{name}.xml"] = f"<annotation>{box}</annotation>"
+    files = {name: text.encode() for name, text in texts.items()}
+    for name, data in (files | {f"images/{name}.jpg": photo(n) for n, name in enumerate(names)}).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(data)
+    return root
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        DetectionDataLoaders.from_coco,
+        DetectionDataLoaders.from_voc,
+        lambda path, **options: DetectionDataLoaders.from_coco(
+            path / "coco.json", path / "images", **options
+        ),
+        lambda path, **options: ImageDataLoaders.from_csv(path, folder="images", **options),
+    ],
+)
+def test_a_macs_zip_of_nested_folders_gives_the_folders_batches(build, accented, tmp_path):
+    with zipfile.ZipFile(tmp_path / "set.zip", "w") as archive:
+        for file in get_files(accented):
+            name = unicodedata.normalize("NFD", f"data/set/{file.relative_to(accented).as_posix()}")
+            archive.write(file, name)
+            archive.writestr(f"__MACOSX/{name}", "")
+    assert_same(build(tmp_path / "set.zip", **SMALL), build(accented, **SMALL))
+
+
+def test_the_check_takes_a_tar_of_images_and_their_table_for_no_shard(accented, tmp_path, capsys):
+    unwanted = shutil.ignore_patterns("*.xml", "*.json", "*.txt")
+    folder = shutil.copytree(accented, tmp_path / "plain", ignore=unwanted)
+    main(["check", shutil.make_archive(tmp_path / "set", "gztar", folder), "--json"])
+    exec(json.loads(capsys.readouterr().out)["code"], names := {})
+    assert (names["dls"].vocab, sum(len(each.dataset) for each in names["dls"])) == (["a", "b"], 12)
+
+
+def test_text_files_on_a_server_are_read_side_by_side(tmp_path, s3, monkeypatch):
+    for label, number in np.ndindex(2, 8):
+        (folder := tmp_path / f"texts/class {label}").mkdir(parents=True, exist_ok=True)
+        (folder / f"{number}.txt").write_text("word " * (1 + 2 * number + label))
+    url, readers, read = s3.upload(tmp_path / "texts"), [], RemoteBlob.read
+    monkeypatch.setattr(RemoteBlob, "read", lambda *args: readers.append(get_ident()) or read(*args))
+    TextDataLoaders.from_folder(url, bs=4, storage_options=s3.options)
+    assert len(readers) >= 16
+    assert get_ident() not in readers

@@ -247,11 +247,10 @@ def test_dead_links_in_cells_are_faults_of_their_rows(pets, http_server, plain):
     assert SECRET not in repr(dls.skipped)
 
 
-@pytest.mark.parametrize("small", [0, 2 << 20])
-def test_a_server_that_sends_no_ranges_serves_archives_and_files(small, pets, plain, tmp_path, monkeypatch):
-    monkeypatch.setattr(remote, "_SMALL_FILE", small)
+@pytest.fixture
+def top(tmp_path, monkeypatch):
+    """The URL of `tmp_path` on Python's own web server."""
     monkeypatch.setattr(SimpleHTTPRequestHandler, "log_message", lambda *_: None)
-    shutil.copytree(pets, tmp_path / "pets")
     with ThreadingHTTPServer(
         (HOST, 0), partial(SimpleHTTPRequestHandler, directory=tmp_path), False
     ) as server:
@@ -259,12 +258,32 @@ def test_a_server_that_sends_no_ranges_serves_archives_and_files(small, pets, pl
         server.server_bind()
         server.server_activate()
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        top = f"http://{HOST}:{server.server_port}"
-        for packing in ("zip", "tar"):
-            dls = ImageDataLoaders.from_folder(f"{top}/{Path(packed(pets, packing, tmp_path)).name}", **SMALL)
-            assert_same([dls.valid], [plain.valid])
-        assert_same(from_urls(urls_under(f"{top}/pets", pets)), plain)
+        yield f"http://{HOST}:{server.server_port}"
         server.shutdown()
+
+
+@pytest.mark.parametrize("small", [0, 2 << 20])
+def test_a_server_that_sends_no_ranges_serves_archives_and_files(
+    small, top, pets, plain, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(remote, "_SMALL_FILE", small)
+    shutil.copytree(pets, tmp_path / "pets")
+    for packing in ("zip", "tar"):
+        dls = ImageDataLoaders.from_folder(f"{top}/{Path(packed(pets, packing, tmp_path)).name}", **SMALL)
+        assert_same([dls.valid], [plain.valid])
+    assert_same(from_urls(urls_under(f"{top}/pets", pets)), plain)
+
+
+def test_a_file_with_no_tag_and_no_time_is_not_taken_from_an_earlier_run(top, tmp_path, monkeypatch):
+    send = SimpleHTTPRequestHandler.send_header
+    monkeypatch.setattr(
+        SimpleHTTPRequestHandler, "send_header", lambda *args: args[1] == "Last-Modified" or send(*args)
+    )
+    for run in ("one", "two"):
+        monkeypatch.setattr(remote, "_THIS_RUN", run)
+        (tmp_path / "a.txt").write_text(run)
+        with storage(cache=tmp_path / "cache"):
+            assert as_path(f"{top}/a.txt").read_text() == run
 
 
 @pytest.mark.parametrize("packing", [None, "zip", "tar", "gztar"])
