@@ -628,3 +628,9 @@ def test_plain_lines_and_quoted_cells_are_read_alike_wherever_a_chunk_ends(read,
     frame = read('name,label\n é\u3000,\ta\x1f\nb,\n , \n"c\nd, e\nf\ng",a\nh,\xa0b\ni,a', header=0)
     assert cells(frame) == [["é", "a"], ["b", ""], ["c\nd, e\nf\ng", "a"], ["h", "b"], ["i", "a"]]
     assert list(frame.index) == [2, 3, 5, 9, 10]
+
+
+def test_cells_may_be_parted_by_two_colons(read):
+    assert cells(read("1::1193::5\n2::661::3.5\n")) == [["1", "1193", "5"], ["2", "661", "3.5"]]
+    films = read('1::"Up", Up: Away::Drama\n2::Heat::Crime\n', delimiter="::", header=None)
+    assert cells(films) == [["1", '"Up", Up: Away', "Drama"], ["2", "Heat", "Crime"]]

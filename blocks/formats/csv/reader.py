@@ -42,6 +42,8 @@ if TYPE_CHECKING:
 
 _DEFAULT_FILES = ("labels.csv", "train.csv")
 
+_IN_PLACE_OF_COLONS = "\N{PROPORTION}"
+
 
 def locate_csv(path: FilePath, csv_fname: FilePath) -> tuple[Path, Path]:
     """The data's folder and its CSV file. `path` is that folder, or the file itself."""
@@ -93,8 +95,15 @@ def read_csv(
         raise _no_such_file(file)
     name = printable(str(file))
     wanted = tuple(wanted) if names is None else ()
+    content = read_text(file, encoding) if content is None else content
+    # MovieLens parts its cells by two colons, and the csv module knows only single marks.
+    if has_colons := delimiter == "::" or (delimiter is None and re.match(r"\d+::\d+::\d", content)):
+        content = content.replace("::", _IN_PLACE_OF_COLONS)
     with _opened(file, encoding, content) as text, cells_of_any_length():
-        if delimiter is None:
+        del content
+        if has_colons:
+            dialect = Dialect(name, _IN_PLACE_OF_COLONS, csv.QUOTE_NONE)
+        elif delimiter is None:
             dialect = guess_dialect(name, first_lines(text), quoting, wanted)
         else:
             dialect = Dialect(name, delimiter, quoting)
@@ -189,8 +198,7 @@ def _named(body: "DataFrame", names: list[str]) -> "DataFrame":
     return body.set_axis([names[at] or f"Unnamed: {at}" for at in kept], axis=1)
 
 
-def _opened(file: Path, encoding: str, content: str | None) -> TextIO:
-    text = read_text(file, encoding) if content is None else content
+def _opened(file: Path, encoding: str, text: str) -> TextIO:
     if "\0" in text:
         raise not_text(str(file), encoding, "it holds zero bytes")
     # Files that were joined have the mark of each at the start of a line.
@@ -200,7 +208,9 @@ def _opened(file: Path, encoding: str, content: str | None) -> TextIO:
 def _check_options(
     delimiter: str | None, header: object, encoding: str, quoting: int, decimal: str | None
 ) -> None:
-    if delimiter is not None and (len(require_text("delimiter", delimiter)) != 1 or delimiter in '"\r\n\0'):
+    if delimiter not in (None, "::") and (
+        len(require_text("delimiter", delimiter)) != 1 or delimiter in '"\r\n\0'
+    ):
         raise bad_value("delimiter", delimiter, 'one character, such as ";", "\\t" or " "')
     is_row = isinstance(header, Integral) and not isinstance(header, bool) and int(header) >= 0
     if not (is_row or header is None or (isinstance(header, str) and header == "infer")):
