@@ -1,7 +1,7 @@
 """Runs the splitter and checks what it returns. The default one is also shown the data's own splits and copies."""
 
 import os
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -18,7 +18,7 @@ from blocks.io.files import as_folder
 from blocks.io.places import as_path, exists, is_file, is_folder, is_url_text
 from blocks.pipeline.values import Field, read_before_split
 from blocks.sources.columns import find_column
-from blocks.sources.containers import is_frame, values_at
+from blocks.sources.containers import is_blank, is_frame, values_at
 from blocks.sources.copies import FEWEST_DISTINCT, groups_of, originals
 from blocks.sources.getters import ColReader, ItemGetter, item_path, parent_label
 from blocks.sources.names import holds_unlabelled, is_image_store
@@ -137,10 +137,50 @@ def _columns(
         return [values.iloc[:, place].tolist() for place in range(values.shape[1])] if is_text else []
     if values is None:
         values = read_before_split(field, fields, rows, options, only_paths=not is_text)
+        if values is None and not rows.loads_items:
+            return _files_in_items(field, fields, rows, options)
     if values is None or getattr(values, "ndim", 1) > 1:
         return []
     values = values.tolist() if hasattr(values, "tolist") else values
-    return [values] if is_list(values) and (is_text or isinstance(values[0], (*_FILE, bytes, dict))) else []
+    if not is_list(values):
+        return []
+    first = next((each for each in values if not is_blank(each)), None)
+    return [values] if is_text or isinstance(first, (*_FILE, bytes, dict)) else []
+
+
+def _files_in_items(
+    field: Field, fields: Sequence[Field], rows: Source, options: LoaderOptions
+) -> list[Sequence[object]]:
+    """The columns that hold files or name them, which count also where a function makes pixels of them."""
+    taken = _columns_read(rows, [each.getter for each in fields if each is not field])
+    files: dict[Any, object] = {}
+    for row in (len(rows) - 1, 0):
+        # A row that cannot be read is reported by its block.
+        with suppress(DataError):
+            item = rows.item(row)
+            if rows.is_table or isinstance(item, Mapping) or is_list(item):
+                cells = enumerate(item) if is_list(item) else item.items()
+                files |= {key: cell for key, cell in cells if key not in taken and _is_a_file(cell)}
+    # If the function only picks one of them, the others may be masks, of which many are blank alike.
+    given = field.results.values.get(int(rows.positions[0]))
+    picked = [key for key, cell in files.items() if type(cell) is type(given) and cell == given]
+    # A source of its own, so that the loaders do not take these columns for ones to read ahead.
+    apart, found = Source.of(rows.data), list[Sequence[object]]()
+    for key in picked or files:
+        if rows.is_table:
+            with suppress(DataError):
+                found += _columns(replace(field, getter=ColReader(key)), fields, apart, options, False)
+        else:
+            with suppress(LookupError, TypeError):
+                found.append([item[key] for item in rows.data])
+    # Nothing says that the function would ask those servers.
+    return list(map(_urls_as_text, found))
+
+
+def _is_a_file(cell: object) -> bool:
+    if isinstance(cell, str):
+        return os.path.isfile(cell)  # noqa: PTH113  It takes any text.
+    return isinstance(cell, bytes | os.PathLike) or (isinstance(cell, dict) and "bytes" in cell)
 
 
 def _item_files(rows: Source, strings_are_texts: bool = False) -> Sequence[FilePath] | None:
@@ -216,11 +256,7 @@ class Splits:
         if isinstance(splitter, DefaultSplitter):
             given = _default_splits(splitter, blocks, fields, rows, options)
         else:
-            # The user's own function may ask anything of a DataFrame.
-            is_ours = getattr(splitter, "__module__", "").startswith("blocks.")
-            given = splitter(
-                rows.data.light() if isinstance(rows.data, StoredTable) and not is_ours else rows.data
-            )
+            given = splitter(_shown_to(splitter, rows.data))
         if not is_list(given) or len(given) not in (2, 3):
             raise DataError(
                 "A splitter must return two or three lists of positions (training, validation and perhaps "
@@ -248,6 +284,15 @@ class Splits:
             if field.getter is parent_label and getattr(block, "vocab", None) is None:
                 _require_class_folders(source, rows.take(parts["train"]))
         return cls(parts, "test" in parts and isinstance(given[2], Unlabelled), fields)
+
+
+def _shown_to(splitter: Splitter, data: Any) -> Any:
+    """The user's own function may ask anything of a DataFrame."""
+    if not isinstance(data, StoredTable) or getattr(splitter, "__module__", "").startswith("blocks."):
+        return data
+    from blocks.sources.lazy_frame import lazy_frame
+
+    return lazy_frame(data)
 
 
 def _positions(name: str, part: Any, rows: Source) -> Ints:
