@@ -19,6 +19,8 @@ Item = TypeVar("Item")
 
 _MOST_BYTES_AHEAD = 256 << 20
 _MOST_CHUNKS_AHEAD = 16
+# A disk answers so soon that a chunk on it is read only a quarter as far ahead.
+_LOCAL_WEIGHT = 4
 _BYTES_IN_FLIGHT, _LEAST_THREADS = 64 << 20, 4
 # Of files, this many batches are ahead, or this many for each thread.
 _ROUNDS_AHEAD = 4
@@ -167,4 +169,5 @@ def _chunk_requests(dataset: Dataset, batches: Batches, steps: range) -> Iterato
         place += len(part)
     for chunk in np.flatnonzero(last >= 0).tolist():
         nbytes = max(_MOST_BYTES_AHEAD // _MOST_CHUNKS_AHEAD, int(chunks.nbytes[chunk]))
+        nbytes *= 1 if chunks.is_remote else _LOCAL_WEIGHT
         yield _Request(int(first[chunk]), int(last[chunk]), nbytes, partial(dataset.fetch_chunk, chunk))

@@ -118,15 +118,20 @@ def _contents(dataset: Dataset) -> Iterator[bytes]:
     rows = table.rows_of(samples)
     for part in in_parts(rows):
         yield table.rows.positions[part].astype(np.int64).tobytes()
-    for encoder, column in zip(dataset.pipeline.encoders, table.columns, strict=False):
+    # Numbers that are streamed from a table in memory count as they would if they were loaded.
+    unread = [
+        column.needs_workers and (is_lazy or not table.rows.is_at_hand)
+        for column, is_lazy in zip(table.columns, dataset.pipeline.lazy, strict=False)
+    ]
+    for encoder, column, is_unread in zip(dataset.pipeline.encoders, table.columns, unread, strict=False):
         yield from bytes_of(list(encoder.vocabulary or ()))
-        if dataset.packing is None and not column.needs_workers:
+        if dataset.packing is None and not is_unread:
             yield from sampled_bytes(
                 partial(_gathered, column), rows if column.segments is None else samples, 1
             )
     if dataset.packing is not None:
         yield from sampled_bytes(dataset.augmenting(False).joined, np.arange(len(dataset)), 1)
-    elif dataset.needs_workers:
+    elif any(unread):
         yield from table.rows.take(rows).fingerprint()
 
 

@@ -168,7 +168,7 @@ class Dataset:
         if (positions[1:] < positions[:-1]).any():
             return None
         bounds = np.searchsorted(positions, chunks.bounds.astype(positions.dtype))
-        return Chunks(np.unique(bounds), chunks.nbytes[np.diff(bounds) > 0])
+        return replace(chunks, bounds=np.unique(bounds), nbytes=chunks.nbytes[np.diff(bounds) > 0])
 
     def fetch_chunk(self, chunk: int) -> object:
         """It stays in memory for as long as the result is kept."""

@@ -18,7 +18,15 @@ from blocks.sources.features import (
     is_file_record,
     is_number,
 )
-from blocks.sources.shards import CHUNK_BYTES, ChunkCache, HeldChunk, Names, Shard, bounds_of_counts
+from blocks.sources.shards import (
+    CHUNK_BYTES,
+    ChunkCache,
+    HeldChunk,
+    Names,
+    Shard,
+    bounds_of_counts,
+    in_folder,
+)
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -48,7 +56,8 @@ class ChunkedRows:
         self.is_remote = any(each.blob and each.blob.is_remote for each in shards)
         has_files = self.is_remote or any(map(may_hold_bytes, schema.types))
         self.bytes_kept = _BYTES_KEPT_OF_FILES if has_files else _BYTES_KEPT
-        self.cache = ChunkCache(self.bytes_kept)
+        """Columns that take no more are held whole, and read in any order."""
+        self.cache = ChunkCache(self.bytes_kept if self.is_remote else _BYTES_KEPT)
         self._nbytes: dict[str, Ints] = {}
 
     def __len__(self) -> int:
@@ -182,6 +191,8 @@ class ChunkedRows:
             kind = self.schema.field(name).type
             if table is None or name not in self._stored[place]:
                 return pa.repeat(pa.scalar(self._constants[place].get(name), kind), count)
+            if folder := shard.folders.get(name):
+                return pa.array([in_folder(folder, cell) for cell in table[name].to_pylist()], kind)
             try:
                 return as_type(table[name], kind)
             except pa.ArrowException as error:

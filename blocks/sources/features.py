@@ -159,6 +159,15 @@ def converter(name: str, kind: "pa.DataType", feature: Any) -> Converter | None:
     return None if is_plain else to_series
 
 
+def cells_to_hash(name: str, column: "pa.ChunkedArray", feature: Any) -> "Series":
+    """Saved states hold a hash of these, in which only a column's own classes and images are converted."""
+    inner = feature and feature.get("feature", feature)
+    is_converted = feature and (inner["_type"] == "ClassLabel" or feature["_type"] == "Image")
+    if is_file_record(column.type) and not is_converted:
+        return to_series(column)
+    return (converter(name, column.type, feature if is_converted else None) or to_series)(column)
+
+
 def is_number(kind: "pa.DataType") -> bool:
     import pyarrow as pa
 

@@ -43,6 +43,8 @@ class Shard(ABC):
     """Whether one column of a chunk costs as much to read as all of them."""
     understates = False
     """Whether `nbytes` counts a cell that comes again only once."""
+    folders: Mapping[str, str] = {}
+    """For columns that name files beside it, the way to its folder from that of the whole table."""
     faults: Mapping[int, str] = {}
     """What is wrong with each row that could not be read. Its cells are blank."""
     complaint: Problem | str = ""
@@ -97,6 +99,10 @@ class MemoryShard(Shard):
         return np.array([batch[name].nbytes for batch in self._batches], np.int64)
 
 
+def in_folder(folder: str, name: str | None) -> str | None:
+    return name and (name if "://" in name else os.path.join(folder, name))  # noqa: PTH118
+
+
 def rows_per_chunk(nbytes: int, count: int) -> int:
     return max(CHUNK_BYTES * count // max(nbytes, 1), 1)
 
@@ -114,6 +120,7 @@ class Chunks:
     """The position at which each starts, and the end of the last."""
     nbytes: Ints
     """The memory that each takes while it is read from."""
+    is_remote: bool = False
 
     def of(self, positions: Ints) -> Ints:
         """The chunk of each position."""

@@ -166,6 +166,11 @@ class Source:
     def reserve(self, nbytes: int) -> None:
         """Keep at least this much of the chunks that were last used."""
 
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether rows from all along it can be read without a pass over its files."""
+        return True
+
     def fingerprint(self) -> Iterator[bytes]:
         """What can be known of the items without opening a file or running the user's code."""
         return sampled_bytes(lambda some: self.take(some).items, np.arange(len(self)), _LEAST_BYTES_PER_ITEM)
@@ -403,7 +408,10 @@ class StoredSource(Source):
         sizes = [table.chunk_bytes(names) for names in {*self._in_use.values()}]
         nbytes = np.max(sizes, axis=0) if table.shards[0].reads_all_columns else np.sum(sizes, axis=0)
         # From a server, a rank is to fetch only its own chunks, even if it could hold them all.
-        return Chunks(table.bounds, nbytes) if table.is_remote or nbytes.sum() > table.bytes_kept else None
+        if table.is_remote or nbytes.sum() > table.bytes_kept:
+            return Chunks(table.bounds, nbytes, table.is_remote)
+        self.reserve(table.bytes_kept)
+        return None
 
     def fetch(self, rows: Ints) -> object:
         chunks = np.unique(np.searchsorted(self.data.bounds, self.positions[rows], "right") - 1).tolist()
@@ -414,9 +422,13 @@ class StoredSource(Source):
     def reserve(self, nbytes: int) -> None:
         self.data.cache.budget = max(self.data.cache.budget, nbytes)
 
+    @property
+    def is_at_hand(self) -> bool:
+        return self.data.key is None
+
     def fingerprint(self) -> Iterator[bytes]:
-        if self.data.key is None:
-            return super().fingerprint()
+        if self.is_at_hand:
+            return sampled_bytes(self.data.as_hashed, self.positions, _LEAST_BYTES_PER_ITEM)
         return bytes_of(
             [(shard.name, shard.blob and shard.blob.size(), shard.counts) for shard in self.data.shards]
         )

@@ -23,6 +23,7 @@ from blocks.sources.features import (
     JSON,
     NPY,
     Converter,
+    cells_to_hash,
     converter,
     is_file_record,
     is_number,
@@ -165,6 +166,14 @@ class StoredTable(ChunkedRows):
         distinct, places = np.unique(positions, return_inverse=True)
         tables = self.scan(distinct, names) if len(distinct) else [self.schema.empty_table().select(names)]
         return pd.concat(map(self.converted, tables)).iloc[places].set_axis(positions)
+
+    def as_hashed(self, positions: Ints) -> "DataFrame":
+        """The cells that a loader's state knows a table in memory by. A record in a cell is as it is stored."""
+        import pandas as pd
+
+        table = self.gather(positions, self.names)
+        cells = {name: cells_to_hash(name, table[name], self.features.get(name)) for name in self.names}
+        return pd.DataFrame(cells, copy=False)
 
     def sample(self, names: Names) -> "DataFrame":
         """Every row if these columns are small. Otherwise some rows of a few chunks, from all along the table."""
@@ -357,10 +366,6 @@ class Streamed(Unread, Sequence[Any]):
         """Frames of just these columns. What is selected last is what a loader reads ahead."""
         self.in_use[self.asked or self.names] = chosen = tuple(names)
         return replace(self, names=chosen, is_one=False, asked=self.asked or self.names)
-
-    def sample(self) -> "DataFrame":
-        """Some rows from all along the table."""
-        return self.table.sample(self.names)
 
     def blob(self, row: int) -> Blob:
         """One cell of a column that `holds_bytes`."""

@@ -30,7 +30,7 @@ def in_step(loader):
 
 def sorted_rows(folder, bs):
     """From shards that are read by chunks, although they are small."""
-    chunked._BYTES_KEPT_OF_FILES = 100_000
+    chunked._BYTES_KEPT = chunked._BYTES_KEPT_OF_FILES = 100_000
     loader = from_shards(folder / "shards", bs=bs).train
     assert loader._dataset.chunks is not None
     return loader

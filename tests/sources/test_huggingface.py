@@ -3,13 +3,17 @@ import tracemalloc
 
 import datasets
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
 from blocks import (
+    ArrayBlock,
     CategoryBlock,
+    ColReader,
     DataBlock,
     DataError,
+    ImageBlock,
     ImageDataLoaders,
     IndexSplitter,
     MultiCategoryBlock,
@@ -171,3 +175,74 @@ def test_classes_within_a_cell_keep_their_numbers(target, get_y, ids):
     )
     dls = block.dataloaders(source, shuffle=False)
     assert (dls.vocab, dls.one_batch()[1].tolist()) == (["wasp", "moth", "ant"], ids)
+
+
+@pytest.fixture
+def streamed(monkeypatch):
+    monkeypatch.setattr("blocks.sources.stored.MOST_BYTES_LOADED", 200)
+
+
+@pytest.mark.parametrize(
+    "validating",
+    [
+        lambda df: df.index[df.text.str.startswith("3")],
+        lambda df: df.index[df.iloc[:, 0].str[0] == df["text"][3][0]],
+        lambda df: [row for row in range(len(df)) if df.iloc[row]["text"][0] == "3"],
+        lambda df: [row.Index for row in df.itertuples() if row.text[0] == "3"],
+        lambda df: df.index[df.apply(lambda row: row.text[0] == "3", axis=1)],
+        lambda df: df.sort_values("text").index[:1],
+        lambda df: df.groupby("text").head(1).index[-1:],
+        lambda df: df.drop_duplicates("text").dropna().index[-1:],
+        lambda df: df.drop_duplicates().index[-1:],
+        lambda df: df.query("label == 1").sample(frac=1).text.str[0].eq("3").loc[lambda flags: flags].index,
+        lambda df: pd.concat([df[3:], df[:1]]).merge(df[["label"]][3:], on="label").index[:1] + 3,
+    ],
+)
+def test_a_splitter_of_ones_own_may_use_a_large_column(validating, streamed):
+    def splitter(df):
+        valid = list(validating(df))
+        return df.drop(valid).index, valid
+
+    source = datasets.Dataset.from_dict({"text": [f"{at} word" * 50 for at in "9873"], "label": [0, 1] * 2})
+    assert TextDataLoaders.from_df(source, splitter=splitter).valid.indices == [3]
+
+
+def of_release_0_1():
+    kind = datasets.ClassLabel(names=["wasp", "ant"])
+    columns = {
+        "text": [f"word {row} " * 9 for row in range(12)],
+        "image": [{"bytes": b"P5 1 1 255 " + bytes([99 + row]), "path": f"{row}.pgm"} for row in range(12)],
+        "sound": [{"bytes": b"RIFF", "path": "a.wav"}] * 12,
+        "objects": [{"kinds": [0, 1]}] * 12,
+        "vector": np.arange(96.0).reshape(12, 8),
+        "label": [0, 1] * 6,
+    } | {name: [row / 7 for row in range(12)] for name in "abc"}
+    source = datasets.Dataset.from_dict(columns).cast_column("image", datasets.Image())
+    source = source.cast_column("objects", {"kinds": datasets.List(kind)}).cast_column("label", kind)
+    blocks = {"text": TextBlock, "image": ImageBlock(8), "vector": ArrayBlock}
+    return {
+        name: DataBlock((block, CategoryBlock), get_x=ColReader(name), get_y=ColReader("label"))
+        .dataloaders(source, bs=4, seed=1)
+        .train
+        for name, block in blocks.items()
+    } | {
+        "table": TabularDataLoaders.from_df(
+            source, cont_names=list("abc"), cat_names=[], y_names="label", bs=4, seed=1
+        ).train
+    }
+
+
+@pytest.mark.parametrize("most_loaded", [0, 64 << 20])
+def test_states_of_release_0_1_open_however_large_the_data_set(most_loaded, monkeypatch):
+    monkeypatch.setattr("blocks.sources.stored.MOST_BYTES_LOADED", most_loaded)
+    state = {"version": 1, "seed": 1, "epoch": 0, "step": 1, "world": 1, "rows": 10, "bs": 4}
+    saved = {
+        "text": ("a78c905aa41b2aeb", [0, 0, 1, 0]),
+        "image": ("26fa5aff89118d72", [0, 0, 1, 0]),
+        "vector": ("bcb61659aa1213c5", [0, 0, 1, 0]),
+        "table": ("c533a95e0d9997ce", [1, 0, 0, 1]),
+    }
+    for name, loader in of_release_0_1().items():
+        data, rest = saved[name]
+        loader.load_state_dict(state | {"data": data, "order": "141793d0df7a02ce"})
+        assert [batch[-1].tolist() for batch in loader] == [rest]

@@ -1,8 +1,10 @@
 """Tables that stay in their files: what is read, what is held, and what happens when a file changes."""
 
 import gc
+import io
 import os
 import pickle
+import re
 import threading
 import tracemalloc
 from collections import Counter
@@ -12,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
+from PIL import Image
 
 from blocks import (
     ArrayBlock,
@@ -153,6 +156,35 @@ def test_copies_of_a_photo_stay_on_one_side(format, tmp_path):
     assert {row % 20 for row in dls.valid.indices}.isdisjoint(row % 20 for row in dls.train.indices)
 
 
+@pytest.mark.parametrize("kind", ["file", "frame", "records", "pairs", "names"])
+@pytest.mark.parametrize("opens", [False, True])
+def test_copies_stay_on_one_side_where_a_function_gets_the_photo(kind, opens, tmp_path):
+    cells = PHOTOS[:20] * 3
+    if kind == "names":
+        for row, photo in enumerate(cells):
+            (tmp_path / f"{row}.png").write_bytes(photo)
+        cells = [str(tmp_path / f"{row}.png") for row in range(COUNT)]
+    frame = pd.DataFrame({"png": cells, "cls": LABELS})
+    source = {
+        "file": read_table(write_parquet(tmp_path / "a.parquet", frame)),
+        "records": frame.to_dict("records"),
+        "pairs": list(zip(cells, LABELS, strict=True)),
+    }.get(kind, frame)
+    x, y = (0, 1) if kind == "pairs" else ("png", "cls")
+
+    def get_x(row):
+        return np.array(Image.open(row[x] if kind == "names" else io.BytesIO(row[x]))) if opens else row[x]
+
+    block = DataBlock((ImageBlock(8), CategoryBlock), get_x=get_x, get_y=lambda row: row[y])
+    train, valid = ({row % 20 for row in each.indices} for each in block.dataloaders(source, bs=4).loaders)
+    assert (len(valid), train & valid) == (4, set())
+
+
+def test_check_names_the_formats_of_photos_in_cells(tmp_path):
+    block = DataBlock((ImageBlock(8), CategoryBlock), get_x=ColReader("png"), get_y=ColReader("cls"))
+    assert re.search("File types.*PNG", str(block.check(read_table(photos_in(tmp_path, "bytes")))))
+
+
 def test_cells_may_name_files_beside_the_table_or_on_a_server(tmp_path, http_server, monkeypatch):
     (tmp_path / "set" / "photos").mkdir(parents=True)
     for row in range(12):
@@ -190,6 +222,7 @@ def test_only_the_columns_that_blocks_read_are_read(tmp_path, reads):
 
 def test_chunks_are_held_within_a_budget_or_while_they_are_fetched(tmp_path, reads, monkeypatch):
     monkeypatch.setattr("blocks.sources.chunked._BYTES_KEPT_OF_FILES", 3000)
+    monkeypatch.setattr("blocks.sources.chunked._BYTES_KEPT", 3000)
     cells = [bytes([row]) * 100 for row in range(COUNT)]
     rows = Source.of(read_table(write_parquet(tmp_path / "a.parquet", {"data": cells}, row_group_size=10)))
     assert rows.chunks() is None
@@ -257,9 +290,13 @@ def test_streamed_columns_give_what_a_data_frame_gives(declared, tmp_path, strea
         assert torch.equal(one[order[0]], other[order[1]])
 
 
-def test_a_splitter_of_ones_own_gets_the_small_columns(tmp_path):
+def test_a_splitter_of_ones_own_reads_no_large_column_that_it_does_not_use(tmp_path, reads):
     def splitter(frame):
-        assert list(frame.columns) == ["cls"]
+        reads.clear()
+        assert list(frame.columns) == ["png", "cls"]
+        chosen = frame[frame.cls == "class 1"].sample(frac=1).sort_index().groupby("cls").head(2)
+        assert not reads
+        assert list(chosen.png) == [PHOTOS[1], PHOTOS[4]]
         return frame.index[3:], frame.index[:3]
 
     assert ImageDataLoaders.from_table(
