@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 from urllib.parse import unquote
@@ -21,12 +22,13 @@ from blocks.formats.table_files import KEY, ArrowShard, JsonLinesShard, ParquetS
 from blocks.io.archives import unpacked
 from blocks.io.blob import READS_IN_FLIGHT, Blob, MemoryBlob
 from blocks.io.files import expand, get_files, what_is_in
-from blocks.io.places import as_blob, is_folder, storage
+from blocks.io.places import as_blob, is_file, is_folder, storage
 from blocks.io.text import decoded, not_text, require_encoding
 from blocks.sources.columns import Origin
 from blocks.sources.huggingface import rows_of
 from blocks.sources.joining import Part, Rows, joined, splits_named
 from blocks.sources.names import split_named
+from blocks.sources.shards import Shard, in_folder
 from blocks.sources.splitters.base import PART_NAMED, TRAIN
 from blocks.sources.stored import AnyTable, StoredTable
 
@@ -46,9 +48,13 @@ FORMATS = {
     "excel": (".xlsx", ".xlsm"),
     "json": (".json",),
 }
-_PACKED = (".gz", ".bz2", ".xz")
+_PACKED = (".gz", ".bz2", ".xz", ".zst")
 _FIRST_BYTES = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
 _PARTITION, _NO_PARTITION = re.compile(r"\w+="), "__HIVE_DEFAULT_PARTITION__"
+_NAMES_FILES = re.compile("file|path|image|img|audio|video|mask", re.IGNORECASE)
+# openpyxl tells of neither when it reads a sheet row by row.
+_MERGED_DOWN = re.compile(rb'mergeCell ref="([A-Z]+)(\d+):\1(\d+)"')
+_NO_RESULT = re.compile(rb'<c r="([A-Z]+)(\d+)"(?: s="\d+")?><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 _BYTES_PROBED, _ROWS_PROBED = 4096, 100
 
 
@@ -113,20 +119,28 @@ def table_files(source: FilePath) -> list[Path]:
     """The files that a path, a glob or a folder stands for."""
     [path, *others] = found = expand(source)
     if others or format_of(path.name) == "tar" or not is_folder(path):
-        return found
+        return [file for file in found if not _is_left_over(file, os.fspath(source))] or found
     if is_folder(path / "_delta_log"):
         raise DataError(
             f"{excerpt(path)} is a Delta table, whose files also hold rows that were deleted. Pass the present ones, "
             "as deltalake.DeltaTable(path).file_uris() lists them."
         )
-    # `datasets` leaves the results of `map` beside the files that it has saved.
-    files = [file for file in get_files(path) if not re.fullmatch(r"cache-\w+\.arrow", file.name)]
+    files = [file for file in get_files(path) if not _is_left_over(file, os.fspath(source))]
+    # img2dataset describes each tar shard in a Parquet file of the same name.
+    notes = {file.with_suffix(".parquet") for file in files if file.suffix == ".tar"}
+    files = [file for file in files if file not in notes]
     for format in FORMATS:
         if chosen := [file for file in files if format_of(file.name) == format]:
             return chosen
     raise DataError(
         f"There is no table in {excerpt(path)}. {what_is_in(path)} For files by class, use from_folder."
     )
+
+
+def _is_left_over(file: Path, source: str) -> bool:
+    """What Spark leaves beside its files, and `datasets` of a `map`, unless the `source` names it."""
+    left = r"_temporary|_SUCCESS|_(started|committed)_\w+|_(common_)?metadata|cache-\w+\.arrow"
+    return any(re.fullmatch(left, name) and name not in source for name in file.parts)
 
 
 @dataclass(frozen=True)
@@ -164,6 +178,8 @@ class TableReader:
         folders = {file.parent for file in files}
         if len(folders) > 1 and isinstance(source, str | os.PathLike) and is_folder(source):
             folders = set(expand(source))
+        if len(files) == len(parts) and (shared := _rebased(files, [each.rows for each in parts])):
+            folders = {shared}
         return joined(parts, keys, folders.pop() if len(folders) == 1 else None)
 
     def _open_all(self, files: Sequence[Path], *, with_keys: bool) -> list[Rows]:
@@ -228,7 +244,7 @@ class TableReader:
             return JsonLinesShard(file, name)
         text = self._text(file, name)
         try:
-            return records_shard(_records_in(json.loads(text), name), name)
+            return records_shard(_records_in(json.loads(text or "[]"), name), name)
         except RecursionError:
             raise DataError(f"{name} is nested too deeply to be read.") from None
         except json.JSONDecodeError as error:
@@ -252,9 +268,11 @@ class TableReader:
             for each in sheets:
                 # Some programs state a wrong size, past which nothing would be read.
                 each.reset_dimensions()
-            rows = [
-                list(map(_cell_text, row)) for row in self._chosen(sheets, name).iter_rows(values_only=True)
-            ]
+            sheet = self._chosen(sheets, name)
+            rows = [list(map(_cell_text, row)) for row in sheet.iter_rows(values_only=True)]
+            with sheet._get_source() as source:
+                markup = source.read()
+            _fill_merged(rows, markup)
         except (DataError, MemoryError):
             raise
         except Exception as error:
@@ -276,6 +294,13 @@ class TableReader:
             numbers[line], line = number, line + 1 + sum(cell.count("\n") for cell in row)
         origin: Origin = frame.attrs["origin"]
         frame.index = frame.index.map(numbers)
+        if unknown := [
+            (at + row).decode() for at, row in _NO_RESULT.findall(markup) if int(row) in frame.index
+        ]:
+            raise DataError(
+                f"{name} has formulas whose results were never worked out, in {listing(unknown, 3)}. Open it in "
+                "Excel or LibreOffice and save it, or write the values in their place."
+            )
         frame.attrs["origin"] = replace(
             origin,
             options=tuple((dict(origin.options) | {"delimiter": None, "quoting": csv.QUOTE_MINIMAL}).items()),
@@ -315,6 +340,20 @@ def _bytes_of(file: Blob, stop: int | None = None) -> bytes:
         raise file.failure(error) from error
 
 
+def _fill_merged(rows: list[list[str]], markup: bytes) -> None:
+    """A cell that spans several rows is stored in the first alone."""
+    from openpyxl.utils import column_index_from_string
+
+    for letters, first, last in _MERGED_DOWN.findall(markup):
+        place, (top, *below) = (
+            column_index_from_string(letters.decode()) - 1,
+            rows[int(first) - 1 : int(last)] or [[]],
+        )
+        for row in filter(any, below if place < len(top) else ()):
+            row += [""] * (place + 1 - len(row))
+            row[place] = top[place]
+
+
 def _filled(row: Sequence[object]) -> int:
     return sum(cell is not None for cell in row)
 
@@ -344,9 +383,12 @@ def _records_in(document: object, name: str) -> Sequence[Mapping[str, object]]:
             return [dict(zip(document, row, strict=True)) for row in zip(*members, strict=True)]
         if _are_all(dict, members):
             rows = dict.fromkeys(key for each in members for key in each)
-            if all(map(str.isdecimal, rows)):
-                return [{key: cells.get(row) for key, cells in document.items()} for row in rows]
-            return members
+            is_tall = len(rows) > len(members) and all(len(each) == len(rows) for each in members)
+            if all(map(str.isdecimal, rows)) or (is_tall and not all(map(str.isdecimal, document))):
+                document = {row: {key: cells.get(row) for key, cells in document.items()} for row in rows}
+            # Keys that are no row numbers may be all that names a row's file.
+            is_named = not all(map(str.isdecimal, document))
+            return [{"index": key} | each if is_named else each for key, each in document.items()]
         return [document]
     if not (isinstance(document, list) and _are_all(dict, document)):
         raise DataError(
@@ -405,6 +447,39 @@ def _splits_of(tables: Sequence[Path | Rows]) -> Sequence[int | None]:
         f"Some files are named after a split, such as {listing(named, 2)}, but not {listing(others, 5)}. Say which "
         'belong where, as in {"train": [...], "valid": [...], "test": [...]}, and leave out any that are in none.'
     )
+
+
+def _rebased(files: Sequence[Path], tables: Sequence[Rows]) -> Path | None:
+    """Where each folder has a table of its own files, have their names start from the folder that holds all."""
+    if len({file.parent for file in files}) < 2:
+        return None
+    shared = next((each for each in files[0].parents if all(each in file.parents for file in files)), None)
+    names = [name for name, cell in _first_names(tables[0]) if is_file(files[0].parent / cell)]
+    if shared is None or not names:
+        return None
+    for file, table in zip(files, tables, strict=True):
+        folder = "/".join(file.parts[len(shared.parts) : -1])
+        if isinstance(table, Shard):
+            table.folders = dict.fromkeys(names, folder)
+        else:
+            for name in set(names) & set(table.columns):
+                table[name] = table[name].map(partial(in_folder, folder))
+    return shared
+
+
+def _first_names(table: Rows) -> Iterator[tuple[str, str]]:
+    """The columns that may name files, each with its first cell."""
+    for name in table.schema.names if isinstance(table, Shard) else table.columns:
+        if not (isinstance(name, str) and _NAMES_FILES.search(name) and Part(table).row_count):
+            continue
+        if not isinstance(table, Shard):
+            cell = table[name].iloc[0]
+        elif "string" in str(kind := table.schema.field(name).type) and not kind.num_fields:
+            cell = table.read(int(table.counts.argmax()), (name,))[name][0].as_py()
+        else:
+            continue
+        if isinstance(cell, str) and re.fullmatch(r"[^/\0][^:\0]{0,250}\.\w+", cell):
+            yield name, cell
 
 
 def _partitions(files: Sequence[Path]) -> dict[Path, dict[str, object]]:

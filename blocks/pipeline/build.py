@@ -1,9 +1,10 @@
 """The steps from a declaration to data sets: collect, split, fit, bind, and measure what `Normalize()` needs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
+from numbers import Number
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from blocks.core.errors import DataError
 from blocks.core.options import LoaderOptions
 from blocks.core.spec import ARRAY
 from blocks.core.threads import sweep, with_progress
+from blocks.core.types import Ints
 from blocks.pipeline.binding import BuildLog, bind, cells_of
 from blocks.pipeline.dataset import Dataset, Role
 from blocks.pipeline.declaration import Declaration, has_own_lists
@@ -70,9 +72,7 @@ def bind_splits(
     fields = allow_for_random_items(splits.fields, declaration.blocks, rows)
     labelled = dict(splits.rows)
     unlabelled = None
-    if "test" in labelled and (
-        splits.test_is_unlabelled or _has_no_labels(fields, rows.take(labelled["test"]), options)
-    ):
+    if "test" in labelled and (splits.test_is_unlabelled or _has_no_labels(fields, rows, labelled, options)):
         unlabelled = rows.take(labelled.pop("test"))
     bound = bind(fields, rows, labelled, options, build_log)
     pipeline = Pipeline(
@@ -152,14 +152,31 @@ def check_transforms(train: Dataset) -> None:
         renderer.check(pipeline.encoders, train.table.columns, train.table.rows_of(train.samples))
 
 
-def _has_no_labels(fields: Sequence[Field], rows: Source, options: LoaderOptions) -> bool:
+def _has_no_labels(
+    fields: Sequence[Field], rows: Source, splits: Mapping[str, Ints], options: LoaderOptions
+) -> bool:
+    """Whether the test split's targets are all blank, or all -1 where none of training's is, as on the Hub."""
+
+    def values(target: Field, split: str) -> Iterator[object]:
+        cells = cells_of(target, rows.take(splits[split]), options)
+        return (cells[row] for row in range(len(cells)))
+
+    def is_hidden(target: Field) -> bool:
+        return all(map(is_blank, values(target, "test"))) or (
+            all(map(_is_minus_one, values(target, "test")))
+            and not any(map(_is_minus_one, values(target, "train")))
+        )
+
     targets = [each for each in fields if each.is_target]
     try:
-        columns = (cells_of(each, rows, options) for each in targets)
-        return bool(targets) and all(is_blank(cells[row]) for cells in columns for row in range(len(rows)))
+        return bool(targets) and all(map(is_hidden, targets))
     except DataError:
         # The fault is reported when all the splits are read together.
         return False
+
+
+def _is_minus_one(value: object) -> bool:
+    return isinstance(value, Number | str) and value in (-1, "-1", "-1.0")
 
 
 _MOST_ROWS = 2048

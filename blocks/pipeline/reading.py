@@ -24,7 +24,7 @@ from blocks.sources.containers import is_frame, is_series
 from blocks.sources.getters import ColReader, ItemGetter, NoValue
 from blocks.sources.huggingface import as_source
 from blocks.sources.source import ColumnGetter, Getter, Lazy, Source, Zipped, ZippedSource
-from blocks.sources.stored import loaded
+from blocks.sources.stored import StoredTable, loaded
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -51,9 +51,12 @@ def for_new_rows(getter: Getter | None, rows: Source, *, is_input: bool) -> Gett
 
     It is refused if another split's folder has other files of the same names as the training folder.
     """
-    if (home := _folder_of(getter, rows)) is None or _is_training_table(rows.file, home):
+    table = rows.file
+    if isinstance(rows.data, StoredTable) and rows.data.folder is not None:
+        table = str(rows.data.folder / Path(rows.data.shards[0].name).name)
+    if (home := _folder_of(getter, rows)) is None or _is_training_table(table, home):
         return getter
-    beside = _beside_table(home, rows.file)
+    beside = _beside_table(home, table)
     rivals = [each for each in dict.fromkeys([*beside, *_other_splits(home)]) if _is_other_folder(each, home)]
     names = _names(getter, rows, home) if rivals else []
     held = {rival: found for rival in rivals if (found := _files_in(rival, names))}

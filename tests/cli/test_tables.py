@@ -130,3 +130,18 @@ def test_any_table_is_checked_and_the_closing_code_loads_it(make, factory, valid
     assert (status, f"{factory}DataLoaders.from_table(" in code) == (0, True)
     exec(code, names)
     assert (len(names["dls"].valid.indices), len(names["dls"].vocab)) == (valid, 2)
+
+
+@pytest.mark.parametrize("ending", ["jsonl", "csv"])
+def test_images_with_a_table_in_each_splits_folder_get_its_labels(ending, tmp_path, capsys):
+    rows = pd.DataFrame({"file_name": [f"{row}.png" for row in range(12)], "label": ["cat", "dog"] * 6})
+    for level, split in ((0, "train"), (50, "validation")):
+        (tmp_path / split).mkdir()
+        for row in range(12):
+            (tmp_path / split / f"{row}.png").write_bytes(png(level + row))
+        text = rows.to_csv(index=False) if ending == "csv" else rows.to_json(orient="records", lines=True)
+        (tmp_path / split / f"metadata.{ending}").write_text(text)
+    assert main(["check", str(tmp_path)]) == 0
+    exec(capsys.readouterr().out.partition("To load it:")[2], made := {})
+    dls = made["dls"]
+    assert (dls.vocab, len(dls.train_ds), len(dls.valid_ds)) == (["cat", "dog"], 12, 12)

@@ -22,10 +22,12 @@ from blocks import (
     DataBlock,
     DataError,
     DataWarning,
+    ImageDataLoaders,
+    RegressionBlock,
     TextDataLoaders,
     read_table,
 )
-from tests.tables import png, write_parquet, write_tar
+from tests.tables import levels_of, png, write_parquet, write_tar
 
 ROWS = pd.DataFrame(
     {"text": [f"café number {row}" for row in range(30)], "label": ["up", "down", "flat"] * 10}
@@ -351,3 +353,71 @@ def test_mistakes_in_the_call_are_refused(tmp_path):
             read_table(*arguments)
     with pytest.raises(TypeError, match=r"TextDataLoaders.from_table\(\).*Did you mean `label_col`"):
         TextDataLoaders.from_table(train, label_cl="label")
+
+
+@pytest.mark.parametrize("source", ["set", "set/*", "set/**/*.json"])
+def test_what_spark_leaves_beside_its_files_is_no_part_of_the_table(source, tmp_path):
+    (tmp_path / "set/_temporary/0").mkdir(parents=True)
+    files = {"part-0.json": LINES, "part-1.json": "", "_SUCCESS": "", "_temporary/0/part-0.json": LINES}
+    for name, text in files.items():
+        (tmp_path / "set" / name).write_text(text)
+    assert read_table(tmp_path / source)[:].to_dict("records") == RECORDS
+
+
+def test_zstandard_is_unpacked(tmp_path):
+    (file := tmp_path / "a.jsonl.zst").write_bytes(pa.compress(LINES.encode(), "zstd", asbytes=True))
+    assert read_table(file)[:].to_dict("records") == RECORDS
+    (cut := tmp_path / "b.jsonl.zst").write_bytes(file.read_bytes()[:-9])
+    with pytest.raises(DataError, match=r"b\.jsonl\.zst"):
+        read_table(cut)
+
+
+def test_a_parquet_file_that_describes_a_tar_shard_is_passed_over(tmp_path):
+    write_tar(tmp_path / "00.tar", {"0.jpg": png(0), "0.txt": "black"})
+    write_parquet(tmp_path / "00.parquet", {"url": ["0.jpg"]})
+    assert list(read_table(tmp_path).columns) == ["jpg", "txt"]
+
+
+@pytest.mark.parametrize("orient", ["columns", "index"])
+def test_keys_that_name_the_rows_of_json_are_a_column(orient, tmp_path):
+    named = ROWS.set_axis([f"{row}.png" for row in range(30)])
+    named.to_json(tmp_path / "a.json", orient=orient)
+    assert read_table(tmp_path / "a.json")[:].to_dict("list") == named.reset_index().to_dict("list")
+
+
+@pytest.mark.parametrize("ending", ["jsonl", "csv"])
+@pytest.mark.parametrize("pattern", ["", "*/metadata.*"])
+def test_names_of_files_start_from_the_folder_of_their_own_table(ending, pattern, tmp_path):
+    rows = pd.DataFrame({"file_name": ["0.png", "1.png"], "label": ["cat", "dog"]})
+    for level, folder in ((0, "."), (10, "train"), (20, "validation")):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        for row in range(2):
+            (tmp_path / folder / f"{row}.png").write_bytes(png(level + row))
+        text = rows.to_csv(index=False) if ending == "csv" else rows.to_json(orient="records", lines=True)
+        if level:
+            (tmp_path / folder / f"metadata.{ending}").write_text(text)
+    dls = ImageDataLoaders.from_table(tmp_path / pattern, size=8, shuffle=False)
+    assert [levels_of(each.one_batch()[0]) for each in dls.loaders] == [[10, 11], [20, 21]]
+    new = dls.test_dl(tmp_path / f"validation/metadata.{ending}")
+    assert levels_of(new.one_batch()[0]) == levels_of(dls.test_dl(dls.valid.items).one_batch()[0]) == [20, 21]
+
+
+def test_a_cell_that_is_merged_over_rows_counts_for_each(tmp_path):
+    (grouped := ROWS.sort_values("label")).set_index(["label", "text"]).assign(n=1).to_excel(
+        tmp_path / "a.xlsx"
+    )
+    assert list(read_table(tmp_path / "a.xlsx")["label"]) == list(grouped.label)
+
+
+def test_formulas_with_no_stored_result_are_refused(tmp_path):
+    ROWS.assign(size=[f"=LEN(A{row + 2})" for row in range(30)]).to_excel(tmp_path / "a.xlsx", index=False)
+    with pytest.raises(DataError, match=r"formulas.*'C2'.*save it"):
+        read_table(tmp_path / "a.xlsx")
+
+
+@pytest.mark.parametrize(("labels", "members"), [([0, 1], 1), ([0.5, 2.5], 1), ([-1, 1], 2)])
+def test_a_test_split_of_minus_ones_has_no_labels_unless_training_has_that_one(labels, members, tmp_path):
+    write_parquet(tmp_path / "train.parquet", {"text": ROWS.text, "label": labels * 15})
+    write_parquet(tmp_path / "test.parquet", {"text": ["new", "newer"], "label": [-1, -1]})
+    target = RegressionBlock if 0.5 in labels else CategoryBlock
+    assert len(TextDataLoaders.from_table(tmp_path, y_block=target, bs=4).test.one_batch()) == members
