@@ -77,6 +77,10 @@ class Normalize(Transform, RefusesFastai):
         """From known statistics, as in `Normalize.from_stats(*imagenet_stats)`."""
         return cls(mean, std)
 
+    @property
+    def _statistics(self) -> Self:
+        return self
+
     def _form(self, spec: Spec, training: bool) -> Transform:
         return self
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, ClassVar, Literal, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias, cast
 
 import numpy as np
 import torch
@@ -20,6 +20,9 @@ from blocks.core.spec import Spec
 from blocks.core.strict import declaration
 from blocks.core.tags import saved_as
 from blocks.core.types import is_list, one_or_many
+
+if TYPE_CHECKING:
+    from blocks.api.normalize import Normalize
 
 Stage = Literal["item", "batch"]
 
@@ -40,6 +43,11 @@ class Transform:
     @property
     def _name(self) -> str:
         return type(self).__name__
+
+    @property
+    def _statistics(self) -> "Normalize | None":
+        """How it standardises the channels, if it is known to."""
+        return None
 
     def _form(self, spec: Spec, training: bool) -> "Transform | None":
         """What runs on members of `spec` in training, or in validation."""

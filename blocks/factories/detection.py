@@ -110,6 +110,11 @@ class DetectionDataLoaders(DataLoaders):
                 "own, or pass vocab= with each name once to merge them."
             )
         _require_whole_set(found, skips)
+        if not wanted.occluded and found.points is not None and np.isnan(found.points).all():
+            raise DataError(
+                "With occluded=False no keypoint is left, because none has a visibility of 2. In this set 1 may mean "
+                "visible, so leave `occluded` out."
+            )
         found = _settle_unannotated(found, unannotated, skips)
         if valid_pct is not None or splitter is not None:
             found = _without_test_images(found)
@@ -128,6 +133,7 @@ class DetectionDataLoaders(DataLoaders):
         masks: bool = False,
         keypoints: bool = False,
         flip_pairs: Iterable[Iterable[int]] | None = None,
+        occluded: bool = True,
         **options: Unpack[DetectionKeywords],
     ) -> partial[Self]:
         """From a COCO file, a folder with one for each split, or `{"train": file, "valid": file}`.
@@ -135,8 +141,9 @@ class DetectionDataLoaders(DataLoaders):
         `images` is their folder, or one for each split; without it they are looked for near the file.
         Crowd regions are left out unless `crowds` is true; where most annotations are such, it must be given.
         The points that a mirror swaps are `flip_pairs`, or else those whose names differ in left and right.
+        `occluded=False` takes the points that are marked as hidden, with a visibility of 1, for missing.
         """
-        wanted = Wanted(require_flag("masks", masks), require_flag("keypoints", keypoints))
+        wanted = _wanted(masks, keypoints, occluded)
         read = partial(read_coco, annotations, images, crowds=crowds, wanted=wanted)
         return partial(cls._from_reader, read, wanted, flip_pairs, **options)
 
@@ -176,15 +183,24 @@ class DetectionDataLoaders(DataLoaders):
         masks: bool = False,
         keypoints: bool = False,
         flip_pairs: Iterable[Iterable[int]] | None = None,
+        occluded: bool = True,
         **options: Unpack[DetectionKeywords],
     ) -> partial[Self]:
         """From a YOLO `data.yaml` or `obj.data`, or a folder with one of these or a `classes.txt`.
 
         The points that a mirror swaps are `flip_pairs`, or else as the file's `flip_idx` or `kpt_names` say.
+        `occluded` is that of `from_coco`.
         """
-        wanted = Wanted(require_flag("masks", masks), require_flag("keypoints", keypoints))
+        wanted = _wanted(masks, keypoints, occluded)
         read = partial(read_yolo, data_yaml, wanted=wanted)
         return partial(cls._from_reader, read, wanted, flip_pairs, **options)
+
+
+def _wanted(masks: bool, keypoints: bool, occluded: bool) -> Wanted:
+    wanted = Wanted(*map(require_flag, Wanted._fields, (masks, keypoints, occluded)))
+    if not (occluded or keypoints):
+        raise DataError("`occluded` is for keypoints. Pass keypoints=True, or leave it out.")
+    return wanted
 
 
 def _instance_blocks(

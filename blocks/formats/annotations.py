@@ -47,6 +47,8 @@ class Wanted(NamedTuple):
 
     masks: bool = False
     keypoints: bool = False
+    occluded: bool = True
+    """Whether a keypoint with a visibility of 1 counts."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -6,6 +6,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, compress, count, pairwise, repeat
 from operator import attrgetter
@@ -33,7 +34,7 @@ from blocks.formats.annotations import (
     stated_size,
 )
 from blocks.formats.documents import MAX_DEPTH, Documents
-from blocks.formats.segmentations import read_segmentation
+from blocks.formats.segmentations import bounds_of_mask, read_segmentation
 from blocks.io.files import get_files, get_image_files, require_folder, sub_folders, what_is_in
 from blocks.io.places import absolute, is_file
 from blocks.sources.names import Namesakes, existing, split_named, split_of
@@ -157,6 +158,29 @@ def get_annotations(
     return [start + name for name, _ in found], [(boxes[span], labels[span]) for _, span in found]
 
 
+def read_ids(annotations: FilePath, images: Sequence[object]) -> list[tuple[object, dict[str, object]]]:
+    """For each of the files `images`, its id in a COCO file, and that of each class."""
+    file = existing("annotations", annotations)
+    coco = _parse(file, Documents(None, MAX_DEPTH), Wanted())
+    used = _places(coco.categories, (each.category_id for each in coco.annotations))
+    categories, listed = _category_ids(coco.categories, used[used >= 0]), defaultdict(list)
+    for image, name in zip(coco.images, _file_names(coco), strict=True):
+        listed[name.rpartition("/")[2]].append((name.removeprefix("./"), image.id))
+
+    def id_of(image: object) -> object:
+        path = str(image).replace("\\", "/") if isinstance(image, str | os.PathLike) else ""
+        namesakes = listed[path.rpartition("/")[2]]
+        fitting = [each for each in namesakes if f"/{path}".endswith(f"/{each[0]}")] or namesakes
+        if len(fitting) != 1:
+            how = "several images" if fitting else "no image"
+            raise DataError(
+                f"{file} lists {how} called {excerpt(image)}. Pass the COCO file of these images."
+            )
+        return fitting[0][1]
+
+    return [(id_of(image), categories) for image in images]
+
+
 def _annotation_files(annotations: Paths, wanted: Wanted) -> tuple[Mapping[str | None, Path], list[Path]]:
     """The file of each split, and the JSON files beside them whose names tell none."""
     if isinstance(annotations, Mapping):
@@ -216,7 +240,8 @@ def _require_clear_splits(parts: list[Annotations], unplaced: list[Path], docume
 
 
 def _parse(file: Path, documents: Documents, wanted: Wanted) -> Coco | CocoInstances:
-    coco = documents.json(file, CocoInstances, "COCO") if any(wanted) else documents.json(file, Coco, "COCO")
+    has_parts = wanted.masks or wanted.keypoints
+    coco = documents.json(file, CocoInstances, "COCO") if has_parts else documents.json(file, Coco, "COCO")
     for key, ids in (
         ("images", [image.id for image in coco.images]),
         ("categories", [category.id for category in coco.categories]),
@@ -305,7 +330,7 @@ def _flatten(
     entries = coco.annotations
     owners = _places(coco.images, map(attrgetter("image_id"), entries))
     classes = _places(coco.categories, map(attrgetter("category_id"), entries))
-    given = [each.bbox or () for each in entries]
+    given = [each.bbox or _box_of_mask(each) for each in entries]
     if upright:
         given = [box[:4] if len(box) == 5 else box for box in given]
     is_wanted = (owners >= 0) & ~_left_out_crowds(entries, file, crowds)
@@ -350,7 +375,18 @@ def _flatten(
         return flat
     instances = [coco.annotations[n] for n in np.flatnonzero(kept)[order].tolist()]
     flat = _with_masks(flat, instances) if wanted.masks else flat
-    return _with_points(flat, instances, coco.categories, classes[kept][order]) if wanted.keypoints else flat
+    if not wanted.keypoints:
+        return flat
+    return _with_points(flat, instances, coco.categories, classes[kept][order], wanted.occluded)
+
+
+def _box_of_mask(entry: Annotation) -> tuple[float | None, ...]:
+    """Tools that draw masks often write no box."""
+    with suppress(DataError, ValidationError):
+        mask = read_segmentation(json.decode(entry.segmentation)) if isinstance(entry, Instance) else None
+        if mask is not None and (box := bounds_of_mask(mask)):
+            return box[0], box[1], box[2] - box[0], box[3] - box[1]
+    return ()
 
 
 def _category_ids(categories: Sequence[Category], used: Ints) -> dict[str, object]:
@@ -382,7 +418,11 @@ def _with_masks(flat: Annotations, instances: Sequence[Instance]) -> Annotations
 
 
 def _with_points(
-    flat: Annotations, instances: Sequence[Instance], categories: Sequence[PointedCategory], classes: Ints
+    flat: Annotations,
+    instances: Sequence[Instance],
+    categories: Sequence[PointedCategory],
+    classes: Ints,
+    occluded: bool,
 ) -> Annotations:
     """Where categories name different points, a box has a place for each of all the names."""
     if not instances:
@@ -390,7 +430,7 @@ def _with_points(
     listed = [list(map(str, each.keypoints or ())) for each in categories]
     distinct = list(dict.fromkeys(tuple(each) for each in listed if each))
     names = list(distinct[0]) if len(distinct) == 1 else list(dict.fromkeys(chain(*distinct)))
-    given = [_keypoints_in(each) for each in instances]
+    given = [_keypoints_in(each, occluded) for each in instances]
     counts = Counter(len(each) for each in given if each is not None and len(each))
     if not counts and all(each is not None for each in given):
         raise DataError(
@@ -412,7 +452,7 @@ def _with_points(
     return _with_faults(replace(flat, points=points, point_names=names or None), instances, reasons)
 
 
-def _keypoints_in(instance: Instance) -> Floats | None:
+def _keypoints_in(instance: Instance, occluded: bool) -> Floats | None:
     """`[K, 2]`, NaN where one is missing. `None` if they cannot be read."""
     try:
         triples = np.array(json.decode(instance.keypoints) or (), np.float32).reshape(-1, 3)
@@ -420,7 +460,7 @@ def _keypoints_in(instance: Instance) -> Floats | None:
         return None
     if not set(triples[:, 2].tolist()) <= {0, 1, 2} or np.isinf(triples).any():
         return None
-    is_known = (triples[:, 2:] > 0) & ~np.isnan(triples.sum(axis=1, keepdims=True))
+    is_known = (triples[:, 2:] > (0 if occluded else 1)) & ~np.isnan(triples.sum(axis=1, keepdims=True))
     return np.where(is_known, triples[:, :2], np.nan)
 
 

@@ -1,6 +1,7 @@
 """One object's mask as annotations store it: polygons, or COCO's run lengths."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -30,6 +31,14 @@ class RunLengths(NamedTuple):
         """bool `[H, W]`."""
         is_on: Array = np.arange(len(self.counts)) % 2 == 1
         return is_on.repeat(self.counts).reshape(self.size[::-1]).T
+
+    def joined(self, other: "RunLengths") -> "RunLengths":
+        """What is on in either. No pixel is made: the size is not yet known to be that of an image."""
+        ends = [mask.counts.cumsum() for mask in (self, other)]
+        starts = np.unique(np.concatenate([[0], *ends]))
+        first, second = (np.searchsorted(each, starts[:-1], "right") % 2 for each in ends)
+        changes = starts[np.flatnonzero(np.diff(first | second, prepend=0))]
+        return RunLengths(self.size, np.diff(changes, prepend=0, append=starts[-1]))
 
     def columns(self) -> tuple[Ints, Ints, Ints]:
         """The column, the first row and the end of each piece of a run that is on."""
@@ -75,9 +84,31 @@ def read_segmentation(value: object) -> Segmentation | None:
         return RunLengths.of(value)
     if not (is_list(value) or (isinstance(value, np.ndarray) and value.ndim)):
         raise _unreadable(value)
+    if any(isinstance(each, Mapping) for each in value):
+        return _united(value)
     is_flat = len(value) and not hasattr(value[0], "__len__")
     are_vertices = all(hasattr(each, "__len__") and len(each) == 2 and np.isscalar(each[0]) for each in value)
     return _polygons([value] if is_flat or are_vertices else list(value))
+
+
+def _united(parts: Sequence[object] | Array) -> RunLengths:
+    """pycocotools' `encode` and `frPyObjects` give a list, with run lengths for each part of the object."""
+    masks = [
+        _run_lengths(each.get("size"), each.get("counts")) for each in parts if isinstance(each, Mapping)
+    ]
+    if len(masks) < len(parts) or len({mask.size for mask in masks}) > 1:
+        raise _unreadable(parts)
+    return reduce(RunLengths.joined, masks)
+
+
+def bounds_of_mask(mask: Segmentation) -> list[float] | None:
+    """The xyxy box around it, unless it is empty."""
+    if not isinstance(mask, RunLengths):
+        return [*np.fmin.reduce(mask).tolist(), *np.fmax.reduce(mask).tolist()]
+    columns, tops, bottoms = mask.columns()
+    if not len(columns):
+        return None
+    return [float(side) for side in (columns[0], tops.min(), columns[-1] + 1, bottoms.max())]
 
 
 def _are_pixels(array: Array) -> bool:

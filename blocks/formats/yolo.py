@@ -415,14 +415,22 @@ def _read_labels(
     if wanted.masks:
         masks = (read_segmentation(each) if len(each) >= _LEAST_IN_A_POLYGON else None for each in numbers)
         found = found._replace(masks=np.fromiter(masks, object, len(numbers)))
-    return found._replace(points=_points(numbers, config.pose_shape)) if wanted.keypoints else found
+    return (
+        found._replace(points=_points(numbers, config.pose_shape, wanted.occluded))
+        if wanted.keypoints
+        else found
+    )
 
 
-def _points(lines: list[list[float]], shape: tuple[int, int]) -> Array:
+def _points(lines: list[list[float]], shape: tuple[int, int], occluded: bool) -> Array:
     numbers = np.array([each[4 : 4 + math.prod(shape)] for each in lines], np.float32).reshape(-1, *shape)
     points = numbers[..., :2]
     # With no visibility, exporters write a missing point as zeros or below them.
-    is_known = numbers[..., 2] > 0 if shape[1] == 3 else (points >= 0).all(axis=2) & points.any(axis=2)
+    is_known = (
+        numbers[..., 2] > (0 if occluded else 1)
+        if shape[1] == 3
+        else (points >= 0).all(axis=2) & points.any(axis=2)
+    )
     return np.where(np.expand_dims(is_known, 2), points, np.nan)
 
 

@@ -1,7 +1,7 @@
 """`DenseBlock`: numbers for every pixel of an image, such as depth, heat maps and optical flow.
 
-A map moves among its image's masks. One with holes has a further channel on the way, which is 1 where a value is
-known: whatever pads with zeros then makes holes, and no NaN is ever resampled.
+A map moves among its image's masks. One with holes has a further channel on the way, which marks where a value is
+known: whatever pads or blends it then makes holes, and no NaN is ever resampled.
 """
 
 import math
@@ -50,6 +50,8 @@ from blocks.kinds.vision.spatial import (
 from blocks.kinds.vision.transforms.coordinates import Coordinates, Trace
 from blocks.kinds.vision.transforms.matrices import as_xy
 
+# No transform is told to fill with this number.
+_KNOWN, _ROUNDING = np.float32(0.8125), 1e-5
 _UNREAD = Fault("have no map that can be read", "")
 _ITSELF = Fault("have their own image as their map", "Let get_y give the map, or its path.")
 _OTHER_SIZE = Fault(
@@ -175,7 +177,7 @@ class MapDecoder(Decoder):
             return resize(values, size)
         values = resize(values, size, "nearest")
         known = self.known(values)
-        return np.concatenate([np.where(known, values, np.float32(0)), known], axis=2)
+        return np.concatenate([np.where(known, values, np.float32(0)), known * _KNOWN], axis=2)
 
     def values(self, picture: Picture, header: Header) -> Array:
         """float32 `[H, W, C]`. Raises `DataError`."""
@@ -222,7 +224,9 @@ class MapLayer(Layer):
                     "perspective, use Warp."
                 )
             values = _turned(values, trace.placement((planes.shape[2], planes.shape[3])).matrices)
-        return values if self.invalid is None else values.where(planes[:, -1:] > 0.5, self.invalid)
+        if self.invalid is None:
+            return values
+        return values.where((planes[:, -1:] - float(_KNOWN)).abs() < _ROUNDING, self.invalid)
 
 
 def _turned(vectors: Tensor, matrices: Floats) -> Tensor:

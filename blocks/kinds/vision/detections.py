@@ -1,6 +1,7 @@
 """A batch of boxes and instances as detectors take it, and their predictions back in the original images."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -13,9 +14,10 @@ from blocks.api.predictions import least_yes
 from blocks.core.checks import bad_value
 from blocks.core.errors import DataError, excerpt
 from blocks.core.strict import strict
-from blocks.core.types import Array, Floats, Size, is_list
+from blocks.core.types import Array, FilePath, Floats, Size, is_list
 from blocks.core.vocab import Vocab
 from blocks.formats.annotations import Annotations
+from blocks.formats.coco import read_ids
 from blocks.formats.segmentations import RunLengths
 from blocks.kinds.labels.levels import plain
 from blocks.kinds.labels.spellings import folded
@@ -25,6 +27,8 @@ from blocks.kinds.vision.transforms.matrices import scaling, span
 
 Parts: TypeAlias = dict[str, Tensor]
 """By torchvision's names for them: boxes, labels, scores, masks and keypoints."""
+Ids: TypeAlias = tuple[object, Mapping[str, object]]
+"""A set's own id of an image, and of each class."""
 
 _BATCH = (
     "images [B, C, H, W], boxes [B, M, 4] and labels [B, M], and then perhaps masks [B, M, H, W] and points "
@@ -225,9 +229,7 @@ def _planes_of(found: _Found, logits: bool | None) -> tuple[Iterable[Array], flo
         return (mask.pixels() for mask in found.masks or ()), 0.5
     if not found.masks.is_floating_point():
         return found.masks.bool().numpy(), 0.5
-    # torchvision's form says what its masks are.
-    least = least_yes(found.masks, False if logits is None and found.is_in_pixels else logits)
-    return found.masks.float().numpy(), least
+    return found.masks.float().numpy(), least_yes(found.masks, logits)
 
 
 def _masks_in_original(
@@ -270,22 +272,24 @@ def compacted(preds: object, logits: bool | None) -> list[object]:
     return list(map(compact, _per_image(preds)))
 
 
-def require_ids(getters: Sequence[object]) -> Annotations:
-    for getter in getters:
-        if isinstance(getter, Annotations) and getter.image_ids:
-            return getter
+def coco_ids(files: Sequence[object], getters: Sequence[object], annotations: FilePath | None) -> list[Ids]:
+    """From the COCO file that is given, or else from the set that the loaders were built on."""
+    if annotations is not None:
+        return list(read_ids(annotations, files))
+    for own in getters:
+        if isinstance(own, Annotations) and own.image_ids:
+            with suppress(DataError):
+                return [(own.image_ids[image], own.category_ids[image]) for image in map(own.place_of, files)]
     raise DataError(
-        "to_coco writes the image and category ids of the annotations, so it needs loaders that from_coco or "
-        "from_yolo built, and that were not saved since. decode_preds gives the same boxes without those ids."
+        "to_coco writes image and category ids, which only from_coco and from_yolo know, for their own images and "
+        'until they are saved. Name the COCO file that lists these images: to_coco(preds, annotations="val.json").'
     )
 
 
-def coco_results(
-    decoded: Sequence[Mapping[str, object]], files: Iterable[object], annotations: Annotations
-) -> list[dict[str, object]]:
-    """From what `decode_detections` made of `compacted` predictions for `files`."""
+def coco_results(decoded: Sequence[Mapping[str, object]], ids: Sequence[Ids]) -> list[dict[str, object]]:
+    """From what `decode_detections` made of `compacted` predictions."""
     results = []
-    for found, image in zip(decoded, map(annotations.place_of, files), strict=True):
+    for found, (image, categories) in zip(decoded, ids, strict=True):
         boxes = _tensor(found["boxes"]).double().numpy()
         columns = {
             "bbox": np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).round(3).tolist(),
@@ -301,10 +305,10 @@ def coco_results(
             # pycocotools ignores a result's visibility, and would take a box without any point for a wrong pose.
             scores = scores * is_known.any(axis=(1, 2))
         columns["score"] = scores.tolist()
-        for number, category in enumerate(_categories(found, annotations.category_ids[image])):
+        for number, category in enumerate(_categories(found, categories)):
             if category is not None:
-                ids = {"image_id": annotations.image_ids[image], "category_id": category}
-                results.append(ids | {name: values[number] for name, values in columns.items()})
+                own = {"image_id": image, "category_id": category}
+                results.append(own | {name: values[number] for name, values in columns.items()})
     return results
 
 

@@ -31,7 +31,9 @@ from blocks.core.tags import saved_as
 from blocks.core.types import Array, Member, Size, is_list
 from blocks.kinds.vision.drawing import draw_image
 from blocks.kinds.vision.image_scale import (
+    FLOATS,
     ScaleCheckingDecoder,
+    is_within_unit,
     needs_scale_check,
     training_scale,
 )
@@ -119,6 +121,7 @@ class ImageBlock(Block):
     def render_options(self, is_input: bool) -> ImageOptions:
         size = None if self.size is None else require_size("size", self.size)
         like = None if self.like is None else read_like(self.like).at(size)
+        like = like.for_grey() if like and self.mode == "L" else like
         return ImageOptions(
             like.size or size if like else size,
             self.independent,
@@ -155,6 +158,12 @@ class ImageEncoder(Encoder):
     @property
     def specs(self) -> tuple[Spec, ...]:
         return _image_specs(self.decoder.channels, self.views)
+
+    @property
+    def unscaled_span(self) -> tuple[float, float] | None:
+        """The values of the training images, if they are floats on another scale than 0..1."""
+        is_kept = self.kinds == (FLOATS,) and self.decoder.value_range is None
+        return self.span if is_kept and any(self.span) and not is_within_unit(self.span) else None
 
     def refuse_lone_item(self, items: object) -> None:
         if not isinstance(items, torch.Tensor | np.ndarray) or self.opening.reader is not None:

@@ -29,7 +29,7 @@ from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
 from blocks.core.types import Array, Floats, Ints, Member, Run, Size, is_list, run_in_turn
 from blocks.formats.annotations import ImageBoxes
-from blocks.formats.segmentations import RunLengths, Segmentation, read_segmentation
+from blocks.formats.segmentations import RunLengths, Segmentation, bounds_of_mask, read_segmentation
 from blocks.kinds.vision.boxes import BoxColumn, padded
 from blocks.kinds.vision.columns import CoordinateColumn, OutlineColumn
 from blocks.kinds.vision.drawing import (
@@ -319,16 +319,13 @@ def _row_masks(value: object, count: int) -> Sequence[Segmentation | None]:
 def _mask_fault(
     mask: Segmentation | None, box: list[float], size: Size | None, relative: bool
 ) -> tuple[Fault, str] | None:
-    if mask is None or (isinstance(mask, RunLengths) and not mask.counts[1::2].any()):
+    if isinstance(mask, RunLengths) and size and size != mask.size:
+        return _OTHER_SIZE, f": the mask is {size_text(mask.size)}, and the image {size_text(size)}"
+    if mask is None or (bounds := bounds_of_mask(mask)) is None:
         return _NO_MASK, ""
-    if not isinstance(mask, RunLengths):
-        (left, top), (right, bottom) = np.fmin.reduce(mask).tolist(), np.fmax.reduce(mask).tolist()
-    elif size in (None, mask.size):
-        columns, tops, bottoms = mask.columns()
-        bounds = np.array([columns[0], tops.min(), columns[-1] + 1, bottoms.max()])
-        left, top, right, bottom = (bounds / (np.tile(mask.size[::-1], 2) if relative else 1)).tolist()
-    else:
-        return _OTHER_SIZE, f": the mask is {size_text(mask.size)}, and the image {size_text(size or (0, 0))}"
+    if relative and isinstance(mask, RunLengths):
+        bounds = np.divide(bounds, mask.size[::-1] * 2).tolist()
+    left, top, right, bottom = bounds
     if left > box[2] or top > box[3] or right < box[0] or bottom < box[1]:
         return _ASTRAY, f": the mask spans [{left:g}, {top:g}, {right:g}, {bottom:g}]"
     return None

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from importlib.util import find_spec
 from pathlib import Path
+from statistics import fmean
 from typing import Self
 
 import numpy as np
@@ -60,6 +61,10 @@ class Preprocessing:
         height, width = (np.multiply(self.scale, size) // self.size).tolist()
         return replace(self, size=size, scale=(height, width))
 
+    def for_grey(self) -> Self:
+        """With the mean of each statistic, as timm has it for a model of one channel."""
+        return replace(self, mean=(fmean(self.mean),), std=(fmean(self.std),))
+
     def framing(self, *, whole: bool) -> list[Transform]:
         """What brings an image to the model's size. With `whole`, nothing is cropped away."""
         if self.size is None or self.scale is None:
@@ -79,7 +84,9 @@ def read_like(given: Foreign) -> Preprocessing:
     if isinstance(given, str | os.PathLike):
         return _of_name(os.fspath(given))
     if config := getattr(given, "pretrained_cfg", None) or getattr(given, "data_config", None):
-        return _of_timm(config)
+        # A transformer that was made with another `img_size` still has the configuration of its weights.
+        size = getattr(getattr(given, "patch_embed", None), "img_size", None)
+        return _of_timm(config).at(size and (size[0], size[1]))
     if isinstance(given, Mapping) and "input_size" in given:
         return _of_timm(given)
     processor = getattr(given, "image_processor", given)

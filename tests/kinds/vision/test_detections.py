@@ -17,6 +17,7 @@ import blocks
 from blocks import CropPad, DataError, DetectionDataLoaders, FlipItem, Resize, to_detr, to_torchvision
 from blocks.cli import main
 from tests.annotated import HEIGHT, IN_ORDER, WIDTH, coco, everything, picture, write
+from tests.loader.test_ranks import on_ranks
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 
@@ -62,6 +63,48 @@ def test_a_crowds_run_lengths_are_loaded_on_request(tmp_path):
     assert DetectionDataLoaders.from_coco(file, masks=True, **WHOLE).one_batch()[3].shape[1] == 2
     masks = DetectionDataLoaders.from_coco(file, masks=True, crowds=True, **WHOLE).one_batch()[3]
     assert np.array_equal(masks[0], [PIXELS] * 3)
+
+
+def test_a_mask_may_be_a_list_of_run_lengths_and_gives_the_box_that_is_missing(tmp_path):
+    halves = coco_mask.frPyObjects([[8, 4, 18, 4, 18, 12, 8, 12], [14, 4, 24, 4, 24, 12, 14, 12]], *SIZE)
+    parts = [each | {"counts": each["counts"].decode()} for each in halves]
+    file = coco_file(tmp_path, [CAT | {"bbox": []}, CAT | {"bbox": None, "segmentation": parts}])
+    (target,) = to_torchvision(DetectionDataLoaders.from_coco(file, masks=True, **WHOLE).one_batch())[1]
+    assert np.array_equal(target["masks"], [PIXELS] * 2)
+    np.testing.assert_allclose(target["boxes"], [[8, 4, 24, 12]] * 2, atol=1e-4)
+
+
+def test_occluded_keypoints_are_missing_on_request(tmp_path):
+    options = {"keypoints": True, "occluded": False, **WHOLE}
+    yolo = yolo_file(tmp_path / "yolo", "1 .2 .2 .2 .2 .125 .15 2 .25 .2 1 0 0 0", "kpt_shape: [3, 3]")
+    for dls in (
+        DetectionDataLoaders.from_coco(coco_file(tmp_path), **options),
+        DetectionDataLoaders.from_yolo(yolo, **options),
+    ):
+        np.testing.assert_allclose(pixel_points(dls.one_batch()[3][0, 0])[:, 0], [10, NAN, NAN], atol=1e-4)
+    with pytest.raises(DataError, match="1 may mean visible"):
+        DetectionDataLoaders.from_coco(coco_file(tmp_path, [CAT | {"keypoints": [9, 5, 1] * 3}]), **options)
+
+
+def test_ranks_share_the_instances_and_their_results_add_up(tmp_path):
+    images = [f"{number}.png" for number in range(9)]
+    own = [POSED | {"image_id": n, "keypoints": [10 + n, 6, 2, 20, 8, 1, 0, 0, 0]} for n in range(9)]
+    file = coco_file(tmp_path, own, images=images)
+
+    def work(rank):
+        split = blocks.IndexSplitter(range(4, 9))
+        dls = DetectionDataLoaders.from_coco(
+            file, masks=True, keypoints=True, size=SIZE, splitter=split, item_tfms=blocks.Mosaic(), bs=2
+        )
+        ((_, _, labels, masks, _),) = dls.train
+        assert torch.equal(masks.any(dim=(2, 3)), labels > 0)
+        return dls.valid.to_coco(batch[1:] for batch in dls.valid)
+
+    results = [each for share in on_ranks(2, work) for each in share]
+    assert sorted((each["image_id"], each["keypoints"][0]) for each in results) == [
+        (n, 10 + n) for n in range(4, 9)
+    ]
+    assert all(np.array_equal(coco_mask.decode(each["segmentation"]), PIXELS) for each in results)
 
 
 def test_categories_with_other_keypoints_or_none_share_one_list(tmp_path):
@@ -205,7 +248,7 @@ def test_predicted_masks_and_points_go_back_to_the_original(tmp_path):
         "keypoints": points,
     }
     expected = PIXELS & (np.arange(WIDTH) >= 15)
-    for preds, logits in [(given, None), (given | {"masks": scores[:, 0, ::2, ::2].logit()}, True)]:
+    for preds, logits in [(given, False), (given | {"masks": scores[:, 0, ::2, ::2].logit()}, True)]:
         (found,) = loader.decode_preds([preds], logits=logits)
         assert found["labels"] == ["cat"] and np.array_equal(found["masks"], [expected])
         np.testing.assert_allclose(found["keypoints"], [[[20, 8], [NAN, NAN]]], atol=1e-4)
@@ -218,8 +261,9 @@ def test_predicted_masks_and_points_go_back_to_the_original(tmp_path):
             "keypoints": [20, 8, 1, 0, 0, 0],
             "score": 1,
         }
-    with pytest.raises(DataError, match="logits=True"):
-        loader.decode_preds([given | {"masks": scores.logit()}])
+    for decode in (loader.decode_preds, loader.to_coco):
+        with pytest.raises(DataError, match="logits=True .* or logits=False"):
+            decode([given])
 
 
 def test_results_have_the_ids_of_each_splits_own_file(tmp_path):
@@ -232,8 +276,14 @@ def test_results_have_the_ids_of_each_splits_own_file(tmp_path):
     for loader, ids in ((dls.valid, (0, 3)), (dls.test, ("x", 7))):
         assert [(each["image_id"], each["category_id"]) for each in loader.to_coco(preds)] == [ids] * 2
     dls.save(tmp_path / "saved.json")
-    with pytest.raises(DataError, match="not saved since"):
-        blocks.load(tmp_path / "saved.json").test_dl(dls.valid.items).to_coco(preds)
+    loaded = blocks.load(tmp_path / "saved.json").test_dl(dls.valid.items)
+    assert loaded.to_coco(preds, annotations=tmp_path / "valid" / "coco.json") == dls.valid.to_coco(preds)
+    picture(tmp_path / "new.jpg")
+    for loader in (loaded, new := dls.test_dl([tmp_path / "new.jpg"])):
+        with pytest.raises(DataError, match="annotations="):
+            loader.to_coco(preds)
+    with pytest.raises(DataError, match="lists no image called"):
+        new.to_coco(preds, annotations=tmp_path / "valid" / "coco.json")
     with pytest.raises(DataError, match="post_process_object_detection"):
         dls.valid.to_coco([{"logits": torch.ones(1, 5, 3), "pred_boxes": torch.ones(1, 5, 4)}])
 
@@ -338,7 +388,7 @@ def test_an_rcnn_takes_a_training_step_and_its_output_is_decoded(data, kind, par
     losses = model(*to_torchvision(batch))
     assert losses[f"loss_{part[:-1]}"] > 0
     assert_a_step_changes(model.backbone.weight, sum(losses.values()))
-    results = loader.to_coco(model.eval()(list(images)) for images, *_ in loader)
+    results = loader.to_coco((model.eval()(list(images)) for images, *_ in loader), logits=False)
     assert results and all(key in each for each in results)
 
 

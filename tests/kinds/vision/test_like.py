@@ -243,3 +243,12 @@ def test_a_model_of_any_size_gives_only_its_statistics():
 def test_what_cannot_be_followed_is_refused(declare, message):
     with pytest.raises(DataError, match=message):
         declare()
+
+
+def test_a_timm_model_gives_the_size_and_the_channels_that_it_was_made_with():
+    model = timm.create_model(
+        "test_vit", img_size=32, in_chans=1, pretrained_cfg_overlay={"mean": (0.1, 0.2, 0.6)}
+    )
+    x = validated(model, [np.full((40, 50), 255, np.uint8)], mode="L")
+    assert model(x).shape == (1, 1000)
+    np.testing.assert_allclose(x, np.full((1, 1, 32, 32), (1 - 0.3) / 0.5), atol=1e-5)

@@ -115,16 +115,29 @@ def _through_window(values: Array, window: "Dataset") -> Array:
 def _read(picture: Blob, frame: int) -> tuple["Dataset", Array]:
     import imagecodecs
     from pydicom import encaps, uid
+    from pydicom.pixels.decoders.base import get_decoder
     from pydicom.pixels.utils import pixel_array
 
     tags = read_tags(picture, io.BytesIO(picture.read()), with_pixels=True)
     scan, syntax = scan_of(tags), tags.file_meta.TransferSyntaxUID
     is_jpeg_ls = syntax in uid.JPEGLSTransferSyntaxes
-    if scan.channels > 1 or not (is_jpeg_ls or syntax in uid.JPEGTransferSyntaxes):
+    is_lossless = is_jpeg_ls or syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1)
+    is_stored_as_shown = tags.get("SamplesPerPixel", 1) == 1 or (
+        is_lossless and tags.PhotometricInterpretation == "RGB"
+    )
+    if not (is_stored_as_shown and (is_jpeg_ls or syntax in uid.JPEGTransferSyntaxes)):
+        if not get_decoder(syntax).is_available:
+            raise fault(
+                picture,
+                f"is compressed as {syntax.name}, which needs pydicom's plug-ins: pip install pylibjpeg[all]",
+            )
         return tags, np.atleast_3d(pixel_array(tags, index=frame))
     # Lossless and 12-bit JPEG are usual for scans, and pydicom would need a further plug-in for them.
     data = encaps.get_frame(tags.PixelData, frame, number_of_frames=scan.frames)
     values = (imagecodecs.jpegls_decode if is_jpeg_ls else imagecodecs.jpeg8_decode)(data).astype(scan.dtype)
+    if values.ndim == 3 and values.shape[:2] != scan.size:
+        # JPEG-LS may store one colour after the other.
+        values = np.moveaxis(values, 0, 2)
     unused = 8 * values.itemsize - tags.BitsStored
     return tags, np.atleast_3d(values << unused >> unused)
 

@@ -34,12 +34,13 @@ from blocks.kinds.vision.pictures import are_same_images, decoding_once
 from blocks.kinds.vision.rendering.group import ImageGroup, out_of_register, pixels_of
 from blocks.kinds.vision.rendering.painting import PendingImages
 from blocks.kinds.vision.rendering.route import Route
-from blocks.kinds.vision.rendering.trials import effect_of, require_targets_follow
+from blocks.kinds.vision.rendering.trials import effect_of, require_targets_follow, require_unit_scale
 from blocks.kinds.vision.transforms import from_albumentations  # noqa: F401  It registers its reader.
 from blocks.kinds.vision.transforms.base import Geometric
 from blocks.kinds.vision.transforms.coordinates import Trace
 from blocks.kinds.vision.transforms.crops import CropPad, RandomCrop, Resize
 from blocks.kinds.vision.transforms.fast import Rescale
+from blocks.kinds.vision.transforms.from_torchvision import NORMALIZING
 from blocks.kinds.vision.transforms.functions import LibraryFunction, parts_of
 from blocks.kinds.vision.transforms.geometry import GeometricTransform, Stretch
 from blocks.kinds.vision.transforms.matrices import same_shape
@@ -49,8 +50,6 @@ from blocks.kinds.vision.transforms.mosaic import TILES
 _MOST_LOADED = 32
 # Further than any list is long, so that a stream of draws which is moved by it meets no other.
 _APART = 500_000
-# The last two are what `transforms()` of torchvision's weights gives.
-_NORMALIZING = ("Normalize", "ImageClassification", "SemanticSegmentation")
 _NOT_FRAMING = ("size", "mode", "resamples", "pad_mode", "fill")
 
 
@@ -147,6 +146,9 @@ class ImageRenderer(Renderer[PendingImages]):
     def check(self, encoders: Sequence[Encoder], columns: Sequence[Column], rows: Ints) -> None:
         for group in self._groups:
             require_targets_follow(group, encoders)
+            group.route.require_one_normalization()
+            block = group.views[0].block
+            require_unit_scale(group, encoders[block], has_like=self._options[block].like is not None)
             group.require_vectors_follow(columns)
         for group in self._groups:
             _require_register(group, columns, rows)
@@ -367,7 +369,7 @@ class _Router:
         """With the model's statistics after all the steps, but before erasing, whose noise is on their scale."""
         for each in map(unwrapped, (*self.item_tfms, *self.batch_tfms)):
             if any(
-                part._name in _NORMALIZING
+                part._name in NORMALIZING
                 for part in (parts_of(each) if isinstance(each, Function) else [each])
             ):
                 raise DataError(

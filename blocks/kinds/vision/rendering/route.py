@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
-from typing import Self, TypeVar
+from typing import Self, TypeVar, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from blocks.kinds.vision.transforms.base import Geometric
 from blocks.kinds.vision.transforms.colour import RandomErasing, Tone, Toning
 from blocks.kinds.vision.transforms.fast import class_name
 from blocks.kinds.vision.transforms.from_torchvision import Torchvision
-from blocks.kinds.vision.transforms.functions import is_lazy
+from blocks.kinds.vision.transforms.functions import LibraryFunction, is_lazy
 from blocks.kinds.vision.transforms.matrices import scaling
 from blocks.kinds.vision.transforms.mosaic import Mosaic
 
@@ -202,6 +202,10 @@ class Route:
         none = Chain(unreflected=unreflected)
         stages: list[Chain | Step] = [none]
         for step in singly:
+            if unreflected and isinstance(step.transform, LibraryFunction) and step.transform.reflects:
+                raise DataError(
+                    f"The `border_mode` in {step.transform._name} would {unreflected}. Use cv2.BORDER_CONSTANT."
+                )
             if isinstance(step.transform, Function | Mosaic):
                 stages += [step, none]
             else:
@@ -223,6 +227,16 @@ class Route:
             None if folded.aligned else folded,
             (replace(first, geometry=none), *later),
         )
+
+    def require_one_normalization(self) -> None:
+        """One inside another library's recipe is easily overlooked. One that is measured does no harm."""
+        known = [(step.transform, step.transform._statistics) for step in self.steps]
+        centring = [each for each, own in known if own and own.mean is not None and np.any(own.mean)]
+        if len(centring) > 1 and isinstance(centring[0], LibraryFunction):
+            raise DataError(
+                f"{centring[0].library} {centring[0]._name} in item_tfms already normalises the images, so the "
+                f"{centring[1]._name} after it would do it twice. Keep one of them."
+            )
 
     def without(self, purposes: Collection[int]) -> Self:
         """With no steps of those purposes. The geometry keeps its stages, and so its rounding."""
@@ -274,7 +288,7 @@ def _with_last_steps_in_tone(steps: list[Step], first: Pass) -> tuple[list[Step]
     """torchvision's `ToTensor` and `Normalize` at the end of a list are the table that fills the batch anyway."""
     while steps and isinstance(last := steps[-1].transform, Torchvision):
         if class_name(last.function) == "Normalize":
-            twin = replace(steps[-1], transform=Normalize(last.function.mean, last.function.std))
+            twin = replace(steps[-1], transform=cast(Normalize, last._statistics))
             first = replace(first, tonings=(twin, *first.tonings))
         elif not last.makes_floats:
             break

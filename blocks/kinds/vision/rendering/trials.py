@@ -25,6 +25,7 @@ from blocks.kinds.vision.transforms.functions import (
     LibraryFunction,
     apply,
     family,
+    is_lazy,
     moves_image_alone,
     moves_targets,
     parts_of,
@@ -47,6 +48,7 @@ _SMALL = (32, 32)
 _WELL_IN_VIEW = 0.9
 # Of the libraries' own transforms, only these can mirror.
 _MIRRORS = re.compile("Flip|Transpose|D4|Symmetry")
+_ANY_SCALE = ("GaussianBlur", "RandomGrayscale")
 _GREY, _LIGHT = 128, 200
 # The first is followed. The second only shows, by changing places with it, that they were mirrored.
 _SPOTS = torch.tensor([[[0.45, -0.3], [float("nan")] * 2]], device="cpu")
@@ -353,6 +355,26 @@ def require_targets_follow(group: ImageGroup, encoders: Sequence[Encoder] = ()) 
                 "points change places, as in PointBlock(flip_pairs=[(1, 2), (3, 4)]), or pass flip_pairs=[] if "
                 "none do. InstancePointBlock, from_coco and from_yolo take the same argument."
             )
+
+
+def require_unit_scale(group: ImageGroup, encoder: Encoder, *, has_like: bool) -> None:
+    """torchvision's colours and a model's statistics take 1 for white, and floats are kept as they are stored."""
+    if (span := getattr(encoder, "unscaled_span", None)) is None:
+        return
+    needing = ["`like`"] * has_like
+    for function in (step.transform for step in group.route.steps if isinstance(step.transform, Function)):
+        if not is_lazy(function) and family(function) != "geometry":
+            # It may scale them.
+            needing = needing[has_like:]
+            break
+        needing += [
+            each._name for each in parts_of(function) if is_lazy(each) and each._name not in _ANY_SCALE
+        ]
+    if needing:
+        raise DataError(
+            f"{needing[-1]} takes 0 for black and 1 for white, but the images are floats from {span[0]:g} to "
+            f"{span[1]:g}. Say which values are black and white, as with ImageBlock(value_range=(0, 255))."
+        )
 
 
 def _require_guides(group: ImageGroup) -> None:

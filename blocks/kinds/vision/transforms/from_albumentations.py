@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from blocks.api.normalize import Normalize
 from blocks.api.transform import Function, Stage, Transform, reads_transforms
 from blocks.core.errors import DataError
 from blocks.core.spec import BOXES, MASK, Spec
@@ -23,6 +24,8 @@ from blocks.kinds.vision.transforms.functions import Family, LibraryFunction, fa
 
 _BOX_FILTERS = ("min_area", "min_visibility", "min_width", "min_height", "max_accept_ratio")
 _FAMILIES: dict[str, Family] = {"geometric": "geometry", "crops": "geometry", "dropout": "colour"}
+# OpenCV's BORDER_REFLECT, BORDER_WRAP and BORDER_REFLECT_101.
+_REPEATING_BORDERS = (2, 3, 4)
 # A transform keeps its generators and its last draw, so each thread works on a copy.
 _THREAD = threading.local()
 
@@ -61,6 +64,26 @@ class Albumentations(LibraryFunction):
         return bool(np.any(getattr(self.function, "fill_mask", 0))) or "Mask" in self._name
 
     @property
+    def reflects(self) -> bool:
+        return any(getattr(each, "border_mode", None) in _REPEATING_BORDERS for each in _nodes(self.function))
+
+    @cached_property
+    def _normalizer(self) -> Foreign:
+        """Its last `Normalize` with fixed statistics, if it has one."""
+        own = (each for each in _nodes(self.function) if isinstance(each, _library().Normalize))
+        return next(
+            reversed([each for each in own if each.normalization == "standard" and each.p == 1]), None
+        )
+
+    @property
+    def _statistics(self) -> Normalize | None:
+        if (given := self._normalizer) is None:
+            return None
+        mean, std = (np.multiply(each, given.max_pixel_value) for each in (given.mean, given.std))
+        white = 255 if std.max() > 1 else 1
+        return Normalize(mean / white, std / white)
+
+    @property
     def guide(self) -> str | None:
         return BOXES if "BBox" in self._name else MASK if "MaskIfExists" in self._name else None
 
@@ -77,6 +100,8 @@ class Albumentations(LibraryFunction):
     def _moved(
         self, image: Tensor, masks: Sequence[Tensor], boxes: Tensor | None, seed: int
     ) -> tuple[object, Sequence[Tensor], Tensor | None]:
+        if image.is_floating_point():
+            self._require_scale_of_floats()
         names = [f"mask{number or ''}" for number in range(len(masks))]
         compose = self._own_copy(tuple(names))
         # Its own way gives every transform the same numbers, so that two flips would always come together.
@@ -95,6 +120,14 @@ class Albumentations(LibraryFunction):
             for name, mask in zip(names, masks, strict=True)
         ]
         return image, moved, None if boxes is None else _from_targets(result, given, image.shape[1:])
+
+    def _require_scale_of_floats(self) -> None:
+        white = getattr(self._normalizer, "max_pixel_value", 1)
+        if white > 1 and not any(type(each).__name__ == "FromFloat" for each in _nodes(self.function)):
+            raise DataError(
+                f"albumentations' Normalize takes {white:g} for white, but gets floats: scans and images of more than "
+                "8 bits run from 0 to 1 here. Give it max_pixel_value=1, or use batch_tfms=Normalize(mean, std)."
+            )
 
     def _own_copy(self, masks: tuple[str, ...]) -> Foreign:
         copies = vars(_THREAD).setdefault("copies", WeakKeyDictionary()).setdefault(self, {})

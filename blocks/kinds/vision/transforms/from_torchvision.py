@@ -1,8 +1,10 @@
 """How torchvision's transforms are read. The usual ones run as `fast.py` says, and the others as they are."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import ClassVar
 
 import numpy as np
@@ -10,11 +12,11 @@ import torch
 from torch import Tensor
 
 from blocks.api.normalize import Normalize
-from blocks.api.transform import Function, Stage, Transform, read_transforms, reads_transforms
+from blocks.api.transform import Function, Stage, TrainOnly, Transform, read_transforms, reads_transforms
 from blocks.core.draws import Draws, Seeded
 from blocks.core.errors import DataError
 from blocks.core.spec import BOXES, IMAGE, Spec
-from blocks.core.types import Array, Floats
+from blocks.core.types import Array, Floats, is_list
 from blocks.kinds.vision.columns import Frames
 from blocks.kinds.vision.transforms.coordinates import Boxes, ImageBatch
 from blocks.kinds.vision.transforms.fast import (
@@ -29,10 +31,13 @@ from blocks.kinds.vision.transforms.functions import Behaviour, Family, LibraryF
 from blocks.kinds.vision.transforms.matrices import scaling
 
 _FAMILIES: dict[str, Family] = {"_geometry": "geometry", "_auto_augment": "both"}
-# Pixels are tensors from the start, so torchvision's steps from PIL images to tensors have nothing to do.
-_ALREADY_DONE = ("PILToTensor", "ToImage", "ToPureTensor")
+# Pixels are tensors throughout, so the steps between PIL images and tensors have nothing to do.
+_ALREADY_DONE = ("PILToTensor", "MaybePILToTensor", "ToImage", "ToPureTensor", "ToPILImage")
+# The last two are what `transforms()` of torchvision's weights gives.
+NORMALIZING = ("Normalize", "ImageClassification", "SemanticSegmentation")
 # torchvision tries for ever, which with no box and no option of 1 never ends.
 _MOST_OPTIONS = 100
+_RARE = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +65,16 @@ class Torchvision(LibraryFunction):
         from torchvision.tv_tensors import Mask
 
         fill = getattr(self.function, "fill", None)
-        return bool(np.any(fill.get(Mask, fill.get("others")) if isinstance(fill, dict) else fill))
+        return isinstance(fill, dict) and bool(np.any(fill.get(Mask, fill.get("others"))))
+
+    @property
+    def _statistics(self) -> Normalize | None:
+        is_known = class_name(self.function) in NORMALIZING
+        return Normalize(self.function.mean, self.function.std) if is_known else None
+
+    @cached_property
+    def _for_masks(self) -> Foreign:
+        return _filling_images_alone(self.function)
 
     @property
     def moves_targets(self) -> bool:
@@ -88,6 +102,14 @@ class Torchvision(LibraryFunction):
             return as_matrices(self.function, self.stage) or super()._form(spec, training)
         return super()._form(spec, training)
 
+    def _try(self, spec: Spec, dtype: torch.dtype) -> Behaviour:
+        if self.is_lazy and spec.channels not in (None, 1, 3):
+            # Most colour changes fail on other channels, and a few trials would miss a rare one.
+            drawn = draw_operations(self.function, Draws.for_rows(0, 0, np.arange(_RARE)))
+            for operation in {getattr(each, "func", each): each for each in chain(*drawn)}.values():
+                operation(np.zeros((*(spec.size or (64, 64)), spec.channels or 3), np.uint8))
+        return super()._try(spec, dtype)
+
     def _moved(
         self, image: Tensor, masks: Sequence[Tensor], boxes: Tensor | None, seed: int
     ) -> tuple[object, Sequence[Tensor], Tensor | None]:
@@ -109,7 +131,7 @@ class Torchvision(LibraryFunction):
                 tv_tensors.BoundingBoxes(boxes, format="XYXY", canvas_size=size, clamping_mode=None)
             )
         with Seeded(seed):
-            outputs = [each.as_subclass(Tensor) for each in self.function(inputs)]
+            outputs = [each.as_subclass(Tensor) for each in self._for_masks(inputs)]
         return outputs[0], outputs[1 : 1 + len(masks)], None if boxes is None else outputs[-1]
 
     def _failure(self, dtype: str, error: Exception) -> DataError:
@@ -118,6 +140,20 @@ class Torchvision(LibraryFunction):
             f"{self.stage}_tfms: {error}\nImages are already tensors here, and reach the batch as floats "
             "from 0 to 1, so conversions such as ToTensor can be left out."
         )
+
+
+def _filling_images_alone(transform: Foreign) -> Foreign:
+    """torchvision pads masks with a plain `fill` too, so that a grey of 114 would become class 114."""
+    from torchvision.tv_tensors import Mask
+
+    if class_name(transform) and hasattr(transform, "transforms"):
+        transform = copy(transform)
+        # Not by assignment: the copy shares its dict of modules with the original.
+        vars(transform)["transforms"] = list(map(_filling_images_alone, transform.transforms))
+    elif hasattr(transform, "_fill") and not isinstance(getattr(transform, "fill", {}), dict):
+        transform = copy(transform)
+        transform._fill = transform._fill | {Mask: 0}
+    return transform
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,7 +249,30 @@ def _is_torchvision(value: object) -> bool:
 def _read(entry: object, stage: Stage) -> Iterable[Transform] | None:
     if type(entry) is torch.nn.Sequential and any(map(_is_torchvision, entry)):
         return read_transforms(list(entry), stage)
-    return _read_torchvision(entry, stage) if _is_torchvision(entry) else None
+    if _is_torchvision(entry):
+        return _read_torchvision(entry, stage)
+    return _read_timm(entry, stage) if type(entry).__module__.startswith("timm.data.") else None
+
+
+def _read_timm(transform: Foreign, stage: Stage) -> Iterable[Transform] | None:
+    """The steps of `create_transform` that draw. As plain functions they would run in validation too."""
+    from torchvision.transforms import InterpolationMode, v2
+
+    name = type(transform).__name__
+    if name == "RandomResizedCropAndInterpolation":
+        # Its "random" is a tuple of bilinear and bicubic.
+        mode = InterpolationMode.BICUBIC if is_list(transform.interpolation) else transform.interpolation
+        return _read_torchvision(
+            v2.RandomResizedCrop(transform.size, transform.scale, transform.ratio, mode), stage
+        )
+    if name in ("RandAugment", "AutoAugment", "AugMixAugment"):
+        raise DataError(
+            f"timm's {name} works on PIL images, and images are tensors here. Use torchvision's "
+            f"v2.{name.removesuffix('Augment') if 'Mix' in name else name}."
+        )
+    if name == "RandomErasing":
+        return [TrainOnly(Function(transform, stage))]
+    return [] if name in _ALREADY_DONE else None
 
 
 def _read_torchvision(transform: Foreign, stage: Stage) -> Iterator[Transform]:
@@ -221,7 +280,7 @@ def _read_torchvision(transform: Foreign, stage: Stage) -> Iterator[Transform]:
     inner = list(map(class_name, transform.transforms)) if name == "RandomApply" else [name]
     if name == "Compose":
         yield from read_transforms(list(transform.transforms), stage)
-    elif name == "ToTensor":
+    elif name in ("ToTensor", "MaybeToTensor"):
         from torchvision.transforms import v2
 
         yield Torchvision(v2.ToDtype(torch.float32, scale=True), stage)

@@ -76,6 +76,11 @@ class LibraryFunction(Function, ABC):
         return None
 
     @property
+    def reflects(self) -> bool:
+        """Whether it is known to pad with parts of the picture."""
+        return False
+
+    @property
     def is_lazy(self) -> bool:
         """Whether `adjusted` does its work."""
         return False

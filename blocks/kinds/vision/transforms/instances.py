@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample
+from torch.nn.functional import grid_sample, pad
 
 from blocks.api.transform import Function, upload
 from blocks.core.draws import Draws
@@ -147,7 +147,8 @@ def apply_to_instances(function: Function, batch: ImageBatch, draws: Draws) -> I
         if isinstance(masks, Outlines):
             masks = torch.from_numpy(masks.scanned(batch.size).filled(run_in_turn))
         assert masks is not None
-        stacks.append(masks.view(torch.uint8))
+        # A last, empty mask shows what the transform fills in.
+        stacks.append(pad(masks.view(torch.uint8), (0, 0, 0, 0, 0, 1)))
         # One more label tells which instance has each place afterwards.
         coordinates[place] = replace(each, masks=None, labels=(*each.labels, each._numbers() + 1))
     result = apply(function, ImageBatch(batch.image, (*batch.masks, *stacks), tuple(coordinates)), draws)
@@ -155,7 +156,7 @@ def apply_to_instances(function: Function, batch: ImageBatch, draws: Draws) -> I
     for (place, before), stack in zip(masked.items(), result.masks[len(batch.masks) :], strict=True):
         after = coordinates[place]
         assert isinstance(after, Instances)
-        masks = gathered(stack > 0, after.labels[-1] - 1)
+        masks = gathered(stack[:, :-1] > stack[:, -1:], after.labels[-1] - 1)
         after = replace(after, masks=masks, labels=after.labels[:-1])._around_pixels()
         coordinates[place] = after if isinstance(before.masks, Tensor) else _outlined(after)
     return ImageBatch(result.image, result.masks[: len(batch.masks)], tuple(coordinates))

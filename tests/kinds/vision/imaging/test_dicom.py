@@ -1,6 +1,7 @@
 """DICOM through pydicom, and HEIC through its plug-in."""
 
 import sys
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import torch
 from PIL import Image
 from pydicom import Dataset, encaps, uid
-from pydicom.pixels import apply_modality_lut, apply_voi_lut
+from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut
 
 from blocks import CategoryBlock, DataBlock, DataError, ImageBlock, ImageDataLoaders, MaskBlock
 from tests.making import as_float, loaders, smooth, twice
@@ -151,3 +152,14 @@ def test_heic_loads_upright_with_no_call_by_the_user(tmp_path):
     stored.save(tmp_path / "a.heic", quality=-1, chroma=444, exif=exif.tobytes())
     upright = as_float(np.rot90(smooth(64, 96), -1))
     assert (torch.from_numpy(shown(tmp_path / "a.heic", (96, 64), "RGB")) - upright).abs().mean() < 0.01
+
+
+@pytest.mark.parametrize("name", ["SC_rgb_jpeg_gdcm", "SC_rgb_jls_lossy_line", "examples_palette"])
+def test_colours_in_lossless_jpeg_in_jpeg_ls_and_in_a_palette(name):
+    folder = Path(pydicom.__file__).parent / "data" / "test_files"
+    plain = pydicom.dcmread(folder / f"{name if 'palette' in name else 'SC_rgb_rle'}.dcm")
+    wanted = (
+        apply_color_lut(plain.pixel_array, plain) / 65535 if "palette" in name else plain.pixel_array / 255
+    )
+    found = shown(folder / f"{name}.dcm", wanted.shape[:2], "RGB")
+    np.testing.assert_allclose(found.transpose(1, 2, 0), wanted, atol=0.01 if "lossy" in name else 1e-6)
