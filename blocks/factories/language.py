@@ -242,6 +242,11 @@ def chat_columns(
         )
     if messages_col is not None:
         return _with_context(table, (find_column(table, messages_col, "messages_col"),), ())
+    if not is_in_parts and (pictures := _named(table, "image", "images")):
+        raise DataError(
+            f"The table has the column {excerpt(pictures[0])}, but these batches hold text only. To train on the "
+            "texts alone, name them: `messages_col`, or `prompt_col` and `answer_col`."
+        )
     if not is_in_parts and (messages := _named(table, *_MESSAGES)):
         return _with_context(table, messages, ())
     prompt = _prompt(table, prompt_col)
@@ -260,9 +265,13 @@ def _prompt(table: AnyTable, prompt_col: ColumnKeys | None) -> tuple[Hashable, .
     if prompt_col is not None:
         return tuple(find_columns(table, prompt_col, "prompt_col"))
     first = _named(table, "prompt", "instruction", "question")
-    return (
-        first if not first or first == _named(table, "prompt") else first + _named(table, "input", "context")
-    )
+    given = _named(table, "input") + _named(table, "context") if first else ()
+    if given and first == _named(table, "prompt"):
+        raise DataError(
+            f"The table has {listing(given)} beside {excerpt(first[0])}, which may or may not hold that text "
+            f"already. Pass prompt_col={[*first, *given]} to join them, or prompt_col={first[0]!r}."
+        )
+    return first + given
 
 
 def _with_context(
@@ -274,7 +283,7 @@ def _with_context(
         )
     system, tools, history = (
         next((name for name in _named(table, *names) if name not in prompt + answers), None)
-        for names in (("system", "system_prompt"), ("tools",), ("history",))
+        for names in (("system", "system_prompt", "system_message"), ("tools",), ("history",))
     )
     return ChatColumns(prompt, answers, system, tools, history)
 

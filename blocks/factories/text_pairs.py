@@ -1,5 +1,6 @@
 """Loaders whose target is a text, or a part of one: translation, summaries, and questions on a passage."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Self, Unpack
 
@@ -15,11 +16,15 @@ from blocks.io.files import require_path
 from blocks.kinds.text.block import TextBlock
 from blocks.kinds.text.pretrained import SpecialTokens, TokenizerLike, require_trained
 from blocks.kinds.text.questions import SpanBlock
+from blocks.kinds.text.reader import structure_in
 from blocks.kinds.text.target import TextTargetBlock
 from blocks.sources.columns import find_column
 from blocks.sources.getters import ColReader
 from blocks.sources.splitters import Splitter, factory_splitter
 from blocks.sources.splitters.default import SplitChoice
+from blocks.sources.stored import AnyTable, loaded
+
+_START, _TRANSLATION = "answer_start", "translation"
 
 
 @strict
@@ -59,7 +64,8 @@ class Seq2SeqDataLoaders(DataLoaders):
         split = factory_splitter(
             splitter, valid_pct=valid_pct, test_pct=test_pct, seed=options.get("seed"), valid_col=valid_col
         )
-        table = table_from(source, options.get("storage_options"), options, (text_col, target_col, valid_col))
+        wanted = text_col, target_col, _TRANSLATION, valid_col
+        table = _with_languages(table_from(source, options.get("storage_options"), options, wanted), text_col)
         texts, targets = (
             find_column(table, text_col, "text_col"),
             find_column(table, target_col, "target_col"),
@@ -107,9 +113,12 @@ class QADataLoaders(DataLoaders):
             splitter, valid_pct=valid_pct, test_pct=test_pct, seed=options.get("seed"), valid_col=valid_col
         )
         wanted = {"question_col": question_col, "context_col": context_col, "answers_col": answers_col}
-        table = table_from(source, options.get("storage_options"), options, (*wanted.values(), valid_col))
+        table = table_from(
+            source, options.get("storage_options"), options, (*wanted.values(), _START, valid_col)
+        )
         *pair, answers = (find_column(table, key, argument) for argument, key in wanted.items())
-        block = DataBlock(blocks, get_x=ColReader(pair), get_y=ColReader(answers), splitter=split)
+        get_y = ColReader([answers, _START] if _START in table.columns else answers)
+        block = DataBlock(blocks, get_x=ColReader(pair), get_y=get_y, splitter=split)
         return partial(cls.from_dblock, block, table, **options)
 
     @classmethod
@@ -141,3 +150,13 @@ class QADataLoaders(DataLoaders):
         return partial(
             cls.from_table, table, tokenizer, max_len, stride, pad_to=pad_to, splitter=split, **options
         )
+
+
+def _with_languages(table: AnyTable, language: ColumnKey) -> AnyTable:
+    """Hugging Face's parallel corpora have one column of records, such as {"en": ..., "de": ...}."""
+    if language in table.columns or _TRANSLATION not in table.columns or not isinstance(language, str):
+        return table
+    frame = loaded(table)
+    records = [each if isinstance(each, Mapping) else {} for each in map(structure_in, frame[_TRANSLATION])]
+    names = dict.fromkeys(name for each in records for name in each)
+    return frame.assign(**{name: [each.get(name) for each in records] for name in names})

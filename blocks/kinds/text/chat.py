@@ -1,12 +1,11 @@
 """Conversations as the tokens of a chat template, with loss on the answers; alone, packed, or in pairs."""
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import date
 from functools import cached_property, partial
 from itertools import chain, pairwise
-from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias, cast
+from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
 import torch
@@ -37,14 +36,9 @@ from blocks.kinds.text.pretrained import (
 )
 from blocks.kinds.text.ragged import Ragged, runs
 from blocks.kinds.text.reader import MOST_CHARACTERS
-from blocks.kinds.text.store import Arrays, RowFault, Tokeniser, Tokens
+from blocks.kinds.text.store import Arrays, RowFault, Tokeniser, Tokens, column_names
 from blocks.kinds.text.templates import ChatTemplate, Written
 from blocks.kinds.text.tokenization import Ends
-from blocks.sources.containers import is_frame
-from blocks.sources.stored import Streamed
-
-if TYPE_CHECKING:
-    from tokenizers import Encoding
 
 TrainOn: TypeAlias = Literal["assistant", "last", "all"]
 Variables: TypeAlias = Mapping[str, str | int | float | bool]
@@ -254,7 +248,12 @@ class ChatEncoder(LanguageEncoder):
     def generated(self, ids: list[int]) -> str:
         known = self.tokenization
         filler, closing = ("", "") if self.template is None else self.template.frame
-        stops = {known.named_id("eos_token"), known.backend.token_to_id(closing.strip()), *self.ends.after}
+        closers = (
+            number
+            for number, token in known.added.items()
+            if token.content.strip() and token.content in closing
+        )
+        stops = {known.named_id("eos_token"), *closers, *self.ends.after}
         text = known.decode(
             ids[: next((at for at, each in enumerate(ids) if each in stops), None)], specials=False
         )
@@ -315,16 +314,17 @@ class ChatEncoder(LanguageEncoder):
     def _chunk(self, rows: list[list[Written]], *, is_labelled: bool) -> Arrays:
         written = list(chain.from_iterable(rows))
         # The template has written any beginning token, so the tokenizer must add none.
-        encodings = self.tokenization.encodings([each.text for each in written])
-        texts = Ragged.of(each.ids for each in encodings)
+        texts, answers = self.tokenization.located(
+            [each.text for each in written], [each.answers for each in written]
+        )
         ends = self.ends if is_labelled else replace(self.ends, after=())
         layout = Layout.cut(ends.template, [texts.lengths], None, left=False)
         samples = Ragged(layout.arrange([texts.values]).astype(self.tokenization.id_type), layout.lengths)
         loss = np.full(len(samples.values), self.train_on == "all")
         kept = samples.lengths.copy()
-        for sample, (own, encoding) in enumerate(zip(written, encodings, strict=True)):
+        for sample, own in enumerate(answers):
             first, stops = int(samples.starts[sample]), []
-            for start, stop in (_tokens_of(encoding, *answer) for answer in own.answers):
+            for start, stop in own:
                 stops.append(stop + len(ends))
                 loss[first + len(ends.before) + start : first + stops[-1]] = True
             if self.truncates and self.max_len and kept[sample] > self.max_len and is_labelled:
@@ -360,14 +360,5 @@ class ChatEncoder(LanguageEncoder):
 
 def record_maker(cells: Cells) -> Callable[[object], object]:
     """What gives the cells of a table's row their names."""
-    values = cells.values
-    names = values.names if isinstance(values, Streamed) else list(values.columns) if is_frame(values) else ()
+    names = column_names(cells.values)
     return lambda cell: dict(zip(names, cell, strict=True)) if names and is_list(cell) else cell
-
-
-def _tokens_of(encoding: "Encoding", start: int, end: int) -> tuple[int, int]:
-    """The tokens that hold any of these characters."""
-    tokens = range(len(encoding))
-    characters = cast(Callable[[int], tuple[int, int]], encoding.token_to_chars)
-    first = bisect_right(tokens, start, key=lambda token: characters(token)[1])
-    return first, bisect_left(tokens, end, first, key=lambda token: characters(token)[0])

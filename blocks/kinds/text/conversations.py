@@ -1,5 +1,6 @@
 """From a row in any of the usual layouts to messages as chat templates take them."""
 
+import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -17,8 +18,11 @@ Message: TypeAlias = dict[str, object]
 ASSISTANT = "assistant"
 REASONING = ("reasoning_content", "thinking", "reasoning")
 _CALL = "function_call"
+_SYSTEM = ("system", "developer")
+_TEXT_PARTS = ("text", "input_text", "output_text")
+_LISTED_RECORDS = re.compile(r"\[\s*\{")
 _ROLES = {
-    **{role: role for role in ("system", "developer", "user", ASSISTANT, "tool", "function", "ipython")},
+    **{role: role for role in (*_SYSTEM, "user", ASSISTANT, "tool", "function", "ipython")},
     **dict.fromkeys(("gpt", "chatgpt", "bot", "model", _CALL), ASSISTANT),
     **dict.fromkeys(("observation", "function_response"), "tool"),
     "human": "user",
@@ -83,12 +87,18 @@ class ChatColumns:
         answers = [_turns(value[name], ASSISTANT, as_calls) for name in self.answers if name in value]
         if not answers:
             return [_conversation(self._opened(prompt, value), [], tools)]
-        if all(len(each) > 1 and each[0]["role"] != ASSISTANT for each in answers):
-            # Each answer comes with the whole conversation, of which any column of prompts is a copy.
-            prompt = answers[0][:-1]
-            if any(each[:-1] != prompt for each in answers):
+        whole = [each for each in answers if len(each) > 1 and each[0]["role"] in (*_SYSTEM, "user")]
+        if whole and not (prompt and prompt[-1]["role"] == ASSISTANT):
+            # An answer comes with the whole conversation, of which any column of prompts is a copy.
+            if any(each[:-1] != whole[0][:-1] for each in whole):
                 raise DataError("the chosen and the rejected conversation differ before their last message")
-            answers = [each[-1:] for each in answers]
+            system = [
+                each for each in prompt[:1] if each["role"] in _SYSTEM and whole[0][0]["role"] == "user"
+            ]
+            prompt, answers = (
+                system + whole[0][:-1],
+                [each[-1:] if each in whole else each for each in answers],
+            )
         elif not prompt:
             raise DataError("the prompt is missing")
         return [_conversation(self._opened(prompt, value), each, tools) for each in answers]
@@ -127,7 +137,7 @@ def _conversation(prompt: list[Message], answer: list[Message], tools: list[obje
 
 def _turns(cell: object, role: str, as_calls: bool) -> list[Message]:
     """The messages of a cell. A text is one message of `role`."""
-    if isinstance(cell, str) and cell.startswith("[{") and ("content" in cell or "value" in cell):
+    if isinstance(cell, str) and _LISTED_RECORDS.match(cell) and ("content" in cell or "value" in cell):
         parsed = parts_of(structure_in(cell)) or [None]
         cell = parsed if isinstance(parsed[0], Mapping) and {"role", "from"} & parsed[0].keys() else cell
     if isinstance(cell, Mapping):
@@ -152,17 +162,24 @@ def _message(given: object, as_calls: bool) -> Message:
         key: each if type(each) is str else _plain(each) for key, each in given.items() if each is not None
     }
     name = message.pop("from", None) or message.get("role")
-    content = message.pop("value", message.get("content", ""))
+    content = message.pop("value", message.get("content"))
+    if name is None:
+        raise DataError(f"a record with no role, where a message or a text is needed: {excerpt(given)}")
     if (role := _ROLES.get(str(name).lower())) is None:
         fix = f"Rename them to one of {listing(['system', 'user', ASSISTANT, 'tool'])}."
         raise RowFault(excerpt(name), "have a message of an unknown role", fix)
+    if content is None and role != ASSISTANT:
+        raise DataError(f"a message has no content: {excerpt(given)}")
     if isinstance(content, list):
-        if not all(isinstance(part, dict) and part.get("type", "text") == "text" for part in content):
+        if not all(isinstance(part, dict) and part.get("type", "text") in _TEXT_PARTS for part in content):
             raise DataError("a message holds more than text, such as an image")
         content = "".join(text_in(part.get("text"), may_be_blank=True) for part in content)
-    message.update(role=role, content=text_in(content, may_be_blank=True))
+    message.update(role=role, content="" if content is None else text_in(content, may_be_blank=True))
     if not message.get("tool_calls"):
         message.pop("tool_calls", None)
+        # OpenAI's older form, which no template reads.
+        if call := message.pop(_CALL, None):
+            message["tool_calls"] = [{"type": "function", "function": structure_in(call)}]
     if name == _CALL and as_calls:
         calls = structure_in(content)
         calls = calls if isinstance(calls, list) else [calls]

@@ -1,5 +1,6 @@
 """Questions on a passage: windows of the passage beside the whole question, and where the answer is in each."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self
@@ -24,7 +25,7 @@ from blocks.kinds.text.encoder import TextEncoder, stored_windows
 from blocks.kinds.text.predictions import per_batch
 from blocks.kinds.text.ragged import Ragged
 from blocks.kinds.text.reader import Reader, parts_of, structure_in, text_in
-from blocks.kinds.text.store import Arrays, RowFault, Tokeniser, Tokens, each_value, read_rows
+from blocks.kinds.text.store import Arrays, RowFault, Tokeniser, Tokens, column_names, each_value, read_rows
 from blocks.kinds.text.tokenization import Tokenization
 from blocks.sources.containers import is_missing, value_at
 
@@ -246,11 +247,11 @@ def _mark(text: QuestionColumn, samples: range, begin: int, end: int, positions:
 def answer_characters(cells: Cells) -> Array:
     """`[rows, 3]`: where each answer begins and ends in its passage, and how far it is from its stated start."""
     text = cells.partner(QuestionColumn)
-    pairs = each_value(text.values)
+    pairs, has_starts = each_value(text.values), column_names(cells.values)[1:] == ["answer_start"]
 
     def read(cell: object) -> tuple[int, int, int]:
         passage = text.reader.texts_in(next(pairs))[1]
-        if (answer := _answer(cell)) is None:
+        if (answer := _answer(_with_start(*cell) if has_starts and is_list(cell) else cell)) is None:
             return 0, 0, 0
         own = answer[0].strip()
         stated = None if answer[1] is None else answer[1] + answer[0].index(own)
@@ -260,12 +261,20 @@ def answer_characters(cells: Cells) -> Array:
             raise RowFault(
                 excerpt(own), "have an answer that is not in its passage", "Copy it from the passage."
             )
+        # With no start to go by, "19" is not the beginning of "1990".
+        if stated is None and (word := re.search(rf"(?<!\w){re.escape(own)}(?!\w)", passage)):
+            found = {word.start()}
         begin = min(found, key=lambda place: (abs(place - near), place))
         return begin, begin + len(own), 0 if stated is None else abs(begin - stated)
 
     return np.fromiter(
         read_rows(cells, read, "have an answer that cannot be read", in_turn=True), np.dtype((np.int32, 3))
     )
+
+
+def _with_start(answer: object, start: object) -> object:
+    """A table may have the starts in a column of their own."""
+    return answer if isinstance(answer, Mapping) else {"text": answer, "answer_start": start}
 
 
 def _answer(cell: object) -> tuple[str, int | None] | None:
@@ -286,7 +295,11 @@ def _answer(cell: object) -> tuple[str, int | None] | None:
         if len(parts) != 2 or isinstance(parts[1], str | Mapping):
             return _answer(parts[0])
         cell, start = parts
-    if is_missing(cell) or cell == "":
+    is_blank = is_missing(cell) or cell == ""
+    # Exports write -1 where they know no place, and with no text where there is no answer.
+    if str(start).removesuffix(".0") == "-1":
+        return None if is_blank else (text_in(cell), None)
+    if is_blank:
         raise DataError("the answer is missing; write [] where the passage has none")
     if not (is_missing(start) or str(start).removesuffix(".0").isdecimal()):
         raise DataError(f"its start is {excerpt(start)}, not a count of characters")

@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -24,6 +25,8 @@ from blocks.kinds.text.store import RowFault, read_rows
 from blocks.sources.cells import OUTSIDE, tag_parts, words_in
 from blocks.sources.containers import is_frame, is_missing
 
+# A quoted text, which stays; the gap between two records of an array, which needs a comma; and what wraps an array.
+_OF_NUMPY = re.compile(r"""('(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+")|(?<=\})(\s+)(?=\{)|array|,\s*dtype=\w+""")
 MOST_CHARACTERS = 500_000
 """The longest text that is tokenised whole, unless `max_len` or `stride` asks for more."""
 MISSING = "the text is missing"
@@ -180,7 +183,8 @@ def text_in(cell: object, encoding: str = "utf-8", *, may_be_blank: bool = False
     if not _is_text(cell):
         what = "broken Unicode" if isinstance(cell, str) else f"a {type(cell).__name__}, not text"
         raise DataError(f"{what}: {excerpt(cell)}")
-    return str(cell)
+    # One gap or fraction makes floats of a whole column, and so "3.0" of the answer 3.
+    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
 
 
 def _is_text(value: object) -> bool:
@@ -194,10 +198,12 @@ def _is_text(value: object) -> bool:
 
 
 def structure_in(cell: object) -> object:
-    """A list or a record that a CSV file holds as JSON or as Python prints it. Any other cell stays as it is."""
+    """A list or a record that a CSV file holds as JSON or as Python or NumPy prints it. Any other cell stays."""
     if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return json.loads(cell)
         with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-            return ast.literal_eval(cell.strip())
+            return ast.literal_eval(
+                _OF_NUMPY.sub(lambda found: found[1] or "," * bool(found[2]), cell.strip())
+            )
     return cell

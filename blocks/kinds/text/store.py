@@ -4,7 +4,7 @@ import json
 import mmap
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
@@ -31,7 +31,7 @@ Read = TypeVar("Read")
 Arrays: TypeAlias = Mapping[str, Array]
 
 # Any change to what is stored for a recipe needs a new name here.
-_FORMAT = "tokens 1"
+_FORMAT = "tokens 2"
 _UNREADABLE = "have no text that can be read"
 _ROWS_PER_CHUNK, _FILES_AT_ONCE = 2048, 256
 # The tokenizer holds some hundred bytes for each token of a call.
@@ -80,6 +80,13 @@ def each_value(values: Iterable[object]) -> Iterator[object]:
             yield from values.iloc[rows].itertuples(index=False, name=None)
         else:
             yield from values.iloc[rows].tolist()
+
+
+def column_names(values: object) -> list[Hashable]:
+    """Those of values that come from several columns of a table."""
+    if isinstance(values, Streamed):
+        return list(values.names)
+    return list(values.columns) if is_frame(values) else []
 
 
 def read_rows(

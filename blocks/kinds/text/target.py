@@ -36,11 +36,11 @@ from blocks.kinds.text.pretrained import (
 )
 from blocks.kinds.text.ragged import Ragged
 from blocks.kinds.text.reader import MISSING, MOST_CHARACTERS, parts_of, require_finite, text_in
-from blocks.kinds.text.store import Arrays, RowFault, Tokeniser
+from blocks.kinds.text.store import Arrays, RowFault, Tokeniser, Tokens
 from blocks.kinds.text.tokenization import Ends
 
 _SPEC = Spec("target text", "int64", (None,), IGNORED)
-_MOST_LONE_WORDS = 2
+_MOST_LONE_WORDS, _USUAL_UNKNOWN_SHARE = 2, 0.05
 
 
 @declaration
@@ -147,6 +147,7 @@ class TargetEncoder(TokenEncoder):
                     lambda row: f"{counted(int(lost[row]), 'token')} too many",
                 )
             warn_of_cuts(cells, rows, lost, f"max_len={self.max_len}", "")
+        self._warn_of_unknown(cells, tokens)
         text = TextColumn(tokens, self.tokenization, IGNORED, self.pad_to, pads_left=False)
         return TargetColumn(text, len(cells))
 
@@ -192,11 +193,27 @@ class TargetEncoder(TokenEncoder):
         require_count(len(texts), predicted)
         return texts
 
+    @cached_property
+    def _unknown(self) -> int | None:
+        """A tokenizer of bytes needs none, and may give that name to its end token."""
+        known = self.tokenization
+        return None if known.unknown_id in (known.pad_id, *self.ends.after) else known.unknown_id
+
+    def _warn_of_unknown(self, cells: Cells, tokens: Tokens) -> None:
+        count = 0 if self._unknown is None else len(tokens.where("ids", lambda ids: ids == self._unknown))
+        if count > _USUAL_UNKNOWN_SHARE * len(tokens.ids):
+            cells.warn(
+                f"{cells.name}: {count} of the targets' {len(tokens.ids)} tokens are the unknown token, which the "
+                "model would learn to write. Choose a model whose tokenizer has the characters of these texts."
+            )
+
     def _text(self, ids: list[int]) -> str:
         # BART and GPT-2 start their output with the end token.
         if self.ends and self.ends.after[-1] in ids[1:]:
             ids = ids[: ids.index(self.ends.after[-1], 1)]
-        return self.tokenization.decode([token for token in ids if token >= 0], specials=False).strip()
+        added = self.tokenization.added
+        shown = [n for n in ids if n >= 0 and (n == self._unknown or n not in added or not added[n].special)]
+        return self.tokenization.decode(shown).strip()
 
     def _chunk(self, rows: list[list[str]]) -> Arrays:
         texts = self.tokenization.encode(chain.from_iterable(rows))

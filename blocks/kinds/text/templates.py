@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import dropwhile
 from typing import NamedTuple
 
 from blocks.core.errors import DataError, excerpt
@@ -25,7 +26,7 @@ _PROMPT: Message = {"role": "user", "content": "Hello"}
 _OTHER_TEMPLATE = "Pass a `chat_template` that writes them as they are."
 _REWRITTEN = (
     "have an answer that the chat template rewrites, so that its tokens cannot be told",
-    f'If it does so to earlier answers only, pass train_on="last". Otherwise: {_OTHER_TEMPLATE}',
+    f'{_OTHER_TEMPLATE} If it does so to earlier answers only, train_on="last" will do.',
 )
 
 
@@ -64,8 +65,9 @@ class ChatTemplate:
             before, found, after = self.render([_PROMPT, _ANSWER], None).partition(_PLACEHOLDER)
         except DataError as error:
             raise DataError(f"The chat template fails on a prompt and its answer: {error}") from error
-        token = self._added.search(after)
-        closing = after[: token.end()] if token else after.rstrip()
+        ends = [token.end() for token in self._added.finditer(after)]
+        # A turn may end in several tokens. Those that only a last answer has end the conversation instead.
+        closing = after[: ends[-1 if self._ends_any_turn(after) else 0]] if ends else after.rstrip()
         if not found or not closing:
             fault = "no token that ends an answer, so a model would never stop" if found else "no answer"
             raise DataError(
@@ -95,8 +97,24 @@ class ChatTemplate:
         for place, message in enumerate(messages):
             if place not in answers and str(message["content"]).strip() not in text:
                 self._require_written(conversation, place)
+        prompt = next((str(each["content"]) for each in messages if each["role"] == "user"), "")
+        if prompt.startswith(self._openers):
+            fix = "Remove its marks from the texts, or they would stand there twice."
+            raise RowFault(excerpt(prompt), "have a prompt that is in the chat template already", fix)
+        try:
+            return Written(text, self._spans(conversation, text))
+        except RowFault:
+            if not (calls := [place for place in answers if "tool_calls" in messages[place]]):
+                raise
+        # Some templates write a tool's result only after a call, for which a placeholder cannot stand in.
+        others = conversation._replace(answers=[place for place in answers if place not in calls])
+        spans = self._spans(others, text) + [self._call(conversation, place, text) for place in calls]
+        return Written(text, sorted(spans))
+
+    def _spans(self, conversation: Conversation, text: str) -> list[tuple[int, int]]:
+        messages, answers, _ = conversation
         if not answers:
-            return Written(text, [])
+            return []
         head, *tails = self._blanked(conversation, text).split(_PLACEHOLDER)
         if len(tails) != len(answers):
             raise RowFault(f"it writes {len(tails)} of {len(answers)} answers", *_REWRITTEN)
@@ -104,10 +122,34 @@ class ChatTemplate:
         for place, tail in zip(answers, tails, strict=True):
             start = self._start(text, done, head)
             done, head = self._end(text, start, messages[place], tail, is_last=place == answers[-1])
-            if done < 0 or not self._is_whole(messages[place], text[start:done]):
-                raise RowFault(f"message {place + 1}: {excerpt(_gist(messages[place]))}", *_REWRITTEN)
+            own = text[start : max(done, start)]
+            results = (
+                str(each["content"]) for each in messages[place + 1 : place + 2] if each["role"] == "tool"
+            )
+            if "tool_calls" in messages[place] and any(each in own and each not in tail for each in results):
+                raise RowFault(f"message {place + 1}: its call runs into the result", *_REWRITTEN)
+            self._require_whole(messages, place, own)
             spans.append((start, done))
-        return Written(text, spans)
+        return spans
+
+    def _call(self, conversation: Conversation, place: int, text: str) -> tuple[int, int]:
+        """It starts where a plain answer would, and is what the template writes for it as a last message."""
+        messages, _, tools = conversation
+        later = list(dropwhile(lambda each: each["role"] != "user", messages[place:]))
+
+        def start_in(written: str, following: list[Message]) -> int:
+            plain = self.render([*messages[:place], _ANSWER, *following], tools)
+            return self._start(written, 0, plain.partition(_PLACEHOLDER)[0])
+
+        last = self.render(messages[: place + 1], tools)
+        own, start = last[start_in(last, []) :].rstrip(), start_in(text, later)
+        self._require_whole(messages, place, own if text.startswith(own, start) else "")
+        return start, start + len(own)
+
+    def _ends_any_turn(self, after: str) -> bool:
+        with suppress(DataError):
+            return _PLACEHOLDER + after.rstrip() in self.render([_PROMPT, _ANSWER, _PROMPT], None)
+        return False
 
     def _blanked(self, conversation: Conversation, text: str) -> str:
         """The conversation with a placeholder for each answer."""
@@ -161,15 +203,19 @@ class ChatTemplate:
         # A call may end in a token of its own.
         return (text.find(following, start) if following.strip() else -1), rest
 
-    def _is_whole(self, answer: Message, written: str) -> bool:
-        parts = [str(answer["content"]).strip()]
+    def _require_whole(self, messages: list[Message], place: int, written: str) -> None:
+        answer = messages[place]
+        parts = [("", str(answer["content"]).strip())]
         if len(answer) > 2:
-            parts += [str(answer[key]) for key in REASONING if key in answer] + list(_called(answer))
-        # Templates put reasoning on lines of their own choosing.
-        return all(
-            part in written or "".join(part.split()) in "".join((self.frame.filler + written).split())
-            for part in parts
-        )
+            parts += [("the call of ", name) for name in _called(answer)]
+            parts += [("the reasoning ", str(answer[key])) for key in REASONING if key in answer]
+        for what, part in parts:
+            # Templates put reasoning on lines of their own choosing.
+            if not written or (
+                part not in written
+                and "".join(part.split()) not in "".join((self.frame.filler + written).split())
+            ):
+                raise RowFault(f"message {place + 1}: it does not keep {what}{excerpt(part)}", *_REWRITTEN)
 
     def _require_written(self, conversation: Conversation, place: int) -> None:
         """A template may pass over a role that it does not know."""
@@ -191,6 +237,17 @@ class ChatTemplate:
         return {**dict(self.tokenization.named_tokens), **self.variables}
 
     @cached_property
+    def _openers(self) -> tuple[str, ...]:
+        """The special tokens that stand before a prompt."""
+        with suppress(DataError):
+            return tuple(
+                self._added.findall(
+                    self.render([_ANSWER | {"role": "user"}], None).partition(_PLACEHOLDER)[0]
+                )
+            )
+        return ()
+
+    @cached_property
     def _added(self) -> re.Pattern[str]:
         texts = [token.content for token in self.tokenization.added.values() if token.content.strip()]
         return re.compile("|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)")
@@ -201,7 +258,3 @@ def _called(answer: Message) -> Iterable[str]:
     for call in calls if isinstance(calls, list) else ():
         function = call.get("function", call) if isinstance(call, dict) else None
         yield str(function.get("name", "") if isinstance(function, dict) else call)
-
-
-def _gist(answer: Message) -> str:
-    return str(answer["content"]) or f"a call of {', '.join(_called(answer))}"

@@ -1,19 +1,22 @@
 """How text becomes ids, and the built-in tokenizer, which has one for each word of the training rows."""
 
 import copy
+import unicodedata
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from functools import cached_property, lru_cache
-from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from itertools import accumulate, chain, islice, pairwise
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from blocks.core.errors import DataError
 from blocks.core.tags import saved_as
+from blocks.core.types import Ints
 from blocks.core.vocab import Vocab
 from blocks.kinds.text.ragged import Ragged
 
@@ -21,6 +24,8 @@ if TYPE_CHECKING:
     from tokenizers import AddedToken, Encoding, Tokenizer
     from tokenizers.normalizers import Normalizer
     from tokenizers.pre_tokenizers import PreTokenizer
+
+Spans: TypeAlias = list[tuple[int, int]]
 
 DEFAULT_MAX_WORDS = 1_000_000
 PAD, UNKNOWN, SEPARATOR = "[PAD]", "[UNK]", "[SEP]"
@@ -141,6 +146,41 @@ class Tokenization:
         with _failures_explained():
             return list(self.backend.encode_batch(texts, add_special_tokens=False))
 
+    def located(self, texts: list[str], spans: list[Spans]) -> tuple[Ragged, list[Spans]]:
+        """As `encode`; and for each span of a text's characters, the tokens that hold any of them."""
+        if self._token_bytes is None:
+            encodings = self.encodings(texts)
+            return Ragged.of(each.ids for each in encodings), list(map(_by_offsets, encodings, spans))
+        # Asking for offsets makes the tokenizer about a sixth slower, and where tokens spell out bytes they can be counted.
+        ids, found = self.encode(texts), []
+        for row, (text, own) in enumerate(zip(texts, spans, strict=True)):
+            bounds = np.append(0, self._token_bytes[ids[row]]).cumsum()
+            if bounds[-1] == len(text.encode()) and unicodedata.is_normalized("NFC", text):
+                found.append(_by_bytes(text, bounds, own))
+            else:
+                found.append(_by_offsets(self.encodings([text])[0], own))
+        return ids, found
+
+    @cached_property
+    def _token_bytes(self) -> Ints | None:
+        """The length of each token, if the tokenizer is one of bytes that adds none to a text."""
+        backend = self.backend
+        steps = str(backend.pre_tokenizer)
+        is_plain = backend.normalizer is None or type(backend.normalizer).__name__ == "NFC"
+        if not is_plain or "ByteLevel(add_prefix_space=False" not in steps or "Metaspace" in steps:
+            return None
+        model = backend.model
+        if any(
+            getattr(model, name, None)
+            for name in ("unk_token", "end_of_word_suffix", "continuing_subword_prefix")
+        ):
+            return None
+        vocab = backend.get_vocab()
+        sizes = np.zeros(max(vocab.values()) + 1, np.int64)
+        sizes[list(vocab.values())] = list(map(len, vocab))
+        sizes[list(self.added)] = [len(token.content.encode()) for token in self.added.values()]
+        return sizes
+
     def clipped(self, text: str, tokens: int) -> str:
         """Enough of a long text to give the `tokens` that a cut keeps. Tokenising all of it takes gigabytes."""
         characters = needed = tokens + _SAFE_DISTANCE
@@ -211,6 +251,26 @@ class Ends:
         if self.after and self.after[-1] in added:
             text = text.removesuffix(added[self.after[-1]].content)
         return text
+
+
+def _by_offsets(encoding: "Encoding", spans: Spans) -> Spans:
+    tokens = range(len(encoding))
+    characters = cast(Callable[[int], tuple[int, int]], encoding.token_to_chars)
+    return [
+        (
+            bisect_right(tokens, start, key=lambda token: characters(token)[1]),
+            bisect_left(tokens, end, key=lambda token: characters(token)[0]),
+        )
+        for start, end in spans
+    ]
+
+
+def _by_bytes(text: str, bounds: Ints, spans: Spans) -> Spans:
+    """Token `i` has the bytes from `bounds[i]` to `bounds[i + 1]`. The spans are in order."""
+    places = pairwise([0, *chain.from_iterable(spans)])
+    edges = list(accumulate(len(text[start:end].encode()) for start, end in places))
+    firsts, stops = bounds[1:].searchsorted(edges[0::2], "right"), bounds.searchsorted(edges[1::2])
+    return list(zip(firsts.tolist(), stops.tolist(), strict=True))
 
 
 def _calls(texts: Iterator[str]) -> Iterator[list[str]]:

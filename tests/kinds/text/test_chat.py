@@ -273,3 +273,87 @@ def test_preferences_of_whole_conversations_have_loss_on_the_last_answer(smol):
 def test_arguments_that_cannot_work_are_refused(smol, keywords, message):
     with pytest.raises(DataError, match=message):
         of_chats([turns("a", "b")], **{"tokenizer": smol} | keywords)
+
+
+CALL = {"role": "assistant", "tool_calls": [{"type": "function", "function": {"name": "f", "arguments": {}}}]}
+RESULT = {"role": "tool", "content": "sunny"}
+AFTER_CALLS_ONLY = {
+    "raises": "{% if not loop.previtem.tool_calls %}{{ raise_exception('No call') }}{% endif %}",
+    "passes over": "{% if not loop.previtem.tool_calls %}{% continue %}{% endif %}",
+}
+
+
+@pytest.mark.parametrize("guard", AFTER_CALLS_ONLY.values(), ids=AFTER_CALLS_ONLY)
+def test_a_result_that_is_written_only_after_a_call_carries_no_loss(styled, guard):
+    template = (
+        "{% for m in messages %}{% if m.role == 'tool' %}" + guard + "{{ m.content }}</s>"
+        "{% else %}<|im_start|>{{ m.role }}:{% if m.tool_calls %}{{ m.tool_calls[0].function.name }}()<|eom_id|>"
+        "{% else %}{{ m.content }}</s>{% endif %}{% endif %}{% endfor %}"
+    )
+    conversation = [*turns("a"), CALL, RESULT, CALL, RESULT, *turns("", "b", "c")[1:], CALL]
+    call = "f()<|eom_id|>"
+    [found] = answers([conversation], styled, chat_template=template)
+    assert [text.lstrip(":") for text in found] == [call, call, "b</s>", call]
+
+
+@pytest.mark.parametrize(
+    ("turn", "last", "learnt"),
+    [("</s><|eot_id|>", "", "</s><|eot_id|>"), ("<|eot_id|>", "</s>", "<|eot_id|>")],
+)
+def test_all_tokens_that_end_a_turn_carry_loss_but_none_that_ends_the_text(styled, turn, last, learnt):
+    template = "{% for m in messages %}<|im_start|>{{ m.content }}" + turn + "{% endfor %}" + last
+    assert answers([turns("a", "b", "c", "d")], styled, chat_template=template) == [
+        ["b" + learnt, "d" + learnt]
+    ]
+
+
+def test_counted_bytes_find_the_tokens_that_offsets_do(smol):
+    # The tokenizer has no token for the byte 4, so that row needs its offsets.
+    texts = ["Caf\u00e9 \U0001f600 \u4f60\u597d", "a\x04\x04\x04b c"]
+    expected = [[f"{text}<|im_end|>".replace("\x04", "")] * 2 for text in texts]
+    assert answers([turns(text, text, text, text) for text in texts], smol) == expected
+
+
+def test_other_spellings_of_a_conversation_lose_nothing(styled, tmp_path):
+    def found(source, **keywords):
+        return list(samples(ChatDataLoaders.from_table(source, styled, **IN_ORDER | keywords).train, styled))
+
+    conversation = turns("a} {array", "3", "c", "4", system="s")
+    pd.DataFrame({"messages": [conversation]}).to_parquet(tmp_path / "chats.parquet")
+    pd.read_parquet(tmp_path / "chats.parquet").to_csv(tmp_path / "numpy.csv")
+    parts = [each | {"content": [{"type": "input_text", "text": each["content"]}]} for each in conversation]
+    rows = [
+        {"messages": parts},
+        {"prompt": conversation[:3], "completion": conversation[3:]},
+        {"prompt": conversation[:2], "completion": conversation[1:]},
+        {"prompt": json.dumps(conversation[:4], indent=2), "completion": 4.0},
+        {"prompt": conversation[1:4], "completion": "4", "system_message": "s"},
+    ]
+    for source in [tmp_path / "numpy.csv", *(pd.DataFrame([row]) for row in rows)]:
+        assert found(source)[0][0] == styled.apply_chat_template(conversation)["input_ids"]
+    older = {"role": "assistant", "function_call": CALL["tool_calls"][0]["function"]}
+    first, second = found(
+        pd.DataFrame({"messages": [[*turns("a"), older], [*turns("a"), CALL]]}), chat_template=QWEN
+    )
+    assert first == second
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"messages": [{"role": "user", "text": "a"}, *turns("", "b")[1:]]}, "has no content"),
+        ({"prompt": "<|im_start|>user\na<|im_end|>", "completion": "b"}, "in the chat template already"),
+        ({"prompt": "a", "context": "b", "completion": "c"}, r"prompt_col=\['prompt', 'context'\]"),
+        ({"messages": turns("<image>", "b"), "image": "a.jpg"}, "hold text only"),
+    ],
+)
+def test_a_row_that_would_lose_or_double_its_prompt_is_refused(smol, row, message):
+    with pytest.raises(DataError, match=message):
+        ChatDataLoaders.from_table(pd.DataFrame([row]), smol, **IN_ORDER)
+
+
+def test_a_whole_conversation_may_be_preferred_to_a_text(smol):
+    row = {"prompt": "a", "chosen": turns("a", "good"), "rejected": "bad"}
+    dls = PreferenceDataLoaders.from_table(pd.DataFrame([row]), smol, **IN_ORDER)
+    expected = smol.apply_chat_template([turns("a", "good"), turns("a", "bad")])["input_ids"]
+    assert [ids for ids, _ in samples(dls.train, smol)] == expected

@@ -109,3 +109,21 @@ def test_a_model_is_refused_just_if_its_packed_samples_see_each_other(packed, fa
         else nullcontext()
     ):
         packed[1].check_packing(model)
+
+
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_small_random_opt_that_leaks_is_refused(packed, attention, dtype):
+    """With a mask, which some versions of `transformers` give it by themselves, it takes no notice of positions."""
+    from transformers import AutoModelForCausalLM, OPTConfig
+
+    config = OPTConfig(
+        vocab_size=49152, hidden_size=16, num_hidden_layers=1, ffn_dim=16, num_attention_heads=2
+    )
+    model = AutoModelForCausalLM.from_config(config, attn_implementation=attention, dtype=dtype)
+    model.register_forward_pre_hook(
+        lambda _, args, given: (args, given | {"attention_mask": torch.ones_like(given["input_ids"])}),
+        with_kwargs=True,
+    )
+    with pytest.raises(DataError, match="OPTForCausalLM does not keep packed samples apart"):
+        packed[1].check_packing(model)

@@ -111,3 +111,19 @@ def test_the_distilled_model_answers_from_the_passage(bert, papers):
     )
     assert first == "Paris" and second and second in pairs[1][1]
     assert new.decode_preds(outputs) == [first, second]
+
+
+def test_a_column_of_starts_or_else_a_whole_word_says_where_the_answer_is(bert, tmp_path):
+    row = {"question": "Who?", "context": "Anna or Ann or Ann"}
+    pd.DataFrame([row | {"answers": "Ann", "answer_start": 15}]).to_csv(tmp_path / "flat.csv", index=False)
+    printed = "{'text': array(['Ann'], dtype=object), 'answer_start': array([15], dtype=int32)}"
+    # The passage starts at token 4.
+    for source, place in (
+        (tmp_path / "flat.csv", 8),
+        (pd.DataFrame([row | {"answers": printed}]), 8),
+        (pd.DataFrame([row | {"answers": "Ann"}]), 6),
+        (pd.DataFrame([row | {"answers": ("Ann", -1)}]), 6),
+        (pd.DataFrame([row | {"answers": {"text": [""], "answer_start": [-1]}}]), 0),
+    ):
+        _, start, end = QADataLoaders.from_table(source, bert, **IN_ORDER).one_batch()
+        assert start.tolist() == end.tolist() == [place]

@@ -111,3 +111,16 @@ def test_special_tokens_are_added_as_transformers_adds_them(t5):
     assert dls.one_batch()[0]["input_ids"][0].tolist() == own(table.text[0]).input_ids
     with pytest.raises(DataError, match="`special_tokens` must be a list"):
         TextBlock(t5, special_tokens="<e1>")
+
+
+def test_the_languages_of_a_translation_column_are_columns(t5):
+    table = pd.DataFrame({"translation": [{"de": "Danke", "en": "Thank you"}]})
+    x, y = Seq2SeqDataLoaders.from_table(table, "en", "de", t5, valid_pct=0).one_batch()
+    assert [x["input_ids"][0].tolist(), y[0].tolist()] == t5(["Thank you", "Danke"]).input_ids
+
+
+def test_targets_that_the_tokenizer_cannot_write_are_counted_and_shown(t5):
+    table = pd.DataFrame({"en": ["Hello"], "zh": ["\u4f60\u597d"]})
+    with pytest.warns(DataWarning, match="1 of the targets' 3 tokens are the unknown token"):
+        dls = Seq2SeqDataLoaders.from_table(table, "en", "zh", t5, valid_pct=0)
+    assert dls.decode_batch(dls.one_batch()) == [("Hello", "<unk>")]
