@@ -36,6 +36,8 @@ Other = TypeVar("Other")
 Result = TypeVar("Result")
 Surveyed = TypeVar("Surveyed", bound=Column)
 
+WINDOWS = 1 << 30
+"""The stream of draws that places windows and clips. They share it, so that a sound goes with its video."""
 _LARGEST_READ_AHEAD = 32 << 20
 
 

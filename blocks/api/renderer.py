@@ -85,6 +85,8 @@ class Renderer(ABC, Generic[Handed]):
     """The kind of the members that it makes, which is how transforms name it."""
     also_takes: ClassVar[tuple[str, ...]] = ()
     """Other kinds whose transforms it carries out, as one for video does those of images."""
+    takes_windows: ClassVar[bool] = False
+    """Renderers that do get the same draws, so that their windows lie at the same time."""
 
     blocks: frozenset[int]
     """The blocks whose columns it reads itself. The others are gathered before it runs."""

@@ -2,11 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import islice, product
 from pathlib import Path
 
 from blocks.cli import tables
 from blocks.cli.arguments import Arguments, UsageError, column, count
+from blocks.cli.columns import folders_near
 from blocks.cli.folders import require_folder, split_folders
 from blocks.cli.formats import Candidate, Format
 from blocks.cli.plan import IMAGE_SIZE, Call, Plan, beside_classes
@@ -23,15 +25,17 @@ from blocks.io.files import (
     get_files,
     get_video_files,
 )
-from blocks.io.places import is_folder
+from blocks.io.places import is_file, is_folder
 from blocks.kinds.audio.block import AudioBlock
 from blocks.kinds.video.block import VideoBlock
+from blocks.sources.columns import find_column
 from blocks.sources.names import holds_annotations, is_image_store, split_named
 
 _USUAL_RATE = 16_000
 # A recording may have this many files that go with it, such as its transcript and its alignments.
 _MOST_COMPANIONS = 4
 _FEWEST_FRAME_FOLDERS = 4
+_NAMES_TRIED = 3
 _READING = ("delimiter", "header", "encoding", "quoting", "decimal", "sheet")
 _TRANSCRIPT = re.compile(r"(normalized_)?(text|txt|sentence|transcript(ion)?)", re.IGNORECASE)
 _SOUND_ONLY = tuple(each for each in AUDIO_EXTENSIONS if each not in VIDEO_EXTENSIONS)
@@ -60,7 +64,14 @@ def _plan_sounds(path: Path, given: Arguments) -> Plan:
             candidate, "audio", _SOUND_ONLY, Call(AudioDataLoaders.from_table, path, **keywords)
         )
     by_class = Call(AudioDataLoaders.from_folder, path, **keywords)
-    return _plan(path, "sound", AUDIO_EXTENSIONS, by_class, Call(AudioBlock, **keywords), get_audio_files)
+    return _plan(
+        path,
+        "sound",
+        (*AUDIO_EXTENSIONS, *VIDEO_EXTENSIONS),
+        by_class,
+        Call(AudioBlock, **keywords),
+        get_audio_files,
+    )
 
 
 def _plan_videos(path: Path, given: Arguments) -> Plan:
@@ -108,11 +119,24 @@ def _plan(
 
 
 def _plan_table(candidate: Candidate, kind: str, extensions: tuple[str, ...], call: Call) -> Plan:
-    given, columns = candidate.given, candidate.read_table().columns
+    given, table = candidate.given, candidate.read_table()
     if (files := given.take("file_col", _column_of(candidate, kind, extensions))) is None:
-        raise UsageError(f"Name the column of {kind} files with --file-col, among {listing(columns)}.")
+        raise UsageError(f"Name the column of {kind} files with --file-col, among {listing(table.columns)}.")
     keywords = given.keywords("label_col", "label_delim", "valid_col", *_READING)
+    keywords |= _place_of(candidate.path, table[find_column(table, files, "--file-col")].dropna(), extensions)
     return Plan(f"a table of {kind} files", call.plus(fn_col=files, **keywords), {"Files": excerpt(files)})
+
+
+def _place_of(table: Path, cells: Iterable[object], extensions: tuple[str, ...]) -> dict[str, object]:
+    """The `folder` and `suff` that find a table's files, such as `clips` beside it."""
+    names = [cell for cell in islice(cells, _NAMES_TRIED) if isinstance(cell, str) and "://" not in cell]
+    folders = folders_near(table) if names else []
+    for folder, name in product(folders, names):
+        for suffix in ("",) if name.lower().endswith(extensions) else ("", *extensions):
+            if is_file(folder / f"{name}{suffix}"):
+                found = {"folder": "/".join(folder.relative_to(table.parent).parts), "suff": suffix}
+                return {keyword: value for keyword, value in found.items() if value}
+    return {}
 
 
 def _column_of(candidate: Candidate, kind: str, extensions: tuple[str, ...]) -> Hashable | None:
@@ -141,7 +165,8 @@ def _is_table_of(candidate: Candidate, kind: str, extensions: tuple[str, ...]) -
 def _is_folder_of(candidate: Candidate, extensions: Sequence[str]) -> bool:
     own = sum(file.suffix.lower() in extensions for file in candidate.files)
     is_most = own >= max(len(candidate.images), 1) and own * (1 + _MOST_COMPANIONS) >= len(candidate.files)
-    return is_most and is_folder(candidate.path)
+    is_shard = is_file(candidate.path) and candidate.is_table
+    return is_most and is_folder(candidate.path) and not is_shard
 
 
 def _has_videos(candidate: Candidate) -> bool:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Self, Unpack
 
 from blocks.core.checks import require_callable
@@ -24,7 +25,7 @@ from blocks.factories.base import (
 from blocks.factories.columns import file_reader
 from blocks.factories.images import labels_in, listed_files
 from blocks.formats.class_folders import read_class_folders
-from blocks.io.files import get_audio_files
+from blocks.io.files import AUDIO_EXTENSIONS, VIDEO_EXTENSIONS, get_files
 from blocks.kinds.audio.block import AudioBlock
 from blocks.kinds.labels import CategoryBlock
 from blocks.kinds.text.pretrained import TokenizerLike
@@ -79,7 +80,7 @@ class AudioDataLoaders(DataLoaders):
         declare()
         found = read_class_folders(
             path,
-            get_audio_files,
+            _sounds_in,
             "sound",
             train=train,
             valid=valid,
@@ -173,7 +174,12 @@ class AudioDataLoaders(DataLoaders):
         if text_col is None:
             if tokenizer is not None:
                 raise DataError("`tokenizer` is for transcripts. Name their column with `text_col`.")
-            target, get_y = labels_in(df, names, label_col, label_delim, y_block, vocab, valid_col)
+            try:
+                target, get_y = labels_in(df, names, label_col, label_delim, y_block, vocab, valid_col)
+            except DataError as error:
+                if label_col is None:
+                    error.problem = error.problem.followed_by("For transcripts, name theirs with `text_col`.")
+                raise
         elif any(each is not None for each in (label_col, label_delim, y_block, vocab)):
             raise DataError(
                 "`text_col` makes the target a transcript, so leave out `label_col`, `label_delim`, `y_block` and "
@@ -196,6 +202,14 @@ class AudioDataLoaders(DataLoaders):
         return partial(cls.from_dblock, block, df, path=path, seed=seed, **options)
 
     from_table = table_factory(from_df)
+
+
+def _sounds_in(folder: Path, recurse: bool = True) -> list[Path]:
+    """Phones save sounds as MP4 too. A video beside a sound file of its name is passed over, as its source."""
+    files = get_files(folder, (*AUDIO_EXTENSIONS, *VIDEO_EXTENSIONS), recurse)
+    sounds = {file for file in files if file.suffix.lower() not in VIDEO_EXTENSIONS}
+    extracted = {file.with_suffix("") for file in sounds}
+    return [file for file in files if file in sounds or file.with_suffix("") not in extracted]
 
 
 def _tokenizer_of(like: object) -> "TokenizerLike":

@@ -11,6 +11,7 @@ from blocks.io.blob import Blob
 if TYPE_CHECKING:
     from av.container import InputContainer
 
+VIDEO_DEMUXERS = "mov,matroska,avi,flv,mpeg,mpegts,asf,ogg,gif"
 _MATROSKA, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 _MP4_STARTS = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
 _MP4_CONTENTS = (b"moov", b"mdat", b"moof")

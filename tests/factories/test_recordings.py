@@ -4,6 +4,7 @@ import json
 import pickle
 import re
 import shutil
+import tarfile
 import time
 
 import av
@@ -304,3 +305,85 @@ def test_a_trained_model_gets_its_processors_features_and_labels_and_transcribes
             outputs = [model(**inputs).logits for (inputs,) in loader]
     heard = [re.sub(r"[^a-z ]", "", each.lower()) for each in loader.decode_preds(outputs)]
     assert WordErrorRate()(heard, [text[:-1], "has never been surpassed"]) < 0.15
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_sound_and_its_video_show_the_same_time_in_training(order, tmp_path):
+    video, clock = write_video(tmp_path / "a.mp4", 60), (np.arange(48000) / 8000, 8000)
+    declared = DataBlock(
+        (VideoBlock((48, 80), 11, 10), AudioBlock(8000, 1))[::order],
+        n_inp=2,
+        splitter=blocks.IndexSplitter([]),
+    )
+    clips, times = declared.dataloaders([(video, clock)[::order]] * 16, bs=16, device="cpu").one_batch()[
+        ::order
+    ]
+    starts = [clip[0] / 10 for clip in numbers_in(clips)]
+    assert times[:, 0].tolist() == pytest.approx(starts, abs=0.11) and np.ptp(starts) > 2
+
+
+@pytest.mark.parametrize("form", ["pair", "record", "parquet", "frames", "frames.zip"])
+def test_copies_of_arrays_and_of_folders_of_frames_stay_in_one_split(form, root, tmp_path):
+    if form.startswith("frames"):
+        for number, folder in enumerate(sorted(root.glob("frames/*/*/*")) * 2):
+            shutil.copytree(folder, tmp_path / f"frames/{folder.parent.name}/{folder.name}_{number}")
+        shutil.make_archive(tmp_path / "frames", "zip", tmp_path / "frames")
+        dls = VideoDataLoaders.from_folder(tmp_path / form, size=8, frames=1, valid_pct=0.5, seed=0)
+        train, valid = ({item.name.split("_")[0] for item in each.items} for each in (dls.train, dls.valid))
+    else:
+        sounds = [(tone(200 + 50 * (row % 12), 8000, 0.1), 8000) for row in range(24)]
+        if form != "pair":
+            sounds = [{"array": array, "sampling_rate": rate, "path": None} for array, rate in sounds]
+        table = pd.DataFrame({"audio": sounds, "label": ["a", "b"] * 12})
+        if form == "parquet":
+            table.to_parquet(table := tmp_path / "a.parquet")
+        dls = AudioDataLoaders.from_table(table, "audio", rate=8000, valid_pct=0.5, seed=0)
+        train, valid = ({row % 12 for row in each.indices} for each in (dls.train, dls.valid))
+    assert (len(train), len(valid), train & valid) == (6, 6, set())
+
+
+def test_a_sound_in_a_videos_container_is_a_row_unless_it_has_been_extracted(root, tmp_path):
+    path = shutil.copytree(root / "sounds", tmp_path / "sounds")
+    for name in ("0.mp4", "memo.mp4"):
+        write_sound(path / "train/a" / name, tone(440, 8000), 8000, codec="aac")
+    names = {file.name for file in from_folder("sounds", path).train.items}
+    assert {"0.wav", "memo.mp4"} < names and len(names) == 9
+
+
+def test_a_shard_of_sounds_in_several_formats_is_one_column_with_its_labels(root, tmp_path, capsys):
+    files = get_audio_files(root / "sounds")
+    with tarfile.open(shard := tmp_path / "shard.tar", "w") as archive:
+        for file in files:
+            (tmp_path / "label").write_text(file.parent.name)
+            archive.add(file, file.name)
+            archive.add(tmp_path / "label", f"{file.stem}.cls")
+    dls = AudioDataLoaders.from_table(shard, 0, "cls", rate=8000, duration=0.25, valid_pct=0, shuffle=False)
+    assert torch.equal(dls.one_batch()[0], dls.test_dl(files).one_batch()[0])
+    assert main(["check", str(shard)]) == 0 and "AudioDataLoaders.from_table" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("suffix", ["", ".flac"])
+def test_the_check_and_a_refusal_find_a_tables_files_in_a_folder_beside_it(suffix, tmp_path, capsys):
+    for number in range(12):
+        write_sound(tmp_path / f"clips/s{number}.flac", tone(200 + 50 * number, 8000), 8000)
+    names = [f"s{number}.flac".removesuffix(suffix) for number in range(12)]
+    pd.DataFrame({"file": names, "label": ["a", "b"] * 6}).to_csv(table := tmp_path / "a.csv", index=False)
+    assert main(["check", str(table), *["--format", "audio", "--file-col", "file"] * bool(suffix)]) == 0
+    assert 'folder="clips"' in capsys.readouterr().out
+    with pytest.raises(DataError, match='folder="clips"' + f'.*suff="{suffix}"' * bool(suffix)):
+        AudioDataLoaders.from_table(table, "file", rate=8000)
+
+
+@pytest.mark.parametrize(
+    ("factory", "keyword", "ours"),
+    [(AudioDataLoaders, "sample_rate", "`rate`"), (VideoDataLoaders, "duration", "`frames` or `fps`")],
+)
+def test_another_librarys_keyword_is_answered_with_ours(factory, keyword, ours):
+    with pytest.raises(blocks.KeywordError, match=f"here is {ours}"):
+        factory.from_folder(".", **{keyword: 1})
+
+
+def test_transcripts_that_were_not_named_are_pointed_to_text_col():
+    table = pd.DataFrame({"audio": ["a.wav"] * 20, "text": [f"now say number {each}" for each in range(20)]})
+    with pytest.raises(DataError, match="For transcripts, name theirs with `text_col`"):
+        AudioDataLoaders.from_table(table, "audio", rate=8000)

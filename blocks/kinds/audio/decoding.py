@@ -19,21 +19,32 @@ from blocks.api.numbers import as_numpy
 from blocks.core.errors import DataError, excerpt
 from blocks.core.types import Array, is_list
 from blocks.io.blob import Blob
-from blocks.io.media import UNSTATED_SIZE, UnknownFormat, cut_short, fault, open_container, require_whole_file
+from blocks.io.media import (
+    UNSTATED_SIZE,
+    VIDEO_DEMUXERS,
+    UnknownFormat,
+    cut_short,
+    fault,
+    open_container,
+    require_whole_file,
+)
 
 if TYPE_CHECKING:
-    from av import AudioFrame
+    from av import AudioFrame, AudioStream, Packet
     from av.container import InputContainer
     from soundfile import SoundFile
 
 MOST_RATE = 768_000
-_DEMUXERS = "mov,matroska,mp3,aac,ogg,flac,wav,avi,asf,amr"
+_DEMUXERS = f"{VIDEO_DEMUXERS},mp3,aac,flac,wav,amr,aiff,au,caf,ac3,eac3,wv,ape"
 _UNKNOWN_LENGTH = 2**62
 # After a seek, libsndfile lands beside the sample in Vorbis, and prints false alarms in MP3.
 _READ_WHOLE = ("MP3", "VORBIS")
 _XING = re.compile(rb"\xff.{3,37}?(?:Xing|Info)...[\x03\x07\x0b\x0f].{4}(.{4})", re.DOTALL)
 # The tags that may follow an MP3's last frame.
 _MOST_TRAILING_BYTES = 1024
+_TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICSBEGIN")
+_LONGEST_OGG_PAGE = 65_307
+_LAST_OGG_PAGE = re.compile(rb"OggS\0[\x04\x05].{8}(.{4})", re.DOTALL)
 # A lossy decoder needs what comes before a sample. MP3 reaches furthest, by up to 511 bytes at 8 kbit/s.
 _LEAD_IN_SECONDS = 0.7
 _FRAMES_COMPARED = 16
@@ -44,6 +55,7 @@ _SHORTFALL = re.compile(r"(?:data|SSND|Riff size|riff) : (\d+) \(should be (\d+)
 _MISCOUNTED_BYTES = 64
 # Floats this loud are integer samples that were never scaled.
 _LOUDEST_FLOAT = 32.0
+_SAMPLES_TRIED = 4096
 _MOST_CHANNELS = 64
 
 
@@ -102,11 +114,8 @@ def as_samples(value: object) -> Samples:
 
 def read_header(source: Blob | Samples) -> SoundHeader:
     if isinstance(source, Samples):
-        if source.values.dtype.kind == "f" and not (peak := np.abs(source.values).max()) <= _LOUDEST_FLOAT:
-            raise DataError(
-                f"The samples reach {peak:g}, but floats run from -1 to 1. Divide them by their full scale, such "
-                "as 32768, and replace any NaN."
-            )
+        if source.values.dtype.kind == "f":
+            _require_scaled(source, source.values)
         return SoundHeader(source.rate, source.values.shape[1], len(source.values), "array")
     header = _sndfile_header(source) or _ffmpeg_header(source)
     if header.samples < 1:
@@ -150,9 +159,20 @@ def stored(source: Blob | Samples, header: SoundHeader, start: int, stop: int) -
             raise EOFError(
                 f"it ends after {(start + len(samples)) / header.rate:.2f} of {header.seconds:.2f} s"
             )
-    if not np.isfinite(samples).all():
-        raise fault(source, "holds NaN or infinity. Replace or remove it.")
+    _require_scaled(source, samples)
     return samples
+
+
+def _require_scaled(source: Blob | Samples, samples: Array) -> None:
+    if (peak := np.maximum(samples.max(initial=0), -samples.min(initial=0))) <= _LOUDEST_FLOAT:
+        return
+    name = getattr(source, "name", "") or "It"
+    if not np.isfinite(peak):
+        raise DataError(f"{name} holds NaN or infinity. Replace or remove it.")
+    raise DataError(
+        f"{name} has samples that reach {peak:g}, but floats run from -1 to 1. Divide them by their full scale, "
+        "such as 32768."
+    )
 
 
 def _mixed(samples: Array, channels: int) -> Array:
@@ -233,9 +253,15 @@ def _sndfile_header(blob: Blob) -> SoundHeader | None:
     try:
         with _sound_file(blob) as file:
             is_open = True
-            if file.frames >= _UNKNOWN_LENGTH or (file.format == "MP3" and not xing):
+            # A recorder that was stopped short leaves a length of 0.
+            if not 0 < file.frames < _UNKNOWN_LENGTH or (file.subtype.startswith("MPEG") and not xing):
                 return None
             _require_all_samples(blob, file)
+            if not file.seekable():
+                return None
+            if file.subtype in ("FLOAT", "DOUBLE"):
+                file.seek(file.frames // 2)
+                _require_scaled(blob, file.read(_SAMPLES_TRIED))
             return SoundHeader(
                 file.samplerate,
                 file.channels,
@@ -255,7 +281,12 @@ def _require_all_samples(blob: Blob, file: "SoundFile") -> None:
         if found + _MISCOUNTED_BYTES < stated < UNSTATED_SIZE:
             raise cut_short(blob, blob.size(), blob.size() + stated - found)
     is_cut = "lacks an end-of-stream bit" in log and "Junk after the last page" in log
-    if file.format == "FLAC" and file.frames:
+    if file.format == "OGG":
+        # Each page has the number of its stream, and libsndfile stops at the end of the first.
+        tail = blob.read(max(blob.size() - _LONGEST_OGG_PAGE, 0))
+        if (last := _LAST_OGG_PAGE.findall(tail)) and last[-1] != blob.read(14, 18):
+            raise fault(blob, "holds several Ogg streams, as joined files do. Split it, or encode it again.")
+    if file.format == "FLAC":
         file.seek(file.frames - 1)
         is_cut = not len(file.read(1))
     if is_cut:
@@ -277,8 +308,14 @@ def _measured(blob: Blob, container: "InputContainer") -> SoundHeader:
     if not container.streams.audio:
         raise fault(blob, "has no sound track.")
     stream = container.streams.audio[0]
+    if stream.codec_context is None:
+        raise fault(blob, "is in a codec that PyAV cannot decode. Encode it again, such as in FLAC.")
     if not (frames := _next_frames(container, 2)):
         raise fault(blob, "has no samples.")
+    if frames[0].format.name.startswith("s64"):
+        raise fault(
+            blob, "has samples of int64, which have no known full scale. Save them as int16 or floats."
+        )
     rate, samples = frames[0].sample_rate, sum(frame.samples for frame in frames)
     tick = float(stream.time_base or 0) * rate
     # Only MP4 states a length that is no estimate.
@@ -291,22 +328,43 @@ def _measured(blob: Blob, container: "InputContainer") -> SoundHeader:
         samples = max(ends) - _start_of(frames) if ends else samples
     else:
         with suppress(EOFError):
-            samples += sum(frame.samples for frame in container.decode(stream))
+            samples += sum(frame.samples for frame in _frames(container))
     name = stream.codec.canonical_name.upper()
     return SoundHeader(rate, frames[0].layout.nb_channels, samples, name, needs_ffmpeg=True)
 
 
 def _has_exact_times(container: "InputContainer") -> bool:
     """Others count in milliseconds, which are whole only for Opus, and so are decoded from their start."""
-    is_opus = container.streams.audio[0].codec.canonical_name == "opus"
-    return is_opus or container.format.name.partition(",")[0] in ("mov", "mp3", "ogg", "flac")
+    codec, name = container.streams.audio[0].codec.canonical_name, container.format.name.partition(",")[0]
+    # After a seek in Ogg, FFmpeg gives the frames of FLAC the wrong times.
+    return codec == "opus" or (name, codec) == ("ogg", "vorbis") or name in ("mov", "mp3", "flac")
 
 
 def _next_frames(container: "InputContainer", count: int) -> list["AudioFrame"]:
     packets, frames = container.demux(audio=0), list["AudioFrame"]()
     while len(frames) < count and (packet := next(packets, None)) is not None:
-        frames += packet.decode()
+        frames += _decoded(packet)
     return frames
+
+
+def _frames(container: "InputContainer") -> Iterator["AudioFrame"]:
+    return chain.from_iterable(map(_decoded, container.demux(audio=0)))
+
+
+def _decoded(packet: "Packet[AudioStream]") -> list["AudioFrame"]:
+    import av
+
+    try:
+        return packet.decode()
+    except av.InvalidDataError:
+        if not (data := bytes(packet).lstrip(b"\0")).startswith(_TAGS) and data:
+            raise
+    # Where MP3 files were joined, their tags take the place of a frame.
+    codec = packet.stream.codec_context
+    silence = np.zeros((codec.layout.nb_channels, codec.frame_size), np.float32)
+    frame = av.AudioFrame.from_ndarray(silence, "fltp", codec.layout.name)
+    frame.sample_rate, frame.pts, frame.time_base = codec.sample_rate, packet.pts, packet.time_base
+    return [frame]
 
 
 def _start_of(frames: list["AudioFrame"]) -> int:
@@ -331,7 +389,7 @@ def _ffmpeg_samples(blob: Blob, header: SoundHeader, start: int, stop: int) -> A
                 raise ValueError(f"it cannot be read from {start / header.rate:.2f} s")
         # A decoder that has been drained raises it.
         with suppress(EOFError):
-            for frame in chain(frames, container.decode(stream)):
+            for frame in chain(frames, _frames(container)):
                 if (frame.sample_rate, frame.layout.nb_channels) != (header.rate, header.channels):
                     raise fault(blob, "changes its rate or its channels midway. Encode it again.")
                 if at + frame.samples > start:

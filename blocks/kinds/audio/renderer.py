@@ -12,7 +12,7 @@ from torch import Tensor
 from blocks.api.encoder import Column
 from blocks.api.mix import BatchMix
 from blocks.api.normalize import Normalize
-from blocks.api.recordings import each_row
+from blocks.api.recordings import WINDOWS, each_row
 from blocks.api.renderer import Backend, Layout, Part, Renderer, RenderOptions
 from blocks.api.transform import FIRST_BATCH_PURPOSE, FIRST_ITEM_PURPOSE, Function, Step, steps_of, unwrapped
 from blocks.core.draws import Draws
@@ -32,8 +32,8 @@ from blocks.kinds.audio.transforms import (
     Sounds,
 )
 
-_WINDOWS = 0
-"""The stream of draws that places the windows. Those of transforms come after it."""
+_OWN = WINDOWS + 1
+"""The stream of draws for transforms, apart from those of a video beside the sound."""
 
 
 @saved_as("sound options")
@@ -59,6 +59,7 @@ class PendingSounds:
 
 class AudioRenderer(Renderer[PendingSounds]):
     kind = AUDIO
+    takes_windows = True
 
     def __init__(self, layout: Layout, *, training: bool) -> None:
         blocks = [
@@ -74,7 +75,7 @@ class AudioRenderer(Renderer[PendingSounds]):
     def stage(
         self, columns: Sequence[Column], rows: Ints, draws: Draws, backend: Backend, run: Run
     ) -> list[PendingSounds]:
-        places, pending = draws.fork(_WINDOWS).uniform(), []
+        places, pending = draws.fork(WINDOWS).uniform(), []
         led: dict[float | None, Floats] = {}
         for block in self._blocks:
             column, form = cast(AudioColumn, columns[block.part.block]), block.form
@@ -85,12 +86,12 @@ class AudioRenderer(Renderer[PendingSounds]):
             seconds = led.setdefault(form.duration, starts / form.rate)
             if block.part.block >= self._layout.n_inp:
                 starts = np.rint(seconds * form.rate).astype(np.int64).clip(0, slack)
-            pending.append(block.stage(column, sounds, starts.tolist(), rows, draws, backend, run))
+            pending.append(block.stage(column, sounds, starts.tolist(), rows, draws.fork(_OWN), backend, run))
         return pending
 
     def finish(self, pending: Sequence[PendingSounds], members: list[Member], draws: Draws) -> None:
         for block, sounds in zip(self._blocks, pending, strict=True):
-            tensors = (sounds if sounds.is_finished else block.transformed(sounds, draws)).tensors
+            tensors = (sounds if sounds.is_finished else block.transformed(sounds, draws.fork(_OWN))).tensors
             members[block.part.slot] = tensors if block.form.keys else tensors[""]
 
     def channels_first(self, member: Tensor) -> Tensor:

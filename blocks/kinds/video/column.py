@@ -6,7 +6,10 @@ import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cache
+from itertools import pairwise
+from operator import itemgetter
 from pathlib import Path
 from typing import TypeAlias
 
@@ -71,10 +74,25 @@ class FrameFolder:
                     f"{self.name} holds {excerpt(files[0].name)} and {excerpt(file.name)}, which are not one "
                     "numbered series, so the order of its frames is unknown. Keep only frames in it."
                 )
-        return [
-            as_blob(file)
-            for file in sorted(files, key=lambda file: [*map(int, re.findall(r"\d+", file.stem))])
-        ]
+        numbered = sorted(
+            zip(_numbers_in([file.stem for file in files]), files, strict=True), key=itemgetter(0)
+        )
+        for (number, file), (next_number, other) in pairwise(numbered):
+            if number == next_number:
+                raise DataError(
+                    f"{self.name} holds {excerpt(file.name)} and {excerpt(other.name)}, which have the same number, "
+                    "so that frame would come twice. Keep one of them."
+                )
+        return [as_blob(file) for _, file in numbered]
+
+
+def _numbers_in(names: list[str]) -> list[list[Decimal]]:
+    """A point makes a fraction, as in the times 1.25 and 1.5, unless the numbers after it count up one by one."""
+    whole = [[*map(Decimal, re.findall(r"\d+", name))] for name in names]
+    lasts = sorted(each[-1] for each in whole if each)
+    if all(later - earlier == 1 for earlier, later in pairwise(lasts)):
+        return whole
+    return [[*map(Decimal, re.findall(r"(?:\d+\.(?=\d+(?!\.?\d)))?\d+", name))] for name in names]
 
 
 class VideoColumn(RecordingColumn[FrameFolder, VideoHeader]):

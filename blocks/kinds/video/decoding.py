@@ -16,7 +16,7 @@ import numpy as np
 
 from blocks.core.types import Array, Ints, Size
 from blocks.io.blob import Blob
-from blocks.io.media import UnknownFormat, fault, open_container, require_whole_file
+from blocks.io.media import VIDEO_DEMUXERS, UnknownFormat, fault, open_container, require_whole_file
 from blocks.kinds.vision.imaging.kernels import orient
 
 if TYPE_CHECKING:
@@ -25,10 +25,11 @@ if TYPE_CHECKING:
     from av.video.reformatter import VideoReformatter
     from av.video.stream import VideoStream
 
-_DEMUXERS = "mov,matroska,avi,flv"
 # No codec stores a frame further than this many packets from its place in time.
 _REORDERED = 32
 _FAR_SECONDS = 10**7
+# These state how long each frame lasts.
+_MPEG_CODECS = ("mpeg1video", "mpeg2video")
 # FFmpeg's numbers for the two curves of high dynamic range.
 _PQ, _HLG = 16, 18
 _BT2020_TO_BT709 = np.array(
@@ -59,7 +60,7 @@ class VideoHeader(NamedTuple):
 
 
 class VideoFile:
-    """An open file's first video track. It serves one thread."""
+    """An open file's main video track. It serves one thread."""
 
     def __init__(self, blob: Blob, container: "InputContainer") -> None:
         tracks = [
@@ -67,14 +68,20 @@ class VideoFile:
         ]
         if not tracks:
             raise fault(blob, "has no video track.")
-        self._blob, self._container, self._stream = blob, container, tracks[0]
+        self._blob, self._container, self._stream = blob, container, min(tracks, key=_unlikeliness)
         if self._stream.codec_context is None:
             raise fault(blob, "is in a codec that PyAV cannot decode. Encode it again, such as in H.264.")
         self._codec = self._stream.codec_context
         # The loader's workers share out the cores.
         self._codec.thread_count = 1
         self._tick = float(self._stream.time_base or 1)
-        self._is_avi = container.format.name == "avi"
+        self._is_avi, self._is_mpeg = container.format.name == "avi", container.format.name == "mpeg"
+        if container.format.name == "mpegts" or (self._is_mpeg and self._codec.name not in _MPEG_CODECS):
+            raise fault(
+                blob,
+                "is an MPEG stream whose frames cannot be found by time. Repack it, which loses nothing: "
+                "ffmpeg -i FILE -c copy FILE.mkv",
+            )
 
     def header(self, max_pixels: int) -> VideoHeader:
         require_pixels(self._blob, (self._codec.height, self._codec.width), max_pixels)
@@ -83,7 +90,7 @@ class VideoFile:
         if (frame := next(frames, None)) is None:
             raise fault(self._blob, "has no frames.")
         require_pixels(self._blob, (frame.height, frame.width), max_pixels)
-        is_counted = self._is_avi and bool(self._codec.has_b_frames)
+        is_counted = self._is_mpeg or (self._is_avi and bool(self._codec.has_b_frames))
         first = min(_shown(head)) if is_counted else frame.pts or 0
         stamps = np.unique([each for each in _shown(head) if each >= first] or [first])
         last, far = int(stamps[-1]), first + int(_FAR_SECONDS / self._tick)
@@ -162,9 +169,15 @@ class VideoFile:
                 yield stored.popleft() if stored else frame.pts or 0, frame
 
     def _packets(self) -> Iterator["Packet[VideoStream]"]:
+        time = 0
         for packet in self._container.demux(self._stream):
             if self._is_avi:
                 packet.pts = packet.dts
+            elif self._is_mpeg:
+                # Only some of its frames have a time, and FFmpeg's guess at the others depends on where it starts.
+                packet.pts, time = time, time + (packet.duration or 0)
+            if packet.is_corrupt:
+                raise EOFError("a frame is not whole")
             if packet.size and packet.pts is not None:
                 yield packet
 
@@ -172,6 +185,10 @@ class VideoFile:
         """The packets from a key frame that shows no later than `stamp`, or else from the first."""
         import av
 
+        if self._is_mpeg:
+            self._container.seek(0, unsupported_byte_offset=True)
+            self._codec.flush_buffers()
+            return self._packets()
         back, earliest = 0, min(self._stream.start_time or 0, stamp)
         while True:
             # A seek goes by when frames are decoded, so it may land on one that is shown too late.
@@ -188,11 +205,11 @@ class VideoFile:
 @contextmanager
 def open_video(blob: Blob) -> Iterator[VideoFile]:
     try:
-        with open_container(blob, _DEMUXERS) as container:
+        with open_container(blob, VIDEO_DEMUXERS) as container:
             yield VideoFile(blob, container)
     except UnknownFormat:
         raise fault(
-            blob, "is damaged, or is no video in one of the formats MP4, MOV, WebM, MKV, AVI and FLV."
+            blob, "is damaged, or is no video in a known format such as MP4, MOV, WebM, MKV or AVI."
         ) from None
 
 
@@ -209,6 +226,12 @@ def require_pixels(blob: Blob, size: Size, max_pixels: int) -> None:
             f"has frames of {size[1]} x {size[0]} pixels, over the limit of {max_pixels:,}. If that is right, pass "
             f"max_pixels={count}.",
         )
+
+
+def _unlikeliness(track: "VideoStream") -> tuple[bool, bool, bool]:
+    """A thumbnail may come first, and not be marked as one. Only some containers count a track's frames."""
+    is_pictures = getattr(track.codec_context, "name", None) in ("mjpeg", "png")
+    return track.frames == 1, is_pictures, not track.disposition & track.disposition.default
 
 
 def _shown(packets: Iterable["Packet[VideoStream]"]) -> Iterator[int]:

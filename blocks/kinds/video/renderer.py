@@ -10,7 +10,7 @@ from torch import Tensor
 
 from blocks.api.encoder import Column, RowError
 from blocks.api.normalize import Normalize
-from blocks.api.recordings import each_row
+from blocks.api.recordings import WINDOWS, each_row
 from blocks.api.renderer import Backend, Layout, Renderer, RenderOptions
 from blocks.api.transform import FIRST_BATCH_PURPOSE, Function, Step, Transform, steps_of, unwrapped
 from blocks.core.draws import Draws
@@ -25,8 +25,6 @@ from blocks.kinds.vision.rendering.renderer import ImageOptions, ImageRenderer
 
 VIDEO = "video"
 _CHANNEL_AXIS = 2
-_STARTS = 1 << 30
-"""The stream of draws that places the clips. The renderer of images numbers its own by block."""
 
 
 @saved_as("video options")
@@ -43,6 +41,7 @@ class VideoOptions(RenderOptions):
 class VideoRenderer(Renderer[PendingImages]):
     kind = VIDEO
     also_takes = (IMAGE,)
+    takes_windows = True
 
     def __init__(self, layout: Layout, *, training: bool) -> None:
         options = {block: own for block, own in enumerate(layout.options) if isinstance(own, VideoOptions)}
@@ -74,7 +73,7 @@ class VideoRenderer(Renderer[PendingImages]):
     def stage(
         self, columns: Sequence[Column], rows: Ints, draws: Draws, backend: Backend, run: Run
     ) -> list[PendingImages]:
-        places = draws.fork(_STARTS).uniform()
+        places = draws.fork(WINDOWS).uniform()
         return [
             pending
             for block in self._images

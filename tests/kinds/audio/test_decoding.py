@@ -5,6 +5,7 @@ import struct
 
 import numpy as np
 import pytest
+import scipy.io.wavfile
 import soxr
 import torch
 
@@ -26,6 +27,10 @@ FORMATS = {
     "a.aac": {},
     "unmeasured.mp3": {"codec": "libmp3lame", "write_xing": "0"},
     "é.wav": {},
+    "mp3.wav": {"codec": "libmp3lame"},
+    "alac.caf": {"codec": "alac"},
+    "flac.ogg": {"codec": "flac"},
+    "a.wv": {"codec": "wavpack"},
 }
 
 
@@ -57,12 +62,12 @@ def test_every_format_gives_its_tone_from_a_path_and_from_bytes(name, tmp_path):
     )
     assert all(np.array_equal(first, other) for other in others)
     # A format that does not state the encoder's padding keeps it.
-    assert len(first) == pytest.approx(16000, abs=800 if name in ("unmeasured.mp3", "a.aac") else 20)
+    assert len(first) == pytest.approx(16000, abs=800 if name in ("unmeasured.mp3", "a.aac", "mp3.wav") else 20)
     assert pitch(first, 16000) == pytest.approx(440, abs=1)
     assert first[2000:-2000].std() == pytest.approx(0.5 / 2**0.5, rel=0.06)
 
 
-@pytest.mark.parametrize("name", list(FORMATS)[:-1])
+@pytest.mark.parametrize("name", [name for name in FORMATS if name.isascii()])
 def test_a_window_of_a_long_sound_is_that_part_of_the_whole_with_or_without_a_cache(name, tmp_path, capfd):
     seconds = np.arange(24000 * 6) / 24000
     rising = (0.5 * np.sin(2 * np.pi * (200 + 100 * seconds) * seconds)).astype(np.float32)
@@ -146,7 +151,7 @@ def test_an_array_comes_with_its_rate_in_any_usual_form():
     [
         (np.zeros(100), "does not say at what rate"),
         ((np.full(100, 9000.0), 8000), "reach 9000, but floats run from -1 to 1"),
-        ((np.full(100, np.nan), 8000), "replace any NaN"),
+        ((np.full(100, np.nan), 8000), "holds NaN or infinity"),
         ((np.zeros(100, np.int64), 8000), "no known full scale"),
         ((np.zeros((100, 100)), 8000), "is no sound"),
         ((np.zeros(100), 22.05), "A rate is a whole number"),
@@ -187,7 +192,7 @@ def test_a_playlist_cannot_have_another_file_read(tmp_path):
         whole([tmp_path / "list.m4a"], 8000)
 
 
-@pytest.mark.parametrize("size", [0xFFFFFFFF, 0x7FFFF000])
+@pytest.mark.parametrize("size", [0xFFFFFFFF, 0x7FFFF000, 0])
 def test_a_streamed_wav_states_no_length_and_is_whole(size, tmp_path):
     data = bytearray(write_sound(tmp_path / "a.wav", tone(440, 8000), 8000).read_bytes())
     data[4:8] = data[40:44] = struct.pack("<I", size)
@@ -210,3 +215,32 @@ def test_a_file_that_changes_is_read_anew(verify, cache, tmp_path):
     assert pitch(loader.one_batch()[0][0].numpy(), 8000) == 440
     write_sound(file, tone(880, 16000), 16000)
     assert pitch(loader.one_batch()[0][0].numpy(), 8000) == 880
+
+
+@pytest.mark.parametrize(
+    ("dtype", "message"),
+    [("float32", "reach 9000, but floats run from -1 to 1"), ("int64", "no known full scale")],
+)
+def test_a_file_whose_samples_have_no_usual_scale_is_refused_while_building(dtype, message, tmp_path):
+    scipy.io.wavfile.write(file := tmp_path / "a.wav", 8000, np.full(800, 9000, dtype))
+    with pytest.raises(DataError, match=f"(?s)1 of 1 rows.*a.wav .*{message}"):
+        alone(AudioBlock(8000), [file])
+
+
+def test_joined_files_give_all_their_parts_or_are_refused(tmp_path):
+    def joined(name, **arguments):
+        parts = (write_sound(tmp_path / name, tone(hz, 16000, 2), 16000, **arguments) for hz in (400, 900))
+        return b"".join(file.read_bytes() for file in parts)
+
+    [samples] = whole([data := joined("a.mp3", codec="libmp3lame")], 16000)
+    assert len(samples) / 16000 == pytest.approx(4, abs=0.2)
+    assert [pitch(samples[start : start + 16000], 16000) for start in (8000, 44000)] == [400, 900]
+    windows = alone(AudioBlock(16000, 0.5), [data] * 8, train=True, cache=False).one_batch()[0]
+    assert {round(pitch(each.numpy(), 16000), -2) for each in windows} == {400, 900}
+    with pytest.raises(DataError, match="holds several Ogg streams"):
+        whole([joined("a.ogg")], 16000)
+
+
+def test_a_telephones_gsm_in_which_libsndfile_cannot_seek_is_read(tmp_path):
+    [samples] = whole([write_sound(tmp_path / "a.wav", tone(400, 8000, 2), 8000, "GSM610")], 8000)
+    assert (len(samples), pitch(samples, 8000)) == (16000, 400)

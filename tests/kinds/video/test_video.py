@@ -52,6 +52,10 @@ FILES = {
     "h264.avi": B_FRAMES,
     "mjpeg.avi": {"codec": "mjpeg"},
     "b_frames.flv": B_FRAMES,
+    "mpeg1.mpg": {"codec": "mpeg1video"},
+    "b_frames.mpg": {"codec": "mpeg2video", "bf": "2"},
+    "a.wmv": {"codec": "wmv2"},
+    "a.ogv": {"codec": "libvpx", "deadline": "realtime"},
 }
 
 
@@ -277,6 +281,39 @@ def test_a_folder_of_frames_goes_by_the_numbers_in_their_names(tmp_path):
         clip_of(tmp_path, 3)
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["0.5", "1.04", "1.25", "1.5", "10.0"],
+        ["cam1.8", "cam1.9", "cam1.10", "cam1.11", "cam1.12"],
+        ["0.0.58.9", "0.0.59.25", "0.0.59.5", "0.1.0.0", "0.1.10.0"],
+        ["0_58", "0_59", "1_0", "1_9", "1_10"],
+    ],
+)
+def test_frames_may_be_named_for_their_times(names, tmp_path):
+    for number, name in enumerate(names):
+        Image.fromarray(numbered(number)).save(tmp_path / f"{name}.png")
+    assert numbers_in(clip_of(tmp_path, 5)) == list(range(5))
+    Image.fromarray(numbered(0)).save(tmp_path / f"{names[0]}.jpg")
+    with pytest.raises(DataError, match="have the same number"):
+        clip_of(tmp_path, 5)
+
+
+@pytest.mark.parametrize("name", ["fragments.mp4", "b_frames.flv"])
+def test_a_file_that_states_no_size_and_ends_within_a_frame_is_refused_while_building(name, tmp_path):
+    file = write_video(tmp_path / name, 240, **FILES[name])
+    with av.open(file) as container:
+        place, size = [(packet.pos, packet.size) for packet in container.demux()][228]
+    file.write_bytes(file.read_bytes()[: place + size // 2])
+    with pytest.raises(DataError, match="(?s)1 of 1 rows.*cut short"):
+        alone(VideoBlock(8), [file])
+
+
+def test_a_transport_stream_is_refused_with_the_way_to_repack_it(tmp_path):
+    with pytest.raises(DataError, match="MPEG stream.*-c copy"):
+        alone(VideoBlock(8), [write_video(tmp_path / "a.mts", 30)])
+
+
 def test_empty_cut_and_wrong_files_are_listed_together_or_skipped(counting, tmp_path):
     names = ["b_frames.mp4", "vp9.webm", "mpeg4.avi"]
     bad = {cut(write_video(tmp_path / name, 90, **FILES[name]), 0.8): "cut short" for name in names}
@@ -340,3 +377,15 @@ def test_show_batch_draws_a_strip_of_frames_from_first_to_last(counting):
     [axes] = alone(VideoBlock(SIZE, 40), [counting]).show_batch(show=False).axes
     frames = torch.from_numpy(np.stack(np.split(np.array(axes.images[0].get_array()), 8, axis=1)))[:, :, :80]
     assert numbers_in(frames.permute(0, 3, 1, 2) / 255) == [0, 6, 11, 17, 22, 28, 33, 39]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_a_thumbnail_in_the_first_track_is_not_the_video(name, counting, tmp_path):
+    thumbnail = write_video(tmp_path / "thumbnail.mkv", 1, codec="mjpeg")
+    with av.open(thumbnail) as first, av.open(counting) as second, av.open(tmp_path / name, "w") as both:
+        tracks = [both.add_stream_from_template(each.streams.video[0]) for each in (first, second)]
+        for source, track in zip((first, second), tracks, strict=True):
+            for packet in [each for each in source.demux() if each.size]:
+                packet.stream = track
+                both.mux(packet)
+    assert numbers_in(clip_of(tmp_path / name, 4)) == [0, 13, 26, 39]
