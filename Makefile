@@ -7,7 +7,7 @@ export PATH := $(PATH):$(CURDIR)/$(SERVERS)/bin
 # Packages are installed uncompiled. With this set, every new process would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: servers demo test test-oldest test-gpu sanitize fuzz lint docs bench
+.PHONY: servers demo test test-oldest test-gpu sanitize fuzz lint docs pictures bench
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
@@ -59,6 +59,10 @@ lint: $(VENV)/has-lint
 
 docs: $(VENV)/has-docs
 	$(BIN)/python docs/build.py
+
+# Each picture that follows an example is drawn again, by running that example.
+pictures: $(VENV)/has-test
+	BLOCKS_REDRAW=1 $(BIN)/python -m pytest tests/test_docs.py
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks $(if $(DATA),--photos "$(DATA)") $(ARGS)

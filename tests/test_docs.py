@@ -1,6 +1,8 @@
 """Runs the Python examples of the README and of docs/, each page in a namespace of its own."""
 
+import io
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -13,12 +15,12 @@ import torch
 from PIL import Image
 
 import blocks
-from examples.shapes import write_shapes
-from tests.recordings import tone, write_sound, write_video
+from examples.samples import SETS
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = re.compile(
-    r"^```python\n(?P<code>.*?)^```\n(?:\n```\w*\n(?P<kind>\w+(?:Error|Warning)): (?P<message>.*?)\n```$)?",
+    r"^```python\n(?P<code>.*?)^```\n"
+    r"(?:\n```\w*\n(?P<kind>\w+(?:Error|Warning)): (?P<message>.*?)\n```$|\n!\[[^]]*\]\((?P<picture>[^)]+)\))?",
     re.MULTILINE | re.DOTALL,
 )
 HUB_MODEL = re.compile(
@@ -30,9 +32,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 GUIDE = ROOT / "docs" / "extending.md"
 
 
-def write_photos(folder):
-    """Two classes of dark photos of unequal size, with a bright spot at half the width and a quarter of the height."""
-    for label in ("cat", "dog"):
+def write_spots(folder):
+    """Dark pictures of unequal size, with a bright spot at half the width and a quarter of the height."""
+    for label in ("left", "right"):
         (folder / label).mkdir(parents=True)
         for number in range(10):
             side = 64 + 8 * number
@@ -41,50 +43,19 @@ def write_photos(folder):
             photo.save(folder / label / f"{number}.jpg", quality=95)
 
 
-def write_sounds(folder):
-    """Two classes of fading tones of unequal length, and a table of their transcripts."""
-    rows = ["file,text"]
-    for label, hz in (("bell", 700), ("drum", 40)):
-        for number in range(6):
-            sound = tone(hz + number, 22050, 0.7 + number / 10)
-            write_sound(
-                folder / label / f"{number}.wav", sound * np.geomspace(1, hz / 3000, len(sound)), 22050
-            )
-            rows.append(f"{label}/{number}.wav,A {label} sounds.")
-    (folder / "transcripts.csv").write_text("\n".join(rows), encoding="utf-8")
-
-
-def write_videos(folder):
-    """Two classes of videos of a square that moves up or down."""
-    for label, direction in (("falls", 1), ("rises", -1)):
-        for number in range(4):
-            frames = np.full((20, 64, 64, 3), (30, 60 + 40 * number, 140), np.uint8)
-            for step, frame in enumerate(frames):
-                frame[6 + 2 * step : 18 + 2 * step, 10 + 10 * number : 22 + 10 * number] = 255
-            write_video(folder / label / f"{number}.mp4", frames[::direction])
-
-
 @pytest.fixture
-def run_page(tmp_path, monkeypatch, hub):
-    """Runs a page among the files that examples name, and gives the names that it defined."""
+def run_page(tmp_path, monkeypatch, hub, capsys):
+    """Runs a page among the sample sets that it names, and gives the names that it defined."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(plt, "show", lambda: plt.gcf().canvas.draw())
-    write_photos(tmp_path / "photos")
-    rows = [
-        "The soup was cold,O B-Negative I-Negative I-Negative",
-        "Lovely staff here,B-Positive I-Positive O",
-    ]
-    (tmp_path / "reviews.csv").write_text("\n".join(["content,label", *rows * 10]), encoding="utf-8")
     # Dataclasses and pickle look a class's module up by name.
     module = ModuleType("example")
     monkeypatch.setitem(sys.modules, module.__name__, module)
 
     def run(page):
         text = page.read_text(encoding="utf-8")
-        if "examples/shapes.py" in text:
-            write_shapes(tmp_path / "shapes")
-        for name, write in (("sounds", write_sounds), ("videos", write_videos)):
-            if f'"{name}' in text:
+        for name, write in (SETS | ({"photos": write_spots} if page == GUIDE else {})).items():
+            if re.search(f'"{re.escape(name)}["/]', text):
                 write(tmp_path / name)
         for example in EXAMPLE.finditer(text):
             for name in HUB_MODEL.findall(example["code"]):
@@ -92,10 +63,13 @@ def run_page(tmp_path, monkeypatch, hub):
             # The blank lines make a traceback point at the page's own line.
             padding = "\n" * text.count("\n", 0, example.start("code"))
             run_example(compile(padding + example["code"], page, "exec"), example, vars(module))
+            printed = capsys.readouterr().out
+            if example["picture"] and os.environ.get("BLOCKS_REDRAW"):
+                redraw(page.parent / example["picture"], printed)
+            plt.close("all")
         return module
 
-    yield run
-    plt.close("all")
+    return run
 
 
 def run_example(code, example, names):
@@ -108,6 +82,16 @@ def run_example(code, example, names):
     assert example["kind"] in [kind.__name__ for kind in type(caught.value).__mro__]
     message = re.sub(r"\\+", "/", str(caught.value)).replace(f"{Path.cwd().as_posix()}/", "")
     assert message.split() == example["message"].split()
+
+
+def redraw(file, printed):
+    """Saves the figure that an example drew, or else what it printed."""
+    if not plt.get_fignums():
+        assert printed, f"The example above {file.name} neither draws nor prints."
+        plt.figure(figsize=(0.1, 0.1)).text(0, 0, printed.rstrip(), family="monospace", parse_math=False)
+    figure, drawn = plt.gcf(), io.BytesIO()
+    figure.savefig(drawn, dpi=min(100, 880 / figure.get_figwidth()), bbox_inches="tight")
+    Image.open(drawn).convert("RGB").quantize().save(file, optimize=True)
 
 
 @pytest.mark.parametrize(

@@ -151,7 +151,7 @@ class Tokenization:
         if self._token_bytes is None:
             encodings = self.encodings(texts)
             return Ragged.of(each.ids for each in encodings), list(map(_by_offsets, encodings, spans))
-        # Asking for offsets makes the tokenizer about a sixth slower, and where tokens spell out bytes they can be counted.
+        # Offsets make the tokenizer about a sixth slower, and tokens that spell out bytes can be counted instead.
         ids, found = self.encode(texts), []
         for row, (text, own) in enumerate(zip(texts, spans, strict=True)):
             bounds = np.append(0, self._token_bytes[ids[row]]).cumsum()

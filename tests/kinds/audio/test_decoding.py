@@ -62,7 +62,9 @@ def test_every_format_gives_its_tone_from_a_path_and_from_bytes(name, tmp_path):
     )
     assert all(np.array_equal(first, other) for other in others)
     # A format that does not state the encoder's padding keeps it.
-    assert len(first) == pytest.approx(16000, abs=800 if name in ("unmeasured.mp3", "a.aac", "mp3.wav") else 20)
+    assert len(first) == pytest.approx(
+        16000, abs=800 if name in ("unmeasured.mp3", "a.aac", "mp3.wav") else 20
+    )
     assert pitch(first, 16000) == pytest.approx(440, abs=1)
     assert first[2000:-2000].std() == pytest.approx(0.5 / 2**0.5, rel=0.06)
 

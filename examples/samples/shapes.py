@@ -78,5 +78,4 @@ def write_shapes(folder: Path) -> None:
     (folder / "data.yaml").write_text("train: images\nnames: [kite, ball]\n")
 
 
-if __name__ == "__main__":
-    write_shapes(Path("shapes"))
+SETS = {"shapes": write_shapes}

@@ -1,0 +1,3 @@
+"""Archives, Parquet files and shards."""
+
+SETS = {}

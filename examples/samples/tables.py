@@ -1,0 +1,3 @@
+"""Tables of numbers, dates and ratings."""
+
+SETS = {}
