@@ -22,7 +22,7 @@ from blocks.core.options import IN_MEMORY, LoaderKeywords, LoaderOptions
 from blocks.core.spec import IMAGE
 from blocks.core.strict import strict, strict_as
 from blocks.core.threads import interruptible
-from blocks.core.types import Batch, Ints
+from blocks.core.types import Batch, FilePath, Ints
 from blocks.core.vocab import Vocab
 from blocks.dataloaders.split import Split
 from blocks.interop.fastai import FastaiLoader, follows_predict, refuse_dict_batches, refuse_text_learners
@@ -30,7 +30,7 @@ from blocks.interop.fastai_results import Gathering, shaped_as_targets
 from blocks.interop.lightning import LightningLoader
 from blocks.interop.torch_loader import Arrange, torch_loader
 from blocks.io.shelf import current_shelf
-from blocks.kinds.vision.detections import coco_results, compacted, require_ids
+from blocks.kinds.vision.detections import coco_ids, coco_results, compacted
 from blocks.loader.epoch import (
     Epoch,
     LastPass,
@@ -288,14 +288,17 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
             preds, epoch.dataset, batches, epoch.seed, epoch.number, self._options.workers, logits, as_spans
         )
 
-    def to_coco(self, preds: object, *, logits: bool | None = None) -> list[dict[str, Any]]:
+    def to_coco(
+        self, preds: object, *, logits: bool | None = None, annotations: FilePath | None = None
+    ) -> list[dict[str, Any]]:
         """The list that pycocotools' `loadRes` takes, in the annotations' own image and category ids.
 
         `preds` is as for `decode_preds`, or a generator with the output for each batch, which saves memory.
+        `annotations` is a COCO file that lists these images, for loaders that were saved or built on other images.
         """
-        annotations = require_ids(self._pipeline.reading.getters)
+        ids = coco_ids(list(self.items), self._pipeline.reading.getters, annotations)
         found = compacted(preds, None if logits is None else require_flag("logits", logits))
-        return coco_results(self.decode_preds(found), self.items, annotations)
+        return coco_results(self.decode_preds(found), ids)
 
     @property
     def _dataset(self) -> Dataset:

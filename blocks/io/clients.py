@@ -271,14 +271,14 @@ def ask(request: Request) -> Answer:
 def _open_relay() -> None:
     if _Relay.process == os.getpid() and _Relay.listener is None:
         _Relay.listener = connection.Listener(family="AF_UNIX", backlog=1024, authkey=_Relay.password)
-        threading.Thread(target=_accept, args=[_Relay.listener], name="blocks-relay", daemon=True).start()
+        threading.Thread(target=_accept, args=[_Relay.listener], name="relay for blocks", daemon=True).start()
 
 
 def _accept(listener: connection.Listener) -> None:
     while True:
         with suppress(OSError, EOFError, connection.AuthenticationError):  # type: ignore[attr-defined]
             threading.Thread(
-                target=_serve, args=[listener.accept()], name="blocks-relay", daemon=True
+                target=_serve, args=[listener.accept()], name="relay for blocks", daemon=True
             ).start()
 
 

@@ -227,8 +227,10 @@ def _measured(normalize: Normalize, dataset: Dataset, part: Part, options: Loade
         with dataset.holding(indices := chosen[start : start + _ROWS_AT_ONCE], 0, 0):
             staged = dataset.stage(indices, 0, 0, Backend(), run)
         if len(staged.indices):
-            renderer = next(each for each in dataset.rendering.renderers if part.slot in each.steps)
-            batch = renderer.channels_first(dataset.finish(staged)[part.slot])
+            batch = dataset.finish(staged)[part.slot]
+            for renderer in dataset.rendering.renderers:
+                if part.slot in renderer.steps:
+                    batch = renderer.channels_first(batch)
             if batch.ndim < 2 or not batch.is_floating_point():
                 raise DataError(
                     "Normalize needs float inputs of shape [B, C, ...]. Use ArrayBlock(dtype=torch.float32)."

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import av
 import numpy as np
 import pandas as pd
 import torch
@@ -60,7 +61,7 @@ def flattened(value, place=()):
 
 
 def is_pixels(tensor):
-    return tensor.is_floating_point() and tensor.ndim == 4 and tensor.shape[3] != 2
+    return tensor.is_floating_point() and tensor.ndim >= 4 and tensor.shape[3] != 2
 
 
 # The inputs are formulas, because NumPy does not promise its generators' streams across versions.
@@ -89,6 +90,17 @@ def turned(pixels, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
     return png(pixels, exif=exif)
+
+
+def film(frames):
+    """Each frame is a PNG, so that no codec's version shows."""
+    file = io.BytesIO()
+    with av.open(file, "w", format="mov") as container:
+        stream = container.add_stream("png", rate=10, width=20, height=16, pix_fmt="rgb24")
+        for pixels in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+        container.mux(stream.encode())
+    return file.getvalue()
 
 
 def numbers(*shape):
@@ -419,7 +431,25 @@ TARGETS |= {
     ),
 }
 
-CASES = IMAGES | TARGETS | COLUMNS | ORDERS
+
+def sounds(*batch_tfms, **arguments):
+    waves = [{"array": numbers(300 + 40 * n).astype(np.float32) / 2, "sampling_rate": 8000} for n in range(6)]
+    blocks = b.AudioBlock(8000, **arguments), b.CategoryBlock
+    return Case(blocks, rows(waves, CLASSES), {"batch_tfms": list(batch_tfms)})
+
+
+RECORDINGS = {
+    "sounds padded": sounds(),
+    "sounds in windows": sounds(b.Gain(), b.AddNoise(), duration=0.01),
+    "spectrograms": sounds(b.MelSpectrogram(6, 64, 32), b.SpecAugment(max_time=0.3), duration=0.04),
+    "clips": Case(
+        (b.VideoBlock((4, 5), frames=3, fps=10), b.CategoryBlock),
+        rows([film(picture(16, 20, n + step) for step in range(7)) for n in range(6)], CLASSES),
+        {"batch_tfms": b.Flip()},
+    ),
+}
+
+CASES = IMAGES | TARGETS | COLUMNS | ORDERS | RECORDINGS
 
 
 def as_record(tensor, level):

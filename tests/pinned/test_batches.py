@@ -34,9 +34,9 @@ NEITHER_BLOCK_NOR_TRANSFORM = (
 
 def steepest_steps(images):
     """For each pixel, its largest difference from one of its eight neighbours."""
-    padded = np.pad(images, [(0, 0), (0, 0), (1, 1), (1, 1)], "edge")
-    around = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(2, 3))
-    return abs(around - images[..., None, None]).max(axis=(4, 5))
+    padded = np.pad(images, [(0, 0)] * (images.ndim - 2) + [(1, 1), (1, 1)], "edge")
+    around = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(-2, -1))
+    return abs(around - images[..., None, None]).max(axis=(-2, -1))
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -74,6 +74,7 @@ _NOT_POINTS = Fault(
 _PIXELS = Fault("have keypoints in pixels, but boxes in fractions", _SAME_UNITS)
 
 
+@declaration
 class _PartOfBoxes(Block):
     loads_lazily: ClassVar[bool] = False
 

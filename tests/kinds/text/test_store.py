@@ -10,7 +10,7 @@ import torch
 from blocks import ChatDataLoaders, DataError, DataWarning, LMDataLoaders, TextDataLoaders
 from blocks.kinds.text import store
 from blocks.kinds.text.tokenization import Tokenization
-from blocks.sources import stored
+from blocks.sources import chunked, stored
 from tests.kinds.text.test_chat import turns
 
 TEXTS = [f"text number {n} " + "and more " * (n % 7) for n in range(300)]
@@ -117,7 +117,7 @@ def test_python_holds_neither_the_texts_nor_their_tokens(tmp_path, monkeypatch):
     monkeypatch.setattr(stored, "MOST_BYTES_LOADED", 0)
     monkeypatch.setattr(store, "_MOST_BYTES_IN_MEMORY", 1 << 16)
     for name in ("CHUNK_BYTES", "_BYTES_READ_AHEAD"):
-        monkeypatch.setattr(stored, name, 1 << 18)
+        monkeypatch.setattr(chunked, name, 1 << 18)
     monkeypatch.setattr(store, "CHARACTERS_PER_CHUNK", 1 << 16)
     from tokenizers import Tokenizer, models, pre_tokenizers
 
