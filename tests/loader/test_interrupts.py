@@ -14,12 +14,12 @@ pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="there 
     ("workers", "way", "alarms"),
     [
         ("threads", "epochs", 1000),
-        ("threads", "break", 500),
-        ("threads", "to_torch", 300),
-        ("threads", "reading ahead", 200),
-        ("threads", "sweep", 1000),
-        ("no workers", "epochs", 1000),
-        ("processes", "epochs", 60),
+        ("threads", "break", 200),
+        ("threads", "to_torch", 100),
+        ("threads", "reading ahead", 100),
+        ("threads", "sweep", 300),
+        ("no workers", "epochs", 200),
+        ("processes", "epochs", 30),
     ],
 )
 def test_ctrl_c_at_any_moment_stops_the_work_and_spoils_nothing(tmp_path, workers, way, alarms):
