@@ -15,6 +15,8 @@ import torch
 from PIL import Image
 
 import blocks
+from blocks.cli import main
+from blocks.cli.formats import known_formats
 from examples.samples import SETS
 
 ROOT = Path(__file__).parent.parent
@@ -145,6 +147,14 @@ def test_transform_block_gives_what_its_function_returns(run_page):
     counts, labels = dls.one_batch()
     expected = {"short": [3, 1, 1, 2], "long": [2, 3, 4, 3]}
     assert counts.tolist() == [expected[dls.vocab[label]] for label in labels.tolist()]
+
+
+def test_the_commands_help_describes_every_format(capsys):
+    with pytest.raises(SystemExit):
+        main(["check", "--help"])
+    kinds = capsys.readouterr().out.partition("for --format:")[2]
+    described = re.findall(r"^  ([\w-]+(?:, [\w-]+)*)", kinds, re.MULTILINE)
+    assert sorted(", ".join(described).split(", ")) == sorted(known_formats())
 
 
 def test_notebooks_are_stored_without_outputs():

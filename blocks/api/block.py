@@ -34,9 +34,17 @@ class Block:
     """
 
     pad_value: ClassVar[float | Mapping[str, float] | None] = None
-    """What pads samples to the largest in their batch, or a dict of that by key. Without one, shapes must agree."""
+    """What pads samples to the largest in their batch. Without one, shapes must agree.
+
+    A dict, such as `{"ids": 0, "labels": -100}`, has a value for each key. Bools are padded with False unless it is 1.
+    """
     cacheable: ClassVar[bool] = False
-    """Whether the results of `encode` are kept for later epochs. It must then give one result for one value."""
+    """Whether the results of `encode` are kept for later epochs, unless the loaders have `cache=False`.
+
+    A result is used only while the value, and any file that it names, are unchanged. Results are kept in memory and
+    never in a cache folder, since your code may change between runs. An `encode` that is found to be random is
+    refused: draw in `augment`, which runs after the cache.
+    """
     allow_nan = False
     """Whether `encode` may give NaN or infinity, for a model that masks them."""
     loads_lazily: ClassVar[bool] = True
@@ -53,18 +61,33 @@ class Block:
             setattr(cls, name, field())
 
     def fit(self, values: list[Any]) -> Self:
-        """A copy that has learnt from the values of the training rows. What it has set is saved."""
+        """A copy that has learnt from the values of the training rows.
+
+        What it has set is saved, as are those dataclass fields that are numbers, strings or tuples of them. Fitted
+        state may hold numbers, strings, bytes, paths, NumPy arrays and tensors, and tuples, lists, sets and dicts
+        of those. `save` refuses anything else, such as a fitted scikit-learn object: keep its arrays.
+        """
         return self
 
     def encode(self, value: Any) -> object:
         """From a getter's value to a number, an array or a tensor, or to a dict of those.
 
-        It runs once for every row while building, which fixes dtype and shape, and then on the workers.
+        Raise `DataError` for a bad value. It runs once on every row while building, which fixes dtype and shape and
+        reports bad rows together; with `verify=False` it runs on about 16. It runs again, on several workers at
+        once, whenever a sample is loaded and is not in the cache.
+
+        A single array becomes float32 if any row's is floating, and int64 otherwise. In a dict each array keeps its
+        dtype, except that float64 becomes float32, and unsigned integers of over 8 bits become int64. A tuple of
+        unlike arrays is refused.
         """
         return value
 
     def augment(self, sample: Any, rng: np.random.Generator) -> object:
-        """In training, change an encoded sample, an array or a dict of them, by draws from `rng` alone."""
+        """In training, change an encoded sample: a NumPy array or a dict of them, which is its own copy.
+
+        Draw from `rng` alone. It follows from the loader's seed, the epoch and the row, so it draws the same with
+        any workers and after resuming.
+        """
         return sample
 
     def length(self, value: Any) -> int:
@@ -72,7 +95,10 @@ class Block:
         raise NotImplementedError
 
     def decode(self, sample: Member) -> object:
-        """From one sample of a batch to something that a person can read."""
+        """From one sample of a batch, with its padding, to something that a person can read.
+
+        `show_batch`, `decode_batch` and `decode_preds` use it.
+        """
         return sample
 
     def draw(self, decoded: Any, axes: "Axes") -> None:
@@ -106,7 +132,10 @@ class Block:
         return None
 
     def make_encoder(self, cells: Cells) -> Encoder:
-        """Fit the block on the rows `cells.train` of its whole column."""
+        """Fit the block on the rows `cells.train` of its whole column, and give the `Encoder`.
+
+        With `loads_lazily = False`, all values are read while building.
+        """
         return fit_encoder(self, cells)
 
 

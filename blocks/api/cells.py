@@ -29,7 +29,7 @@ _BYTES_IN_FLIGHT = 128 << 20
 
 @dataclass(eq=False)
 class Cells:
-    """One block's raw values, for every row at once."""
+    """One block's raw values, for every row at once. `cells[row]` is one of them."""
 
     values: Any
     """A list, an array, a tensor, a Series or a DataFrame; for a block that loads lazily, perhaps `Lazy`."""
@@ -58,6 +58,7 @@ class Cells:
 
     @property
     def train(self) -> Ints:
+        """The training rows."""
         return self.splits["train"]
 
     def once(self, derive: Callable[["Cells"], Result]) -> Result:
@@ -77,7 +78,10 @@ class Cells:
     def refuse(
         self, rows: Sequence[int] | Ints, problem: str, fix: str, detail: Callable[[int], str]
     ) -> NoReturn:
-        """Refuse some rows: "2 of 90 rows in x.csv `problem`", a line with `detail(row)` for each, and `fix`."""
+        """Make some rows an error, or have them skipped, as `on_error` says.
+
+        The message is "2 of 90 rows in x.csv" followed by `problem`, a line with `detail(row)` for each, and `fix`.
+        """
         bad: list[int] = np.asarray(rows, dtype=np.int64).tolist()
         file = f" in {self.rows.file}" if self.rows.file else ""
         headline = f"{self.name}: {len(bad)} of {len(self)} rows{file} {problem}."

@@ -38,7 +38,11 @@ class Column(ABC):
 
     @abstractmethod
     def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
-        """New CPU tensors for these rows, one member per spec. Work done row by row goes through `run`."""
+        """New CPU tensors for these rows: a tensor, or a dict of them, for each spec.
+
+        A column that reads files sets `needs_workers`, and does that work in `run(task, len(rows))`, which calls
+        `task(0)`, `task(1)` and so on from the workers. For a bad row it raises `RowError(row) from error`.
+        """
 
     def gather_random(self, rows: Ints, draws: Draws, run: Run) -> tuple[Member, ...]:
         """As `gather`, for training. All that is random comes from `draws`, which has a stream for each row."""
@@ -103,8 +107,9 @@ class Predicted:
 class Encoder(ABC):
     """A fitted block.
 
-    Each is a frozen dataclass of plain values, tuples, `Vocab`s and other such dataclasses, so that it can
-    be saved as JSON. It holds nothing that grows with the number of rows.
+    Each is a frozen dataclass of plain values, arrays, tuples, `Vocab` objects and other such dataclasses, so that
+    it can be saved as JSON; `load` is given the class of one of your own. It holds nothing that grows with the
+    number of rows. Only `specs` and `encode` are required.
     """
 
     @property

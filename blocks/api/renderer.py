@@ -79,7 +79,14 @@ Handed = TypeVar("Handed", bound=Pending)
 
 
 class Renderer(ABC, Generic[Handed]):
-    """Carries out one split's transforms for all the blocks that name it. It holds no data and no state."""
+    """Carries out one split's transforms for all the blocks that name it. It holds no data and no state.
+
+    A block names it in the `RenderOptions` that its `render_options` returns, and a transform names its `kind` in
+    `_renderer`. The constructor gets a `Layout` with the specs and the transforms, and refuses what cannot work; it
+    first runs when the `DataBlock` is declared. `blocks.api.transform.steps_of` turns a list of transforms into
+    `steps`. It leaves random ones out of validation, and gives each step a `purpose`, so that
+    `draws.fork(step.purpose)` are that step's own draws.
+    """
 
     kind: ClassVar[str]
     """The kind of the members that it makes, which is how transforms name it."""
@@ -103,11 +110,18 @@ class Renderer(ABC, Generic[Handed]):
     def stage(
         self, columns: Sequence[Column], rows: Ints, draws: Draws, backend: "Backend", run: Run
     ) -> Sequence[Handed]:
-        """The workers' share of a batch. It raises `RowError` for a bad row."""
+        """The workers' share of a batch. It raises `RowError` for a bad row.
+
+        Each object that it returns has a `map(function)`, which applies a function to all its tensors. That is how
+        they reach the device.
+        """
 
     @abstractmethod
     def finish(self, pending: Sequence[Handed], members: list[Member], draws: Draws) -> None:
-        """The device's share, with the same draws: fill in `members`, without waiting for the device."""
+        """The device's share: it gets what `stage` returned and the same draws, and fills in or replaces `members`.
+
+        It must not wait for the device.
+        """
 
     def joined_by(self, partners: Ints) -> Self:
         """The renderer of one batch, given those other rows as `[B, partners]`."""

@@ -28,7 +28,10 @@ Stage = Literal["item", "batch"]
 
 
 class Transform:
-    """One entry of `item_tfms` or `batch_tfms`: frozen, stateless, and able to say what it does to a spec."""
+    """One entry of `item_tfms` or `batch_tfms`: frozen, stateless, and able to say what it does to a spec.
+
+    A transform for a kind of your own sets `_renderer` to the `kind` of the `Renderer` that carries it out.
+    """
 
     _stage: ClassVar[Stage | None] = "batch"
     """The list that it belongs in; `None` for either."""

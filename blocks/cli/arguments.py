@@ -11,7 +11,48 @@ from blocks.io.text import require_encoding
 from blocks.kinds.labels import CategoryBlock, MultiCategoryBlock, RegressionBlock
 
 Y_BLOCKS = {block.__name__: block for block in (CategoryBlock, MultiCategoryBlock, RegressionBlock)}
-_EXIT_STATUS = "Exit status: 0 if there is no fault, 1 if there is one, 2 for a wrong call."
+_ABOUT = "Read a whole data set, report its faults, and print the Python that loads it."
+_EPILOG = """\
+kinds of data, for --format:
+  images        A folder of images, by class or flat, with or without split
+                folders. Use it also if labels/ or masks/ is really a class.
+  masks         images/ beside masks/, JPEGImages/ beside SegmentationClass/,
+                or 1_mask.png beside 1.png. Names come from codes.txt,
+                classes.txt, class_names.txt or labelmap.txt. Masks of 0 and
+                255 are two classes, and 255 among small ids is ignored. Each
+                colour is a class, and so is each of a few greys.
+  coco, voc, yolo
+                The annotation file, data.yaml, or the set's folder.
+  image-csv     A table that names images, whose folder and extension are
+                looked for near it. The target is a class, several classes, a
+                number, or points in columns such as x0 and y0.
+  text          A table of texts and labels. The longest cells are the texts.
+  text-folders  A folder of .txt files, by class.
+  tags          A table with a column of sentences and one of their tags.
+  words         A table with one word and its tag on each row, and sentence
+                ids or blank rows.
+  conll         A CoNLL or CoNLL-U file, or a folder whose file names say
+                train, dev or valid, and test.
+  corpus        A table of `text` alone, or any table or folder with --seq-len.
+  chats, preferences
+                Conversations, or two answers to each prompt. Pass --tokenizer
+                to check the model's own template and limit.
+  squad         SQuAD's JSON, a folder of such files, or a table of questions.
+  audio, video  A folder of recordings, by class or flat, or a table of them.
+                A video may also be a folder of frames.
+  ratings       A table with headers for a user, an item and a rating.
+  series        A table of time steps, with --lookback.
+  table         Any other table. The target is a column with a name such as
+                label or target, else the last one if it has few classes and no
+                gaps, else none.
+
+A table is a CSV file or anything else that read_table takes. Beside train.csv,
+valid.csv and test.csv are read as test_dl would read them. The report's title
+and its Layout section say what was guessed, and an option that does not apply
+to the data is refused. Files that lie beside the data but would not be loaded
+are noted. No file is changed, and no cache is written.
+
+Exit status: 0 if there is no fault, 1 if there is one, 2 for a wrong call."""
 _FOR_EVERY_FORMAT = ("command", "path", "format", "json", "html", "workers", "storage_options")
 
 
@@ -61,9 +102,13 @@ def flag(name: str) -> str:
 
 def parser(formats: Sequence[str], options: Mapping[str, Mapping[str, Any]]) -> argparse.ArgumentParser:
     top = _Parser(prog="blocks", description="Files, tables and arrays to PyTorch batches.")
-    about = "Read a whole data set, report its faults, and print the Python that loads it."
     check = top.add_subparsers(dest="command", required=True).add_parser(
-        "check", help=about, description=about, epilog=_EXIT_STATUS, allow_abbrev=False
+        "check",
+        help=_ABOUT,
+        description=_ABOUT,
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
     )
     add = check.add_argument
     add("path", help="a folder, a file, an archive or a URL; or a glob of tables, in quotes")
@@ -71,7 +116,7 @@ def parser(formats: Sequence[str], options: Mapping[str, Mapping[str, Any]]) -> 
         "--format",
         choices=formats,
         metavar="KIND",
-        help="what the data is, if the guess is wrong: %(choices)s",
+        help="what the data is, if the guess is wrong (see below)",
     )
     add("--json", action="store_true", help="print JSON in place of text")
     add("--html", type=Path, metavar="FILE", help="also write one page with thumbnails and charts")

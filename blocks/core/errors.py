@@ -42,7 +42,10 @@ class Skipped:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Something wrong or doubtful. `str` gives the message of its error or warning."""
+    """Something wrong or doubtful: the `problem` of a `DataError` or a `DataWarning`. `str` gives its message.
+
+    Its `headline` says what is wrong, and its `fix` what to change.
+    """
 
     headline: str
     cases: Sequence[str] = ()
@@ -51,7 +54,7 @@ class Problem:
     place: str = ""
     """The block that it was found in, if one was being built."""
     rows: Sequence[BadRow] = ()
-    """The rows without which the rest could be loaded."""
+    """The rows without which the rest could be loaded, each with its `position`, `place` and `detail`."""
     kind: str = ""
     """What those rows have in common, as the end of "2 of 90 rows ..."."""
     further: tuple[tuple[str, "Problem"], ...] = ()
@@ -147,15 +150,22 @@ class _HasProblem(Exception):
 
 
 class BlocksError(Exception):
-    """The base of every error that this library raises."""
+    """The base of every error that this library raises. Catch it for any refusal.
+
+    An error that your own function raises reaches you as itself, with a note that names the item.
+    """
 
 
 class KeywordError(BlocksError, TypeError):
-    """A call was given a keyword that it does not take."""
+    """A call was given a keyword that it does not take. Catch it as a `BlocksError` or a `TypeError`."""
 
 
 class DataError(_HasProblem, BlocksError, ValueError):
-    """A value, or the data, cannot give a correct batch."""
+    """A value, or the data, cannot give a correct batch. It is also a `ValueError`.
+
+    The message says what is wrong, where, and what to change. Bad rows are reported together, with their number and
+    the first five. `error.problem` is the `Problem` behind the message, which has them all.
+    """
 
 
 class StorageError(DataError):
@@ -163,7 +173,11 @@ class StorageError(DataError):
 
 
 class DataWarning(_HasProblem, UserWarning):
-    """Something worth knowing, where the batches are right whatever the user meant."""
+    """Something worth knowing, where the batches are right whatever the user meant.
+
+    Examples are a rare class, a full cache disk and rows that were skipped on request. It has a `problem`, as a
+    `DataError` does. `warnings.simplefilter("error", DataWarning)` makes it stop the program.
+    """
 
 
 class BadRows(DataError):

@@ -63,7 +63,55 @@ class LoaderKeywords(UnseededKeywords, total=False):
 
 @declaration
 class LoaderOptions:
-    """The checked loader options; docs/loaders.md explains each."""
+    """The options that `DataBlock.dataloaders`, `test_dl` and every factory take as keywords.
+
+    One seed gives bit-identical batches for any `num_workers`, `worker_type` and `cache`. Where one of those three
+    has nothing to do for the data, a `DataWarning` says so.
+
+    Args:
+        bs: The batch size.
+        val_bs: Another batch size for validation and test.
+        shuffle: Whether each training epoch has a new order.
+        drop_last: Whether a short last training batch is dropped. By default it is dropped when shuffling, unless
+            it is the only one.
+        device: Where batches arrive. By default that is CUDA, else MPS outside a distributed job, else the CPU,
+            whatever `torch.set_default_device` says.
+        seed: Fixes the order and the augmentation, and in a factory the split. With none, the order and the
+            augmentation follow `torch.initial_seed()`. The global generators of torch, NumPy and Python are neither
+            reseeded nor drawn from. In training, `torch.rand` and its kin follow the seed inside your transform
+            functions too; other draws of your own code do not.
+        num_workers: The most workers that load batches, or 0 to load in the caller. By default there is one for
+            each core that this rank may use, up to 16. While those only wait for slow storage, threads are added
+            for as long as that gains speed: up to 16 for each worker, or 64 if that is more. Remote files and the
+            chunks of a table are fetched ahead by threads of their own, whatever the number.
+        worker_type: With "thread", lambdas and scripts with no `__main__` guard work on every system, and your
+            readers, getters and item functions may run on several threads at once. "process" suits functions that
+            spend their time in Python. It starts torch's `DataLoader` workers for each pass. Where those are
+            spawned (Windows, macOS, Python 3.14), your functions must be importable and the script needs the guard.
+            Processes fetch nothing ahead of a batch, and each reads every chunk of its rank, so prefer threads for
+            a table on a server.
+        cache: "auto" keeps decoded images in memory, within a quarter of the process's memory, and "all" also keeps
+            what your own `reader` returns. A folder keeps them between runs, with remote bytes and what building
+            worked out. False keeps nothing.
+        cache_size: The most that a cache folder may hold, in bytes or as "20GB". By default it leaves 5 GB of its
+            disk free.
+        storage_options: The endpoint and keys of a bucket or a web server, in fsspec's spelling. They are never
+            saved or printed.
+        weights: "balanced", a column's name, or one weight for each row of the source. Training rows are then drawn
+            with replacement, and the epoch keeps its length.
+        bucket: Whether training samples of like length, such as texts, are batched together to save padding.
+        repeats: Each drawn training row comes this many times running, with draws of its own, from one decode. The
+            epoch keeps its length.
+        verify: Whether building reads every image's header and checks memory-mapped arrays: all rows of floats, and
+            a sample of others. With False the loaders start at once, and a fault shows with its batch.
+        on_error: "skip" leaves bad items out, names them in a `DataWarning` and lists them in `dls.skipped`. A row
+            that is found bad while building is removed. One that is found in training is replaced by another row,
+            which follows from the seed, the epoch and the row. In any other split its batch is shorter, and the
+            loader's `items` and `indices` lose the row until a whole pass reads it again.
+        shard: Whether each rank of the process group takes its own share of the rows. It may also be the
+            data-parallel process group or device mesh, where several ranks need the same batch.
+        batch_size: Another name for `bs`.
+    """
 
     _: KW_ONLY
     bs: int = DEFAULT_BATCH_SIZE

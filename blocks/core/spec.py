@@ -31,6 +31,7 @@ class Spec:
     """The kind, dtype and shape of one sample of a batch member."""
 
     kind: str
+    """Such as "image". Transforms leave a kind that they do not know alone."""
     dtype: str | None = None
     """The name of a torch dtype; `None` until the column has been seen."""
     shape: tuple[int | None, ...] | None = None

@@ -97,7 +97,7 @@ class FittedLoaders(KnowsBatches, FastaiFitted):
 
     @property
     def c(self) -> int | None:
-        """The number of classes of the first categorical target, else the number of values to predict."""
+        """The number of classes of the first categorical target, else of values to predict, else `None`."""
         return self._pipeline.outputs
 
     @property
@@ -140,10 +140,28 @@ class FittedLoaders(KnowsBatches, FastaiFitted):
     ) -> Loader:
         """A loader that prepares new `items` just as validation's: ordered, complete and unsharded.
 
-        `items` are rows like the training rows, or the inputs themselves, such as a list of image files.
-        Batches hold the inputs only, unless `with_labels`. `get_x` replaces the getters of the inputs.
-        `augment=True` applies training's random transforms, with new draws on each pass. A loader option that is
-        left out keeps the value that validation has, except `on_error`.
+        A loader option that is left out keeps the value that validation has, except that nothing is skipped unless
+        you pass `on_error="skip"` here.
+
+        New items are held to the form of training. Arrays get the dtype of the training batches, and a row on
+        another scale, such as pixels up to 255 after training on 0 to 1, is refused unless `verify=False`. A
+        table's columns are found by the names that they had in training, where it has those names.
+
+        The files that a table names are looked for in the training folder, with two exceptions. A CSV file in
+        another folder that has those files, such as `test/test.csv`, takes them from there. So does a table whose
+        files are only in the folder of one other split, such as `test_images/` beside `train_images/`. If such a
+        folder has different files of the same names as training, the table is refused: name the folder with
+        `get_x=ColReader("name", pref=folder)`, or pass the files themselves.
+
+        Args:
+            items: Rows like the training rows, or the inputs themselves: paths, arrays or strings. One item goes in
+                a list. An array `[N, H, W]` is a stack of grey images, unless it has the shape of one image: 1, 3
+                or 4 on its last axis, or 3 or 4 on its first where the training images had colour. `list(stack)`
+                always means a stack.
+            with_labels: Whether batches hold the targets as well as the inputs.
+            get_x: Replaces the getters of the inputs.
+            augment: Whether each pass applies training's random transforms with new draws, for test-time
+                augmentation.
         """
         loader = loader_for_new(self._pipeline, self._options, items, with_labels, get_x, augment, options)
         self._test_loaders.add(loader)
@@ -163,9 +181,33 @@ _EXPORT = Path("export.pkl")
 
 @strict
 def load(file: FilePath, *, functions: Mapping[str, object] | None = None) -> "SavedLoaders":
-    """What `dls.save(file)` wrote, ready for `test_dl`. Loading runs no code from the file.
+    """What `dls.save(file)` wrote, ready for `test_dl`. It needs no training data and no network.
 
-    `functions` supplies your own functions, transforms and blocks, under the names that `save` gave them.
+    The file is JSON, and loading runs no code from it. On the same kind of device, `test_dl` gives the inputs that
+    the saved loaders gave, bit for bit. Of the loader options, the validation batch size and the seed are kept.
+    Files of every earlier release open. A file that is cut short or changed is refused, and so is one from a later
+    release that holds something which this one lacks.
+
+    The file holds only the names of your own code. Each call asks for the code that it needs:
+
+    - `load` needs the transforms that run in validation, an input's `reader`, `type_tfms` or `Block`, and any
+      `Encoder` of your own.
+    - `test_dl` needs `get_x`, unless it is given another, or bare inputs in place of rows or tuples. For a folder
+      it needs `get_items`.
+    - `test_dl(..., with_labels=True)` needs `get_y`, and a target's `reader`, `type_tfms` or `Block`.
+      `decode_preds` needs that `Block` too.
+    - `test_dl(..., augment=True)` needs the transforms of training, such as `TrainOnly(f)`, a `GeometricTransform`
+      and torchvision's random transforms, `Resize` and `CenterCrop`.
+
+    Nothing checks that what you pass behaves as the original did.
+
+    Args:
+        file: A file that `dls.save` wrote.
+        functions: Your own functions, transforms and blocks, by the name of the function or the class. A lambda or
+            a `partial` goes by the argument that it was given in, such as "get_x" or "batch_tfms", and a second
+            thing of one name gets `_2`. A block's class is enough for all its blocks, whose saved fields are
+            restored without fitting. If it has another argument, such as a function or a model, pass the block as
+            you declared it.
     """
     if not isinstance(functions, Mapping | None):
         raise bad_value("functions", functions, 'a dict by name, such as {"sharpen": sharpen}')
@@ -218,7 +260,8 @@ class _Declares(Protocol):
 class DataLoaders(FittedLoaders, FastaiLoaders):
     """The training and validation loaders, and the test loader if there is a third split.
 
-    `DataBlock.dataloaders` and the factories make it.
+    `DataBlock.dataloaders` and the factories make it. `dls[i]` is the loader of split `i`, and `dls.path` is the
+    folder in which fastai's `Learner` saves models.
     """
 
     def __init__(self, *loaders: Loader, path: FilePath = ".") -> None:
@@ -312,9 +355,17 @@ class DataLoaders(FittedLoaders, FastaiLoaders):
         )
 
     def save(self, file: FilePath) -> None:
-        """Write what prepares new inputs and decodes predictions, but no data and no code, for `blocks.load`.
+        """Write what prepares new inputs and decodes predictions as one JSON file, for `blocks.load`.
 
-        A `DataWarning` names any function of your own that `load` will have to be given.
+        The file holds no rows, no model and no code. It does hold class names, the tokenizer or a fitted word
+        vocabulary, the levels of categorical columns, statistics, the range of an array's values, the paths of
+        class folders, the `pref` of a `ColReader` as it was written, and whatever a block of your own keeps from
+        its `fit`. A `DataWarning` names any function of your own that `load` will have to be given.
+
+        The file is written beside its destination and then renamed, so a crash leaves the old file or the new one.
+        With fastai, save after `vision_learner` or `unet_learner` has added the model's normalisation: a learner
+        that would change loaders that are already saved is refused. Later releases open this file, whereas a plain
+        `pickle` of the loaders is only for the release that wrote it.
         """
         path = require_path("file", file)
         self._saved_as += (path.absolute(),)

@@ -76,7 +76,10 @@ class KnowsBatches(ABC):
 
     @strict_as("DataLoaders.decode_batch")
     def decode_batch(self, b: object, max_n: int | None = None) -> list[tuple[Any, ...]]:
-        """One tuple per sample of the batch `b`, with a readable value for each block."""
+        """One tuple per sample of the batch `b`, with a readable value for each block.
+
+        The values are PIL images, labels, texts, rows of a table and the like. `max_n` limits their number.
+        """
         most = None if max_n is None else require_whole("max_n", max_n)
         batch = shaped_as_targets(self._pipeline, b, are_outputs=follows_predict())
         return list(zip(*self._decoded(batch, most), strict=True))
@@ -102,7 +105,15 @@ class KnowsBatches(ABC):
 
 @strict
 class Loader(KnowsBatches, FastaiLoader, LightningLoader):
-    """The batches of one split. Each pass over it is one epoch, with a new order and new draws."""
+    """The batches of one split, such as `dls.train`. `len` counts them, and `dataset` is the `Split`.
+
+    Each pass is a new epoch, also after a `break`. A training loader has a new order and new draws in each;
+    validation and test loaders keep the order of their items.
+
+    Workers start with the first batch of a pass, keep a few batches ready, and end with the pass, however it ends.
+    Ctrl-C stops a pass at any moment, and the loader can be used again. A worker process that is killed raises a
+    `RuntimeError` that names the signal.
+    """
 
     def __init__(self, dataset: Dataset, options: LoaderOptions, skipped: SkipLog) -> None:
         # A clash of keys is refused now, and not with the first batch.
@@ -165,9 +176,12 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
 
     @property
     def items(self) -> Any:
-        """The source's items in this split, in order. Those of a table are a DataFrame that iterates by row.
+        """The source's items in this split, in order.
 
-        Outside training they are those of the last pass: this rank's share, less any that were skipped.
+        Outside training they are those of the last pass: this rank's share, less any that were skipped. So read
+        them after the pass to pair them with predictions; `dataset.items` keeps every row.
+
+        The items of a table are a DataFrame that iterates by row. A frame that you derive from it is a plain one.
         """
         return self.dataset._items_of(self._rows)
 
@@ -188,7 +202,12 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         return self._position.coming.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass that epoch. New loaders go on from others with `new.set_epoch(old.epoch)`."""
+        """Make the next pass that epoch.
+
+        New loaders start at epoch 0, and would repeat the order and the draws of the first epochs. To go on from
+        other loaders, as with larger images, call `new.set_epoch(old.epoch)`. Lightning and Accelerate set the
+        epoch themselves.
+        """
         self._position.set_epoch(require_whole("epoch", epoch, least=0))
 
     def state_dict(self) -> dict[str, Any]:
@@ -205,7 +224,21 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
     def to_torch(self) -> DataLoader[object]:
         """A `torch.utils.data.DataLoader` of the same batches, on the CPU, which goes on from this position.
 
-        It is unsharded, because Accelerate and Lightning shard it themselves.
+        It has this loader's batch size, order, weights, buckets and transforms, and counts epochs by itself. All of
+        that lies in its `dataset`, `batch_sampler` and `collate_fn`, so it survives a framework that builds a new
+        loader from those three. It differs from this loader in these ways:
+
+        - It is unsharded, because Accelerate and Lightning shard it themselves, and it has no `state_dict`.
+        - Batch transforms run on the CPU, and remote files are not fetched ahead of their batch.
+        - Threads share each batch when it is asked for, and do not work ahead. Build with `worker_type="process"`
+          for loading that overlaps the training step. What processes skip is warned of, but is not in
+          `dls.skipped`.
+        - A validation batch whose rows are all skipped is an error.
+
+        Accelerate deals whole batches to its processes, and repeats rows to fill the last step. With `drop_last` it
+        drops that step, unless it is the only one. Its `gather_for_metrics` removes the repeats by counting rows,
+        so it is exact only if no row is skipped during the pass. It sets the epoch from 0 and repeats one that was
+        broken off; `set_epoch` on the prepared loader chooses another.
         """
         return self._to_torch()
 
@@ -225,11 +258,17 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         unique: bool = False,
         show: bool = True,
     ) -> Any:
-        """Show up to `max_n` samples of `b`, or of a new batch: pictures in a grid, anything else as a table.
+        """Show some samples: pictures in a grid, anything else as a table. The loader's position does not move.
 
-        `unique=True` shows one item under different draws. `show=False` displays nothing and returns the
-        matplotlib figure or the table, as in `dls.show_batch(show=False).savefig("batch.png")`. A new batch is
-        shown as it is before any `WholeBatch`.
+        Args:
+            b: The batch. By default it is a new one, as it is before any `WholeBatch`.
+            max_n: The most samples to show.
+            nrows: The number of rows of the grid.
+            ncols: The number of its columns.
+            figsize: The figure's width and height in inches.
+            unique: Whether to show one item under different draws.
+            show: With False nothing is displayed, and the matplotlib figure or the table is returned, as in
+                `dls.show_batch(show=False).savefig("batch.png")`.
         """
         require_whole("max_n", max_n)
         layout = require_layout(nrows, ncols, figsize)
@@ -243,13 +282,16 @@ class Loader(KnowsBatches, FastaiLoader, LightningLoader):
         return None if show else shown
 
     def decode_preds(self, preds: object, *, logits: bool | None = None) -> list[Any]:
-        """A readable prediction per item, from a model's outputs for one whole pass over this loader.
+        """A readable prediction for each of `items`, from a model's outputs for one whole pass over this loader.
 
-        `preds` is one tensor, or a list with the output for each batch. Classes become labels, tags become
-        one per original word, and masks, boxes and points go back to the original image's pixels.
+        Classes become labels, tags become one per original word, and masks, boxes and points go back to the
+        original image's pixels. A training loader that shuffles or is shared among ranks refuses, because its pass
+        does not follow its `items`: use `dls.test_dl(dls.train.items)`.
 
-        Where there is one score for each answer (two classes, several labels, a mask of one channel), `logits`
-        must say what the scores are: True for a model's raw output, False for probabilities.
+        Args:
+            preds: One tensor, or a list with the output for each batch.
+            logits: True for a model's raw output, and False for probabilities. It is required where there is one
+                score for each answer: two classes, several labels, or a mask of one channel.
         """
         if logits is not None:
             require_flag("logits", logits)

@@ -1,6 +1,36 @@
-"""What the Learner of fastai expects of splits and loaders, and the refusals of what cannot work.
+"""What the `Learner` of fastai expects of splits and loaders. fastai itself is never changed.
 
-fastai itself is never changed.
+`Learner`, `vision_learner`, `unet_learner`, `tabular_learner` and `collab_learner` take the loaders. `fit`,
+`fine_tune`, `lr_find`, `validate`, `get_preds`, `summary`, `show_results`, `predict`, `tta`, `export`, `MixUp`,
+`CutMix`, `ClassificationInterpretation` and `SegmentationInterpretation` work, with these limits:
+
+- `get_preds(ds_idx=0)` gives every training row in order, prepared as for validation.
+- `predict` takes an item like the training items, or a bare input if those were table rows or tuples. It gives
+  masks and points in the pixels of the resized image. It refuses tags, texts in several windows, and a table's
+  features outside a `tabular_learner`, whose row has `show()` and its DataFrame as `items`. `test_dl` and
+  `decode_preds` serve for every target.
+- With one score for each answer, `predict` and `show_results` need a loss that decodes, such as
+  `BCEWithLogitsLossFlat`.
+- `tta` refuses `item_tfms=` and `batch_tfms=`. Build loaders that have them, and pass `dl=`.
+- `plot_top_losses` needs one image with classes or a mask.
+- `text_classifier_learner` and `language_model_learner` are refused. Use `Learner(dls, model)` with a model that
+  takes the dict and returns logits.
+- `show_batch`, `show_results` and `summary` take none of matplotlib's keywords, such as `vmin=` and `cmap=`.
+- An export holds the loaders in the format of `dls.save`, so later releases open it. Functions and classes of a
+  script or a notebook are pickled whole, so import them from a module of yours if the export is to last.
+
+**The loss** is inferred from a single target. Classes and tags get `CrossEntropyLossFlat`; masks get it with
+`axis=1` and their `ignore_index`; several labels get `BCEWithLogitsLossFlat`; numbers and points get `MSELossFlat`,
+unless a point is missing. For anything else, pass `loss_func=`.
+
+**A pretrained learner** adds its model's statistics to the loaders, and to test loaders that were made before it.
+It adds nothing if the images have `like=`, or the transforms hold a `Normalize` of this library or of torchvision.
+If a function of yours takes the pixels far outside 0 to 1, pass the learner `normalize=False`.
+
+**With several ranks**, make the process group and wrap `learn.model` in `DistributedDataParallel`, in place of
+`learn.distrib_ctx()`. `fit` and `validate` run each rank's share, and report the validation loss and metrics of all
+rows. `get_preds`, `tta` and `Interpretation` give every row once, in order, on each rank. A metric that collects
+values without `learn.to_detach`, such as `Dice`, covers one rank's share, as it does with fastai's own loaders.
 """
 
 import functools

@@ -48,9 +48,24 @@ class _Loader(Protocol):
 class Trainer(transformers.Trainer):
     """`transformers.Trainer`, which also takes a loader wherever it takes a data set.
 
-    `Trainer(model, args, train_dataset=dls.train, eval_dataset=dls.valid)` trains on the loaders' own batches,
-    with their batch size, order and transforms. Inputs and `labels` go to the model by name, and a batch that is a dict
-    goes as it is.
+    `Trainer(model, args, train_dataset=dls.train, eval_dataset=dls.valid)` trains on the loaders' own batches, with
+    their batch size, order and transforms. `evaluate` and `predict` take a loader too. A batch that is a dict goes
+    to the model as it is. The members of a tuple are named like this:
+
+    - A text that is an input gives `input_ids`, `attention_mask` and, where there are any, `token_type_ids`.
+    - One other input is the model's `main_input_name`, such as `pixel_values`.
+    - Several inputs, or one for a plain `nn.Module`, are the first arguments of `forward`, in order.
+    - Targets are `labels`, or the `label_names` of the arguments, in order. A text gives its `input_ids`.
+
+    The loader's batch size is the size per device, so under `DataParallel` a batch holds `bs` rows for each GPU.
+    Settings that a loader would make idle are refused: another `per_device_train_batch_size` or
+    `per_device_eval_batch_size` (the default, 8, counts as not set), `data_collator`, `dataloader_num_workers`,
+    `dataloader_drop_last`, `data_seed`, `train_sampling_strategy` and `auto_find_batch_size`.
+
+    For texts, `save_model` and every checkpoint hold the loaders' tokenizer, with its added tokens and its chat
+    template, unless you pass a `processing_class`. Packed chats are tried on the model before training starts.
+    Preferences need a loss that compares the two halves of a batch: `compute_loss_func`, or `compute_loss` in a
+    subclass. A model with two separate texts needs a loop of your own.
     """
 
     def train(self, *args: Any, **keywords: Any) -> Any:

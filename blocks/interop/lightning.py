@@ -1,4 +1,15 @@
-"""What Lightning expects of a loader."""
+"""What Lightning expects of a loader.
+
+A checkpoint holds the training loader's state, so `trainer.fit(..., ckpt_path=...)` goes on with the very next
+batch. From a checkpoint that was written at the end of an epoch, Lightning restores only the epoch's number. Build
+the loaders with a `seed`, or call `seed_everything`, for such a run to get the order of an unbroken one.
+
+Lightning sets the loader's epoch to its own. To change to larger images without repeating the first epochs, keep
+one trainer, and return the new loader from `train_dataloader()` with `reload_dataloaders_every_n_epochs=1`.
+
+`overfit_batches` needs the same rows in every epoch, so it refuses a loader that shuffles. Pass
+`dls.train.to_torch()`, whose shuffling Lightning turns off, or build with `shuffle=False`.
+"""
 
 import sys
 from abc import ABC, abstractmethod

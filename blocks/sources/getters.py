@@ -66,11 +66,19 @@ class RegexLabeller:
 @saved_as("ColReader")
 @declaration
 class ColReader:
-    """The cell of a row in the column `cols`, a name or a position; for several columns, a list of cells.
+    """The cell of a row in a column; for several columns, a list of cells. It reads a table by whole columns.
 
-    `pref` and `suff` go before and after the cell's text. A `pref` that is a `Path`, or ends in a slash, is
-    a folder: the cell may then use Windows separators, or be an absolute path or a URL. `label_delim` splits the
-    cell into a list of labels, unless it is a printed list already. A blank cell stays blank.
+    `ColReader("id", pref="images/", suff=".png")` turns the cell 5, or 5.0, into "images/5.png". With any of the
+    last three arguments, a blank cell gives `None`, or `[]` as a list of labels.
+
+    Args:
+        cols: A column's name or position, or a list of them. In a DataFrame the letter case of a name does not
+            matter, and a number is a name if a column is labelled with it.
+        pref: What goes before the cell's text. A `Path`, or a text that ends in a slash, is a folder: the cell may
+            then use Windows separators, and an absolute path or a URL is taken as it is.
+        suff: What goes after the cell's text, such as an extension.
+        label_delim: Splits the cell into a list of labels, as ";" does for `cat; dog`. A list as Python, JSON or
+            NumPy prints it is read as that list.
     """
 
     cols: Any

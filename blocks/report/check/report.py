@@ -18,7 +18,9 @@ FORMAT_VERSION = 1
 class Report:
     """What `DataBlock.check` found. Print it, or leave it as the value of a notebook's cell.
 
-    Each of `faults` and `notes` has a `severity`, a `headline`, `cases` with a `text` each, and a `fix`.
+    Each of `faults` and `notes` has a `severity`, a `headline`, `cases` with a `text` each, and a `fix`. The
+    printed report shows 10 cases of a finding and the page 500; `to_df` and `to_json` have them all. A case of
+    duplicates names every copy of an image, but only four of equal texts or table rows.
     """
 
     def __init__(self, contents: Contents) -> None:
@@ -52,7 +54,20 @@ class Report:
         return pd.DataFrame(rows, columns=["severity", "headline", "case", "fix"], dtype=object)
 
     def to_json(self) -> str:
-        """Everything but the thumbnails; docs/checking.md describes the fields."""
+        """Everything but the thumbnails, as one JSON object. `blocks check --json` prints the same.
+
+        These fields hold within a version, but the wording inside them may change:
+
+        - `format_version` is 1.
+        - `ok` says whether there is no fault.
+        - `title` names the data, and what it was taken for.
+        - `splits` has the number of rows in each split, by its name.
+        - `findings` lists the faults and then the notes. Each has a `severity` ("fault" or "note"), a `headline`,
+          `cases` (a list of texts) and a `fix`.
+        - `sections` describes the data. Each has a `title`, `facts` (texts by name) and `charts`. A chart has a
+          `title`, `labels`, and `series`, which holds by name a list of one count for each label.
+        - `code` is the Python that loads the data, if the command made the report.
+        """
         contents = self._contents
         findings = [
             {**vars(each), "cases": [case.text for case in each.cases]}

@@ -116,9 +116,9 @@ def _those(values: Ints, mask: Array) -> Ints:
 
 @declaration
 class RandomSplitter:
-    """Put a random `valid_pct` of the rows in validation, and `test_pct` in a third split.
+    """Put a random `valid_pct` of the rows in validation, and `test_pct` in a third split, each rounded down.
 
-    For the same seed the indices are fastai's. No global generator is touched.
+    For the same seed the indices are fastai's. No seed means 0, and no global generator is touched.
     """
 
     valid_pct: float = 0.2
@@ -167,7 +167,8 @@ class StratifiedSplitter:
 class GroupSplitter:
     """Split at random, keeping the rows of a group, such as one patient's scans, in one split.
 
-    `group_func` is a getter or a column's name. The shares count rows, as nearly as whole groups allow.
+    `group_func` is a getter or a column's name; on a map-style data set it reads every item once. The shares count
+    rows, as nearly as whole groups allow, and a split with a share gets at least one group.
     """
 
     group_func: Getter | str
@@ -190,7 +191,8 @@ class GroupSplitter:
 class KFoldSplitter:
     """Cut the rows into `k` folds, and validate on the one numbered `fold`, from 0.
 
-    `label_func` spreads each class over the folds, and `group_func` keeps each group in one. The test split
+    `label_func` spreads each class over the folds, and `group_func` keeps each group in one. Each is a getter or a
+    column's name. With both, the groups are balanced by the commonest class of each. The test split of `test_pct`
     is set aside first, and is the same for every fold.
     """
 

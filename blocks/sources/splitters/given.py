@@ -47,7 +47,9 @@ class GrandparentSplitter:
     """Split files laid out as `train/class/file`, `valid/class/file` and perhaps `test/`.
 
     Letter case does not matter, and the default names also find `training`, `val`, `validation`, `dev` and
-    `testing`. Only the topmost split folders count. A test folder needs no class folders.
+    `testing`. `valid_name="test"` validates on the test folder. Only the topmost split folders count. Files outside
+    them, and loose files beside class folders, are left out with a warning. A test folder is unlabelled if its
+    files lie loose, or in one folder that is no class.
     """
 
     train_name: str | Sequence[str] = "train"
@@ -144,7 +146,11 @@ def _parent(item: object) -> str:
 
 @declaration
 class IndexSplitter:
-    """Validate on the rows at the positions `valid_idx`, in that order, and train on the others."""
+    """Validate on the rows at the positions `valid_idx`, in that order, and train on the others.
+
+    A pandas `Index` whose labels stand at other positions in the frame is refused. For labels, use
+    `MaskSplitter(df.index.isin(labels))`.
+    """
 
     valid_idx: Collection[int] | Ints
 
@@ -255,9 +261,11 @@ _PARTS = {"0": TRAIN, "1": VALID} | PART_NAMED
 
 @declaration
 class ColSplitter:
-    """Split by a column that holds train/valid/test, True/False or 1/0, where True means validation.
+    """Split by a column that holds train/valid/test, True/False, yes/no or 1/0, where True means validation.
 
-    With `on`, a value or a list of them, validate on the rows that hold it: `ColSplitter("fold", on=2)`.
+    It also knows `training`, `val`, `validation`, `dev` and `testing`, in any letter case. With `on`, a value or a
+    list of them, it validates on the rows that hold it: `ColSplitter("fold", on=2)`. Without `on`, it refuses fold
+    numbers, blank cells, other words, and flags in a column named like `is_train`.
     """
 
     col: str | int = "is_valid"
@@ -336,7 +344,8 @@ class FuncSplitter:
 class FileSplitter:
     """Validate on the files that the text file `fname` lists, one a line.
 
-    A line is a file's name or the end of its path, with or without the extension.
+    A line is a file's name or the end of its path, with or without the extension. A line that matches no file is
+    refused.
     """
 
     fname: FilePath
