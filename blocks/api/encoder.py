@@ -123,9 +123,9 @@ class Encoder(ABC):
         return ()
 
     @property
-    def rows_per_sample(self) -> int:
-        """More than 1 where a batch is that many stacks of `bs` rows, as with chosen and rejected answers."""
-        return 1
+    def stacks(self) -> tuple[str, ...]:
+        """Their names, if a labelled batch is several stacks of `bs` rows, such as "chosen" and "rejected"."""
+        return ()
 
     @property
     def shows_inputs(self) -> bool:

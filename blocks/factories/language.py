@@ -12,8 +12,9 @@ from blocks.core.strict import strict
 from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
 from blocks.dataloaders import DataLoaders
-from blocks.factories.base import ColumnKey, ColumnKeys, TableLike, factory, table_from
+from blocks.factories.base import ColumnKey, ColumnKeys, TableLike, factory
 from blocks.factories.columns import find_columns
+from blocks.factories.text import TableKeywords, table_of_texts, takes_table_options
 from blocks.io.files import get_files, require_folder, what_is_in
 from blocks.kinds.text.chat import ChatBlock, TrainOn, Variables
 from blocks.kinds.text.conversations import ChatColumns
@@ -42,7 +43,7 @@ class LMDataLoaders(DataLoaders):
     """
 
     @classmethod
-    @takes_loader_options
+    @takes_table_options
     @factory
     def from_table(
         cls,
@@ -57,17 +58,17 @@ class LMDataLoaders(DataLoaders):
         valid_col: ColumnKey | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
-        **options: Unpack[LoaderKeywords],
+        **options: Unpack[TableKeywords],
     ) -> partial[Self]:
         """From whatever `read_table` takes, with a document in each row."""
         corpus = CorpusBlock(tokenizer, seq_len, mlm, special_tokens=special_tokens)
         split = factory_splitter(
             splitter, valid_pct=valid_pct, test_pct=test_pct, seed=options.get("seed"), valid_col=valid_col
         )
-        table = table_from(source, options.get("storage_options"), options, (text_col, valid_col))
+        table, others = table_of_texts(source, (text_col, valid_col), options)
         get_x = ColReader(find_column(table, text_col, "text_col"))
         return partial(
-            cls.from_dblock, DataBlock((corpus, LabelsBlock), get_x=get_x, splitter=split), table, **options
+            cls.from_dblock, DataBlock((corpus, LabelsBlock), get_x=get_x, splitter=split), table, **others
         )
 
     @classmethod
@@ -106,7 +107,7 @@ class ChatDataLoaders(DataLoaders):
     """Batches `(x, y)` for `model(**x, labels=y)`: the tokens of a chat template, with loss on the answers."""
 
     @classmethod
-    @takes_loader_options
+    @takes_table_options
     @factory
     def from_table(
         cls,
@@ -128,7 +129,7 @@ class ChatDataLoaders(DataLoaders):
         valid_col: ColumnKey | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
-        **options: Unpack[LoaderKeywords],
+        **options: Unpack[TableKeywords],
     ) -> partial[Self]:
         """From whatever `read_table` takes.
 
@@ -153,7 +154,7 @@ class ChatDataLoaders(DataLoaders):
             splitter, valid_pct=valid_pct, test_pct=test_pct, seed=options.get("seed"), valid_col=valid_col
         )
         wanted = messages_col, prompt_col, answer_col, valid_col
-        table = table_from(source, options.get("storage_options"), options, wanted)
+        table, others = table_of_texts(source, wanted, options)
         columns = chat_columns(table, messages_col, prompt_col, answer_col)
         chat = ChatBlock(
             columns,
@@ -168,7 +169,7 @@ class ChatDataLoaders(DataLoaders):
             special_tokens=special_tokens,
             may_be_plain=prompt_col is not None or columns.prompt == _named(table, "prompt"),
         )
-        return partial(cls.from_dblock, DataBlock((chat, LabelsBlock), splitter=split), table, **options)
+        return partial(cls.from_dblock, DataBlock((chat, LabelsBlock), splitter=split), table, **others)
 
     def check_packing(self, model: torch.nn.Module) -> None:
         """Run a packed row and its samples apart through `model`, and raise `DataError` if their losses differ."""
@@ -180,7 +181,7 @@ class PreferenceDataLoaders(DataLoaders):
     """Batches `(x, y)` of `2 * bs` rows: the chosen answers, then the rejected ones in the same order."""
 
     @classmethod
-    @takes_loader_options
+    @takes_table_options
     @factory
     def from_table(
         cls,
@@ -199,7 +200,7 @@ class PreferenceDataLoaders(DataLoaders):
         valid_col: ColumnKey | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
-        **options: Unpack[LoaderKeywords],
+        **options: Unpack[TableKeywords],
     ) -> partial[Self]:
         """From whatever `read_table` takes. An answer is a text, a message, or a whole conversation that ends in it.
 
@@ -210,7 +211,7 @@ class PreferenceDataLoaders(DataLoaders):
             splitter, valid_pct=valid_pct, test_pct=test_pct, seed=options.get("seed"), valid_col=valid_col
         )
         wanted = prompt_col, chosen_col, rejected_col, valid_col
-        table = table_from(source, options.get("storage_options"), options, wanted)
+        table, others = table_of_texts(source, wanted, options)
         answers = (
             find_column(table, chosen_col, "chosen_col"),
             find_column(table, rejected_col, "rejected_col"),
@@ -226,7 +227,7 @@ class PreferenceDataLoaders(DataLoaders):
             special_tokens=special_tokens,
             may_be_plain=prompt_col is not None or prompt == _named(table, "prompt"),
         )
-        return partial(cls.from_dblock, DataBlock((chat, LabelsBlock), splitter=split), table, **options)
+        return partial(cls.from_dblock, DataBlock((chat, LabelsBlock), splitter=split), table, **others)
 
 
 def chat_columns(

@@ -1,12 +1,13 @@
 """Loaders for texts with one label, several labels or a number each."""
 
 import csv
+from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Self, Unpack
+from typing import Any, Self, Unpack, cast
 
 from blocks.api.block import Block
 from blocks.core.errors import DataError
-from blocks.core.options import UnseededKeywords, takes_loader_options
+from blocks.core.options import LoaderKeywords, UnseededKeywords, takes_loader_options
 from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
@@ -17,9 +18,11 @@ from blocks.factories.base import (
     ColumnKey,
     ColumnKeys,
     SplitKeywords,
+    TableLike,
     decimal_for,
     factory,
     table_factory,
+    table_from,
 )
 from blocks.factories.columns import column_readers, is_printed_list
 from blocks.formats.class_folders import read_class_folders
@@ -34,9 +37,6 @@ from blocks.sources.huggingface import as_table
 from blocks.sources.splitters import Splitter, factory_splitter
 from blocks.sources.splitters.given import FolderNames
 from blocks.sources.stored import AnyTable, sample_of
-
-if TYPE_CHECKING:
-    pass
 
 _ROWS_SURVEYED = 1000
 
@@ -191,6 +191,29 @@ class TextDataLoaders(DataLoaders):
         )
         block = DataBlock(blocks, get_y=found.label, splitter=found.splitter)
         return partial(cls.from_dblock, block, found.files, path=path, seed=seed, **options)
+
+
+class TableKeywords(LoaderKeywords, total=False):
+    """With those of `read_table` that say how a file is written."""
+
+    sheet: str | int | None
+    header: int | str | None
+    delimiter: str | None
+    encoding: str
+    quoting: int
+
+
+takes_table_options = forwards(TextDataLoaders.from_table)
+
+
+def table_of_texts(
+    source: TableLike, wanted: Iterable[object], options: TableKeywords
+) -> tuple[AnyTable, LoaderKeywords]:
+    """The table of a language model's factory, and the options that are left for its loaders."""
+    left: dict[str, Any] = dict(options)
+    stated = {name: left.pop(name) for name in options.keys() - LoaderKeywords.__optional_keys__}
+    table = table_from(source, left.get("storage_options"), left, wanted, decimal=".", **stated)
+    return table, cast(LoaderKeywords, left)
 
 
 def _label_block(table: AnyTable, get_y: ColReader, vocab: Classes | None) -> Block:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 
 from blocks.core.errors import DataError, excerpt
 from blocks.core.options import LoaderKeywords, takes_loader_options
@@ -10,14 +10,15 @@ from blocks.core.strict import strict
 from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
 from blocks.dataloaders import DataLoaders
-from blocks.factories.base import ColumnKey, TableLike, factory, table_from
+from blocks.factories.base import ColumnKey, TableLike, factory
+from blocks.factories.text import TableKeywords, table_of_texts, takes_table_options
 from blocks.formats.squad import read_squad
 from blocks.io.files import require_path
 from blocks.kinds.text.block import TextBlock
 from blocks.kinds.text.pretrained import SpecialTokens, TokenizerLike, require_trained
 from blocks.kinds.text.questions import SpanBlock
 from blocks.kinds.text.reader import structure_in
-from blocks.kinds.text.target import TextTargetBlock
+from blocks.kinds.text.target import DEFAULT_MAX_UNKNOWN, TextTargetBlock
 from blocks.sources.columns import find_column
 from blocks.sources.getters import ColReader
 from blocks.sources.splitters import Splitter, factory_splitter
@@ -32,7 +33,7 @@ class Seq2SeqDataLoaders(DataLoaders):
     """Batches `(x, y)` for an encoder and a decoder, as `model(**x, labels=y)`."""
 
     @classmethod
-    @takes_loader_options
+    @takes_table_options
     @factory
     def from_table(
         cls,
@@ -46,11 +47,12 @@ class Seq2SeqDataLoaders(DataLoaders):
         *,
         pad_to: int | None = None,
         special_tokens: SpecialTokens | None = None,
+        max_unknown: float = DEFAULT_MAX_UNKNOWN,
         valid_pct: float | None = None,
         valid_col: ColumnKey | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
-        **options: Unpack[LoaderKeywords],
+        **options: Unpack[TableKeywords],
     ) -> partial[Self]:
         """From whatever `read_table` takes, by a `TextBlock` and a `TextTargetBlock`.
 
@@ -59,13 +61,16 @@ class Seq2SeqDataLoaders(DataLoaders):
         require_trained(tokenizer)
         blocks = (
             TextBlock(tokenizer, max_len, pad_to=pad_to, special_tokens=special_tokens, prefix=prefix),
-            TextTargetBlock(tokenizer, max_target_len, pad_to, special_tokens=special_tokens),
+            TextTargetBlock(
+                tokenizer, max_target_len, pad_to, special_tokens=special_tokens, max_unknown=max_unknown
+            ),
         )
         split = factory_splitter(
             splitter, valid_pct=valid_pct, test_pct=test_pct, seed=options.get("seed"), valid_col=valid_col
         )
-        wanted = text_col, target_col, _TRANSLATION, valid_col
-        table = _with_languages(table_from(source, options.get("storage_options"), options, wanted), text_col)
+        wanted = text_col, target_col, valid_col
+        table, others = table_of_texts(source, wanted, options)
+        table = _with_languages(table, text_col)
         texts, targets = (
             find_column(table, text_col, "text_col"),
             find_column(table, target_col, "target_col"),
@@ -75,7 +80,7 @@ class Seq2SeqDataLoaders(DataLoaders):
                 f"The column {excerpt(texts)} is both `text_col` and `target_col`. Name each of them."
             )
         block = DataBlock(blocks, get_x=ColReader(texts), get_y=ColReader(targets), splitter=split)
-        return partial(cls.from_dblock, block, table, **options)
+        return partial(cls.from_dblock, block, table, **others)
 
 
 @strict
@@ -87,7 +92,7 @@ class QADataLoaders(DataLoaders):
     """
 
     @classmethod
-    @takes_loader_options
+    @takes_table_options
     @factory
     def from_table(
         cls,
@@ -104,7 +109,7 @@ class QADataLoaders(DataLoaders):
         valid_col: ColumnKey | None = None,
         splitter: Splitter | None = None,
         test_pct: float = 0.0,
-        **options: Unpack[LoaderKeywords],
+        **options: Unpack[TableKeywords],
     ) -> partial[Self]:
         """From whatever `read_table` takes, with a question in each row. `SpanBlock` says what an answer may be."""
         require_trained(tokenizer)
@@ -113,13 +118,11 @@ class QADataLoaders(DataLoaders):
             splitter, valid_pct=valid_pct, test_pct=test_pct, seed=options.get("seed"), valid_col=valid_col
         )
         wanted = {"question_col": question_col, "context_col": context_col, "answers_col": answers_col}
-        table = table_from(
-            source, options.get("storage_options"), options, (*wanted.values(), _START, valid_col)
-        )
+        table, others = table_of_texts(source, (*wanted.values(), valid_col), options)
         *pair, answers = (find_column(table, key, argument) for argument, key in wanted.items())
         get_y = ColReader([answers, _START] if _START in table.columns else answers)
         block = DataBlock(blocks, get_x=ColReader(pair), get_y=get_y, splitter=split)
-        return partial(cls.from_dblock, block, table, **options)
+        return partial(cls.from_dblock, block, table, **others)
 
     @classmethod
     @takes_loader_options
@@ -159,4 +162,5 @@ def _with_languages(table: AnyTable, language: ColumnKey) -> AnyTable:
     frame = loaded(table)
     records = [each if isinstance(each, Mapping) else {} for each in map(structure_in, frame[_TRANSLATION])]
     names = dict.fromkeys(name for each in records for name in each)
-    return frame.assign(**{name: [each.get(name) for each in records] for name in names})
+    columns: dict[str, Any] = {name: [each.get(name) for each in records] for name in names}
+    return frame.assign(**columns)

@@ -118,7 +118,7 @@ class Trainer(transformers.Trainer):
         has_own_loss = (
             self.compute_loss_func or type(self).compute_loss is not transformers.Trainer.compute_loss
         )
-        if dataset.pipeline.encoders[0].rows_per_sample > 1 and not has_own_loss:
+        if dataset.pipeline.encoders[0].stacks and not has_own_loss:
             raise DataError(
                 "A batch of preferences holds the rejected answers too, which the model's own loss would teach. "
                 "Give the Trainer a loss that compares its two halves: `compute_loss_func`, or `compute_loss` in "

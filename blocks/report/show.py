@@ -34,18 +34,26 @@ def decode_blocks(pipeline: Pipeline, batch: object, most: int | None) -> list[l
         raise DataError(
             f"A batch is a tuple of {widths[-1]} members, as one_batch() gives it, but this is {got}."
         )
-    stacks = pipeline.encoders[0].rows_per_sample
+    # Inputs alone, such as prompts, have one row for each sample.
+    stacks = pipeline.encoders[0].stacks if len(batch) == widths[-1] else ()
+    count = len(stacks) or 1
 
     def first_samples(tensor: Tensor) -> Tensor:
-        stacked = tensor.reshape(stacks, len(tensor) // stacks, *tensor.shape[1:])
+        stacked = tensor.reshape(count, len(tensor) // count, *tensor.shape[1:])
         return stacked[:, :most].flatten(0, 1).detach().cpu()
 
     members: list[Member] = [map_member(first_samples, member) for member in batch]
     members = pipeline.denormalized(members)
     by_block = [members[slots] for slots in pipeline.slots[: widths.index(len(batch)) + 1]]
-    return [
+    decoded = [
         list(pipeline.encoders[block].decode(own, by_block[:block])) for block, own in enumerate(by_block)
     ]
+    return [_by_sample(rows, stacks) for rows in decoded] if stacks else decoded
+
+
+def _by_sample(rows: Sequence[object], stacks: Sequence[str]) -> list[object]:
+    size = len(rows) // len(stacks)
+    return [dict(zip(stacks, rows[sample::size], strict=True)) for sample in range(size)]
 
 
 def show_samples(

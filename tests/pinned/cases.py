@@ -380,7 +380,8 @@ COLUMNS = {
     "pieces in windows": texts(b.TextBlock(word_pieces(), max_len=8, stride=2)),
     "pieces in pairs": texts(b.TextBlock(word_pieces(), pair=True), rows(TEXTS, TEXTS[::-1])),
     "target texts": Case(
-        (b.TextBlock, b.TextTargetBlock(word_pieces())), rows(TEXTS, zip(TEXTS, TEXTS[::-1], strict=True))
+        (b.TextBlock, b.TextTargetBlock(word_pieces(), max_unknown=0.1)),
+        rows(TEXTS, zip(TEXTS, TEXTS[::-1], strict=True)),
     ),
     "answers in windows": Case(
         (b.TextBlock(word_pieces(), 24, pair=True), b.SpanBlock(stride=12)),

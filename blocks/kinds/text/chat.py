@@ -197,6 +197,10 @@ class ChatEncoder(LanguageEncoder):
     pad_to: int
 
     @property
+    def stacks(self) -> tuple[str, ...]:
+        return ("chosen", "rejected") if self.rows_per_sample == 2 else ()
+
+    @property
     def rows_per_sample(self) -> int:
         return max(1, len(self.columns.answers))
 

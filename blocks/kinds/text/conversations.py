@@ -165,7 +165,7 @@ def _message(given: object, as_calls: bool) -> Message:
     content = message.pop("value", message.get("content"))
     if name is None:
         raise DataError(f"a record with no role, where a message or a text is needed: {excerpt(given)}")
-    if (role := _ROLES.get(str(name).lower())) is None:
+    if (role := _ROLES.get(str(name).strip().lower())) is None:
         fix = f"Rename them to one of {listing(['system', 'user', ASSISTANT, 'tool'])}."
         raise RowFault(excerpt(name), "have a message of an unknown role", fix)
     if content is None and role != ASSISTANT:

@@ -90,11 +90,10 @@ class LanguageEncoder(TokenEncoder):
 
     def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[object]:
         rows = zip(members[0]["input_ids"].numpy(), self.samples_in(members[0]), strict=True)
-        texts = [
+        return [
             BORDER.join(self.tokenization.decode(ids[own].tolist()) for own in samples)
             for ids, samples in rows
         ]
-        return paired(texts, self.rows_per_sample)
 
     def samples_in(self, inputs: dict[str, Tensor]) -> Iterator[list[slice]]:
         """For each row of a batch, where its samples stand."""
@@ -111,14 +110,6 @@ class LanguageEncoder(TokenEncoder):
         if limit and len(rows := np.flatnonzero(lengths > limit)):
             problem = f"are prompts of more than the model's limit of {limit} tokens"
             cells.refuse(rows, problem, "Shorten them.", lambda row: f"{lengths[row]} tokens")
-
-
-def paired(texts: Sequence[object], rows_per_sample: int) -> list[object]:
-    """A batch of preferences has the chosen answers first, and then the rejected ones."""
-    if rows_per_sample == 1:
-        return list(texts)
-    pairs = zip(texts[: len(texts) // 2], texts[len(texts) // 2 :], strict=True)
-    return [{"chosen": chosen, "rejected": rejected} for chosen, rejected in pairs]
 
 
 @declaration
@@ -165,10 +156,6 @@ class LabelsEncoder(Encoder):
     def outputs(self) -> int:
         return len(self.inputs.vocabulary)
 
-    @property
-    def rows_per_sample(self) -> int:
-        return self.inputs.rows_per_sample
-
     def encode(self, cells: Cells) -> LabelsColumn:
         return LabelsColumn(cells.partner(LanguageColumn))
 
@@ -179,13 +166,13 @@ class LabelsEncoder(Encoder):
 
     def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[object]:
         """Each row's text, with brackets around the tokens that carry loss and a bar between packed samples."""
-        inputs, texts = earlier[0][0], []
+        inputs, texts = earlier[0][0], list[object]()
         rows = inputs["input_ids"].numpy(), members[0].numpy(), self.inputs.samples_in(inputs)
         for ids, labels, samples in zip(*rows, strict=True):
             marked = [list(self._stretches(ids[own], labels[own])) for own in samples]
             outline = BORDER.join("".join(map(_shortened, each)) for each in marked)
             texts.append(Outlined.of(BORDER.join(map("".join, marked)), outline))
-        return paired(texts, self.rows_per_sample)
+        return texts
 
     def decode_preds(self, preds: object, predicted: Predicted) -> list[object]:
         """The new text of each prompt, from what `generate` gave."""

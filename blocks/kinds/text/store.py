@@ -75,11 +75,8 @@ def each_value(values: Iterable[object]) -> Iterator[object]:
         yield from values
         return
     for start in range(0, len(values), _ROWS_PER_CHUNK):
-        rows = slice(start, start + _ROWS_PER_CHUNK)
-        if is_frame(values):
-            yield from values.iloc[rows].itertuples(index=False, name=None)
-        else:
-            yield from values.iloc[rows].tolist()
+        chunk: Any = values.iloc[start : start + _ROWS_PER_CHUNK]
+        yield from chunk.itertuples(index=False, name=None) if chunk.ndim == 2 else chunk.tolist()
 
 
 def column_names(values: object) -> list[Hashable]:

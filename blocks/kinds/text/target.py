@@ -1,5 +1,6 @@
 """A text that a model is to write: a translation, a summary, a caption or a transcript."""
 
+import math
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -14,7 +15,7 @@ from blocks.api.cells import Cells
 from blocks.api.encoder import Column, Predicted
 from blocks.api.findings import BlockData, BlockReport
 from blocks.api.predictions import require_count
-from blocks.core.checks import require_whole
+from blocks.core.checks import require_probability, require_whole
 from blocks.core.draws import Draws
 from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.core.spec import Spec
@@ -40,7 +41,8 @@ from blocks.kinds.text.store import Arrays, RowFault, Tokeniser, Tokens
 from blocks.kinds.text.tokenization import Ends
 
 _SPEC = Spec("target text", "int64", (None,), IGNORED)
-_MOST_LONE_WORDS, _USUAL_UNKNOWN_SHARE = 2, 0.05
+_MOST_LONE_WORDS = 2
+DEFAULT_MAX_UNKNOWN = 0.05
 
 
 @declaration
@@ -55,6 +57,9 @@ class TextTargetBlock(Block):
         max_len: Longer texts are cut to this many tokens. Without it, a text past the model's limit is refused.
         pad_to: Pads each batch to a multiple of this.
         special_tokens: As for `TextBlock`.
+        max_unknown: The largest share of the targets' tokens that may be the unknown token, which a model would
+            learn to write. More than that is refused, since the tokenizer then lacks the language's characters.
+        encoding: The encoding of text files.
     """
 
     tokenizer: TokenizerLike | None = None
@@ -62,6 +67,7 @@ class TextTargetBlock(Block):
     pad_to: int | None = None
     _: KW_ONLY
     special_tokens: SpecialTokens | None = None
+    max_unknown: float = DEFAULT_MAX_UNKNOWN
     encoding: str = "utf-8"
 
     loads_lazily: ClassVar[bool] = False
@@ -73,7 +79,11 @@ class TextTargetBlock(Block):
         for name in ("max_len", "pad_to"):
             if getattr(self, name) is not None:
                 settle(self, **{name: require_whole(name, getattr(self, name))})
-        settle(self, special_tokens=require_special_tokens(self.special_tokens))
+        settle(
+            self,
+            special_tokens=require_special_tokens(self.special_tokens),
+            max_unknown=require_probability("max_unknown", self.max_unknown),
+        )
         require_encoding(self.encoding)
 
     def declared_specs(self) -> tuple[Spec, ...]:
@@ -94,7 +104,8 @@ class TextTargetBlock(Block):
                 f"max_len={self.max_len} leaves no room beside {counted(len(ends), 'special token')}. Raise it."
             )
         max_len = self.max_len or tokenization.limit
-        return TargetEncoder(tokenization, ends, max_len, bool(self.max_len), self.pad_to or 1, self.encoding)
+        options = max_len, bool(self.max_len), self.pad_to or 1, self.encoding, self.max_unknown
+        return TargetEncoder(tokenization, ends, *options)
 
 
 class TargetColumn(Column):
@@ -130,6 +141,7 @@ class TargetEncoder(TokenEncoder):
     cuts: bool
     pad_to: int
     encoding: str
+    max_unknown: float = DEFAULT_MAX_UNKNOWN
 
     @property
     def specs(self) -> tuple[Spec, ...]:
@@ -147,7 +159,8 @@ class TargetEncoder(TokenEncoder):
                     lambda row: f"{counted(int(lost[row]), 'token')} too many",
                 )
             warn_of_cuts(cells, rows, lost, f"max_len={self.max_len}", "")
-        self._warn_of_unknown(cells, tokens)
+        if cells.splits:
+            self._require_writable(cells, tokens)
         text = TextColumn(tokens, self.tokenization, IGNORED, self.pad_to, pads_left=False)
         return TargetColumn(text, len(cells))
 
@@ -199,12 +212,13 @@ class TargetEncoder(TokenEncoder):
         known = self.tokenization
         return None if known.unknown_id in (known.pad_id, *self.ends.after) else known.unknown_id
 
-    def _warn_of_unknown(self, cells: Cells, tokens: Tokens) -> None:
+    def _require_writable(self, cells: Cells, tokens: Tokens) -> None:
         count = 0 if self._unknown is None else len(tokens.where("ids", lambda ids: ids == self._unknown))
-        if count > _USUAL_UNKNOWN_SHARE * len(tokens.ids):
-            cells.warn(
+        if count > self.max_unknown * len(tokens.ids):
+            raise DataError(
                 f"{cells.name}: {count} of the targets' {len(tokens.ids)} tokens are the unknown token, which the "
-                "model would learn to write. Choose a model whose tokenizer has the characters of these texts."
+                "model would learn to write. Choose a model whose tokenizer has the characters of these texts. "
+                f"To train on them as they are, pass max_unknown={math.ceil(100 * count / len(tokens.ids)) / 100}."
             )
 
     def _text(self, ids: list[int]) -> str:

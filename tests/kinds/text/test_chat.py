@@ -121,7 +121,7 @@ def test_reasoning_that_the_template_drops_is_refused_unless_the_last_answer_alo
         (
             [*turns("a"), {"role": "assistant", "tool_calls": [{"function": {"name": "f"}}]}],
             None,
-            "a call of f",
+            "the call of 'f'",
         ),
     ],
 )
@@ -250,6 +250,10 @@ def test_preferences_have_the_chosen_answers_and_then_the_rejected(smol, instruc
     [(_, labels)] = dls.decode_batch(dls.one_batch(), max_n=1)
     assert all(f"⟦{rows[0][side]}<|im_end|>⟧" in labels[side] for side in ("chosen", "rejected"))
     assert len(dls.train_ds[0][1]) == 2
+    new = dls.test_dl(["a", "b", "c"])
+    assert [text for (text,) in dls.decode_batch(new.one_batch())] == [
+        smol.apply_chat_template(turns(each), tokenize=False, add_generation_prompt=True) for each in "abc"
+    ]
 
 
 def test_preferences_of_whole_conversations_have_loss_on_the_last_answer(smol):

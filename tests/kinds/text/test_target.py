@@ -119,8 +119,30 @@ def test_the_languages_of_a_translation_column_are_columns(t5):
     assert [x["input_ids"][0].tolist(), y[0].tolist()] == t5(["Thank you", "Danke"]).input_ids
 
 
-def test_targets_that_the_tokenizer_cannot_write_are_counted_and_shown(t5):
+def test_targets_that_the_tokenizer_cannot_write_are_refused_unless_they_are_asked_for(t5):
     table = pd.DataFrame({"en": ["Hello"], "zh": ["\u4f60\u597d"]})
-    with pytest.warns(DataWarning, match="1 of the targets' 3 tokens are the unknown token"):
-        dls = Seq2SeqDataLoaders.from_table(table, "en", "zh", t5, valid_pct=0)
+    with pytest.raises(
+        DataError, match=r"1 of the targets' 3 tokens are the unknown token.*max_unknown=0\.34"
+    ):
+        Seq2SeqDataLoaders.from_table(table, "en", "zh", t5, valid_pct=0)
+    dls = Seq2SeqDataLoaders.from_table(table, "en", "zh", t5, valid_pct=0, max_unknown=0.34)
     assert dls.decode_batch(dls.one_batch()) == [("Hello", "<unk>")]
+
+
+def test_a_file_of_pairs_is_read_as_its_arguments_say(t5, tmp_path):
+    pairs = [("Good morning to you.", "Guten Morgen."), ("Thank you very much.", "Danke schön.")] * 3
+    (tmp_path / "pairs.tsv").write_text("".join(f"{en}\t{de}\n" for en, de in pairs), "cp1252")
+    dls = Seq2SeqDataLoaders.from_table(
+        tmp_path / "pairs.tsv", 0, 1, t5, header=None, encoding="cp1252", valid_pct=0, shuffle=False
+    )
+    assert dls.decode_batch(dls.one_batch()) == pairs
+
+
+def test_targets_that_look_like_numbers_keep_their_spelling(gpt2, tmp_path):
+    (tmp_path / "sums.csv").write_text(
+        'question,answer\nAgent?,007\nPrice?,3.50\nCrowd?,"1,000"\nRoot?,2.0\n'
+    )
+    dls = Seq2SeqDataLoaders.from_table(
+        tmp_path / "sums.csv", "question", "answer", gpt2, valid_pct=0, shuffle=False
+    )
+    assert [answer for _, answer in dls.decode_batch(dls.one_batch())] == ["007", "3.50", "1,000", "2.0"]
