@@ -6,8 +6,7 @@ take any table or folder of images.
 
 import re
 import warnings
-from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -67,7 +66,7 @@ class Candidate:
     def is_table(self) -> bool:
         """By the files' names. A few plots may lie beside a table, where many images make it their annotations."""
         if format_of(self.path.name) == "tar" and is_file(self.path):
-            return _is_shard(self.files)
+            return tables.is_shard(self.files)
         if not is_folder(self.path):
             return all(format_of(file.name) for file in self.files)
         formats = {format_of(file.name) for file in self.files} - {None}
@@ -164,15 +163,6 @@ def _existing(path: Path, *, may_be_glob: bool = False) -> Path:
     return path
 
 
-def _is_shard(members: Sequence[Path]) -> bool:
-    """Whether a tar file holds WebDataset's samples, each of a few files that share a name, and no folders of a set."""
-    samples = Counter((each.parent, each.name.partition(".")[0]) for each in members)
-    is_voc_or_yolo = any(
-        each.suffix == ".xml" or each.name.lower() in annotations.YOLO_FILES for each in members
-    )
-    return 2 * sum(count > 1 for count in samples.values()) > len(samples) and not is_voc_or_yolo
-
-
 def _of_file(candidate: Candidate) -> str | None:
     file = candidate.path
     if file.name.lower() in annotations.YOLO_FILES:
@@ -207,6 +197,8 @@ def _of_folder(candidate: Candidate) -> str | None:
     if get_files(folder, tables.SUFFIXES, recurse=False) and (
         len(images) < _FEW_IMAGES or tables.names_images(folder, given)
     ):
+        return _ANY_TABLE
+    if images and any(file.stem == "metadata" for file in files) and tables.labels_images(folder, given):
         return _ANY_TABLE
     if images:
         folders.require_no_annotations(folder, files, images)

@@ -1,14 +1,16 @@
 """The plans for tables: of image labels, tags, words, texts, or features."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from blocks.api.findings import Case, Finding
-from blocks.cli import columns
+from blocks.cli import annotations, columns
 from blocks.cli.arguments import Arguments, UsageError, flag
 from blocks.cli.columns import Name
 from blocks.cli.plan import (
@@ -481,10 +483,31 @@ def _target_fact(plan: TablePlan) -> dict[str, str]:
 
 def _is_plain_csv(path: Path) -> bool:
     """Whether it is a file for `from_csv`, or a folder whose tables are such files."""
-    if format_of(path.name) == "tar" or not is_folder(path):
+    if not is_folder(path):
         return is_file(path) and (format_of(path.name) is None or path.suffix.lower() in SUFFIXES)
+    if format_of(path.name) == "tar":
+        return bool(_tables_at(path)) and not is_shard(get_files(path))
     formats = {format_of(file.name) for file in get_files(path)}
     return not formats & {"parquet", "arrow", "tar"} and bool(_tables_at(path) or not any(formats))
+
+
+def is_shard(members: Sequence[Path]) -> bool:
+    """Whether a tar file holds WebDataset's samples, each of a few files that share a name, and no folders of a set."""
+    samples = Counter((each.parent, each.name.partition(".")[0]) for each in members)
+    is_voc_or_yolo = any(
+        each.suffix == ".xml" or each.name.lower() in annotations.YOLO_FILES for each in members
+    )
+    return 2 * sum(count > 1 for count in samples.values()) > len(samples) and not is_voc_or_yolo
+
+
+def labels_images(folder: Path, given: Arguments) -> bool:
+    """Whether the folder's tables, such as the Hub's `train/metadata.jsonl`, give its images their classes."""
+    with suppress(DataError):
+        table = OtherTable(folder, given)
+        return table.image_column is not None and (
+            "label_col" in given or columns.named_label(table.rest()) is not None
+        )
+    return False
 
 
 def names_images(folder: Path, given: Arguments) -> bool:

@@ -19,7 +19,7 @@ from blocks.core.threads import sweep
 from blocks.core.types import FilePath, is_list, one_or_many
 from blocks.formats.csv import read_csv
 from blocks.formats.table_files import KEY, ArrowShard, JsonLinesShard, ParquetShard, TarShard, records_shard
-from blocks.io.archives import unpacked
+from blocks.io.archives import PACKED, unpacked
 from blocks.io.blob import READS_IN_FLIGHT, Blob, MemoryBlob
 from blocks.io.files import expand, get_files, what_is_in
 from blocks.io.places import as_blob, is_file, is_folder, storage
@@ -48,7 +48,6 @@ FORMATS = {
     "excel": (".xlsx", ".xlsm"),
     "json": (".json",),
 }
-_PACKED = (".gz", ".bz2", ".xz", ".zst")
 _FIRST_BYTES = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
 _PARTITION, _NO_PARTITION = re.compile(r"\w+="), "__HIVE_DEFAULT_PARTITION__"
 _NAMES_FILES = re.compile("file|path|image|img|audio|video|mask", re.IGNORECASE)
@@ -111,7 +110,7 @@ def read_table(
 def format_of(name: str) -> str | None:
     """The format of table that a file's name says."""
     stem, ending = os.path.splitext(name.lower())  # noqa: PTH122
-    ending = os.path.splitext(stem)[1] if ending in _PACKED else ending  # noqa: PTH122
+    ending = os.path.splitext(stem)[1] if ending in PACKED else ending  # noqa: PTH122
     return next((format for format, endings in FORMATS.items() if ending in endings), None)
 
 
@@ -202,7 +201,7 @@ class TableReader:
         name = printable(file.name)
         if format == "tar":
             return TarShard(file, name)
-        file = unpacked(file) if name.lower().endswith(_PACKED) else file
+        file = unpacked(file) if name.lower().endswith(PACKED) else file
         # A footer says enough, and a request costs as much as a row group does.
         if format == "parquet" and file.is_remote:
             return ParquetShard(file, name)

@@ -33,6 +33,14 @@ MAX_RATIO = 200
 """How many times its own size an archive may unpack to, once that is more than `ALWAYS_UNPACKED`."""
 ALWAYS_UNPACKED = 256 << 20
 
+
+def _zstandard(file: BinaryIO) -> io.BufferedIOBase:
+    import pyarrow as pa
+
+    stream: io.BufferedIOBase = pa.CompressedInputStream(file, "zstd")
+    return stream
+
+
 _PIECE = 1 << 20
 # A compressed member that is larger is unpacked to a file, because it may be read in many small parts.
 _MOST_BYTES_IN_MEMORY = 32 << 20
@@ -40,7 +48,9 @@ _DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], io.BufferedIOBase]] = {
     b"\x1f\x8b\x08": lambda file: gzip.GzipFile(fileobj=file),
     b"BZh": bz2.BZ2File,
     b"\xfd7zXZ\0": lzma.LZMAFile,
+    b"\x28\xb5\x2f\xfd": _zstandard,
 }
+PACKED = (".gz", ".bz2", ".xz", ".zst")
 _DAMAGE = (
     zipfile.BadZipFile,
     tarfile.TarError,
@@ -62,7 +72,6 @@ _MISTAKEN_FOR_ARCHIVES = {
     rb"\s*<(?i:!doctype|html|\?xml)": "is a web page, not an archive. Download it by a direct link.",
     rb"7z\xbc\xaf": f"is a 7z file, which cannot be read. {_UNPACK}",
     rb"Rar!": f"is a RAR file, which cannot be read. {_UNPACK}",
-    rb"\x28\xb5\x2f\xfd": f"is packed with zstd, which cannot be read. {_UNPACK}",
 }
 _END_OF_A_LATER_PART = re.compile(rb"PK\x05\x06(?!\0\0|\xff\xff).{18}", re.DOTALL)
 _JUNK_PREFIXES = (".", "~$")
@@ -98,7 +107,7 @@ def members(blob: Blob) -> Members:
 
 
 def unpacked(blob: Blob, shelf: Shelf | None = None) -> Blob:
-    """What a gzip, bzip2 or xz file holds, which is unpacked once into the cache. Any other blob is given back."""
+    """What a gzip, bzip2, xz or zstd file holds, unpacked once into the cache. Any other blob is given back."""
     with _blaming(blob):
         magic = next(filter(blob.read(0, 6).startswith, _DECOMPRESSORS), None)
     return (

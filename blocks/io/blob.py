@@ -5,7 +5,7 @@ small, quick to make, and touches nothing until it is asked.
 """
 
 # A Path costs more than these calls do.
-# ruff: noqa: PTH112, PTH116, PTH123
+# ruff: noqa: PTH112, PTH116, PTH122, PTH123
 
 import errno
 import io
@@ -53,6 +53,11 @@ class Blob(ABC):
     def key(self) -> str:
         """What a cache that lasts across runs knows it by."""
         return self.name
+
+    @property
+    def suffix(self) -> str:
+        """The ending of its own name, in lower case."""
+        return os.path.splitext(self.name)[1].lower()
 
     @property
     def is_remote(self) -> bool:

@@ -29,6 +29,7 @@ _SECONDS_OF_PATIENCE = 120
 _FIRST_RETRIES = 6
 _ATTEMPTS_AT_A_BODY = 4
 _PIECE = 8 << 20
+FILES_PER_PAGE = 1000
 
 _NAMES = {
     "s3": {
@@ -72,15 +73,20 @@ class Reply(NamedTuple):
     folders: list[str]
 
 
+Listing: TypeAlias = Literal["first", "children", "all"]
+"""What is listed of a folder: one file beneath it, what is directly in it, or every file beneath it."""
+
+
 class Request(NamedTuple):
     settings: str
     """From `settings_for`. It holds keys."""
     is_patient: bool
-    action: Literal["get", "head", "first", "children", "all"]
-    """The last three list what is beneath `key`: one file, what is directly in it, or every file."""
+    action: Literal["get", "head", "page"] | Listing
     key: str
     start: int = 0
     stop: int | None = None
+    after: str = ""
+    """The file after which a listing begins."""
 
 
 Answer: TypeAlias = Reply | Failure
@@ -184,10 +190,11 @@ def _list(store: "ObjectStore", request: Request) -> Reply:
     files: dict[str, Entry] = {}
     progress = Progress(None, "Listing", "file")
     try:
-        for chunk in store.list(prefix, chunk_size=1000 if request.action == "all" else 1):
+        size = 1 if request.action == "first" else FILES_PER_PAGE
+        for chunk in store.list(prefix, offset=request.after or None, chunk_size=size):
             files |= {each["path"]: _entry(each) for each in chunk}
             progress.show(len(files))
-            if request.action == "first":
+            if request.action != "all":
                 break
     finally:
         progress.close()

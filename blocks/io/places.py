@@ -245,6 +245,8 @@ def local_folder(value: FilePath) -> Path:
 
 def as_blob(value: "str | bytes | os.PathLike[str] | Blob") -> Blob:
     """The blob that a path, a URL or some bytes stand for."""
+    if type(value) is _LocalPath:
+        value = str(value)
     if isinstance(value, str):
         return current_storage().blob(value) if _may_be_elsewhere(value) else FileBlob(value)
     if isinstance(value, Blob):
@@ -291,6 +293,8 @@ def anchored(values: Iterable[object]) -> list[object]:
     here, owner = os.getcwd(), current_storage()
 
     def anchor(value: object) -> object:
+        if type(value) is _LocalPath and not _may_be_elsewhere(text := str(value)):
+            return text if value.is_absolute() else os.path.join(here, text)
         if not isinstance(value, str | os.PathLike) or not (text := os.fsdecode(value)):
             return value
         if _may_be_elsewhere(text):

@@ -12,15 +12,17 @@ from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 from urllib.parse import quote, unquote
 
+import msgspec
 from xxhash import xxh3_128_hexdigest
 
 from blocks.core.errors import StorageError
 from blocks.core.secrets import Secret
+from blocks.core.threads import sweep
 from blocks.io import clients
-from blocks.io.blob import Blob, Stamp, changed, fixed_stamp, held, hold, missing, version_of
-from blocks.io.clients import NO_RANGES, NO_VERSION, Answer, Entry, Failure, Reply, Request
+from blocks.io.blob import READS_IN_FLIGHT, Blob, Stamp, changed, fixed_stamp, held, hold, missing, version_of
+from blocks.io.clients import NO_RANGES, NO_VERSION, Answer, Entry, Failure, Listing, Reply, Request
 from blocks.io.local_copy import CopyBlob
-from blocks.io.shelf import Shelf
+from blocks.io.shelf import Shelf, current_shelf
 
 if TYPE_CHECKING:
     from huggingface_hub import HfApi
@@ -70,11 +72,7 @@ class Server:
         return xxh3_128_hexdigest(str(exact).encode()) if exact else "".join(map(str, where))
 
     def request(
-        self,
-        action: Literal["get", "head", "first", "children", "all"],
-        key: str,
-        start: int = 0,
-        stop: int | None = None,
+        self, action: Literal["get", "head"], key: str, start: int = 0, stop: int | None = None
     ) -> Request:
         return Request(self._settings, self._has_answered, action, key, start, stop)
 
@@ -118,14 +116,57 @@ class Server:
         # With no tag and no time, a change cannot be seen, so what a cache has from another run is not trusted.
         return entry if entry.version != NO_VERSION else Entry(entry.size, self._run)
 
-    def listed(self, action: Literal["first", "children", "all"], key: str) -> Reply:
-        """Raises `FileNotFoundError` if there is no such bucket."""
-        return self.checked(self.ask(self.request(action, key)), f"{self.url}/{key}")
+    def listed(self, action: Listing, key: str) -> Reply:
+        """Raises `FileNotFoundError` if there is no such bucket.
+
+        A bucket does not tell whether it has changed, so a kept listing might hide a file. But each page of a
+        listing starts from the last name of the page before, and with those names kept, all are asked for at once.
+        """
+        # Azure cannot start a listing after a name.
+        if action != "all" or self.url.startswith("az") or (shelf := current_shelf()) is None:
+            return self._listing(action, key)
+        entry = f"pages of {self.place} {self.url}/{key}"
+        kept = shelf.get(entry) or b""
+        files = self._by_pages(key, kept.decode().split("\0")) if kept else self._listing(action, key).files
+        if (starts := "\0".join(_page_starts(files)).encode()) != kept:
+            shelf.put(entry, starts)
+        return Reply(b"", files, [])
+
+    def _by_pages(self, key: str, starts: list[str]) -> dict[str, Entry]:
+        starts, pages = ["", *starts], dict[str, dict[str, Entry]]()
+
+        def fetch(place: int) -> None:
+            pages[starts[place]] = self._listing("page", key, starts[place]).files
+
+        sweep(fetch, len(starts), workers=READS_IN_FLIGHT, label="Listing", unit="page")
+        files = page = pages.pop("")
+        while len(page) == clients.FILES_PER_PAGE:
+            # A page counts only if it starts within the one before, so no file can lie between them.
+            if (start := next((name for name in reversed(page) if name in pages), None)) is None:
+                return files | self._listing("all", key, _last_file(page, list(page))).files
+            files |= (page := pages.pop(start))
+        return files
+
+    def _listing(self, action: Listing | Literal["page"], key: str, after: str = "") -> Reply:
+        request = Request(self._settings, self._has_answered, action, key, after=after)
+        return self.checked(self.ask(request), f"{self.url}/{key}")
 
     @cached_property
     def _settings(self) -> str:
         login = self._login.values
         return clients.settings_for(str(login.get("url", self.url)), {**self._options, **login})
+
+
+def _page_starts(files: Mapping[str, Entry]) -> list[str]:
+    """A tenth of each page is left for files to come."""
+    names, step = list(files), clients.FILES_PER_PAGE * 9 // 10
+    lasts = (_last_file(files, names[stop - step : stop]) for stop in range(step, len(names), step))
+    return list(filter(None, lasts))
+
+
+def _last_file(files: Mapping[str, Entry], names: list[str]) -> str:
+    """An empty one may be a folder's mark, whose name has lost its slash."""
+    return next((name for name in reversed(names) if files[name].size), "")
 
 
 class HubServer(Server):
@@ -139,7 +180,17 @@ class HubServer(Server):
     def stated(self, entry: Entry) -> Entry:
         return Entry(entry.size, self._commit)
 
-    def listed(self, action: Literal["first", "children", "all"], key: str) -> Reply:
+    def listed(self, action: Listing, key: str) -> Reply:
+        """A commit never changes, so the cache folder keeps its listing."""
+        shelf, entry = current_shelf(), f"{action} in {self.place} {self.url}/{key}\n{self._commit}"
+        if shelf and (kept := shelf.get(entry)):
+            return msgspec.msgpack.decode(kept, type=Reply)
+        found = self._tree(action, key)
+        if shelf:
+            shelf.put(entry, msgspec.msgpack.encode(found))
+        return found
+
+    def _tree(self, action: Listing, key: str) -> Reply:
         from huggingface_hub import RepoFile
 
         with self._blaming(key):

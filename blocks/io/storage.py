@@ -29,7 +29,7 @@ _SCHEMES = {"s3a": "s3", "gcs": "gs", "abfs": "az", "abfss": "az"}
 _SCHEMES |= {name: name for name in ("s3", "gs", "az", "hf", "http", "https")}
 # A Path joins the two slashes of a URL.
 URL = re.compile(rf"(?:[a-z][a-z0-9+]+(?=://)|(?:{'|'.join(_SCHEMES)})(?=:[/\\])):[/\\]/?", re.IGNORECASE)
-ARCHIVE = re.compile(r"\.(?:zip|tar(?:\.(?:gz|bz2|xz))?|tgz|tbz2?|txz)(?=[/\\]|$)", re.IGNORECASE)
+ARCHIVE = re.compile(r"\.(?:zip|tar(?:\.(?:gz|bz2|xz|zst))?|tgz|tbz2?|txz)(?=[/\\]|$)", re.IGNORECASE)
 _FOR_ANY_SERVER = ("connect_timeout", "read_timeout", "retries")
 
 

@@ -9,6 +9,7 @@ import webencodings
 
 from blocks.core.checks import bad_value, require_text
 from blocks.core.errors import DataError, printable
+from blocks.io.archives import PACKED, unpacked
 from blocks.io.places import as_blob
 
 _CHARACTERS_PROBED = 4096
@@ -35,8 +36,9 @@ def decoded(data: bytes, encoding: str = "utf-8") -> str:
 
 def read_text(file: Path, encoding: str = "utf-8") -> str:
     """The text of `file`, with `\\n` for every line ending. Whatever stops that is a `DataError`."""
+    blob = as_blob(file)
     try:
-        text = decoded(as_blob(file).read(), encoding)
+        text = decoded((unpacked(blob) if blob.name.lower().endswith(PACKED) else blob).read(), encoding)
     except UnicodeError as error:
         raise not_text(str(file), encoding, getattr(error, "reason", str(error))) from error
     except OSError as error:
@@ -57,6 +59,8 @@ def as_stream(text: str) -> TextIO:
 
 
 def not_text(file: str, encoding: str, reason: str) -> DataError:
+    if file.lower().endswith((".parquet", ".arrow", ".feather", ".xlsx")):
+        return DataError(f"{printable(file)} is no text file. Load it with from_table or read_table.")
     return DataError(
         f"{printable(file)} is not {encoding.removesuffix('-sig')} text ({reason}). Pass the encoding that it "
         'was saved in, such as encoding="cp1252" (Excel\'s CSV on Windows) or encoding="utf-16-le" (UTF-16 '

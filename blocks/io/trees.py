@@ -6,13 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Literal
 from unicodedata import normalize
 
 from blocks.core.errors import StorageError
 from blocks.io.archives import Archive, is_junk
 from blocks.io.blob import AbsentBlob, Blob
-from blocks.io.clients import Entry, Reply
+from blocks.io.clients import Entry, Listing, Reply
 from blocks.io.remote import RemoteBlob, Server
 from blocks.io.shelf import Shelf
 
@@ -159,7 +158,7 @@ class ServerTree(Tree):
             path = path.rpartition("/")[0]
         return path in self._walked
 
-    def _listed(self, action: Literal["first", "children", "all"], folder: str) -> Reply:
+    def _listed(self, action: Listing, folder: str) -> Reply:
         found = Reply(b"", {}, [])
         with suppress(FileNotFoundError):
             found = self._server.listed(action, folder) if self._lists else found

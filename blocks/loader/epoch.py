@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable, Generator, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -45,10 +46,6 @@ class Epoch:
 
     def stage(self, step: int, run: Run) -> Staged:
         return self.dataset.stage(self.batches[step], self.seed, self.number, self.backend, run)
-
-    def fetch_and_stage(self, step: int, run: Run) -> Staged:
-        with self.dataset.holding(self.batches[step], self.seed, self.number):
-            return self.stage(step, run)
 
     def deliver(self, step: int, members: Batch) -> Any:
         """The batch as the user gets it: the tuple, or the dict of named blocks, or what `WholeBatch` makes of it."""
@@ -169,7 +166,9 @@ def _sent(
     elif options.worker_type == "process":
         seed = _derived_seed(epoch.seed, (epoch.number, options.share[0], steps.start))
         workers = min(options.workers, len(steps))
-        yield from ProcessPool(epoch.fetch_and_stage, transfer.send, steps, workers, seed).results()
+        fetches = dataset.has_remote_files or dataset.chunks is not None
+        stage = _FetchingAhead(epoch, steps, workers) if fetches else epoch.stage
+        yield from ProcessPool(stage, transfer.send, steps, workers, seed).results()
     elif reader := ReadAhead.of(
         dataset, epoch.batches, steps, epoch.seed, epoch.number, options.reads_in_flight
     ):
@@ -185,6 +184,31 @@ def _sent(
         yield from reader.during(pool.results(), pool.wake)
     else:
         yield from ThreadPool(make, steps, len(epoch.batches[0]), options).results()
+
+
+@dataclass(eq=False)
+class _FetchingAhead:
+    """`Epoch.stage` for one of `workers` processes, which take steps in turn. Its next is fetched meanwhile."""
+
+    epoch: Epoch
+    steps: range
+    workers: int
+    coming: dict[int, Future[ExitStack]] = field(default_factory=dict)
+
+    def __call__(self, step: int, run: Run) -> Staged:
+        with self.coming.pop(step).result() if step in self.coming else self._fetched(step):
+            if (following := step + self.workers) in self.steps:
+                self.coming = {following: self._reader.submit(self._fetched, following)}
+            return self.epoch.stage(step, run)
+
+    @cached_property
+    def _reader(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(1, "blocks-reader")
+
+    def _fetched(self, step: int) -> ExitStack:
+        epoch, held = self.epoch, ExitStack()
+        held.enter_context(epoch.dataset.holding(epoch.batches[step], epoch.seed, epoch.number))
+        return held
 
 
 def _derived_seed(seed: int, key: tuple[int, ...]) -> int:

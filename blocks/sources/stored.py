@@ -298,6 +298,10 @@ class _CellBlob(Blob):
     def key(self) -> str:
         return f"{self._file.key}\n{self._row} {self._column}"
 
+    @property
+    def suffix(self) -> str:
+        return ""
+
     def stamp(self) -> Stamp | None:
         return self._file.stamp()
 

@@ -10,6 +10,7 @@ from threading import get_ident
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from PIL import Image
 
@@ -289,6 +290,28 @@ def test_a_repository_on_the_hub_is_a_folder(hub):
     expected = Path(hf_hub_download(name, "config.json")).read_bytes()
     assert files["config.json"].read_bytes() == expected
     assert as_blob(files["config.json"]).read(5, 50) == expected[5:50]
+
+
+def test_the_cache_folder_keeps_the_listing_of_a_commit(hub, tmp_path, monkeypatch):
+    url = f"hf://{hub('sentence-transformers/all-MiniLM-L6-v2')}/1_Pooling"
+    for _ in range(2):
+        with storage(cache=tmp_path):
+            assert [file.name for file in get_files(url)] == ["config.json"]
+        monkeypatch.setattr("huggingface_hub.HfApi.list_repo_tree", None)
+
+
+@pytest.mark.parametrize("name", ["rows.csv.zip", "rows.csv.gz", "rows.csv.tar"])
+def test_from_csv_takes_a_packed_table(name, tmp_path):
+    table = pd.DataFrame({"text": [f"text {n}" for n in range(20)], "label": ["a", "b"] * 10})
+    for each in (name, "plain.csv"):
+        table.to_csv(tmp_path / each, index=False)
+    assert_same(*(TextDataLoaders.from_csv(tmp_path / each, bs=4) for each in (name, "plain.csv")))
+
+
+def test_a_tar_file_packed_with_zstd_is_a_folder(tmp_path):
+    tar = Path(packed(pets := write_pets(tmp_path), "tar", tmp_path))
+    (file := tmp_path / "pets.tar.zst").write_bytes(pa.compress(tar.read_bytes(), "zstd", asbytes=True))
+    assert_same(*(ImageDataLoaders.from_folder(each, **SMALL) for each in (file, pets)))
 
 
 @pytest.mark.parametrize("form", ["local zip", "s3"])

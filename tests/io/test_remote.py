@@ -384,3 +384,30 @@ def test_a_refused_login_skips_no_annotation(name, build, data, s3, monkeypatch)
     monkeypatch.setattr(remote.RemoteBlob, "read", refused)
     with pytest.raises(DataError, match=r"^s3://\S+ cannot be read: the login was refused"):
         build(url, storage_options=s3.options, on_error="skip", **SMALL)
+
+
+@pytest.mark.parametrize(
+    ("added", "deleted"),
+    [([], []), (["b/05a"], ["a/08"]), ([f"a-b/{n}" for n in range(25)], ["b/00"]), (["0", "z"], ["c/14"])],
+)
+def test_a_second_listing_asks_for_its_pages_at_once_and_misses_no_file(
+    added, deleted, s3, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("blocks.io.clients.FILES_PER_PAGE", 10)
+    names = {f"{folder}/{number:02}" for folder in "abc" for number in range(15)}
+    url = f"{s3.root}/{tmp_path.name}"
+
+    def listed():
+        with storage(s3.options, tmp_path):
+            return {str(file).removeprefix(f"{url}/") for file in get_files(url)}
+
+    for name in names:
+        s3.put(f"{url}/{name}", b"data")
+    assert listed() == names
+    for name in added:
+        s3.put(f"{url}/{name}", b"data")
+    for name in deleted:
+        s3.delete(f"{url}/{name}")
+    s3.reset()
+    assert listed() == names.union(added).difference(deleted)
+    assert sum("start-after" in each for each in s3.requests) >= 4

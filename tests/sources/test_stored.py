@@ -306,12 +306,13 @@ def test_a_splitter_of_ones_own_reads_no_large_column_that_it_does_not_use(tmp_p
 
 @pytest.mark.parametrize("marks", [False, True])
 def test_the_default_split_takes_under_40_bytes_a_row(marks, tmp_path, streamed, monkeypatch):
-    monkeypatch.setattr("blocks.sources.chunked._ROWS_PER_PIECE", 2048)
-    count = 300_000
+    monkeypatch.setattr("blocks.sources.chunked._ROWS_PER_PIECE", 1024)
+    monkeypatch.setattr("blocks.sources.copies.ROWS_AT_ONCE", 4096)
+    count = 100_000
     numbers = np.random.default_rng(0).integers(0, 2 * count, count)
     columns = {"text": pa.array(numbers).cast("string"), "label": numbers % 5}
     columns |= {"split": np.where(numbers % 10, "train", "test")} if marks else {}
-    table = read_table(write_parquet(tmp_path / "a.parquet", columns, row_group_size=20_000))
+    table = read_table(write_parquet(tmp_path / "a.parquet", columns, row_group_size=5000))
     block = DataBlock((TextBlock, CategoryBlock), get_x=ColReader("text"), get_y=ColReader("label"))
     gc.collect()
     tracemalloc.start()

@@ -33,7 +33,8 @@ from blocks.formats.csv.rows import (
     with_stand_ins,
 )
 from blocks.formats.csv.totals import summaries_report, summary_rows
-from blocks.io.files import require_path
+from blocks.io.files import as_folder, get_files, require_path
+from blocks.io.storage import ARCHIVE
 from blocks.io.text import as_stream, not_text, read_text, require_encoding
 from blocks.sources.columns import Origin
 
@@ -46,9 +47,14 @@ _IN_PLACE_OF_COLONS = "\N{PROPORTION}"
 
 
 def locate_csv(path: FilePath, csv_fname: FilePath) -> tuple[Path, Path]:
-    """The data's folder and its CSV file. `path` is that folder, or the file itself."""
+    """The data's folder and its CSV file. `path` is that folder, an archive of it, or the file itself."""
     path = require_path("path", path)
-    if path.is_file():
+    if ARCHIVE.search(path.name) and path.is_dir():
+        tables = get_files(path := as_folder(path), (".csv", ".tsv"), recurse=False)
+        # Kaggle packs each table by itself, as in `train.csv.zip`.
+        if len(tables) == 1 and csv_fname in _DEFAULT_FILES:
+            return path, tables[0]
+    elif path.is_file():
         if csv_fname not in (*_DEFAULT_FILES, path.name):
             raise DataError(
                 f"{excerpt(path)} is the table itself, so {excerpt(csv_fname)}, given as the name of a table "

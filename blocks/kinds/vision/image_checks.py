@@ -1,7 +1,6 @@
 """Images: those that cannot be decoded, the sizes and modes of the rest, and the odd ones."""
 
 import io
-import os
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -57,9 +56,8 @@ def _examine(column: PictureColumn, row: int) -> tuple[int, ImageInfo]:
     small, complaint = _glance(data, header) if header.codec == "jpeg" else (None, "")
     flat = (small is None or _is_flat(small)) and is_flat()
     format, stored_mode, orientation = _stored(picture, data, header)
-    suffix = os.path.splitext(picture.name)[1].lower()  # noqa: PTH122  For speed.
     return key_of(data), ImageInfo(
-        header.size, format, _mode(header, stored_mode), orientation, flat, suffix, complaint
+        header.size, format, _mode(header, stored_mode), orientation, flat, picture.suffix, complaint
     )
 
 
