@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
@@ -33,6 +33,13 @@ class Ragged:
             values.fromlist(row)
             lengths.append(len(row))
         return cls(np.asarray(values, np.int32), np.asarray(lengths, np.int64))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Ragged"]) -> Self:
+        parts = parts or [cls.of([])]
+        return cls(
+            np.concatenate([each.values for each in parts]), np.concatenate([each.lengths for each in parts])
+        )
 
     def __len__(self) -> int:
         return len(self.lengths)

@@ -86,7 +86,7 @@ class Reader:
 
     def texts_in(self, cell: object) -> tuple[str, ...]:
         """One text, or the two of a pair."""
-        if type(cell) is str and cell.isascii() and cell.strip() and not self.pair:
+        if type(cell) is str and not self.pair and cell.strip() and (cell.isascii() or _is_text(cell)):
             return (self.prefix + cell,)
         parts = parts_of(cell)
         if self.pair:
@@ -102,7 +102,8 @@ class Reader:
 
     def whole_texts_in(self, cell: object) -> tuple[str, ...]:
         """As `texts_in`, for texts that nothing will cut."""
-        require_finite(texts := self.texts_in(cell))
+        if len((texts := self.texts_in(cell))[0]) > MOST_CHARACTERS or self.pair:
+            require_finite(texts)
         return texts
 
     def words(self, cells: Cells, *, are_whole: bool) -> Coded[str]:

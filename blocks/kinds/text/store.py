@@ -20,7 +20,7 @@ from xxhash import xxh3_64, xxh3_128
 from blocks.api.cells import Cells
 from blocks.core.errors import DataError, StorageError
 from blocks.core.threads import Progress, sweep
-from blocks.core.types import Array, FilePath, Ints
+from blocks.core.types import Array, FilePath, Ints, is_list
 from blocks.io.blob import READS_IN_FLIGHT
 from blocks.io.places import as_blob
 from blocks.io.shelf import current_shelf
@@ -100,8 +100,8 @@ def _readable(
 ) -> Iterator[Read]:
     """Unless `read` has to get the rows `in_turn`, files are read side by side."""
     values = each_value(cells.values)
-    if not in_turn and isinstance(cells.values, list) and isinstance(cells.values[0], os.PathLike):
-        values, read = _side_by_side(cells.values, read), _result
+    if not in_turn and is_list(cells.values) and isinstance(cells.values[0], os.PathLike):
+        values, read = _side_by_side(list(cells.values), read), _result
     for row, cell in enumerate(values):
         try:
             yield read(cell)

@@ -15,10 +15,12 @@ import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from blocks.core.errors import DataError
+from blocks.core.machine import usable_cores
 from blocks.core.tags import saved_as
 from blocks.core.types import Ints
 from blocks.core.vocab import Vocab
 from blocks.kinds.text.ragged import Ragged
+from blocks.kinds.text.word_cache import MOST_CORES, WordCache, word_split
 
 if TYPE_CHECKING:
     from tokenizers import AddedToken, Encoding, Tokenizer
@@ -139,7 +141,14 @@ class Tokenization:
 
     def encode(self, texts: Iterable[str]) -> Ragged:
         """The ids of each text, with no special tokens around them."""
-        return Ragged.of(self._ids(iter(texts)))
+        if (cache := self._word_cache) is None:
+            return Ragged.of(self._ids(texts))
+        return Ragged.joined([cache.encode(chunk, self._ids) for chunk in _calls(iter(texts))])
+
+    @cached_property
+    def _word_cache(self) -> WordCache | None:
+        split = word_split(self.backend) if usable_cores() <= MOST_CORES else None
+        return None if split is None else WordCache(split)
 
     def encodings(self, texts: list[str]) -> list["Encoding"]:
         """As `encode`, with the characters that each token stands for."""
@@ -212,15 +221,15 @@ class Tokenization:
         places = [place for place, slot in enumerate(template) if slot.text is not None]
         return slice(places[0], places[-1] + 1 - len(template) or None)
 
-    def _ids(self, texts: Iterator[str]) -> Iterator[list[int]]:
-        for chunk in _calls(texts):
+    def _ids(self, texts: Iterable[str]) -> Iterator[list[int]]:
+        for chunk in _calls(iter(texts)):
             with _failures_explained():
                 encodings = self.backend.encode_batch_fast(chunk, add_special_tokens=False)
             yield from (encoding.ids for encoding in encodings)
 
     def _marks_word_starts_by_space(self) -> bool:
         """Byte-level tokenizers do: to them "a" and " a" are different tokens."""
-        together, bare, spaced = self._ids(iter(["a a", "a", " a"]))
+        together, bare, spaced = self._ids(["a a", "a", " a"])
         return together != bare + bare and together == bare + spaced
 
 
