@@ -283,6 +283,11 @@ def interruptible(items: Generator[Item, None, None]) -> Generator[Item, None, N
 
 _ROWS_PER_UPDATE = 64
 _QUIET_SECONDS = 2.0
+# Threads that make short system calls pass the interpreter lock to and fro, which takes about this long for a row.
+_BRIEF_SECONDS = 50e-6
+# An import or a garbage collection among brief tasks may take this long.
+_SECONDS_TO_SPARE = 0.15
+_LEAST_BRIEF_ROWS = 2048
 
 
 def sweep(
@@ -290,11 +295,14 @@ def sweep(
 ) -> None:
     """Call `task` on each of `count` rows. The first error, in row order, ends the pass and is raised.
 
-    Tasks that mostly wait get up to `most` threads.
+    Tasks that mostly wait get up to `most` threads. Many very brief ones get none, which is faster.
     """
     if workers and max(workers, most) > 1 and count > 1:
         with closing(Progress(count, label, unit)) as progress:
-            _on_threads(task, count, Threads(min(workers, count), "blocks-sweep", min(most, count)), progress)
+            done = _while_brief(task, count, progress) if count >= _LEAST_BRIEF_ROWS else 0
+            if left := range(done, count):
+                threads = Threads(min(workers, len(left)), "blocks-sweep", min(most, len(left)))
+                _on_threads(task, left, threads, progress)
         return
     width = max(1, min(_ROWS_PER_UPDATE, count // 4))
     with closing(with_progress(range(0, count, width), label, unit)) as starts:
@@ -336,8 +344,21 @@ def with_progress(starts: range, label: str, unit: str = "row") -> Generator[int
             yield start
 
 
-def _on_threads(task: Callable[[int], object], count: int, threads: Threads, progress: Progress) -> None:
-    rows = iter(range(count))
+def _while_brief(task: Callable[[int], object], count: int, progress: Progress) -> int:
+    """Run tasks in turn for as long as they are brief on average, and say how many that were."""
+    clock = time.perf_counter
+    due = clock() + _SECONDS_TO_SPARE
+    for start in range(0, count, _ROWS_PER_UPDATE):
+        progress.show(start)
+        for row in range(start, min(start + _ROWS_PER_UPDATE, count)):
+            task(row)
+            if clock() > due + row * _BRIEF_SECONDS:
+                return row + 1
+    return count
+
+
+def _on_threads(task: Callable[[int], object], left: range, threads: Threads, progress: Progress) -> None:
+    rows = iter(left)
     errors: dict[int, BaseException] = {}
 
     def work() -> None:
@@ -356,7 +377,7 @@ def _on_threads(task: Callable[[int], object], count: int, threads: Threads, pro
     def waits() -> Iterator[None]:
         while not threads.have_ended:
             threads.wait()
-            progress.show(count - length_hint(rows))
+            progress.show(left.stop - length_hint(rows))
         threads.raise_error()
         yield
 

@@ -301,11 +301,13 @@ class _FolderTree:
             )
         if not self._by_class(folder):
             packed = any(ARCHIVE.search(file.name) for file in get_files(folder, recurse=False))
+            has_shards = bool(get_files(folder, (".parquet", ".arrow", ".tar")))
             fix = ' To read an archive, pass it as the path, or name it as in train="train.zip".' * packed
+            fix += " For Parquet files or WebDataset shards, use from_table." * has_shards
             return DataError(f"There are no {self._noun}s in or beneath the path. {what_is_in(folder)}{fix}")
         return DataError(
             f"The {self._noun}s have no class folders: {what_is_in(folder)} Put them in one folder per "
-            "class. If their labels are in a table, use from_csv; if in their names, RegexLabeller."
+            "class. If their labels are in a table, use from_csv or from_table; if in their names, RegexLabeller."
             + other_fix
         )
 

@@ -6,9 +6,11 @@
 import glob
 import os
 import re
+import sys
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import chain, islice, product, takewhile
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,16 +33,16 @@ IMAGE_EXTENSIONS = (
 )
 AUDIO_EXTENSIONS = (
     *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".webm", ".weba", ".mka"),
-    *(".aif", ".aiff", ".aifc", ".au", ".caf", ".sph", ".w64", ".wma", ".amr"),
+    *(".aif", ".aiff", ".aifc", ".au", ".caf", ".sph", ".w64", ".wma", ".amr", ".m4b", ".3ga", ".wv", ".ac3"),
 )
-# The second line is listed so that such videos are refused by name, not lost in silence.
 VIDEO_EXTENSIONS = (
     *(".mp4", ".m4v", ".mov", ".webm", ".mkv", ".avi", ".flv", ".3gp"),
-    *(".mpg", ".mpeg", ".mts", ".m2ts", ".wmv", ".ogv"),
+    *(".mpg", ".mpeg", ".mts", ".m2ts", ".wmv", ".ogv", ".ts", ".mxf", ".3g2"),
 )
 _WILD, _BRACES = re.compile(r"[*?[]"), re.compile(r"{.*}")
 _SPLIT = re.compile("train(ing)?|val(id(ation)?)?|test(ing)?", re.IGNORECASE)
 _MOST_NAMES = 1_000_000
+_NAME = attrgetter("name")
 
 
 @saved_as("get_files")
@@ -54,11 +56,20 @@ def get_files(
     *,
     storage_options: Mapping[str, object] | None = None,
 ) -> "L[Path]":
-    """The files in `path`, sorted, without hidden files and what operating systems leave behind.
+    """The files in `path`, as a fastcore `L`, in the same order on every system: by code point, folder by folder.
 
-    `extensions` match in any letter case. `folders` keeps to those sub-folders of `path`, where "." means
-    the files directly in it. A link that leads back to a folder above it is not followed.
-    `path` may be an archive, a folder in one, or a URL, which `storage_options` has the keys for.
+    Names that start with `.` or `~$` are passed over, as are `__MACOSX`, `__pycache__`, `@eaDir`, `$RECYCLE.BIN`,
+    `System Volume Information`, `Thumbs.db` and `desktop.ini`. A file that links reach in two ways is listed
+    twice, and a broken link is reported when it is opened.
+
+    Args:
+        path: A folder, an archive, a folder in one, or a URL. One that is not there is refused.
+        extensions: The endings to keep, in any letter case. Without them, every file is listed.
+        recurse: Whether to list sub-folders too.
+        folders: The only sub-folders of `path` to list, where "." means the files directly in it. A name that
+            is not there is refused.
+        followlinks: Whether to follow links to folders. One that leads back to a folder above it never is.
+        storage_options: The endpoint and keys for a URL.
     """
     if storage_options is not None:
         with storage(storage_options):
@@ -86,7 +97,11 @@ def get_image_files(
     *,
     storage_options: Mapping[str, object] | None = None,
 ) -> "L[Path]":
-    """The image files in `path`, sorted; see `get_files`."""
+    """The image files in `path`, sorted; see `get_files`.
+
+    These are JPEG, PNG, WebP, TIFF, BMP, GIF, AVIF, HEIC, JPEG 2000, PNM, TGA and DICOM files. HEIC needs a
+    plug-in for Pillow, and DICOM needs the `medical` extra.
+    """
     return get_files(path, IMAGE_EXTENSIONS, recurse, folders, storage_options=storage_options)
 
 
@@ -152,7 +167,7 @@ def require_folder(name: str, value: object) -> Path:
     if is_file(folder):
         raise DataError(
             f"`{name}` must be a folder, but {excerpt(folder)} is a file. An archive counts as one if its name ends "
-            "in .zip, .tar, .tar.gz, .tgz, .tar.bz2 or .tar.xz."
+            "in .zip, .tar, .tar.gz, .tgz, .tar.bz2, .tar.xz or .tar.zst."
         )
     raise DataError(f"The folder {excerpt(folder)} does not exist. {what_is_instead(folder)}".rstrip())
 
@@ -280,16 +295,23 @@ def _walk(
     folder: Path, endings: tuple[str, ...], deep: bool, followlinks: bool, trail: tuple[Path, ...]
 ) -> Iterator[Path]:
     """`trail` holds the real place of each folder on the way here."""
+    child = _child_maker(folder)
     for entry in _entries(folder, deep):
-        if not _is_folder(entry):
-            # A broken link stays listed, so that whoever opens it reports it.
-            is_wanted = not endings or entry.name.lower().endswith(endings)
-            if is_wanted and (entry.is_symlink() or entry.is_file()):
-                yield folder / entry.name
-        elif deep and (followlinks or not entry.is_symlink()):
+        # A broken link stays listed, so that whoever opens it reports it.
+        if _is_file_or_broken_link(entry):
+            if not endings or entry.name.lower().endswith(endings):
+                yield child(entry.name)
+        elif deep and _is_folder(entry) and (followlinks or not entry.is_symlink()):
             real = (folder / entry.name).resolve()
             if not _leads_back(real, trail):
                 yield from _walk(folder / entry.name, endings, deep, followlinks, (*trail, real))
+
+
+def _child_maker(folder: Path) -> Callable[[str], Path]:
+    """`folder / name` for names from a listing, without the parsing that takes most of the time before 3.12."""
+    if sys.version_info >= (3, 12) or isinstance(folder, Place):
+        return folder.joinpath
+    return getattr(folder, "_make_child_relpath", folder.joinpath)
 
 
 def _leads_back(real: Path, trail: tuple[Path, ...]) -> bool:
@@ -316,6 +338,10 @@ def _is_folder(entry: os.DirEntry[str] | _Child) -> bool:
     return os.path.isdir(entry) if entry.is_symlink() and not isinstance(entry, _Child) else entry.is_dir()
 
 
+def _is_file_or_broken_link(entry: os.DirEntry[str] | _Child) -> bool:
+    return not _is_folder(entry) if entry.is_symlink() else entry.is_file()
+
+
 def _entries(folder: Path, deep: bool = False) -> list[os.DirEntry[str] | _Child]:
     """`deep` says that the folders beneath it are listed next."""
     entries: list[os.DirEntry[str] | _Child]
@@ -327,8 +353,11 @@ def _entries(folder: Path, deep: bool = False) -> list[os.DirEntry[str] | _Child
                 entries = [entry for entry in scan if not is_junk(entry.name)]
     except OSError as error:
         raise DataError(f"The folder {excerpt(folder)} cannot be listed: {error.strerror}.") from error
-    # macOS stores accents apart from their letters, which would sort them differently.
-    return sorted(entries, key=lambda entry: (unicodedata.normalize("NFC", entry.name), entry.name))
+    entries.sort(key=_NAME)
+    if not all(map(str.isascii, map(_NAME, entries))):
+        # macOS stores accents apart from their letters, which would sort them differently.
+        entries.sort(key=lambda entry: unicodedata.normalize("NFC", entry.name))
+    return entries
 
 
 _FOLDERS_SEARCHED = 50
@@ -378,6 +407,7 @@ def _spellings(name: str) -> dict[str, str]:
     """Names that a listed file may really have, and the change that would give each."""
     stem, ending = os.path.splitext(name)
     endings = [*IMAGE_EXTENSIONS, *(each.upper() for each in IMAGE_EXTENSIONS[:3]), ".npy", ".txt"]
+    endings += [*AUDIO_EXTENSIONS[:7], *VIDEO_EXTENSIONS[:6], ".WAV", ".MP4", ".MOV"]
     spellings = {name: ""} | {name + each: f'pass suff="{each}"' for each in endings}
     if ending:
         spellings |= {

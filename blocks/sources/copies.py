@@ -1,16 +1,20 @@
 """Finds the rows whose inputs are copies of one another: one text, one file, or files with the same bytes."""
 
 import os
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from numbers import Real
 from typing import cast
 
 import numpy as np
+from numpy.typing import ArrayLike
+from torch import Tensor
 from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_digest
 
 from blocks.core.threads import sweep
 from blocks.core.types import FilePath, Ints, is_list
 from blocks.io.blob import READS_IN_FLIGHT, Blob
-from blocks.io.places import as_blob
+from blocks.io.files import get_files
+from blocks.io.places import as_blob, is_folder
 from blocks.io.shelf import current_shelf
 from blocks.sources.containers import ROWS_AT_ONCE, counts_of, narrow_range
 from blocks.sources.stored import Streamed
@@ -38,12 +42,18 @@ def originals(
             return _streamed_originals(values, key_of)
         values = list(values.blobs)
     values = values if key_of is None else list(map(key_of, values))
-    keys: list[Hashable] = [_key(value) for value in values]
-    kinds = os.PathLike | Blob if strings_are_texts else str | os.PathLike | Blob
-    if any(issubclass(kind, kinds) for kind in set(map(type, values))):
-        paths = {row: cast(FilePath, value) for row, value in enumerate(values) if isinstance(value, kinds)}
-        for row, key in _file_keys(paths, workers).items():
-            keys[row] = key
+    names = os.PathLike | Blob if strings_are_texts else str | os.PathLike | Blob
+    files = {kind for kind in set(map(type, values)) if issubclass(kind, names)}
+    if files:
+        paths = cast(list[FilePath], [value for value in values if type(value) in files])
+        found = iter(_path_keys(paths, workers))
+        # The block reports a missing file, and its reader may know what to make of another name.
+        keys = [
+            key if type(value) in files and (key := next(found)) is not None else _key(value)
+            for value in values
+        ]
+    else:
+        keys = list(map(_key, values))
     firsts: dict[Hashable, int] = {}
     return np.array(
         [row if key is None else firsts.setdefault(key, row) for row, key in enumerate(keys)], np.int64
@@ -123,11 +133,24 @@ def _linked(columns: Sequence[Ints]) -> Ints:
     return np.array([root(row) for row in range(len(parents))], np.int64)
 
 
+def samples_in(value: object) -> ArrayLike | None:
+    """The array of a sound that is given with its rate. Unlike a row of numbers, it does not repeat by chance."""
+    if isinstance(value, dict) and "sampling_rate" in value:
+        return value.get("array")
+    if isinstance(value, tuple | list) and len(value) == 2:
+        for samples, rate in (value, value[::-1]):
+            if isinstance(rate, Real) and getattr(samples, "ndim", 0):
+                return samples.numpy(force=True) if isinstance(samples, Tensor) else samples
+    return None
+
+
 def _key(value: object) -> Hashable:
     if isinstance(value, str):
         return value.strip() or None
     if isinstance(value, bytes):
         return value
+    if (samples := samples_in(value)) is not None:
+        return xxh3_128_digest(np.ascontiguousarray(samples).tobytes())
     if isinstance(value, dict) and value.keys() & {"bytes", "path"}:
         # Hugging Face's Parquet files hold an image or a sound as such a record.
         return _key(value.get("bytes") or value.get("path"))
@@ -139,32 +162,62 @@ def _key(value: object) -> Hashable:
     return None
 
 
-def _file_keys(paths: Mapping[int, FilePath], workers: int) -> dict[int, Hashable]:
-    """A key for each row that names a file, the same for files with the same bytes.
+def _path_keys(paths: Sequence[FilePath], workers: int) -> list[Hashable]:
+    """`_file_keys`, in which a folder, as of a video's frames, goes by its first, middle and last file."""
+    keys = _file_keys(paths, workers)
+    counts: dict[int, int] = {}
+    files: list[FilePath] = []
+    # A folder on a server is not found at all.
+    for place in [place for place, key in enumerate(keys) if key is None or type(key) is str]:
+        path = paths[place]
+        if (
+            not isinstance(path, Blob)
+            and path
+            and is_folder(path)
+            and (own := get_files(path, recurse=False))
+        ):
+            counts[place] = len(own)
+            files += [own[0], own[len(own) // 2], own[-1]]
+    inner = _file_keys(files, workers)
+    for number, (place, count) in enumerate(counts.items()):
+        keys[place] = count, *inner[3 * number : 3 * number + 3]
+    return keys
+
+
+def _file_keys(paths: Sequence[FilePath], workers: int) -> list[Hashable]:
+    """A key for each path, the same for files with the same bytes: for a folder its name, and `None` if absent.
 
     Only files of one size are opened, and only those that also agree in their middle are read whole.
     """
-    identities: dict[int, Hashable] = {}
-    files: dict[Hashable, tuple[Blob, int]] = {}
-    named = [as_blob(path) for path in paths.values()]
-    founds: list[tuple[Hashable, int | None] | None] = [None] * len(named)
+    # Each row keeps only the place of its file's first name: many small objects would keep the collector busy.
+    firsts: list[int | None] = [None] * len(paths)
+    places: dict[Hashable, int] = {}
+    sizes: dict[int, int | None] = {}
 
     def find(place: int) -> None:
-        founds[place] = named[place].identity()
+        if (found := as_blob(paths[place]).identity()) is not None:
+            firsts[place] = first = places.setdefault(found[0], place)
+            sizes[first] = found[1]
 
-    sweep(find, len(named), workers=1, label="Finding files", most=READS_IN_FLIGHT)
-    for row, blob, found in zip(paths, named, founds, strict=True):
-        # The block reports a missing file, and its reader may know what to make of another name.
-        if found is not None:
-            identities[row], size = found
-            if size is not None:
-                files.setdefault(found[0], (blob, size))
-    blobs = list(files.values())
-    keys: list[Hashable] = [size for _, size in blobs]
-    _tell_apart(keys, lambda place: _middle(*blobs[place]), 1)
-    _tell_apart(keys, lambda place: blobs[place][1] > _SAMPLE_BYTES and _digest(*blobs[place]), workers)
-    by_identity = dict(zip(files, keys, strict=True))
-    return {row: by_identity.get(identity, identity) for row, identity in identities.items()}
+    sweep(find, len(paths), workers=1, label="Finding files", most=READS_IN_FLIGHT)
+    files = [(place, size) for place, size in sizes.items() if size is not None]
+
+    def middle(number: int) -> bytes:
+        place, size = files[number]
+        return _middle(as_blob(paths[place]), size)
+
+    def whole(number: int) -> bytes | None:
+        place, size = files[number]
+        return _digest(as_blob(paths[place]), size) if size > _SAMPLE_BYTES else None
+
+    keys: list[Hashable] = [size for _, size in files]
+    _tell_apart(keys, middle, 1)
+    _tell_apart(keys, whole, workers)
+    by_first: dict[int | None, Hashable] = {
+        place: as_blob(paths[place]).name for place, size in sizes.items() if size is None
+    }
+    by_first.update((place, key) for (place, _), key in zip(files, keys, strict=True))
+    return list(map(by_first.get, firsts))
 
 
 def _tell_apart(keys: list[Hashable], look: Callable[[int], Hashable], workers: int) -> None:

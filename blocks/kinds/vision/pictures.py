@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,7 +22,7 @@ from blocks.core.errors import BadRows, DataError
 from blocks.core.options import IN_MEMORY
 from blocks.core.tags import saved_as
 from blocks.core.types import Array, Ints, Run, Size, is_list
-from blocks.io.blob import Blob, Stamp, may_have_changed, version_of, wait_until_settled
+from blocks.io.blob import Blob, FileBlob, Stamp, may_have_changed, version_of, wait_until_settled
 from blocks.io.cache import Cache, FolderCache, run_cache
 from blocks.io.files import missing_file_hint
 from blocks.io.places import anchored, as_blob, named_blob, on_disk
@@ -86,9 +87,10 @@ class Pictures:
         self.is_stack = is_array and opening.reader is None
         if not (self.is_lazy or is_array):
             values = values.tolist() if hasattr(values, "tolist") else values
-        if is_list(values) and opening.reader is None:
+        self._is_anchored = is_list(values) and opening.reader is None
+        if self._is_anchored:
             # A later change of the working directory must not change which files are meant.
-            values = anchored(map(unwrapped, values))
+            values = anchored(map(unwrapped, values) if _has_any(values, dict) else values)
         self._values = values
         self.headers: list[Header | None] = [None] * count
         self._distinct: dict[Header, Header] = {}
@@ -115,7 +117,7 @@ class Pictures:
         return as_blob(value) if isinstance(value, (str, bytes, Blob)) else None
 
     def has_remote_files(self) -> bool:
-        values = self._values if is_list(self._values) and self.opening.reader is None else ()
+        values = self._values if self._is_anchored and _has_any(self._values, Blob) else ()
         return any(isinstance(value, Blob) and value.is_remote for value in values)
 
     def name(self, row: int) -> str:
@@ -211,7 +213,16 @@ class Pictures:
             raise
 
     def _read_header(self, row: int) -> Header | None:
-        return self.open(row)[1]
+        value = self._values[row] if self._is_anchored else None
+        if not (isinstance(value, str) and value):
+            return self.open(row)[1]
+        # `anchored` has left only local files as text, so there is no need to ask again where this one lies.
+        header = self.opening.header(FileBlob(value))
+        return self._distinct.setdefault(header, header)
+
+
+def _has_any(values: Sequence[object], kind: type) -> bool:
+    return any(issubclass(each, kind) for each in set(map(type, values)))
 
 
 def _settled(values: Lazy, row: int) -> object:
@@ -386,7 +397,8 @@ class PictureColumn(PixelColumn):
 
 
 def _sizes_of(headers: Sequence[Header]) -> Ints:
-    return np.array([header.size for header in headers], np.int64).reshape(-1, 2)
+    sizes = {header: header.size for header in set(headers)}
+    return np.fromiter(chain.from_iterable(map(sizes.__getitem__, headers)), np.int64).reshape(-1, 2)
 
 
 def _only_reads_files(reader: object) -> bool:

@@ -27,6 +27,7 @@ from blocks.kinds.vision.imaging.source import (
     pillow_limit,
     require_within_limit,
 )
+from blocks.kinds.vision.imaging.usual_headers import FIRST_BYTES, usual_jpeg, usual_orientation, usual_png
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -200,18 +201,23 @@ def read_header(
     picture: Picture, *, exif: bool = True, max_pixels: int = MAX_PIXELS, frame: Frame = None
 ) -> Header:
     """Raises `DataError`."""
-    with blaming(picture):
-        if isinstance(picture, np.ndarray):
+    try:
+        if isinstance(picture, Blob):
+            with picture.open() as file:
+                start = file.read(FIRST_BYTES)
+                header = _usual_header(file, start, frame) or _file_header(picture, file, frame, max_pixels)
+        elif isinstance(picture, np.ndarray):
             height, width, channels = picture.shape
             # Four deep channels are more often bands, such as near infrared, than colour and alpha.
             has_alpha = channels == 4 and picture.dtype == np.uint8
             header = Header((height, width), channels, picture.dtype.name, has_alpha, "array")
-        elif isinstance(picture, Blob):
-            with picture.open() as file:
-                header = _file_header(picture, file, frame, max_pixels)
         else:
             _require_at_frame(picture, max_pixels, frame)
             header = _pillow_header(picture)
+    except Exception:
+        # Entering it for every file would take a tenth of the time.
+        with blaming(picture):
+            raise
     if not all(header.stored_size):
         raise fault(picture, "has no pixels.")
     require_within_limit(picture, header.stored_size, max_pixels, header.channels)
@@ -257,7 +263,26 @@ def _register_heif() -> None:
         import_module(name).register_heif_opener()
 
 
+def _usual_header(file: BinaryIO, start: bytes, frame: Frame) -> Header | None:
+    """What `_file_header` gives, for the files that most sets consist of."""
+    if frame not in (None, "first", 0) or start.startswith(dicom.MARK, dicom.MARK_AT):
+        return None
+    if start.startswith(_JPEG) and (jpeg := usual_jpeg(file, start)):
+        height, width, components, metadata = jpeg
+        if metadata and len(jpeg_frames(metadata)) > 1:
+            return None
+        orientation = _jpeg_orientation(metadata) if metadata else 1
+        return Header((height, width), min(components, 3), "uint8", False, "jpeg", orientation)
+    if png := usual_png(start):
+        channels = _PNG_CHANNELS.get(png[2], 3)
+        has_alpha = channels in (2, 4)
+        is_plain = png[2] in _PNG_CHANNELS and not has_alpha
+        return Header(png[:2], channels, "uint8", has_alpha, "spng" if is_plain else "pillow")
+    return None
+
+
 def _file_header(picture: Blob, file: BinaryIO, frame: Frame, max_pixels: int) -> Header:
+    file.seek(0)
     start = _peek(file)
     if dicom.is_dicom(picture, start):
         return _dicom_header(picture, file, frame)
@@ -320,8 +345,6 @@ def _require_at_frame(image: "Image", max_pixels: int, frame: Frame) -> None:
 
 def _jpeg_header(picture: Picture, file: BinaryIO, frame: Frame) -> Header:
     """Pillow opens only 8-bit files, and does not say which of them are lossless."""
-    from PIL.Image import Image
-
     segments = list(header_segments(file))
     if chosen_frame(picture, jpeg_frames(segments), frame):
         raise fault(
@@ -333,18 +356,29 @@ def _jpeg_header(picture: Picture, file: BinaryIO, frame: Frame) -> Header:
             picture,
             f"is {kind}, which libjpeg-turbo does not decode. Convert it, or pass reader= to its block.",
         )
-    orientation = 1
-    if metadata := [body for marker, body in segments if marker == _JPEG_METADATA]:
-        holder = Image()
-        for name, mark in (("exif", _EXIF), ("xmp", _XMP)):
-            holder.info[name] = b"".join(body[len(mark) :] for body in metadata if body.startswith(mark))
-        orientation = _orientation(holder)
+    orientation = _jpeg_orientation(segments)
     channels = 3 if process.components == 4 else process.components
     if process.is_usual:
         return Header(process.size, channels, "uint8", False, "jpeg", orientation)
     dtype = "uint8" if process.bits <= 8 else "uint16"
     levels = _levels(2**process.bits - 1, dtype)
     return Header(process.size, channels, dtype, False, "rare jpeg", orientation, levels=levels)
+
+
+def _jpeg_orientation(segments: Iterable[tuple[int, bytes]]) -> int:
+    exif, xmp = bytearray(), bytearray()
+    for marker, body in segments:
+        if marker == _JPEG_METADATA and body.startswith(_EXIF):
+            exif += body[len(_EXIF) :]
+        elif marker == _JPEG_METADATA and body.startswith(_XMP):
+            xmp += body[len(_XMP) :]
+    if (stored := usual_orientation(bytes(exif), bytes(xmp))) is not None:
+        return known_orientation(stored)
+    from PIL.Image import Image
+
+    holder = Image()
+    holder.info.update(exif=bytes(exif), xmp=bytes(xmp))
+    return _orientation(holder)
 
 
 def _levels(largest: int, dtype: str, *, is_inverted: bool = False) -> tuple[int, int] | None:
