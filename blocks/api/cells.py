@@ -163,7 +163,8 @@ class Cells:
             sweep(
                 lambda run: list(map(do, range(*runs[run]))),
                 len(runs),
-                workers=workers and most,
+                workers=workers and (most if chunks.is_remote else min(workers, most)),
+                most=most,
                 label=label,
                 unit="chunk",
             )

@@ -238,7 +238,7 @@ class TableReader:
         """By what it holds, since `datasets` writes lines to a `.json` file, and people write lists to `.jsonl`."""
         start = _bytes_of(file, _BYTES_PROBED).removeprefix(b"\xef\xbb\xbf").lstrip()
         is_utf8 = re.fullmatch(r"utf.?8(.sig)?", self.csv.get("encoding", "utf-8").lower())
-        says_lines = format_of(name) == "lines" and not re.match(rb"\{\s*\n", start)
+        says_lines = format_of(name) == "lines" and not re.match(rb"\{\s*\n|.*\}\r\{", start)
         if is_utf8 and start.startswith(b"{") and (says_lines or re.match(rb"\{.*\}\s*\n\s*\{", start)):
             return JsonLinesShard(file, name)
         text = self._text(file, name)

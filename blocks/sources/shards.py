@@ -23,6 +23,7 @@ Names: TypeAlias = tuple[str, ...]
 CHUNK_BYTES = 8 << 20
 """The size of a chunk, where the format leaves that open."""
 _FEWEST_KEPT = 2
+_LEAST_BYTES_RELEASED = 1 << 20
 
 
 class Shard(ABC):
@@ -127,6 +128,13 @@ class Chunks:
         return np.searchsorted(self.bounds[1:].astype(positions.dtype), positions, "right")
 
 
+def _release_unused() -> None:
+    """Reading a chunk takes several times its size, which Arrow's allocator would keep for each thread."""
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()
+
+
 class HeldChunk:
     """A chunk is in memory for as long as anyone keeps this."""
 
@@ -165,6 +173,8 @@ class ChunkCache:
                 if held.table is None:
                     table = read()
                     held.nbytes, held.table = table.get_total_buffer_size(), table
+                    if held.nbytes > _LEAST_BYTES_RELEASED:
+                        _release_unused()
         if keep:
             # Threads that each go through a chunk of their own must not push one another's out.
             self._own.last = held

@@ -421,3 +421,8 @@ def test_a_test_split_of_minus_ones_has_no_labels_unless_training_has_that_one(l
     write_parquet(tmp_path / "test.parquet", {"text": ["new", "newer"], "label": [-1, -1]})
     target = RegressionBlock if 0.5 in labels else CategoryBlock
     assert len(TextDataLoaders.from_table(tmp_path, y_block=target, bs=4).test.one_batch()) == members
+
+
+def test_lines_may_end_in_a_carriage_return_alone(tmp_path):
+    (file := tmp_path / "a.jsonl").write_bytes(LINES.replace("\n", "\r").encode())
+    assert read_table(file)[:].to_dict("records") == RECORDS
