@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import os
 import time
 from abc import abstractmethod
@@ -125,6 +126,9 @@ class RecordingColumn(Column, Generic[Other, Header]):
                 self._later[source.key] = known
         return Recording(source, known[1], stamp)
 
+    def open_all(self, rows: Ints, run: Run) -> list[Recording[Other, Header]]:
+        return each_row(lambda index: self.open(int(rows[index])), rows, run)
+
     def remote_blob(self, row: int) -> Blob | None:
         """The file to fetch ahead of a row's batch. Of a long one, only the part that is decoded is fetched."""
         value = self._values[row]
@@ -200,6 +204,13 @@ class RecordingColumn(Column, Generic[Other, Header]):
         if objections := {row: why for row, header in enumerate(headers) if (why := self.objection(header))}:
             cells.refuse(list(objections), "do not fit the block", "", lambda row: f"It {objections[row]}")
         return headers
+
+
+def over_limit(seconds: float, limit: float, other_fix: str = "") -> str | None:
+    """The objection to a recording that lasts longer than `max_duration`."""
+    if seconds <= limit:
+        return None
+    return f"lasts {seconds:.6g} s, over the limit of {limit:g} s. Pass max_duration={math.ceil(seconds)}{other_fix}."
 
 
 def each_row(task: Callable[[int], Result], rows: Ints, run: Run) -> list[Result]:

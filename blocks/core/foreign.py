@@ -41,6 +41,13 @@ RENAMED: dict[str, tuple[str, ...]] = {
     "dep_var": ("y_names",),
     "max_length": ("max_len",),
     "seq_len": ("max_len",),
+    "sample_rate": ("rate",),
+    "sampling_rate": ("rate",),
+    "sr": ("rate",),
+    "num_frames": ("frames",),
+    "frames_per_clip": ("frames",),
+    "frame_rate": ("fps",),
+    "duration": ("frames", "fps"),
 }
 
 ADVICE: dict[str, str] = {

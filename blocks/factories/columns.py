@@ -17,6 +17,7 @@ from blocks.kinds.vision.imaging.source import is_pil
 from blocks.sources.cells import DATE, is_code, shape_of
 from blocks.sources.columns import find_column
 from blocks.sources.containers import is_missing
+from blocks.sources.copies import samples_in
 from blocks.sources.getters import ColReader
 from blocks.sources.stored import AnyTable, StoredTable, folder_of, sample_of
 
@@ -129,7 +130,9 @@ def file_reader(
         holds_files = True
     else:
         cells = sample_of(table, [column])[column]
-        holds_files = cells.dtype == object and any(map(is_picture, cells))
+        holds_files = cells.dtype == object and any(
+            is_picture(each) or samples_in(each) is not None for each in cells
+        )
     if holds_files:
         if folder or suff:
             raise DataError(

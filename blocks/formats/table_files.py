@@ -16,7 +16,7 @@ from blocks.core.threads import Progress
 from blocks.core.types import Ints
 from blocks.io.archives import members
 from blocks.io.blob import AbsentBlob, Blob, changed, version_of
-from blocks.io.files import IMAGE_EXTENSIONS
+from blocks.io.files import AUDIO_EXTENSIONS, IMAGE_EXTENSIONS, VIDEO_EXTENSIONS
 from blocks.io.shelf import current_shelf
 from blocks.sources.features import CLASS_TEXT, JSON, NPY, features_of
 from blocks.sources.shards import CHUNK_BYTES, MemoryShard, Names, Shard, bounds_of_counts
@@ -395,17 +395,19 @@ class TarShard(_FileShard):
 
     @classmethod
     def settle(cls, shards: Sequence[Self], *, with_keys: bool) -> None:
-        """Give shards their columns. Photos that are `jpg` in one row and `png` in another are one column."""
+        """Give shards their columns. Files of one kind, as `jpg` in one row and `png` in another, are one column."""
         import pyarrow as pa
 
         counts: Counter[str] = Counter()
         for shard in shards:
             counts.update({name: np.count_nonzero(spans[:, 0]) for name, spans in shard._spans.items()})
-        usual, *others = [name for name, _ in counts.most_common() if f".{name}" in IMAGE_EXTENSIONS] or [""]
-        for other in others:
-            if not any(shard._has(usual) @ shard._has(other) for shard in shards):
-                for shard in shards:
-                    shard._merge(other, usual)
+        for alike in (IMAGE_EXTENSIONS, AUDIO_EXTENSIONS, VIDEO_EXTENSIONS):
+            usual, *others = [name for name, _ in counts.most_common() if f".{name}" in alike] or [""]
+            for other in others:
+                if not any(shard._has(usual) @ shard._has(other) for shard in shards):
+                    del counts[other]
+                    for shard in shards:
+                        shard._merge(other, usual)
         for shard in shards:
             kinds = {name: name.rpartition(".")[2] for name in shard._spans}
             # Inputs come first, as in other tables.

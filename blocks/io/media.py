@@ -10,8 +10,9 @@ from blocks.io.blob import Blob
 
 if TYPE_CHECKING:
     from av.container import InputContainer
+    from av.stream import Stream
 
-VIDEO_DEMUXERS = "mov,matroska,avi,flv,mpeg,mpegts,asf,ogg,gif"
+VIDEO_DEMUXERS = "mov,matroska,avi,flv,mpeg,mpegts,asf,ogg,gif,mxf"
 _MATROSKA, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 _MP4_STARTS = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
 _MP4_CONTENTS = (b"moov", b"mdat", b"moof")
@@ -20,13 +21,12 @@ _MOST_BOXES = 16
 UNSTATED_SIZE = 0x7FFF0000
 
 
-class UnknownFormat(Exception):
-    """The bytes are in none of the formats that were asked for."""
-
-
 @contextmanager
-def open_container(blob: Blob, formats: str) -> Iterator["InputContainer"]:
-    """`formats` names FFmpeg's demuxers. Without such a list, a playlist could have it open any file or URL."""
+def open_container(blob: Blob, formats: str, wanted: str) -> Iterator["InputContainer"]:
+    """`formats` names FFmpeg's demuxers. Without such a list, a playlist could have it open any file or URL.
+
+    `wanted` says in a refusal what the file should have been.
+    """
     import av
 
     # FFmpeg would decode the first frames to learn what the caller's own decoding tells anyway.
@@ -34,10 +34,23 @@ def open_container(blob: Blob, formats: str) -> Iterator["InputContainer"]:
     with blob.open() as file:
         try:
             container = av.open(file, "r", options=options, metadata_errors="replace")
-        except av.FFmpegError as error:
-            raise UnknownFormat from error
+        except av.FFmpegError:
+            raise fault(blob, f"is damaged, or is no {wanted}.") from None
         with container:
             yield container
+
+
+def take_track(blob: Blob, track: "Stream", usual_codec: str) -> None:
+    """Refuse a track that cannot be decoded, and have the demuxer pass over the bytes of all others."""
+    from av.stream import Discard
+
+    if track.codec_context is None:
+        raise fault(
+            blob, f"is in a codec that PyAV cannot decode. Encode it again, such as in {usual_codec}."
+        )
+    for other in track.container.streams:
+        if other.index != track.index:
+            other.discard = Discard.all
 
 
 def require_whole_file(blob: Blob) -> None:

@@ -275,7 +275,7 @@ class Dataset:
             with torch.device("cpu"):
                 return self.finish(staged)
         for place, (renderer, pending) in enumerate(zip(rendering.renderers, staged.pending, strict=True)):
-            renderer.finish(pending, members, _for_renderer(draws, place))
+            renderer.finish(pending, members, self._for_renderer(draws, place))
         if rendering.mixing is not None:
             rendering.mixing.apply(members, self.pipeline.encoders, draws.fork(_MIXING))
         return tuple(members)
@@ -290,7 +290,7 @@ class Dataset:
                     "A training sample shows several images, so a place in it lies in no one original. Predict "
                     "with dls.test_dl(dls.train.items)."
                 )
-            if found := renderer.placement(self.table.columns, rows, _for_renderer(draws, place), run):
+            if found := renderer.placement(self.table.columns, rows, self._for_renderer(draws, place), run):
                 return found
         raise DataError("These predictions are places in an input image, but no input is an image.")
 
@@ -317,7 +317,7 @@ class Dataset:
         for place, renderer in enumerate(renderers):
             if renderer.partners and self.role is Role.TRAIN:
                 renderer = renderer.joined_by(self._partners(indices, draws, renderer.partners, bad_rows))
-            pending.append(renderer.stage(columns, rows, _for_renderer(draws, place), backend, run))
+            pending.append(renderer.stage(columns, rows, self._for_renderer(draws, place), backend, run))
         return Staged(indices, members, pending, draws)
 
     def _partners(self, indices: Ints, draws: Draws, count: int, bad_rows: Sequence[int]) -> Ints:
@@ -356,6 +356,8 @@ class Dataset:
         stand_ins = self._draws(indices, rows, seed, epoch).fork(_REPLACING).integers(len(self))
         return np.where(rows == row, stand_ins + len(self) * (indices // len(self) + 1), indices)
 
-
-def _for_renderer(draws: Draws, place: int) -> Draws:
-    return draws.fork(_RENDERERS + place) if place else draws
+    def _for_renderer(self, draws: Draws, place: int) -> Draws:
+        """Each renderer has a stream of its own, but all that take windows have that of the first of them."""
+        takes_windows = [each.takes_windows for each in self.rendering.renderers]
+        place = takes_windows.index(True) if takes_windows[place] else place
+        return draws.fork(_RENDERERS + place) if place else draws

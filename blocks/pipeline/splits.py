@@ -19,7 +19,7 @@ from blocks.io.places import as_path, exists, is_file, is_folder, is_url_text
 from blocks.pipeline.values import Field, read_before_split
 from blocks.sources.columns import find_column
 from blocks.sources.containers import is_blank, is_frame, values_at
-from blocks.sources.copies import FEWEST_DISTINCT, groups_of, originals
+from blocks.sources.copies import FEWEST_DISTINCT, groups_of, originals, samples_in
 from blocks.sources.getters import ColReader, ItemGetter, item_path, parent_label
 from blocks.sources.names import holds_unlabelled, is_image_store
 from blocks.sources.source import Getter, Lazy, ListSource, Source
@@ -128,6 +128,8 @@ def _columns(
     if isinstance(values, Streamed):
         if is_text or values.holds_bytes:
             return [replace(values, names=(name,), is_one=True) for name in values.names]
+        if values.is_one and samples_in(values[0]) is not None:
+            return [values]
         if not (values.is_one and isinstance(first := values[0], _FILE)):
             return []
         if not (is_url_text(first) or is_file(first)):
@@ -145,7 +147,8 @@ def _columns(
     if not is_list(values):
         return []
     first = next((each for each in values if not is_blank(each)), None)
-    return [values] if is_text or isinstance(first, (*_FILE, bytes, dict)) else []
+    has_copies = is_text or isinstance(first, (*_FILE, bytes, dict)) or samples_in(first) is not None
+    return [values] if has_copies else []
 
 
 def _files_in_items(
@@ -163,7 +166,7 @@ def _files_in_items(
                 files |= {key: cell for key, cell in cells if key not in taken and _is_a_file(cell)}
     # If the function only picks one of them, the others may be masks, of which many are blank alike.
     given = field.results.values.get(int(rows.positions[0]))
-    picked = [key for key, cell in files.items() if type(cell) is type(given) and cell == given]
+    picked = [key for key, cell in files.items() if type(cell) is type(given) and _is_same(cell, given)]
     # A source of its own, so that the loaders do not take these columns for ones to read ahead.
     apart, found = Source.of(rows.data), list[Sequence[object]]()
     for key in picked or files:
@@ -177,10 +180,15 @@ def _files_in_items(
     return list(map(_urls_as_text, found))
 
 
+def _is_same(cell: object, other: object) -> bool:
+    return cell is other or (samples_in(cell) is None and cell == other)
+
+
 def _is_a_file(cell: object) -> bool:
     if isinstance(cell, str):
         return os.path.isfile(cell)  # noqa: PTH113  It takes any text.
-    return isinstance(cell, bytes | os.PathLike) or (isinstance(cell, dict) and "bytes" in cell)
+    is_record = isinstance(cell, dict) and "bytes" in cell
+    return isinstance(cell, bytes | os.PathLike) or is_record or samples_in(cell) is not None
 
 
 def _item_files(rows: Source, strings_are_texts: bool = False) -> Sequence[FilePath] | None:

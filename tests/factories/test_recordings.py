@@ -37,7 +37,7 @@ from blocks import (
     parent_label,
 )
 from blocks.cli import main
-from blocks.core.errors import StorageError
+from blocks.core.errors import KeywordError, StorageError
 from examples import spoken_digits
 from tests.making import same_batches
 from tests.recordings import cut, numbered, numbers_in, tone, write_sound, write_video
@@ -357,8 +357,12 @@ def test_a_shard_of_sounds_in_several_formats_is_one_column_with_its_labels(root
             (tmp_path / "label").write_text(file.parent.name)
             archive.add(file, file.name)
             archive.add(tmp_path / "label", f"{file.stem}.cls")
-    dls = AudioDataLoaders.from_table(shard, 0, "cls", rate=8000, duration=0.25, valid_pct=0, shuffle=False)
-    assert torch.equal(dls.one_batch()[0], dls.test_dl(files).one_batch()[0])
+    dls = AudioDataLoaders.from_table(
+        shard, 0, "cls", rate=8000, duration=1.5, valid_pct=0, bs=12, shuffle=False
+    )
+    sounds, labels = dls.one_batch()
+    assert torch.equal(sounds, dls.test_dl([files[row] for row in dls.train.indices]).one_batch()[0])
+    assert [dls.vocab[each] for each in labels] == [files[row].parent.name for row in dls.train.indices]
     assert main(["check", str(shard)]) == 0 and "AudioDataLoaders.from_table" in capsys.readouterr().out
 
 
@@ -379,7 +383,7 @@ def test_the_check_and_a_refusal_find_a_tables_files_in_a_folder_beside_it(suffi
     [(AudioDataLoaders, "sample_rate", "`rate`"), (VideoDataLoaders, "duration", "`frames` or `fps`")],
 )
 def test_another_librarys_keyword_is_answered_with_ours(factory, keyword, ours):
-    with pytest.raises(blocks.KeywordError, match=f"here is {ours}"):
+    with pytest.raises(KeywordError, match=f"here is {ours}"):
         factory.from_folder(".", **{keyword: 1})
 
 

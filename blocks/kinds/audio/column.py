@@ -1,6 +1,5 @@
 """The column of sounds, which decodes a window of each and keeps what it has decoded."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TypeAlias
@@ -8,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from blocks.api.cells import Cells
-from blocks.api.recordings import Recording, RecordingColumn
+from blocks.api.recordings import Recording, RecordingColumn, over_limit
 from blocks.core.spec import Spec
 from blocks.core.tags import saved_as
 from blocks.core.types import Array
@@ -82,10 +81,8 @@ class AudioColumn(RecordingColumn[Samples, SoundHeader]):
                 f"transcript. {fix}. If a part can stand for the whole, pass crop=True."
             )
         limit = form.max_duration or (LONGEST_CROPPED if form.window else LONGEST_WHOLE)
-        if header.seconds > limit:
-            window = "" if form.window else ", or take a window of each sound with `duration`"
-            return f"{lasts}, over the limit of {limit:g} s. Pass max_duration={math.ceil(header.seconds)}{window}."
-        return None
+        window = "" if form.window else ", or take a window of each sound with `duration`"
+        return over_limit(header.seconds, limit, window)
 
     def length(self, header: SoundHeader) -> int:
         """How many samples a batch gets of it."""

@@ -22,11 +22,11 @@ from blocks.io.blob import Blob
 from blocks.io.media import (
     UNSTATED_SIZE,
     VIDEO_DEMUXERS,
-    UnknownFormat,
     cut_short,
     fault,
     open_container,
     require_whole_file,
+    take_track,
 )
 
 if TYPE_CHECKING:
@@ -293,23 +293,36 @@ def _require_all_samples(blob: Blob, file: "SoundFile") -> None:
         raise EOFError("its last samples are missing")
 
 
+@contextmanager
+def _ffmpeg_file(blob: Blob) -> Iterator["InputContainer"]:
+    with open_container(
+        blob, _DEMUXERS, "sound in a known format such as WAV, FLAC, MP3, Ogg or M4A"
+    ) as container:
+        if not container.streams.audio:
+            raise fault(blob, "has no sound track.")
+        take_track(blob, stream := _track(container), "FLAC")
+        if (container.format.name, stream.codec.name) == ("caf", "alac"):
+            # Its last frame holds no padding, but FFmpeg would take off as much as the header names.
+            stream.codec_context.options = {"flags2": "+skip_manual"}
+        yield container
+
+
+def _track(container: "InputContainer") -> "AudioStream":
+    """The one that a player takes, of a film's languages or a screen recording's sources."""
+    return min(
+        container.streams.audio,
+        key=lambda each: (each.codec_context is None, not each.disposition & each.disposition.default),
+    )
+
+
 def _ffmpeg_header(blob: Blob) -> SoundHeader:
     require_whole_file(blob)
-    try:
-        with open_container(blob, _DEMUXERS) as container:
-            return _measured(blob, container)
-    except UnknownFormat:
-        raise fault(
-            blob, "is damaged, or is no sound in a known format such as WAV, FLAC, MP3, Ogg or M4A."
-        ) from None
+    with _ffmpeg_file(blob) as container:
+        return _measured(blob, container)
 
 
 def _measured(blob: Blob, container: "InputContainer") -> SoundHeader:
-    if not container.streams.audio:
-        raise fault(blob, "has no sound track.")
-    stream = container.streams.audio[0]
-    if stream.codec_context is None:
-        raise fault(blob, "is in a codec that PyAV cannot decode. Encode it again, such as in FLAC.")
+    stream = _track(container)
     if not (frames := _next_frames(container, 2)):
         raise fault(blob, "has no samples.")
     if frames[0].format.name.startswith("s64"):
@@ -335,20 +348,20 @@ def _measured(blob: Blob, container: "InputContainer") -> SoundHeader:
 
 def _has_exact_times(container: "InputContainer") -> bool:
     """Others count in milliseconds, which are whole only for Opus, and so are decoded from their start."""
-    codec, name = container.streams.audio[0].codec.canonical_name, container.format.name.partition(",")[0]
+    codec, name = _track(container).codec.canonical_name, container.format.name.partition(",")[0]
     # After a seek in Ogg, FFmpeg gives the frames of FLAC the wrong times.
     return codec == "opus" or (name, codec) == ("ogg", "vorbis") or name in ("mov", "mp3", "flac")
 
 
 def _next_frames(container: "InputContainer", count: int) -> list["AudioFrame"]:
-    packets, frames = container.demux(audio=0), list["AudioFrame"]()
+    packets, frames = container.demux(_track(container)), list["AudioFrame"]()
     while len(frames) < count and (packet := next(packets, None)) is not None:
         frames += _decoded(packet)
     return frames
 
 
 def _frames(container: "InputContainer") -> Iterator["AudioFrame"]:
-    return chain.from_iterable(map(_decoded, container.demux(audio=0)))
+    return chain.from_iterable(map(_decoded, container.demux(_track(container))))
 
 
 def _decoded(packet: "Packet[AudioStream]") -> list["AudioFrame"]:
@@ -379,8 +392,8 @@ def _start_of(frames: list["AudioFrame"]) -> int:
 
 def _ffmpeg_samples(blob: Blob, header: SoundHeader, start: int, stop: int) -> Array:
     parts, at = [np.zeros((0, header.channels), np.float32)], 0
-    with open_container(blob, _DEMUXERS) as container:
-        stream, frames = container.streams.audio[0], []
+    with _ffmpeg_file(blob) as container:
+        stream, frames = _track(container), []
         if (lead_in := start - _LEAD_IN_SECONDS * header.rate) > 0 and _has_exact_times(container):
             origin = _start_of(_next_frames(container, _FRAMES_COMPARED))
             container.seek(int((origin + lead_in) / header.rate / (stream.time_base or 1)), stream=stream)

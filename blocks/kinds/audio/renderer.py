@@ -19,7 +19,7 @@ from blocks.core.draws import Draws
 from blocks.core.errors import DataError
 from blocks.core.spec import Spec
 from blocks.core.tags import saved_as
-from blocks.core.types import Array, Floats, Ints, Member, Run
+from blocks.core.types import Array, Ints, Member, Run
 from blocks.kinds.audio.column import AudioColumn, Sound, SoundForm
 from blocks.kinds.audio.features import MASK
 from blocks.kinds.audio.transforms import (
@@ -75,19 +75,37 @@ class AudioRenderer(Renderer[PendingSounds]):
     def stage(
         self, columns: Sequence[Column], rows: Ints, draws: Draws, backend: Backend, run: Run
     ) -> list[PendingSounds]:
-        places, pending = draws.fork(WINDOWS).uniform(), []
-        led: dict[float | None, Floats] = {}
-        for block in self._blocks:
-            column, form = cast(AudioColumn, columns[block.part.block]), block.form
-            sounds = each_row(lambda index, column=column: column.open(int(rows[index])), rows, run)  # type: ignore[misc]
-            slack = np.array([column.slack(sound.header) for sound in sounds])
-            starts = slack // 2 if draws.is_centred else (places * (slack + 1)).astype(np.int64)
-            # A target's window starts with its input's, even if its sound is a little longer or shorter.
-            seconds = led.setdefault(form.duration, starts / form.rate)
-            if block.part.block >= self._layout.n_inp:
-                starts = np.rint(seconds * form.rate).astype(np.int64).clip(0, slack)
-            pending.append(block.stage(column, sounds, starts.tolist(), rows, draws.fork(_OWN), backend, run))
-        return pending
+        own = [cast(AudioColumn, columns[block.part.block]) for block in self._blocks]
+        sounds = [column.open_all(rows, run) for column in own]
+        slacks = [
+            np.array([column.slack(sound.header) for sound in opened])
+            for column, opened in zip(own, sounds, strict=True)
+        ]
+        return [
+            block.stage(column, opened, starts.tolist(), rows, draws.fork(_OWN), backend, run)
+            for block, column, opened, starts in zip(
+                self._blocks, own, sounds, self._starts(slacks, draws), strict=True
+            )
+        ]
+
+    def _starts(self, slacks: Sequence[Ints], draws: Draws) -> list[Ints]:
+        """Where each block's windows start. A target's starts with its input's, at a time that both sounds allow."""
+        places = draws.fork(WINDOWS).uniform()
+        starts = [
+            each // 2 if draws.is_centred else (places * (each + 1)).astype(np.int64) for each in slacks
+        ]
+        together: dict[float | None, list[int]] = {}
+        for index, block in enumerate(self._blocks):
+            if block.form.duration not in together or block.part.block >= self._layout.n_inp:
+                together.setdefault(block.form.duration, []).append(index)
+        rates = [block.form.rate for block in self._blocks]
+        for first, *targets in together.values():
+            seconds = np.min(
+                [starts[first] / rates[first], *(slacks[each] / rates[each] for each in targets)], 0
+            )
+            for each in (first, *targets):
+                starts[each] = np.rint(seconds * rates[each]).astype(np.int64).clip(0, slacks[each])
+        return starts
 
     def finish(self, pending: Sequence[PendingSounds], members: list[Member], draws: Draws) -> None:
         for block, sounds in zip(self._blocks, pending, strict=True):

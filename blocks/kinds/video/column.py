@@ -1,6 +1,5 @@
 """The column of videos: which frames make a clip, and their pixels, from a file, a folder of frames or the cache."""
 
-import math
 import os
 import re
 from collections.abc import Callable
@@ -16,7 +15,7 @@ from typing import TypeAlias
 import numpy as np
 
 from blocks.api.cells import Cells
-from blocks.api.recordings import Recording, RecordingColumn
+from blocks.api.recordings import Recording, RecordingColumn, over_limit
 from blocks.core.errors import DataError, excerpt
 from blocks.core.tags import saved_as
 from blocks.core.types import Array, Floats, Ints, Size
@@ -128,12 +127,7 @@ class VideoColumn(RecordingColumn[FrameFolder, VideoHeader]):
         if header.codec == FOLDER and not form.folder_fps:
             unknown = "is a folder, which does not say how many of its frames make a second. Pass that as folder_fps=."
             return unknown if form.fps else None
-        if header.seconds > form.max_duration:
-            return (
-                f"lasts {header.seconds:.6g} s, over the limit of {form.max_duration:g} s. If that is right, pass "
-                f"max_duration={math.ceil(header.seconds)}."
-            )
-        return None
+        return over_limit(header.seconds, form.max_duration)
 
     def clip(self, video: Video, place: float, size: Size) -> list[Array]:
         """The frames, which may belong to the cache. `place` runs from 0 for the earliest clip to 1 for the last."""

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from itertools import chain, groupby, islice
+from itertools import chain, dropwhile, groupby, islice
 from operator import itemgetter
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -16,7 +16,7 @@ import numpy as np
 
 from blocks.core.types import Array, Ints, Size
 from blocks.io.blob import Blob
-from blocks.io.media import VIDEO_DEMUXERS, UnknownFormat, fault, open_container, require_whole_file
+from blocks.io.media import VIDEO_DEMUXERS, fault, open_container, require_whole_file, take_track
 from blocks.kinds.vision.imaging.kernels import orient
 
 if TYPE_CHECKING:
@@ -30,8 +30,12 @@ _REORDERED = 32
 _FAR_SECONDS = 10**7
 # These state how long each frame lasts.
 _MPEG_CODECS = ("mpeg1video", "mpeg2video")
-# FFmpeg's numbers for the two curves of high dynamic range.
+_REPACK = "Repack it, which loses nothing: ffmpeg -i FILE -c copy FILE.mkv"
+# FFmpeg's own limit, past which it takes a gap in a transport stream for a new clock.
+_LONGEST_GAP_SECONDS = 10
+# FFmpeg's numbers for the two curves of high dynamic range, and for a P-frame.
 _PQ, _HLG = 16, 18
+_PREDICTED = 2
 _BT2020_TO_BT709 = np.array(
     [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]], np.float32
 )
@@ -69,19 +73,16 @@ class VideoFile:
         if not tracks:
             raise fault(blob, "has no video track.")
         self._blob, self._container, self._stream = blob, container, min(tracks, key=_unlikeliness)
-        if self._stream.codec_context is None:
-            raise fault(blob, "is in a codec that PyAV cannot decode. Encode it again, such as in H.264.")
+        take_track(blob, self._stream, "H.264")
         self._codec = self._stream.codec_context
         # The loader's workers share out the cores.
         self._codec.thread_count = 1
         self._tick = float(self._stream.time_base or 1)
-        self._is_avi, self._is_mpeg = container.format.name == "avi", container.format.name == "mpeg"
-        if container.format.name == "mpegts" or (self._is_mpeg and self._codec.name not in _MPEG_CODECS):
-            raise fault(
-                blob,
-                "is an MPEG stream whose frames cannot be found by time. Repack it, which loses nothing: "
-                "ffmpeg -i FILE -c copy FILE.mkv",
-            )
+        self._is_avi, self._is_mpeg, self._is_transport = (
+            container.format.name == name for name in ("avi", "mpeg", "mpegts")
+        )
+        if self._is_mpeg and self._codec.name not in _MPEG_CODECS:
+            raise fault(blob, f"is an MPEG stream whose frames cannot be found by time. {_REPACK}")
 
     def header(self, max_pixels: int) -> VideoHeader:
         require_pixels(self._blob, (self._codec.height, self._codec.width), max_pixels)
@@ -94,7 +95,9 @@ class VideoFile:
         first = min(_shown(head)) if is_counted else frame.pts or 0
         stamps = np.unique([each for each in _shown(head) if each >= first] or [first])
         last, far = int(stamps[-1]), first + int(_FAR_SECONDS / self._tick)
-        if len(head) == 2 * _REORDERED:
+        if self._is_transport:
+            last = self._last_of_stream()
+        elif len(head) == 2 * _REORDERED:
             last = max(_shown(self._from(far)), default=None) or max(_shown(self._from(first)))
         step = float(np.median(np.diff(stamps))) if len(stamps) > 1 else float(head[0].duration or 1)
         turn = _turn_of(frame)
@@ -105,6 +108,16 @@ class VideoFile:
         return VideoHeader(
             size, self._tick, first, last, step, self._codec.codec.canonical_name, turn, is_counted
         )
+
+    def _last_of_stream(self) -> int:
+        """A transport stream has no index, and its clock may start anew wherever two recordings were joined."""
+        stamps = np.array([(each.dts or 0, each.pts or 0) for each in self._from_start()])
+        gaps = np.diff(stamps[:, 0]) * self._tick
+        if ((gaps < 0) | (gaps > _LONGEST_GAP_SECONDS)).any():
+            raise fault(
+                self._blob, f"is an MPEG stream whose clock jumps, as in joined recordings. {_REPACK}"
+            )
+        return int(stamps[:, 1].max())
 
     def timeline(self, header: VideoHeader, start: float, stop: float) -> Ints:
         """`[N, 2]`: the stamp of every frame that shows from `start` to `stop`, and of the key frame it needs."""
@@ -130,12 +143,18 @@ class VideoFile:
 
         reformatter, found = VideoReformatter(), {}
         # In HEVC a frame that is marked as needed by no other may still serve another temporal layer.
-        skips = header.codec == "h264" and not header.is_counted
+        # A camcorder's stream has a packet for each field, of which every other gives a frame.
+        skips = header.codec == "h264" and not (header.is_counted or self._is_transport)
         for key, group in groupby(sorted(wanted), itemgetter(1)):
             pending = deque(stamp for stamp, _ in group)
             earlier: VideoFrame | None = None
             decoded = self._decoded(header, key, set(pending) if skips else None)
-            for stamp, frame in chain(decoded, [(pending[-1] + 1, None)]):
+            head = list(islice(decoded, 1))
+            # Live encoders mark frames as keys that only begin to refresh the picture, and lean on earlier ones.
+            if key > header.first and not (head and head[0][0] <= key and head[0][1].pict_type != _PREDICTED):
+                rest = [(stamp, header.first) for stamp, _ in wanted if stamp not in found]
+                return found | self.frames(header, rest, size)
+            for stamp, frame in chain(head, decoded, [(pending[-1] + 1, None)]):
                 while pending and pending[0] <= stamp:
                     # Older codecs have packets that give no frame, and stand for the one before.
                     if (shown := frame if pending[0] == stamp else None if skips else earlier) is None:
@@ -169,28 +188,34 @@ class VideoFile:
                 yield stored.popleft() if stored else frame.pts or 0, frame
 
     def _packets(self) -> Iterator["Packet[VideoStream]"]:
-        time = 0
-        for packet in self._container.demux(self._stream):
+        time, packets = 0, self._container.demux(self._stream)
+        # A transport stream may start anywhere, and so may a seek in it.
+        for packet in dropwhile(lambda each: self._is_transport and not each.is_keyframe, packets):
             if self._is_avi:
                 packet.pts = packet.dts
             elif self._is_mpeg:
                 # Only some of its frames have a time, and FFmpeg's guess at the others depends on where it starts.
                 packet.pts, time = time, time + (packet.duration or 0)
-            if packet.is_corrupt:
+            # Segments that were joined only break a transport stream's count. Its true damage shows in decoding.
+            if packet.is_corrupt and not self._is_transport:
                 raise EOFError("a frame is not whole")
             if packet.size and packet.pts is not None:
                 yield packet
+
+    def _from_start(self) -> Iterator["Packet[VideoStream]"]:
+        """For MPEG streams, whose start a seek by time may miss."""
+        self._container.seek(0, unsupported_byte_offset=True)
+        self._codec.flush_buffers()
+        return self._packets()
 
     def _from(self, stamp: int) -> Iterator["Packet[VideoStream]"]:
         """The packets from a key frame that shows no later than `stamp`, or else from the first."""
         import av
 
-        if self._is_mpeg:
-            self._container.seek(0, unsupported_byte_offset=True)
-            self._codec.flush_buffers()
-            return self._packets()
         back, earliest = 0, min(self._stream.start_time or 0, stamp)
         while True:
+            if self._is_mpeg or (self._is_transport and stamp - back <= earliest):
+                return self._from_start()
             # A seek goes by when frames are decoded, so it may land on one that is shown too late.
             with suppress(av.FFmpegError):
                 self._container.seek(max(stamp - back, earliest), stream=self._stream)
@@ -204,13 +229,9 @@ class VideoFile:
 
 @contextmanager
 def open_video(blob: Blob) -> Iterator[VideoFile]:
-    try:
-        with open_container(blob, VIDEO_DEMUXERS) as container:
-            yield VideoFile(blob, container)
-    except UnknownFormat:
-        raise fault(
-            blob, "is damaged, or is no video in a known format such as MP4, MOV, WebM, MKV or AVI."
-        ) from None
+    wanted = "video in a known format such as MP4, MOV, WebM, MKV or AVI"
+    with open_container(blob, VIDEO_DEMUXERS, wanted) as container:
+        yield VideoFile(blob, container)
 
 
 def read_header(blob: Blob, max_pixels: int) -> VideoHeader:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from blocks.api.encoder import Column, RowError
 from blocks.api.normalize import Normalize
-from blocks.api.recordings import WINDOWS, each_row
+from blocks.api.recordings import WINDOWS
 from blocks.api.renderer import Backend, Layout, Renderer, RenderOptions
 from blocks.api.transform import FIRST_BATCH_PURPOSE, Function, Step, Transform, steps_of, unwrapped
 from blocks.core.draws import Draws
@@ -93,7 +93,7 @@ class VideoRenderer(Renderer[PendingImages]):
         run: Run,
     ) -> Sequence[PendingImages]:
         count = self._frames[block]
-        frames = _ClipFrames(column, each_row(lambda index: column.open(int(rows[index])), rows, run), places)
+        frames = _ClipFrames(column, column.open_all(rows, run), places)
 
         def by_clip(task: Callable[[int], None], tasks: int) -> None:
             """One worker takes all the frames of a clip, in order, since they are decoded together."""

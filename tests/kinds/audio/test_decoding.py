@@ -3,6 +3,7 @@
 import itertools
 import struct
 
+import av
 import numpy as np
 import pytest
 import scipy.io.wavfile
@@ -246,3 +247,14 @@ def test_joined_files_give_all_their_parts_or_are_refused(tmp_path):
 def test_a_telephones_gsm_in_which_libsndfile_cannot_seek_is_read(tmp_path):
     [samples] = whole([write_sound(tmp_path / "a.wav", tone(400, 8000, 2), 8000, "GSM610")], 8000)
     assert (len(samples), pitch(samples, 8000)) == (16000, 400)
+
+
+def test_of_several_tracks_the_default_one_is_read(tmp_path):
+    with av.open(file := tmp_path / "a.mp4", "w") as container:
+        streams = {hz: container.add_stream("aac", rate=16000, layout="mono") for hz in (300, 700)}
+        streams[700].disposition = av.stream.Disposition.default
+        for hz, stream in streams.items():
+            frame = av.AudioFrame.from_ndarray(tone(hz, 16000, 1)[None], format="fltp", layout="mono")
+            frame.rate, frame.pts = 16000, 0
+            container.mux([*stream.encode(frame), *stream.encode()])
+    assert pitch(whole([file], 16000)[0], 16000) == pytest.approx(700, abs=1)

@@ -37,6 +37,7 @@ FILES = {
     "plain.mp4": {"bf": "0"},
     "b_frames.mp4": B_FRAMES,
     "open_groups.mp4": {"x264-params": "bframes=3:b-adapt=0:scenecut=0:open-gop=1"},
+    "intra_refresh.mp4": {"x264-params": "intra-refresh=1:bframes=0"},
     "fragments.mp4": {**B_FRAMES, "muxer": {"movflags": "frag_keyframe+empty_moov"}},
     "b_frames.mov": B_FRAMES,
     "hevc.mov": {
@@ -54,6 +55,8 @@ FILES = {
     "b_frames.flv": B_FRAMES,
     "mpeg1.mpg": {"codec": "mpeg1video"},
     "b_frames.mpg": {"codec": "mpeg2video", "bf": "2"},
+    "b_frames.mts": B_FRAMES,
+    "mpeg2.ts": {"codec": "mpeg2video", "bf": "2"},
     "a.wmv": {"codec": "wmv2"},
     "a.ogv": {"codec": "libvpx", "deadline": "realtime"},
 }
@@ -309,9 +312,13 @@ def test_a_file_that_states_no_size_and_ends_within_a_frame_is_refused_while_bui
         alone(VideoBlock(8), [file])
 
 
-def test_a_transport_stream_is_refused_with_the_way_to_repack_it(tmp_path):
-    with pytest.raises(DataError, match="MPEG stream.*-c copy"):
-        alone(VideoBlock(8), [write_video(tmp_path / "a.mts", 30)])
+def test_a_transport_stream_may_start_anywhere_but_its_clock_may_not_jump(tmp_path):
+    data = write_video(tmp_path / "a.ts", 36, bf="0", sc_threshold="0").read_bytes()
+    with av.open(tmp_path / "a.ts") as container:
+        fifth = [packet.pos for packet in container.demux()][5]
+    assert numbers_in(clip_of(data[fifth:], 24)) == list(range(12, 36))
+    with pytest.raises(DataError, match="clock jumps.*-c copy"):
+        alone(VideoBlock(8), [data + data])
 
 
 def test_empty_cut_and_wrong_files_are_listed_together_or_skipped(counting, tmp_path):
