@@ -119,6 +119,10 @@ class Cache(ABC):
     def put(self, key: Hashable, stamp: Hashable, array: Array) -> None:
         """Keep a contiguous uint8 or float32 array of three axes, if there is room. It is not copied."""
 
+    def has_room(self, count: int) -> bool:
+        """Whether an array of `count` bytes may still be kept."""
+        return True
+
 
 def run_cache(options: LoaderOptions) -> Cache:
     """A cache that lasts as long as its column, and that the loader's workers can fill."""
@@ -148,6 +152,9 @@ class MemoryCache(Cache):
     def get(self, key: Hashable, stamp: Hashable) -> Array | None:
         entry = self._entries.get(key)
         return entry[1] if entry is not None and entry[0] == hash(stamp) else None
+
+    def has_room(self, count: int) -> bool:
+        return self._budget.used + count + _BOOKKEEPING_BYTES <= self._budget.limit
 
     def put(self, key: Hashable, stamp: Hashable, array: Array) -> None:
         # Each worker of a torch DataLoader would fill a copy of its own, and lose it with the epoch.

@@ -108,6 +108,8 @@ def settings_for(url: str, options: Mapping[str, Any]) -> str:
         config["service_account_key"] = json.dumps(dict(token))
     elif scheme == "gs" and token not in (None, "google_default", "cloud"):
         config["application_credentials" if os.path.isfile(token) else "bearer_token"] = str(token)  # noqa: PTH113
+    if scheme == "s3":
+        require_extra("remote", "boto3")
     client = {
         "allow_http": True,
         "allow_invalid_certificates": options.get("verify") is False,
