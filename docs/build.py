@@ -1,8 +1,8 @@
 """Builds the site with Sphinx, as settings.ini says: the pages, the executed notebooks and the reference."""
 
+import argparse
 import configparser
 import importlib.metadata
-import inspect
 import os
 import shutil
 import sys
@@ -13,29 +13,12 @@ from typing import Any
 
 import nbclient
 import nbformat
+import reference
 from sphinx.application import Sphinx
-from sphinx.ext.napoleon import GoogleDocstring
 
 import blocks
-from blocks.dataloaders.loader import Loader
-from blocks.dataloaders.split import Datasets, Split
-from blocks.report.check.report import Report
 
 ROOT = Path(__file__).resolve().parent.parent
-
-REFERENCE_SECTIONS = {
-    "DataBlock and DataLoaders": ("blocks.datablock", "blocks.dataloaders"),
-    "Factories": ("blocks.factories",),
-    "Transforms": (
-        "blocks.kinds.vision.transforms",
-        "blocks.api.transform",
-        "blocks.api.normalize",
-        "blocks.api.mix",
-    ),
-    "Blocks": ("blocks.kinds", "blocks.api"),
-    "Getters and splitters": ("blocks.sources", "blocks.io", "blocks.formats"),
-    "Errors": ("blocks.core",),
-}
 
 
 def read_settings() -> configparser.ConfigParser:
@@ -82,44 +65,12 @@ def navigation(settings: configparser.ConfigParser) -> str:
     return "\n" + "\n\n".join(trees) + "\n"
 
 
-def entry(path: str, value: Any) -> str:
-    if inspect.isfunction(value):
-        return f".. autofunction:: {path}"
-    if not inspect.isclass(value):
-        return f".. py:data:: {path}\n   :value: {value!r}"
-    # What DataLoaders inherits is shown once, and not again under every factory.
-    hooks = "FastaiLoaders, FastaiLoader, LightningLoader"
-    inherited = f"\n   :inherited-members: {hooks}" if value in (blocks.DataLoaders, Loader) else ""
-    undocumented = "\n   :undoc-members:" if value in (blocks.DataLoaders, Loader) else ""
-    return f".. autoclass:: {path}\n   :members:{inherited}{undocumented}"
-
-
-def reference() -> str:
-    sections: dict[str, list[str]] = {title: [] for title in REFERENCE_SECTIONS}
-    for name in blocks.__all__:
-        value = getattr(blocks, name)
-        module = value.__module__ if callable(value) else ""
-        homes = (title for title, layers in REFERENCE_SECTIONS.items() if module.startswith(layers))
-        sections.setdefault(next(homes, "Constants"), []).append(entry(f"blocks.{name}", value))
-    returned = (Loader, Split, Datasets, Report)
-    sections["What calls return"] = [entry(f"{each.__module__}.{each.__name__}", each) for each in returned]
-    parts = ["Reference\n=========", "`from blocks import *` gives every name above `What calls return`_."]
-    for title, entries in sections.items():
-        parts += [f"{title}\n{'-' * len(title)}", *entries]
-    return "\n\n".join(parts) + "\n"
-
-
-def format_arguments(app: Sphinx, kind: str, name: str, value: Any, options: Any, lines: list[str]) -> None:
-    """Lays out `Args:` sections. Napoleon's own hook would also read a property's `Words: more` as a type."""
-    lines[:] = GoogleDocstring(lines, what="function").lines()
-
-
 def gather_sources(settings: configparser.ConfigParser, folder: Path) -> None:
     """Sphinx reads one folder, and the pages stay plain Markdown, so its input is put together here."""
     notebooks = settings["notebooks"]["folder"]
     shutil.copytree(ROOT / "docs", folder)
     shutil.copytree(ROOT / notebooks, folder / notebooks, ignore=shutil.ignore_patterns(".*"))
-    (folder / "reference.rst").write_text(reference(), encoding="utf-8")
+    reference.write(folder)
     with (folder / "index.md").open("a", encoding="utf-8") as index:
         index.write(navigation(settings))
 
@@ -141,14 +92,19 @@ def execute_all(settings: configparser.SectionProxy, sources: Path) -> None:
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="leave the notebooks without their outputs")
+    arguments = parser.parse_args()
     settings = read_settings()
     with tempfile.TemporaryDirectory() as scratch:
         sources, built = Path(scratch, "sources"), Path(scratch, "html")
         gather_sources(settings, sources)
-        execute_all(settings["notebooks"], sources)
+        if not arguments.quick:
+            execute_all(settings["notebooks"], sources)
         options = sphinx_options(settings)
         sphinx = Sphinx(sources, None, built, Path(scratch, "trees"), "html", options, warningiserror=True)
-        sphinx.connect("autodoc-process-docstring", format_arguments)
+        sphinx.connect("autodoc-process-docstring", reference.format_docstring)
+        sphinx.connect("autodoc-process-signature", reference.shorten_signature)
         sphinx.build()
         shutil.copytree(built, ROOT / settings["site"]["output"], dirs_exist_ok=True)
     print(f"The site starts at {Path(settings['site']['output'], 'index.html')}")

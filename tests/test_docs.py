@@ -1,5 +1,6 @@
 """Runs the Python examples of the README and of docs/, each page in a namespace of its own."""
 
+import doctest
 import io
 import json
 import os
@@ -17,12 +18,14 @@ from PIL import Image
 import blocks
 from blocks.cli import main
 from blocks.cli.formats import known_formats
+from examples.ranks import Double, RankBlock, RankEncoder, RankOptions
 from examples.samples import SETS
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = re.compile(
     r"^```python\n(?P<code>.*?)^```\n"
-    r"(?:\n```\w*\n(?P<kind>\w+(?:Error|Warning)): (?P<message>.*?)\n```$|\n!\[[^]]*\]\((?P<picture>[^)]+)\))?",
+    r"(?:\n```\w*\n(?P<kind>\w+(?:Error|Warning)): (?P<message>.*?)\n```$|\n!\[[^]]*\]\((?P<picture>[^)]+)\)"
+    r"|\nThis prints:\n\n```text\n(?P<printed>.*?)\n```$)?",
     re.MULTILINE | re.DOTALL,
 )
 HUB_MODEL = re.compile(
@@ -66,6 +69,8 @@ def run_page(tmp_path, monkeypatch, hub, capsys):
             padding = "\n" * text.count("\n", 0, example.start("code"))
             run_example(compile(padding + example["code"], page, "exec"), example, vars(module))
             printed = capsys.readouterr().out
+            if example["printed"]:
+                assert reads_as(printed, example["printed"]), printed
             if example["picture"] and os.environ.get("BLOCKS_REDRAW"):
                 redraw(page.parent / example["picture"], printed)
             plt.close("all")
@@ -82,8 +87,17 @@ def run_example(code, example, names):
     with pytest.raises((blocks.BlocksError, blocks.DataWarning)) as caught:
         exec(code, names)
     assert example["kind"] in [kind.__name__ for kind in type(caught.value).__mro__]
-    message = re.sub(r"\\+", "/", str(caught.value)).replace(f"{Path.cwd().as_posix()}/", "")
-    assert message.split() == example["message"].split()
+    assert from_here(str(caught.value)).split() == example["message"].split()
+
+
+def from_here(text):
+    return re.sub(r"\\+", "/", text).replace(f"{Path.cwd().as_posix()}/", "")
+
+
+def reads_as(printed, shown):
+    """A page may wrap long lines, and write `...` for what it leaves out."""
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    return doctest.OutputChecker().check_output(shown, from_here(printed), flags)
 
 
 def redraw(file, printed):
@@ -111,23 +125,39 @@ def test_the_guides_kind_of_data_is_the_example_file():
     assert len(example.splitlines()) < 80
 
 
-def test_rank_block_gives_the_share_of_training_rows_below_also_once_loaded(run_page):
-    page = run_page(GUIDE)
-    training, new = np.array([price for price, _ in page.ranked.train.items]), [-1, 900, 5000, 10**6]
+def ranked_prices(**transforms):
+    prices = [(number**2, "dear" if number > 50 else "cheap") for number in range(100)]
+    return blocks.DataBlock((RankBlock, blocks.CategoryBlock), **transforms).dataloaders(prices, bs=8)
+
+
+def test_rank_block_gives_the_share_of_training_rows_below_also_once_loaded(tmp_path):
+    dls = ranked_prices()
+    training, new = np.array([price for price, _ in dls.train.items]), [-1, 900, 5000, 10**6]
     with pytest.warns(blocks.DataWarning, match="RankEncoder"):
-        page.ranked.save("ranked.json")
-    loaded = blocks.load("ranked.json", functions={"RankEncoder": page.RankEncoder})
-    for loaders in (page.ranked, loaded):
+        dls.save(tmp_path / "ranked.json")
+    functions = {"RankEncoder": RankEncoder, "RankOptions": RankOptions}
+    loaded = blocks.load(tmp_path / "ranked.json", functions=functions)
+    for loaders in (dls, loaded):
         (ranks,) = loaders.test_dl(new).one_batch()
         assert ranks.tolist() == pytest.approx([(training < price).mean() for price in new], abs=0.02)
     with pytest.raises(blocks.DataError, match="1 of 2 rows have no number"):
         loaded.test_dl([1.0, float("nan")])
 
 
-def test_the_guides_renderer_doubles_in_training_only(run_page):
-    dls = run_page(GUIDE).doubled
+def test_rank_renderer_doubles_in_training_only():
+    dls = ranked_prices(batch_tfms=Double())
     for loader, factor in ((dls.train, 2), (dls.valid, 1)):
         assert max(ranks.max() for ranks, _ in loader) / factor == pytest.approx(0.8, abs=0.21)
+
+
+def test_rank_renderer_is_saved_and_doubles_for_augment(tmp_path):
+    dls = ranked_prices(batch_tfms=Double())
+    with pytest.warns(blocks.DataWarning, match="RankOptions"):
+        dls.save(tmp_path / "ranked.json")
+    functions = {"RankEncoder": RankEncoder, "RankOptions": RankOptions, "Double": Double()}
+    loaded = blocks.load(tmp_path / "ranked.json", functions=functions)
+    for augment, rank in ((False, 1), (True, 2)):
+        assert loaded.test_dl([10**6], augment=augment).one_batch()[0].tolist() == [rank]
 
 
 def test_shear_moves_a_point_sideways_with_its_pixels_in_training_only(run_page):

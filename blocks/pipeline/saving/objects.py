@@ -1,4 +1,4 @@
-"""The state of a user's own block or encoder. The file holds that, and `load` is given the class."""
+"""The state of a user's own block, encoder or render options. The file holds that, and `load` is given the class."""
 
 import base64
 import copy
@@ -15,6 +15,7 @@ import torch
 
 from blocks.api.block import Block
 from blocks.api.encoder import Encoder
+from blocks.api.renderer import RenderOptions
 from blocks.core.checks import called
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.tags import TAGS
@@ -27,10 +28,11 @@ _COLLECTIONS: dict[str, type] = {"list": list, "set": set, "frozenset": frozense
 _MAPPINGS: dict[str, type] = {"dict": dict, "Counter": Counter, "OrderedDict": OrderedDict}
 
 Pairs = Iterable[tuple[str, object]]
+Stateful = Block | Encoder | RenderOptions
 
 
 def pack_object(
-    given: Block | Encoder, fitted: Collection[str] | None, pack: Callable[[object], Json]
+    given: Stateful, fitted: Collection[str] | None, pack: Callable[[object], Json]
 ) -> dict[str, Json]:
     """The arguments of `restore`. `fitted` names what was learnt from the data; with `None`, all of it was."""
     fields = _arguments_of(type(given))

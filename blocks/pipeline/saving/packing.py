@@ -18,6 +18,7 @@ import torch
 from blocks.api.block import Block
 from blocks.api.encoder import Encoder
 from blocks.api.per_value import ValueEncoder
+from blocks.api.renderer import RenderOptions
 from blocks.api.transform import Function, Stage, TrainOnly, Transform, read_transforms
 from blocks.core.checks import bad_value, did_you_mean, require_callable
 from blocks.core.errors import BlocksError, DataError, excerpt, listing, printable, warn
@@ -29,7 +30,7 @@ from blocks.core.vocab import Vocab
 from blocks.pipeline.pipeline import Pipeline
 from blocks.pipeline.reading import Reading
 from blocks.pipeline.saving.container import Json, damaged, too_new, write
-from blocks.pipeline.saving.objects import STATE_MAKERS, Pairs, pack_object, restore
+from blocks.pipeline.saving.objects import STATE_MAKERS, Pairs, Stateful, pack_object, restore
 
 
 class Need(StrEnum):
@@ -62,7 +63,7 @@ class Own:
     description: str
     need: Need
     class_name: str = ""
-    """For a block or an encoder whose state is in the file: the key under which its class may be given."""
+    """For an object whose state is in the file: the key under which its class may be given."""
 
 
 def how_to_supply(owns: Iterable[Own], file: str) -> str:
@@ -108,6 +109,7 @@ class AbsentTransform(Function):
 
 # Longer strings are stored once: a text block and its tag block share megabytes of tokenizer.
 _LONGEST_INLINE = 1000
+_OWN_BASES: dict[str, type] = {"own class": Block, "own encoder": Encoder, "own options": RenderOptions}
 
 
 class Packing:
@@ -197,7 +199,7 @@ class Packing:
             return {"is": TAGS[value]}
         if isinstance(value, Block):
             return self._object(value, fitted, place, need)
-        if isinstance(value, Encoder):
+        if isinstance(value, Encoder | RenderOptions):
             # Without it not even the form of a batch is known.
             return self._object(value, None, place, Need.INPUTS)
         if callable(value):
@@ -207,9 +209,9 @@ class Packing:
             "number there."
         )
 
-    def _object(self, given: Block | Encoder, fitted: Collection[str] | None, place: str, need: Need) -> Json:
+    def _object(self, given: Stateful, fitted: Collection[str] | None, place: str, need: Need) -> Json:
         return {
-            "is": "own class" if isinstance(given, Block) else "own encoder",
+            "is": next(tag for tag, base in _OWN_BASES.items() if isinstance(given, base)),
             "name": self._name(given, place, need),
             **pack_object(given, fitted, partial(self._value, place=place, need=need)),
         }
@@ -228,9 +230,7 @@ class Packing:
         name = next(each for each in numbered if each not in self.owns)
         shows_arguments = isinstance(given, Block) or type(given).__module__.startswith("torchvision.")
         description = excerpt(given, 200) if shows_arguments else called
-        self.owns[name] = Own(
-            name, place, description, need, called if isinstance(given, Block | Encoder) else ""
-        )
+        self.owns[name] = Own(name, place, description, need, called if isinstance(given, Stateful) else "")
         self.functions[name] = given
         return name
 
@@ -288,8 +288,7 @@ class _Unpacking:
             "pattern": re.compile,
             "to float": _to_float,
             "own": self._own,
-            "own class": partial(self._own_object, Block),
-            "own encoder": partial(self._own_object, Encoder),
+            **{tag: partial(self._own_object, base) for tag, base in _OWN_BASES.items()},
             "own transform": self._own_transform,
             **STATE_MAKERS,
         }
