@@ -7,6 +7,7 @@ import pkgutil
 import re
 import textwrap
 from contextlib import redirect_stdout, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -59,11 +60,11 @@ PAGES = {
     },
     "Tables, arrays and labels": {
         "Factories": public("factories.tabular", "factories.arrays"),
-        "Tables and arrays": public("kinds.tabular", "kinds.array"),
+        "Tables and arrays": [*public("kinds.tabular", "kinds.array"), "blocks.FillStrategy"],
         "Labels": public("kinds.labels"),
     },
     "Transforms": {
-        "For images": public("kinds.vision.transforms"),
+        "For images": [*public("kinds.vision.transforms"), "blocks.PadMode", "blocks.ResizeMethod"],
         "For sound": public("kinds.audio.transforms"),
         "For any batch": public("api.transform", "api.normalize", "api.mix", "api.batches"),
         "Statistics for Normalize": [f"blocks.{name}" for name in blocks.__all__ if name.endswith("_stats")],
@@ -104,6 +105,7 @@ RETURNED = ("Loader", "SavedLoaders", "Split", "Datasets", "Report", "Cells", "P
 FRAMEWORK_BASES = "FastaiFitted, FastaiLoaders, FastaiLoader, LightningLoader, ABC"
 
 
+@cache
 def is_object(path: str) -> bool:
     return path != HELP and not inspect.ismodule(pkgutil.resolve_name(path))
 
