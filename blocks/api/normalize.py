@@ -45,7 +45,10 @@ class Normalize(Transform, RefusesFastai):
 
     With neither, both are measured on up to 2048 training rows when the loaders are built. Among a table's
     `procs` it standardises the continuous columns. For arrays, `axis` is the axis of the batch that holds the
-    channels: -1 for `[B, T, F]`, and 1 for `[B, C, T]`.
+    channels: -1 for `[B, T, F]`, and 1 for `[B, C, T]`. It is 1 for statistics that you give, and for measuring
+    `[B, F]` and `[B, C, H, W]`; to measure any other shape, it must be given.
+
+    `show_batch` and `decode_batch` undo it, as they do a `Normalize` of torchvision or albumentations.
     """
 
     mean: ArrayLike | None = None

@@ -16,7 +16,7 @@ from blocks.dataloaders import DataLoaders
 from blocks.factories.images import ImageDataLoaders
 from blocks.factories.segmentation import SegmentationDataLoaders
 from blocks.factories.text import TextDataLoaders
-from blocks.formats.mask_folder import MaskFolder, usual_endings
+from blocks.formats.mask_folder import IMAGE_FOLDER, MASK_FOLDER, MaskFolder, usual_endings
 from blocks.io.files import IMAGE_EXTENSIONS, get_files, get_image_files, sub_folders
 from blocks.kinds.vision.image import ImageBlock
 from blocks.kinds.vision.imaging.decode import decode_stored
@@ -24,16 +24,14 @@ from blocks.kinds.vision.mask_ids import packed
 from blocks.sources.names import split_named
 from blocks.sources.splitters.base import USUAL_NAMES
 
-_IMAGE_WORD = re.compile(r"(jpeg)?images?|imgs?|photos|pictures|frames")
+_IMAGE_WORD = re.compile(r"(jpeg)?images?|imgs?|photos|pictures|frames|rgb")
 _ANNOTATIONS = r"masks|labels|annotations|annots?|anns|gts?|(ground)?truths?|segmentations?|trimaps"
 _ANNOTATION_WORD = re.compile(
-    rf"{_ANNOTATIONS}|mask|label|annotation|ann|seg|targets?|labeltxt|segmentation\w+"
+    rf"{_ANNOTATIONS}|mask|label|annotation|ann|seg|targets?|labeltxt|segmentation\w+|depths?|disparity|flow"
 )
 # A class may be called `mask` or `label`.
 _PLAIN_ANNOTATION_WORD = re.compile(_ANNOTATIONS)
 
-_IMAGE_FOLDER = re.compile(r"(jpeg)?(images?|imgs?)", re.IGNORECASE)
-_MASK_FOLDER = re.compile(r"masks?|labels?|annotations?|segmentation(class)?|gt|trimaps", re.IGNORECASE)
 _MASK_ENDING = re.compile(r"[-_. ]?(masks?|labels?|seg(mentation)?|gt)", re.IGNORECASE)
 _CODE_FILES = ("codes.txt", "classes.txt", "class_names.txt", "labelmap.txt")
 _MASKS_SURVEYED = 50
@@ -92,9 +90,9 @@ def _cannot_tell(root: Path, images: Path, folder: Path, files: Sequence[Path]) 
     return DataError(
         f"The check cannot tell how the {kinds} files in {excerpt(folder)} annotate the images in "
         f"{excerpt(images)}, so it has read neither.\n"
-        "For masks, name the two folders with --images and --masks. For YOLO's boxes, add a classes.txt or a "
-        f"data.yaml.{part} If these folders are classes, pass --format images. For another format, write a "
-        "DataBlock and call its `check`."
+        "For masks, name the two folders with --images and --masks, and for depth with --images and --depth. For "
+        f"YOLO's boxes, add a classes.txt or a data.yaml.{part} If these folders are classes, pass --format images. "
+        "For another format, write a DataBlock and call its `check`."
     )
 
 
@@ -141,7 +139,7 @@ def split_folders(path: Path) -> dict[str, str]:
 
 def mask_folder(path: Path) -> Path | None:
     """A class may be called `mask`, but then the others are not called `images`."""
-    return _named(path, _IMAGE_FOLDER) and _named(path, _MASK_FOLDER)
+    return _named(path, IMAGE_FOLDER) and _named(path, MASK_FOLDER)
 
 
 def mask_ending(images: Sequence[Path]) -> str | None:
@@ -156,8 +154,8 @@ def mask_ending(images: Sequence[Path]) -> str | None:
 
 def plan_masks(path: Path, given: Arguments) -> Plan:
     require_folder(path)
-    images = given.take("images") or _named(path, _IMAGE_FOLDER) or path
-    masks = given.take("masks") or _named(path, _MASK_FOLDER) or images
+    images = given.take("images") or _named(path, IMAGE_FOLDER) or path
+    masks = given.take("masks") or _named(path, MASK_FOLDER) or images
     files, suffix = list(get_image_files(masks)), given.take("suffix")
     if masks == images:
         if not (suffix := suffix or mask_ending(files)) and "masks" not in given:

@@ -5,12 +5,14 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
 from blocks.api.findings import Case, Finding
 from blocks.cli.arguments import UsageError
 from blocks.core.errors import counted, listing
+from blocks.core.types import one_or_many
 from blocks.datablock import DataBlock
 from blocks.factories.base import declaration_of
 from blocks.factories.tags import TagDataLoaders
@@ -55,10 +57,12 @@ class Call:
 
     def imports(self) -> Iterator[str]:
         """The names from `blocks` that its source uses."""
-        for each in (self.function, *self.args, *self.keywords.values()):
+        for each in chain.from_iterable(
+            map(one_or_many, (self.function, *self.args, *self.keywords.values()))
+        ):
             if isinstance(each, Call):
                 yield from each.imports()
-            elif callable(each) and each.__module__.startswith("blocks."):
+            elif callable(each) and hasattr(each, "__name__") and each.__module__.startswith("blocks."):
                 yield source(each).partition(".")[0]
 
 
@@ -84,6 +88,8 @@ def source(value: object) -> str:
 
 
 def _value(value: object) -> object:
+    if type(value) is list:
+        return list(map(_value, value))
     return value.run() if isinstance(value, Call) else value
 
 

@@ -60,7 +60,13 @@ def get_transforms(
 
 @strict
 class ImageDataBunch(ImageDataLoaders):
-    """`ImageDataLoaders` with fastai 1's names. It needs `size`; `get_transforms` gives `ds_tfms`."""
+    """`ImageDataLoaders` with fastai 1's names, for `from_folder` and `from_csv`.
+
+    `size` is required. `ds_tfms` is a list of transforms, or a pair of lists for training and validation as
+    `get_transforms` gives, of which the second may hold only what the first does. `classes`, `csv_labels`,
+    `suffix` and `sep` stand for `vocab`, `csv_fname`, `suff` and `delimiter`. The rest of fastai 1's
+    interface, such as `ImageList` and `train_dl`, is not provided.
+    """
 
     # These two order their arguments as fastai 1 does, so they cannot stand in for those that they override.
     @classmethod

@@ -48,12 +48,22 @@ class DetectionKeywords(SizeKeywords, total=False):
 class DetectionDataLoaders(DataLoaders):
     """Batches of `(images, boxes, labels)`, then masks with `masks=True`, then points with `keypoints=True`.
 
-    A set's own splits are kept; `valid_pct` or `splitter` deals its training and validation images anew.
-    `vocab` is that of `BBoxLblBlock`, `clip` that of `BBoxBlock`, and `exif` that of `ImageBlock`; `img_cls`
-    is an `ImageBlock` with other options. A rotated box gives the upright box around it, and `upright=True`
-    ignores whatever looks like an angle. `unannotated` says whether images that have no annotation are
-    "empty" of objects, or are to "skip". `encoding` is that of the annotation files, and `max_depth` the
-    limit on their nesting.
+    A set's own splits are kept, and a test split without any box is unlabelled. `valid_pct` or `splitter`,
+    which sees the images' paths, splits the training and validation images anew. Annotations are held in
+    memory. Every factory takes `size`, `like`, `item_tfms`, `batch_tfms` and `img_cls`, as in
+    `ImageDataLoaders`, and these:
+
+    - `vocab` lists the classes in the order that you want. Two classes of one name are refused without it,
+      and merged with it.
+    - `unannotated` is "empty" to load the images that have no annotation as showing no object, or "skip" to
+      leave them out.
+    - `clip=True` cuts boxes to their image, however far they reach.
+    - `exif=False` is for boxes that were drawn on the image as it is stored, without its EXIF orientation.
+    - `upright=True` ignores whatever looks like an angle. Without it, a rotated box of CVAT, roLabelImg or
+      YOLO gives the upright box around it. Any other fifth number, or field called `rotation`, `angle` or
+      `theta`, is refused, because tools differ on what it means.
+    - `encoding` is that of the annotation files, if they are not UTF-8 and have no byte-order mark.
+    - `max_depth` is how deeply JSON, XML and YAML may nest. XML entities and YAML objects are always refused.
     """
 
     @classmethod
@@ -138,10 +148,22 @@ class DetectionDataLoaders(DataLoaders):
     ) -> partial[Self]:
         """From a COCO file, a folder with one for each split, or `{"train": file, "valid": file}`.
 
-        `images` is their folder, or one for each split; without it they are looked for near the file.
-        Crowd regions are left out unless `crowds` is true; where most annotations are such, it must be given.
-        The points that a mirror swaps are `flip_pairs`, or else those whose names differ in left and right.
-        `occluded=False` takes the points that are marked as hidden, with a visibility of 1, for missing.
+        The classes are the `categories`, in the order of their ids, without an unused parent of the others
+        such as Roboflow adds. A listed image without annotations shows no object. Panoptic PNG files are not
+        read.
+
+        Args:
+            images: Their folder, or one for each split. Without it they are looked for near the file.
+            crowds: Whether to load crowd regions as objects. They are left out by default, but where most
+                annotations are crowds, it must be given.
+            masks: Whether to load each object's polygons or run lengths. An object with no box gets that of
+                its mask, and a box without a mask is refused.
+            keypoints: Whether to load each object's keypoints. In COCO's folder this picks the
+                `person_keypoints` files. Where categories name different points, a batch has a place for
+                every name.
+            flip_pairs: The points that a mirror swaps; by default those whose names differ in left and right.
+            occluded: Whether points that are marked as hidden, with a visibility of 1, count like the others,
+                as they do in COCO's scores. With False they are missing.
         """
         wanted = _wanted(masks, keypoints, occluded)
         read = partial(read_coco, annotations, images, crowds=crowds, wanted=wanted)
@@ -161,8 +183,13 @@ class DetectionDataLoaders(DataLoaders):
     ) -> partial[Self]:
         """From the Pascal VOC files under `path`, and their images under `images` or `path`.
 
-        `difficult=False` leaves out the objects that are marked so. Corners are taken as written, because
-        exporters disagree on them; `one_based=True` takes 1 from `xmin` and `ymin`, as VOC defines them.
+        The lists in `ImageSets/Main` give the splits, and only what they name is loaded. Without them, the
+        folders' names do. The classes are sorted. An image without an XML file needs `unannotated`.
+
+        Args:
+            difficult: Whether to load the objects that are marked as difficult.
+            one_based: Whether to take 1 from `xmin` and `ymin`, as VOC defines them. By default corners are
+                taken as written, because exporters disagree on them.
         """
         flags = require_flag("difficult", difficult), require_flag("one_based", one_based)
         return partial(
@@ -188,8 +215,18 @@ class DetectionDataLoaders(DataLoaders):
     ) -> partial[Self]:
         """From a YOLO `data.yaml` or `obj.data`, or a folder with one of these or a `classes.txt`.
 
-        The points that a mirror swaps are `flip_pairs`, or else as the file's `flip_idx` or `kpt_names` say.
-        `occluded` is that of `from_coco`.
+        An image without a label file shows no object, but where most images of a split have none,
+        `unannotated` must be given. If a path leads nowhere, as Roboflow's `../train/images` does, its
+        leading folders are dropped until the rest lies beside the YAML file. A `val` that repeats `train`
+        counts as no validation split, and a `download` key is never run. In `to_coco`, an image's id is its
+        file's stem, and a class's id its number.
+
+        Args:
+            masks: Whether to load each polygon as a mask. Otherwise it only gives the box around it.
+            keypoints: Whether to load the points of pose lines.
+            flip_pairs: The points that a mirror swaps; by default as the file's `flip_idx` or `kpt_names`
+                say.
+            occluded: As in `from_coco`.
         """
         wanted = _wanted(masks, keypoints, occluded)
         read = partial(read_yolo, data_yaml, wanted=wanted)

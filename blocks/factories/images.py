@@ -69,10 +69,35 @@ class ImageTableKeywords(ImageKeywords, total=False):
 class ImageDataLoaders(DataLoaders):
     """Loaders of images and their labels.
 
-    Every factory needs `size`, which stands for `Resize(size)`, or `item_tfms` that fix the size, or `like`, a
-    pretrained model whose preprocessing is taken over. `img_cls` is an `ImageBlock` with
-    other options, such as `ImageBlock(mode="L")`. Splits that the data marks are
-    followed. Otherwise `valid_pct` (0.2), `test_pct` and the loader option `seed` draw them, or a `splitter` does.
+    Splits that the data marks are followed. Otherwise `valid_pct` (0.2), `test_pct` and the loader option
+    `seed` draw them, or a `splitter` does. Every factory also takes these arguments, and needs one that fixes
+    the size:
+
+    - `size` is an int or `(height, width)`, and stands for `Resize(size)`.
+    - `like` is a pretrained model whose preprocessing is taken over, as in `ImageBlock`.
+    - `item_tfms` and `batch_tfms` are the transforms of each image and of each batch.
+    - `img_cls` is an `ImageBlock` with other options, such as `ImageBlock(mode="L")`.
+
+    `fnames` are used as they are given, or relative to `path` if the first twenty are found only there.
+
+    torchvision's transforms work in either list, with these differences:
+
+    - In `batch_tfms` the fast ones are the flips, `RandomResizedCrop`, and policies and colours at the start
+      of the list. Subclasses, a resize that is nearest or not antialiased, and a `RandomCrop` with a `fill`
+      or a reflection are never fast.
+    - `RandomCrop` pads an image that is too small. In `item_tfms`, `RandomSolarize` reads a threshold of up
+      to 1 as a share of white. Images are tensors throughout, so `ToPILImage` does nothing.
+    - A plain `fill` pads only the image. A mask is padded with its `ignore_index` or 0, unless `fill` is a
+      dict that names a value for it.
+    - In validation, `ScaleJitter` resizes at a scale of 1, `RandomShortestSize` to its largest size, and
+      `RandomResize` to the geometric mean of its two sizes.
+    - `RandomIoUCrop` needs a resize after it. `SanitizeBoundingBoxes` is needed only to drop small boxes.
+    - A recipe from timm's `create_transform` works too, unless it has `auto_augment`.
+
+    For albumentations, the filters in `bbox_params` hold if you give them, and `ToTensorV2` does nothing.
+    Images of more than 8 bits arrive as floats from 0 to 1, so their `Normalize` needs `max_pixel_value=1`. A
+    saved pipeline needs the `Compose` again if validation keeps one of its steps. With a target image, list
+    the geometry and the colour changes separately.
     """
 
     @classmethod
@@ -99,8 +124,23 @@ class ImageDataLoaders(DataLoaders):
     ) -> partial[Self]:
         """From one folder per class, in `path` itself or in its `train`, `valid` and `test` folders.
 
-        Without a validation folder a random 20% is held out. With `valid_pct` or a `splitter`, the training
-        and validation folders are pooled and split anew. The test folder needs no class folders.
+        An image's class is the first folder under its split. The splits may also lie inside the classes, as
+        in `cat/train`. Images that are in no class folder are left out, with a warning.
+
+        Args:
+            path: A folder, an archive or a URL.
+            train: The name of the training folder, or a list of names. "training" is found too, in any letter
+                case.
+            valid: The same for validation; "val", "validation" and "dev" are found too. Without such a
+                folder, or with `None`, a random 20% is held out.
+            valid_pct: With this or a `splitter`, the training and validation folders are pooled and split
+                anew.
+            vocab: The classes in their order. It also settles whether a folder such as `unsup` or `test` is a
+                class.
+            test: The name of the test folder, which needs no class folders and is never pooled. `None` leaves
+                it out.
+            test_pct: A share to hold out for testing. Beside a validation folder, it is a share of the
+                training folder.
         """
         declare = _declarer(img_cls, size, like, item_tfms, batch_tfms)
         y_block = CategoryBlock(vocab)
@@ -261,10 +301,17 @@ class ImageDataLoaders(DataLoaders):
     ) -> partial[Self]:
         """From a DataFrame or a Hugging Face data set.
 
-        The column `fn_col` names the file `path/folder/name + suff`, or holds the images themselves.
-        `label_col` holds one class per image; or several, if it is a list of 0/1 columns, holds lists, or is
-        split by `label_delim`. `valid_col` holds train/valid/test, or True for validation. A column that is
-        not given follows from the table's names and contents.
+        A column that is not given follows from the table's names and contents.
+
+        Args:
+            fn_col: The column that names the file `path/folder/name + suff`, or holds the images themselves.
+                A name may be an absolute path, and may use backslashes.
+            label_col: The column with one class for each image. A list of 0/1 columns, or a column of lists,
+                gives several classes, as float32 multi-hot `[B, C]`.
+            label_delim: What separates several classes in one cell.
+            y_block: Another kind of target, such as `RegressionBlock`.
+            valid_col: A column of train/valid/test, or of flags where True means validation.
+            vocab: The classes, in their order.
         """
         declare = _declarer(img_cls, size, like, item_tfms, batch_tfms)
         df = as_table(df)

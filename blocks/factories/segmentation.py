@@ -92,9 +92,14 @@ class SegmentationDataLoaders(DataLoaders):
     ) -> partial[Self]:
         """From a folder of images, and a folder of masks that are named after them.
 
-        Without `masks`, they lie among the images, as `1_mask.png` or `1.png` does beside `1.jpg`.
-        `suffix` is what the masks' names add, such as "_mask"; it is found if there is only one. Folders
-        such as `train` and `val` inside `images` give the split, unless `valid_pct` or `splitter` is given.
+        Where names repeat, the sub-folders must match. Folders such as `train`, `val` and `test` inside
+        `images` give the split, unless `valid_pct` or `splitter` is given. Test images may lack masks.
+
+        Args:
+            masks: Without it, the masks lie in `images` too: in folders such as `masks` beside `images`, or
+                among the images, as `1_mask.png` or `1.png` does beside `1.jpg`.
+            suffix: What the masks' names add, such as "_mask". It is found if there is only one. If it is
+                given, it also pairs `1_sat.jpg` with `1_mask.png`.
         """
         choice = SplitChoice(splitter, valid_pct, test_pct, options.get("seed"))
 

@@ -10,6 +10,9 @@ from blocks.core.types import FilePath
 from blocks.io.files import get_image_files, require_folder, what_is_in
 from blocks.io.places import absolute, as_path
 
+IMAGE_FOLDER = re.compile(r"(jpeg)?(images?|imgs?)|rgb", re.IGNORECASE)
+MASK_FOLDER = re.compile(r"masks?|labels?|annotations?|segmentation(class)?|gt|trimaps", re.IGNORECASE)
+
 _IMAGES_TRIED = 20
 _LOSSY = (".jpg", ".jpeg")
 _LAST_WORD = re.compile(r"[-_. ][^\W\d_][^\W_]*$")
@@ -64,12 +67,21 @@ class MaskFolder:
         # Where names repeat from folder to folder, only the mask in the matching folder will do.
         is_unique = len(namesakes) == 1 and self._image_stems[self._stem(image)] <= 1
         found = [mask for mask in namesakes if is_unique or mask.parent == folder]
+        found = found or [mask for mask in namesakes if _is_counterpart(mask.parent, folder)]
         if len(found) > 1:
             raise DataError(f"{image} has several masks: {listing(found)}. Keep one, or use from_label_func.")
         return found[0] if found else folder / f"{stem}.png"
 
     def _stem(self, image: Path) -> str:
         return _LAST_WORD.sub("", image.stem) if self._replaces_word else image.stem
+
+
+def _is_counterpart(masks: Path, images: Path) -> bool:
+    """Whether two folders differ only as `val/masks` and `val/images` do."""
+    return len(masks.parts) == len(images.parts) and all(
+        one == other or (MASK_FOLDER.fullmatch(one) and IMAGE_FOLDER.fullmatch(other))
+        for one, other in zip(masks.parts, images.parts, strict=True)
+    )
 
 
 def _differ_without_last_word(images: Sequence[Path]) -> bool:
@@ -79,6 +91,12 @@ def _differ_without_last_word(images: Sequence[Path]) -> bool:
 def _told_apart(root: Path, suffix: str | None) -> tuple[list[Path], list[Path], str]:
     """The images and the masks that share a folder, and what the masks' names add."""
     files = _pictures(root, without=None)
+    images, masks = (
+        [file for file in files if any(map(name.fullmatch, file.parts[len(root.parts) : -1]))]
+        for name in (IMAGE_FOLDER, MASK_FOLDER)
+    )
+    if images and masks and len({*images, *masks}) == len(images) + len(masks) == len(files):
+        return images, masks, _usual_suffix(images, masks) if suffix is None else suffix
     endings = usual_endings(files, files)
     suffix = _only(endings) if suffix is None else suffix
     if suffix:

@@ -24,7 +24,8 @@
 unless a point is missing. For anything else, pass `loss_func=`.
 
 **A pretrained learner** adds its model's statistics to the loaders, and to test loaders that were made before it.
-It adds nothing if the images have `like=`, or the transforms hold a `Normalize` of this library or of torchvision.
+It adds nothing if the images have `like=`, or the transforms hold a `Normalize` of this library, of torchvision or
+of albumentations.
 If a function of yours takes the pixels far outside 0 to 1, pass the learner `normalize=False`.
 
 **With several ranks**, make the process group and wrap `learn.model` in `DistributedDataParallel`, in place of
@@ -63,7 +64,6 @@ from blocks.interop.fastai_results import DecodedRows, Gathering, as_fastai_samp
 from blocks.kinds.labels.block import REGRESSION
 from blocks.kinds.tabular.ratings import PairEncoder
 from blocks.kinds.vision.rendering.renderer import ImageOptions
-from blocks.kinds.vision.transforms.from_torchvision import Torchvision
 from blocks.loader.epoch import LastPass, SkippedRows, has_whole_batch
 from blocks.loader.state import Position
 from blocks.pipeline.dataset import Dataset, Role
@@ -451,10 +451,8 @@ def _statistics(pipeline: Pipeline) -> Iterator[tuple[object, object]]:
         if isinstance(options, ImageOptions) and options.like:
             yield options.like.mean, options.like.std
     for transform in pipeline.transforms:
-        if isinstance(transform, Normalize):
-            yield transform.mean, transform.std
-        elif isinstance(transform, Torchvision) and transform._name == "Normalize":
-            yield transform.function.mean, transform.function.std
+        if normalize := transform._statistics:
+            yield normalize.mean, normalize.std
 
 
 def _translated(transform: Any) -> object:

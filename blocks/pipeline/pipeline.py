@@ -7,7 +7,6 @@ from itertools import accumulate
 from typing import Any
 
 from blocks.api.encoder import Encoder
-from blocks.api.normalize import Normalize
 from blocks.api.renderer import Layout, RenderOptions
 from blocks.api.transform import Transform, unwrapped
 from blocks.core.spec import Spec
@@ -133,6 +132,6 @@ class Pipeline:
         plain = list(members)
         for slot, steps in self.rendering(training=False).steps.items():
             for step in reversed(steps if slot < len(plain) else ()):
-                if isinstance(step.transform, Normalize):
-                    plain[slot] = step.transform._undo(plain[slot])
+                if normalize := step.transform._statistics:
+                    plain[slot] = normalize._undo(plain[slot])
         return plain

@@ -255,3 +255,16 @@ def test_a_given_suffix_may_take_the_place_of_the_images_last_word(tmp_path):
     picture(tmp_path / "images/1_night.jpg")
     with pytest.raises(DataError, match="from_label_func"):
         load(tmp_path, suffix="_roads")
+
+
+@pytest.mark.parametrize("layout", ["{kind}/{split}/{name}.png", "{split}/{kind}/{name}.png"])
+def test_one_folder_may_hold_a_folder_of_images_and_one_of_masks(tmp_path, layout):
+    for value, (split, name) in enumerate([("train", "a"), ("train", "b"), ("val", "a")]):
+        image, mask = (
+            tmp_path / layout.format(kind=each, split=split, name=name) for each in ("images", "masks")
+        )
+        picture(image)
+        mask.parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (WIDTH, HEIGHT), value).save(mask)
+    dls = SegmentationDataLoaders.from_folder(tmp_path, codes=list("xyz"), size=8, **IN_ORDER)
+    assert (values(dls.train), values(dls.valid)) == ([0, 1], [2])

@@ -54,13 +54,22 @@ _UNPAIRED = Fault("have a different number of labels than boxes", "Give each box
 class BBoxBlock(Block):
     """Boxes, as float32 `[B, M, 4]`: xyxy from -1 to 1, padded with zeros.
 
-    The arguments describe the rows, each of which is a list of boxes on the upright image.
+    The arguments describe the rows, each of which lists all the boxes of one upright image. A box with no
+    area is dropped with a warning, unless a quarter of the boxes, and at least three, are such, which is
+    refused. xywh boxes that are given as xyxy are noticed only if some box then ends before it starts.
+
+    `decode_preds` takes torchvision's dicts, in the pixels of the batch. It also takes padded tensors from -1
+    to 1, as `boxes`, `(boxes, labels)` or `(boxes, labels, scores)`, and the tuples may end in masks and
+    points. For each image it gives a dict in the original pixels: `boxes`, `labels` as names, `scores`, bool
+    `masks` `[M, H, W]`, and `keypoints` `[M, K, 2]`. For a model with classes of its own, give `labels` as a
+    list of names. `to_coco` takes the same, and leaves out the background and the classes that the file
+    lacks. It gives a prediction without a score 1, and one whose keypoints are all missing 0.
 
     Args:
         format: "xyxy" (two corners), "xywh" (top left corner and size) or "cxcywh" (centre and size).
         normalized: Whether they are fractions of the image's width and height, and not pixels.
-        clip: Whether boxes are meant to reach past the edge of their image. They are then cut to it however
-            far they reach.
+        clip: Whether to cut boxes to their image however far they reach past it. Otherwise a box is cut if it
+            is over the edge by at most 5% of the side or 2 pixels, and refused if it is further out.
         repeats: Whether one image file is meant to be in several rows with different boxes.
     """
 

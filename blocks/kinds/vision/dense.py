@@ -64,13 +64,25 @@ _OTHER_SIZE = Fault(
 class DenseBlock(Block):
     """Depth, heat or flow, as float32 `[B, C, H, W]` with the stored values. It follows its image's geometry only.
 
-    A row is an array, a tensor, or a file: an image such as a 16-bit PNG or a float TIFF, `.npy`, `.pfm` or `.flo`.
+    A row is an array, a tensor, or a file: an image such as a 16-bit PNG or a float TIFF, `.npy`, `.pfm` or
+    `.flo`. A map may have another scale than its image, unless it holds vectors. A zoom does not change depth
+    values, and a resize does not keep the sum of a density map. Every map is read once while building.
+
+    `decode_preds` takes `[N, C, h, w]` or `[N, h, w]` at any resolution, and gives `[C, H, W]` at the size of
+    each original image. Vectors count in the pixels of the batch, and come back in those of the original.
+    What a crop hid from the model is `invalid`, or 0.
 
     Args:
-        invalid: The value of a hole, such as 0 or NaN. Padding takes it, and so do NaN and infinite values. A map
-            is then resampled by the nearest pixel, so that nothing is blended; otherwise bilinearly.
-        vectors: Whether the two channels are (x, y) in pixels, which turn and scale with the image.
-        reader: A function from a row's value to an array, a tensor or a PIL image.
+        invalid: The value of a hole, such as 0 or NaN, in all channels. Padding takes it, and so do NaN,
+            infinite and unknown values, which are refused without it. A map is then resampled by the nearest
+            pixel, so that nothing is blended. Without it, a map is resampled bilinearly and padded as its
+            image is.
+        vectors: Whether the two channels are (x, y) in pixels, which turn and scale with the image. A map of
+            two channels that is moved or resized must say. Vectors cannot follow `Mosaic`, a reflection in
+            the padding, or another library's transform that bends the image. A third channel of zeros is
+            dropped.
+        reader: A function from a row's value to an array, a tensor or a PIL image. KITTI's flow needs one,
+            which gives `(stored - 32768) / 64` of the red and green channels, and NaN where blue is 0.
         channels_first: Whether arrays and tensors are CHW and not HWC, where their shape does not show it.
         max_pixels: Maps with more pixels than this are refused.
         frame: Which picture to read, from 0, of a file that holds several.

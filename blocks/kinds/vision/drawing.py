@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _MASK_OPACITY = 0.55
 _OUTLINE = "box"
+_LABEL_SHARE = 0.07
 
 
 def draw_image(image: "Image | Array", axes: "Axes") -> None:
@@ -108,11 +109,14 @@ def label_boxes(labels: Sequence[object], vocab: Vocab, axes: "Axes") -> None:
     for outline, label in zip(outlines[len(outlines) - len(labels) :], labels, strict=True):
         colour = tuple(_colours(vocab.o2i[label]))
         outline.set_edgecolor(colour)
+        left, top = outline.get_xy()
         axes.text(
-            *outline.get_xy(),
+            left,
+            top,
             printable(str(label)),
             fontsize=7,
-            va="top",
+            # Above its box, where there is room, a name does not hide a small object.
+            va="bottom" if top > _LABEL_SHARE * max(axes.get_ylim()) else "top",
             clip_on=True,
             parse_math=False,
             usetex=False,

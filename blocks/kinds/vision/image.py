@@ -53,29 +53,63 @@ _COLOUR_CHANNELS = (3, 4)
 
 @declaration
 class ImageBlock(Block):
-    """Images, as float32 `[B, C, H, W]`, from paths, bytes, PIL images, HW or HWC arrays or CHW tensors.
+    """Images, as float32 `[B, C, H, W]`, from paths, URLs, bytes, PIL images, arrays or tensors.
 
-    Unsigned values are scaled to 0..1 and floats are kept. Colour profiles are ignored.
+    Unsigned values are scaled to 0..1 and floats are kept. An array is `[H, W]` or `[H, W, C]`, and a tensor
+    `[H, W]` or `[C, H, W]`. One array or memory map with a further first axis may hold all the images. A
+    relative path starts at the working directory of the moment when the loaders are built.
+
+    The images need a fixed size: from `size`, from `like`, or from an item transform. torchvision's
+    `Resize((h, w))` and its crops fix it, but `Resize(n)` and plain functions do not.
+
+    Where a sample has several images:
+
+    - They share their random draws, unless a block is `independent`. A second input with another aspect ratio
+      gets geometry of its own.
+    - A target image shows the same region as its input, at its own block's `size`. It gets no lighting,
+      erasing or normalising, unless it is the input again or those are in its block's own lists. For arrays
+      and images that your own code loads, 32 evenly spaced rows decide whether it is the input again.
+    - With a target image, a function or another library's transform must either move pixels or change their
+      values, so `RandAugment` is refused.
+    - Only this library's crops and torchvision's fast ones can keep images of different sizes on one region.
+    - Blocks that read the same file decode it once.
 
     Args:
-        size: An int or `(height, width)`, which stands for the item transform `Resize(size)`.
-        mode: "RGB", "L" (one channel) or "RGBA"; `None` keeps the channels that the images have. "RGB" and
-            "L" lay transparent images over white.
-        exif: Whether to turn images upright by their EXIF orientation.
-        value_range: The stored values that become 0 and 1. Signed integers need it. Nothing is clipped,
-            except in a DICOM file, where it is the window.
-        reader: A function from a row's value to an array, a tensor or a PIL image, such as `numpy.load`.
-            It runs for every sample, so it may be random, unless `cache="all"` keeps its results.
+        size: An int or `(height, width)`. It stands for a first item transform `Resize(size)`, or for
+            `Resize(size, "squish")` if there are masks, boxes or points. A later crop or a smaller size
+            builds on it, and a transform that would enlarge it again is refused.
+        mode: "RGB", "L" (one channel) or "RGBA". "RGB" and "L" lay transparent images over white. "L" gives
+            the BT.601 luma, or a JPEG's stored luma. `None` keeps the channels, which all images must have
+            equally many of. A fourth channel is alpha in a uint8 array and where the file says so, and
+            otherwise a band.
+        exif: Whether to turn images upright by their EXIF orientation. Boxes and points refer to the result.
+        value_range: The stored values that become 0 and 1. Signed integers need it, and so do floats on
+            another scale with `like` or torchvision's colour changes. Nothing is clipped, except in a DICOM
+            file, where it is the window. A picture of fewer than 8 bits counts as 0..255.
+        reader: A function from a row's value to an array, a tensor or a PIL image, such as `numpy.load`. It
+            runs once on every row while building, unless `verify=False`. It runs again for every sample, so
+            it may be random, unless `cache="all"` keeps its results.
         views: How many members of the batch each image gives, each with its own random draws.
         independent: Whether these images draw apart from the other images of their sample.
-        max_pixels: Images with more pixels than this are refused before they are decoded.
+        max_pixels: Images with more pixels than this are refused before they are decoded. Height times width
+            counts once for every four channels. It takes the place of Pillow's limit, for this block only.
         frame: Which picture to read, from 0, of a file that holds several. Without it such a file is refused.
-        channels_first: Whether arrays and tensors are CHW and not HWC, where their shape does not show it.
-        item_tfms: Transforms of single images for this block alone, in place of the `DataBlock`'s.
-        batch_tfms: The same for whole batches.
-        like: A pretrained model, as a Hub name, a timm model, a Hugging Face image processor or torchvision's
-            weights. It gives the size, the resize and crop of validation, and the statistics. `item_tfms`
-            then apply to training.
+            Of a stereo photo, only frame 0 can be read.
+        channels_first: Whether arrays and tensors are CHW and not HWC, where their shape does not show it, as
+            with `(13, 32, 32)`.
+        item_tfms: Transforms of single images for this block alone, in place of the `DataBlock`'s. `[]` means
+            none. Masks, boxes and points follow their image's lists. Two blocks share their draws if their
+            geometry is the same but for its size.
+        batch_tfms: The same for whole batches. `BatchMix` and `WholeBatch` change the targets too, so they
+            belong in the `DataBlock`'s list.
+        like: A pretrained model, as a Hub name, a saved folder, a timm model or its name, a Hugging Face
+            processor or model, or torchvision's weights. It gives the size, the resize and crop of
+            validation, and the statistics, which are applied after `batch_tfms` but before `RandomErasing`.
+            `item_tfms` then apply to training only, functions included, and follow the model's crop if they
+            fix no size. With `size`, the crop shows the same share of the image. With `mode="L"`, the
+            statistics of the channels are averaged. A model that takes any shape, such as DETR, gives only
+            its statistics, and `item_tfms` then apply as usual. Lanczos and other rare filters become
+            bicubic. timm's "border" crop and its central crops that are not square are refused.
     """
 
     size: int | Size | None = None

@@ -99,8 +99,13 @@ class _PartOfBoxes(Block):
 class InstanceMaskBlock(_PartOfBoxes):
     """A mask for each box of the `BBoxBlock` before it, as bool `[B, M, H, W]`. Each box then follows its mask.
 
-    A row is a list with an entry for each box: a polygon, a list of polygons, COCO's dict of run lengths, or
-    `[H, W]` pixels. Polygons are in pixels, or in fractions where the boxes are.
+    A row is a list with an entry for each box. An entry is a polygon, as `[x1, y1, x2, y2, ...]` or `[V, 2]`;
+    COCO's dict of `size` and `counts`; a list of either; or `[H, W]` of bool. Polygons are in pixels, or in
+    fractions where the boxes are.
+
+    Polygons move with the image and are filled once, at the final size. Another library's transform that is
+    not among the fast ones gets them as pixels, which is slower. A batch takes a byte for each pixel of each
+    place, which is 98 MB for 8 images of 640 pixels with up to 30 objects.
     """
 
     def declared_specs(self) -> tuple[Spec, ...]:

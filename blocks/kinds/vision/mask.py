@@ -92,16 +92,29 @@ def padded_specs(ignore_index: int | None) -> tuple[Spec, ...]:
 class MaskBlock(Block):
     """Masks, as int64 `[B, H, W]`, from paths, bytes, PIL images, arrays or tensors.
 
-    A palette image gives its indices, and a 16-bit one its values.
+    A grey image of 1 to 16 bits gives its stored values, and a palette image its indices. In a PBM file,
+    white is 1. Ids go up to 16,777,216. JPEG changes the values near edges, so masks saved that way need a
+    `mapping`. Masks are resampled by the nearest pixel. Every mask is decoded once while building, unless
+    `verify=False` or the source is a map-style data set.
+
+    Without `codes` or `mapping`, the number of classes is the largest id plus one. Masks whose highest value
+    is 255 or 65535, or whose values all lie 32 or more apart, are then refused, because those are rarely ids.
+
+    `decode_preds` takes `[N, C, h, w]` logits at any resolution, one channel for two classes, `[N, h, w]`
+    ids, or torchvision's `{"out": logits}`. What a crop hid from the model comes back as `ignore_index`, or
+    0. `show_batch` leaves the class called "background", or else class 0, untinted.
 
     Args:
-        codes: The class names in the order of their ids, or a text file with one on each line. Any other
-            value in a mask is refused.
-        mapping: From each stored value, or `(red, green, blue)`, to an id or a name in `codes`.
-        ignore_index: A value that is no class. Pixels that hold it keep it, and padding takes it.
+        codes: The class names in the order of their ids, or a UTF-8 file with one on each line, such as
+            CVAT's `labelmap.txt` or labelme's `labels.txt`. Any other value in a mask is refused.
+        mapping: From each stored value, or `(red, green, blue)`, to an id or a name in `codes`. 0 and black
+            need no entry if nothing else is mapped to 0.
+        ignore_index: A value that is no class. Pixels that hold it keep it, and padding takes it, so
+            `pad_mode="reflection"` is refused. For PyTorch's default, map 255 to -100 and pass -100.
         reader: A function from a row's value to an array, a tensor or a PIL image, such as `numpy.load`.
         max_pixels: Masks with more pixels than this are refused before they are decoded.
-        frame: Which picture to read, from 0, of a file that holds several; by default the `frame` of the image.
+        frame: Which picture to read, from 0, of a file that holds several; by default the `frame` of the
+            image.
     """
 
     codes: Iterable[Hashable] | FilePath | None = None

@@ -47,6 +47,8 @@ class PointBlock(Block):
     """Keypoints, as float32 `[B, N, 2]`: (x, y) from -1 to 1, beyond that if out of view, NaN if missing.
 
     A row is `[N, 2]`, or `[N, 3]` with COCO's visibility, where 0 means missing; or either as a flat list.
+    Every image has the same number of points. `decode_preds` takes `[B, N, 2]` or `[B, 2N]` from -1 to 1, and
+    gives `[N, 2]` in the pixels of each original image.
 
     Args:
         flip_pairs: Pairs of point numbers, such as the two eyes, that change places in a mirrored image.

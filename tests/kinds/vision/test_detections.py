@@ -356,7 +356,7 @@ def detr_scores(data, name, count, size):
 
 def test_a_pretrained_detr_scores_as_behind_its_own_processor(data, hub):
     hub("facebook/detr-resnet-50")
-    ours, theirs = detr_scores(data, "facebook/detr-resnet-50", 3, 448)
+    ours, theirs = detr_scores(data, "facebook/detr-resnet-50", 3, 320)
     assert theirs > 0.1 and ours == pytest.approx(theirs, abs=0.02)
 
 

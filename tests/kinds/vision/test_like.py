@@ -91,11 +91,15 @@ def test_real_photos_come_out_as_by_the_models_own_preprocessing(name, std, phot
 
 
 def test_a_pretrained_model_gives_the_same_top_class(photos, hub):
+    """torchvision's own weights are not on the Hub, so timm's model judges their preprocessing too."""
     model = timm.create_model(f"hf-hub:{hub('timm/resnet18.a1_in1k')}", pretrained=True).eval()
-    files, images = (each[::3] for each in photos)
-    theirs = torch.stack(list(map(by_timm(model.pretrained_cfg), images)))
-    with torch.inference_mode():
-        assert (model(validated(model, files)).argmax(1) == model(theirs).argmax(1)).float().mean() >= 0.97
+    for start, (like, own) in enumerate(
+        [(model, by_timm(model.pretrained_cfg)), (WEIGHTS, WEIGHTS.transforms())]
+    ):
+        files, images = (each[start::22] for each in photos)
+        with torch.inference_mode():
+            ours, theirs = model(validated(like, files)), model(torch.stack(list(map(own, images))))
+        assert torch.equal(ours.argmax(1), theirs.argmax(1))
 
 
 SIDES = {"height": 16, "width": 16}

@@ -56,5 +56,5 @@ def test_only_points_in_view_are_drawn():
 def test_a_box_is_outlined_and_its_label_stays_text(labels):
     boxes = BoxEncoder("xyxy", False, False).drawings(torch.tensor([[10.0, 20, 80, 60]]))
     pixels = painted([*boxes, *BoxLabelEncoder(Vocab(["#na#", r"$\x$"])).drawings(labels)])
-    assert span(pixels) == pytest.approx([10, 20, 80, 60], abs=2)
-    assert pixels[25, 18] == bool(labels)
+    assert span(pixels) == pytest.approx([10, 10 if labels else 20, 80, 60], abs=2)
+    assert (pixels[15, 18], pixels[25, 18]) == (bool(labels), False)

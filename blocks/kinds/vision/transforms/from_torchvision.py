@@ -22,12 +22,21 @@ from blocks.kinds.vision.transforms.coordinates import Boxes, ImageBatch
 from blocks.kinds.vision.transforms.fast import (
     AdjustedFrames,
     Foreign,
+    Rescale,
     as_matrices,
     class_name,
     draw_operations,
     has_kernels,
+    mode_of,
 )
-from blocks.kinds.vision.transforms.functions import Behaviour, Family, LibraryFunction, half_sides, parts_of
+from blocks.kinds.vision.transforms.functions import (
+    Behaviour,
+    Family,
+    LibraryFunction,
+    half_sides,
+    parts_of,
+    stated_side,
+)
 from blocks.kinds.vision.transforms.matrices import scaling
 
 _FAMILIES: dict[str, Family] = {"_geometry": "geometry", "_auto_augment": "both"}
@@ -97,14 +106,28 @@ class Torchvision(LibraryFunction):
         return AdjustedFrames(images, draw_operations(self.function, draws))
 
     def _form(self, spec: Spec, training: bool) -> Transform | None:
+        if (
+            spec.kind == IMAGE
+            and self.stage == "item"
+            and not training
+            and (usual := _usual_resize(self.function))
+        ):
+            return usual
         # Of the transforms that are matrices, those that draw have it in their name.
         if spec.kind == IMAGE and (training or not self._name.startswith("Random")):
             return as_matrices(self.function, self.stage) or super()._form(spec, training)
         return super()._form(spec, training)
 
     def _try(self, spec: Spec, dtype: torch.dtype) -> Behaviour:
-        if self.is_lazy and spec.channels not in (None, 1, 3):
-            # Most colour changes fail on other channels, and a few trials would miss a rare one.
+        # A few trials would miss a rare step that fails, as most colour changes do on four channels.
+        if not self.is_lazy:
+            sides = spec.size or (64 + stated_side(self),) * 2
+            for choice in range(len(self.parts)):
+                with Seeded(choice):
+                    _without_chance(self.function, choice)(
+                        torch.ones(spec.channels or 3, *sides, dtype=dtype)
+                    )
+        elif spec.channels not in (None, 1, 3):
             drawn = draw_operations(self.function, Draws.for_rows(0, 0, np.arange(_RARE)))
             for operation in {getattr(each, "func", each): each for each in chain(*drawn)}.values():
                 operation(np.zeros((*(spec.size or (64, 64)), spec.channels or 3), np.uint8))
@@ -134,11 +157,16 @@ class Torchvision(LibraryFunction):
             outputs = [each.as_subclass(Tensor) for each in self._for_masks(inputs)]
         return outputs[0], outputs[1 : 1 + len(masks)], None if boxes is None else outputs[-1]
 
-    def _failure(self, dtype: str, error: Exception) -> DataError:
+    def _failure(self, dtype: str, channels: int | None, error: Exception) -> DataError:
+        fix = (
+            f'The images have {channels} channels. Leave it out, or load them with ImageBlock(mode="RGB").'
+            if channels not in (None, 1, 3)
+            else "Images are already tensors here, and reach the batch as floats from 0 to 1, so conversions "
+            "such as ToTensor can be left out."
+        )
         return DataError(
             f"torchvision's {self._name} fails on a {dtype} [C, H, W] tensor, which is what it gets in "
-            f"{self.stage}_tfms: {error}\nImages are already tensors here, and reach the batch as floats "
-            "from 0 to 1, so conversions such as ToTensor can be left out."
+            f"{self.stage}_tfms: {error}\n{fix}"
         )
 
 
@@ -147,13 +175,42 @@ def _filling_images_alone(transform: Foreign) -> Foreign:
     from torchvision.tv_tensors import Mask
 
     if class_name(transform) and hasattr(transform, "transforms"):
-        transform = copy(transform)
-        # Not by assignment: the copy shares its dict of modules with the original.
-        vars(transform)["transforms"] = list(map(_filling_images_alone, transform.transforms))
-    elif hasattr(transform, "_fill") and not isinstance(getattr(transform, "fill", {}), dict):
-        transform = copy(transform)
-        transform._fill = transform._fill | {Mask: 0}
+        return _changed(transform, transforms=list(map(_filling_images_alone, transform.transforms)))
+    if hasattr(transform, "_fill") and not isinstance(getattr(transform, "fill", {}), dict):
+        return _changed(transform, _fill=transform._fill | {Mask: 0})
     return transform
+
+
+def _without_chance(transform: Foreign, choice: int) -> Foreign:
+    """With every step that can run certain to, and that option of each `RandomChoice`."""
+    if not (name := class_name(transform)):
+        return transform
+    if name == "RandomChoice":
+        return _without_chance(transform.transforms[choice % len(transform.transforms)], choice)
+    if inner := getattr(transform, "transforms", None):
+        transform = _changed(transform, transforms=[_without_chance(each, choice) for each in inner])
+    return _changed(transform, p=1.0) if getattr(transform, "p", None) else transform
+
+
+def _changed(transform: Foreign, **attributes: object) -> Foreign:
+    changed = copy(transform)
+    # Not by assignment: the copy shares its dict of modules with the original.
+    changed.__dict__.update(attributes)
+    return changed
+
+
+def _usual_resize(transform: Foreign) -> Rescale | None:
+    """What validation has in place of a resize to a random size. With none, a crop after it would see another scale."""
+    name, mode = class_name(transform), mode_of(getattr(transform, "interpolation", None)) or "bilinear"
+    if name == "ScaleJitter":
+        least, most = transform.scale_range
+        shorter, longer = sorted(round(side * min(max(1, least), most)) for side in transform.target_size)
+        return Rescale(shorter, mode, longer)
+    if name == "RandomShortestSize":
+        return Rescale(max(transform.min_size), mode, transform.max_size)
+    if name == "RandomResize":
+        return Rescale(round((transform.min_size * transform.max_size) ** 0.5), mode)
+    return None
 
 
 @dataclass(frozen=True, eq=False)

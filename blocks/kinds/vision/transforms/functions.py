@@ -183,9 +183,9 @@ class LibraryFunction(Function, ABC):
                 return replace(self._try(spec, getattr(torch, dtype)), needs_floats=bool(failures))
             except Exception as error:
                 failures.append(error)
-        raise self._failure(dtypes[0], failures[0]) from failures[0]
+        raise self._failure(dtypes[0], spec.channels, failures[0]) from failures[0]
 
-    def _failure(self, dtype: str, error: Exception) -> DataError:
+    def _failure(self, dtype: str, channels: int | None, error: Exception) -> DataError:
         return DataError(
             f"{self.library} {self._name} fails on a {dtype} image in {self.stage}_tfms: {error}"
         )

@@ -27,7 +27,10 @@ _IS_BEFORE_CENTRE = np.array([[1, 1], [1, 0], [0, 1], [0, 0]])
 class Mosaic(ImageTransform):
     """With probability `p`, put a sample and three other training rows around a random point, with their targets.
 
+    Boxes, instances, masks and dense maps go along. A class for the whole image, or a `PointBlock`, is refused.
+
     Args:
+        p: The chance that a training sample becomes a mosaic.
         size: That of the result; by default that of the sample. An image that stays alone, as all do in
             validation, is fitted into it whole.
         scale: How large the four are, as a share of what would fill the result; or a range to draw that from.

@@ -44,10 +44,33 @@ def aug_transforms(
 ) -> list[Transform]:
     """A flip, a warp, a rotation, a zoom, brightness and contrast, as a list for `batch_tfms`.
 
-    `mult` scales `max_rotate`, `max_lighting` and `max_warp`. `flip_vert` adds vertical flips and quarter
-    turns. `size` resizes the result, in validation too; with `min_scale` below 1, a random crop of at least
-    that share of the area is what is resized. `fill` pads with that level from 0 to 255. `xtra_tfms` are added
-    at the end.
+    Batch transforms run in the order geometry, lighting, normalising, erasing, however they are listed. A
+    function keeps its place, and that order starts again after it. All the geometry is one resampling, so it
+    has one `mode` and one `pad_mode`. Lighting leaves float values outside 0..1 as they are.
+
+    `Flip`, `Dihedral`, `Rotate`, `Zoom` and `Warp` take `size`, `mode`, `pad_mode` and `batch` in the same
+    sense as here. Their `draw` fixes what would be drawn, as a number or as a list with one for each place in
+    the batch.
+
+    Args:
+        mult: A factor on `max_rotate`, `max_lighting` and `max_warp`.
+        do_flip: Whether to mirror left and right.
+        flip_vert: Whether to add vertical flips and quarter turns.
+        max_rotate: The largest rotation, in degrees.
+        min_zoom: The smallest zoom.
+        max_zoom: The largest zoom.
+        max_lighting: The strength of `Brightness` and `Contrast`.
+        max_warp: The strength of the tilt in perspective.
+        p_affine: The chance of each of the warp, the rotation and the zoom.
+        p_lighting: The chance of each change of lighting.
+        xtra_tfms: Further transforms, which are added at the end.
+        size: The size of the result, in validation too.
+        mode: The interpolation: "bilinear", "bicubic" or "nearest".
+        pad_mode: "reflection", "border" or "zeros". The default reflects. With boxes, points, or a mask that
+            has an `ignore_index`, the default is "zeros" and reflection is refused.
+        batch: Whether all samples of a batch get one draw.
+        min_scale: If it is below 1, a random crop of at least that share of the area is resized to `size`.
+        fill: The level from 0 to 255, or the colour, that pads in place of black. Lighting changes it too.
     """
     require_number("mult", mult, least=0)
     max_rotate = mult * require_number("max_rotate", max_rotate or 0, least=0)

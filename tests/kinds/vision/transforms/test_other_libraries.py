@@ -126,6 +126,38 @@ def test_floats_up_to_255_are_not_taken_to_end_at_one(like, transform):
     torch.testing.assert_close(scaled.one_batch()[0], plain.one_batch()[0])
 
 
-def test_a_rare_colour_change_that_cannot_take_the_channels_is_refused_while_building():
-    with pytest.raises(DataError, match="found 4"):
-        loaders([WHITE], v2.RandomApply([v2.ColorJitter(hue=0.1)], 0.01), block=ImageBlock(8, "RGBA"))
+@pytest.mark.parametrize(
+    "rare",
+    [
+        v2.RandomApply([v2.ColorJitter(hue=0.1)], 0.01),
+        v2.RandomApply([v2.JPEG(50)], 1e-6),
+        v2.RandomPhotometricDistort(p=1e-6),
+        v2.RandomChoice([v2.RandomRotation(5), v2.Grayscale()], [1, 1e-6]),
+    ],
+)
+def test_a_rare_colour_change_that_cannot_take_the_channels_is_refused_while_building(rare):
+    with pytest.raises(DataError, match='mode="RGB"'):
+        loaders([WHITE], rare, block=ImageBlock(8, "RGBA"))
+
+
+@pytest.mark.parametrize("size", [None, (40, 80)])
+@pytest.mark.parametrize(
+    ("resize", "shown"),
+    [
+        (v2.ScaleJitter((32, 32), (0.1, 2)), (16, 32)),
+        (v2.RandomShortestSize([8, 12], 30), (12, 24)),
+        (v2.RandomShortestSize([8, 16], 20), (10, 20)),
+        (v2.RandomResize(4, 16), (8, 16)),
+    ],
+)
+def test_validation_has_the_usual_scale_of_a_random_resize(resize, shown, size):
+    steps = [resize, v2.RandomCrop(32, pad_if_needed=True)]
+    dls = loaders([np.full((100, 200, 3), 255, np.uint8)], steps, block=ImageBlock(size))
+    is_lit = dls.valid.one_batch()[0][0, 0] > 0.5
+    assert (is_lit.any(dim=1).sum(), is_lit.any(dim=0).sum()) == shown
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_fastai_learner_finds_a_recipes_statistics(name):
+    (twin,) = loaders([WHITE], RECIPES[name]).after_batch.fs
+    assert twin.mean.flatten().tolist() == pytest.approx(imagenet_stats[0])
