@@ -1,6 +1,7 @@
 """Draws a small set of kites and balls into `shapes/`, with every kind of annotation that the manual's recipes load.
 
 images/, later/   ten pictures, and the same a moment later
+masks/            class ids: 0 for the background, 1 for a kite and 2 for a ball
 coco.json         boxes, polygons, and each kite's four corners as keypoints
 data.yaml         the polygons in YOLO's format, in labels/
 depth/, flow/     millimetres as 16-bit PNG, with 0 for the sky; and the shapes' movement as .flo
@@ -14,6 +15,7 @@ from PIL import Image, ImageDraw
 
 WIDTH, HEIGHT = 192, 144
 CORNERS = ["nose", "left_wing", "tail", "right_wing"]
+COLOURS = [(255, 250, 240), (250, 215, 100), (245, 170, 160), (205, 180, 235), (255, 190, 120)]
 ANGLES = np.linspace(0, 2 * np.pi, 24, endpoint=False)
 OUTLINES = {
     "kite": np.array([[0, -1], [-0.8, -0.3], [0, 1.2], [0.8, -0.3]]),
@@ -31,7 +33,8 @@ def write_scene(folder: Path, number: int) -> list[dict[str, object]]:
     """Writes one picture's files, and gives its COCO annotations."""
     rng, rows = np.random.default_rng(number), np.arange(HEIGHT)[:, None].repeat(WIDTH, axis=1)
     is_sky = rows < rng.integers(40, 70)
-    image = np.where(is_sky[..., None], (190, 215, 235), (205, 195, 165)).astype(np.uint8)
+    sky, grass = (110, 170, 230) + rows[..., None] * (1.4, 0.8, 0.3), (165, 205, 140) - 0.5 * rows[..., None]
+    image, ids = np.where(is_sky[..., None], sky, grass).astype(np.uint8), np.zeros_like(rows, np.uint8)
     later, flow = image.copy(), np.zeros((HEIGHT, WIDTH, 2), "<f4")
     depth = np.where(is_sky, 0, 9000 - 45 * rows).astype(np.uint16)
     annotations, lines = [], []
@@ -39,10 +42,10 @@ def write_scene(folder: Path, number: int) -> list[dict[str, object]]:
         category = (number + column) % 2
         centre = (32 + 64 * column + rng.uniform(-6, 6), rng.uniform(35, 105))
         polygon = [*OUTLINES.values()][category] * rng.uniform(20, 30) + centre
-        colour, step = rng.integers(30, 200, 3), rng.uniform(-12, 12, 2)
+        colour, step = rng.choice(COLOURS), rng.uniform(-12, 12, 2)
         mask = covered(polygon)
         image[mask], depth[mask], flow[mask] = colour, rng.integers(1000, 4000), step
-        later[covered(polygon + step)] = colour
+        ids[mask], later[covered(polygon + step)] = category + 1, colour
         lines.append(" ".join(map(str, [category, *(polygon / (WIDTH, HEIGHT)).ravel()])))
         annotations.append(
             {
@@ -56,7 +59,7 @@ def write_scene(folder: Path, number: int) -> list[dict[str, object]]:
                 "keypoints": [] if category else np.insert(polygon, 2, 2, axis=1).ravel().tolist(),
             }
         )
-    for name, pixels in (("images", image), ("later", later), ("depth", depth)):
+    for name, pixels in (("images", image), ("later", later), ("depth", depth), ("masks", ids)):
         Image.fromarray(pixels).save(folder / name / f"{number}.png")
     header = b"PIEH" + np.array([WIDTH, HEIGHT], "<i4").tobytes()
     (folder / "flow" / f"{number}.flo").write_bytes(header + flow.tobytes())
@@ -65,7 +68,7 @@ def write_scene(folder: Path, number: int) -> list[dict[str, object]]:
 
 
 def write_shapes(folder: Path) -> None:
-    for name in ("images", "later", "depth", "flow", "labels"):
+    for name in ("images", "later", "depth", "flow", "labels", "masks"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     coco = {
         "images": [
