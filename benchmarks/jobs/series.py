@@ -61,8 +61,7 @@ def series_rows(settings: Settings) -> Result:
 def parquet_rows(settings: Settings) -> Result:
     def arguments(count: int) -> dict[str, Any]:
         file = settings.scratch / f"{count} rows.parquet"
-        # Both sizes fill the loader's window of chunks, so their difference is what grows with the rows.
-        column_data.table(count).to_parquet(file, row_group_size=15_000)
+        column_data.table(count).to_parquet(file, row_group_size=100_000)
         return {"file": file, "columns": column_data.COLUMNS, "bs": 1024}
 
     title = "fitting 4 categories and 4 numbers in one pass over Parquet, up to the first batch"

@@ -163,7 +163,7 @@ def _single_labels(cells: Cells) -> Labels:
     _refuse_files(cells)
     if isinstance(cells.values, Streamed):
         cells.values = cells.values.coded()
-    levels = Levels.of(_one_per_row(cells), untyped=cells.rows.file is not None)
+    levels = Levels.of(_one_per_row(cells), untyped=cells.rows.file is not None).narrowed()
     if isinstance(cells.values, list) and (names := declared_names(cells.values)):
         return Labels(levels.under(names))
     if not is_series(cells.values):

@@ -14,7 +14,7 @@ from blocks.core.checks import bad_value, did_you_mean
 from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.core.types import Array, Ints
 from blocks.core.vocab import NA, Label, Vocab
-from blocks.kinds.labels.levels import BLANK, DIGITS, UNKNOWN, Levels, is_several, members, plain, spelling
+from blocks.kinds.labels.levels import DIGITS, UNKNOWN, Levels, is_several, members, plain, spelling
 from blocks.kinds.labels.spellings import Counts, Name, Spellings, folded, is_word, joined, meant, typed
 from blocks.sources.cells import NUMBER
 
@@ -236,7 +236,7 @@ def matched(cells: Cells, levels: Levels, known: Sequence[Label], noun: str) -> 
     if any(map(_is_number, levels.names)) or ((places == UNKNOWN).any() and any(map(_is_number, known))):
         _match_numbers(cells, levels.names, known, places, noun)
     _match_spellings(cells, levels.names, known, places, noun)
-    return np.append(places, BLANK).astype(levels.codes.dtype)[levels.codes]
+    return levels.renumbered(places, len(known))
 
 
 def _match_spellings(

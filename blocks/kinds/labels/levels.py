@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, Self
 
@@ -56,13 +56,25 @@ class Levels:
         places, _ = pd.factorize(np.array(spellings, object))
         found, firsts = np.unique(places, return_index=True)
         merged = [names[first] for first in firsts[found != BLANK].tolist()]
-        return cls(np.append(places, BLANK).astype(width)[codes], merged, ordered)
+        if len(merged) < len(names):
+            codes = np.append(places, BLANK).astype(width)[codes]
+        return cls(codes.astype(width, copy=ordered), merged, ordered)
 
     def places_in(self, vocab: Iterable[object]) -> Ints:
         """Each value's number in `vocab`, or `BLANK` or `UNKNOWN`."""
         numbers = {spelling(name): number for number, name in enumerate(vocab)}
         places = [BLANK if name is None else numbers.get(spelling(name), UNKNOWN) for name in self.names]
-        return np.array([*places, BLANK], self.codes.dtype)[self.codes]
+        return self.renumbered(places, max(places, default=0))
+
+    def renumbered(self, places: Sequence[int] | Ints, count: int) -> Ints:
+        """Each value's place among `count` others, given that of each name."""
+        width = np.promote_types(self.codes.dtype, _width_for(count))
+        numbers: Ints = np.append(places, BLANK).astype(width)[self.codes]
+        return numbers
+
+    def narrowed(self) -> Self:
+        """In a byte a row where that is enough, for a column that may be very long."""
+        return replace(self, codes=self.codes.astype(_width_for(len(self.names)), copy=False))
 
     def under(self, declared: Iterable[object]) -> Self:
         """The same values, with the names and the order that their source declares."""
@@ -74,12 +86,17 @@ class Levels:
         # A mask reads memory in order, where the shuffled positions of a split would not.
         chosen, present = np.zeros(len(self.codes), bool), np.zeros(len(self.names) + 1, bool)
         chosen[rows] = True
-        present[self.codes[chosen]] = True
+        for start in range(0, len(chosen), ROWS_AT_ONCE):
+            some = slice(start, start + ROWS_AT_ONCE)
+            present[self.codes[some][chosen[some]]] = True
         return list(compress(self.names, present.tolist()))
 
     def counts(self, rows: Array | slice) -> dict[Label, int]:
         """How many of some of the values have each name."""
-        counts = np.bincount(self.codes[rows] + 1, minlength=len(self.names) + 1)
+        codes, counts = self.codes[rows], np.zeros(len(self.names) + 1, np.int64)
+        # All at once, `bincount` would copy them in eight bytes each.
+        for start in range(0, len(codes), step := max(ROWS_AT_ONCE, len(counts))):
+            counts += np.bincount(codes[start : start + step] + 1, minlength=len(counts))
         return dict(zip(self.names, counts[1:].tolist(), strict=True))
 
     def in_order(self, names: Sequence[Label]) -> list[Label]:
@@ -89,6 +106,10 @@ class Levels:
         if all(isinstance(name, int | float) or DIGITS.fullmatch(name) for name in names):
             return sorted(names, key=lambda name: (int(name) if isinstance(name, str) else name, str(name)))
         return sorted(names, key=str)
+
+
+def _width_for(count: int) -> np.dtype[Any]:
+    return np.min_scalar_type(-count - 2)
 
 
 def plain(label: object) -> Any:

@@ -62,6 +62,8 @@ from blocks.sources.stored import StoredTable, sample_of
 FillStrategy = SimpleNamespace(median="median", mode="mode", constant="constant")
 """What `FillMissing` puts in a gap: the training median, the commonest value, or a constant."""
 
+_ROWS_TO_BRACKET = 20_000
+
 
 @declaration
 class Categorify(RefusesFastai):
@@ -95,15 +97,34 @@ class FillMissing(RefusesFastai):
         settle(self, fill_vals=values)
 
     def _fill(self, values: Floats, count: int, constant: float) -> float:
-        """What stands in for a gap, where `count` of `values` are none. It reorders them."""
+        """What stands in for a gap, where `count` of `values` are none."""
         if self.fill_strategy == FillStrategy.constant:
             return constant
         if self.fill_strategy == FillStrategy.median:
-            # NaN sorts last. One partition and a maximum are quicker than the two partitions of np.median.
-            values.partition(middle := count // 2)
-            return float(values[middle] if count % 2 else np.mean([values[:middle].max(), values[middle]]))
+            return _median(values, count)
         distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
         return float(distinct[counts.argmax()])
+
+
+def _median(values: Floats, count: int) -> float:
+    """Of the `count` values that are not NaN. A sample brackets it, so that only the few between are sorted."""
+    ranks = np.array([(count - 1) // 2, count // 2])
+    sample = values[:: len(values) // _ROWS_TO_BRACKET | 1]
+    if len(sample) < len(values) and not np.isnan(sample).all():
+        low, high = np.nanquantile(sample, (0.48, 0.52), method="nearest")
+        below, between = 0, []
+        for rows in in_blocks(len(values)):
+            some = values[rows]
+            below += int(np.count_nonzero(some < low))
+            between.append(some[(some >= low) & (some <= high)] if low < high else some[:0])
+        size = sum(map(len, between)) if low < high else np.count_nonzero(values == low)
+        if below <= ranks[0] and ranks[1] < below + size:
+            if low == high:
+                return float(low)
+            values, ranks = np.concatenate(between), ranks - below
+    # NaN sorts last.
+    middle = np.partition(values, ranks)[ranks]
+    return float(middle[0] if count % 2 else middle.mean())
 
 
 @dataclass(frozen=True)
@@ -215,7 +236,7 @@ class TabularBlock(Block):
         return TabularEncoder(
             tuple(self._fit_categorical(scan, each, levels.get(each.name)) for each in cats),
             tuple(
-                fit_continuous(each.name, partial(scan.values, each), procs, constants.get(each.name, 0.0))
+                fit_continuous(each.name, scan.values(each), procs, constants.get(each.name, 0.0))
                 for each in conts
             ),
             self._gap_marks,
@@ -344,11 +365,9 @@ class TabularBlock(Block):
         )
 
 
-def fit_continuous(
-    name: Hashable, training: Callable[[], Floats], procs: Procs, constant: float = 0.0
-) -> Continuous:
-    """`training` gives a new array each time. It is worked on in place, so that a column is in memory only once."""
-    values, filler = training(), procs.fill_missing
+def fit_continuous(name: Hashable, values: Floats, procs: Procs, constant: float = 0.0) -> Continuous:
+    """The training `values` are worked on in place, so that a column is in memory only once."""
+    filler = procs.fill_missing
     gaps = np.isnan(values)
     missing = int(np.count_nonzero(gaps))
     if missing == len(values) and (filler is None or filler.fill_strategy != FillStrategy.constant):
@@ -360,8 +379,6 @@ def fit_continuous(
     fitted = partial(Continuous, name, fill, marks_gaps, gap_share=missing / len(values))
     if not procs.normalize:
         return fitted()
-    del values
-    values = training()
     if missing:
         values[gaps] = fill or 0.0
     # Rounding gives a constant column a deviation that is tiny, but not 0.
@@ -385,15 +402,16 @@ def _fit_date(scan: Scan, reader: ReadDates, procs: Procs) -> Date:
         return numbers
 
     def is_past_midnight(times: Times) -> Array:
-        clock = reader.format.local(times).tz_localize(None)
-        return np.asarray(clock > clock.normalize())
+        clock = reader.format.clock(times)
+        return np.asarray(clock > clock.astype("datetime64[D]"))
 
     # The categorical parts mark a gap, and no constant could stand in for a year.
     procs = replace(procs, fill_missing=procs.fill_missing and FillMissing(add_col=False))
-    years = partial(training, lambda times: reader.format.local(times).year.to_numpy(np.float64))
-    year = fit_continuous(reader.name, years, procs)
+    year = fit_continuous(
+        reader.name, training(lambda times: reader.format.local(times).year.to_numpy(np.float64)), procs
+    )
     start = int(np.fmin.reduce(scan.values(reader)).astype(np.int64))
-    elapsed = fit_continuous(reader.name, partial(training, partial(days_from, start)), procs)
+    elapsed = fit_continuous(reader.name, training(partial(days_from, start)), procs)
     return Date(reader.name, reader.format, bool(training(is_past_midnight).any()), start, year, elapsed)
 
 

@@ -16,7 +16,7 @@ from blocks.core.tags import saved_as
 from blocks.core.types import Array, Floats
 from blocks.core.vocab import NA
 from blocks.kinds.labels.levels import BLANK, Levels, spelling
-from blocks.kinds.tabular.dates import DateFormat, Times, are_dates, compact_pattern
+from blocks.kinds.tabular.dates import DateFormat, Times, are_dates, compact_pattern, end_in_years
 from blocks.sources.cells import DATE, DRESSED_NUMBER, GAP_WORDS
 from blocks.sources.columns import find_column
 from blocks.sources.containers import is_frame, is_series
@@ -335,9 +335,7 @@ class ReadLevels:
 
     def __call__(self, cells: Cells) -> Levels:
         column = _undated_column(cells, self.name, "cat_names")
-        levels = Levels.of(column, untyped=cells.rows.file is not None)
-        # Those of every column are held until the table is encoded.
-        levels = replace(levels, codes=levels.codes.astype(np.min_scalar_type(-len(levels.names) - 2)))
+        levels = Levels.of(column, untyped=cells.rows.file is not None).narrowed()
         if not self.na_values and NA not in levels.names:
             return levels
         gaps = {NA, *map(spelling, self.na_values)}
@@ -478,33 +476,33 @@ _DATE_NAME = re.compile(r"(.* )?(date|datetime|datum|fecha)|date of .*|dob")
 _MOMENT_NAME = re.compile(r".* (at|on)|day|when|time ?stamp|created|updated|joined")
 # A spreadsheet's numbers for the days from 1954 to 2064, and any date in up to eight digits.
 _SERIALS, _DIGITS_OF_DATE = (20_000, 60_000), (10_100, 31_130_000)
+_DIGITS_OF_DAY = re.compile(r"[0-9]{7,8}|[0-9]{12}|[0-9]{14}")
+_DAYS_TO_TELL, _ROWS_TO_FIND_A_VALUE = 3, 1000
 
 
 def hides_dates(name: Hashable, kind: Kind, sample: "Series", na_values: tuple[str, ...]) -> bool:
-    """Whether what passes for numbers or levels is dates, by its header or by being such as 20240131."""
+    """Whether what passes for numbers or levels is dates, by its header or by being such as 20240131 or 31012024."""
     is_named = _DATE_NAME.fullmatch(words := words_of(name)) is not None
-    if kind is Kind.LEVELS:
-        cells = map(cell_text, sample.dropna().iloc[:_ROWS_TO_TELL]) if is_named else ()
-        return any(re.search(r"\d.*\d", cell) for cell in cells)
     is_moment = _MOMENT_NAME.fullmatch(words) is not None
-    if not (
-        is_named
-        or is_moment
-        or (
-            kind is Kind.INTEGERS
-            and not _ID_NAME.fullmatch(words)
-            and len(cell_text(sample.iloc[0])) in (8, 14)
-        )
-    ):
+    if kind is Kind.LEVELS and is_named:
+        return any(re.search(r"\d.*\d", cell_text(cell)) for cell in sample.dropna().iloc[:_ROWS_TO_TELL])
+    if not (is_named or is_moment) and (kind is Kind.FRACTIONS or _ID_NAME.fullmatch(words)):
         return False
+    if kind is Kind.LEVELS or not (is_named or is_moment):
+        cells = (cell_text(sample.iloc[row]) for row in range(min(len(sample), _ROWS_TO_FIND_A_VALUE)))
+        first = next((cell for cell in cells if cell not in na_values and cell.lower() not in GAP_WORDS), "")
+        if not _DIGITS_OF_DAY.fullmatch(first):
+            return False
     numbers = parse_numbers(sample.iloc[:_ROWS_SAMPLED], na_values)[0]
     if not len(numbers := np.unique(numbers[~np.isnan(numbers)])):
         return False
     least, most = _DIGITS_OF_DATE if is_named else _SERIALS
     if (is_named or is_moment) and least < numbers[0] <= numbers[-1] < most:
         return True
-    is_telling = is_moment or (len(numbers) >= _ROWS_TO_TELL and numbers[-1] - numbers[0] > 31)
-    return bool(is_telling) and "%d" in (compact_pattern(map(cell_text, numbers)) or "")
+    if not is_moment and (len(numbers) < _DAYS_TO_TELL or numbers[-1] - numbers[0] <= 31):
+        return False
+    digits = list(map(cell_text, numbers))
+    return "%d" in (compact_pattern(digits) or "") or end_in_years(digits)
 
 
 def holds_times_alone(sample: "Series") -> bool:

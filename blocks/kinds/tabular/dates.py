@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import timezone
+from datetime import date, timezone
 from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -38,6 +38,7 @@ ISO = "ISO8601"
 # The start, and the microseconds in a unit, of dates that are stored as numbers.
 _COUNTED = {"excel": ("1899-12-30", DAY), "unix": ("1970-01-01", 10**6), "unix_ms": ("1970-01-01", 1000)}
 _COMPACT = {6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_YEAR_LAST = ("%d%m%Y", "%m%d%Y")
 _YEARS = range(1700, 2200)
 # Programs put the turn of the century anywhere among these, and a year of birth may be any of them.
 _EITHER_CENTURY = range(30, 69)
@@ -132,6 +133,8 @@ class DateFormat:
     zone: str | None = None
     """In which days and hours are counted, if the dates have one."""
     is_given: bool = False
+    places: tuple[str, ...] = ()
+    """If `zone` is one offset: the zones that had it on all those days, and may have another in the next season."""
 
     def parse(self, column: "Series", na_values: tuple[str, ...] = ()) -> Parsed:
         if (typed := _typed(column)) is not None:
@@ -154,6 +157,22 @@ class DateFormat:
 
         index = pd.DatetimeIndex(times)
         return index if self.zone is None else index.tz_localize("UTC").tz_convert(self.zone)
+
+    def clock(self, times: Times) -> Times:
+        """What the zone's clocks show at those instants."""
+        return times if self.zone is None else self.local(times).tz_localize(None).to_numpy(TIME)
+
+    def in_each_zone(self) -> list["DateFormat"]:
+        return [self, *(replace(self, zone=place, places=()) for place in self.places)]
+
+    def zones_of(self, column: "Series", times: Times) -> Ints:
+        """For each cell, which of `in_each_zone` it is read in: a place if it states that place's other offset."""
+        zones, usual = np.zeros(len(times), np.int64), self.clock(times)
+        for number, place in enumerate(self.in_each_zone()[1:], 1):
+            there = place.clock(times)
+            if len(rows := np.flatnonzero((there != usual) & ~np.isnat(times))):
+                zones[rows[_stated_offsets(column.iloc[rows]) == (there - times)[rows]]] = number
+        return zones
 
     def advice(self, cell: object) -> str:
         """What to do about a cell that is no date in this format."""
@@ -213,52 +232,69 @@ def find_format(
 
     `otherwise` says what to do with a column that holds no dates after all.
     """
-    import pandas as pd
-
     days: Counter[str] = Counter()
     with_offsets: set[tuple[str, int]] = set()
     plain = zoned = count = 0
     for column in pieces:
         if (typed := _typed(column)) is not None:
-            return DateFormat(given or ISO, _zone_of(typed), given is not None)
+            if not isinstance(typed.tz, timezone) or not (offset := typed.tz.utcoffset(None)):
+                return DateFormat(given or ISO, _zone_of(typed), given is not None)
+            # pandas has parsed text with one offset, which says no more of its zone than the text did.
+            own = np.unique(typed.dropna().tz_localize(None).to_numpy("datetime64[D]"))
+            with_offsets |= {(str(day), int(offset.total_seconds()) // 60) for day in own}
+            zoned += len(own)
+            continue
         codes, words = _distinct(column, na_values)
         counts = np.bincount(codes, minlength=len(words)) * (words != "")
         is_iso = _matches(words, _ISO)
         plain, count = plain + int(counts[is_iso].sum()), count + int(counts.sum())
         is_zoned = is_iso & _matches(words, f".*{_ISO_ZONED}")
         zoned += int(counts[is_zoned].sum())
-        at_noon = pd.Series(words[is_zoned], dtype="str").str.replace("[T ][0-9:.]+", " 12:00", regex=True)
         rest = ~is_iso & (counts > 0)
         cells = list(_split_all(words[rest]))
         for cell, times in zip(cells, counts[rest].tolist(), strict=True):
             days[cell.day] += times
             zoned += times * (cell.offset is not None)
-        cells += _split_all(at_noon.unique())
+        cells += _split_all(_at_noon(words[is_zoned]).unique())
         with_offsets |= {(cell.day, cell.offset) for cell in cells if cell.offset is not None}
     found = DateFormat(given or _pattern_of(name, days, plain, otherwise), is_given=given is not None)
     has_zone = 2 * zoned > count or re.search("%[zZ]", given or "")
-    return replace(found, zone=_zone_with(found, with_offsets)) if has_zone else found
+    return _with_zone(found, with_offsets) if has_zone else found
 
 
-def _zone_with(format: DateFormat, pairs: set[tuple[str, int]]) -> str:
-    """A zone that has these offsets on these days, so that a cell keeps the day and the hour that it states."""
+def _with_zone(format: DateFormat, pairs: set[tuple[str, int]]) -> DateFormat:
+    """In a zone that has these offsets on these days, so that a cell keeps the day and the hour that it states."""
     import pandas as pd
 
     offsets = np.array([offset for _, offset in pairs], "timedelta64[m]")
-    if len(np.unique(offsets)) == 1:
-        return str(timezone(offsets[0].item()))
+    distinct = np.unique(offsets)
     starts = format.parse(pd.Series([day for day, _ in pairs], dtype=object)).times - offsets
     starts, offsets = starts[~np.isnat(starts)], offsets[~np.isnat(starts)]
 
     def fits(zone: str, moments: Times) -> Mask:
-        return np.asarray(
-            DateFormat(zone=zone).local(moments).tz_localize(None).to_numpy(TIME) - moments == offsets
-        )
+        return np.asarray(DateFormat(zone=zone).clock(moments) - moments == offsets)
 
     ends = starts + np.timedelta64(DAY - 1, "us")
-    return next(
-        (zone for zone in _PLACES if len(starts) and (fits(zone, starts) | fits(zone, ends)).all()), "UTC"
-    )
+    places = (zone for zone in _PLACES if len(starts) and (fits(zone, starts) | fits(zone, ends)).all())
+    if len(distinct) == 1:
+        return replace(format, zone=str(timezone(distinct[0].item())), places=tuple(places))
+    return replace(format, zone=next(places, "UTC"))
+
+
+def _at_noon(words: Array) -> "Series":
+    """ISO moments with one time of day in one spelling, so that `_split_all` reads their offsets, and quickly."""
+    import pandas as pd
+
+    return pd.Series(words, dtype="str").str.replace("[T ][0-9:.]+", " 12:00", regex=True)
+
+
+def _stated_offsets(column: "Series") -> Array:
+    if (typed := _typed(column)) is not None:
+        return np.asarray(typed.tz_localize(None) - typed.tz_convert(None))
+    codes, words = _distinct(column, ())
+    words = np.where(_matches(words, _ISO), _at_noon(words).to_numpy(object), words)
+    offsets: Array = np.array([cell.offset for cell in _split_all(words)], "timedelta64[m]")[codes]
+    return offsets
 
 
 def are_dates(words: Iterable[str], most: int = 20) -> bool:
@@ -275,17 +311,20 @@ def are_dates(words: Iterable[str], most: int = 20) -> bool:
 
 def end_in_years(numbers: Sequence[str]) -> bool:
     """Whether whole numbers are such as 31012024 or 1312024, which do not rise with the days that they spell."""
-    words = np.array([word.zfill(8) for word in numbers], object)
-    return len({word[:4] for word in words}) > 1 and any(
-        np.isin(_years(_by_pattern(words, each)[0]), _YEARS).all() for each in ("%d%m%Y", "%m%d%Y")
-    )
+    is_varied = len({word[:-4] for word in numbers}) > 1
+    return is_varied and any(_nearly_all_fit(numbers, each) for each in _YEAR_LAST)
 
 
-def compact_pattern(numbers: Iterable[str]) -> str | None:
-    """The format of whole numbers such as 20240131 or 202401, if they all are such."""
-    words = np.array(list(numbers), object)
-    pattern = _COMPACT.get(len(words[0])) if len(set(map(len, words))) == 1 else None
-    return pattern if pattern and np.isin(_years(_by_pattern(words, pattern)[0]), _YEARS).all() else None
+def compact_pattern(numbers: Sequence[str]) -> str | None:
+    """The format of sorted whole numbers such as 20240131 or 202401, if they are such."""
+    pattern = _COMPACT.get(len(numbers[len(numbers) // 2])) if numbers else None
+    return pattern if pattern and _nearly_all_fit(numbers, pattern) else None
+
+
+def _nearly_all_fit(words: Sequence[str], pattern: str) -> bool:
+    """The others are then refused by row, where they would otherwise turn a column of dates into amounts."""
+    fits = np.isin(_years(_by_pattern(np.array(words, object), pattern)[0]), _YEARS)
+    return bool(fits.mean() >= 1 - _STRAY_SHARE)
 
 
 def _pattern_of(name: Hashable, days: Mapping[str, int], plain: int, otherwise: str) -> str:
@@ -333,7 +372,7 @@ def _candidates(words: Iterable[str]) -> Iterable[str]:
                 yield mark.join(("%y", "%m", "%d"))
         elif word.isdecimal():
             yield from filter(None, [_COMPACT.get(len(word))])
-            yield from {4: ("%Y",), 6: ("%y%m%d", "%d%m%y"), 8: ("%d%m%Y", "%m%d%Y")}.get(len(word), ())
+            yield from {4: ("%Y",), 6: ("%y%m%d", "%d%m%y"), 7: _YEAR_LAST, 8: _YEAR_LAST}.get(len(word), ())
 
 
 def _two_formats(
@@ -412,7 +451,8 @@ def _split(word: str) -> _Cell:
 
 def _as_iso(day: str, *, doubts_century: bool = True) -> str:
     """A date whose order is plain from its year in front or its month's name; for any other, nothing."""
-    tokens = [token for token in _TOKEN.findall(day.lower()) if token not in _FILLERS]
+    spaced = re.sub(r"^(\d{4}w\d\d)(\d)$", r"\1 \2", day.lower())
+    tokens = [token for token in _TOKEN.findall(spaced) if token not in _FILLERS]
     order = _ORDERS.get("".join(map(_token_kind, tokens)))
     # `2010.5` is a number.
     if order is None or re.fullmatch(r"\d+[.,]\d+", day):
@@ -424,19 +464,28 @@ def _as_iso(day: str, *, doubts_century: bool = True) -> str:
         if len(tokens[order.index("y")]) < 2 or (doubts_century and parts["y"] in _EITHER_CENTURY):
             return ""
         parts["Y"] = parts["y"] + (2000 if parts["y"] < _EITHER_CENTURY.start else 1900)
-    month = 3 * parts["q"] - 2 if "q" in parts else parts["m"]
+    if "w" in parts:
+        try:
+            return str(date.fromisocalendar(parts["Y"], parts["w"], parts.get("u", 1)))
+        except ValueError:
+            return ""
+    month = 3 * parts["q"] - 2 if "q" in parts else 6 * parts["h"] - 5 if "h" in parts else parts["m"]
     return f"{parts['Y']:04}-{month:02}-{parts.get('d', 1):02}" if 1 <= month <= 12 else ""
 
 
 def _token_kind(token: str) -> str:
     if token.isdecimal():
         return {1: "n", 2: "n", 4: "Y"}.get(len(token), "?")
-    return "m" if token in _MONTHS else "q" if token == "q" else "?"
+    return "m" if token in _MONTHS else _PERIODS.get(token, "?")
 
 
-# From the kinds of a date's tokens (a short number, a year, a month's name, the letter Q) to their meanings.
+# What stands before the number of a half year, a quarter, a month or an ISO week, as in 2015M01 or 2020-W02.
+_PERIODS = {"h": "H", "s": "H", "q": "Q", "t": "Q", "m": "M", "w": "W", "wk": "W", "week": "W", "kw": "W"}
+# From the kinds of a date's tokens (a short number, a year, a month's name, a period) to their meanings.
 _ORDERS = {"Ynn": "Ymd", "Ymn": "Ymd", "nmY": "dmY", "mnY": "mdY", "nmn": "dmy", "mnn": "mdy"}
-_ORDERS |= {"Yn": "Ym", "nY": "mY", "mY": "mY", "Ym": "Ym", "Yqn": "Y-q", "qnY": "-qY"}
+_ORDERS |= {"Yn": "Ym", "nY": "mY", "mY": "mY", "Ym": "Ym", "nQY": "q-Y", "YWnn": "Y-wu"}
+_ORDERS |= {f"Y{kind}n": f"Y-{kind.lower()}" for kind in "HQMW"}
+_ORDERS |= {f"{kind}nY": f"-{kind.lower()}Y" for kind in "HQMW"}
 
 
 def _by_pattern(words: Array, pattern: str) -> tuple[Times, Mask]:
@@ -454,6 +503,9 @@ def _by_pattern(words: Array, pattern: str) -> tuple[Times, Mask]:
         return times, is_zoned
     # pandas reads "now" and "today" in any format, and `1112024` in one whose numbers have no mark between.
     width = re.fullmatch("(?:%[YymdHMS])+", pattern) and len(pattern) + 2 * pattern.count("Y")
+    if width and pattern.startswith(("%d", "%m")):
+        # Stored as a number, 01022024 loses its first digit.
+        words = np.array([word.zfill(width) if len(word) == width - 1 else word for word in words], object)
     other = ".*[0-9].*" if re.search("%[HIXcz]|:", pattern) else "[^:]*[0-9][^:]*"
     fits = _matches(words, _ISO if pattern == ISO else f"[0-9]{{{width}}}" if width else other)
     times[fits] = (

@@ -143,9 +143,11 @@ class Continuous:
             refuse_lossy_cast(
                 cells, self._scaled(numbers), "float32", f"Rescale the column {excerpt(self.name)}."
             )
+        filled = self._scaled(np.array([self.fill or 0.0]))
         for rows in in_blocks(len(numbers)):
-            some = numbers[rows]
-            out[rows] = self._scaled(np.where(np.isnan(some), self.fill or 0.0, some))
+            scaled = self._scaled(numbers[rows])
+            scaled[np.isnan(scaled)] = filled
+            out[rows] = scaled
 
     def takes(self, numbers: Floats) -> bool:
         """Whether none of them has to be refused."""
@@ -164,7 +166,9 @@ class Continuous:
         return best
 
     def _scaled(self, numbers: Floats) -> Floats:
-        return (numbers - self.mean) / self.scale
+        scaled = numbers - self.mean
+        scaled /= self.scale
+        return scaled
 
 
 @saved_as("table date")
@@ -190,7 +194,11 @@ class Date:
         """Write the categorical parts into the columns of `ids`, and the others into those of `values`."""
         if not cells.splits and np.isnat(times).all():
             _refuse_blank_column(cells, self.name, self.year.gap_share, "a date")
-        local = self.format.local(times)
+        clock = self.format.clock(times)
+        if self.format.places:
+            zones = self.format.zones_of(column_of(cells, self.name, "date_names"), times)
+            clock = np.choose(zones, [each.clock(times) for each in self.format.in_each_zone()])
+        local = DateFormat().local(clock)
         for place, part in enumerate(self.parts):
             numbers = getattr(local, "day_of_week" if part == "weekday" else part).to_numpy()
             ids[:, place] = np.nan_to_num(numbers - _DATE_PARTS[part].start + 1)
@@ -198,12 +206,17 @@ class Date:
         self.elapsed.encode(cells, days_from(self.start, times), values[:, 1])
 
     def decode(self, ids: Array, values: Array) -> list[object]:
-        """The roundest times that encode as these do."""
+        """The roundest times that encode as these do, each in the first zone that gives it its day and hour."""
+        readings = [self._decoded(each, ids, values) for each in self.format.in_each_zone()]
+        zones = np.argmax([fits for _, fits in readings], axis=0).tolist()
+        return [readings[zone][0][row] for row, zone in enumerate(zones)]
+
+    def _decoded(self, format: DateFormat, ids: Array, values: Array) -> tuple[list[object], Array]:
         scaled = values[:, 1]
         near = self.start + (
             (scaled.astype(np.float64) * self.elapsed.scale + self.elapsed.mean) * DAY
         ).astype(np.int64)
-        offset = self.format.local(near.view(TIME)).tz_localize(None).to_numpy(TIME).view(np.int64) - near
+        offset = format.clock(near.view(TIME)).view(np.int64) - near
 
         def rounded(unit: int) -> Ints:
             return np.asarray((near + offset + unit // 2) // unit * unit - offset)
@@ -214,9 +227,11 @@ class Date:
             best = np.where(again == scaled, found, best)
         # float32 may not tell a day's last seconds from midnight, but the day has an id of its own.
         midnight = rounded(DAY)
-        is_same_day = self.format.local(best.view(TIME)).day.to_numpy() == ids[:, 1]
+        local = format.local(best.view(TIME))
+        is_same_day = local.day.to_numpy() == ids[:, 1]
+        fits = is_same_day & (local.hour.to_numpy() + 1 == ids[:, -1]) if self.has_hour else is_same_day
         times = np.where(is_same_day, best, midnight - _SECOND * (best >= midnight)).view(TIME)
-        return list(self.format.local(np.where(ids[:, 0] > 0, times, np.datetime64("NaT"))))
+        return list(format.local(np.where(ids[:, 0] > 0, times, np.datetime64("NaT")))), fits
 
 
 def days_from(start: int, times: Times) -> Floats:

@@ -6,7 +6,6 @@ A window belongs to the row of its first target, and so to that row's split. One
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
@@ -38,6 +37,7 @@ from blocks.kinds.tabular.timeline import (
     Freq,
     Step,
     as_numbers,
+    as_times,
     in_order,
     moments_of,
     parts_by_time,
@@ -121,7 +121,7 @@ class PastBlock(Block):
             return numbers[cells.once(in_training) & ~np.isnan(numbers)]
 
         procs = Procs(fill_missing=None)
-        conts = tuple(fit_continuous(name, partial(training, name), procs) for name in (*targets, *others))
+        conts = tuple(fit_continuous(name, training(name), procs) for name in (*targets, *others))
         step = Step.fitted(line.moments, line.is_same, format, self.freq)
         if self.freq is None:
             self._tell_of_lost_windows(cells, line, step)
@@ -266,7 +266,8 @@ class PastEncoder(Encoder):
             find_column(cells.once(table_of), cont.name, "y_names")
         cells = cells.once(Narrowed(self.names, must_load=True))
         line = cells.once(ReadTimeline(self.time, self.step.format, self.ids, self.na_values))
-        follows = self._follows(cells, line)
+        encoder = self._in_zone_of(cells, line)
+        follows = encoder._follows(cells, line)
         past = np.empty((len(cells), len(self.conts)), np.float32)
         future = np.empty((len(cells), self.targets), np.float32)
         for place, cont in enumerate(self.conts):
@@ -284,12 +285,12 @@ class PastEncoder(Encoder):
             ahead = _run_lengths(follows, future)
             lasts = self._with_targets(cells, line, follows, behind, ahead)
         else:
-            lasts = self._latest(cells, line, behind, ~np.isnan(future).all(axis=1))
+            lasts = self._latest(cells, line, behind, np.asarray(~np.isnan(future).all(axis=1)))
         starts = np.full(len(cells), -1)
         starts[line.order[lasts + has_targets]] = lasts - self.lookback + 1
         rows = np.flatnonzero(starts >= 0)
         segments = Segments(rows, starts[rows], np.broadcast_to(self.lookback, len(rows)))
-        return PastColumn(self, past, WindowColumn(future, segments, self.lookback, self.horizon), line)
+        return PastColumn(encoder, past, WindowColumn(future, segments, self.lookback, self.horizon), line)
 
     def survey(self, subject: BlockData) -> BlockReport:
         from blocks.kinds.tabular.checks import inspect_series
@@ -313,6 +314,15 @@ class PastEncoder(Encoder):
             axes.legend(fontsize="small")
 
         return [Drawing(draw)]
+
+    def _in_zone_of(self, cells: Cells, line: Timeline) -> "PastEncoder":
+        """Where training had one offset, new rows may show that the clocks have changed since."""
+        if (format := self.step.format) is None or not format.places:
+            return self
+        zones = format.zones_of(
+            column_of(cells, self.time, "time_col").iloc[line.order], as_times(line.moments)
+        )
+        return replace(self, step=replace(self.step, format=format.in_each_zone()[zones.max()]))
 
     def _follows(self, cells: Cells, line: Timeline) -> Mask:
         """For each row but the first, whether it is the next step after the one before."""

@@ -48,6 +48,7 @@ _WEEKS_TO_SHOW_DAYS_OFF = 4
 _SHARE_ON_ONE_DAY, _DAYS_ROLLED = 0.7, 3
 _MONDAY = -3
 _MONTHS = "datetime64[M]"
+_MONDAY_TO_FRIDAY = "1111100"
 
 ROWS = "rows"
 """The `freq` that takes rows as they come."""
@@ -174,8 +175,42 @@ def require_freq(value: object) -> "Step":
         calendar = getattr(offset, "calendar", None) or np.busdaycalendar()
         weekmask, holidays = _weekmask(calendar.weekmask), tuple(map(str, calendar.holidays))
         return Step(require_positive("freq", offset.n * DAY), weekmask=weekmask, holidays=holidays)
+    if isinstance(offset, pd.offsets.WeekOfMonth | pd.offsets.LastWeekOfMonth):
+        return Step(require_positive("freq", offset.n * _MONTH))
     start = pd.Timestamp("2001-01-01") + offset
     return Step(require_positive("freq", (start + offset - start) / pd.Timedelta(1, "us")))
+
+
+@saved_as("series day of month")
+@dataclass(frozen=True)
+class DayOfMonth:
+    """The third Friday, for one, is the 15th rolled forward to a Friday."""
+
+    number: int
+    """In a shorter month it is the last."""
+    roll: str = ""
+    """How it moves on to a day of the `weekmask`, in NumPy's words."""
+    weekmask: str = _MONDAY_TO_FRIDAY
+
+    @classmethod
+    def shared_by(cls, days: Times, *, by_weekday: bool) -> "DayOfMonth | None":
+        days = days[:: len(days) // _ROWS_SAMPLED + 1]
+        months = days.astype(_MONTHS)
+        commonest = int(np.bincount((days - months).view(np.int64)).argmax()) + 1
+        rolls = ("", "modifiedfollowing", "modifiedpreceding")
+        rules = [cls(number, roll) for roll in rolls for number in (31, commonest)]
+        if by_weekday:
+            weekday = _weekmask(np.arange(7) == np.bincount((days.view(np.int64) - _MONDAY) % 7).argmax())
+            rules += [
+                cls(31, "backward", weekday),
+                *(cls(each, "forward", weekday) for each in (1, 8, 15, 22)),
+            ]
+        shares = [float((rule.in_months(months) == days).mean()) for rule in rules]
+        return rules[int(np.argmax(shares))] if max(shares) > _SHARE_ON_ONE_DAY else None
+
+    def in_months(self, months: Times) -> Times:
+        days = _in_months(months, self.number)
+        return np.busday_offset(days, 0, self.roll, self.weekmask) if self.roll else days  # type: ignore[call-overload]
 
 
 @saved_as("series step")
@@ -192,10 +227,8 @@ class Step:
     """The working days from Monday on, such as `1111100`, if steps pass over the others and the `holidays`."""
     holidays: tuple[str, ...] = ()
     months: int = 0
-    day: int = 0
-    """Of the month, if most rows share one. In a shorter month it is the last."""
-    roll: str = ""
-    """How that day moves off a weekend, in NumPy's words."""
+    day: DayOfMonth | None = None
+    """If most rows share one."""
 
     @classmethod
     def fitted(cls, moments: Floats, is_same: Mask, format: DateFormat | None, freq: object) -> "Step":
@@ -218,11 +251,11 @@ class Step:
             return replace(step, length=DAY, weekmask=weekmask, by_clock=True)
         if (months := round(step.length / _MONTH)) and abs(step.length / (months * _MONTH) - 1) < _SLACK:
             days = _days(clock)
-            day, roll = _day_of_month(days)
+            day = DayOfMonth.shared_by(days, by_weekday=max(exact, on_clock) < is_same.sum())
             by_month = int((np.diff(days.astype(_MONTHS)).view(np.int64) == months)[is_same].sum())
             # Every four weeks is nearly monthly too, but its gaps are all the same.
             if day or by_month > max(exact, on_clock, _USUAL_SHARE * is_same.sum()):
-                return cls(months * _MONTH, format, True, months=months, day=day, roll=roll)
+                return cls(months * _MONTH, format, True, months=months, day=day)
         return step
 
     def __str__(self) -> str:
@@ -262,13 +295,13 @@ class Step:
         if self.months:
             days = _days(clock)
             months = days.astype(_MONTHS)
-            # One series may be of the 15th where the others are of the 1st.
-            is_usual = np.abs(days - _in_month(months, self.day, self.roll)).view(np.int64) <= _DAYS_ROLLED
-            later, own = months + count * self.months, (days - months).view(np.int64) + 1
-            days = np.where(
-                is_usual & bool(self.day), _in_month(later, self.day, self.roll), _in_month(later, own)
-            )
-            clock = days.view(np.int64) * DAY + clock % DAY
+            later = months + count * self.months
+            found = _in_months(later, (days - months).view(np.int64) + 1)
+            if self.day:
+                # One series may be of the 15th where the others are of the 1st.
+                is_usual = np.abs(days - self.day.in_months(months)).view(np.int64) <= _DAYS_ROLLED
+                found = np.where(is_usual, self.day.in_months(later), found)
+            clock = found.view(np.int64) * DAY + clock % DAY
         elif self.weekmask:
             ahead = count * int(self.length // DAY)
             days = np.busday_offset(_days(clock), ahead, "backward", self.weekmask, self.holidays)
@@ -290,7 +323,7 @@ class Step:
     def _on_the_clock(self, moments: Floats) -> Floats:
         if not self.by_clock or self.format is None or self.format.zone is None:
             return moments
-        return as_numbers(self.format.local(as_times(moments)).tz_localize(None).to_numpy(TIME))
+        return as_numbers(self.format.clock(as_times(moments)))
 
 
 def _days(clock: Floats) -> Times:
@@ -308,26 +341,12 @@ def _working_days(clock: Floats) -> str:
     counts = np.bincount((np.flatnonzero(np.bincount(days - first)) + first - _MONDAY) % 7, minlength=7)
     if not counts.all() and counts[counts > 0].min() >= _WEEKS_TO_SHOW_DAYS_OFF:
         return _weekmask(counts)
-    return "1111100" if not counts[5:].any() and np.ptp(days) >= _DAYS_TO_SHOW_WEEKENDS else ""
+    return _MONDAY_TO_FRIDAY if not counts[5:].any() and np.ptp(days) >= _DAYS_TO_SHOW_WEEKENDS else ""
 
 
-def _day_of_month(days: Times) -> tuple[int, str]:
-    """The day of the month that most are on, and how it moves off a weekend; or 0."""
-    days = days[:: len(days) // _ROWS_SAMPLED + 1]
-    months = days.astype(_MONTHS)
-    commonest = int(np.bincount((days - months).view(np.int64)).argmax()) + 1
-    shares = {
-        (day, roll): float((_in_month(months, day, roll) == days).mean())
-        for roll in ("", "modifiedfollowing", "modifiedpreceding")
-        for day in (31, commonest)
-    }
-    best = max(shares, key=shares.__getitem__)
-    return best if shares[best] > _SHARE_ON_ONE_DAY else (0, "")
-
-
-def _in_month(months: Times, day: int | Ints, roll: str = "") -> Times:
-    days = np.minimum(months.astype("datetime64[D]") + (day - 1), (months + 1).astype("datetime64[D]") - 1)
-    return np.asarray(np.busday_offset(days, 0, roll) if roll else days)  # type: ignore[call-overload]
+def _in_months(months: Times, day: int | Ints) -> Times:
+    lasts = (months + 1).astype("datetime64[D]") - 1
+    return np.asarray(np.minimum(months.astype("datetime64[D]") + (day - 1), lasts))
 
 
 def _usual_gap(gaps: Floats) -> float:

@@ -119,6 +119,38 @@ def test_a_column_with_a_zone_gives_the_same_batch_once_saved_as_text(zone, form
     assert all(map(torch.equal, loaders(spelt(days, form)).one_batch(), loaders(days).one_batch()))
 
 
+@pytest.mark.parametrize("form", [str, "%Y%m%dT%H%M%z", "%d/%m/%Y %H:%M %z", lambda time: time])
+@pytest.mark.parametrize(
+    ("zone", "month"), [("Europe/Paris", 1), ("Europe/London", 1), ("America/Chicago", 7)]
+)
+def test_new_rows_of_the_other_season_keep_their_day(zone, month, form, tmp_path):
+    days = pd.date_range(f"2024-{month}-01", periods=28, tz=zone)
+    loaders(spelt(days, "%Y-%m-%d %H:%M%z" if callable(form) or "T" in form else form)).save(
+        tmp_path / "saved"
+    )
+    dls, new = blocks.load(tmp_path / "saved"), pd.DatetimeIndex(["2024-01-15", "2024-07-01"], tz=zone)
+    # Both are Mondays.
+    assert dls.test_dl(pd.DataFrame({"when": spelt(new, form)})).one_batch()[0].tolist() == [
+        [1, 15, 1],
+        [7, 1, 1],
+    ]
+    assert dates(dls, spelt(new, form)) == list(new)
+
+
+@pytest.mark.parametrize("parse", [list, pd.to_datetime])
+def test_after_one_offset_each_new_row_goes_by_its_own(parse):
+    dls = loaders(parse(["2024-01-10T08:00+01:00", "2024-01-11T09:00+01:00"]))
+    # Summer in Berlin, a place whose clocks stay, and two other zones, which are converted.
+    new = ["2024-07-01T00:00+02:00", "2024-07-01T23:00+01:00", "2024-07-01T12:00Z", "2024-01-02T00:00+02:00"]
+    assert dls.test_dl(pd.DataFrame({"when": new})).one_batch()[0][:, [1, 3]].tolist() == [
+        [1, 1],
+        [1, 24],
+        [1, 14],
+        [1, 24],
+    ]
+    assert [(each.day, each.hour) for each in dates(dls, new)] == [(1, 0), (1, 23), (1, 13), (1, 23)]
+
+
 def test_offsets_of_several_places_are_taken_to_utc():
     dls = loaders(["2024-01-01T09:00+09:00", "2024-01-02T09:00-05:00"])
     assert dls.one_batch()[0][:, -1].tolist() == [1, 15]
@@ -175,7 +207,6 @@ def test_a_typed_column_keeps_its_zone_and_new_rows_are_brought_to_it():
         (["15/05/55", "16/05/85"], "either century", "%d/%m/%y", (2055, 5, 15)),
         (["15/05/35", "16/05/85"], "either century", "%d/%m/%y", (2035, 5, 15)),
         (["1.12.10", "1.13.11"], "no whole dates", "%m.%d.%y", (2010, 1, 12)),
-        (["2024-W02-3", "2024-W03-1"], "no whole dates", "%G-W%V-%u", (2024, 1, 10)),
         ([45292.5, 45300], "excel", "excel", (2024, 1, 1, 12)),
     ],
 )
@@ -211,6 +242,38 @@ def test_dates_that_are_stored_as_something_else(cells, options):
 @pytest.mark.parametrize("cells", [["2024-01", "2024-04"], ["Jan 2024", "April 2024"], ["2024Q1", "2024Q2"]])
 def test_a_month_or_a_quarter_is_its_first_day(cells):
     assert dates(loaders(cells)) == [datetime(2024, 1, 1), datetime(2024, 4, 1)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "days"),
+    [
+        (["2020-W01", "2020W53", "KW 2 2020"], ["2019-12-30", "2020-12-28", "2020-01-06"]),
+        (["2024-W02-3", "2024W037"], ["2024-01-10", "2024-01-21"]),
+        (["2015M01", "2015-M12", "2016m2"], ["2015-01-01", "2015-12-01", "2016-02-01"]),
+        (["2015H1", "2015-S2", "3Q2016"], ["2015-01-01", "2015-07-01", "2016-07-01"]),
+    ],
+)
+def test_a_numbered_period_is_its_first_day(cells, days):
+    assert dates(loaders(cells, "period"), name="period") == list(map(datetime.fromisoformat, days))
+
+
+@pytest.mark.parametrize("cell", ["2021-W53", "2021M13"])
+def test_a_period_that_the_year_lacks_is_refused(cell):
+    with pytest.raises(DataError, match=f"row 30: '{cell}'"):
+        loaders([*(f"2021-W{week:02}" for week in range(1, 31)), cell])
+
+
+@pytest.mark.parametrize("form", ["%d%m%Y", "%m%d%Y", "%Y%m%d"])
+@pytest.mark.parametrize("kind", [str, int])
+def test_dates_without_marks_are_found_under_any_header(form, kind):
+    cells = [kind(each) for each in spelt(DAYS, form)]
+    assert dates(loaders([None, *cells], "sold"), name="sold")[1:] == DAYS
+    with pytest.raises(DataError, match="row 30: '31312024'"):
+        loaders([*cells, kind(31312024)], "sold")
+
+
+def test_amounts_of_eight_digits_are_no_dates():
+    assert loaders([14012023, 25502000, 19990000, 12345678], "sold").cont_names == ["sold"]
 
 
 def test_the_format_is_saved_so_that_one_row_is_read_as_training_was(tmp_path):

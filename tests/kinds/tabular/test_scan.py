@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import blocks
-from blocks import CollabDataLoaders, DataError, SeriesDataLoaders, TabularDataLoaders
+from blocks import CollabDataLoaders, DataError, FillMissing, SeriesDataLoaders, TabularDataLoaders
 from blocks.formats.table_files import ParquetShard
 from blocks.sources import stored
 
@@ -150,3 +150,23 @@ def test_a_column_that_is_blank_where_it_is_sampled_is_told_by_its_other_rows(ta
     )
     dls = TabularDataLoaders.from_table(stored_as(table), y_names="bought", **OPTIONS)
     assert dls.cont_names == ["visits", "paid", "closed_year", "closed_elapsed"]
+
+
+@pytest.mark.parametrize("rows", [70_000, 70_001])
+@pytest.mark.parametrize(
+    "column",
+    [
+        lambda numbers: numbers,
+        lambda numbers: np.where(numbers > 1, np.nan, numbers),
+        lambda numbers: numbers.round(),
+        lambda numbers: np.arange(len(numbers)) % 2.0,
+        # Every third row is what a regular sample sees.
+        lambda numbers: numbers + 100 * (np.arange(len(numbers)) % 3 == 0),
+    ],
+)
+def test_a_long_column_is_filled_with_its_exact_median(column, rows):
+    numbers = column(np.random.default_rng(0).standard_normal(rows))
+    dls = TabularDataLoaders.from_df(
+        pd.DataFrame({"x": numbers}), cont_names="x", procs=FillMissing, valid_pct=0
+    )
+    assert dls.test_dl([{"x": None}]).one_batch()[1].item() == np.float32(np.nanmedian(numbers))

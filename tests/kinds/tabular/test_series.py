@@ -134,6 +134,10 @@ def test_labelled_windows_decode_with_the_times_of_their_targets():
             for freq in ("15min", "W", "B", "MS", "ME", "QE", "YS", "BMS", "BME", "BQE", "4W", "30D")
         ),
         *(
+            pd.date_range("2020-01-01", periods=31, freq=freq)
+            for freq in ("WOM-3FRI", "WOM-1MON", "WOM-4THU", "LWOM-FRI", "3WOM-3FRI", "13W")
+        ),
+        *(
             pd.bdate_range("2023-10-01", periods=31, freq="C", weekmask=days)
             for days in ("1111001", "1111110")
         ),
@@ -192,8 +196,22 @@ def test_rows_as_they_come_are_still_split_by_their_times():
     ]
 
 
-def test_third_fridays_are_monthly():
-    assert len(lone(pd.date_range("2020-01-01", periods=30, freq="WOM-3FRI"))[0].train_ds) == 26
+def test_third_fridays_go_on_after_one_that_a_holiday_moved():
+    days = [*pd.date_range("2020-01-01", "2022-03-31", freq="WOM-3FRI"), pd.Timestamp("2022-04-14")]
+    dls, table = lone(days)
+    forecast = dls.test_dl(table).decode_preds(torch.zeros(1, 2))[0]
+    assert forecast["day"] == [datetime(2022, 5, 20), datetime(2022, 6, 17)]
+
+
+@pytest.mark.parametrize("freq", ["h", "B", "MS"])
+def test_a_series_that_was_trained_in_winter_goes_on_in_summer(freq):
+    dls, _ = lone(
+        pd.date_range("2023-11-01", periods=5 if freq == "MS" else 40, freq=freq, tz="CET").astype(str)
+    )
+    times = pd.date_range(end="2024-07-01", periods=8, freq=freq, tz="CET")
+    table = pd.DataFrame({"day": times[:-2].astype(str), "sold": 1.0})
+    forecast = dls.test_dl(table).decode_preds(torch.zeros(1, 2))[0]
+    assert list(map(str, forecast["day"])) == list(map(str, times[-2:]))
 
 
 def test_the_latest_window_is_never_an_older_one():
