@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
@@ -67,6 +68,8 @@ def as_text(value: object) -> str:
     value = value.tolist() if hasattr(value, "tolist") and getattr(value, "ndim", 0) <= 1 else value
     if isinstance(value, float):
         text = f"{value:.6g}"
+    elif isinstance(value, datetime):
+        text = str(value).removesuffix(" 00:00:00")
     elif isinstance(value, dict):
         text = ", ".join(f"{name}={as_text(each)}" for name, each in value.items())
     elif is_list(value) and all(isinstance(each, tuple) and len(each) == 2 for each in value):

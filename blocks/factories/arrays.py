@@ -44,8 +44,13 @@ class ArrayDataLoaders(DataLoaders):
     ) -> partial[Self]:
         """Inputs `x` and targets `y`, with one row per sample along the first axis of each.
 
-        Without a `y_block`, one integer, bool or string per row is a class, and floats are regressed. NaN and
-        infinity in `x` are refused unless `allow_nan`.
+        Args:
+            x: An array, a tensor or a list, which is read as `ArrayBlock` reads it.
+            y: The targets, as many as there are inputs.
+            y_block: The targets' block. By default floats are numbers to predict, and integers, bools and strings
+                are classes. Scattered integers that seldom repeat, such as prices, are refused until it is given.
+            batch_tfms: Transforms of each batch of inputs, such as `Normalize()`.
+            allow_nan: Whether NaN and infinity in `x` are let through.
         """
         for name, column in (("x", x), ("y", y)):
             if not (is_list(column) or isinstance(column, range) or len(getattr(column, "shape", ()))):

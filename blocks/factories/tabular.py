@@ -8,7 +8,6 @@ from typing import Self, TypeAlias, Unpack
 
 from blocks.api.block import Block
 from blocks.core.checks import bad_value
-from blocks.core.errors import DataError
 from blocks.core.options import LoaderKeywords, UnseededKeywords, takes_loader_options
 from blocks.core.strict import forwards, strict
 from blocks.core.types import FilePath
@@ -29,9 +28,9 @@ from blocks.kinds.labels.classes import MAX_VOCAB
 from blocks.kinds.tabular.block import DateFormats, GivenLevels, Proc, TabularBlock, require_columns
 from blocks.kinds.tabular.columns import Kind, MarkedGaps, hides_dates, kind_of, with_gaps
 from blocks.kinds.tabular.ratings import PairBlock, rating_columns
-from blocks.kinds.tabular.series import FutureBlock, PastBlock, SeriesSplitter
+from blocks.kinds.tabular.series import FutureBlock, PastBlock, SeriesSplitter, out_of_index
 from blocks.kinds.tabular.timeline import Freq, TimeSplitter
-from blocks.sources.containers import is_frame, is_series
+from blocks.sources.containers import is_series
 from blocks.sources.getters import ColReader
 from blocks.sources.huggingface import as_table
 from blocks.sources.splitters import ColSplitter, Splitter, factory_splitter
@@ -53,7 +52,13 @@ class TabularKeywords(SplitKeywords, total=False):
 
 @strict
 class TabularDataLoaders(DataLoaders):
-    """Loaders whose batches are `(cat, cont, y)`."""
+    """Loaders whose batches are `(cat, cont, y)`: int64 `[B, n_cat]`, float32 `[B, n_cont]` and the target.
+
+    `from_table` streams files whose features take more than 64 MB, with the same levels and statistics as `from_df`.
+    It finds those in one pass, during which the numbers wait in a temporary file at 8 bytes each. A column of dates
+    in text, or one that may hold ids or is nearly blank, takes a pass of its own. Rows are encoded again in each
+    epoch, so `from_df` is faster for a table that fits in memory.
+    """
 
     @classmethod
     @takes_loader_options
@@ -82,9 +87,22 @@ class TabularDataLoaders(DataLoaders):
     ) -> partial[Self]:
         """Predict the columns `y_names` of a DataFrame or a Hugging Face data set from its others.
 
-        Without a `y_block`, words are classes and floats are numbers to predict; whole numbers are classes
-        or numbers where their header or values make that plain, and are otherwise refused. `valid_idx` holds
-        positions. `df` is left as it is. `TabularBlock` explains the arguments that choose and read the features.
+        `df` is left as it is. `TabularBlock` explains the arguments that choose and read the features.
+
+        Without a `y_block`, the target's values and header decide what it is:
+
+        - Words and bools are classes, and floats are numbers to predict.
+        - Whole numbers are numbers to predict under a header such as `price`, or if many come only once.
+        - They are classes if they repeat under a header such as `label`, or if there are two of them, or 1, 2 and
+          3, or up to 20 that count up from 0.
+        - Other whole numbers, such as 1 to 5 stars, are refused.
+        - Several columns of 0 and 1 are several classes per row. Other numeric columns give float32 `[B, n]`.
+
+        Args:
+            df: The table, with a row for each sample.
+            path: Kept as `dls.path`.
+            y_names: The target's column, or a list of them. It is never inferred as a feature.
+            y_block: The target's block, such as `CategoryBlock` or `RegressionBlock`.
         """
         df = as_table(df)
         splitter = factory_splitter(
@@ -236,10 +254,21 @@ class CollabDataLoaders(DataLoaders):
         test_pct: float = 0.0,
         **options: Unpack[UnseededKeywords],
     ) -> partial[Self]:
-        """From a table with a row for each rating. An id that training lacks is 0.
+        """From a table with a row for each rating.
 
-        A column that is not named is found by its header, such as `userId`, or else is the first, the second or
-        the third.
+        Ids are numbered from 1, in sorted order, from the training rows. An id that training lacks is 0. Ids that
+        differ only in case are different ids, and a blank one is refused.
+
+        A column that is not named is found by its header, such as `userId`, `product_id` or `stars`. Failing that
+        it is the first, the second or the third, not counting row numbers and times. Where the headers or the cells
+        speak against that order, the table is refused.
+
+        Args:
+            ratings: A DataFrame or a Hugging Face data set.
+            user_name: The column of users.
+            item_name: The column of items.
+            rating_name: The column of ratings.
+            path: Kept as `dls.path`.
         """
         table = as_table(ratings)
         given = {"user_name": user_name, "item_name": item_name, "rating_name": rating_name}
@@ -328,10 +357,38 @@ class SeriesDataLoaders(DataLoaders):
     ) -> partial[Self]:
         """Forecast `horizon` steps of `y_names` from `lookback` steps of those and of `cont_names`.
 
-        `time_col` holds dates or numbers, and `id_col` tells several series apart. Rows may come in any order.
-        The latest `valid_pct` of the rows, by default a fifth, are the targets of validation. No window crosses
-        two series or a missing step. `freq` states the step, such as "D" or "15min", in place of the usual one, and
-        "rows" takes the rows as they come.
+        Rows may come in any order, but two for one time of one series are refused. The named columns are held in
+        memory, and the windows are views of them. A window's entry in `items` is the row of its first target.
+
+        The step is the shortest gap between rows that is common. Months, quarters and years go by the calendar, also
+        on days such as the last working day or the third Friday. Daily rows pass over weekends if two weeks show
+        none, and over other days of the week if four weeks show none.
+
+        A gap within a tenth of the step is one step, and a shorter one is refused. A longer one is a missing step,
+        and so is a row with a blank value. No window crosses a missing step, and a warning says so if that costs
+        most of them. In local times without a zone, the hour that the clocks skip is a missing step, and the hour
+        that comes twice is refused.
+
+        Splits that the table marks are followed, as are `valid_col` and a `splitter`. A split that trains on a row
+        after a held-out row of the same series is refused. A window with targets in two splits is left out.
+
+        Args:
+            df: A DataFrame or a Hugging Face data set.
+            time_col: The column or index level of dates, or of numbers such as years or a count of steps.
+            y_names: The column to forecast, or a list of them.
+            lookback: The steps of the past in each input.
+            horizon: The steps of the future in each target.
+            id_col: The columns or index levels that tell several series apart.
+            cont_names: Other numbers that the model sees in the past.
+            valid_pct: The share of the latest rows that are the targets of validation, by default a fifth. All
+                series have one cut, so one that ends before it is all training.
+            path: Kept as `dls.path`.
+            date_format: As for `TabularBlock`.
+            freq: The step, in place of the one that is found: a pandas frequency or offset, a number, or "rows" to
+                take rows as they come. With "rows" the times of a forecast are NaT, unless the table that `test_dl`
+                gets ends in rows with those times and blank targets.
+            na_values: As for `TabularBlock`.
+            test_pct: The share of the very latest rows, which become a third split.
         """
         table = as_table(df)
         past = PastBlock(
@@ -345,10 +402,7 @@ class SeriesDataLoaders(DataLoaders):
             freq=freq,
             na_values=na_values,
         )
-        if is_frame(table) and time_col not in table.columns and time_col in table.index.names:
-            raise DataError(
-                f"time_col={time_col!r} is the table's index. Make it a column with df.reset_index()."
-            )
+        table = out_of_index(table, past.keys_of_rows)
         split = factory_splitter(
             splitter, valid_pct=valid_pct, test_pct=test_pct, seed=None, valid_col=valid_col
         )

@@ -48,9 +48,20 @@ _NAN_FIX = "Fill them, as with numpy.nan_to_num, or pass allow_nan=True if the m
 class ArrayBlock(Block):
     """Numbers of one shape per row, as `[B, ...]`.
 
-    The batch is float32 if any value of the column is floating, else int64; or `dtype`, if that is given.
-    A value that the dtype cannot hold is refused, and so are NaN and infinity unless `allow_nan`. A
-    memory-mapped array, or a large column of a table's files, is read batch by batch.
+    Rows of unequal shape are refused. An array is used in place, so do not change it while its loaders live.
+    `test_dl` refuses rows on another scale than training's, such as pixels up to 255 after training on 0 to 1,
+    unless it is given `verify=False`.
+
+    A memory-mapped array, or a large column of a table's files, is read batch by batch. So is a slice of a mapped
+    array, a tensor made from it, or columns that a `ColReader` picks. It is checked in one pass while building, or
+    with `verify=False` batch by batch. A getter may return views, such as `series[i : i + 512]`, which are copied
+    only if they are under 1 KiB. New numbers, such as `row / 255`, are kept in memory; `TransformBlock` computes
+    them for each batch instead.
+
+    Args:
+        dtype: A torch or NumPy dtype, or its name. By default it is float32 if any value is floating, and otherwise
+            int64. A value that would overflow it or lose its fraction is refused.
+        allow_nan: Whether NaN and infinity are let through, for a model that masks them.
     """
 
     dtype: torch.dtype | DTypeLike | None = None

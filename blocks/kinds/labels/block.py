@@ -31,7 +31,7 @@ from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.core.spec import CATEGORY, MULTI_CATEGORY, Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
-from blocks.core.types import Ints, Member, Run
+from blocks.core.types import Floats, Ints, Member, Run
 from blocks.core.vocab import NA, Label, Vocab
 from blocks.formats.annotations import bounds_of
 from blocks.kinds.labels.classes import (
@@ -64,9 +64,27 @@ _SEVERAL_FIX = (
 class CategoryBlock(Block):
     """One class per row, as int64 `[B]`.
 
-    A `vocab` keeps its order, and a label outside it is refused. Without one, the labels are sorted, and
-    more than `max_vocab` of them are refused. With `add_na`, class 0 is `#na#` and takes every blank or
-    unknown label.
+    Without a `vocab`, the classes are the labels of every labelled split, sorted, by number if all are numbers. A
+    class that only the test split has comes last, so that it moves no other id. An ordered pandas Categorical or a
+    Hugging Face `ClassLabel` keeps its own order. As an input, the block takes its classes from the training rows.
+
+    `3`, `3.0` and `"3"` are one class. A CSV column of whole numbers gives `int` labels, while `003` stays text. A
+    class with no training row is kept, with a warning. Blank labels, fractions such as `0.5`, and splits that share
+    no class are refused.
+
+    Labels that look like slips of one another are treated as follows, unless a `vocab` lists them:
+
+    - Labels that differ only in a closing stop, spaces, invisible characters or full-width letters are one class.
+    - `Cat`, `cat!` or a quoted `"cat"` is read as `cat` if it is at most a fifth as common in training. Otherwise it
+      is refused, and so is `A` beside `a`, or any such name of fewer than three different letters.
+    - `cat; dog` beside `cat` and `dog` is refused, and so is a printed list.
+    - `rock/pop` beside `rock` and `pop` is a class of its own, but is refused if it is ten times as rare as each.
+
+    Args:
+        vocab: The classes, in the order of their ids. A spelling that it lacks goes to the one class that it
+            matches, as in a `test_dl`. Any other label is refused.
+        add_na: Whether class 0 is `#na#`, which takes every blank or unknown label.
+        max_vocab: The most classes that may be inferred.
     """
 
     vocab: Collection[Label] | None = None
@@ -214,8 +232,14 @@ def _is_no_label(value: object) -> bool:
 class MultiCategoryBlock(Block):
     """Any number of classes per row, as multi-hot float32 `[B, C]`.
 
-    A row is a list of labels; a string is one label. With `encoded`, a row is already one 0 or 1 per class,
-    and `vocab` names the columns. `add_na` and `max_vocab` are as in `CategoryBlock`.
+    A row is a list of labels. A string is one label, unless it is a printed list such as `['cat', 'dog']`, or the
+    `label_delim` of a `ColReader` splits it. Several columns of 0 and 1 are taken as the classes themselves.
+
+    Args:
+        encoded: Whether a row is already one number for each class: 0, 1, or a soft label between the two.
+        vocab: As for `CategoryBlock`. With `encoded`, it names the columns.
+        add_na: As for `CategoryBlock`.
+        max_vocab: As for `CategoryBlock`.
     """
 
     encoded: bool = False
@@ -414,7 +438,11 @@ def _holds_strings(cells: Cells) -> bool:
 class RegressionBlock(Block):
     """Numbers to predict, always as float32: `[B]` for scalars, `[B, ...]` for arrays.
 
-    With `n_out`, every row must hold that many numbers, and the batch is `[B, n_out]`.
+    A row's shape is kept, so targets of shape `(N, 1)` give `[B, 1]`. A blank, a word, NaN and infinity are refused
+    by row.
+
+    Args:
+        n_out: How many numbers every row must hold. The batch is then `[B, n_out]`.
     """
 
     n_out: int | None = None
@@ -437,6 +465,12 @@ class RegressionBlock(Block):
                 f"{counted(math.prod(shape), 'number')}. Correct `n_out`, or leave it out."
             )
         return RegressionEncoder(shape if self.n_out is None else (self.n_out,))
+
+
+def as_written(numbers: Member) -> Floats:
+    """Through its shortest spelling, float32's 0.1 comes back as 0.1 and not 0.10000000149."""
+    values: Floats = numbers.float().numpy().astype(str).astype(np.float64)
+    return values
 
 
 @saved_as("regression")
@@ -462,8 +496,7 @@ class RegressionEncoder(Encoder):
         return ArrayColumn(array, "float32", shape=self.shape)
 
     def decode(self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]) -> list[object]:
-        # Through its shortest spelling, float32's 0.1 comes back as 0.1 and not 0.10000000149.
-        return list(members[0].float().numpy().astype(str).astype(np.float64).tolist())
+        return list(as_written(members[0]).tolist())
 
     def decode_preds(self, preds: object, predicted: Predicted) -> list[object]:
         values = per_item(preds, predicted)

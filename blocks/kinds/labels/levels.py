@@ -36,14 +36,8 @@ class Levels:
     @classmethod
     def of(cls, values: object, *, untyped: bool = False) -> Self:
         """`untyped` values are cells of a text file, where a column of whole numbers stands for integers."""
-        import pandas as pd
-
-        if is_series(values) and isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered:
-            ordered, codes, distinct = True, values.cat.codes.to_numpy(), values.cat.categories
-        elif is_series(values) and values.dtype != object and len(values) > ROWS_AT_ONCE:
-            ordered, (codes, distinct) = False, narrow_codes(values)
-        else:
-            ordered, (codes, distinct) = False, pd.factorize(_factorable(values))
+        ordered = is_series(values) and values.dtype.name == "category" and bool(values.cat.ordered)
+        codes, distinct = _factorized(values, ordered)
         width: Any = np.int32 if len(codes) > ROWS_AT_ONCE else np.int64
         names = distinct.tolist()
         if distinct.dtype.kind in "iu":
@@ -52,8 +46,7 @@ class Levels:
         if untyped and all(name is None or _WHOLE.fullmatch(str(name)) for name in names):
             names = [None if name is None else int(spelling(name)) for name in names]
         # A name's place is that of its spelling, and the first name with each spelling stands for it.
-        spellings = [None if name is None else spelling(name) for name in names]
-        places, _ = pd.factorize(np.array(spellings, object))
+        places, _ = _numbered([None if name is None else spelling(name) for name in names])
         found, firsts = np.unique(places, return_index=True)
         merged = [names[first] for first in firsts[found != BLANK].tolist()]
         if len(merged) < len(names):
@@ -149,6 +142,26 @@ def _tidied(text: str) -> str | None:
     # macOS writes an accent apart from its letter, which would also sort the classes differently.
     text = unicodedata.normalize("NFC", respelt(text).strip())
     return text if text and (text.isprintable() or visible(text)) else None
+
+
+def _factorized(values: Any, ordered: bool) -> tuple[Ints, Any]:
+    """Each value's place among the distinct ones, and those."""
+    if ordered:
+        return values.cat.codes.to_numpy(), values.cat.categories
+    # Importing pandas would be much of what building from a folder of photos takes.
+    if isinstance(values, list) and set(map(type, values)) == {str}:
+        return _numbered(values)
+    import pandas as pd
+
+    is_long = is_series(values) and values.dtype != object and len(values) > ROWS_AT_ONCE
+    return narrow_codes(values) if is_long else pd.factorize(_factorable(values))
+
+
+def _numbered(words: Sequence[str | None]) -> tuple[Ints, Array]:
+    distinct = [word for word in dict.fromkeys(words) if word is not None]
+    numbers: dict[str | None, int] = {word: number for number, word in enumerate(distinct)}
+    numbers[None] = BLANK
+    return np.fromiter(map(numbers.__getitem__, words), np.int64, len(words)), np.array(distinct, object)
 
 
 def _factorable(column: object) -> Any:

@@ -67,15 +67,20 @@ _ROWS_TO_BRACKET = 20_000
 
 @declaration
 class Categorify(RefusesFastai):
-    """Number the levels of each categorical column from 1. A gap, or a level new to training, is 0."""
+    """Number the levels of each categorical column from 1. A gap, or a level new to training, is 0, or `#na#`."""
 
 
 @declaration
 class FillMissing(RefusesFastai):
     """Fill the gaps of continuous columns.
 
-    With `add_col`, a column that has gaps in training gets a categorical partner, `<name>_na`, that marks
-    them. `fill_vals` maps columns to their values under `FillStrategy.constant`; the others take 0.
+    Without it, gaps in those columns are refused.
+
+    Args:
+        fill_strategy: "median" or "mode" of the training rows, or "constant".
+        add_col: Whether a column that has gaps in training gets a categorical partner, `<name>_na`, which is 1 for a
+            value and 2 for a gap.
+        fill_vals: With "constant", the value for each column. The others take 0.
     """
 
     fill_strategy: str = "median"
@@ -169,15 +174,55 @@ _GAPS_TO_PANDAS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "None", "NULL", "null", "
 class TabularBlock(Block):
     """Columns of a table, as two members of the batch: int64 `[B, n_cat]` and float32 `[B, n_cont]`.
 
-    With neither list of names, every column is a feature but those in `exclude`, ids, and one that marks the
-    splits: numbers are continuous, dates are dates, and the rest categorical. With `cat_names` alone, the other
-    numeric columns are continuous. Each of `date_names` becomes a month, a day, a weekday, the hour if there is
-    one, the year and the time elapsed. `date_format`, or a dict of them by column, says how text spells a date
-    where that is in doubt, as "%d/%m/%Y" does; for numbers it is "excel", "unix" or "unix_ms".
+    It needs no getter, and can stand beside other inputs, such as an image. Levels, fill values and statistics come
+    from the training rows alone.
 
-    `procs` defaults to `[Categorify, FillMissing, Normalize]`. `na_values` lists what else,
-    beside a blank, marks a gap. `levels` maps categorical columns to their levels, in order, in place of those
-    of the training rows. `max_vocab` limits the levels of a column.
+    Where features are inferred, numbers are continuous, and text, bools, pandas categories and codes such as `007`
+    are categorical. These columns are left out unless they are named:
+
+    - A column that marks the splits, such as `is_valid`, or that numbers folds, such as `kfold`.
+    - Row numbers: the index that pandas saves, or a first column that counts up, unless it holds years, is the only
+      feature, or has a header such as `x` or `age`.
+    - Ids: text in which nearly each of ten or more rows has a value of its own, or such whole numbers under a header
+      like `PassengerId`.
+
+    Numbers with a stray word or a unit, such as `2250 kg`, are refused by row unless `cat_names` lists the column.
+    Durations, times of day and more than 100,000 features are refused too.
+
+    A date adds its month, day, weekday and, if training has any, its hour to the first member, where a gap is 0. It
+    adds the year and the time elapsed to the second, where a gap is the training median. A week, a month or a
+    quarter counts as its first day, and a numbered week is an ISO week. A typed column keeps its time zone. Text
+    with UTC offsets keeps its days and hours if one place has those offsets, and is otherwise converted to UTC. New
+    rows are converted to training's zone, except that they may show the summer or winter time that training lacked.
+    Dates with a zone and dates without one are refused beside each other.
+
+    In a `test_dl`, another spelling of a level, such as `Not_said` for `not said` or the number 1 for `01`, is that
+    level, and a new level is 0. What suggests a misread column is refused:
+
+    - A number where all levels are words, or one that could be either of two levels, such as `01` and `1`.
+    - NaN where training had the level `NA` or `None`. Give pandas `keep_default_na=False`.
+    - Two or more values of which none is known, where training's levels repeat. Write `#na#` if all are new indeed.
+    - Ten or more rows that are all blank, where training mostly had values.
+
+    Decoding gives a dict for each row, exact to the seven digits of float32, which for dates is the minute over a
+    decade. A gap comes back as NaN where a `_na` column marks it, and otherwise as its fill value.
+
+    Args:
+        cat_names: The categorical columns. They are inferred only if `cont_names` is left out too.
+        cont_names: The continuous columns. By default they are the numeric columns that no other argument names.
+        procs: Any of `Categorify`, `FillMissing` and `Normalize`, in any order; by default all three. `Normalize`
+            subtracts the mean and divides by the standard deviation, or by 1 in a constant column.
+        date_names: The columns of dates. They are inferred only if `cat_names` and `cont_names` are left out too.
+        date_format: How dates are spelt, or a dict of that by column: a format of `strptime`, "excel" for a
+            spreadsheet's numbers, or "unix" or "unix_ms" for seconds or milliseconds since 1970. It is needed only
+            where the cells leave a doubt. A format with `%y` reads the years 1969 to 2068. "ISO8601" admits the days
+            that usually stand for none: 1899-12-30, and those before 1000 or from 2500 on.
+        exclude: Columns that are never inferred as features, such as the target.
+        na_values: What else marks a gap in any column, such as `["?", -999]`. A blank, `None` and NaN always do.
+            Among numbers so do the words `NA`, `N/A`, `#N/A`, `NaN`, `null` and `None`, which elsewhere are levels.
+        levels: For some categorical columns, their levels in order, as in `{"gene": ["AA", "Aa", "aa"]}`. Listed
+            spellings stay apart. Without it `Male` and `male` are one level, and `Aa` beside `aa` is refused.
+        max_vocab: The most levels that a column may have.
     """
 
     cat_names: Columns | None = None

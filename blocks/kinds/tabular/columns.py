@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import TYPE_CHECKING
@@ -16,7 +16,14 @@ from blocks.core.tags import saved_as
 from blocks.core.types import Array, Floats
 from blocks.core.vocab import NA
 from blocks.kinds.labels.levels import BLANK, Levels, spelling
-from blocks.kinds.tabular.dates import DateFormat, Times, are_dates, compact_pattern, end_in_years
+from blocks.kinds.tabular.dates import (
+    DateFormat,
+    Times,
+    are_dates,
+    compact_pattern,
+    dotted_pattern,
+    end_in_years,
+)
 from blocks.sources.cells import DATE, DRESSED_NUMBER, GAP_WORDS
 from blocks.sources.columns import find_column
 from blocks.sources.containers import is_frame, is_series
@@ -27,7 +34,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
 
-_ROWS_SAMPLED = 20_000
+ROWS_SAMPLED, ROWS_TO_TELL = 20_000, 10
 _FEW_STRAY_WORDS = 3
 _FEW_UNITS = 5
 _FEW_AMOUNTS = 4
@@ -62,10 +69,10 @@ def kind_of(column: "Series", na_values: tuple[str, ...]) -> Kind:
         return Kind.DATES if are_dates(map(str, names)) else Kind.LEVELS
     if column.dtype.kind == "b" or column.dtype.name == "category":
         return Kind.LEVELS
-    if len(column) > _ROWS_SAMPLED:
+    if len(column) > ROWS_SAMPLED:
         column = column[column.notna() & (column != "")]
-    if len(column) > _ROWS_SAMPLED:
-        column = column.iloc[np.random.default_rng(0).integers(len(column), size=_ROWS_SAMPLED)]
+    if len(column) > ROWS_SAMPLED:
+        column = column.iloc[np.random.default_rng(0).integers(len(column), size=ROWS_SAMPLED)]
     cells = list(map(str, column.to_numpy(object, na_value="").tolist()))
     cells = [cell for cell in cells if cell not in na_values] if na_values else cells
     if any(cells) and _ALL_PLAIN.fullmatch(text := "\0".join([*cells, ""])):
@@ -164,7 +171,8 @@ def table_of(cells: Cells) -> AnyTable:
         return cells.values
     if not all(isinstance(row, Mapping) or is_series(row) for row in cells.values):
         raise DataError(
-            f"{cells.name} needs a DataFrame or a list of dicts, but got items such as {excerpt(cells[0])}."
+            f"{cells.name} needs a DataFrame or a list of dicts, but got items such as {excerpt(cells[0])}. "
+            "For one row, write [row]."
         )
     return pd.DataFrame([dict(row) for row in cells.values])
 
@@ -199,12 +207,12 @@ def telling(cells: Cells, sample: "Series", na_values: tuple[str, ...]) -> "Seri
     """A streamed column's `sample`, or its first values if the sample has too few to tell what it holds."""
     import pandas as pd
 
-    if len(sample) == len(cells) or len(_filled(sample, na_values)) >= _ROWS_TO_TELL:
+    if len(sample) == len(cells) or len(_filled(sample, na_values)) >= ROWS_TO_TELL:
         return sample
     found = []
     for piece in pieces_of_column(cells, sample.name):
         found.append(_filled(piece, na_values))
-        if sum(map(len, found)) >= _ROWS_SAMPLED:
+        if sum(map(len, found)) >= ROWS_SAMPLED:
             break
     # The gaps stay, because whole numbers that are floats only for their sake are told by them.
     return pd.concat([sample, *found], ignore_index=True)
@@ -356,10 +364,7 @@ class ReadDates:
     def __call__(self, cells: Cells) -> Times:
         column = column_of(cells, self.name, "date_names")
         times, is_bad, is_zoned = self.format.parse(column, self.na_values)
-
-        def cell(row: int) -> str:
-            return excerpt(str(column.iloc[row]))
-
+        cell = cell_quoter(column)
         if len(bad := np.flatnonzero(is_bad)):
             problem = f"hold something that is not a date in {excerpt(self.name)}"
             cells.refuse(bad, problem, self.format.advice(column.iloc[bad[0]]), cell)
@@ -373,6 +378,10 @@ class ReadDates:
                 cell,
             )
         return times
+
+
+def cell_quoter(column: "Series") -> Callable[[int], str]:
+    return lambda row: excerpt(str(column.iloc[row]))
 
 
 def with_gaps(table: "DataFrame", names: Sequence[Hashable], na_values: tuple[str, ...]) -> "DataFrame":
@@ -412,7 +421,6 @@ _MEASURE_NAME = re.compile(
     r"|size|area|weight|height|length|distance|depth|dose|income|score|temp|temperature|experience|hour)s?"
 )
 _FOLD_NAME = re.compile(r"(k ?|cv )?fold")
-_ROWS_TO_TELL = 10
 _UNIQUE_SHARE = 0.9
 _YEARS = range(1500, 2101)
 _LONG_COUNT = 200
@@ -431,7 +439,7 @@ def is_numbered_id(cells: Cells, name: Hashable, na_values: tuple[str, ...], *, 
     if is_named:
         return distinct >= max(_UNIQUE_SHARE * len(numbers), 2)
     count = len(cells)
-    if count < _ROWS_TO_TELL or distinct < count or float(numbers[-1]) - float(numbers[0]) != count - 1:
+    if count < ROWS_TO_TELL or distinct < count or float(numbers[-1]) - float(numbers[0]) != count - 1:
         return False
     start = int(numbers[0])
     return start in (0, 1) or count >= _LONG_COUNT or (start >= 1000 and start not in _YEARS)
@@ -469,14 +477,14 @@ def is_text_id(cells: Cells, name: Hashable, sample: "Series", na_values: tuple[
         hashes = (pd.util.hash_pandas_object(each, index=False).to_numpy() for each in filled)
         keys, distinct = _sorted(hashes, len(cells))
         present = len(keys)
-    return present >= (2 if is_named else _ROWS_TO_TELL) and distinct >= _UNIQUE_SHARE * present
+    return present >= (2 if is_named else ROWS_TO_TELL) and distinct >= _UNIQUE_SHARE * present
 
 
 _DATE_NAME = re.compile(r"(.* )?(date|datetime|datum|fecha)|date of .*|dob")
 _MOMENT_NAME = re.compile(r".* (at|on)|day|when|time ?stamp|created|updated|joined")
 # A spreadsheet's numbers for the days from 1954 to 2064, and any date in up to eight digits.
 _SERIALS, _DIGITS_OF_DATE = (20_000, 60_000), (10_100, 31_130_000)
-_DIGITS_OF_DAY = re.compile(r"[0-9]{7,8}|[0-9]{12}|[0-9]{14}")
+_DATE_AS_NUMBER = re.compile(r"(\d{7,8}|\d{12}|\d{14})(\.0)?|[01]?\d\.(19|20)\d\d?|\d{4}\.[01]\d?")
 _DAYS_TO_TELL, _ROWS_TO_FIND_A_VALUE = 3, 1000
 
 
@@ -485,23 +493,24 @@ def hides_dates(name: Hashable, kind: Kind, sample: "Series", na_values: tuple[s
     is_named = _DATE_NAME.fullmatch(words := words_of(name)) is not None
     is_moment = _MOMENT_NAME.fullmatch(words) is not None
     if kind is Kind.LEVELS and is_named:
-        return any(re.search(r"\d.*\d", cell_text(cell)) for cell in sample.dropna().iloc[:_ROWS_TO_TELL])
-    if not (is_named or is_moment) and (kind is Kind.FRACTIONS or _ID_NAME.fullmatch(words)):
+        return any(re.search(r"\d.*\d", cell_text(cell)) for cell in sample.dropna().iloc[:ROWS_TO_TELL])
+    if not (is_named or is_moment) and _ID_NAME.fullmatch(words):
         return False
-    if kind is Kind.LEVELS or not (is_named or is_moment):
-        cells = (cell_text(sample.iloc[row]) for row in range(min(len(sample), _ROWS_TO_FIND_A_VALUE)))
-        first = next((cell for cell in cells if cell not in na_values and cell.lower() not in GAP_WORDS), "")
-        if not _DIGITS_OF_DAY.fullmatch(first):
-            return False
-    numbers = parse_numbers(sample.iloc[:_ROWS_SAMPLED], na_values)[0]
+    cells = (cell_text(sample.iat[row]) for row in range(min(len(sample), _ROWS_TO_FIND_A_VALUE)))
+    first = next((cell for cell in cells if cell not in na_values and cell.lower() not in GAP_WORDS), "")
+    if (kind is Kind.LEVELS or not (is_named or is_moment)) and not _DATE_AS_NUMBER.fullmatch(first):
+        return False
+    numbers = parse_numbers(sample.iloc[:ROWS_SAMPLED], na_values)[0]
     if not len(numbers := np.unique(numbers[~np.isnan(numbers)])):
         return False
     least, most = _DIGITS_OF_DATE if is_named else _SERIALS
     if (is_named or is_moment) and least < numbers[0] <= numbers[-1] < most:
         return True
+    digits = list(map(cell_text, numbers))
+    if "." in first.removesuffix(".0"):
+        return dotted_pattern(digits) is not None
     if not is_moment and (len(numbers) < _DAYS_TO_TELL or numbers[-1] - numbers[0] <= 31):
         return False
-    digits = list(map(cell_text, numbers))
     return "%d" in (compact_pattern(digits) or "") or end_in_years(digits)
 
 

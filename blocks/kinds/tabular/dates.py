@@ -39,6 +39,10 @@ ISO = "ISO8601"
 _COUNTED = {"excel": ("1899-12-30", DAY), "unix": ("1970-01-01", 10**6), "unix_ms": ("1970-01-01", 1000)}
 _COMPACT = {6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _YEAR_LAST = ("%d%m%Y", "%m%d%Y")
+_SHORT_YEAR_LAST = ("%d%m%y", "%m%d%y")
+# Months that pass for fractions, and the digits after their point.
+_DOTTED = {"%m.%Y": 4, "%Y.%m": 2}
+_FEW_VALUES = 3
 _YEARS = range(1700, 2200)
 # Programs put the turn of the century anywhere among these, and a year of birth may be any of them.
 _EITHER_CENTURY = range(30, 69)
@@ -114,6 +118,7 @@ _MONTHS = {name: month for month, names in enumerate(_MONTH_NAMES, 1) for name i
 _TOKEN = re.compile(r"\d+|[^\W\d_]+")
 _FILLERS = {"st", "nd", "rd", "th", "er", "of", "de", "年", "月", "日", "년", "월", "일"}
 _NAMED = re.compile(r"[0-3]?\d\.?[- ][^\W\d_]{3,}\.?[- ]\d{4}")
+_FROM_TO = re.compile(r"(\d{4}-\d\d-\d\d)/(\d{4}-\d\d-\d\d)")
 _TRIPLE = re.compile(r"\d\d?([-/. ])\d\d?\1(\d\d|\d{4})")
 
 
@@ -194,6 +199,8 @@ class DateFormat:
         )
 
     def _parse(self, words: Array) -> tuple[Times, Mask]:
+        if self.pattern in _DOTTED and not self.is_given:
+            words = _with_last_zeros(words, self.pattern)
         times, is_zoned = _by_pattern(words, self.pattern)
         if len(rest := np.flatnonzero(np.isnat(times) & (words != ""))):
             days, clocks, offsets = zip(*_split_all(words[rest]), strict=True)
@@ -303,7 +310,9 @@ def are_dates(words: Iterable[str], most: int = 20) -> bool:
     return all(
         re.search(r"(?<!\d)(?:19|20)\d\d(?!\d)", day)
         and (
-            _TRIPLE.fullmatch(day) or _NAMED.fullmatch(day) or (len(_TOKEN.findall(day)) > 2 and _as_iso(day))
+            _TRIPLE.fullmatch(day)
+            or _NAMED.fullmatch(day)
+            or (not re.fullmatch(r"\d+[\W_]+\d+", day) and _as_iso(day))
         )
         for day in days
     )
@@ -311,8 +320,31 @@ def are_dates(words: Iterable[str], most: int = 20) -> bool:
 
 def end_in_years(numbers: Sequence[str]) -> bool:
     """Whether whole numbers are such as 31012024 or 1312024, which do not rise with the days that they spell."""
-    is_varied = len({word[:-4] for word in numbers}) > 1
-    return is_varied and any(_nearly_all_fit(numbers, each) for each in _YEAR_LAST)
+    if (fronts := len({word[:-4] for word in numbers})) < 2:
+        return False
+    # The weeks 200101 to 201252 would pass for the 20th of a month.
+    short = _SHORT_YEAR_LAST if fronts >= _FEW_VALUES else ()
+    return any(_nearly_all_fit(numbers, each) for each in (*_YEAR_LAST, *short))
+
+
+def dotted_pattern(numbers: Sequence[str]) -> str | None:
+    """The format of fractions that are months, such as 1.2024 or 2024.01, if they are such."""
+    for pattern in _DOTTED:
+        words = _with_last_zeros(np.array(numbers, object), pattern)
+        times = _by_pattern(words, pattern)[0]
+        years, months = _years(times), np.unique(times.astype("datetime64[M]").view(np.int64) % 12)
+        if np.isin(years, _YEARS).all() and len(months) >= _FEW_VALUES:
+            return pattern
+    return None
+
+
+def _with_last_zeros(words: Array, pattern: str) -> Array:
+    """Stored as a number, the October of 2024.10 is 2024.1."""
+    parts = (word.partition(".") for word in words)
+    return np.array(
+        [whole + point + rest.ljust(_DOTTED[pattern] * len(point), "0") for whole, point, rest in parts],
+        object,
+    )
 
 
 def compact_pattern(numbers: Sequence[str]) -> str | None:
@@ -330,6 +362,8 @@ def _nearly_all_fit(words: Sequence[str], pattern: str) -> bool:
 def _pattern_of(name: Hashable, days: Mapping[str, int], plain: int, otherwise: str) -> str:
     """`days` counts the cells, less their times, beside the `plain` ones that are ISO."""
     words, counts = np.array(list(days), object), np.array(list(days.values()), np.int64)
+    if dotted := dotted_pattern(list(days)):
+        return dotted
     plain += int(counts[[bool(_as_iso(word, doubts_century=False)) for word in words]].sum())
     readings = {each: _by_pattern(words, each)[0] for each in dict.fromkeys(_candidates(words))}
     fits = {each: np.isin(_years(times), _YEARS) for each, times in readings.items()}
@@ -372,7 +406,9 @@ def _candidates(words: Iterable[str]) -> Iterable[str]:
                 yield mark.join(("%y", "%m", "%d"))
         elif word.isdecimal():
             yield from filter(None, [_COMPACT.get(len(word))])
-            yield from {4: ("%Y",), 6: ("%y%m%d", "%d%m%y"), 7: _YEAR_LAST, 8: _YEAR_LAST}.get(len(word), ())
+            yield from {4: ("%Y",), 6: ("%y%m%d", *_SHORT_YEAR_LAST), 7: _YEAR_LAST, 8: _YEAR_LAST}.get(
+                len(word), ()
+            )
 
 
 def _two_formats(
@@ -451,6 +487,10 @@ def _split(word: str) -> _Cell:
 
 def _as_iso(day: str, *, doubts_century: bool = True) -> str:
     """A date whose order is plain from its year in front or its month's name; for any other, nothing."""
+    # pandas writes a week as its first and its last day.
+    if ends := _FROM_TO.fullmatch(day):
+        with suppress(ValueError):
+            return ends[1] if (date.fromisoformat(ends[2]) - date.fromisoformat(ends[1])).days == 6 else ""
     spaced = re.sub(r"^(\d{4}w\d\d)(\d)$", r"\1 \2", day.lower())
     tokens = [token for token in _TOKEN.findall(spaced) if token not in _FILLERS]
     order = _ORDERS.get("".join(map(_token_kind, tokens)))

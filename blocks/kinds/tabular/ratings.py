@@ -20,7 +20,7 @@ from blocks.core.tags import saved_as
 from blocks.core.types import Ints
 from blocks.core.vocab import NA, Vocab
 from blocks.kinds.labels.levels import BLANK, Levels
-from blocks.kinds.tabular.columns import ReadLevels, WholeRow, words_of
+from blocks.kinds.tabular.columns import ROWS_SAMPLED, ROWS_TO_TELL, ReadLevels, WholeRow, words_of
 from blocks.kinds.tabular.encoder import CATEGORICAL, Categorical, TabularEncoder
 from blocks.kinds.tabular.scan import Scanned
 from blocks.sources.columns import find_column
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 
 # A wider table has a column for each item, or is a join, in which a column's place says nothing.
 _MOST_COLUMNS = 8
-_ROWS_SAMPLED, _ROWS_TO_TELL = 20_000, 10
 _SECONDS_IN_YEARS = 10**8
 _ID = r" ?(ids?|idx|index|no|number|key|name)?"
 _HEADERS = {
@@ -59,7 +58,7 @@ def rating_columns(table: AnyTable, given: dict[str, str | int | None]) -> list[
     if len(set(chosen.values())) < len(chosen):
         raise DataError(f"{listing(chosen)} must name different columns, not {listing(chosen.values())}.")
     names = [name for name in table.columns if not _NO_ROLE.fullmatch(words_of(name))]
-    sample = sample_of(table, names[: len(_HEADERS)]).iloc[:_ROWS_SAMPLED]
+    sample = sample_of(table, names[: len(_HEADERS)]).iloc[:ROWS_SAMPLED]
     named = named_roles([name for name in names if name not in chosen.values()])
     for place, role in enumerate(_HEADERS):
         usual = [name for name in names[place : place + 1] if name not in chosen.values()]
@@ -83,7 +82,7 @@ def rating_columns(table: AnyTable, given: dict[str, str | int | None]) -> list[
 
 def _may_hold(role: str, column: "Series", has_spare_columns: bool) -> bool:
     """Users repeat, an id is no fraction, and a rating is neither an id nor the seconds since 1970."""
-    if role == "user_name" and has_spare_columns and len(column) >= _ROWS_TO_TELL and column.is_unique:
+    if role == "user_name" and has_spare_columns and len(column) >= ROWS_TO_TELL and column.is_unique:
         return False
     numbers = parse_numbers(column, ())[0]
     if role != "rating_name":

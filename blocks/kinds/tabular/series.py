@@ -25,10 +25,18 @@ from blocks.core.spec import Spec
 from blocks.core.strict import declaration, settle
 from blocks.core.tags import saved_as
 from blocks.core.types import Array, Floats, Ints, Member, Run
-from blocks.kinds.labels.block import REGRESSION
+from blocks.kinds.labels.block import REGRESSION, as_written
 from blocks.kinds.labels.levels import BLANK, Levels
 from blocks.kinds.tabular.block import Columns, Procs, fit_continuous, require_columns, require_na_values
-from blocks.kinds.tabular.columns import ReadDates, ReadLevels, ReadNumbers, WholeRow, column_of, table_of
+from blocks.kinds.tabular.columns import (
+    ReadDates,
+    ReadLevels,
+    ReadNumbers,
+    WholeRow,
+    cell_quoter,
+    column_of,
+    table_of,
+)
 from blocks.kinds.tabular.dates import DAY, HOUR, DateFormat, require_date_format
 from blocks.kinds.tabular.encoder import Continuous
 from blocks.kinds.tabular.scan import Narrowed, in_training
@@ -40,15 +48,17 @@ from blocks.kinds.tabular.timeline import (
     as_times,
     in_order,
     moments_of,
-    parts_by_time,
     require_freq,
     series_numbers,
+    split_by_time,
     time_format,
 )
 from blocks.sources.columns import find_column
+from blocks.sources.containers import is_frame
 from blocks.sources.source import Source
 from blocks.sources.splitters.base import TEST, TRAIN, VALID, Positions
 from blocks.sources.splitters.default import DEFAULT_VALID_PCT, OwnSplits, column_marks
+from blocks.sources.stored import AnyTable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -97,6 +107,10 @@ class PastBlock(Block):
 
     def declared_specs(self) -> tuple[Spec, ...]:
         return (Spec(SERIES, "float32", (self.lookback, None)),)
+
+    @property
+    def keys_of_rows(self) -> tuple[Hashable, ...]:
+        return (self.time_col, *_keys(self.id_col))
 
     def default_getter(self) -> WholeRow:
         return WholeRow()
@@ -152,21 +166,15 @@ class SeriesSplitter:
         rows, block, gaps = Source.of(items), self.block, require_na_values(self.block.na_values)
         time, *ids = (
             column
-            for key, argument in [
-                (block.time_col, "time_col"),
-                *((key, "id_col") for key in _keys(block.id_col)),
-            ]
-            if (column := rows.column(key, argument)) is not None
+            for place, key in enumerate(block.keys_of_rows)
+            if (column := rows.column(key, "id_col" if place else "time_col")) is not None
         )
         # A row with no time goes to training, where the block refuses it or leaves it out.
         moments = moments_of(time, block.date_format, gaps)
 
         def deal(pool: Ints, draws_valid: bool) -> list[Ints]:
             share = DEFAULT_VALID_PCT if self.valid_pct is None else self.valid_pct
-            parts = parts_by_time(moments[pool], share * draws_valid, self.test_pct)
-            return [
-                np.flatnonzero(parts == part) for part in (TRAIN, VALID, TEST)[: 3 if self.test_pct else 2]
-            ]
+            return split_by_time(moments[pool], share * draws_valid, self.test_pct)
 
         marks = column_marks(rows, {*_keys(block.y_names), *_keys(block.cont_names), *_keys(block.id_col)})
         own = OwnSplits(np.full(len(rows), TRAIN, np.int8) if marks is None else marks)
@@ -177,6 +185,14 @@ class SeriesSplitter:
         order = in_order(series_numbers([Levels.of(each) for each in ids], len(rows)), moments)
         parts = parts[order]
         return [order[parts == part] for part in range(len(splits))]
+
+
+def out_of_index(table: AnyTable, names: Sequence[Hashable]) -> AnyTable:
+    """With those of `names` that are levels of its index as its last columns, as pandas users keep times there."""
+    if not is_frame(table):
+        return table
+    levels = [name for name in names if name in table.index.names and name not in table.columns]
+    return table.reset_index(levels)[[*table.columns, *levels]] if levels else table
 
 
 def _keys(names: object) -> tuple[Hashable, ...]:
@@ -234,7 +250,7 @@ class ReadTimeline:
                 np.unique(order[np.append(again, again + 1)]),
                 f"share their time in {excerpt(self.time)} with another row{' of their series' * bool(ids)}",
                 fix,
-                lambda row: excerpt(str(column.iloc[row])),
+                cell_quoter(column),
             )
         return Timeline(order, moments, is_same, [replace(each, codes=each.codes[order]) for each in ids])
 
@@ -262,8 +278,13 @@ class PastEncoder(Encoder):
 
     def encode(self, cells: Cells) -> Column:
         has_targets = bool(cells.later)
-        for cont in self.conts[: self.targets]:
-            find_column(cells.once(table_of), cont.name, "y_names")
+        if (table := out_of_index(cells.once(table_of), self.names)) is not cells.once(table_of):
+            cells = replace(cells, values=table, _derived={})
+        arguments = ["y_names"] * self.targets + ["cont_names"] * (len(self.conts) - self.targets)
+        for cont, argument in zip(self.conts, arguments, strict=True):
+            find_column(table, cont.name, argument)
+        for name in (self.time, *self.ids):
+            find_column(table, name, "time_col" if name == self.time else "id_col")
         cells = cells.once(Narrowed(self.names, must_load=True))
         line = cells.once(ReadTimeline(self.time, self.step.format, self.ids, self.na_values))
         encoder = self._in_zone_of(cells, line)
@@ -332,7 +353,7 @@ class PastEncoder(Encoder):
             if is_off.any():
                 column = column_of(cells, self.time, "time_col")
                 rows, fix = np.sort(line.order[is_off]), f"{fix} {_TAKE_THE_ROWS}"
-                cells.refuse(rows, problem, fix, lambda row: excerpt(str(column.iloc[row])))
+                cells.refuse(rows, problem, fix, cell_quoter(column))
 
         if self.step.weekmask:
             refuse(
@@ -467,8 +488,7 @@ class FutureEncoder(Encoder):
     def decode(
         self, members: Sequence[Member], earlier: Sequence[Sequence[Member]]
     ) -> list[dict[Hashable, object]]:
-        # Through its shortest spelling, float32's 0.1 comes back as 0.1 and not 0.10000000149.
-        values = members[0].float().numpy().astype(str).astype(np.float64)
+        values = as_written(members[0])
         return [dict(zip(self.names, each, strict=True)) for each in values.transpose(0, 2, 1).tolist()]
 
     def drawings(self, value: dict[Hashable, list[float]]) -> Sequence[Drawing]:

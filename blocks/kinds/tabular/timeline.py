@@ -23,6 +23,7 @@ from blocks.kinds.tabular.dates import (
     DateFormat,
     Times,
     compact_pattern,
+    dotted_pattern,
     end_in_years,
     find_format,
     require_date_format,
@@ -46,6 +47,7 @@ _DAYS_TO_SHOW_WEEKENDS = 14
 _WEEKS_TO_SHOW_DAYS_OFF = 4
 # Holidays move some of the first working days of a month, by up to a long weekend.
 _SHARE_ON_ONE_DAY, _DAYS_ROLLED = 0.7, 3
+_WORKING_DAYS_COUNTED = 15
 _MONDAY = -3
 _MONTHS = "datetime64[M]"
 _MONDAY_TO_FRIDAY = "1111100"
@@ -63,7 +65,7 @@ def time_format(column: "Series", given: str | None, na_values: tuple[str, ...] 
         if stray.mean() < 0.5 and not column.dtype.name.startswith("period"):
             # Read as numbers, 20240131 and 20240201 would be 70 steps apart.
             words = list(map(cell_text, np.unique(numbers[~np.isnan(numbers)])))
-            if pattern := compact_pattern(words):
+            if pattern := compact_pattern(words) or dotted_pattern(words):
                 return DateFormat(pattern)
             if not end_in_years(words):
                 return None
@@ -106,15 +108,15 @@ def in_order(series: Array, moments: Floats) -> Ints:
     return by_time[np.argsort(series[by_time], kind="stable")]
 
 
-def parts_by_time(moments: Floats, valid_pct: float, test_pct: float) -> Array:
-    """Each row's part. The latest rows are held out, and rows of one time stay together."""
+def split_by_time(moments: Floats, valid_pct: float, test_pct: float) -> list[Ints]:
+    """The latest rows are held out, and rows of one time stay together."""
     parts, known = np.full(len(moments), TRAIN, np.int8), moments[~np.isnan(moments)]
     tested = int(test_pct * len(known))
     for part, count in ((VALID, tested + int(valid_pct * len(known))), (TEST, tested)):
         if count:
             known.partition(len(known) - count)
             parts[moments >= known[len(known) - count]] = part
-    return parts
+    return [np.flatnonzero(parts == part) for part in (TRAIN, VALID, TEST)[: 3 if test_pct else 2]]
 
 
 def require_shares(valid_pct: float, test_pct: float) -> None:
@@ -126,7 +128,13 @@ def require_shares(valid_pct: float, test_pct: float) -> None:
 class TimeSplitter:
     """Validate on the latest `valid_pct` of a table's rows, by the dates or numbers in the column `col`.
 
-    With `test_pct`, the very latest are a third split. Rows of one time stay together.
+    Rows of one time stay together, and a row with no time is refused.
+
+    Args:
+        col: The column of times, by name or position.
+        valid_pct: The share of the rows that validation gets.
+        test_pct: The share of the very latest rows, which become a third split.
+        date_format: As for `TabularBlock`. In `TabularDataLoaders` it defaults to the format of that feature.
     """
 
     col: str | int
@@ -154,8 +162,7 @@ class TimeSplitter:
                     lambda row: f"{rows.where(row)}: {excerpt(cell_text(column.iloc[row]))}",
                 )
             )
-        parts = parts_by_time(moments, self.valid_pct, self.test_pct)
-        return [np.flatnonzero(parts == part) for part in (TRAIN, VALID, TEST)[: 3 if self.test_pct else 2]]
+        return split_by_time(moments, self.valid_pct, self.test_pct)
 
 
 def require_freq(value: object) -> "Step":
@@ -191,6 +198,8 @@ class DayOfMonth:
     roll: str = ""
     """How it moves on to a day of the `weekmask`, in NumPy's words."""
     weekmask: str = _MONDAY_TO_FRIDAY
+    further: int = 0
+    """How many of those days it then goes on or back, as to the fifth working day."""
 
     @classmethod
     def shared_by(cls, days: Times, *, by_weekday: bool) -> "DayOfMonth | None":
@@ -199,6 +208,8 @@ class DayOfMonth:
         commonest = int(np.bincount((days - months).view(np.int64)).argmax()) + 1
         rolls = ("", "modifiedfollowing", "modifiedpreceding")
         rules = [cls(number, roll) for roll in rolls for number in (31, commonest)]
+        for further in range(1, _WORKING_DAYS_COUNTED):
+            rules += [cls(1, "forward", further=further), cls(31, "backward", further=-further)]
         if by_weekday:
             weekday = _weekmask(np.arange(7) == np.bincount((days.view(np.int64) - _MONDAY) % 7).argmax())
             rules += [
@@ -210,7 +221,7 @@ class DayOfMonth:
 
     def in_months(self, months: Times) -> Times:
         days = _in_months(months, self.number)
-        return np.busday_offset(days, 0, self.roll, self.weekmask) if self.roll else days  # type: ignore[call-overload]
+        return np.busday_offset(days, self.further, self.roll, self.weekmask) if self.roll else days  # type: ignore[call-overload]
 
 
 @saved_as("series step")

@@ -250,6 +250,10 @@ def test_a_month_or_a_quarter_is_its_first_day(cells):
         (["2020-W01", "2020W53", "KW 2 2020"], ["2019-12-30", "2020-12-28", "2020-01-06"]),
         (["2024-W02-3", "2024W037"], ["2024-01-10", "2024-01-21"]),
         (["2015M01", "2015-M12", "2016m2"], ["2015-01-01", "2015-12-01", "2016-02-01"]),
+        (["2020-01-06/2020-01-12", "2020-01-13/2020-01-19"], ["2020-01-06", "2020-01-13"]),
+        (["2015 JAN", "2015 FEB"], ["2015-01-01", "2015-02-01"]),
+        ([2015.09, 2015.1, 2016.01], ["2015-09-01", "2015-10-01", "2016-01-01"]),
+        (["09.2019", "10.2019", "01.2020"], ["2019-09-01", "2019-10-01", "2020-01-01"]),
         (["2015H1", "2015-S2", "3Q2016"], ["2015-01-01", "2015-07-01", "2016-07-01"]),
     ],
 )
@@ -272,8 +276,11 @@ def test_dates_without_marks_are_found_under_any_header(form, kind):
         loaders([*cells, kind(31312024)], "sold")
 
 
-def test_amounts_of_eight_digits_are_no_dates():
-    assert loaders([14012023, 25502000, 19990000, 12345678], "sold").cont_names == ["sold"]
+@pytest.mark.parametrize(
+    "cells", [[14012023, 25502000, 19990000, 12345678], [1.2015, 1.2019, 1.1998], [2015.1, 2015.2, 2015.3]]
+)
+def test_amounts_that_look_like_dates_stay_amounts(cells):
+    assert loaders(cells, "sold").cont_names == ["sold"]
 
 
 def test_the_format_is_saved_so_that_one_row_is_read_as_training_was(tmp_path):

@@ -146,6 +146,7 @@ def test_labelled_windows_decode_with_the_times_of_their_targets():
         pd.date_range(end="2024-04-01 07:00", periods=31, freq="6h", tz="Europe/Berlin"),
         *(pd.date_range(end="2023-10-30", periods=31, freq=freq, tz="Europe/Berlin") for freq in ("h", "D")),
         pd.date_range("2020-01-01", periods=31, freq="MS") + pd.Timedelta(days=14),
+        pd.date_range("2020-01-01", periods=31, freq="BMS") + pd.offsets.BDay(4),
         np.arange(1990, 2021),
         np.arange(31) / 4,
     ],
@@ -157,7 +158,7 @@ def test_the_step_is_found_and_forecasts_go_on_by_it(times):
     assert dls.test_dl(table).decode_preds(torch.zeros(1, 2))[0]["day"] == list(times[-2:])
 
 
-@pytest.mark.parametrize("form", ["%Y%m%d", "%d%m%Y", "%Y%m%d%H%M%S", "%d/%m/%Y", "%b %d %Y"])
+@pytest.mark.parametrize("form", ["%Y%m%d", "%d%m%Y", "%d%m%y", "%Y%m%d%H%M%S", "%d/%m/%Y", "%b %d %Y"])
 def test_days_follow_each_other_over_the_end_of_a_month(form):
     days = pd.date_range("2024-01-25", periods=14).strftime(form)
     assert len(lone(days.astype(int) if form == "%Y%m%d" else days)[0].train_ds) == 10
@@ -225,6 +226,25 @@ def test_an_hour_that_comes_twice_is_put_down_to_the_clocks():
         lone(pd.date_range("2024-10-27", periods=9, freq="h", tz="Europe/Berlin").tz_localize(None))
 
 
+@pytest.mark.parametrize("index", ["day", ["shop", "day"]])
+def test_times_and_ids_may_be_the_index(index):
+    table = shops().set_index(index)
+    dls = loaders(table)
+    assert windows(dls, dls.valid) == runs(114, 115, 116, 214, 215, 216)
+    assert dls.test_dl(table).decode_preds(torch.zeros(2, 2))[1]["day"][0] == datetime(2024, 1, 21)
+    with pytest.raises(DataError, match="time_col='day'"):
+        dls.test_dl(shops().drop(columns="day"))
+
+
+@pytest.mark.parametrize(
+    ("form", "kind"), [("%m.%Y", str), ("%m.%Y", float), ("%Y.%m", float), ("%YM%m", str)]
+)
+def test_months_that_look_like_numbers_are_in_their_order(form, kind):
+    dls, table = lone(list(map(kind, pd.date_range("2018-11", periods=24, freq="MS").strftime(form))))
+    assert windows(dls, dls.train) == runs(*range(20))
+    assert dls.test_dl(table).decode_preds(torch.zeros(1, 2))[0]["day"][0] == datetime(2020, 11, 1)
+
+
 def test_freq_states_the_step():
     days = pd.date_range("2024-01-01", periods=20, freq="B")
     assert len(lone(days, freq="D")[0].train_ds) == 4
@@ -243,7 +263,6 @@ def test_freq_states_the_step():
         (lambda t: t, {"horizon": 5}, "valid split.*no window"),
         (lambda t: t, {"splitter": RandomSplitter()}, "later in the same series"),
         (lambda t: t, {"cont_names": "sold"}, "twice"),
-        (lambda t: t.set_index("day"), {}, "reset_index"),
         (lambda t: t, {"time_col": ["day", "price"]}, "one column"),
         (lambda t: t, {"freq": "B"}, "of a day off"),
         (lambda t: t, {"lookback": 0}, "lookback"),
