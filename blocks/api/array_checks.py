@@ -1,15 +1,15 @@
-"""Arrays, numbers to predict, and any kind of data that has no inspector of its own."""
+"""What `check` reports on arrays, on numbers to predict, and on any kind of data with no `survey` of its own."""
 
 import math
 from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
-import torch
 
 from blocks.api.display import as_text
 from blocks.api.encoder import RowError
 from blocks.api.findings import BlockData, BlockReport, keys_of, spread
+from blocks.api.numbers import as_numpy
 from blocks.core.threads import sweep
 from blocks.core.types import Array, run_in_turn
 
@@ -73,4 +73,4 @@ def _gather(subject: BlockData, rows: range) -> list[Array]:
     part, first = subject.locate(rows.start)
     member = part.column.gather(np.arange(first, first + len(rows)), run_in_turn)[0]
     tensors = member.values() if isinstance(member, dict) else [member]
-    return [(each.float() if each.dtype == torch.bfloat16 else each).numpy() for each in tensors]
+    return list(map(as_numpy, tensors))

@@ -18,6 +18,7 @@ from xxhash import xxh3_128_hexdigest
 from blocks.api.cells import Cells
 from blocks.api.display import Drawing
 from blocks.api.encoder import Column, Encoder, Predicted, RowError
+from blocks.api.numbers import as_numpy
 from blocks.api.predictions import per_item, require_count
 from blocks.api.segments import shared_segments
 from blocks.core.checks import bad_value, require_whole
@@ -389,7 +390,7 @@ def _as_arrays(result: object) -> _Arrays:
 
 def _as_array(value: object) -> Array:
     if isinstance(value, Tensor):
-        return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+        return np.asarray(as_numpy(value))
     try:
         array = np.array(value)
     except ValueError as error:

@@ -11,6 +11,8 @@ from blocks.io.text import require_encoding
 from blocks.kinds.labels import CategoryBlock, MultiCategoryBlock, RegressionBlock
 
 Y_BLOCKS = {block.__name__: block for block in (CategoryBlock, MultiCategoryBlock, RegressionBlock)}
+TABLE_OPTIONS = ("delimiter", "header", "encoding", "quoting", "decimal", "sheet")
+"""Those that say how a table's file is read."""
 _ABOUT = "Read a whole data set, report its faults, and print the Python that loads it."
 _EPILOG = """\
 kinds of data, for --format:

@@ -41,7 +41,7 @@ _NARROW = 4
 _END_COLUMNS = 50
 
 
-class Place(NamedTuple):
+class ImageLocation(NamedTuple):
     """Where the images of a column are."""
 
     folder: Path
@@ -96,16 +96,16 @@ def image_column(table: "DataFrame", roots: Sequence[Path]) -> Name:
     return next((name for name in table.columns[:_COLUMNS_TRIED] if place_of(table, name, roots)), None)
 
 
-def place_of(table: "DataFrame", column: Name, roots: Sequence[Path]) -> Place | None:
+def place_of(table: "DataFrame", column: Name, roots: Sequence[Path]) -> ImageLocation | None:
     """The one among `roots` that holds most of a column's images, if that is more than half."""
     names = [name.replace("\\", "/") for name in sample_of(table[[column]], _NAMES_TRIED)[column]]
 
-    def hits(place: Place) -> int:
+    def hits(place: ImageLocation) -> int:
         files = {f"{name}{place.suffix}" for name in names}
         images = (file for file in files if file.lower().endswith(IMAGE_EXTENSIONS))
         return sum(is_file(place.folder / file) for file in images)
 
-    best = max(map(Place._make, product(roots, _SUFFIXES_TRIED)), key=hits)
+    best = max(map(ImageLocation._make, product(roots, _SUFFIXES_TRIED)), key=hits)
     return best if 2 * hits(best) > len(names) else None
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from blocks.cli.arguments import Arguments, UsageError, column, count
+from blocks.cli.arguments import TABLE_OPTIONS, Arguments, UsageError, column, count
 from blocks.cli.formats import Candidate, Format
 from blocks.cli.plan import DRAWN, Call, Plan
 from blocks.core.errors import excerpt, listing
@@ -10,7 +10,6 @@ from blocks.factories.tabular import CollabDataLoaders, SeriesDataLoaders
 from blocks.kinds.tabular.columns import Kind, kind_of
 from blocks.kinds.tabular.ratings import named_roles
 
-_READING = ("delimiter", "header", "encoding", "quoting", "decimal", "sheet")
 # A time, a title and a row number may stand beside the three.
 _MOST_RATING_COLUMNS = 6
 
@@ -33,7 +32,7 @@ def _plan_ratings(path: Path, given: Arguments) -> Plan:
         raise UsageError("Ratings are in one column. Give --label-col only that.")
     names = {"user_name": given.take("user_col"), "item_name": given.take("item_col"), "rating_name": rating}
     keywords = {name: key for name, key in names.items() if key is not None} | given.keywords(
-        "valid_col", *_READING
+        "valid_col", *TABLE_OPTIONS
     )
     is_split = "valid_col" in given or "time_col" in given or "split" in Candidate(path, given).columns
     return Plan(
@@ -56,7 +55,7 @@ def _plan_series(path: Path, given: Arguments) -> Plan:
         )
     keywords = {"time_col": time, "y_names": targets[0] if len(targets) == 1 else targets}
     keywords |= {"id_col": ids[0] if len(ids) == 1 else ids} if ids else {}
-    keywords |= given.keywords("lookback", "horizon", "freq", "na_values", "valid_col", *_READING)
+    keywords |= given.keywords("lookback", "horizon", "freq", "na_values", "valid_col", *TABLE_OPTIONS)
     facts = {"Times": excerpt(time), "Target": listing(targets, 4)}
     return Plan("time series", Call(SeriesDataLoaders.from_table, path, **keywords), facts)
 

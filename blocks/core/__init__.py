@@ -1,1 +1,1 @@
-"""What every layer shares: errors, strict keywords, specs, vocabularies, draws and the epoch plan."""
+"""What every layer shares: errors, strict keywords, options, specs, vocabularies, random draws and threads."""

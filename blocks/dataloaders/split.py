@@ -7,7 +7,7 @@ from blocks.core.vocab import Vocab
 from blocks.interop.fastai import FastaiSplit
 from blocks.loader.epoch import sample_of
 from blocks.pipeline.dataset import Dataset
-from blocks.pipeline.reading import READ_BY, getter_ids
+from blocks.pipeline.table_folders import READ_BY, getter_ids
 from blocks.sources.source import Source
 
 

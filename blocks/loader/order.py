@@ -10,6 +10,7 @@ from numpy.random import Generator
 
 from blocks.core.types import Floats, Ints
 from blocks.pipeline.dataset import in_parts
+from blocks.sources.containers import narrow_range
 
 # Lengths are sorted within pools of this many batches: little padding, yet new neighbours each epoch.
 _BATCHES_PER_POOL = 50
@@ -168,7 +169,3 @@ class Bucketed(Order):
         steps = arranged[: len(turns) * size].reshape(-1, size)
         steps[:] = steps[turns]
         return arranged
-
-
-def narrow_range(count: int) -> Ints:
-    return np.arange(count, dtype=np.int32 if count < 2**31 else np.int64)

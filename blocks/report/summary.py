@@ -15,9 +15,10 @@ from blocks.core.locales import say
 from blocks.core.options import LoaderOptions
 from blocks.core.types import Array, Batch, run_in_turn
 from blocks.pipeline.binding import BuildLog
-from blocks.pipeline.build import bind_splits, check_transforms, splits_of, with_statistics
+from blocks.pipeline.build import bind_splits, check_transforms, splits_of
 from blocks.pipeline.dataset import Dataset
 from blocks.pipeline.declaration import Declaration
+from blocks.pipeline.normalization import with_statistics
 from blocks.pipeline.splits import Splits
 from blocks.sources.containers import is_series
 from blocks.sources.source import Lazy, Source
@@ -25,18 +26,18 @@ from blocks.sources.source import Lazy, Source
 _MARGIN = 24
 
 
-def summarise(recipe: Declaration, source: object, options: LoaderOptions) -> None:
+def summarise(declaration: Declaration, source: object, options: LoaderOptions) -> None:
     """Print each step once it is done, so that an error comes right below the mark."""
     print("Source")
-    with _step("items") as tell:
-        rows = recipe.reading.collect(source)
-        recipe = replace(recipe, reading=recipe.reading.fitted(rows))
-        tell.append(counted(len(rows), "item"))
-    with _step("splitter") as tell:
-        splits = splits_of(recipe, source, rows, options)
-        tell.append(", ".join(f"{name} {len(part)}" for name, part in splits.rows.items()))
-    _follow_getters(recipe, rows, int(splits.rows["train"][0]))
-    train = _fit(recipe, rows, splits, options)
+    with _step("items") as lines:
+        rows = declaration.reading.collect(source)
+        declaration = replace(declaration, reading=declaration.reading.fitted(rows))
+        lines.append(counted(len(rows), "item"))
+    with _step("splitter") as lines:
+        splits = splits_of(declaration, source, rows, options)
+        lines.append(", ".join(f"{name} {len(part)}" for name, part in splits.rows.items()))
+    _follow_getters(declaration, rows, int(splits.rows["train"][0]))
+    train = _fit(declaration, rows, splits, options)
     _follow_item_transforms(train)
     _follow_batch(train, options)
 
@@ -46,32 +47,32 @@ def first_batch(dataset: Dataset, size: int) -> Batch:
     return dataset.finish(dataset.stage(np.arange(min(size, len(dataset))), 0, 0, Backend(), run_in_turn))
 
 
-def _follow_getters(recipe: Declaration, rows: Source, row: int) -> None:
+def _follow_getters(declaration: Declaration, rows: Source, row: int) -> None:
     say(f"\nOne sample: {printable(rows.where(row))}")
-    for name, getter in zip(recipe.names, recipe.reading.getters, strict=True):
-        with _step(f"getter of {name}") as tell:
-            tell.append(_described(Lazy(rows, getter)[row]))
+    for name, getter in zip(declaration.names, declaration.reading.getters, strict=True):
+        with _step(f"getter of {name}") as lines:
+            lines.append(_described(Lazy(rows, getter)[row]))
 
 
-def _fit(recipe: Declaration, rows: Source, splits: Splits, options: LoaderOptions) -> Dataset:
+def _fit(declaration: Declaration, rows: Source, splits: Splits, options: LoaderOptions) -> Dataset:
     print("\nBlocks, on all rows")
     build_log = BuildLog()
     try:
-        train = bind_splits(recipe, rows, splits, options, build_log)[0]
+        train = bind_splits(declaration, rows, splits, options, build_log)[0]
     except Exception as error:
-        _tell_encoders(build_log)
+        _print_encoders(build_log)
         _mark(build_log.attempts[-1].at if build_log.attempts else "test split", error)
         raise
-    _tell_encoders(build_log)
+    _print_encoders(build_log)
     build_log.tell(lambda skipped: None)
     return train
 
 
-def _tell_encoders(build_log: BuildLog) -> None:
+def _print_encoders(build_log: BuildLog) -> None:
     for each in (each for attempt in build_log.attempts[:1] for each in attempt.encoded):
         vocab = each.encoder.vocabulary
         known = [] if vocab is None else [f"a vocabulary of {len(vocab)}: {excerpt(vocab[:20])}"]
-        _tell(each.cells.name, [*map(str, each.encoder.specs), *known])
+        _print_step(each.cells.name, [*map(str, each.encoder.specs), *known])
 
 
 def _follow_item_transforms(train: Dataset) -> None:
@@ -90,13 +91,13 @@ def _follow_item_transforms(train: Dataset) -> None:
     if stages:
         print("\nItem transforms, on the sample")
     for kind, name, layout in stages:
-        with _step(name) as tell:
+        with _step(name) as lines:
             seen.clear()
-            first_batch(_under(train, layout), 1)
-            tell += [f"{kind} {form}" for form in seen]
+            first_batch(_with_item_stage(train, layout), 1)
+            lines += [f"{kind} {form}" for form in seen]
 
 
-def _under(train: Dataset, layout: Layout) -> Dataset:
+def _with_item_stage(train: Dataset, layout: Layout) -> Dataset:
     """`train` with one renderer's options and transforms in place of its own, and no batch transform."""
     options = tuple(
         new or old for new, old in zip(layout.options, train.pipeline.render_options, strict=True)
@@ -112,29 +113,29 @@ def _follow_batch(train: Dataset, options: LoaderOptions) -> None:
     train = replace(train, pipeline=train.pipeline.with_batch_lists(dict.fromkeys(lists, ())))
     before: list[str] = []
 
-    def follow(tell: list[str]) -> Dataset:
+    def follow(lines: list[str]) -> Dataset:
         # Blocks' own lists agree only once all of them are there.
         check_transforms(train if len(lists) == 1 else whole)
         fitted = replace(train, pipeline=with_statistics(train, options))
         members = _members(kinds, first_batch(fitted, options.bs))
-        tell += [line for line in members if line not in before] or ["the same shapes and ranges"]
+        lines += [line for line in members if line not in before] or ["the same shapes and ranges"]
         before[:] = members
         return fitted
 
-    with _step("collate") as tell:
-        follow(tell)
+    with _step("collate") as lines:
+        follow(lines)
     for owner, transforms in lists.items():
         for transform in (each for each in transforms if unwrapped(each)._rendered):
             with _step(
                 unwrapped(transform)._name + ("" if owner is None else f" of blocks[{owner}]")
-            ) as tell:
+            ) as lines:
                 # Those that have run are taken as fitted, so that a `Normalize()` is measured once.
                 so_far = (*train.pipeline.batch_lists[owner], transform)
                 train = replace(train, pipeline=train.pipeline.with_batch_lists({owner: so_far}))
-                train = follow(tell)
-    _tell("result", before)
+                train = follow(lines)
+    _print_step("result", before)
     for transform in whole.rendering.unrendered:
-        _tell(transform._name, ["gets this batch, and gives the one that you get"])
+        _print_step(transform._name, ["gets this batch, and gives the one that you get"])
 
 
 def _members(kinds: Sequence[str], batch: Batch) -> list[str]:
@@ -174,14 +175,14 @@ def _step(name: str) -> Iterator[list[str]]:
     except Exception as error:
         _mark(name, error)
         raise
-    _tell(name, lines)
+    _print_step(name, lines)
 
 
 def _mark(name: str, error: Exception) -> None:
     headline = str(error).partition("\n")[0]
-    _tell(name, [f"FAILED with {type(error).__name__}: {headline}"], mark=">")
+    _print_step(name, [f"FAILED with {type(error).__name__}: {headline}"], mark=">")
 
 
-def _tell(name: str, lines: Sequence[str], mark: str = " ") -> None:
+def _print_step(name: str, lines: Sequence[str], mark: str = " ") -> None:
     for place, line in enumerate(lines):
         say(printable(f"{mark} {'' if place else name:<{_MARGIN}}  {line}"))

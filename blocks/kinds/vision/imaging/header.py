@@ -244,7 +244,7 @@ def open_with_pillow(picture: Blob, file: BinaryIO) -> "ImageFile":
     try:
         image = Image.open(file)
     except UnidentifiedImageError:
-        raise fault(picture, _what_instead(picture, start)) from None
+        raise fault(picture, _what_instead(start)) from None
     if image.format == "EPS":
         # Pillow would hand it to Ghostscript.
         raise fault(picture, "is a PostScript program, not an image. Convert it to PNG.")
@@ -501,7 +501,7 @@ def _peek(file: BinaryIO) -> bytes:
     return start
 
 
-def _what_instead(picture: Blob, start: bytes) -> str:
+def _what_instead(start: bytes) -> str:
     if not start:
         return "is empty."
     if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(_MARKUP):
