@@ -49,6 +49,8 @@ def sphinx_options(settings: configparser.ConfigParser) -> dict[str, Any]:
         "nb_output_stderr": "remove",
         # Docstrings mark code with single backticks, as Markdown does.
         "default_role": "literal",
+        # Docstrings give values such as "auto" in plain quotes, which people copy.
+        "smartquotes": False,
         "add_module_names": False,
         "autodoc_member_order": "bysource",
         "autodoc_typehints": "none",

@@ -26,14 +26,10 @@ OPTIONS = "blocks.core.options.LoaderOptions"
 
 
 def public(*modules: str) -> list[str]:
-    """The names of `from blocks import *` that these modules or packages define."""
-    homes = tuple(f"blocks.{module}." for module in modules)
-    values = {name: getattr(blocks, name) for name in blocks.__all__}
-    return [
-        f"blocks.{name}"
-        for name, value in values.items()
-        if f"{getattr(value, '__module__', '')}.".startswith(homes)
-    ]
+    """The names of `from blocks import *` that these modules or packages define, in their order."""
+    homes = {name: f"{getattr(getattr(blocks, name), '__module__', '')}." for name in blocks.__all__}
+    names = (name for each in modules for name, home in homes.items() if home.startswith(f"blocks.{each}."))
+    return [f"blocks.{name}" for name in dict.fromkeys(names)]
 
 
 # Each page has sections, and each section lists objects, or modules for their docstring alone.
@@ -47,12 +43,14 @@ PAGES = {
     "Loader and split options": {"Loader options": [OPTIONS], "Splitting": ["blocks.sources.splitters"]},
     "Images": {
         "Factories": public(*(f"factories.{each}" for each in ("images", "segmentation", "detection"))),
-        "Blocks and helpers": public("kinds.vision", "formats.coco"),
+        "Blocks and helpers": public(
+            "kinds.vision.image", "kinds.vision.mask", "kinds.vision", "formats.coco"
+        ),
         "The names of fastai 1": public("factories.databunch"),
     },
     "Text": {
         "Factories": public(*(f"factories.{each}" for each in ("text", "tags", "language", "text_pairs"))),
-        "Blocks and helpers": public("kinds.text"),
+        "Blocks and helpers": public("kinds.text.block", "kinds.text"),
     },
     "Sound and video": {
         "Factories": public("factories.audio", "factories.video"),
@@ -136,6 +134,10 @@ def entry(path: str) -> str:
         return f".. py:data:: {path}\n   :value: {value!r}"
     if path == OPTIONS or short(path) == "Trainer":
         return f".. autoclass:: {path}"
+    if blocks.Block in value.__mro__[1:]:
+        # What it overrides is described once, under Block.
+        protocol = ", ".join(name for name in vars(blocks.Block) if not name.startswith("_"))
+        return f".. autoclass:: {path}\n   :members:\n   :exclude-members: {protocol}"
     inherited = f"\n   :inherited-members: {FRAMEWORK_BASES}" if short(path) in INHERITING else ""
     return f".. autoclass:: {path}\n   :members:{inherited}"
 
