@@ -1,5 +1,6 @@
-"""The floor: read and decode the same files on a thread for each core, and do nothing with the pixels."""
+"""The floor: read and decode the same files whole, on a thread for each core, and do nothing with the pixels."""
 
+import struct
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -13,7 +14,9 @@ import simplejpeg
 from benchmarks.samples import Epoch
 from benchmarks.sides.with_blocks import images
 from blocks.core.types import Array, Size
-from blocks.kinds.vision.imaging import decode, jpeg
+from blocks.kinds.vision.imaging import decode, jpeg, png
+
+_PNG_SIZE_AT = 16
 
 
 class Files:
@@ -32,7 +35,12 @@ class Files:
             if call := self._calls[file]:
                 self._decode_jpeg(file.read_bytes(), *call)
             else:
-                imagecodecs.spng_decode(file.read_bytes())
+                self._decode_png(file.read_bytes())
+
+    def _decode_png(self, data: bytes) -> None:
+        width, height, colour_type = struct.unpack_from(">IIxB", data, _PNG_SIZE_AT)
+        if png.decode_usual_png(data, (height, width), 3 if colour_type else 1) is None:
+            imagecodecs.spng_decode(data)
 
     def _decode_jpeg(self, data: bytes, stored: Size, factor: int, grey: bool) -> None:
         jpeg.decode_jpeg(data, stored, factor, grey)
@@ -53,7 +61,7 @@ def jpeg_calls(epoch: Epoch) -> dict[Path, Any]:
     distinct = {sample.image: sample for sample in epoch.samples}
     calls = {}
 
-    def record(data: bytes, stored: Size, factor: int, grey: bool) -> Array:
+    def record(data: bytes, stored: Size, factor: int, grey: bool, needed: object) -> Array:
         calls[hash(data)] = stored, factor, grey
         return jpeg.decode_jpeg(data, stored, factor, grey)
 

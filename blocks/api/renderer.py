@@ -149,6 +149,7 @@ class Renderer(ABC, Generic[Handed]):
 
 # More than the batches that are made ahead. Older blocks go with whoever still holds them.
 _MOST_BLOCKS = 24
+_CACHE_LINE = 64
 
 _Blocks = deque[tuple[Array, "weakref.ref[Array]"]]
 
@@ -168,7 +169,9 @@ class Buffers:
         block = _take_free(blocks)
         if block is None:
             # NumPy asks for huge pages, which torch does not.
-            block = np.empty(size, np.uint8)
+            spare = np.empty(size + _CACHE_LINE, np.uint8)
+            # Only whole lines can be written without first being read.
+            block = spare[-spare.ctypes.data % _CACHE_LINE :][:size]
         # The tensor's storage holds this view, and every view of the tensor holds the storage.
         view = block.view(dtype).reshape(shape)
         blocks.append((block, weakref.ref(view)))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from blocks.api.encoder import Column
 from blocks.core.types import Array, Ints, Member, Run, Size
+from blocks.kinds.vision.imaging.kernels import Window, look_up
 from blocks.kinds.vision.transforms.coordinates import Coordinates
 from blocks.kinds.vision.transforms.matrices import same_shape
 from blocks.kinds.vision.transforms.outlines import Outlines
@@ -30,6 +31,14 @@ class Frames(ABC):
         in one channel, taken from the nearest pixel. The array may belong to a cache, so it is never
         written to. It is called from several threads, and raises `RowError`.
         """
+
+    def read_part(self, index: int, size: Size, window: Window) -> Array:
+        """Exactly `read(index, size)[window]`, which may take less work."""
+        return self.read(index, size)[window]
+
+    def write(self, index: int, size: Size, tables: Array, out: Array) -> None:
+        """`look_up` of what `read` gives, which may take less work."""
+        look_up(self.read(index, size), tables, out)
 
 
 @dataclass(frozen=True)

@@ -25,12 +25,15 @@ from blocks.kinds.vision.imaging.header import (
 from blocks.kinds.vision.imaging.jpeg import decode_jpeg, decode_rare_jpeg, reduction, scaled_size
 from blocks.kinds.vision.imaging.kernels import (
     EXIF_TAG,
+    Window,
     as_stored,
     known_orientation,
     resize,
+    stored_window,
     turned_size,
     upright,
 )
+from blocks.kinds.vision.imaging.png import decode_usual_png
 from blocks.kinds.vision.imaging.source import (
     MAX_PIXELS,
     Picture,
@@ -179,10 +182,12 @@ def with_opencv(picture: Blob, header: Header) -> Array:
 
 
 def with_spng(picture: Blob, header: Header) -> Array:
-    """An 8-bit grey or RGB PNG, in two thirds of OpenCV's time."""
+    """An 8-bit grey or RGB PNG. Where the compiled loops decline it, libspng takes two thirds of OpenCV's time."""
     import imagecodecs
 
     data = picture.read()
+    if (pixels := decode_usual_png(data, header.stored_size, header.channels)) is not None:
+        return pixels
     try:
         return np.atleast_3d(imagecodecs.spng_decode(data))
     except imagecodecs.SpngError:
@@ -266,6 +271,10 @@ class Decoder(ABC):
     def decode(self, picture: Picture, header: Header, size: Size) -> Array:
         """The upright picture at `size`, as `[H, W, C]`. Raises `DataError`."""
 
+    def decode_part(self, picture: Picture, header: Header, size: Size, window: Window) -> Array:
+        """Exactly `decode(picture, header, size)[window]`, and with the same errors."""
+        return plain(self.decode(picture, header, size))[window]
+
     def deepen(self, pixels: Array) -> Array:
         """A uint8 result as float32, to stand among deep ones."""
         return pixels.astype(np.float32)
@@ -317,15 +326,21 @@ class ImageDecoder(Decoder):
             header.dtype not in ("uint8", "bool") or header.codec == "dicom" or self.value_range is not None
         )
 
-    def decode(self, picture: Picture, header: Header, size: Size) -> Array:
+    def decode(self, picture: Picture, header: Header, size: Size, window: Window | None = None) -> Array:
+        window = window and stored_window(window, size, header.orientation)
         size = turned_size(size, header.orientation)
         if header.codec == "jpeg" and isinstance(picture, Blob):
-            pixels = _reduced_jpeg(picture, header, size, grey=1 in (self.channels, header.channels))
+            pixels = _reduced_jpeg(picture, header, size, window, grey=1 in (self.channels, header.channels))
             if self.value_range is not None:
                 pixels = to_unit(pixels, False, self.value_range)
         else:
-            pixels = resize(plain(self._converted(picture, header)), size)
+            pixels = resize(plain(self._converted(picture, header)), size, window=window)
         return upright(widened(pixels, self.channels), header.orientation)
+
+    def decode_part(self, picture: Picture, header: Header, size: Size, window: Window) -> Array:
+        part = self.decode(picture, header, size, window)
+        # Kernels read a crop where it lies, but not one that is turned.
+        return part if header.orientation == 1 else plain(part)
 
     def deepen(self, pixels: Array) -> Array:
         return to_unit(pixels, False, None)
@@ -377,16 +392,24 @@ def decode_stored(picture: "Picture | FilePath", header: Header | None = None) -
     return upright(pixels.astype(np.uint8) if pixels.dtype == np.bool_ else pixels, header.orientation)
 
 
-def _reduced_jpeg(picture: Blob, header: Header, size: Size, grey: bool) -> Array:
-    height, width = header.stored_size
-    factor, is_exact = reduction(header.stored_size, size)
-    scaled = scaled_size(header.stored_size, factor)
+def _reduced_jpeg(picture: Blob, header: Header, size: Size, window: Window | None, grey: bool) -> Array:
+    height, width = stored = header.stored_size
+    factor, is_exact = reduction(stored, size)
+    scaled, covers = scaled_size(stored, factor), (height / factor, width / factor)
+    needed = window
+    if window and not is_exact:
+        needed = _inputs(window[0], covers[0] / size[0]), _inputs(window[1], covers[1] / size[1])
     with blaming(picture):
-        pixels = _of_size(picture, decode_jpeg(picture.read(), header.stored_size, factor, grey), scaled)
+        pixels = _of_size(picture, decode_jpeg(picture.read(), stored, factor, grey, needed), scaled)
     if is_exact:
-        return pixels[: size[0], : size[1]]
-    covers = (height / factor, width / factor)
-    return resize(pixels, size, covers=None if covers == scaled else covers)
+        return pixels[window] if window else pixels[: size[0], : size[1]]
+    return resize(pixels, size, covers=None if covers == scaled else covers, window=window)
+
+
+def _inputs(outputs: slice, step: float) -> slice:
+    """All that a bilinear resize reads for `outputs`, with `step` inputs to each, and a pixel to spare."""
+    reach = max(step, 1) + 1
+    return slice(max(int(outputs.start * step - reach), 0), math.ceil(outputs.stop * step + reach))
 
 
 def _colours(picture: Picture, header: Header, levels: tuple[int, int] | None) -> Array:

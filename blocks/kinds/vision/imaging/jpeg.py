@@ -13,6 +13,7 @@ import simplejpeg
 
 from blocks.core.types import Array, Size
 from blocks.kinds.vision.imaging import native
+from blocks.kinds.vision.imaging.kernels import Window
 
 # The markers that start a frame, from table B.1 of the standard.
 _TRANSFORMED = (0xC0, 0xC1, 0xC2, 0xC9, 0xCA)
@@ -204,18 +205,22 @@ def scaled_size(stored: Size, factor: int) -> Size:
     return -(-stored[0] // factor), -(-stored[1] // factor)
 
 
-def decode_jpeg(data: bytes, stored: Size, factor: int, grey: bool) -> Array:
-    """`data` at `scaled_size(stored, factor)`, as RGB or grey. Raises `ValueError` or `OSError`."""
-    pixels = None if grey else decode_usual_jpeg(data, stored, factor)
+def decode_jpeg(data: bytes, stored: Size, factor: int, grey: bool, needed: Window | None = None) -> Array:
+    """`data` at `scaled_size(stored, factor)`, as RGB or grey. Raises `ValueError` or `OSError`.
+
+    Pixels outside `needed` may hold anything. Damage is found there all the same.
+    """
+    pixels = None if grey else decode_usual_jpeg(data, stored, factor, needed)
     return _by_library(data, stored, factor, grey) if pixels is None else pixels
 
 
-def decode_usual_jpeg(data: bytes, stored: Size, factor: int) -> Array | None:
+def decode_usual_jpeg(data: bytes, stored: Size, factor: int, needed: Window | None = None) -> Array | None:
     """libjpeg-turbo's RGB pixels in less time, or `None` if the compiled decoder is absent or declines."""
     if not native.LOOPS or len(data) < _LEAST_NATIVE_BYTES:
         return None
     pixels = np.empty((*scaled_size(stored, factor), 3), np.uint8)
-    return pixels if native.LOOPS.decode_jpeg(data, factor, pixels) else None
+    bounds = (needed[0].start, needed[0].stop, needed[1].start, needed[1].stop) if needed else ()
+    return pixels if native.LOOPS.decode_jpeg(data, factor, pixels, *bounds) else None
 
 
 def decode_rare_jpeg(data: bytes) -> Array:

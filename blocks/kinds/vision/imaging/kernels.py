@@ -1,6 +1,6 @@
-"""What the workers do to one `[H, W, C]` array. Each of these releases the interpreter lock."""
+"""What the workers do to one `[H, W, C]` array. Each releases the interpreter lock, unless the array is tiny."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -11,6 +11,8 @@ from blocks.kinds.vision.imaging import native
 
 Fill: TypeAlias = float | tuple[float, ...]
 """One value for all channels, or one for each."""
+Window: TypeAlias = tuple[slice, slice]
+"""Some rows and columns of a picture. Both slices have a start and a stop."""
 
 EXIF_TAG = 274
 # The step along rows and along columns, after the axes are swapped for 5 to 8.
@@ -41,6 +43,17 @@ def as_stored(pixels: Array, orientation: int) -> Array:
     return upright(pixels, _INVERSES.get(orientation, orientation))
 
 
+def stored_window(window: Window, size: Size, orientation: int) -> Window:
+    """Where a part of an upright picture of `size` is stored."""
+    if orientation == 1:
+        return window
+    rows, columns = (
+        part if step > 0 else slice(side - part.stop, side - part.start)
+        for part, side, step in zip(window, size, _STEPS[orientation], strict=True)
+    )
+    return (columns, rows) if orientation > 4 else (rows, columns)
+
+
 # What `interpolate(antialias=True)` runs. Its own checks cost a tenth of resizing a photo.
 _FILTERS: dict[str, Callable[..., torch.Tensor]] = {
     "bilinear": torch._C._nn._upsample_bilinear2d_aa,
@@ -49,25 +62,44 @@ _FILTERS: dict[str, Callable[..., torch.Tensor]] = {
 
 
 def resize(
-    pixels: Array, size: Size, mode: str = "bilinear", covers: tuple[float, float] | None = None
+    pixels: Array,
+    size: Size,
+    mode: str = "bilinear",
+    covers: tuple[float, float] | None = None,
+    window: Window | None = None,
 ) -> Array:
     """`pixels` at another size and in their own dtype: antialiased, or exact for `mode="nearest"`.
 
     `covers` is the height and width that the picture really spans, where that is a fraction less than the
-    array's, as after a JPEG is decoded at reduced scale.
+    array's, as after a JPEG is decoded at reduced scale. With a `window`, only that part of the result is given.
     """
     if pixels.shape[:2] == size:
-        return pixels
-    if mode == "nearest":
-        return _nearest(pixels, size)
+        return pixels[window] if window else pixels
     scales = None if covers is None else (size[0] / covers[0], size[1] / covers[1])
-    is_packed_rgb = pixels.dtype.char == "B" and pixels.shape[2] == 3 and pixels.strides[1:] == (3, 1)
-    if native.LOOPS and is_packed_rgb and (mode == "bilinear" or scales is None):
-        result = np.empty((*size, 3), np.uint8)
-        down, across = (_step(pixels, size, scales, axis) for axis in (0, 1))
-        native.LOOPS.resize(pixels, result, down, across, mode == "bicubic")
+    if native.LOOPS and _is_packed_rgb(pixels) and (mode == "bilinear" or (mode == "bicubic" and not scales)):
+        rows, columns = window or (slice(0, size[0]), slice(0, size[1]))
+        result = np.empty((rows.stop - rows.start, columns.stop - columns.start, 3), np.uint8)
+        steps = _step(pixels, size, scales, 0), _step(pixels, size, scales, 1)
+        native.LOOPS.resize(
+            pixels, result, *steps, mode == "bicubic", False, None, size, (rows.start, columns.start)
+        )
         return result
-    return _with_torch(pixels, size, mode, scales)
+    whole = _nearest(pixels, size) if mode == "nearest" else _with_torch(pixels, size, mode, scales)
+    return whole[window] if window else whole
+
+
+def resize_and_mirror(pixels: Array, size: Size, mode: str, is_mirrored: bool) -> Array:
+    height, width = pixels.shape[:2]
+    if native.LOOPS and (height, width) != size and mode != "nearest" and _is_packed_rgb(pixels):
+        result = np.empty((*size, 3), np.uint8)
+        native.LOOPS.resize(pixels, result, height / size[0], width / size[1], mode == "bicubic", is_mirrored)
+        return result
+    pixels = resize(pixels, size, mode)
+    return orient(pixels, 0, 0, 1) if is_mirrored else pixels
+
+
+def _is_packed_rgb(pixels: Array) -> bool:
+    return pixels.dtype.char == "B" and pixels.shape[2] == 3 and pixels.strides[1:] == (3, 1)
 
 
 def _step(pixels: Array, size: Size, scales: tuple[float, float] | None, axis: int) -> float:
@@ -117,7 +149,7 @@ def orient(pixels: Array, turned: int, flip_rows: int, flip_columns: int) -> Arr
     return pixels
 
 
-def pad(pixels: Array, margins: list[int], pad_mode: str, fill: Fill) -> Array:
+def pad(pixels: Array, margins: Sequence[int], pad_mode: str, fill: Fill) -> Array:
     """`margins` are top, bottom, left and right."""
     import cv2
 
@@ -126,8 +158,21 @@ def pad(pixels: Array, margins: list[int], pad_mode: str, fill: Fill) -> Array:
     return _by_channels(cv2.copyMakeBorder, pixels, *margins, _BORDERS[pad_mode], None, _per_channel(fill))
 
 
-def warp(pixels: Array, matrix: Array, size: Size, mode: str, pad_mode: str, fill: Fill) -> Array:
-    """`matrix` takes `(column, row, 1)` of an output pixel to the same indices in `pixels`."""
+def warp(
+    pixels: Array,
+    matrix: Array,
+    size: Size,
+    mode: str,
+    pad_mode: str,
+    fill: Fill,
+    margins: Sequence[int] = (0, 0, 0, 0),
+    *,
+    packs: bool = True,
+) -> Array:
+    """`matrix` takes `(column, row, 1)` of an output pixel to the same indices in `pixels` padded by `margins`.
+
+    Unless it `packs` them, the pixels of the result may have gaps between them.
+    """
     import cv2
 
     is_affine = abs(matrix[2, 0]) + abs(matrix[2, 1]) < 1e-12
@@ -138,9 +183,21 @@ def warp(pixels: Array, matrix: Array, size: Size, mode: str, pad_mode: str, fil
     arguments = matrix, size[::-1], None, flags, _BORDERS[pad_mode], _per_channel(fill)
     if mode == "bilinear" and pixels.shape[2] == 3 and pixels.dtype.char == "B":
         # OpenCV fetches four bytes at once but three one by one, which takes twice as long.
-        warped = kernel(cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA), *arguments)
-        return cv2.cvtColor(warped, cv2.COLOR_RGBA2RGB)
-    return _by_channels(kernel, pixels, *arguments)
+        warped: Array = kernel(_padded_rgba(pixels, margins, pad_mode, fill), *arguments)
+        return cv2.cvtColor(warped, cv2.COLOR_RGBA2RGB) if packs else warped[..., :3]
+    return _by_channels(kernel, pad(pixels, margins, pad_mode, fill), *arguments)
+
+
+def _padded_rgba(pixels: Array, margins: Sequence[int], pad_mode: str, fill: Fill) -> Array:
+    if native.LOOPS and _is_packed_rgb(pixels):
+        top, bottom, left, right = margins
+        result = np.empty((top + pixels.shape[0] + bottom, left + pixels.shape[1] + right, 4), np.uint8)
+        levels = tuple(map(round, _per_channel(fill)[:3]))
+        native.LOOPS.pad(pixels, result, top, left, _BORDERS[pad_mode], levels)
+        return result
+    import cv2
+
+    return cv2.cvtColor(pad(pixels, margins, pad_mode, fill), cv2.COLOR_RGB2RGBA)
 
 
 def look_up(pixels: Array, tables: Array, out: Array) -> None:
@@ -154,6 +211,19 @@ def look_up(pixels: Array, tables: Array, out: Array) -> None:
     planes = cv2.split(pixels) if is_few else np.ascontiguousarray(pixels.transpose(2, 0, 1))
     for plane, table, target in zip(planes, tables, out, strict=True):
         cv2.LUT(plane, table, target)
+
+
+def resize_and_look_up(pixels: Array, mode: str, is_mirrored: bool, tables: Array, out: Array) -> None:
+    """`look_up` of `pixels` at the size of `out`. The compiled loop takes each row all the way."""
+    (old_height, old_width, _), (_, height, width) = pixels.shape, out.shape
+    if not native.LOOPS:
+        look_up(resize_and_mirror(pixels, (height, width), mode, is_mirrored), tables, out)
+    elif (old_height, old_width) != (height, width) and mode != "nearest" and _is_packed_rgb(pixels):
+        steps = old_height / height, old_width / width
+        native.LOOPS.resize(pixels, out, *steps, mode == "bicubic", is_mirrored, tables)
+    else:
+        pixels = resize(pixels, (height, width), mode)
+        native.LOOPS.look_up(pixels[:, ::-1] if is_mirrored else pixels, tables, out)
 
 
 def _per_channel(fill: Fill) -> tuple[float, ...]:

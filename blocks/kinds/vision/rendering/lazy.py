@@ -13,7 +13,14 @@ from blocks.core.draws import Draws
 from blocks.core.errors import DataError
 from blocks.core.types import Array, Floats, Ints, Run, Size
 from blocks.kinds.vision.columns import Frames, Layer
-from blocks.kinds.vision.imaging.kernels import Fill, orient, pad, resize
+from blocks.kinds.vision.imaging.kernels import (
+    Fill,
+    orient,
+    pad,
+    resize,
+    resize_and_look_up,
+    resize_and_mirror,
+)
 from blocks.kinds.vision.rendering.route import Chain
 from blocks.kinds.vision.transforms.coordinates import (
     Boxes,
@@ -162,7 +169,7 @@ class Crops:
     """Where each sample's pixels come from and go to, in whole pixels."""
 
     bounds: list[list[int]]
-    """Per sample, the numbers that `CutFrames.read` unpacks. Plain lists, as it runs once per image."""
+    """Per sample, the numbers that `CutFrames` unpacks. Plain lists, as it runs once per image."""
     sizes: Ints
     matrices: Floats
     """What the bounds really do, after rounding, so that targets land exactly where their pixels do."""
@@ -180,15 +187,28 @@ class CutFrames(Frames):
         pixels = self.padded(*self.unpadded(index))
         return pixels if pixels.shape[:2] == size else resize(pixels, size, self.mode)
 
+    def write(self, index: int, size: Size, tables: Array, out: Array) -> None:
+        _, _, _, _, _, _, height, width, turned, upended, mirrored, *margins = self._bounds[index]
+        if turned or upended or any(margins) or (height, width) != size:
+            super().write(index, size, tables, out)
+        else:
+            resize_and_look_up(self._crop(index), self.mode, bool(mirrored), tables, out)
+
     def padded(self, pixels: Array, margins: list[int]) -> Array:
         return pad(pixels, margins, self._pad_mode, self._fill) if any(margins) else pixels
 
     def unpadded(self, index: int) -> tuple[Array, list[int]]:
         """What shows of the source, and the margins around it."""
-        working_height, working_width, top, left, bottom, right, height, width, *rest = self._bounds[index]
-        pixels = self._source.read(index, (working_height, working_width))
-        pixels = resize(pixels[top:bottom, left:right], (height, width), self.mode)
-        return orient(pixels, *rest[:3]) if any(rest[:3]) else pixels, rest[3:]
+        _, _, _, _, _, _, height, width, turned, upended, mirrored, *margins = self._bounds[index]
+        if turned or upended:
+            pixels = resize(self._crop(index), (height, width), self.mode)
+            return orient(pixels, turned, upended, mirrored), margins
+        return resize_and_mirror(self._crop(index), (height, width), self.mode, bool(mirrored)), margins
+
+    def _crop(self, index: int) -> Array:
+        working_height, working_width, top, left, bottom, right = self._bounds[index][:6]
+        window = slice(top, bottom), slice(left, right)
+        return self._source.read_part(index, (working_height, working_width), window)
 
 
 class MosaicFrames(Frames):

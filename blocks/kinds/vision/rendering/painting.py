@@ -18,7 +18,7 @@ from blocks.api.renderer import Backend
 from blocks.api.transform import Step, upload
 from blocks.core.draws import Draws
 from blocks.core.types import Array, Floats, Ints, Run, Size
-from blocks.kinds.vision.columns import Layer
+from blocks.kinds.vision.columns import Frames, Layer
 from blocks.kinds.vision.imaging.kernels import Fill, look_up, pad
 from blocks.kinds.vision.imaging.kernels import warp as warp_pixels
 from blocks.kinds.vision.rendering.lazy import LazyImages, as_sizes, on_scale
@@ -85,7 +85,7 @@ class Warping:
     def move(self, coordinates: tuple[Coordinates, ...]) -> tuple[Coordinates, ...]:
         return tuple(each.moved(as_xy(self.matrices), self.size) for each in coordinates)
 
-    def on_arrays(self) -> Callable[[int, Array, str, Fill], Array]:
+    def on_arrays(self, *, packs: bool = True) -> Callable[[int, Array, str, Fill], Array]:
         """The workers' back end: `(sample, pixels, mode, fill)` to the warped pixels."""
         sizes = np.broadcast_to(np.array(self.size, float), self.extents.shape)
         matrices = from_unit(self.extents) @ self.matrices @ to_unit(sizes)
@@ -99,8 +99,8 @@ class Warping:
         margin_lists = margins.reshape(-1, 4).astype(int).tolist()
 
         def warp(sample: int, pixels: Array, mode: str, fill: Fill) -> Array:
-            padded = pad(pixels, margin_lists[sample], self.pad_mode, fill)
-            return warp_pixels(padded, by_index[sample], self.size, mode, self.pad_mode, fill)
+            matrix, own = by_index[sample], margin_lists[sample]
+            return warp_pixels(pixels, matrix, self.size, mode, self.pad_mode, fill, own, packs=packs)
 
         return warp
 
@@ -166,20 +166,46 @@ def paint(
     originals: Ints,
 ) -> PendingImages:
     count, sizes, deep = len(images), as_sizes(images.image.sizes), images.image.deep
-    warp = warping.on_arrays() if warping and backend.in_workers else None
+    is_toned = backend.in_workers and not deep and not tone.mixes_channels
+    warp = warping.on_arrays(packs=not is_toned) if warping and backend.in_workers else None
     left_to_warp = None if backend.in_workers else warping
     size = sizes[0] if warping is None else warping.size if warp else warping.canvas
-    is_toned = backend.in_workers and not deep and not tone.mixes_channels
 
-    padding = on_scale(warping.fill, is_deep=deep) if warping else 0
+    def painter(frames: Frames, mode: str, fill: Fill, batch: Array) -> Callable[[int], None]:
+        """`batch` is `[B, H, W, C]`."""
 
+        def paint_raw(index: int) -> None:
+            pixels = frames.read(index, sizes[index])
+            if warp:
+                pixels = warp(index, pixels, mode, fill)
+            elif left_to_warp and mode == "bicubic":
+                # Its kernel reaches past the picture, where the canvas's fill would draw a bright line.
+                below, beside = np.subtract(size, sizes[index]).clip(max=_BICUBIC_RADIUS).tolist()
+                pixels = pad(pixels, [0, below, 0, beside], left_to_warp.pad_mode, fill)
+            height, width = pixels.shape[:2]
+            if (height, width) != size:
+                batch[index] = fill
+            batch[index, :height, :width] = pixels
+
+        return paint_raw
+
+    mode, padding = (warping.mode, on_scale(warping.fill, is_deep=deep)) if warping else ("", 0)
     if is_toned:
         image = backend.empty((count, images.channels, *size), "float32")
-        write_image = _toning_writer(image.numpy(), tone)
+        floats, tables = image.numpy(), tone.tables(count, images.channels)
+
+        def paint_toned(index: int) -> None:
+            if warp:
+                pixels = warp(index, images.image.read(index, sizes[index]), mode, padding)
+                look_up(pixels, tables[index], floats[index])
+            else:
+                images.image.write(index, size, tables[index], floats[index])
+
+        painters: list[Callable[[int], None]] = [paint_toned]
     else:
         image = backend.empty((count, *size, images.channels), "float32" if deep else "uint8")
-        write_image = _raw_writer(image.numpy(), size, padding)
-    masks, jobs = [], [(images.image, warping.mode if warping else "", padding, write_image)]
+        painters = [painter(images.image, mode, padding, image.numpy())]
+    masks = []
     for frames, layer in zip(images.masks, images.layers, strict=True):
         if layer.channels:
             masks.append(backend.empty((count, layer.channels, *size), "float32"))
@@ -187,18 +213,13 @@ def paint(
             compact = "float32" if frames.deep else "uint8"
             masks.append(backend.empty((count, *size), "int64" if backend.in_workers else compact))
         planes = masks[-1].numpy().reshape(count, -1, *size).transpose(0, 2, 3, 1)
-        jobs.append((frames, layer.mode, layer.fill, _raw_writer(planes, size, layer.fill)))
+        painters.append(painter(frames, layer.mode, layer.fill, planes))
 
     def paint_sample(index: int) -> None:
-        for frames, mode, fill, write in jobs:
-            pixels = frames.read(index, sizes[index])
-            if left_to_warp and mode == "bicubic":
-                # Its kernel reaches past the picture, where the canvas's fill would draw a bright line.
-                below, beside = np.subtract(size, sizes[index]).clip(max=_BICUBIC_RADIUS).tolist()
-                pixels = pad(pixels, [0, below, 0, beside], left_to_warp.pad_mode, fill)
-            write(index, warp(index, pixels, mode, fill) if warp else pixels)
+        for each in painters:
+            each(index)
 
-    run(paint_sample, count)
+    run(paint_sample if masks else painters[0], count)
     coordinates = warping.move(images.coordinates) if warping else images.coordinates
     rendered = tuple(each.rendered(warping.size if warping else size, run) for each in coordinates)
     batch = ImageBatch(image, tuple(masks), rendered)
@@ -208,21 +229,6 @@ def paint(
 def _as_planes(function: Callable[[Tensor], Tensor], mask: Tensor) -> Tensor:
     """A function of float `[B, C, H, W]`, also for a mask."""
     return function(mask) if mask.ndim == 4 else function(mask[:, None].float())[:, 0]
-
-
-def _toning_writer(batch: Array, tone: Tone) -> Callable[[int, Array], None]:
-    tables = tone.tables(*batch.shape[:2])
-    return lambda index, pixels: look_up(pixels, tables[index], batch[index])
-
-
-def _raw_writer(batch: Array, size: Size, fill: Fill) -> Callable[[int, Array], None]:
-    def write(index: int, pixels: Array) -> None:
-        height, width = pixels.shape[:2]
-        if (height, width) != size:
-            batch[index] = fill
-        batch[index, :height, :width] = pixels
-
-    return write
 
 
 def finish(painted: PendingImages, passes: Sequence[Pass], draws: Draws) -> ImageBatch:

@@ -10,8 +10,11 @@ from hypothesis import strategies as st
 
 from blocks import ImageDataLoaders, Normalize, RandomResizedCrop, Resize, aug_transforms
 from blocks.kinds.vision.imaging import native
+from blocks.kinds.vision.imaging.decode import ImageDecoder
+from blocks.kinds.vision.imaging.header import read_header
 from blocks.kinds.vision.imaging.kernels import look_up, resize
-from tests.pictures import needs_loops
+from blocks.kinds.vision.imaging.source import as_picture
+from tests.pictures import encoded, needs_loops
 
 pytestmark = needs_loops
 sides = st.integers(1, 12) | st.integers(1, 300)
@@ -70,11 +73,50 @@ def test_looking_up_follows_any_strides(channels, view):
     assert np.array_equal(out, [tables[each][pixels[..., each]] for each in range(channels)])
 
 
+@pytest.mark.parametrize("offset", [0, 4, 16])
+def test_looking_up_a_large_picture_fills_planes_at_any_address_and_no_more(offset):
+    pixels, tables = noise(130, 136, 3), np.random.default_rng(0).random((3, 256), np.float32)
+    memory = np.zeros(4 * pixels.size + 128, np.uint8)
+    out = memory[-memory.ctypes.data % 64 + offset :][: 4 * pixels.size].view("f").reshape(3, 130, 136)
+    look_up(pixels, tables, out)
+    assert np.array_equal(out, [tables[each][pixels[..., each]] for each in range(3)])
+    out[:] = 0
+    assert not memory.any()
+
+
+@pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:2", "4:2:0"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_part_of_a_photo_equals_that_part_of_libjpegs_whole(subsampling, orientation, monkeypatch):
+    random, decoder = np.random.default_rng(orientation), ImageDecoder("RGB", 3)
+    picture = as_picture(
+        encoded(noise(83, 275, 3), "JPEG", subsampling=subsampling, quality=60 + 5 * orientation)
+    )
+    header = read_header(picture)._replace(orientation=orientation)
+    for divisor in (1, 1.01, 1.7, 2, 3.3, 4, 8, 11):
+        size = tuple(int(side / divisor + 0.5) for side in header.size)
+        with monkeypatch.context() as patch:
+            patch.setattr(native, "LOOPS", None)
+            whole = decoder.decode(picture, header, size)
+        for _ in range(12):
+            window = tuple(
+                slice(*sorted(random.choice(side + 1, 2, replace=False).tolist())) for side in size
+            )
+            assert np.array_equal(decoder.decode_part(picture, header, size, window), whole[window])
+
+
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [
         ("decode_jpeg", (b"", 3, noise(4, 4, 3))),
         ("decode_jpeg", (b"", 1, noise(4, 4, 1))),
+        ("decode_jpeg", (b"", 1, noise(4, 4, 3), 4, 9, 0, 4)),
+        ("decode_jpeg", (b"", 1, noise(4, 4, 3), 0, 4, -1, 4)),
+        ("unfilter_png", (bytes(84), noise(4, 4, 5))),
+        ("pad", (noise(4, 4, 3), noise(5, 5, 4), 2, 0, 0, (0, 0, 0))),
+        ("pad", (noise(4, 4, 3), noise(5, 5, 3), 0, 0, 0, (0, 0, 0))),
+        ("pad", (noise(4, 4, 3), noise(5, 5, 4), 0, 0, 3, (0, 0, 0))),
+        ("resize", (noise(4, 4, 3), noise(2, 2, 3), 2, 2, False, False, None, (2, 2), (0, 1))),
+        ("resize", (noise(4, 4, 3), np.zeros((2, 2, 2), "f"), 2, 2, False, False, np.zeros((3, 256), "f"))),
         ("resize", (noise(4, 4, 1), noise(2, 2, 3), 2, 2)),
         ("resize", (noise(4, 4, 3)[:, ::-1], noise(2, 2, 3), 2, 2)),
         ("resize", (noise(4, 4, 3), noise(0, 2, 3), 2, 2)),

@@ -40,9 +40,10 @@ static inline uint8_t *plane_row(const Plane *plane, ptrdiff_t y) {
 
 typedef struct Scan Scan;
 
-/* Fills `out` with the picture divided by `factor`, unless that has another height and width. */
+/* Fills the `window` of `out` with that of the picture divided by `factor`, unless that has another height and
+ * width. Every code of the file is read wherever the window lies, so that damage is found. */
 PRIVATE int decode_jpeg_rgb(const uint8_t *data, size_t length, int factor, uint8_t *out, ptrdiff_t height,
-                            ptrdiff_t width);
+                            ptrdiff_t width, Window window);
 
 /* jpeg_markers.c */
 PRIVATE int read_frame(Frame *frame, const uint8_t *data, size_t length);
@@ -50,8 +51,8 @@ PRIVATE int read_frame(Frame *frame, const uint8_t *data, size_t length);
 /* jpeg_scan.c */
 extern PRIVATE const uint8_t ZIGZAG[];
 /* The caller frees it. */
-PRIVATE Scan *open_scan(const Frame *frame);
-PRIVATE int read_units(Scan *scan, const Plane planes[COMPONENTS], ptrdiff_t count);
+PRIVATE Scan *open_scan(const Frame *frame, int will_skip);
+PRIVATE int read_units(Scan *scan, const Plane planes[COMPONENTS], ptrdiff_t count, int keeps);
 PRIVATE int ends_with(Scan *scan, int marker);
 
 /* jpeg_idct.c */

@@ -46,3 +46,30 @@ int build_codes(Codes *codes, const uint8_t *counts, int is_ac) {
     if (is_ac) add_seconds(codes);
     return 1;
 }
+
+/* Fills the `1 << spare` skips that start with one code. What its value leaves of the look is a shorter look. */
+AVX2 static INLINED void add_skips(const Codes *codes, uint16_t *restrict skips, int symbol, int code_bits,
+                                   int spare) {
+    const int size = size_of(symbol), is_end = step_of(symbol) == END_OF_BLOCK;
+    const int own = (is_end ? SKIP_TO_END : step_of(symbol)) << SKIP_BITS | (code_bits + size);
+    if (is_end || size >= spare) {
+        for (int seen = 0; seen < 1 << spare; seen++) skips[seen] = own;
+        return;
+    }
+    const int count = 1 << (spare - size);
+    for (int value = 0; value < 1 << size; value++, skips += count)
+        for (int rest = 0; rest < count; rest++) skips[rest] = own + codes->skips[count + rest];
+}
+
+AVX2 void build_skips(Codes *codes, const uint8_t *counts) {
+    for (int look = 1; look <= SKIP_LOOK; look++) {
+        uint16_t *skips = codes->skips + (1 << look);
+        /* A whole look that starts with no short code overruns the block, and so is not taken. */
+        const uint16_t none = look == SKIP_LOOK ? COEFFICIENTS << SKIP_BITS : 0;
+        for (int index = 0; index < 1 << look; index++) skips[index] = none;
+        const uint8_t *symbol = codes->symbols;
+        for (int bits = 1; bits <= look; bits++)
+            for (int left = counts[bits - 1]; left; left--, symbol++, skips += 1 << (look - bits))
+                if (size_of(*symbol) <= LARGEST_SKIPPED_SIZE) add_skips(codes, skips, *symbol, bits, look - bits);
+    }
+}

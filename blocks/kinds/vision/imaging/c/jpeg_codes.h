@@ -3,9 +3,12 @@
 
 #include "jpeg.h"
 
-enum { AC_LOOK = 11, DC_LOOK = 10 };
+enum { AC_LOOK = 11, DC_LOOK = 10, SKIP_LOOK = 12 };
 /* The end of a block is a step so long that no run of zeros can be mistaken for it. */
 enum { END_OF_BLOCK = 128 };
+
+/* A skip passes over all the codes in a look, and the value of the last. It is `step << SKIP_BITS | bits`. */
+enum { SKIP_BITS = 6, SKIP_TO_END = 512, LARGEST_SKIPPED_SIZE = 10 };
 
 /* How far a look advances: in the stream, and along the zigzag. */
 typedef struct {
@@ -27,10 +30,14 @@ typedef struct {
     /* By length: what the codes of that length stay under, as 16 bits, and how to index `symbols` by one. */
     int32_t limits[LONGEST_CODE + 1], offsets[LONGEST_CODE + 1];
     const uint8_t *symbols;
+    /* Those for a look of `n` bits start at `1 << n`. The shorter looks only serve to build the longest. */
+    uint16_t skips[2 << SKIP_LOOK];
 } Codes;
 
 /* `counts` is the number of codes of each length, and their symbols follow it. */
 PRIVATE int build_codes(Codes *codes, const uint8_t *counts, int is_ac);
+/* For AC codes that `build_codes` has taken. */
+PRIVATE void build_skips(Codes *codes, const uint8_t *counts);
 
 /* A symbol's upper half is a run of zeros, and its lower half the size of the value that follows its code. */
 static inline int size_of(int symbol) { return symbol & 15; }

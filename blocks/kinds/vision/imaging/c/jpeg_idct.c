@@ -122,7 +122,7 @@ AVX2 static INLINED int transform_with(const Basis *basis, const Plane *plane, p
     return _mm256_testz_si256(magnitudes, _mm256_set1_epi16(-BEYOND_ANY_PICTURE));
 }
 
-/* One pixel per block. Only the first coefficient counts, so the others need not be zeroed. */
+/* One pixel per block. Only the first coefficient counts, so the others were not read. */
 static int take_means(const Plane *plane, ptrdiff_t unit_row) {
     const ptrdiff_t count = plane->row_blocks;
     const int step = plane->steps[0];

@@ -47,7 +47,7 @@ struct Scan {
     Codes dc_codes[COMPONENTS], ac_codes[COMPONENTS];
 };
 
-Scan *open_scan(const Frame *frame) {
+Scan *open_scan(const Frame *frame, int will_skip) {
     Scan *scan = HAS_SHIFTS ? malloc(sizeof *scan) : NULL;
     if (!scan) return NULL;
     memset(scan, 0, offsetof(Scan, dc_codes));
@@ -60,6 +60,7 @@ Scan *open_scan(const Frame *frame) {
             scan->tracks[c] = scan->tracks[c - 1];
         } else if (build_codes(scan->dc_codes + c, dc[c], 0) && build_codes(scan->ac_codes + c, ac[c], 1)) {
             scan->tracks[c] = (Track){scan->dc_codes + c, scan->ac_codes + c, 0};
+            if (will_skip) build_skips(scan->ac_codes + c, ac[c]);
         } else {
             free(scan);
             return NULL;
@@ -164,8 +165,36 @@ SHIFTS static INLINED int look(Cursor *cursor, int peeks, const uint8_t *chunk, 
     return cursor->at < LAST;
 }
 
-/* Returns the position after the block, or `DAMAGED`. */
-SHIFTS static INLINED size_t read_block(const uint8_t *chunk, size_t position, Track *track, int16_t *block) {
+/* Passes over the AC coefficients, and refuses just what reading them would. */
+SHIFTS static INLINED size_t skip_rest(const uint8_t *chunk, Cursor cursor, const Codes *ac) {
+    const uint16_t *skips = ac->skips + (1 << SKIP_LOOK);
+    const size_t bits_mask = (1 << SKIP_BITS) - 1;
+    size_t position = cursor.position + cursor.bits, at = 0, skip;
+    uint64_t window = cursor.window << cursor.bits;
+    for (;;) {
+        /* The bits of one peek last for two skips and the look after them. */
+        for (;;) {
+            skip = skips[window >> (64 - SKIP_LOOK)];
+            window = peek(chunk, position);
+            if (at + (skip >> SKIP_BITS) >= LAST) break;
+            at += skip >> SKIP_BITS, position += skip & bits_mask, window <<= skip & bits_mask;
+            skip = skips[window >> (64 - SKIP_LOOK)];
+            if (at + (skip >> SKIP_BITS) >= LAST) break;
+            at += skip >> SKIP_BITS, position += skip & bits_mask, window <<= skip & bits_mask;
+        }
+        const size_t end = at + (skip >> SKIP_BITS);
+        if ((end == LAST) | (end - SKIP_TO_END < LAST)) return position + (skip & bits_mask);
+        /* The code is long, or the skip reaches into the next block. */
+        window = peek(chunk, position);
+        const Move lone = read_long(ac, AC_LOOK, window >> (64 - AC_LOOK), window).first_move;
+        at += lone.step, position += lone.bits, window <<= lone.bits;
+        if (at >= LAST) return is_overrun(at) ? DAMAGED : position;
+    }
+}
+
+/* Returns the position after the block, or `DAMAGED`. Without `needs_all`, it writes only the first coefficient. */
+SHIFTS static INLINED size_t read_block(const uint8_t *chunk, size_t position, Track *track, int16_t *block,
+                                        int needs_all) {
     Cursor cursor = {.position = position, .window = peek(chunk, position)};
     const size_t index = cursor.window >> (64 - DC_LOOK);
     int difference = track->dc->values[index].first;
@@ -177,6 +206,7 @@ SHIFTS static INLINED size_t read_block(const uint8_t *chunk, size_t position, T
     track->level += difference;
     if (track->level < INT16_MIN || track->level > INT16_MAX) return DAMAGED;
     block[0] = (int16_t)track->level;
+    if (!needs_all) return skip_rest(chunk, cursor, track->ac);
 
     /* The bits of one peek last for four moves and the look after them. */
     const Codes *ac = track->ac;
@@ -193,16 +223,21 @@ typedef struct {
     Track *track;
     Block *block;
     ptrdiff_t stride;
+    int needs_all;
 } Slot;
 
-/* Reads one row of units into the planes' blocks, which hold zeros. */
-SHIFTS int read_units(Scan *scan, const Plane planes[COMPONENTS], ptrdiff_t count) {
+/* If it `keeps` them, the units go into the planes' blocks, which hold zeros. */
+SHIFTS int read_units(Scan *scan, const Plane planes[COMPONENTS], ptrdiff_t count, int keeps) {
     Slot slots[MOST_BLOCKS], *end = slots;
-    for (int c = 0; c < COMPONENTS; c++)
-        for (int down = 0; down < planes[c].blocks_down; down++)
-            for (int across = 0; across < planes[c].blocks_across; across++)
-                *end++ = (Slot){scan->tracks + c, planes[c].blocks + down * planes[c].row_blocks + across,
-                                planes[c].blocks_across};
+    Block unused;
+    for (int c = 0; c < COMPONENTS; c++) {
+        const Plane *plane = planes + c;
+        for (int down = 0; down < plane->blocks_down; down++)
+            for (int across = 0; across < plane->blocks_across; across++)
+                *end++ = keeps ? (Slot){scan->tracks + c, plane->blocks + down * plane->row_blocks + across,
+                                        plane->blocks_across, plane->side > 1}
+                               : (Slot){scan->tracks + c, &unused, 0, 0};
+    }
     for (ptrdiff_t unit = 0; unit < count; unit++) {
         if (scan->restart_interval) {
             if (!scan->units_left && !restart(scan)) return 0;
@@ -211,8 +246,8 @@ SHIFTS int read_units(Scan *scan, const Plane planes[COMPONENTS], ptrdiff_t coun
         if (!scan->is_at_marker && scan->filled - scan->position / 8 < LONGEST_UNIT) top_up(scan);
         size_t position = scan->position;
         for (const Slot *slot = slots; slot < end; slot++) {
-            position =
-                read_block(scan->chunk, position, slot->track, slot->block[unit * slot->stride].values);
+            int16_t *block = slot->block[unit * slot->stride].values;
+            position = read_block(scan->chunk, position, slot->track, block, slot->needs_all);
             if (position > scan->filled * 8) return 0;
         }
         scan->position = position;
