@@ -11,7 +11,8 @@ class MissingExtra(BlocksError, ImportError):
 
 def require_extra(extra: str, *packages: str) -> None:
     if missing := [package for package in packages if find_spec(package) is None]:
+        names = " and ".join(filter(None, [", ".join(missing[:-1]), missing[-1]]))
         raise MissingExtra(
-            f"This needs {' and '.join(missing)}, which the `{extra}` extra installs. In a clone of blocks, "
+            f"This needs {names}, which the `{extra}` extra installs. In a clone of blocks, "
             f'run: pip install ".[{extra}]"'
         )

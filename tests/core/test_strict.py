@@ -162,10 +162,12 @@ def test_a_block_needs_no_brackets():
     assert repr(DataBlock((ImageBlock(8), CategoryBlock))) == "DataBlock(ImageBlock, CategoryBlock)"
 
 
-def test_importing_blocks_loads_no_heavy_library_and_patches_nothing():
+def test_importing_blocks_loads_no_extra_or_heavy_library_and_patches_nothing():
     script = (
         "import sys, pathlib, torch; before = set(sys.modules); from blocks import *; "
-        "heavy = {'pandas', 'torchvision', 'matplotlib', 'cv2', 'tokenizers', 'fastai', 'transformers'}; "
+        "heavy = {'pandas', 'torchvision', 'matplotlib', 'cv2', 'tokenizers', 'pyarrow', 'fastai', 'timm', "
+        "'lightning', 'transformers', 'accelerate', 'datasets', 'obstore', 'boto3', 'pydicom', 'soundfile', "
+        "'soxr', 'av', 'sklearn'}; "
         "print(sorted(heavy & (set(sys.modules) - before)), hasattr(pathlib.Path, 'ls'))"
     )
     printed = subprocess.run(

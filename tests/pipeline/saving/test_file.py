@@ -1,7 +1,6 @@
 import hashlib
 import json
 import os
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -126,12 +125,15 @@ def test_saving_over_a_file_keeps_its_mode_and_a_new_one_follows_the_umask(dls, 
     assert file.stat().st_mode & 0o777 == mode
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork")
 def test_the_next_save_clears_what_a_killed_one_left_and_nothing_else(dls, file):
-    killed = (
-        "import os, pathlib, sys; from blocks.pipeline.saving.container import write\n"
-        "os.fsync = lambda _: os._exit(9); write([], pathlib.Path(sys.argv[1]))"
-    )
-    assert subprocess.run([sys.executable, "-c", killed, file]).returncode == 9
+    if not (child := os.fork()):
+        try:
+            os.fsync = lambda _: os._exit(9)
+            dls.save(file)
+        finally:
+            os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
     assert len(list(file.parent.glob(".*.part"))) == 1
     others = [file.with_name(name) for name in ("film.part", ".0123456789abcdef.part")]
     for other in others:
