@@ -1,6 +1,7 @@
 """The files that a table is read from in place: Parquet, Arrow, JSON Lines and WebDataset's tar shards."""
 
 import json
+import os
 import posixpath
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -87,13 +88,19 @@ class ParquetShard(_FileShard):
         self._first_leaves = [0, *accumulate(map(_leaves, self.schema.types))]
 
     def read(self, chunk: int, names: Names) -> "pa.Table":
+        import pyarrow as pa
         import pyarrow.parquet as pq
 
-        with self._blaming(), self.blob.open() as opened:
-            parquet = pq.ParquetFile(
-                opened, metadata=self._metadata, pre_buffer=False, page_checksum_verification=True
-            )
-            return parquet.read_row_group(chunk, list(names), use_threads=False)
+        # Arrow reads a local file three times as fast by itself.
+        path = self._file.local_path
+        try:
+            with self._blaming(), pa.OSFile(os.fsencode(path)) if path else self.blob.open() as opened:
+                parquet = pq.ParquetFile(
+                    opened, metadata=self._metadata, pre_buffer=False, page_checksum_verification=True
+                )
+                return parquet.read_row_group(chunk, list(names), use_threads=False)
+        finally:
+            self.require_unchanged()
 
     def nbytes(self, name: str) -> Ints:
         place = self.schema.get_field_index(name)
