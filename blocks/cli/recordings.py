@@ -7,7 +7,7 @@ from itertools import islice, product
 from pathlib import Path
 
 from blocks.cli import tables
-from blocks.cli.arguments import Arguments, UsageError, column, count
+from blocks.cli.arguments import TABLE_OPTIONS, Arguments, UsageError, column, count
 from blocks.cli.columns import folders_near
 from blocks.cli.folders import require_folder, split_folders
 from blocks.cli.formats import Candidate, Format
@@ -25,7 +25,7 @@ from blocks.io.files import (
     get_files,
     get_video_files,
 )
-from blocks.io.places import is_file, is_folder
+from blocks.io.places import is_file, is_folder, is_url_text
 from blocks.kinds.audio.block import AudioBlock
 from blocks.kinds.video.block import VideoBlock
 from blocks.sources.columns import find_column
@@ -35,8 +35,9 @@ _USUAL_RATE = 16_000
 # A recording may have this many files that go with it, such as its transcript and its alignments.
 _MOST_COMPANIONS = 4
 _FEWEST_FRAME_FOLDERS = 4
-_NAMES_TRIED = 3
-_READING = ("delimiter", "header", "encoding", "quoting", "decimal", "sheet")
+_NAMES_TRIED, _SUFFIXES_TRIED = 3, 3
+_FEWEST_SPACES = 3
+_ID = re.compile(r"[\w-]{1,100}")
 _TRANSCRIPT = re.compile(r"(normalized_)?(text|txt|sentence|transcript(ion)?)", re.IGNORECASE)
 _SOUND_ONLY = tuple(each for each in AUDIO_EXTENSIONS if each not in VIDEO_EXTENSIONS)
 _SECONDS = {"type": float, "metavar": "SECONDS"}
@@ -54,10 +55,12 @@ def _plan_sounds(path: Path, given: Arguments) -> Plan:
     keywords = {"rate": _USUAL_RATE} | given.keywords("rate", "duration", "channels", "max_duration")
     if not _is_folder_of(candidate := Candidate(path, given), AUDIO_EXTENSIONS) and candidate.is_table:
         texts = [name for name in candidate.columns if _TRANSCRIPT.fullmatch(str(name))]
+        texts = texts or _unnamed_sentences(candidate)
         if "text_col" in given or (texts and "label_col" not in given):
             if "tokenizer" not in given:
                 raise UsageError(
-                    "To check transcripts, name the model with --tokenizer. For classes, give --label-col."
+                    "This is a table of sounds. To check its transcripts, name the model with --tokenizer. For "
+                    "classes, give --label-col."
                 )
             keywords |= {"text_col": given.take("text_col", texts and texts[0])} | given.keywords("tokenizer")
         return _plan_table(
@@ -122,9 +125,13 @@ def _plan_table(candidate: Candidate, kind: str, extensions: tuple[str, ...], ca
     given, table = candidate.given, candidate.read_table()
     if (files := given.take("file_col", _column_of(candidate, kind, extensions))) is None:
         raise UsageError(f"Name the column of {kind} files with --file-col, among {listing(table.columns)}.")
-    keywords = given.keywords("label_col", "label_delim", "valid_col", *_READING)
+    keywords = given.keywords("label_col", "label_delim", "valid_col", *TABLE_OPTIONS)
     keywords |= _place_of(candidate.path, table[find_column(table, files, "--file-col")].dropna(), extensions)
-    return Plan(f"a table of {kind} files", call.plus(fn_col=files, **keywords), {"Files": excerpt(files)})
+    return Plan(
+        f"a table of {kind} files",
+        call.plus(fn_col=files, **keywords),
+        {"Files": f"in the column {excerpt(files)}"},
+    )
 
 
 def _place_of(table: Path, cells: Iterable[object], extensions: tuple[str, ...]) -> dict[str, object]:
@@ -146,9 +153,25 @@ def _column_of(candidate: Candidate, kind: str, extensions: tuple[str, ...]) -> 
         if known and all(isinstance(cell, bytes | dict) for cell in known):
             if name == kind or f".{name}" in extensions:
                 return name
-        elif known and all(isinstance(cell, str) and cell.lower().endswith(extensions) for cell in known):
-            return name
+        elif known and all(isinstance(cell, str) for cell in known):
+            if all(cell.lower().endswith(extensions) for cell in known):
+                return name
+            # A first column of ids, as LJSpeech has, names the files without their extension.
+            is_id = name == candidate.columns[0] and _ID.fullmatch(known[0]) and len(set(known)) == len(known)
+            # On a server, each guess would be a request.
+            is_local = not is_url_text(str(candidate.path)) and is_file(candidate.path)
+            if is_id and is_local and _place_of(candidate.path, known[:1], extensions[:_SUFFIXES_TRIED]):
+                return name
     return None
+
+
+def _unnamed_sentences(candidate: Candidate) -> list[Hashable]:
+    """The columns of sentences in a table without a header. The last, which is the one written out, comes first."""
+    return [
+        name
+        for name, cells in (() if candidate.table is None else candidate.table.items())
+        if isinstance(name, int) and cells.astype(str).str.count(" ").median() >= _FEWEST_SPACES
+    ][::-1]
 
 
 def _is_table_of(candidate: Candidate, kind: str, extensions: tuple[str, ...]) -> bool:

@@ -72,7 +72,10 @@ class AudioDataLoaders(DataLoaders):
         test_pct: float = 0.0,
         **options: Unpack[UnseededKeywords],
     ) -> partial[Self]:
-        """From one folder per class, in `path` itself or in its `train`, `valid` and `test` folders."""
+        """From one folder per class, in `path` itself or in its `train`, `valid` and `test` folders.
+
+        A video counts as its sound track, unless a sound file of the same name lies beside it.
+        """
         sounds = AudioBlock(rate, duration, channels, like, crop=crop, max_duration=max_duration)
         classes = CategoryBlock(vocab)
         declare = partial(DataBlock, (sounds, classes), item_tfms=item_tfms, batch_tfms=batch_tfms)
@@ -166,7 +169,7 @@ class AudioDataLoaders(DataLoaders):
         """From a table whose column `fn_col` names the file `path/folder/name + suff`, or holds the sounds.
 
         `label_col` holds classes, as for images. Or `text_col` holds transcripts, for `tokenizer`, which is by
-        default that of `like`.
+        default that of `like`. To set Whisper's language, pass a tokenizer that was made with it.
         """
         sounds = AudioBlock(rate, duration, channels, like, crop=crop, max_duration=max_duration)
         df = as_table(df)

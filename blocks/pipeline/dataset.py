@@ -16,6 +16,7 @@ from blocks.api.renderer import Backend, Pending
 from blocks.api.segments import Packing, Segments, shared_segments
 from blocks.core.draws import Draws
 from blocks.core.errors import DataError, Skipped, StorageError
+from blocks.core.extras import MissingExtra
 from blocks.core.machine import has_default_device
 from blocks.core.options import LoaderOptions
 from blocks.core.threads import sweep
@@ -242,7 +243,7 @@ class Dataset:
             where = self.table.rows.where(row)
             if (
                 self.on_error == "raise"
-                or isinstance(error, StorageError)
+                or isinstance(error, StorageError | MissingExtra)
                 or len(skipped) > _MOST_REPLACEMENTS_PER_ROW * len(indices)
             ):
                 if where not in str(error):

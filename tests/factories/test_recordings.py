@@ -372,7 +372,7 @@ def test_the_check_and_a_refusal_find_a_tables_files_in_a_folder_beside_it(suffi
         write_sound(tmp_path / f"clips/s{number}.flac", tone(200 + 50 * number, 8000), 8000)
     names = [f"s{number}.flac".removesuffix(suffix) for number in range(12)]
     pd.DataFrame({"file": names, "label": ["a", "b"] * 6}).to_csv(table := tmp_path / "a.csv", index=False)
-    assert main(["check", str(table), *["--format", "audio", "--file-col", "file"] * bool(suffix)]) == 0
+    assert main(["check", str(table)]) == 0
     assert 'folder="clips"' in capsys.readouterr().out
     with pytest.raises(DataError, match='folder="clips"' + f'.*suff="{suffix}"' * bool(suffix)):
         AudioDataLoaders.from_table(table, "file", rate=8000)
@@ -391,3 +391,28 @@ def test_transcripts_that_were_not_named_are_pointed_to_text_col():
     table = pd.DataFrame({"audio": ["a.wav"] * 20, "text": [f"now say number {each}" for each in range(20)]})
     with pytest.raises(DataError, match="For transcripts, name theirs with `text_col`"):
         AudioDataLoaders.from_table(table, "audio", rate=8000)
+
+
+def test_the_check_knows_ids_with_sentences_and_no_header_for_transcripts(tmp_path, capsys):
+    for number in range(4):
+        write_sound(tmp_path / f"wavs/LJ-{number}.wav", tone(200 + 50 * number, 8000), 8000)
+    lines = [f"LJ-{number}|It is 1 of {number}|It is one of {word}\n" for number, word in enumerate("abcd")]
+    (table := tmp_path / "metadata.csv").write_text("".join(lines))
+    assert main(["check", str(table)]) == 2 and "table of sounds" in capsys.readouterr().err
+
+
+def test_the_summary_shows_the_item_transforms_of_a_video_and_of_its_sound(root, capsys):
+    def halved(sound):
+        return sound[::2]
+
+    blocks_ = VideoBlock(frames=3), AudioBlock(8000, 0.25, item_tfms=halved)
+    declared = DataBlock(blocks_, n_inp=2, item_tfms=blocks.Resize(16), splitter=blocks.IndexSplitter([]))
+    declared.summary([(root / "videos/train/a/0.mp4", root / "sounds/train/a/0.wav")])
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    start = lines.index("Item transforms, on the sample") + 1
+    assert lines[start : start + 4] == [
+        "decode video uint8 [3, 48, 80]",
+        "Resize video uint8 [3, 16, 16]",
+        "decode audio float32 [2000]",
+        "halved audio float32 [1000]",
+    ]

@@ -37,20 +37,37 @@ _PANEL = (1.3, 0.7)
 
 @declaration
 class AudioBlock(Block):
-    """Sounds, from paths, bytes, Hugging Face's audio cells, or arrays as `(array, rate)`.
+    """Sounds, resampled to one rate and mixed to a fixed number of channels.
 
-    With `duration` a batch is float32 `[B, T]`, or `[B, C, T]` for several channels. Without, it is a dict of
-    `input_values`, padded to the longest, and `attention_mask`. With `like`, it is the extractor's dict.
+    With `duration`, a batch is float32 `[B, T]`, or `[B, C, T]` for several channels. Without it, a batch is a dict
+    of `input_values`, padded to the longest sound, and `attention_mask`. With `like`, it is the extractor's dict.
+
+    A value is a path, a URL, bytes, a cell of Hugging Face's audio columns, or an array with its rate, given as
+    `(array, rate)` or `{"array": array, "sampling_rate": rate}`. Floats must run from -1 to 1. A file may be WAV,
+    FLAC, MP3, Ogg, M4A, WebM, AIFF or a video, of which the default sound track is read. Of a long file, only the
+    part around the window is decoded, except in Matroska that holds no Opus and in rarer formats such as raw AAC,
+    WMA and AMR.
+
+    A sound that is a target has the window of its input and none of the `DataBlock`'s transforms.
 
     Args:
-        rate: The samples a second that every sound is resampled to. `like` also gives it.
+        rate: The sample rate that every sound is resampled to, up to 768,000. It is required unless `like` gives it.
         duration: In seconds. A longer sound gives a random window in training and its centre elsewhere, and a
             shorter one is padded with silence.
-        channels: How many every sound is mixed to.
-        like: A Hugging Face model's name or folder, or its feature extractor or processor.
-        crop: Whether a window may stand for a longer sound. By default it may not if the sound has a transcript.
-        max_duration: Longer sounds are refused. By default ten minutes, or a day where windows are taken.
-        batch_tfms: Transforms for this block alone, in place of the `DataBlock`'s.
+        channels: The number of channels. Missing ones are repeated, and further ones are shared out evenly.
+        like: A Hugging Face model's name or folder, or its feature extractor or processor. The features of Whisper
+            and wav2vec2 are computed for each sound alone, so padding never enters wav2vec2's mean and variance.
+            Any other extractor runs as itself, and needs `transformers`. `Gain` and `AddNoise` run before the
+            extractor, and `SpecAugment` after it.
+        crop: Whether a window may stand for a longer sound. By default a sound with a transcript is refused if it is
+            longer than `duration` or than the model takes.
+        max_duration: Sounds of more seconds are refused. The default is 600, or 86,400 where windows are taken.
+        item_tfms: Functions for this block alone, in place of the `DataBlock`'s. Each gets one window, `[T]` or
+            `[C, T]`, before it is padded.
+        batch_tfms: The same for whole batches. A function gets the waveforms or spectrograms, so
+            `lambda batch: batch[:, None]` adds the axis that a network for images wants. `Normalize()` standardises
+            waveforms as a whole and spectrograms band by band. It needs a `duration`, and so does
+            `BatchMix(cutmix=0)`.
     """
 
     rate: int | None = None
@@ -60,6 +77,7 @@ class AudioBlock(Block):
     _: KW_ONLY
     crop: bool | None = None
     max_duration: float | None = None
+    item_tfms: object = None
     batch_tfms: object = None
 
     def __post_init__(self) -> None:
@@ -81,6 +99,7 @@ class AudioBlock(Block):
             max_duration=None
             if self.max_duration is None
             else require_positive("max_duration", self.max_duration),
+            item_tfms=read_own_transforms(self.item_tfms, "item"),
             batch_tfms=read_own_transforms(self.batch_tfms, "batch"),
             like=None if self.like is None else extractor_like(self.like),
         )
@@ -121,7 +140,11 @@ class AudioBlock(Block):
         return (self._form.spec,)
 
     def render_options(self, is_input: bool) -> AudioOptions:
-        return AudioOptions(self._form, batch_tfms=read_own_transforms(self.batch_tfms, "batch"))
+        return AudioOptions(
+            self._form,
+            item_tfms=read_own_transforms(self.item_tfms, "item"),
+            batch_tfms=read_own_transforms(self.batch_tfms, "batch"),
+        )
 
     def make_encoder(self, cells: Cells) -> Encoder:
         return AudioEncoder(self._form)

@@ -14,7 +14,15 @@ from blocks.api.mix import BatchMix
 from blocks.api.normalize import Normalize
 from blocks.api.recordings import WINDOWS, each_row
 from blocks.api.renderer import Backend, Layout, Part, Renderer, RenderOptions
-from blocks.api.transform import FIRST_BATCH_PURPOSE, FIRST_ITEM_PURPOSE, Function, Step, steps_of, unwrapped
+from blocks.api.transform import (
+    FIRST_BATCH_PURPOSE,
+    FIRST_ITEM_PURPOSE,
+    Function,
+    Step,
+    Transform,
+    steps_of,
+    unwrapped,
+)
 from blocks.core.draws import Draws
 from blocks.core.errors import DataError
 from blocks.core.spec import Spec
@@ -116,9 +124,12 @@ class AudioRenderer(Renderer[PendingSounds]):
         return member[:, None] if member.ndim == 2 else member
 
     def item_stages(self, look: Function) -> Iterator[tuple[str, Layout]]:
-        transforms = self._layout.item_tfms
-        for count, name in enumerate(["decode", *(unwrapped(each)._name for each in transforms)]):
-            yield name, replace(self._layout, item_tfms=(*transforms[:count], look))
+        for block in self._blocks:
+            place, options = block.part.block, list(self._layout.options)
+            own, transforms = cast(AudioOptions, options[place]), block.item_tfms
+            for count, name in enumerate(["decode", *(unwrapped(each)._name for each in transforms)]):
+                options[place] = replace(own, item_tfms=(*transforms[:count], look))
+                yield name, replace(self._layout, options=list(options))
 
 
 @dataclass(frozen=True)
@@ -127,6 +138,7 @@ class _Block:
 
     part: Part
     form: SoundForm
+    item_tfms: tuple[Transform, ...]
     on_sounds: tuple[Step, ...]
     """What the workers do to each sound: item functions, and whatever has to come before a model's features."""
     on_batches: tuple[Step, ...]
@@ -136,28 +148,20 @@ class _Block:
         form, (item_tfms, batch_tfms) = options.form, layout.lists_of(part.block)
         # A target keeps its values, unless no input is a sound and the lists can only be meant for it.
         if part.block >= layout.n_inp and any(layout.options[: layout.n_inp]):
-            item_tfms, batch_tfms = (), options.batch_tfms or ()
+            item_tfms, batch_tfms = options.item_tfms or (), options.batch_tfms or ()
         for transform in map(unwrapped, batch_tfms):
             _require_usable(transform, form)
         waveform = Spec(AUDIO, "float32", (None,))
         on_sounds = steps_of(item_tfms, waveform, training, FIRST_ITEM_PURPOSE)
         if form.extractor is None:
-            return cls(
-                part,
-                form,
-                tuple(on_sounds),
-                tuple(steps_of(batch_tfms, part.spec, training, FIRST_BATCH_PURPOSE)),
-            )
+            on_batches = steps_of(batch_tfms, part.spec, training, FIRST_BATCH_PURPOSE)
+            return cls(part, form, item_tfms, tuple(on_sounds), tuple(on_batches))
         early = [each for each in batch_tfms if isinstance(unwrapped(each), Gain | AddNoise)]
         late = [each for each in batch_tfms if not isinstance(unwrapped(each), Gain | AddNoise)]
         on_sounds += steps_of(early, waveform, training, FIRST_BATCH_PURPOSE)
         features = replace(part.spec, kind=SPECTROGRAM)
-        return cls(
-            part,
-            form,
-            tuple(on_sounds),
-            tuple(steps_of(late, features, training, FIRST_BATCH_PURPOSE + len(early))),
-        )
+        on_batches = steps_of(late, features, training, FIRST_BATCH_PURPOSE + len(early))
+        return cls(part, form, item_tfms, tuple(on_sounds), tuple(on_batches))
 
     def stage(
         self,

@@ -116,10 +116,16 @@ class AddNoise(AudioTransform):
 @saved_as("MelSpectrogram")
 @declaration
 class MelSpectrogram(AudioTransform):
-    """From waveforms `[..., T]` to the power in decibels `[..., n_mels, 1 + T // hop_length]`, in every split.
+    """Turn waveforms `[..., T]` into the power in decibels, `[..., n_mels, 1 + T // hop_length]`, in every split.
 
-    `n_fft` and `hop_length` count samples, and are 25 ms and 10 ms by default. The bands run from `f_min` to `f_max`
-    Hz, by default to half the rate.
+    An `attention_mask` then counts frames.
+
+    Args:
+        n_mels: The number of bands, on Slaney's mel scale.
+        n_fft: The length of the Hann window in samples. The default is 25 ms.
+        hop_length: The samples from one frame to the next. The default is 10 ms.
+        f_min: Where the lowest band starts, in Hz.
+        f_max: Where the highest band ends. The default is half the rate.
     """
 
     n_mels: int = 80

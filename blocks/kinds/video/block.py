@@ -34,18 +34,31 @@ _FRAMES_DRAWN = 8
 class VideoBlock(Block):
     """Clips, as float32 `[B, T, C, H, W]` from 0 to 1, from video files, their bytes, or folders of frames.
 
-    The transforms of images apply, with one draw for each clip.
+    A file may be MP4, MOV, WebM, MKV, AVI, FLV, WMV, OGV, MPG, MTS, MXF or GIF, in any codec that PyAV decodes. Its
+    rotation is applied, and pixels that are not square are stretched. Colours follow the matrix and the range that
+    it states, or BT.601 if it states none, and high dynamic range is mapped to ordinary colours. Interlaced frames
+    are left as they are. The names of the frames in a folder must differ only in their numbers, which give their
+    order. They count as evenly spaced.
+
+    A clip is decoded from the key frame before it. MPG files, AVI files with B-frames and streams without true key
+    frames are decoded from their start. The cache holds single frames before any crop, so cached clips stay random.
+
+    A video can only be an input, and masks, boxes and points do not follow it.
 
     Args:
-        size: An int or `(height, width)`, which stands for the item transform `Resize(size)`.
-        frames: How many frames a clip has. A video that is too short repeats its last.
-        fps: The frames a second of a clip, which starts at random in training and lies in the centre elsewhere.
-            Without it, the frames are spread over the whole video.
-        folder_fps: The frames a second of the folders of frames, which `fps` needs to know.
-        max_pixels: Videos with more pixels in a frame are refused.
+        size: An int or `(height, width)`, which stands for the item transform `Resize(size)`. It is required unless
+            `item_tfms` fix the size.
+        frames: The number of frames in a clip. A video that is too short repeats its last frame.
+        fps: The frame rate of a clip, which starts at a random time in training and lies in the centre elsewhere.
+            Without it, the frames are spread from the video's first to its last, in every split.
+        folder_fps: The rate at which folders of frames were saved. `fps` needs it for them.
+        max_pixels: Videos with more pixels in a frame are refused. The default is more than 8K has.
         max_duration: Videos of more seconds are refused.
-        item_tfms: Transforms of single frames for this block alone, in place of the `DataBlock`'s.
-        batch_tfms: The same for whole batches.
+        item_tfms: Transforms of single frames for this block alone, in place of the `DataBlock`'s. Those of images
+            apply, with one draw for each clip. A function gets one frame at a time, and what it draws from torch is
+            the same for all the frames of a clip.
+        batch_tfms: The same for whole batches. A function gets the whole `[B, T, C, H, W]`, and
+            `BatchMix(cutmix=0)` blends clips.
     """
 
     size: int | Size | None = None

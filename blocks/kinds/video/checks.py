@@ -7,7 +7,6 @@ from xxhash import xxh3_64
 
 from blocks.api.findings import BlockData, BlockReport, Chart, spread
 from blocks.api.recordings import Examined, data_url, survey_recordings
-from blocks.core.types import Array
 from blocks.io.blob import Blob
 from blocks.kinds.video.column import FOLDER, VideoColumn
 from blocks.kinds.video.decoding import VideoHeader, open_video
@@ -64,7 +63,7 @@ def survey_videos(data: BlockData) -> BlockReport:
 def _examine(column: VideoColumn, row: int) -> Examined[_Found]:
     video, digest = column.open(row), xxh3_64()
     source, header = video.source, video.header
-    clip = np.array(column.clip(video, 0.5, _GLANCE))
+    clip = np.array(list(column.clip(video, 0.5, _GLANCE)))
     # Copies are told by their pictures, so that another container or other tags do not hide one.
     digest.update(clip.tobytes())
     if isinstance(source, Blob):
@@ -84,5 +83,5 @@ def _thumbnail(column: VideoColumn, row: int) -> str:
     video = column.open(row)
     height, width = video.header.size
     scale = min(_THUMBNAIL_WIDTH / max(height, width), 1)
-    clip: list[Array] = column.clip(video, 0.5, (max(round(height * scale), 1), max(round(width * scale), 1)))
+    clip = list(column.clip(video, 0.5, (max(round(height * scale), 1), max(round(width * scale), 1))))
     return data_url(np.hstack([clip[place * (len(clip) - 1) // 2] for place in range(3)]))

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Generator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from decimal import Decimal
@@ -129,18 +130,21 @@ class VideoColumn(RecordingColumn[FrameFolder, VideoHeader]):
             return unknown if form.fps else None
         return over_limit(header.seconds, form.max_duration)
 
-    def clip(self, video: Video, place: float, size: Size) -> list[Array]:
-        """The frames, which may belong to the cache. `place` runs from 0 for the earliest clip to 1 for the last."""
+    def clip(self, video: Video, place: float, size: Size) -> Generator[Array, None, None]:
+        """The frames, which may belong to the cache. `place` runs from 0 for the earliest clip to 1 for the last.
+
+        Each is decoded when it is asked for, into the memory that the one before has left. Fresh memory for a whole
+        clip would take a sixth of the time.
+        """
         source, header = video.source, video.header
         if isinstance(source, FrameFolder):
             files = source.files()
             if len(files) != header.last + 1:
                 raise DataError(f"{source.name} has changed since the loaders were built. Build them again.")
-            numbers = _chosen(header, self.form, place, lambda _: np.arange(len(files))[:, None])[
-                :, 0
-            ].tolist()
-            images = {number: self.image(files[number], size) for number in set(numbers)}
-            return [images[number] for number in numbers]
+            numbers = _chosen(header, self.form, place, lambda _: np.arange(len(files))[:, None])
+            for number, times in Counter(numbers[:, 0].tolist()).items():
+                yield from [self.image(files[number], size)] * times
+            return
         with self.blaming(source), ExitStack() as stack:
 
             @cache
@@ -159,15 +163,15 @@ class VideoColumn(RecordingColumn[FrameFolder, VideoHeader]):
                 )
                 return kept[0, ...].view(np.int64)
 
-            wanted = [(stamp, key) for stamp, key in _chosen(header, self.form, place, timeline).tolist()]
+            wanted = Counter(map(tuple, _chosen(header, self.form, place, timeline).tolist()))
             name = f"{size[0]} {size[1]} {{}}".format
             kept = {stamp: self.kept(source, video.stamp, name(stamp)) for stamp, _ in wanted}
-            frames = {stamp: pixels for stamp, pixels in kept.items() if pixels is not None}
-            if missing := {each for each in wanted if each[0] not in frames}:
-                for stamp, pixels in file().frames(header, missing, size).items():
-                    self.keep(source, video.stamp, name(stamp), pixels)
-                    frames[stamp] = pixels
-        return [frames[stamp] for stamp, _ in wanted]
+            missing = [(stamp, key) for stamp, key in wanted if kept[stamp] is None]
+            decoded = file().frames(header, missing, size) if missing else iter(())
+            for (stamp, _), times in wanted.items():
+                if (pixels := kept[stamp]) is None:
+                    self.keep(source, video.stamp, name(stamp), pixels := next(decoded))
+                yield from [pixels] * times
 
     def image(self, file: Blob, size: Size) -> Array:
         """One frame of a folder."""

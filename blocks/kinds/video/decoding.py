@@ -135,13 +135,11 @@ class VideoFile:
         )
         return np.stack([shown, starts[(np.searchsorted(starts, shown, "right") - 1).clip(min=0)]], axis=1)
 
-    def frames(
-        self, header: VideoHeader, wanted: Collection[tuple[int, int]], size: Size
-    ) -> dict[int, Array]:
-        """By stamp, `[H, W, 3]` for each of some rows of the `timeline`."""
+    def frames(self, header: VideoHeader, wanted: Collection[tuple[int, int]], size: Size) -> Iterator[Array]:
+        """`[H, W, 3]` for each of some rows of the `timeline`, in the order of their stamps."""
         from av.video.reformatter import VideoReformatter
 
-        reformatter, found = VideoReformatter(), {}
+        reformatter = VideoReformatter()
         # In HEVC a frame that is marked as needed by no other may still serve another temporal layer.
         # A camcorder's stream has a packet for each field, of which every other gives a frame.
         skips = header.codec == "h264" and not (header.is_counted or self._is_transport)
@@ -152,8 +150,9 @@ class VideoFile:
             head = list(islice(decoded, 1))
             # Live encoders mark frames as keys that only begin to refresh the picture, and lean on earlier ones.
             if key > header.first and not (head and head[0][0] <= key and head[0][1].pict_type != _PREDICTED):
-                rest = [(stamp, header.first) for stamp, _ in wanted if stamp not in found]
-                return found | self.frames(header, rest, size)
+                rest = [(stamp, header.first) for stamp, _ in wanted if stamp >= pending[0]]
+                yield from self.frames(header, rest, size)
+                return
             for stamp, frame in chain(head, decoded, [(pending[-1] + 1, None)]):
                 while pending and pending[0] <= stamp:
                     # Older codecs have packets that give no frame, and stand for the one before.
@@ -161,11 +160,11 @@ class VideoFile:
                         raise EOFError(
                             f"the frame at {(pending[0] - header.first) * header.tick:.2f} s is missing"
                         )
-                    found[pending.popleft()] = _pixels(shown, header, size, reformatter)
+                    pending.popleft()
+                    yield _pixels(shown, header, size, reformatter)
                 if not pending:
                     break
                 earlier = frame
-        return found
 
     def count_frames(self, header: VideoHeader) -> int:
         """By decoding them all, which raises for any damage."""

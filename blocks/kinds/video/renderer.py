@@ -1,8 +1,8 @@
 """The renderer of videos. It hands every frame to the renderer of images, with the draws of its clip."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import cast
 
 import numpy as np
@@ -22,6 +22,7 @@ from blocks.kinds.video.column import Video, VideoColumn
 from blocks.kinds.vision.columns import Frames, PixelColumn
 from blocks.kinds.vision.rendering.painting import PendingImages
 from blocks.kinds.vision.rendering.renderer import ImageOptions, ImageRenderer
+from blocks.kinds.vision.transforms.crops import Resize
 
 VIDEO = "video"
 _CHANNEL_AXIS = 2
@@ -50,7 +51,7 @@ class VideoRenderer(Renderer[PendingImages]):
         self._images: dict[int, ImageRenderer] = {}
         self._on_clips: dict[int, list[Step]] = {}
         self.blocks = frozenset(part.block for part in self._parts)
-        self.steps = {}
+        self.steps, self._layout = {}, layout
         for part in self._parts:
             if part.block >= layout.n_inp:
                 raise DataError(
@@ -127,6 +128,15 @@ class VideoRenderer(Renderer[PendingImages]):
     def channels_first(self, member: Tensor) -> Tensor:
         return member.transpose(1, _CHANNEL_AXIS)
 
+    def item_stages(self, look: Function) -> Iterator[tuple[str, Layout]]:
+        for block, images in self._images.items():
+            for name, of_frames in images.item_stages(look):
+                options = list(self._layout.options)
+                seen, own = cast(ImageOptions, of_frames.options[0]), cast(VideoOptions, options[block])
+                sizing = () if seen.size is None else (Resize(seen.size),)
+                options[block] = replace(own, size=None, item_tfms=(*sizing, *(seen.item_tfms or ())))
+                yield name, replace(self._layout, options=options)
+
 
 def _image_renderer(
     options: VideoOptions, item_tfms: tuple[Transform, ...], batch_tfms: tuple[Transform, ...], training: bool
@@ -181,20 +191,26 @@ class _ClipFrames(PixelColumn):
     def __init__(self, column: VideoColumn, videos: Sequence[Video], places: Floats) -> None:
         self._column, self._videos, self._places, self._count = column, videos, places, column.form.frames
         self._sizes = np.repeat([video.header.size for video in videos], self._count, axis=0)
-        self._decoded: dict[tuple[int, Size], list[Array]] = {}
+        self._begun: dict[tuple[int, Size], Generator[Array, None, None]] = {}
+        """The rest of each clip, by the number and the size of its next frame."""
 
     def open(self, rows: Ints, run: Run) -> Frames:
         return _Frames(self._sizes[rows], lambda index, size: self._read(int(rows[index]), size))
 
     def _read(self, number: int, size: Size) -> Array:
         clip, frame = divmod(number, self._count)
-        key = clip, (int(size[0]), int(size[1]))
-        if key not in self._decoded:
-            try:
-                self._decoded[key] = self._column.clip(self._videos[clip], float(self._places[clip]), key[1])
-            except Exception as error:
-                raise RowError(number) from error
-        return (self._decoded.pop(key) if frame == self._count - 1 else self._decoded[key])[frame]
+        size, passed = (int(size[0]), int(size[1])), 0
+        if (rest := self._begun.pop((number, size), None)) is None:
+            rest, passed = self._column.clip(self._videos[clip], float(self._places[clip]), size), frame
+        try:
+            pixels = next(islice(rest, passed, None))
+        except Exception as error:
+            raise RowError(number) from error
+        if frame == self._count - 1:
+            rest.close()
+        else:
+            self._begun[number + 1, size] = rest
+        return pixels
 
 
 @dataclass
