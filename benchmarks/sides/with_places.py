@@ -27,7 +27,6 @@ def urls(files: list[str], bs: int) -> Any:
 
 def shards(pattern: str, bs: int) -> Any:
     table: Any = b.read_table(pattern)
-    dls = b.ImageDataLoaders.from_table(table, fn_col="jpg", label_col="cls", **_options(bs))
     # A set this small would stay in memory, and no epoch would ask the server.
     table.cache.budget = 0
-    return dls.train
+    return b.ImageDataLoaders.from_table(table, fn_col="jpg", label_col="cls", **_options(bs)).train

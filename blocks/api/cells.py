@@ -8,6 +8,7 @@ import numpy as np
 
 from blocks.api.lasting import KeptResults, Lasting
 from blocks.core.errors import BadRow, BadRows, DataError, OnDemand, Problem, StorageError, located
+from blocks.core.extras import MissingExtra
 from blocks.core.options import LoaderOptions
 from blocks.core.threads import sweep
 from blocks.core.types import Ints
@@ -129,7 +130,7 @@ class Cells:
         def attempt(row: int) -> object:
             try:
                 return task(row)
-            except StorageError:
+            except (StorageError, MissingExtra):
                 raise
             except DataError as error:
                 return _Failure(str(error))

@@ -4,6 +4,7 @@ obstore hangs in a fork of a process that has used it, so such a fork sends its 
 """
 
 import base64
+import io
 import json
 import os
 import re
@@ -28,7 +29,7 @@ _SECONDS_OF_PATIENCE = 120
 # A server that has never answered is more likely misspelt than down.
 _FIRST_RETRIES = 6
 _ATTEMPTS_AT_A_BODY = 4
-_PIECE = 8 << 20
+_PIECE, _LARGEST_AT_ONCE = 8 << 20, 1 << 20
 FILES_PER_PAGE = 1000
 
 _NAMES = {
@@ -108,8 +109,6 @@ def settings_for(url: str, options: Mapping[str, Any]) -> str:
         config["service_account_key"] = json.dumps(dict(token))
     elif scheme == "gs" and token not in (None, "google_default", "cloud"):
         config["application_credentials" if os.path.isfile(token) else "bearer_token"] = str(token)  # noqa: PTH113
-    if scheme == "s3":
-        require_extra("remote", "boto3")
     client = {
         "allow_http": True,
         "allow_invalid_certificates": options.get("verify") is False,
@@ -150,6 +149,7 @@ def _store(settings: str, is_patient: bool) -> "ObjectStore":
     has_keys = config.keys() & {"skip_signature", "access_key_id"}
     if scheme == "s3" and not has_keys and (profile or "AWS_ACCESS_KEY_ID" not in os.environ):
         # obstore alone reads neither ~/.aws nor its profiles.
+        require_extra("remote", "boto3")
         import boto3
         from obstore.auth.boto3 import Boto3CredentialProvider
 
@@ -179,7 +179,11 @@ def _get(store: "ObjectStore", request: Request) -> Reply:
     wanted: Any = {"range": {"offset": start} if stop is None else (start, stop)} if start or stop else None
     result = store.get(key, options=wanted)
     entry = _entry(result.meta)
-    return Reply(result.bytes().to_bytes(), {key: entry}, [])
+    if result.range[1] - result.range[0] <= _LARGEST_AT_ONCE:
+        return Reply(result.bytes().to_bytes(), {key: entry}, [])
+    # Taken at once, it would be held three times over.
+    (body := io.BytesIO()).writelines(result.stream(_LARGEST_AT_ONCE))
+    return Reply(body.getvalue(), {key: entry}, [])
 
 
 def _list(store: "ObjectStore", request: Request) -> Reply:

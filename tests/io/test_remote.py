@@ -11,6 +11,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from operator import methodcaller
 from pathlib import Path
+from random import Random
 
 import pytest
 import torch
@@ -411,3 +412,12 @@ def test_a_second_listing_asks_for_its_pages_at_once_and_misses_no_file(
     s3.reset()
     assert listed() == names.union(added).difference(deleted)
     assert sum("start-after" in each for each in s3.requests) >= 4
+
+
+def test_a_large_reply_that_breaks_off_is_fetched_whole(s3, tmp_path):
+    (file := tmp_path / "large").write_bytes(data := Random(0).randbytes(3 << 20))
+    with storage(s3.options):
+        blob = as_blob(s3.upload(file))
+        for start in (0, 7):
+            s3.faults = ["cut"]
+            assert blob.read(start) == data[start:]
