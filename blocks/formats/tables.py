@@ -74,15 +74,62 @@ def read_table(
 ) -> AnyTable:
     """A source whose items are rows. Parquet, Arrow, JSON Lines and tar files are read where they lie.
 
+    CSV files, workbooks and pandas frames give a DataFrame. The rest give a table that has `len`, `columns`,
+    `head()`, `table["label"]` for one column and `table[:100]` for some rows.
+
+    Several files must have the same columns, in any order. Class names in Hugging Face's metadata are the
+    vocabulary, and folders such as `label=cat/` are columns. Paths in cells start from the table's folder; where
+    each split's folder has a table of its own, `0.jpg` in `train/metadata.jsonl` becomes `train/0.jpg`.
+
+    Splits are named by a dict's keys, or by the names of the files or their folders. They are marked in an added
+    column, `split`, which the default split follows. A test split may lack its labels, or have -1 for all of them.
+    A key or a file that is in no split, such as `unsupervised`, is refused.
+
+    In tar shards, members that share their name up to its first point are one row, and the rest of each name is its
+    column. Photos that are `jpg` in some rows and `png` in others form one column, under the commonest ending.
+
+    - `cls`, `class`, `label`, `index` and `id` give a whole number, or else a class's name.
+    - `txt`, `text`, `caption` and `transcript` give text.
+    - `json` and `npy` give the value or the array that they hold, and any other ending gives bytes.
+
+    A JSON file holds a list of records or a table that pandas wrote. In `{"a.jpg": {...}}` the keys become the column
+    `index`. A line of JSON Lines that is no record is refused by the loaders, or left out with `on_error="skip"`.
+    A workbook is read by the rules for CSV files. A cell that is merged over several rows counts for each, and
+    formulas need their stored results.
+
+    A splitter function of your own gets a DataFrame whose large columns are loaded only if it uses them. In a split's
+    `items`, photos and sounds of over 64 MB in all are objects whose `read()` gives the bytes.
+
+    `storage_options` are the same here, in the loaders and in `get_files`. Any may stand in `client_kwargs` or
+    `config_kwargs`.
+
+    - S3 takes `key`, `secret`, `token`, `profile`, `anon`, `endpoint_url`, `region_name` and `requester_pays`.
+      Without keys it uses the `AWS_` variables, and then wherever boto3 finds them.
+    - Google takes `token` (a key file, its dict, or an access token), `anon` and `endpoint_url`. Without them it uses
+      the application's default credentials.
+    - Azure takes `account_name`, `account_key`, `sas_token`, `tenant_id`, `client_id`, `client_secret`, `anon` and
+      `endpoint_url`. Without them it uses the `AZURE_` variables, or the machine's identity.
+    - A web server takes `headers`, and `auth` as a user and a password. They go only to a server that an argument
+      names, and never to one that only a cell names.
+    - The Hub takes `token` and `endpoint_url`. Without a token it uses what `hf auth login` stored.
+    - Buckets and web servers also take `connect_timeout` (10 seconds), `read_timeout` (20 seconds of silence),
+      `retries`, and `verify` (False, or a file of certificates).
+    - `metadata_encoding` is the code page of a zip file's names, such as "cp932", where Windows did not state it.
+
+    A pickle carries keys only to a process that `multiprocessing` is starting. Loaders that another program unpickles
+    keep the endpoint, and look for keys as if none had been given.
+
     Args:
         source: A path, a URL, a glob, a folder or a list of Parquet, Arrow, JSON Lines, JSON, CSV or `.xlsx` files,
             or of WebDataset's tar shards; a pandas or polars frame, an Arrow table or a Hugging Face `Dataset`; or
-            a dict of those by split. Several splits are marked in an added column, `split`.
-        columns: The only ones to read. Tar shards also have `"__key__"`, if it is named here.
+            a dict of those by split. A glob may hold a range, such as `{000..099}`.
+        columns: The only ones to read. The files may then differ in the others. Tar shards also have `"__key__"`,
+            the name that a row's members share, if it is listed here.
         storage_options: A server's endpoint and keys, as fsspec spells them.
         sheet: The name or position of a workbook's sheet, if several hold tables.
         header: With `delimiter`, `encoding`, `quoting` and `decimal`, as in `from_csv`.
-        cache: The loaders' cache folder, with its `cache_size`, so that it keeps the files' index too.
+        cache: The loaders' cache folder, with its `cache_size`, so that it keeps the files' index too. `from_table`
+            passes it on by itself.
     """
     stated = {
         "header": header,
