@@ -329,7 +329,8 @@ def end_in_years(numbers: Sequence[str]) -> bool:
 
 def dotted_pattern(numbers: Sequence[str]) -> str | None:
     """The format of fractions that are months, such as 1.2024 or 2024.01, if they are such."""
-    for pattern in _DOTTED:
+    longest = max((len(word.partition(".")[2]) for word in numbers), default=0)
+    for pattern in (each for each, digits in _DOTTED.items() if digits / 2 < longest):
         words = _with_last_zeros(np.array(numbers, object), pattern)
         times = _by_pattern(words, pattern)[0]
         years, months = _years(times), np.unique(times.astype("datetime64[M]").view(np.int64) % 12)

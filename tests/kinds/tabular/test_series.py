@@ -245,6 +245,11 @@ def test_months_that_look_like_numbers_are_in_their_order(form, kind):
     assert dls.test_dl(table).decode_preds(torch.zeros(1, 2))[0]["day"][0] == datetime(2020, 11, 1)
 
 
+def test_steps_that_could_be_months_of_2000_stay_numbers():
+    dls, table = lone(np.arange(1, 9) + 0.2)
+    assert dls.test_dl(table).decode_preds(torch.zeros(1, 2))[0]["day"] == pytest.approx([9.2, 10.2])
+
+
 def test_freq_states_the_step():
     days = pd.date_range("2024-01-01", periods=20, freq="B")
     assert len(lone(days, freq="D")[0].train_ds) == 4
