@@ -433,7 +433,10 @@ class StreamedColumn(FeatureColumn):
         if held not in encoded:
             with lock:
                 if held not in encoded:
-                    encoded[held] = self._encoded(np.arange(bounds[chunk], bounds[chunk + 1]))
+                    # All at once, a chunk of a million rows would be copied several times over.
+                    rows = np.arange(bounds[chunk], bounds[chunk + 1])
+                    parts = [self._encoded(rows[some]) for some in in_blocks(len(rows))]
+                    encoded[held] = tuple(map(np.concatenate, zip(*parts, strict=True)))
         return encoded[held]
 
     def _encoded(self, rows: Ints) -> tuple[Array, ...]:

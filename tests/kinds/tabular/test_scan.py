@@ -170,3 +170,22 @@ def test_a_long_column_is_filled_with_its_exact_median(column, rows):
         pd.DataFrame({"x": numbers}), cont_names="x", procs=FillMissing, valid_pct=0
     )
     assert dls.test_dl([{"x": None}]).one_batch()[1].item() == np.float32(np.nanmedian(numbers))
+
+
+def test_a_long_row_group_keeps_each_row_with_its_target(tmp_path, monkeypatch):
+    monkeypatch.setattr(stored, "MOST_BYTES_LOADED", 1)
+    rows = np.arange(70_000.0)
+    pd.DataFrame({"kind": np.where(rows < 66_000, "early", "late"), "x": rows, "y": rows}).to_parquet(
+        tmp_path / "long.parquet"
+    )
+    dls = TabularDataLoaders.from_table(
+        tmp_path / "long.parquet",
+        cat_names="kind",
+        cont_names="x",
+        y_names="y",
+        procs=blocks.Categorify,
+        valid_pct=0,
+        bs=5000,
+    )
+    cat, cont, y = dls.one_batch()
+    assert torch.equal(cont[:, 0], y) and torch.equal(cat[:, 0], 1 + (y >= 66_000))
