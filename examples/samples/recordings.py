@@ -38,7 +38,7 @@ def write_sounds(folder: Path) -> None:
 
 
 def _frame(x: float, height: float, take: int) -> Image.Image:
-    frame = Image.new("RGB", (96, 96), (170 + 15 * take, 215, 245 - 10 * take))
+    frame = Image.new("RGB", (96, 96), (150 + 12 * take, 200 + 7 * take, 245))
     draw, bottom = ImageDraw.Draw(frame), 82 - height
     draw.ellipse((10 + 18 * take, 8, 24 + 18 * take, 22), "#fff6c2")
     draw.rectangle((0, 74, 96, 96), "#6aa84f")
