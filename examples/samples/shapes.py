@@ -15,7 +15,8 @@ from PIL import Image, ImageDraw
 
 WIDTH, HEIGHT = 192, 144
 CORNERS = ["nose", "left_wing", "tail", "right_wing"]
-COLOURS = [(255, 250, 240), (250, 215, 100), (245, 170, 160), (205, 180, 235), (255, 190, 120)]
+COLOURS = [(255, 255, 255), (255, 225, 60), (240, 105, 105), (160, 125, 225), (70, 190, 200)]
+SANDS = np.array([(235, 220, 190), (205, 185, 160), (190, 190, 190)])
 ANGLES = np.linspace(0, 2 * np.pi, 24, endpoint=False)
 OUTLINES = {
     "kite": np.array([[0, -1], [-0.8, -0.3], [0, 1.2], [0.8, -0.3]]),
@@ -33,8 +34,11 @@ def write_scene(folder: Path, number: int) -> list[dict[str, object]]:
     """Writes one picture's files, and gives its COCO annotations."""
     rng, rows = np.random.default_rng(number), np.arange(HEIGHT)[:, None].repeat(WIDTH, axis=1)
     is_sky = rows < rng.integers(40, 70)
-    sky, grass = (110, 170, 230) + rows[..., None] * (1.4, 0.8, 0.3), (165, 205, 140) - 0.5 * rows[..., None]
-    image, ids = np.where(is_sky[..., None], sky, grass).astype(np.uint8), np.zeros_like(rows, np.uint8)
+    sky, sand = (
+        (110, 170, 230) + rows[..., None] * (1.4, 0.8, 0.3),
+        SANDS[number % 3] - 0.25 * rows[..., None],
+    )
+    image, ids = np.where(is_sky[..., None], sky, sand).astype(np.uint8), np.zeros_like(rows, np.uint8)
     later, flow = image.copy(), np.zeros((HEIGHT, WIDTH, 2), "<f4")
     depth = np.where(is_sky, 0, 9000 - 45 * rows).astype(np.uint16)
     annotations, lines = [], []

@@ -167,9 +167,11 @@ def _of_name(name: str) -> Preprocessing:
 
 
 def _unreadable(name: str, error: Exception) -> DataError:
+    lacks_timm = "/" not in name and not find_spec("timm")
+    hint = ' A short name of timm\'s needs `pip install timm`, unlike "timm/resnet50.a1_in1k".' * lacks_timm
     return DataError(
         f"like={excerpt(name)} names no image model that could be read, on the Hugging Face Hub or in a folder. "
-        f'Write it as "google/vit-base-patch16-224", or pass the model or its processor.\n{error}'
+        f'Write it as "google/vit-base-patch16-224", or pass the model or its processor.{hint}\n{error}'
     )
 
 

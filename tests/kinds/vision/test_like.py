@@ -1,6 +1,7 @@
 """`like=` against each model's own preprocessing."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -138,6 +139,13 @@ def test_a_processor_may_be_saved_in_a_folder(tmp_path):
 
 def test_timms_own_names_need_no_download():
     assert validated("resnet18", ROUGH).shape == (3, 3, 224, 224)
+
+
+def test_a_short_name_says_that_timm_is_missing(monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(DataError, match="pip install timm"):
+        ImageBlock(like="resnet50")
 
 
 def test_a_size_scales_the_models_resize_with_its_crop():
