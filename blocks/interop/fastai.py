@@ -19,6 +19,10 @@
 - An export holds the loaders in the format of `dls.save`, so later releases open it. Functions and classes of a
   script or a notebook are pickled whole, so import them from a module of yours if the export is to last.
 
+**Unlike the loaders of fastai**, these forward no attributes, so `dl.n` is `len(dl.dataset)`. `dls.c` and `dls.bs`
+cannot be assigned: pass `n_out=` to the learner, or build new loaders. A sample of a data set is made of tensors,
+transformed as for validation. A given `vocab` always keeps its order, and class 0 of a `BBoxLblBlock` is always `#na#`.
+
 **The loss** is inferred from a single target. Classes and tags get `CrossEntropyLossFlat`; masks get it with
 `axis=1` and their `ignore_index`; several labels get `BCEWithLogitsLossFlat`; numbers and points get `MSELossFlat`,
 unless a point is missing. For anything else, pass `loss_func=`.

@@ -15,7 +15,10 @@ from PIL import Image, ImageDraw
 
 WIDTH, HEIGHT = 192, 144
 CORNERS = ["nose", "left_wing", "tail", "right_wing"]
-COLOURS = [(255, 255, 255), (255, 225, 60), (240, 105, 105), (160, 125, 225), (70, 190, 200)]
+COLOURS = {
+    "kite": [(255, 225, 60), (245, 130, 120), (255, 185, 110)],
+    "ball": [(255, 255, 255), (110, 205, 215), (185, 230, 245)],
+}
 SANDS = np.array([(235, 220, 190), (205, 185, 160), (190, 190, 190)])
 ANGLES = np.linspace(0, 2 * np.pi, 24, endpoint=False)
 OUTLINES = {
@@ -46,7 +49,7 @@ def write_scene(folder: Path, number: int) -> list[dict[str, object]]:
         category = (number + column) % 2
         centre = (32 + 64 * column + rng.uniform(-6, 6), rng.uniform(35, 105))
         polygon = [*OUTLINES.values()][category] * rng.uniform(20, 30) + centre
-        colour, step = rng.choice(COLOURS), rng.uniform(-12, 12, 2)
+        colour, step = rng.choice([*COLOURS.values()][category]), rng.uniform(-12, 12, 2)
         mask = covered(polygon)
         image[mask], depth[mask], flow[mask] = colour, rng.integers(1000, 4000), step
         ids[mask], later[covered(polygon + step)] = category + 1, colour

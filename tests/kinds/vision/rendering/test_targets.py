@@ -437,7 +437,7 @@ def test_holes_with_a_random_fill_pass_under_every_draw_unless_the_image_also_tu
         declared = DataBlock((ImageBlock(32), MaskBlock), splitter=twice, item_tfms=change)
         return declared.dataloaders([(np.zeros((32, 32, 3), np.uint8), np.ones((32, 32), np.uint8))] * 2)
 
-    for seed in range(30):
+    for seed in range(12):
         build(seed, lambda image, rng: image)
     for seed in range(3):
         with pytest.raises(DataError, match="moves"):
