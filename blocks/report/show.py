@@ -15,8 +15,10 @@ from blocks.api.display import Drawing, as_text
 from blocks.api.encoder import Encoder
 from blocks.core.errors import DataError, excerpt, printable
 from blocks.core.locales import say
+from blocks.core.spec import MULTI_CATEGORY
 from blocks.core.types import Member, is_list, map_member
 from blocks.pipeline.pipeline import Pipeline
+from blocks.sources.getters import ColReader
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -144,6 +146,13 @@ def _display_figure() -> None:
         pyplot.show()
 
 
+def _heading(kind: str, getter: object) -> str:
+    """Beside a table's features, a block goes by the columns that it reads."""
+    if not isinstance(getter, ColReader) or (kind == MULTI_CATEGORY and len(getter.cols) > 1):
+        return kind
+    return "; ".join(map(str, getter.cols))
+
+
 @dataclass(frozen=True)
 class SampleTable:
     """Decoded samples as text, for a terminal and for a notebook."""
@@ -154,9 +163,11 @@ class SampleTable:
     def of(cls, pipeline: Pipeline, decoded: Sequence[Sequence[object]]) -> Self:
         columns: dict[str, list[str]] = {}
         first = pipeline.n_inp * any(each.shows_inputs for each in pipeline.encoders[: len(decoded)])
-        for specs, values in zip(pipeline.specs[first:], decoded[first:], strict=False):
+        is_table = isinstance(decoded[0][0], dict) if decoded[0] else False
+        getters = dict(enumerate(pipeline.reading.getters)) if is_table else {}
+        for block, values in enumerate(decoded[first:], first):
             records = [value for value in values if isinstance(value, dict)]
-            named: Mapping[object, Sequence[object]] = {specs[0].kind: values}
+            named: Mapping[object, Sequence[object]] = {_heading(pipeline.specs[block][0].kind, getters.get(block)): values}
             if records and records[0] is values[0]:
                 named = {name: [record[name] for record in records] for name in records[0]}
             for name, cells in named.items():

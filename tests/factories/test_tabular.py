@@ -498,3 +498,11 @@ def test_a_wide_file_gives_the_numbers_and_kinds_of_its_cells(tmp_path, digits):
     numbers[3, 7] = numbers[4, 8] = 0
     assert torch.equal(cont, torch.tensor(numbers, dtype=torch.float32))
     assert cat[2:5].tolist() == [[1, 1, 1], [2, 2, 1], [1, 1, 2]]
+
+
+def test_show_batch_heads_the_target_with_its_name_and_leaves_midnight_out():
+    table = pd.DataFrame({"day": ["2024-01-31", "2024-02-01"], "price": [1.5, 2.5]})
+    shown = TabularDataLoaders.from_df(table, y_names="price", valid_pct=0, shuffle=False).show_batch(
+        show=False
+    )
+    assert shown.columns == {"day": ["2024-01-31", "2024-02-01"], "price": ["1.5", "2.5"]}
