@@ -94,15 +94,15 @@ def _follow_item_transforms(train: Dataset) -> None:
         with _step(name) as lines:
             seen.clear()
             first_batch(_with_item_stage(train, layout), 1)
-            lines += [f"{kind} {form}" for form in seen]
+            lines += [f"{kind} {form}" for form in dict.fromkeys(seen)]
 
 
 def _with_item_stage(train: Dataset, layout: Layout) -> Dataset:
-    """`train` with one renderer's options and transforms in place of its own, and no batch transform."""
+    """`train` with one renderer's options, which hold its item transforms, and with no batch transform."""
     options = tuple(
         new or old for new, old in zip(layout.options, train.pipeline.render_options, strict=True)
     )
-    pipeline = replace(train.pipeline, render_options=options, item_tfms=layout.item_tfms)
+    pipeline = replace(train.pipeline, render_options=options)
     return replace(train, pipeline=pipeline.with_batch_lists(dict.fromkeys(pipeline.batch_lists, ())))
 
 
