@@ -25,6 +25,8 @@ _TEMPLATE = (
 _ROLES = {"human": "user", "observation": "tool"}
 _OURS = "with_blocks_language."
 _ROWS_PER_GROUP = 20_000
+# An epoch takes all its memory at its start.
+_MOST_ROWS_READ = 800_000
 
 
 def chats(pack: bool, settings: Settings) -> Result:
@@ -82,7 +84,7 @@ def long_texts(settings: Settings) -> Result:
     result = Result(
         "texts-capped", "the peak resident set that building and an epoch add, on Parquet of long texts"
     )
-    file = _parquet(count, words, 40, settings.scratch)
+    file = _parquet(count, words, settings.scratch)
     size, added = count * words * 41 / 1e6, _added_mb(file, count, settings)
     result.rows.append({"side": "blocks", "rows": count, "MB of text": size, "peak MB added": added})
     result.checks.append(Check("text / memory", size / added, 5))
@@ -91,10 +93,12 @@ def long_texts(settings: Settings) -> Result:
 
 def many_texts(settings: Settings) -> Result:
     result = Result(
-        "texts-many", "the peak resident set that building and an epoch add, on Parquet of short texts"
+        "texts-many",
+        "the peak resident set that building and training batches add, on Parquet of short texts",
     )
+    # Two words make a million rows just too large to be loaded whole, which would hide the growth.
     counts = settings.scaled(1_000_000), 10 * settings.scaled(1_000_000)
-    added = [_added_mb(_parquet(count, 2, 6, settings.scratch), count, settings) for count in counts]
+    added = [_added_mb(_parquet(count, 2, settings.scratch), count, settings) for count in counts]
     result.rows = [
         {"side": "blocks", "rows": n, "peak MB added": mb} for n, mb in zip(counts, added, strict=True)
     ]
@@ -121,25 +125,23 @@ def _chats(count: int, settings: Settings) -> dict[str, Any]:
     return {"file": str(file), "tokenizer": _TOKENIZER, "template": _TEMPLATE, "max_len": 4096, "bs": 8}
 
 
-def _parquet(count: int, words: int, letters: int, scratch: Path) -> Path:
-    """Texts of random words, beside a tokenizer that knows those."""
+def _parquet(count: int, words: int, scratch: Path) -> Path:
+    """Texts of random words of 40 letters, beside a tokenizer that knows those."""
     import pyarrow as pa
     import pyarrow.parquet as pq
     from tokenizers import Tokenizer, models, pre_tokenizers
 
     draw = np.random.default_rng(0)
-    known = np.pad(draw.integers(97, 123, (30_000, letters), np.uint8), ((0, 0), (0, 1)), constant_values=32)
+    known = np.pad(draw.integers(97, 123, (30_000, 40), np.uint8), ((0, 0), (0, 1)), constant_values=32)
     tokenizer = Tokenizer(models.WordLevel({word[:-1].tobytes().decode(): n for n, word in enumerate(known)}))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.save(str(scratch / "tokenizer.json"))
     file, step = scratch / f"{count} of {words}.parquet", max(1000, _ROWS_PER_GROUP // words)
-    tokenizer.save(str(file.with_suffix(".json")))
     with pq.ParquetWriter(file, pa.schema({"text": pa.string(), "label": pa.int64()})) as writer:
         for start in range(0, count, step):
             rows = min(step, count - start)
             texts = (
-                known[draw.integers(len(known), size=(rows, words))]
-                .reshape(rows, -1)
-                .view(f"S{(letters + 1) * words}")
+                known[draw.integers(len(known), size=(rows, words))].reshape(rows, -1).view(f"S{41 * words}")
             )
             writer.write_table(
                 pa.table([pa.array(texts[:, 0], pa.string()), np.arange(rows) % 2], writer.schema.names)
@@ -148,7 +150,7 @@ def _parquet(count: int, words: int, letters: int, scratch: Path) -> Path:
 
 
 def _added_mb(file: Path, count: int, settings: Settings) -> float:
-    given = {"tokenizer": str(file.with_suffix(".json"))}
+    given = {"tokenizer": str(settings.scratch / "tokenizer.json")}
     with SideProcess(settings.scratch) as process:
         status = Path(f"/proc/{process._child.pid}/status")
         if not status.exists():
@@ -158,13 +160,10 @@ def _added_mb(file: Path, count: int, settings: Settings) -> float:
             return int(status.read_text().partition(f"{name}:")[2].split()[0]) * 1024 / 1e6
 
         # A tiny build pays for the imports made on first use.
-        tiny = _parquet(100, 2, 6, settings.scratch)
-        process.ask(
-            "load", _OURS + "texts", {"source": str(tiny), "tokenizer": str(tiny.with_suffix(".json"))}
-        )
+        process.ask("load", _OURS + "texts", given | {"source": str(_parquet(100, 2, settings.scratch))})
         process.ask("start", None)
         before = megabytes("VmRSS")
         process.ask("load", _OURS + "texts", given | {"source": str(file)})
         process.ask("start", None)
-        process.ask("skip", int(0.8 * count) // 64)
+        process.ask("skip", min(int(0.8 * count), _MOST_ROWS_READ) // 64)
         return megabytes("VmHWM") - before

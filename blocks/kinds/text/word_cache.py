@@ -41,9 +41,6 @@ class WordCache:
             self._ids, self._bytes = {}, 0
         known, rows = self._ids, list(map(self._split, texts))
         new = list(set(chain.from_iterable(rows)).difference(known))
-        # Words that hardly repeat, as in Chinese, are quicker in their texts.
-        if 2 * len(new) > sum(map(len, rows)):
-            return Ragged.of(tokenise(texts))
         known.update(zip(new, [array("i", ids).tobytes() for ids in tokenise(new)], strict=True))
         self._bytes += _BYTES_PER_WORD * len(new) + _BYTES_PER_CHARACTER * sum(map(len, new))
         packed = [b"".join(map(known.__getitem__, words)) for words in rows]

@@ -27,18 +27,16 @@ def backend(request, hub):
 
 
 def test_cached_words_give_the_ids_of_whole_texts(backend, monkeypatch):
-    draw, cache, asked = random.Random(0), WordCache(word_split(backend)), []
-    monkeypatch.setattr(word_cache, "_MOST_BYTES", 1000)
+    draw, cache = random.Random(0), WordCache(word_split(backend))
+    monkeypatch.setattr(word_cache, "_MOST_BYTES", 150_000)
 
     def tokenise(texts):
-        asked[:] = texts
         return [each.ids for each in backend.encode_batch_fast(texts, add_special_tokens=False)]
 
-    for _ in range(2):
+    for _ in range(3):
         texts = ["".join(draw.choices(PARTS, k=draw.randrange(12))) for _ in range(1000)]
-        expected, found = tokenise(texts), cache.encode(texts * 2, tokenise)
+        expected, found = tokenise(texts), cache.encode(texts, tokenise)
         assert [found[row].tolist() for row in range(len(texts))] == expected
-        assert asked != texts * 2
 
 
 @pytest.mark.parametrize("token", ["New York", AddedToken("<e>", rstrip=True), "\u4f60\u597d"])
