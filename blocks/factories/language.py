@@ -37,9 +37,17 @@ _ANSWERS = ("completion", "output", "response", "answer")
 class LMDataLoaders(DataLoaders):
     """Batches `(x, y)` for pre-training, as `model(**x, labels=y)`. The labels are not shifted.
 
-    Documents are joined by the end token and cut into rows of `seq_len` tokens, anew in each epoch. A document
-    is in one split. `mlm=0.15` hides that share of the tokens for a masked model: anew in each epoch, and the
-    same ones always in validation. `tokenizer` and `special_tokens` are as for `TextBlock`.
+    Documents are joined by the end token and cut into rows of `seq_len` tokens, in a new order in each epoch. What
+    does not fill a last row is left out, unless the whole split is shorter than one row. The documents of a row see
+    each other. A tokenizer's beginning token stands before each document, and a blank document adds nothing. A
+    document and its copies are in one split, so a single document leaves validation empty.
+
+    `mlm=0.15` chooses that share of the ordinary tokens for a masked model: anew in each epoch, and the same ones
+    always in validation. Of those, 80% become the mask token, 10% become a random token, and 10% stay. A masked
+    model's tokenizer needs `mlm`; to train a causal model with it, pass `mlm=0`.
+
+    `tokenizer` and `special_tokens` are as for `TextBlock`. With `cache`, a corpus is tokenised once for all runs and
+    ranks, whatever the `seq_len`.
     """
 
     @classmethod
@@ -104,7 +112,15 @@ class LMDataLoaders(DataLoaders):
 
 @strict
 class ChatDataLoaders(DataLoaders):
-    """Batches `(x, y)` for `model(**x, labels=y)`: the tokens of a chat template, with loss on the answers."""
+    """Batches `(x, y)` for `model(**x, labels=y)`: the tokens of a chat template, with loss on the answers.
+
+    `y` is not shifted. Conversations in which the user says the same stay in one split. `test_dl` takes texts,
+    conversations, or rows like those of training, whose last answer it leaves out.
+
+    A row is refused if it has no answer, an unknown role, an image, or a prompt that already starts with the template's
+    marks; or if the template rejects it, leaves out a message or rewrites an answer. A whole dialogue in one text, as
+    in Anthropic's `hh-rlhf`, has to be parted into messages first. A conversation has at most 10 million characters.
+    """
 
     @classmethod
     @takes_table_options
@@ -131,19 +147,30 @@ class ChatDataLoaders(DataLoaders):
         test_pct: float = 0.0,
         **options: Unpack[TableKeywords],
     ) -> partial[Self]:
-        """From whatever `read_table` takes.
+        """From whatever `read_table` takes, with its keywords for how a file is written.
+
+        Columns named `system`, `tools` and `history` add a system message, the tools' JSON schemas, and earlier pairs
+        of a prompt and an answer. A template that does not mention tools ignores them, as in `transformers`. A table
+        with a column of images is refused unless the columns of text are named.
 
         Args:
             tokenizer: The model's name, its folder or its tokenizer.
             messages_col: The column of whole conversations. By default `messages` or ShareGPT's `conversations`;
-                failing those, `prompt` with `completion`, or Alpaca's columns.
-            prompt_col: The prompts; several columns are joined by a blank line. If the tokenizer has no chat
-                template, the prompt and the answer are joined plainly.
+                failing those, `prompt` with `completion`, or Alpaca's columns. A message with `"weight": 0` gets no
+                loss. ShareGPT's `function_call` becomes `tool_calls` if the template knows those, and otherwise its
+                JSON is the answer.
+            prompt_col: The prompts, as texts or lists of messages, which get no loss. Several columns are joined by a
+                blank line, as Alpaca's `instruction` and `input` are. If the tokenizer has no chat template, the prompt
+                and the answer are joined as they are, and the end token follows.
             answer_col: Their answers.
             max_len: A longer conversation is refused. By default it is the model's limit.
-            train_on: Which tokens carry loss: every answer of the "assistant", the "last" one, or "all".
-            pack: Fills each row with several conversations, up to `max_len` tokens.
-            chat_template: The text of a Jinja template, in place of the tokenizer's.
+            train_on: Which tokens carry loss: every answer of the "assistant", the "last" one, or "all". Data with
+                reasoning needs "last" if the template drops that from earlier answers, as Qwen 3's does.
+            pack: Fills each row with whole conversations, up to `max_len` tokens. Packs are made anew in each epoch,
+                and always as many. `show_batch` draws a bar between their conversations. `bucket`, `weights` and
+                `decode_preds` do not apply to packs.
+            chat_template: The text of a Jinja template, in place of the tokenizer's. It needs no `{% generation %}`
+                marks. One that writes no token after its last answer, as GLM's do, is refused.
             truncate: Ends a longer conversation after its last answer that fits.
             pad_to: Pads each batch to a multiple of this.
             template_kwargs: Variables for the template, such as `{"enable_thinking": False}`.
@@ -172,7 +199,12 @@ class ChatDataLoaders(DataLoaders):
         return partial(cls.from_dblock, DataBlock((chat, LabelsBlock), splitter=split), table, **others)
 
     def check_packing(self, model: torch.nn.Module) -> None:
-        """Run a packed row and its samples apart through `model`, and raise `DataError` if their losses differ."""
+        """Run a packed row and its samples apart through `model`, and raise `DataError` if a sample sees another.
+
+        It compares logits, since a leak hardly moves the loss of an untrained model. Which models fail depends on the
+        version of `transformers`: in 5.27, BLOOM and MPT do, while OPT and Falcon pass. Packing has been tested with
+        sdpa and eager attention on the CPU. For any other, rely on this check.
+        """
         check_packing(self.train._dataset.table.columns[0], model, self.bs)
 
 
@@ -204,7 +236,7 @@ class PreferenceDataLoaders(DataLoaders):
     ) -> partial[Self]:
         """From whatever `read_table` takes. An answer is a text, a message, or a whole conversation that ends in it.
 
-        Only those two answers carry loss. The other arguments are as for `ChatDataLoaders`.
+        Only those two answers carry loss, and they are not packed. The other arguments are as for `ChatDataLoaders`.
         """
         require_trained(tokenizer)
         split = factory_splitter(

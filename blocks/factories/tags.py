@@ -75,10 +75,18 @@ class TagDataLoaders(DataLoaders):
     ) -> partial[Self]:
         """From a DataFrame or a Hugging Face data set whose cells hold a sentence's words, and its tags.
 
-        Without `text_col` and `label_col`, the columns follow from their names and contents.
-        For a table with one word on each row, `sentence_col` names the sentences' ids, which may stand on every
-        row or on each first one only. Without ids, a blank row ends a sentence.
-        `spans_col` names entities with character offsets, in place of `label_col`.
+        A table may instead have one word on each row, with `sentence_col` or with a blank row after each sentence.
+        Then `items`, splitters and `weights` go by sentence, and `on_error="skip"` leaves out whole sentences.
+        `test_dl` takes such a table too, or whole sentences. Another column keeps one value for each sentence if no
+        sentence has two. A sentence in two splits, and rows that are out of their sentences' order, are refused.
+
+        Args:
+            text_col: The column of words. By default the table's names and contents decide.
+            label_col: The column of tags, which is found in the same way.
+            sentence_col: The sentences' ids, on every row or on each first row only. A run of rows with one id is a
+                sentence, so an id may come again later. For ids that count within a document, name both columns.
+            spans_col: Entities with character offsets, in place of `label_col`: `(start, end, label)` for each, or
+                as doccano, Label Studio, spaCy or Prodigy export them.
         """
         blocks = (
             TextBlock(tokenizer, max_len, stride, pad_to, special_tokens=special_tokens),
@@ -178,11 +186,25 @@ class TagDataLoaders(DataLoaders):
         encoding: str = "utf-8",
         **options: Unpack[LoaderKeywords],
     ) -> partial[Self]:
-        """From CoNLL or CoNLL-U files: one word a line, and a blank line after each sentence.
+        """From CoNLL or CoNLL-U files, which have one word on each line, with tabs or spaces between the columns.
 
-        Without `valid`, the training file is split. With `valid_pct` or a `splitter`, which gets each
-        sentence's words, both files are pooled and split anew. A `test` file of one column is untagged.
-        `tag_col` is a position, by default the last, or the name of a feature in the last column.
+        A blank line or `-DOCSTART-` ends a sentence. A line that starts with `#` is a word if it has the file's columns
+        and a tag, and otherwise a comment. A first line of column names is passed over, and so are CoNLL-U's ranges
+        (`3-4`) and empty nodes (`8.1`). Quotes around every field are removed. A line with too few or too many columns
+        is refused, and `on_error="skip"` leaves out its sentence.
+
+        Args:
+            train: The training file. Without `valid`, a fifth of it is for validation.
+            valid: The validation file. With `valid_pct` or a `splitter`, which gets each sentence's words, both files
+                are pooled and split anew.
+            test: The test file. If it has one column, or `_` for every tag, its batches hold the inputs only.
+            token_col: The position of the words, counted from 0. CoNLL-U has them at 1.
+            tag_col: The position of the tags, by default the last. It is required if another column holds entities
+                too. Entities among the last column's features, as in `SpaceAfter=No|name=B-PER`, are found; if
+                several features hold some, this is the name of one.
+            stride: As for `TextBlock`. It also lets a file be one long text, which is otherwise refused as having lost
+                its blank lines.
+            encoding: That of the files. UTF-16 is recognised by its mark.
         """
         given = {"train": train, "valid": valid, "test": test}
         files = {

@@ -56,7 +56,17 @@ class Seq2SeqDataLoaders(DataLoaders):
     ) -> partial[Self]:
         """From whatever `read_table` takes, by a `TextBlock` and a `TextTargetBlock`.
 
-        A list under `text_col` is the sentences of one text, and one under `target_col` holds alternatives.
+        For a table with one column `translation`, of records such as `{"en": ..., "de": ...}`, name the languages as
+        `text_col` and `target_col`. Such a table is loaded into memory.
+
+        Args:
+            text_col: The inputs. A list is the sentences of one text, which are joined by spaces.
+            target_col: The targets. A list holds alternatives.
+            tokenizer: As for `TextTargetBlock`.
+            max_len: Longer inputs are cut, with a warning. By default it is the model's limit.
+            max_target_len: Longer targets are cut. Without it, a target past the model's limit is refused.
+            prefix: Goes before every input, also in a `test_dl`.
+            max_unknown: As for `TextTargetBlock`.
         """
         require_trained(tokenizer)
         blocks = (
@@ -111,7 +121,10 @@ class QADataLoaders(DataLoaders):
         test_pct: float = 0.0,
         **options: Unpack[TableKeywords],
     ) -> partial[Self]:
-        """From whatever `read_table` takes, with a question in each row. `SpanBlock` says what an answer may be."""
+        """From whatever `read_table` takes, with a question in each row.
+
+        `SpanBlock` says what an answer may be. If it is a bare text, a column `answer_start` may give its place.
+        """
         require_trained(tokenizer)
         blocks = TextBlock(tokenizer, max_len, pad_to=pad_to, pair=True), SpanBlock(stride)
         split = factory_splitter(

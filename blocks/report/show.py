@@ -167,7 +167,9 @@ class SampleTable:
         getters = dict(enumerate(pipeline.reading.getters)) if is_table else {}
         for block, values in enumerate(decoded[first:], first):
             records = [value for value in values if isinstance(value, dict)]
-            named: Mapping[object, Sequence[object]] = {_heading(pipeline.specs[block][0].kind, getters.get(block)): values}
+            named: Mapping[object, Sequence[object]] = {
+                _heading(pipeline.specs[block][0].kind, getters.get(block)): values
+            }
             if records and records[0] is values[0]:
                 named = {name: [record[name] for record in records] for name in records[0]}
             for name, cells in named.items():

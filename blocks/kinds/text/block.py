@@ -41,23 +41,46 @@ from blocks.kinds.text.tokenization import (
 class TextBlock(Block):
     """Texts as a dict of int64 `[B,T]` tensors, `input_ids` and `attention_mask`.
 
-    A value is a string, or the `Path` of a text file in `encoding`. Before a `TagBlock` it is a row of words:
-    a list, or a string that is split on white space. Padding and cutting are on the tokenizer's sides. In a
-    target, `input_ids` is padded with -100.
+    A value is a string, or the `Path` of a text file. A missing or blank text is refused. Before a `TagBlock` a
+    value is a row of words: a list, or a string that is split on white space. In a target, `input_ids` is padded
+    with -100; if the last of two texts is an input too, give the `DataBlock` `n_inp=2`.
+
+    Ids, special tokens and the sides of padding and cutting are those of `transformers`. To pad on the left, pass
+    `AutoTokenizer.from_pretrained(name, padding_side="left")`. A tokenizer with no pad token, such as GPT-2's, pads
+    with its end token. `dls.tokenizer` is a `tokenizers.Tokenizer` that you may change. Its pad id is
+    `padding["pad_id"]`, and `PreTrainedTokenizerFast(tokenizer_object=dls.tokenizer)` gives it the methods of
+    `transformers`. Saved loaders hold the tokenizer, and load with no network.
+
+    Without `max_len` or `stride`, an input past the model's limit is cut with a warning, tagged words go into
+    windows, and a target is refused. The word vocabulary has no such limit, and neither has a bare
+    `tokenizers.Tokenizer` unless its truncation is enabled. There a text of over 500,000 characters needs `max_len`.
+
+    The tokens of a large set lie in a memory-mapped file, in `TMPDIR` or else in the loaders' `cache` folder. It
+    takes 2 bytes a token, or 4 with over 65,536 kinds of token, and about 20 bytes a row. Of the ranks that share a
+    cache folder, one tokenises while the others wait. A word vocabulary is counted anew in each build. Tagged words
+    and their tokens are held in memory, and so are all texts during a `check`.
 
     Args:
-        tokenizer: A Hugging Face name, a folder, or a `tokenizers` or `transformers` tokenizer, which is left
-            unchanged. `None` fits a word vocabulary on the training rows, one for all such blocks together.
-        max_len: The most tokens in a sample, special tokens included; by default the model's limit. Longer
-            rows are cut. Without it, tagged rows go into windows instead, and a longer target is refused.
-        stride: Splits longer rows into windows instead, which overlap by this many tokens.
-        pad_to: Pads each batch to a multiple of this. With `pad_to=max_len` all batches have one width.
+        tokenizer: A Hugging Face name, a folder, a `tokenizer.json`, or a `tokenizers` or `transformers` tokenizer,
+            which is left unchanged. A name or a folder needs a `tokenizer.json` or BERT's `vocab.txt`; for any other
+            model, pass what `AutoTokenizer` loads. Tokenizers written in Python, such as ByT5's, are refused.
+            `None` fits a word vocabulary on the training rows, one for all such blocks together. It has `[PAD]` at
+            0 and `[UNK]` at 1, and then the words by falling frequency. It lowers the case and splits off
+            punctuation and Chinese characters, except before a `TagBlock`.
+        max_len: The most tokens in a sample, special tokens included. Longer rows are cut, and a warning counts the
+            loss. Of a pair, the longer text is cut first.
+        stride: Splits longer rows into windows instead, which overlap by this many tokens. Each window is a sample
+            with its row's target and split, and `decode_preds` gives one result a row. A pair cannot be split.
+        pad_to: Pads each batch to a multiple of this, up to the model's limit. With `pad_to=max_len` all batches have
+            one width, as a compiled model needs.
         pair: Each value is two texts. Adds `token_type_ids` if the tokenizer's template has segments.
         special_tokens: Tokens to add, which are never split; or a dict of them by role, as in
-            `{"pad_token": "<pad>"}`. The model then needs `resize_token_embeddings`.
+            `{"pad_token": "<pad>"}`. The model then needs `resize_token_embeddings(dls.tokenizer.get_vocab_size())`.
         prefix: Goes before every text, as T5's "summarize: " does.
-        min_freq: The word vocabulary leaves out words that come less often in training.
+        min_freq: The word vocabulary leaves out words that come less often in training. With 2, the model also gets
+            `[UNK]` to train on.
         max_vocab: A word vocabulary larger than this is refused.
+        encoding: The encoding of text files.
     """
 
     tokenizer: TokenizerLike | None = None

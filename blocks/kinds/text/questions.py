@@ -41,6 +41,14 @@ class SpanBlock(Block):
     position 0. A value is SQuAD's `answers`, of which the first counts; `(text, start)`; or the answer's text. An
     empty list says that the passage has no answer.
 
+    The answer's text decides. If it does not stand at its start, the nearest place where it does is taken; with no
+    start, its first place as a whole word. An answer that is not in its passage is refused, and a warning counts those
+    that are too long for any window.
+
+    `decode_preds` takes `(start_logits, end_logits)`, or the model's output for each batch. For each question it gives
+    the stretch with the highest sum of the two logits. If training had questions without an answer, it gives `""`
+    where position 0 scores higher in every window.
+
     Args:
         stride: How many tokens two windows share.
     """

@@ -49,13 +49,27 @@ _WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,18})(\.0*)?")
 class TagBlock(Block):
     """One tag for each word of the `TextBlock` before it, as int64 `[B,T]` in the shape of `input_ids`.
 
-    A value is a list of names or whole numbers, or a string of them. Padding and special tokens get -100.
+    A value is a list of tags, a list as Python, JSON or NumPy prints it, or a string with white space or commas
+    between the tags. A tag is a name, such as `B-X`, `B_X` or `NOUN`, or a whole number, where -100 marks a word to
+    ignore. Padding and special tokens get -100.
+
+    Spellings such as `B_X` and `b-x` beside `B-X`, or `0` beside `O`, are one tag. Unless `vocab` lists them, these
+    are refused: a tag without a prefix where most have one, short tags that differ only in case, and a rare tag that
+    joins two others. An `I-X` with no `B-X` before it is kept, as IOB1 needs. A word that the tokenizer drops, such
+    as U+200B, becomes the unknown token and keeps its tag.
+
+    `decode_preds` and `decode_spans` take logits `[B,T,C]` or ids `[B,T]`, as one tensor or as a list with one for each
+    batch. A word that two windows share is read from the one that shows more around it, and a word that `max_len` cut
+    off gets `None`. `decode_batch` and `show_batch` spell each word from its tokens, so they show what the model sees.
 
     Args:
         vocab: The tags in order, or the names of numbered tags or of the entities of `spans`. By default
-            `O` comes first, then each entity with B before I, and numbered tags keep their values.
+            `O` comes first, then each entity with B before I, and numbered tags keep their values. A Hugging
+            Face sequence of `ClassLabel` brings its own names and order.
         subwords: "first" gives -100 to a word's later pieces. "all" gives them its tag, with B turned into I.
         spans: Each value is a list of entities in the text, each with its `start`, `end` and `label` in characters.
+            Where a span starts or ends inside a token, the text is tokenised in parts, so that the span keeps its
+            characters. To predict entities inside words, pass `subwords="all"`. Spans that overlap are refused.
         max_vocab: More different tags than this are refused, unless `vocab` lists them.
     """
 

@@ -50,10 +50,16 @@ class TextTargetBlock(Block):
     """A text as int64 `[B,T]`, for `labels=`. It ends in the end token, and is padded on the right with -100.
 
     A value is a string, the `Path` of a text file, or a list of alternatives, such as an image's captions: training
-    draws one anew each epoch, and validation takes the first.
+    draws one anew each epoch, and validation takes the first. `decode_preds` takes what `generate` gives, or
+    logits.
+
+    Whisper's labels lack the first special token, which the model adds. A CTC model gets one id for each character,
+    and no end token. Its texts are brought to the case of its letters, and lose the punctuation that it lacks. Any
+    other character that it cannot write, such as a digit, is refused.
 
     Args:
-        tokenizer: As for `TextBlock`, but required. That of a CTC model gives one id for each character.
+        tokenizer: As for `TextBlock`, but required. For mBART or NLLB, pass one that was loaded with `src_lang` and
+            `tgt_lang`.
         max_len: Longer texts are cut to this many tokens. Without it, a text past the model's limit is refused.
         pad_to: Pads each batch to a multiple of this.
         special_tokens: As for `TextBlock`.
