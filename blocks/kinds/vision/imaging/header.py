@@ -1,10 +1,11 @@
 """What a picture is, found out without decoding it."""
 
 import io
+import os
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import islice
@@ -14,7 +15,7 @@ import numpy as np
 
 from blocks.core.errors import counted
 from blocks.core.types import Size
-from blocks.io.blob import Blob
+from blocks.io.blob import Blob, FileBlob, held
 from blocks.io.places import as_blob
 from blocks.kinds.vision.imaging import dicom
 from blocks.kinds.vision.imaging.jpeg import header_segments, process_of
@@ -27,7 +28,13 @@ from blocks.kinds.vision.imaging.source import (
     pillow_limit,
     require_within_limit,
 )
-from blocks.kinds.vision.imaging.usual_headers import FIRST_BYTES, usual_jpeg, usual_orientation, usual_png
+from blocks.kinds.vision.imaging.usual_headers import (
+    FIRST_BYTES,
+    ReadAt,
+    usual_jpeg,
+    usual_orientation,
+    usual_png,
+)
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -151,6 +158,7 @@ def is_preview(page: "TiffPage", main: "TiffPage | None") -> bool:
     return bool(long <= (main_long + 1) // 2 < main_long and abs(short - long * main_short / main_long) <= 2)
 
 
+_HAS_PREAD = hasattr(os, "pread")
 _JPEG = b"\xff\xd8\xff"
 _PNG = b"\x89PNG\r\n\x1a\n"
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -203,9 +211,7 @@ def read_header(
     """Raises `DataError`."""
     try:
         if isinstance(picture, Blob):
-            with picture.open() as file:
-                start = file.read(FIRST_BYTES)
-                header = _usual_header(file, start, frame) or _file_header(picture, file, frame, max_pixels)
+            header = _blob_header(picture, frame, max_pixels)
         elif isinstance(picture, np.ndarray):
             height, width, channels = picture.shape
             # Four deep channels are more often bands, such as near infrared, than colour and alpha.
@@ -263,11 +269,33 @@ def _register_heif() -> None:
         import_module(name).register_heif_opener()
 
 
-def _usual_header(file: BinaryIO, start: bytes, frame: Frame) -> Header | None:
+def _blob_header(picture: Blob, frame: Frame, max_pixels: int) -> Header:
+    if not (_HAS_PREAD and type(picture) is FileBlob and held(picture.name) is None):
+        with picture.open() as file:
+            header = _usual_header(partial(_read_at, file), frame)
+            return header or _file_header(picture, file, frame, max_pixels)
+    # To make a file object takes longer than to read a usual header.
+    descriptor = os.open(picture.name, os.O_RDONLY)
+    try:
+        if header := _usual_header(partial(os.pread, descriptor), frame):
+            return header
+        with open(picture.name, "rb", opener=lambda *_: os.dup(descriptor)) as file:
+            return _file_header(picture, file, frame, max_pixels)
+    finally:
+        os.close(descriptor)
+
+
+def _read_at(file: BinaryIO, size: int, offset: int) -> bytes:
+    file.seek(offset)
+    return file.read(size)
+
+
+def _usual_header(read: ReadAt, frame: Frame) -> Header | None:
     """What `_file_header` gives, for the files that most sets consist of."""
+    start = read(FIRST_BYTES, 0)
     if frame not in (None, "first", 0) or start.startswith(dicom.MARK, dicom.MARK_AT):
         return None
-    if start.startswith(_JPEG) and (jpeg := usual_jpeg(file, start)):
+    if start.startswith(_JPEG) and (jpeg := usual_jpeg(read, start)):
         height, width, components, metadata = jpeg
         if metadata and len(jpeg_frames(metadata)) > 1:
             return None

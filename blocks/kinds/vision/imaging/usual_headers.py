@@ -5,11 +5,14 @@ starts afresh. So whatever they accept, that reader has to accept too, with the 
 """
 
 import struct
-from typing import BinaryIO
+from collections.abc import Callable
+from typing import TypeAlias
 from zlib import crc32
 
 from blocks.kinds.vision.imaging.kernels import EXIF_TAG
 
+ReadAt: TypeAlias = Callable[[int, int], bytes]
+"""`read(size, offset)`, as `os.pread` has it."""
 FIRST_BYTES = 4096
 """How much of a file to show these functions. Most headers are shorter."""
 
@@ -22,7 +25,7 @@ _SEGMENT_START = struct.Struct(">BBH").unpack_from
 _FRAME = struct.Struct(">BHHB").unpack_from
 
 
-def usual_jpeg(file: BinaryIO, start: bytes) -> tuple[int, int, int, list[tuple[int, bytes]]] | None:
+def usual_jpeg(read: ReadAt, start: bytes) -> tuple[int, int, int, list[tuple[int, bytes]]] | None:
     """The height, width and components of an 8-bit JPEG, and its segments that may hold EXIF, XMP or an MPO's index."""
     window, offset, at = start, 0, 2
     last = len(window) - _LONGEST_SCAN_HEADER
@@ -30,8 +33,8 @@ def usual_jpeg(file: BinaryIO, start: bytes) -> tuple[int, int, int, list[tuple[
     metadata = []
     while True:
         if at > last:
-            offset, at = file.seek(offset + at), 0
-            if (last := len(window := file.read(FIRST_BYTES)) - _LONGEST_SCAN_HEADER) < 0:
+            offset, at = offset + at, 0
+            if (last := len(window := read(FIRST_BYTES, offset)) - _LONGEST_SCAN_HEADER) < 0:
                 return None
         mark, kind, length = _SEGMENT_START(window, at)
         if mark != 0xFF or length < 2:
@@ -46,9 +49,9 @@ def usual_jpeg(file: BinaryIO, start: bytes) -> tuple[int, int, int, list[tuple[
             if not (bits == 8 and height and components in (1, 3, 4) and length == 8 + 3 * components):
                 return None
         elif kind == _APP1 or (kind == _APP2 and window.startswith(b"MPF\0", at + 4)):
-            if len(body := window[at + 4 : at + 2 + length]) < length - 2:
-                file.seek(offset + at + 4)
-                body = file.read(length - 2)
+            body = window[at + 4 : at + 2 + length]
+            if len(body) < length - 2 and len(body := read(length - 2, offset + at + 4)) < length - 2:
+                return None
             metadata.append((kind, body))
         elif kind != _APP2:
             return None

@@ -12,7 +12,15 @@ from PIL import Image
 from pydicom import Dataset, encaps, uid
 from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut
 
-from blocks import CategoryBlock, DataBlock, DataError, ImageBlock, ImageDataLoaders, MaskBlock
+from blocks import (
+    CategoryBlock,
+    DataBlock,
+    DataError,
+    ImageBlock,
+    ImageDataLoaders,
+    MaskBlock,
+    RandomSplitter,
+)
 from tests.making import as_float, loaders, smooth, twice
 
 STORED = np.arange(48, dtype=np.uint16).reshape(6, 8) * 80
@@ -163,3 +171,15 @@ def test_colours_in_lossless_jpeg_in_jpeg_ls_and_in_a_palette(name):
     )
     found = shown(folder / f"{name}.dcm", wanted.shape[:2], "RGB")
     np.testing.assert_allclose(found.transpose(1, 2, 0), wanted, atol=0.01 if "lossy" in name else 1e-6)
+
+
+def test_skipping_does_not_drop_scans_for_a_missing_extra(tmp_path, monkeypatch):
+    files = [tmp_path / name for name in ("a.png", "b.png", "c.dcm")]
+    for file in files[:2]:
+        Image.new("RGB", (4, 4)).save(file)
+    files[2].write_bytes(bytes(128) + b"DICM")
+    monkeypatch.setitem(sys.modules, "pydicom", None)
+    block = DataBlock((ImageBlock(4),), splitter=RandomSplitter(0))
+    for verify in (True, False):
+        with pytest.raises(ImportError, match=r"\[medical\]"):
+            list(block.dataloaders(files, bs=3, on_error="skip", verify=verify).train)

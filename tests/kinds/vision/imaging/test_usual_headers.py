@@ -10,7 +10,7 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 from blocks import DataError
-from blocks.io.blob import MemoryBlob
+from blocks.io.blob import FileBlob, MemoryBlob
 from blocks.kinds.vision.imaging import header
 from blocks.kinds.vision.imaging.header import read_header
 from blocks.kinds.vision.imaging.usual_headers import FIRST_BYTES
@@ -64,10 +64,12 @@ OTHERS = [
 
 
 @pytest.mark.parametrize("number", range(len(USUAL)))
-def test_ordinary_files_need_no_general_reader(number, monkeypatch):
+def test_ordinary_files_need_no_general_reader(number, monkeypatch, tmp_path):
     data, channels, orientation = USUAL[number]
     monkeypatch.delattr(header, "_file_header")
-    found = read_header(MemoryBlob(data))
+    (tmp_path / "file").write_bytes(data)
+    found = read_header(FileBlob(str(tmp_path / "file")))
+    assert found == read_header(MemoryBlob(data))
     assert (found.stored_size, found.channels, found.orientation) == ((7, 13), channels, orientation)
 
 
