@@ -31,6 +31,7 @@ Made = TypeVar("Made")
 Result = TypeVar("Result")
 
 _LEAST_BATCHES_AHEAD = 3
+_FEW_SAMPLES = 16
 
 
 def on_one_inner_thread(work: Callable[[], Result]) -> Result:
@@ -88,6 +89,7 @@ class ThreadPool(Generic[Result]):
 
     A thread helps with the oldest unfinished batch before it starts another. So the first batch comes as
     soon as it can, a set of one batch still uses every core, and memory does not grow with the workers.
+    After the first, small batches are started side by side.
     """
 
     def __init__(
@@ -134,15 +136,18 @@ class ThreadPool(Generic[Result]):
 
     def _next_task(self) -> Callable[[], None] | None:
         with self._changed:
-            if self._jobs:
-                job = self._jobs[0]
-                job.helpers += 1
-                return lambda: self._help(job)
+            job = self._jobs[0] if self._jobs else None
             # Enough samples are in hand to keep every worker busy, also when batches are tiny.
             place, ahead = self._started, max(self._least_ahead, 2 * self._threads.count // self._bs)
-            if place < min(len(self._steps), self._taken + ahead) and self._is_ready(self._steps[place]):
+            # A batch's own thread idles until its helpers end, which is long beside a few samples such as clips.
+            helps = job is not None and (not self._taken or job.count > _FEW_SAMPLES)
+            is_due = not helps and place < min(len(self._steps), self._taken + ahead)
+            if is_due and self._is_ready(self._steps[place]):
                 self._started += 1
                 return lambda: self._build(place)
+            if job is not None:
+                job.helpers += 1
+                return lambda: self._help(job)
         return None
 
     def _build(self, place: int) -> None:
