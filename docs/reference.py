@@ -62,7 +62,13 @@ PAGES = {
         "Labels": public("kinds.labels"),
     },
     "Transforms": {
-        "For images": [*public("kinds.vision.transforms"), "blocks.PadMode", "blocks.ResizeMethod"],
+        "For images": [
+            *public(
+                "kinds.vision.transforms.presets", "kinds.vision.transforms.crops", "kinds.vision.transforms"
+            ),
+            "blocks.PadMode",
+            "blocks.ResizeMethod",
+        ],
         "For sound": public("kinds.audio.transforms"),
         "For any batch": public("api.transform", "api.normalize", "api.mix", "api.batches"),
         "Statistics for Normalize": [f"blocks.{name}" for name in blocks.__all__ if name.endswith("_stats")],

@@ -61,6 +61,9 @@ class Resize(_ItemGeometric):
     `method="crop"` keeps the aspect ratio and cuts off what is over, `"pad"` keeps it and fills what is
     missing as `pad_mode` or `fill` says, and `"squish"` stretches. The place of the crop or of the padded image is
     random in training, and central in validation.
+
+    `resamples` is a pair of Pillow's filters: `NEAREST`, `BILINEAR` or `BICUBIC` for images, then `NEAREST` for masks.
+    `pad_mode` and `fill` are as for `aug_transforms`, here and in the crops.
     """
 
     size: int | Size
@@ -259,6 +262,7 @@ class RandomResizedCrop(_ResizedCrop):
     """Crop from `min_scale` to `max_scale` of the area, with width over height in `ratio`, and resize it.
 
     Validation squishes the whole image to a little over `size`, by `val_xtra`, and crops its centre.
+    `resamples` is as for `Resize`.
     """
 
     size: int | Size
