@@ -78,7 +78,7 @@ def test_the_loss_of_a_packed_batch_is_that_of_its_samples_apart(hub, name, inst
     dls = ChatDataLoaders.from_table(
         table, hub(name), None, "instruction", "output", 160 if name == SMOL else 64, pack=True, **IN_ORDER
     )
-    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, num_hidden_layers=2)
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, num_hidden_layers=1)
     x, y = dls.one_batch()
     apart = [each for row in unpacked(x, y, dls.tokenizer.padding["pad_id"]) for each in row]
     assert len(apart) == 4 > len(y) > 1
@@ -88,8 +88,6 @@ def test_the_loss_of_a_packed_batch_is_that_of_its_samples_apart(hub, name, inst
         for attention in ("sdpa", "eager"):
             model.set_attn_implementation(attention)
             assert model(**x, labels=y).loss.item() == pytest.approx(expected.item(), abs=1e-4)
-    dls.check_packing(model.train())
-    assert model.training
 
 
 @pytest.mark.parametrize("family", ["bloom", "opt", "mpt", "falcon", "llama"])
@@ -108,7 +106,8 @@ def test_a_model_is_refused_just_if_its_packed_samples_see_each_other(packed, fa
         if leaks
         else nullcontext()
     ):
-        packed[1].check_packing(model)
+        packed[1].check_packing(model.train())
+    assert model.training
 
 
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
