@@ -7,7 +7,9 @@ from itertools import islice
 import pytest
 
 from blocks import DataError, DataWarning, get_image_files
+from blocks.core.types import run_in_turn
 from blocks.io.remote import RemoteBlob
+from blocks.loader.epoch import _FetchingAhead
 from tests.training import assert_same, number_of, numbered_photos, targets_in, write_photos
 
 COUNT = 80
@@ -59,6 +61,16 @@ def test_any_workers_fetch_each_file_once(files, remote, s3, options):
     s3.reset()
     assert_same(list(loader), list(train(files)))
     assert len(s3.requests) == COUNT
+
+
+def test_a_worker_process_fetches_its_next_batch_with_this_one(remote, s3):
+    stage = _FetchingAhead(train(remote)._epoch(0), range(4), workers=2)
+    s3.reset()
+    stage(0, run_in_turn)
+    stage.coming[2].result()
+    assert len(s3.requests) == 2 * 8
+    stage(2, run_in_turn)
+    assert len(s3.requests) == 2 * 8
 
 
 def test_what_is_ahead_is_bounded_and_its_threads_end_with_the_pass(remote, s3, monkeypatch):
