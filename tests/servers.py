@@ -49,7 +49,8 @@ class SeaweedFS:
             "master.telemetry": "false",
             "master.volumeSizeLimitMB": 1024,
             # A server takes nothing into its volumes for the first 15 seconds, so small files go elsewhere.
-            "filer.saveToFilerLimit": 4 << 20,
+            "filer.saveToFilerLimit": 32 << 20,
+            "filer.maxMB": 32,
             "volume.max": 32,
             "volume.minFreeSpace": "1MiB",
             "volume.preStopSeconds": 0,

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 _BYTES_KEPT, _BYTES_KEPT_OF_FILES = 64 << 20, 256 << 20
 _BYTES_READ_AHEAD = 64 << 20
 _ROWS_PER_PIECE = 1 << 16
+_LEAST_ROWS_CODED, _ROWS_PROBED = 1 << 18, 4096
 
 
 class ChunkedRows:
@@ -74,7 +75,8 @@ class ChunkedRows:
         if shard.reads_rows:
             return self._read(chunk, names, np.array([row])), 0
         shard.require_unchanged()
-        return self.hold(chunk, names).table, row
+        table = self.hold(chunk, names).table
+        return (table, row) if len(table) < _LEAST_ROWS_CODED else (self._plain(table.slice(row, 1)), 0)
 
     def gather(self, positions: Ints, names: Names) -> "pa.Table":
         """The rows of one batch."""
@@ -94,15 +96,16 @@ class ChunkedRows:
                 (checked := shard).require_unchanged()
             table = self.hold(chunk, names).table
             table = table.select(names) if shard.reads_all_columns else table
-            parts.append(table.slice(rows[start], 1) if stop == start + 1 else table.take(rows[start:stop]))
+            part = table.slice(rows[start], 1) if stop == start + 1 else table.take(rows[start:stop])
+            parts.append(part if len(table) < _LEAST_ROWS_CODED else self._plain(part))
         return pa.concat_tables(parts).take(np.argsort(order))
 
     def hold(self, chunk: int, names: Names, *, keep: bool = True) -> HeldChunk:
-        """A chunk with at least these columns."""
+        """A chunk with at least these columns. In a long one, texts that repeat are a dictionary's codes."""
         place = self._owners[chunk][0]
         if self.shards[place].reads_all_columns and not self._stored[place].isdisjoint(names):
             names = self.names
-        return self.cache.get((chunk, names), partial(self._read, chunk, names), keep=keep)
+        return self.cache.get((chunk, names), partial(self._coded, chunk, names), keep=keep)
 
     def scan(self, positions: Ints, names: Names) -> Iterator["pa.Table"]:
         """These rising positions, in pieces of a handy size. A table larger than the cache leaves nothing in it."""
@@ -130,7 +133,7 @@ class ChunkedRows:
             if is_number(kind):
                 stated = counts * max(kind.bit_width // 8, 1)
             elif not may_hold_bytes(kind) and any(each.understates for each in self.shards):
-                first = self.hold(chunk := int(np.argmax(counts > 0)), (name,)).table[name]
+                first = self._plain(self.hold(chunk := int(np.argmax(counts > 0)), (name,)).table)[name]
                 stated = (stated * max(first.nbytes / max(stated[chunk], 1), 1)).astype(np.int64)
             self._nbytes[name] = stated
         return self._nbytes[name]
@@ -167,7 +170,9 @@ class ChunkedRows:
             chunk = some[at]
             table = self.hold(chunk, names, keep=keeps).table.select(names)
             rows = positions[cuts[chunk] : cuts[chunk + 1]]
-            tables[at] = table if len(rows) == len(table) else table.take(rows - self._bounds[chunk])
+            tables[at] = self._plain(
+                table if len(rows) == len(table) else table.take(rows - self._bounds[chunk])
+            )
 
         with closing(Progress(len(positions), f"Reading {listing(names, 3)}")) as progress:
             for some in (chunks[start : start + at_once] for start in range(0, len(chunks), at_once)):
@@ -175,6 +180,23 @@ class ChunkedRows:
                 tables: list[pa.Table] = [None] * len(some)
                 sweep(partial(read, some, tables), len(some), workers=at_once - 1, label="Fetching")
                 yield from tables
+
+    def _coded(self, chunk: int, names: Names) -> "pa.Table":
+        """pandas writes a million rows to a group, and training holds several. So each column shrinks as it comes."""
+        import pyarrow as pa
+
+        if self._bounds[chunk + 1] - self._bounds[chunk] < _LEAST_ROWS_CODED:
+            return self._read(chunk, names)
+        is_apart = not self.shards[self._owners[chunk][0]].reads_all_columns
+        reads = (self._read(chunk, some) for some in (zip(names) if is_apart else [names]))
+        return pa.Table.from_arrays([_as_codes(each) for table in reads for each in table.columns], names)
+
+    def _plain(self, table: "pa.Table") -> "pa.Table":
+        """Rows of a held chunk, in the table's own types."""
+        for place, field in enumerate(table.schema):
+            if field.type != (kind := self.schema.field(field.name).type):
+                table = table.set_column(place, field.name, as_type(table.column(place), kind))
+        return table
 
     def _read(self, chunk: int, names: Names, rows: Ints | None = None) -> "pa.Table":
         """From its shard, in the types that all shards have in common."""
@@ -201,6 +223,17 @@ class ChunkedRows:
                 ) from error
 
         return pa.Table.from_arrays(list(map(column, names)), names)
+
+
+def _as_codes(column: "pa.ChunkedArray") -> "pa.ChunkedArray":
+    import pyarrow as pa
+
+    if column.type != pa.large_string() or 4 * len(column[:_ROWS_PROBED].unique()) > _ROWS_PROBED:
+        return column
+    coded = column.combine_chunks().dictionary_encode()
+    return coded.cast(
+        pa.dictionary(pa.from_numpy_dtype(np.min_scalar_type(-1 - len(coded.dictionary))), column.type)
+    )
 
 
 def may_hold_bytes(kind: "pa.DataType") -> bool:

@@ -428,3 +428,21 @@ def test_real_photos_give_the_tensors_of_their_folder(format, is_remote, data, t
     assert (dls.vocab, len(dls.train.indices)) == (folder.vocab, len(folder.train.indices))
     for ours, expected in zip(dls.valid, folder.valid, strict=True):
         assert all(map(torch.equal, ours, expected))
+
+
+def test_texts_that_repeat_in_a_long_row_group_are_held_as_codes(tmp_path, streamed, monkeypatch):
+    monkeypatch.setattr("blocks.sources.chunked._LEAST_ROWS_CODED", 100)
+    # One group has few enough towns for codes of one byte, the next has not, and the last is short.
+    towns = [
+        None if row % 11 == 3 else f"the town number {row % (9 if row < 3000 else 200)}"
+        for row in range(6050)
+    ]
+    columns = {"town": towns, "text": [f"text {row}" for row in range(6050)]}
+    table = read_table(write_parquet(tmp_path / "a.parquet", columns, row_group_size=3000))
+    assert table.hold(0, ("town",)).nbytes < 2 * 3000 < 16 * 3000 < table.nbytes("town")[0]
+    rows = [6049, 3, 3199, 0, 5999]
+    assert table.gather(np.array(rows), table.names).to_pydict() == {
+        name: [cells[row] for row in rows] for name, cells in columns.items()
+    }
+    assert [table.cell(row, "town", table.names) for row in rows] == [towns[row] for row in rows]
+    assert pa.concat_tables(table.scan(table.positions, table.names)).to_pydict() == columns
