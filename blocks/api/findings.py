@@ -1,5 +1,7 @@
 """What `check` is made of: the data that an encoder surveys, its report on them, and the parts of the whole."""
 
+import base64
+import io
 import itertools
 from bisect import bisect_right
 from collections import Counter
@@ -135,6 +137,15 @@ class Contents:
 
     def of_severity(self, severity: Severity) -> list[Finding]:
         return [each for each in self.findings if each.severity == severity]
+
+
+def data_url(pixels: Array) -> str:
+    """RGB bytes as a `Thumbnail` gives them."""
+    from PIL.Image import fromarray
+
+    file = io.BytesIO()
+    fromarray(pixels).save(file, "JPEG", quality=85, subsampling=0)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def spread(values: Array) -> str:

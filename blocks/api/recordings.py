@@ -1,7 +1,5 @@
 """A column of recordings, such as sounds or videos: their headers, read while building, and their cache."""
 
-import base64
-import io
 import math
 import os
 import time
@@ -286,14 +284,6 @@ def survey_recordings(
         if np.ptp(seconds) >= 2:
             report.show(Chart.histogram("Length, in whole seconds", seconds.astype(np.int64), f"{noun}s"))
     return report, {row: examined[row].found for row in sorted(examined)}
-
-
-def data_url(pixels: Array) -> str:
-    from PIL import Image
-
-    file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "JPEG", quality=85)
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def _unwrapped(value: object) -> object:

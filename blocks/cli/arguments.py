@@ -23,6 +23,8 @@ kinds of data, for --format:
                 classes.txt, class_names.txt or labelmap.txt. Masks of 0 and
                 255 are two classes, and 255 among small ids is ignored. Each
                 colour is a class, and so is each of a few greys.
+  depth         images/ beside depth/, or any two folders as --images and
+                --depth.
   coco, voc, yolo
                 The annotation file, data.yaml, or the set's folder.
   image-csv     A table that names images, whose folder and extension are

@@ -1,5 +1,6 @@
 """Data sets laid out as one folder per class, with or without `train`, `valid` and `test` folders above."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,10 +11,12 @@ from pathlib import Path, PurePath
 from blocks.core.errors import DataError, counted, excerpt, listing, report, warn
 from blocks.core.tags import saved_as
 from blocks.core.types import FilePath, L, as_l, is_list, one_or_many
-from blocks.io.files import get_files, require_folder, require_path, sub_folders, what_is_in
+from blocks.io.files import as_folder, get_files, require_folder, require_path, sub_folders, what_is_in
+from blocks.io.places import as_path, is_folder
 from blocks.io.storage import ARCHIVE
 from blocks.sources.getters import item_path
 from blocks.sources.names import holds_annotations, holds_unlabelled, is_image_store, split_named
+from blocks.sources.source import ListSource, Source
 from blocks.sources.splitters import GrandparentSplitter, Splitter
 from blocks.sources.splitters.base import TEST, TRAIN, USUAL_NAMES, VALID
 from blocks.sources.splitters.default import SplitChoice
@@ -335,3 +338,42 @@ class _FolderTree:
         first, *others = self._by_class(folder)
         is_wrapper = first == folder.name or (folder.is_file() and split_named(first))
         return folder / first if is_wrapper and not others else folder
+
+
+def require_class_parents(source: object, training: Source) -> None:
+    """Refuse `parent_label` where it would make a class of a training folder that is none."""
+    if not (isinstance(source, str | os.PathLike) and isinstance(training, ListSource) and is_folder(source)):
+        return
+    root = as_folder(as_path(source))
+    names = {os.path.dirname(item) for item in training.items if isinstance(item, Path)}  # noqa: PTH120  For speed.
+    folders = {folder for name in names if (folder := type(root)(name)).is_relative_to(root)}
+    above = {parent for folder in folders for parent in folder.parents}
+    has_train = any(folder.parent == root and folder.name.casefold() == "train" for folder in above)
+    for folder in sorted(folders):
+        steps = [name.casefold() for name in folder.relative_to(root).parts]
+        if has_train and steps == ["test"]:
+            fix = "To keep the folders apart, leave `splitter` out."
+        elif folder != root and holds_unlabelled(folder.name):
+            fix = f"Its name says that they have no label. {_keep_to(folders - {folder}, root)}"
+        elif folder in above and steps in ([], ["train"]):
+            fix = (
+                f"They lie beside the class folders. Move them into one. {_keep_to(folders - {folder}, root)}"
+            )
+        elif (folder != root and is_image_store(folder.name)) or (
+            steps[:1] == ["train"] and len(steps) > 2 and folder.parent in folders
+        ):
+            fix = "To take the first level of folders as the classes, use a factory's from_folder."
+        else:
+            continue
+        raise DataError(
+            f"parent_label would make a class of {excerpt(folder)}, whose files are in the training split. {fix} "
+            "If it is a class, list the classes in the block's `vocab`, or pass a `get_y` of your own."
+        )
+
+
+def _keep_to(folders: set[Path], root: Path) -> str:
+    kept = sorted(each.relative_to(root).as_posix() for each in folders)
+    return (
+        f"To leave them out, list the other folders, such as {listing(kept, 2)}: "
+        "get_items=lambda path: get_files(path, extensions, folders=[...])."
+    )

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_64
 
-from blocks.api.findings import BlockData, BlockReport, Chart
-from blocks.api.recordings import Examined, data_url, survey_recordings
+from blocks.api.findings import BlockData, BlockReport, Chart, data_url
+from blocks.api.recordings import Examined, survey_recordings
 from blocks.core.types import Array
 from blocks.kinds.audio.column import AudioColumn
 from blocks.kinds.audio.decoding import SoundHeader, decode, stored

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_64
 
-from blocks.api.findings import BlockData, BlockReport, Chart, spread
-from blocks.api.recordings import Examined, data_url, survey_recordings
+from blocks.api.findings import BlockData, BlockReport, Chart, data_url, spread
+from blocks.api.recordings import Examined, survey_recordings
 from blocks.io.blob import Blob
 from blocks.kinds.video.column import FOLDER, VideoColumn
 from blocks.kinds.video.decoding import VideoHeader, open_video

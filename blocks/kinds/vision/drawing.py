@@ -1,8 +1,6 @@
 """Images, and the targets over them: on matplotlib's axes for `show_batch`, and as thumbnails for `check`."""
 
-import base64
 import colorsys
-import io
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -11,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from blocks.api.array_checks import sample
-from blocks.api.findings import BlockData, Colour, Overlay, Thumbnail
+from blocks.api.findings import BlockData, Colour, Overlay, Thumbnail, data_url
 from blocks.core.errors import printable
 from blocks.core.spec import IMAGE
 from blocks.core.types import Array, Size
@@ -139,7 +137,7 @@ _GOLDEN_TURN = 0.381966
 
 def thumbnail(data: BlockData, row: int, overlays: Sequence[Overlay]) -> Thumbnail:
     """A row's image, or for a target the image that it belongs to."""
-    return partial(_data_url, data, row, overlays)
+    return partial(_thumbnail_url, data, row, overlays)
 
 
 def thumbnail_colour(number: int) -> Colour:
@@ -147,7 +145,7 @@ def thumbnail_colour(number: int) -> Colour:
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(number * _GOLDEN_TURN % 1, 0.85, 1))
 
 
-def _data_url(data: BlockData, row: int, overlays: Sequence[Overlay]) -> str:
+def _thumbnail_url(data: BlockData, row: int, overlays: Sequence[Overlay]) -> str:
     from PIL import Image
 
     part, own = data.locate(row)
@@ -166,9 +164,7 @@ def _data_url(data: BlockData, row: int, overlays: Sequence[Overlay]) -> str:
     image = Image.fromarray(np.ascontiguousarray(pixels[..., [0, 1, 2] if pixels.shape[2] > 2 else [0] * 3]))
     for overlay in overlays:
         overlay(row, image, header.size)
-    file = io.BytesIO()
-    image.save(file, "JPEG", quality=85, subsampling=0)
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return data_url(np.asarray(image))
 
 
 def on_thumbnail(data: BlockData, row: int, image: "Image", size: Size) -> Array:
