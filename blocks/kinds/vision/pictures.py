@@ -29,7 +29,7 @@ from blocks.io.places import anchored, as_blob, named_blob, on_disk
 from blocks.kinds.vision.columns import Frames, PixelColumn
 from blocks.kinds.vision.imaging.decode import Decoder, ImageDecoder, plain
 from blocks.kinds.vision.imaging.header import Frame, Header, read_header
-from blocks.kinds.vision.imaging.kernels import resize
+from blocks.kinds.vision.imaging.kernels import Window, resize
 from blocks.kinds.vision.imaging.source import (
     MAX_PIXELS,
     Picture,
@@ -292,10 +292,10 @@ class PictureColumn(PixelColumn):
             headers = [opened[index][1] for index in range(len(numbers))]
             sizes, deep = _sizes_of(headers), any(map(self.decoder.is_deep, headers))
 
-        def read(index: int, size: Size) -> Array:
+        def read(index: int, size: Size, window: Window | None) -> Array:
             try:
                 pixels = self._read(
-                    numbers[index], headers[index], (int(size[0]), int(size[1])), loaded[index]
+                    numbers[index], headers[index], (int(size[0]), int(size[1])), loaded[index], window
                 )
             except Exception as error:
                 raise RowError(numbers[index]) from error
@@ -321,7 +321,9 @@ class PictureColumn(PixelColumn):
             raise RowError(row) from error
         return picture, header
 
-    def _read(self, row: int, header: Header, size: Size, picture: "Picture | None") -> Array:
+    def _read(
+        self, row: int, header: Header, size: Size, picture: "Picture | None", window: Window | None
+    ) -> Array:
         cache, has_reader = self._cache, self.pictures.opening.reader is not None
         file = self.pictures.file(row) if self._reader_files is None else self._reader_files[row]
         stamp = None if file is None else file.stamp()
@@ -329,13 +331,17 @@ class PictureColumn(PixelColumn):
             if self._changed.get(row, (None,))[0] != stamp:
                 self._changed[row] = stamp, self._present_header(file, header)
             header = self._changed[row][1]
+        if picture is None and not has_reader:
+            picture = file
         if cache is None or (stamp is None and not has_reader):
-            return self._decode(row, header, size, picture)
+            return self._decode(row, header, size, picture, window)
         key: Hashable = row, size
         version: Hashable = stamp
         if self._is_lasting and file is not None and stamp is not None:
             key, version = self._lasting_key(file, header, size), version_of(stamp)
         if (pixels := cache.get(key, version)) is None:
+            if window and not cache.has_room(size[0] * size[1] * header.channels):
+                return self._decode(row, header, size, picture, window)
             wait_until_settled(stamp or ())
             pixels = self._decode(row, header, size, picture)
             # A reader's array may be a buffer that it fills again, or part of a far larger one.
@@ -344,17 +350,21 @@ class PictureColumn(PixelColumn):
                 self._is_cached[row] = cache.get(key, version) is not None
         elif self.is_remote:
             self._is_cached[row] = True
-        return pixels
+        return pixels[window] if window else pixels
 
     def _lasting_key(self, file: Blob, header: Header, size: Size) -> str:
         """As version 1 of the cache's format spells it."""
         return f"{self.decoder_key}\n{header.orientation} {size[0]} {size[1]}{header.variant}\n{file.key}"
 
-    def _decode(self, row: int, header: Header, size: Size, picture: "Picture | None") -> Array:
+    def _decode(
+        self, row: int, header: Header, size: Size, picture: "Picture | None", window: Window | None = None
+    ) -> Array:
         if picture is None:
             picture = self.pictures.picture(row)
             if self.pictures.opening.reader is not None:
                 header = self._present_header(picture, header)
+        if window:
+            return self.decoder.decode_part(picture, header, size, window)
         return plain(self.decoder.decode(picture, header, size))
 
     def _present_header(self, picture: Picture, known: Header) -> Header:
@@ -414,10 +424,13 @@ def _files_in(cells: Cells) -> list[Blob | None]:
 class _Frames(Frames):
     sizes: Ints
     deep: bool
-    reader: Callable[[int, Size], Array]
+    reader: Callable[[int, Size, Window | None], Array]
 
     def read(self, index: int, size: Size) -> Array:
-        return self.reader(index, size)
+        return self.reader(index, size, None)
+
+    def read_part(self, index: int, size: Size, window: Window) -> Array:
+        return self.reader(index, size, window)
 
 
 def are_same_images(first: Column, second: Column) -> bool:
@@ -467,7 +480,7 @@ class _SharedColumn(PixelColumn):
         frames = self._column.open(rows, run)
         common = self._common_sizes(frames.sizes)
 
-        def read(index: int, size: Size) -> Array:
+        def read(index: int, size: Size, window: Window | None) -> Array:
             size = height, width = int(size[0]), int(size[1])
             if common is not None:
                 height, width = np.maximum(common[index], size).tolist()
@@ -478,6 +491,6 @@ class _SharedColumn(PixelColumn):
                     if pixels.nbytes <= self._room:
                         self._decoded[key] = pixels
                         self._room -= pixels.nbytes
-            return resize(pixels, size)
+            return resize(pixels, size, window=window)
 
         return _Frames(frames.sizes, frames.deep, read)
