@@ -17,16 +17,21 @@ from blocks.core.types import Array, Floats, Ints
 Keys = NDArray[np.uint64]
 
 # The increment and the multipliers of the SplitMix64 generator (Steele, Lea and Flood, 2014).
-_INCREMENT = np.uint64(0x9E3779B97F4A7C15)
-_ROUNDS = ((30, np.uint64(0xBF58476D1CE4E5B9)), (27, np.uint64(0x94D049BB133111EB)))
+_INCREMENT = 0x9E3779B97F4A7C15
+_ROUNDS = ((np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)), (np.uint64(27), np.uint64(0x94D049BB133111EB)))
+_LAST_SHIFT = np.uint64(31)
 
 
 def _hash(keys: Keys, counters: Ints | int) -> Keys:
-    # One-element arrays wrap around in silence where NumPy's scalars would warn.
-    mixed: Keys = keys + (np.atleast_1d(counters).astype(np.uint64) + np.uint64(1)) * _INCREMENT
+    if isinstance(counters, int):
+        mixed: Keys = keys + np.uint64((counters + 1) * _INCREMENT % 2**64)
+    else:
+        # One-element arrays wrap around in silence where NumPy's scalars would warn.
+        mixed = keys + (np.atleast_1d(counters).astype(np.uint64) + np.uint64(1)) * np.uint64(_INCREMENT)
     for shift, multiplier in _ROUNDS:
-        mixed = (mixed ^ (mixed >> shift)) * multiplier
-    mixed ^= mixed >> 31
+        mixed ^= mixed >> shift
+        mixed *= multiplier
+    mixed ^= mixed >> _LAST_SHIFT
     return mixed
 
 
@@ -88,7 +93,8 @@ class Draws:
 
     def _next(self, count: int) -> Keys:
         self._used += count
-        return _hash(self._keys[:, None], np.arange(self._used - count, self._used))
+        counters = self._used - 1 if count == 1 else np.arange(self._used - count, self._used)
+        return _hash(self._keys[:, None], counters)
 
 
 _ON_THE_DEFAULT_DEVICE = {torch.rand, torch.randn, torch.randint, torch.randperm}

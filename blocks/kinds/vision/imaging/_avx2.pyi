@@ -16,7 +16,14 @@ def resize(
     corner: tuple[int, int] = (0, 0),
     /,
 ) -> None: ...
-def pad(
-    pixels: Array, out: Array, top: int, left: int, border: int, fill: tuple[int, int, int], /
-) -> None: ...
+def warp(
+    pixels: Array,
+    matrix: list[list[float]],
+    margins: list[int],
+    border: int,
+    fill: tuple[int, ...],
+    tables: Array,
+    out: Array,
+    /,
+) -> bool: ...
 def look_up(pixels: Array, tables: Array, out: Array, /) -> None: ...

@@ -399,8 +399,12 @@ def _reduced_jpeg(picture: Blob, header: Header, size: Size, window: Window | No
     needed = window
     if window and not is_exact:
         needed = _inputs(window[0], covers[0] / size[0]), _inputs(window[1], covers[1] / size[1])
-    with blaming(picture):
+    try:
         pixels = _of_size(picture, decode_jpeg(picture.read(), stored, factor, grey, needed), scaled)
+    except Exception:
+        # Entering it for every photo would hold the interpreter lock for longer.
+        with blaming(picture):
+            raise
     if is_exact:
         return pixels[window] if window else pixels[: size[0], : size[1]]
     return resize(pixels, size, covers=None if covers == scaled else covers, window=window)
@@ -425,10 +429,10 @@ def _colours(picture: Picture, header: Header, levels: tuple[int, int] | None) -
 
 def _whole(picture: Picture, header: Header, *, stored: bool = False) -> Array:
     """Every codec but Pillow gives the stored values even without `stored`."""
+    if isinstance(picture, np.ndarray):
+        return _of_size(picture, picture, header.stored_size)
     with blaming(picture):
-        if isinstance(picture, np.ndarray):
-            pixels = picture
-        elif header.codec == "pillow" or not isinstance(picture, Blob):
+        if header.codec == "pillow" or not isinstance(picture, Blob):
             pixels = with_pillow(picture, header, stored=stored)
         else:
             pixels = _CODECS[header.codec](picture, header)

@@ -1,6 +1,7 @@
 """What the workers do to one `[H, W, C]` array. Each releases the interpreter lock, unless the array is tiny."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import cache
 from typing import TypeAlias
 
 import numpy as np
@@ -133,6 +134,8 @@ def _with_torch(pixels: Array, size: Size, mode: str, scales: tuple[float, float
 
 
 _MOST_CHANNELS = 4
+# OpenCV warps what is left of a row after its vectors in another arithmetic.
+_WIDEST_VECTOR = 32
 # OpenCV's BORDER_* and INTER_* constants, so that they can be named before it is imported.
 _BORDERS = {"zeros": 0, "border": 1, "reflection": 2}
 _INTERPOLATIONS = {"nearest": 0, "bilinear": 1, "bicubic": 2}
@@ -149,7 +152,7 @@ def orient(pixels: Array, turned: int, flip_rows: int, flip_columns: int) -> Arr
     return pixels
 
 
-def pad(pixels: Array, margins: Sequence[int], pad_mode: str, fill: Fill) -> Array:
+def pad(pixels: Array, margins: list[int], pad_mode: str, fill: Fill) -> Array:
     """`margins` are top, bottom, left and right."""
     import cv2
 
@@ -158,46 +161,76 @@ def pad(pixels: Array, margins: Sequence[int], pad_mode: str, fill: Fill) -> Arr
     return _by_channels(cv2.copyMakeBorder, pixels, *margins, _BORDERS[pad_mode], None, _per_channel(fill))
 
 
-def warp(
-    pixels: Array,
-    matrix: Array,
-    size: Size,
-    mode: str,
-    pad_mode: str,
-    fill: Fill,
-    margins: Sequence[int] = (0, 0, 0, 0),
-    *,
-    packs: bool = True,
-) -> Array:
-    """`matrix` takes `(column, row, 1)` of an output pixel to the same indices in `pixels` padded by `margins`.
-
-    Unless it `packs` them, the pixels of the result may have gaps between them.
-    """
+def warp(pixels: Array, matrix: Array, size: Size, mode: str, pad_mode: str, fill: Fill) -> Array:
+    """`matrix` takes `(column, row, 1)` of an output pixel to the same indices in `pixels`."""
     import cv2
 
-    is_affine = abs(matrix[2, 0]) + abs(matrix[2, 1]) < 1e-12
     kernel, matrix = (
-        (cv2.warpAffine, matrix[:2] / matrix[2, 2]) if is_affine else (cv2.warpPerspective, matrix)
+        (cv2.warpAffine, matrix[:2] / matrix[2, 2]) if _is_affine(matrix) else (cv2.warpPerspective, matrix)
     )
     flags = _INTERPOLATIONS[mode] | cv2.WARP_INVERSE_MAP
     arguments = matrix, size[::-1], None, flags, _BORDERS[pad_mode], _per_channel(fill)
     if mode == "bilinear" and pixels.shape[2] == 3 and pixels.dtype.char == "B":
         # OpenCV fetches four bytes at once but three one by one, which takes twice as long.
-        warped: Array = kernel(_padded_rgba(pixels, margins, pad_mode, fill), *arguments)
-        return cv2.cvtColor(warped, cv2.COLOR_RGBA2RGB) if packs else warped[..., :3]
-    return _by_channels(kernel, pad(pixels, margins, pad_mode, fill), *arguments)
+        warped = kernel(cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA), *arguments)
+        return cv2.cvtColor(warped, cv2.COLOR_RGBA2RGB)
+    return _by_channels(kernel, pixels, *arguments)
 
 
-def _padded_rgba(pixels: Array, margins: Sequence[int], pad_mode: str, fill: Fill) -> Array:
-    if native.LOOPS and _is_packed_rgb(pixels):
-        top, bottom, left, right = margins
-        result = np.empty((top + pixels.shape[0] + bottom, left + pixels.shape[1] + right, 4), np.uint8)
-        levels = tuple(map(round, _per_channel(fill)[:3]))
-        native.LOOPS.pad(pixels, result, top, left, _BORDERS[pad_mode], levels)
-        return result
-    import cv2
+def _is_affine(matrix: Array) -> bool:
+    return bool(abs(matrix[2, 0]) + abs(matrix[2, 1]) < 1e-12)
 
-    return cv2.cvtColor(pad(pixels, margins, pad_mode, fill), cv2.COLOR_RGB2RGBA)
+
+def warp_and_look_up(
+    pixels: Array,
+    margins: list[int],
+    matrix: Array,
+    mode: str,
+    pad_mode: str,
+    fill: Fill,
+    tables: Array,
+    out: Array,
+) -> None:
+    """`pad`, `warp` and `look_up`. The compiled loop takes each row all the way."""
+    _, height, width = out.shape
+    is_usual = mode == "bilinear" and width % _WIDEST_VECTOR == 0 and _is_packed_rgb(pixels)
+    if not (
+        native.LOOPS
+        and is_usual
+        and _warps_like_opencv(pad_mode)
+        and _compiled_warp(pixels, margins, matrix, pad_mode, fill, tables, out)
+    ):
+        padded = pad(pixels, margins, pad_mode, fill)
+        look_up(warp(padded, matrix, (height, width), mode, pad_mode, fill), tables, out)
+
+
+def _compiled_warp(
+    pixels: Array, margins: list[int], matrix: Array, pad_mode: str, fill: Fill, tables: Array, out: Array
+) -> bool:
+    """Whether it has filled `out`. It declines a warp that reaches beyond the margins."""
+    assert native.LOOPS
+    rows = [*(matrix[:2] / matrix[2, 2]).tolist(), [0, 0, 1]] if _is_affine(matrix) else matrix.tolist()
+    levels = tuple(map(round, _per_channel(fill)[:3]))
+    return bool(native.LOOPS.warp(pixels, rows, margins, _BORDERS[pad_mode], levels, tables, out))
+
+
+@cache
+def _warps_like_opencv(pad_mode: str) -> bool:
+    """OpenCV's rounding depends on its version, and for some modes on Intel's IPP. The compiled warp must follow it.
+
+    On this much noise, even a product that is rounded at another step shows in dozens of pixels.
+    """
+    noise = np.random.default_rng(0).integers(0, 256, (300, 300, 3), np.uint8)
+    tables, out = np.tile(np.arange(256, dtype=np.float32), (3, 1)), np.empty((3, 224, 224), np.float32)
+    for last_row in ([0, 0, 1], [1.3e-4, -2.1e-4, 1.0123]):
+        matrix = np.array([[1.0512, 0.113, 7.3], [-0.0871, 1.0731, 29.1], last_row])
+        if not _compiled_warp(noise, [0] * 4, matrix, pad_mode, 0, tables, out):
+            return False
+        if not np.array_equal(
+            out.transpose(1, 2, 0), warp(noise, matrix, (224, 224), "bilinear", pad_mode, 0)
+        ):
+            return False
+    return True
 
 
 def look_up(pixels: Array, tables: Array, out: Array) -> None:

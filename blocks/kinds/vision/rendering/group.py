@@ -138,10 +138,17 @@ class ImageGroup:
             originals[some] = images.image.sizes
             return self._early(images, own, run)
 
+        # For a small image, working out its working size costs more than reading it.
+        known: dict[tuple[bytes, bytes], Ints] = {}
+
+        def held(images: LazyImages) -> LazyImages:
+            sizes, guide = images.image.sizes, images.guide
+            if (key := (sizes.tobytes(), b"" if guide is None else guide.tobytes())) not in known:
+                known[key] = self._working_sizes(sizes, guide, None)
+            return images.held(known[key], run_in_turn)
+
         def prepare_one(index: int) -> list[LazyImages]:
-            return [
-                self._held(each, None, run_in_turn) for each in prepare(slice(index, index + 1), run_in_turn)
-            ]
+            return list(map(held, prepare(slice(index, index + 1), run_in_turn)))
 
         holds_pixels = any(pixels_of(columns, part).holds_pixels for part in (self.views[0], *self._masks))
         if self.route.holds_whole_images or holds_pixels:
@@ -192,7 +199,8 @@ class ImageGroup:
 
     def _early(self, images: LazyImages, view_draws: Sequence[Draws], run: Run) -> list[LazyImages]:
         if len(view_draws) > 1:
-            images = self._held(images, self.route.early[0] if self.route.early else None, run)
+            reader = self.route.early[0] if self.route.early else None
+            images = images.held(self._working_sizes(images.image.sizes, images.guide, reader), run)
         return [self._after(images, self.route.early, draws, run) for draws in view_draws]
 
     def _after(
@@ -238,9 +246,6 @@ class ImageGroup:
     def reading_sizes(self, sizes: Ints) -> Ints:
         """The sizes at which originals of `sizes` are decoded."""
         return self._working_sizes(sizes, None, self.route.early[0] if self.route.early else None)
-
-    def _held(self, images: LazyImages, reader: Chain | Step | None, run: Run) -> LazyImages:
-        return images.held(self._working_sizes(images.image.sizes, images.guide, reader), run)
 
     def _working_sizes(self, sizes: Ints, guide: Ints | None, reader: Chain | Step | None) -> Ints:
         """What an early stage, or for `None` the last one, will ask for."""

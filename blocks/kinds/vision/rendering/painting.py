@@ -19,8 +19,7 @@ from blocks.api.transform import Step, upload
 from blocks.core.draws import Draws
 from blocks.core.types import Array, Floats, Ints, Run, Size
 from blocks.kinds.vision.columns import Frames, Layer
-from blocks.kinds.vision.imaging.kernels import Fill, look_up, pad
-from blocks.kinds.vision.imaging.kernels import warp as warp_pixels
+from blocks.kinds.vision.imaging.kernels import Fill, pad, warp, warp_and_look_up
 from blocks.kinds.vision.rendering.lazy import LazyImages, as_sizes, on_scale
 from blocks.kinds.vision.rendering.route import Chain, Pass
 from blocks.kinds.vision.transforms.colour import Tone
@@ -85,8 +84,8 @@ class Warping:
     def move(self, coordinates: tuple[Coordinates, ...]) -> tuple[Coordinates, ...]:
         return tuple(each.moved(as_xy(self.matrices), self.size) for each in coordinates)
 
-    def on_arrays(self, *, packs: bool = True) -> Callable[[int, Array, str, Fill], Array]:
-        """The workers' back end: `(sample, pixels, mode, fill)` to the warped pixels."""
+    def on_arrays(self) -> list[tuple[list[int], Array]]:
+        """For the workers' back end: the margins that each sample is padded by, and then its matrix."""
         sizes = np.broadcast_to(np.array(self.size, float), self.extents.shape)
         matrices = from_unit(self.extents) @ self.matrices @ to_unit(sizes)
         # OpenCV leaves its vector code for every pixel that samples beyond the image, so pad first.
@@ -96,13 +95,7 @@ class Warping:
         # OpenCV counts from the centre of the first pixel.
         ones = np.ones_like(sizes)
         by_index = as_xy(scaling(ones, margins[:, :, 0] - 0.5) @ matrices @ scaling(ones, 0.5))
-        margin_lists = margins.reshape(-1, 4).astype(int).tolist()
-
-        def warp(sample: int, pixels: Array, mode: str, fill: Fill) -> Array:
-            matrix, own = by_index[sample], margin_lists[sample]
-            return warp_pixels(pixels, matrix, self.size, mode, self.pad_mode, fill, own, packs=packs)
-
-        return warp
+        return list(zip(margins.reshape(-1, 4).astype(int).tolist(), by_index, strict=True))
 
     def on_tensors(
         self, image: Tensor, masks: tuple[Tensor, ...], layers: Sequence[Layer]
@@ -167,21 +160,23 @@ def paint(
 ) -> PendingImages:
     count, sizes, deep = len(images), as_sizes(images.image.sizes), images.image.deep
     is_toned = backend.in_workers and not deep and not tone.mixes_channels
-    warp = warping.on_arrays(packs=not is_toned) if warping and backend.in_workers else None
+    warps = warping.on_arrays() if warping and backend.in_workers else None
     left_to_warp = None if backend.in_workers else warping
-    size = sizes[0] if warping is None else warping.size if warp else warping.canvas
+    size = sizes[0] if warping is None else warping.size if warps else warping.canvas
+    pad_mode = warping.pad_mode if warping else ""
 
     def painter(frames: Frames, mode: str, fill: Fill, batch: Array) -> Callable[[int], None]:
         """`batch` is `[B, H, W, C]`."""
 
         def paint_raw(index: int) -> None:
             pixels = frames.read(index, sizes[index])
-            if warp:
-                pixels = warp(index, pixels, mode, fill)
+            if warps:
+                margins, matrix = warps[index]
+                pixels = warp(pad(pixels, margins, pad_mode, fill), matrix, size, mode, pad_mode, fill)
             elif left_to_warp and mode == "bicubic":
                 # Its kernel reaches past the picture, where the canvas's fill would draw a bright line.
                 below, beside = np.subtract(size, sizes[index]).clip(max=_BICUBIC_RADIUS).tolist()
-                pixels = pad(pixels, [0, below, 0, beside], left_to_warp.pad_mode, fill)
+                pixels = pad(pixels, [0, below, 0, beside], pad_mode, fill)
             height, width = pixels.shape[:2]
             if (height, width) != size:
                 batch[index] = fill
@@ -195,9 +190,9 @@ def paint(
         floats, tables = image.numpy(), tone.tables(count, images.channels)
 
         def paint_toned(index: int) -> None:
-            if warp:
-                pixels = warp(index, images.image.read(index, sizes[index]), mode, padding)
-                look_up(pixels, tables[index], floats[index])
+            if warps:
+                pixels = images.image.read(index, sizes[index])
+                warp_and_look_up(pixels, *warps[index], mode, pad_mode, padding, tables[index], floats[index])
             else:
                 images.image.write(index, size, tables[index], floats[index])
 

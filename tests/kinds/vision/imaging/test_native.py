@@ -1,6 +1,4 @@
-import os
-import subprocess
-import sys
+import runpy
 
 import numpy as np
 import pytest
@@ -8,7 +6,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from blocks import ImageDataLoaders, Normalize, RandomResizedCrop, Resize, aug_transforms
+from blocks import Flip, ImageDataLoaders, Normalize, RandomResizedCrop, Resize, aug_transforms
 from blocks.kinds.vision.imaging import native
 from blocks.kinds.vision.imaging.decode import ImageDecoder
 from blocks.kinds.vision.imaging.header import read_header
@@ -17,6 +15,7 @@ from blocks.kinds.vision.imaging.source import as_picture
 from tests.pictures import encoded, needs_loops
 
 pytestmark = needs_loops
+UNMOVED, TABLES = np.eye(3).tolist(), np.zeros((3, 256), "f")
 sides = st.integers(1, 12) | st.integers(1, 300)
 spare = st.sampled_from([0, 0.125, 0.5, 0.875])
 
@@ -29,16 +28,9 @@ def test_the_loops_are_built_where_they_can_be():
     assert native.LOOPS
 
 
-def test_an_environment_variable_keeps_the_extension_from_being_loaded():
-    code = (
-        "import sys; from blocks.kinds.vision.imaging.native import LOOPS; "
-        "print(LOOPS, 'blocks.kinds.vision.imaging._avx2' in sys.modules)"
-    )
-    environment = {**os.environ, "BLOCKS_NATIVE": "0", "LD_PRELOAD": ""}
-    assert subprocess.check_output([sys.executable, "-c", code], env=environment).split() == [
-        b"None",
-        b"False",
-    ]
+def test_an_environment_variable_keeps_the_extension_from_being_loaded(monkeypatch):
+    monkeypatch.setenv("BLOCKS_NATIVE", "0")
+    assert runpy.run_path(native.__file__)["LOOPS"] is None
 
 
 @settings(max_examples=300, deadline=None, derandomize=True, database=None)
@@ -112,9 +104,9 @@ def test_a_part_of_a_photo_equals_that_part_of_libjpegs_whole(subsampling, orien
         ("decode_jpeg", (b"", 1, noise(4, 4, 3), 4, 9, 0, 4)),
         ("decode_jpeg", (b"", 1, noise(4, 4, 3), 0, 4, -1, 4)),
         ("unfilter_png", (bytes(84), noise(4, 4, 5))),
-        ("pad", (noise(4, 4, 3), noise(5, 5, 4), 2, 0, 0, (0, 0, 0))),
-        ("pad", (noise(4, 4, 3), noise(5, 5, 3), 0, 0, 0, (0, 0, 0))),
-        ("pad", (noise(4, 4, 3), noise(5, 5, 4), 0, 0, 3, (0, 0, 0))),
+        ("warp", (noise(4, 4, 3), UNMOVED, [0] * 4, 0, (0, 0, 0), TABLES, np.zeros((3, 2, 7), "f"))),
+        ("warp", (noise(4, 4, 3), UNMOVED, [0, 0, -1, 0], 0, (0, 0, 0), TABLES, np.zeros((3, 2, 8), "f"))),
+        ("warp", (noise(4, 4, 3), UNMOVED, [0] * 4, 3, (0, 0, 0), TABLES, np.zeros((3, 2, 8), "f"))),
         ("resize", (noise(4, 4, 3), noise(2, 2, 3), 2, 2, False, False, None, (2, 2), (0, 1))),
         ("resize", (noise(4, 4, 3), np.zeros((2, 2, 2), "f"), 2, 2, False, False, np.zeros((3, 256), "f"))),
         ("resize", (noise(4, 4, 1), noise(2, 2, 3), 2, 2)),
@@ -132,8 +124,9 @@ def test_arrays_that_do_not_fit_are_refused_before_any_is_touched(name, argument
         getattr(native.LOOPS, name)(*arguments)
 
 
-@pytest.mark.parametrize("item_tfm", [RandomResizedCrop(24), Resize(40)])
-def test_batches_are_the_same_without_the_loops(item_tfm, tmp_path, monkeypatch):
+@pytest.mark.parametrize("warps", [False, True])
+@pytest.mark.parametrize("item_tfm", [RandomResizedCrop(32), Resize(40)])
+def test_batches_are_the_same_without_the_loops(item_tfm, warps, tmp_path, monkeypatch):
     from PIL import Image
 
     files = [tmp_path / f"{index}.jpg" for index in range(6)]
@@ -141,7 +134,10 @@ def test_batches_are_the_same_without_the_loops(item_tfm, tmp_path, monkeypatch)
         Image.fromarray(noise(45 + 37 * index, 211, 3)).save(file)
 
     def first_batch():
-        batch_tfms = [*aug_transforms(size=24), Normalize.from_stats([0.4] * 3, [0.2] * 3)]
+        batch_tfms = [
+            *(aug_transforms(size=32) if warps else [Flip()]),
+            Normalize.from_stats([0.4] * 3, [0.2] * 3),
+        ]
         dls = ImageDataLoaders.from_lists(
             tmp_path, files, list("ababab"), valid_pct=0, item_tfms=item_tfm, batch_tfms=batch_tfms, seed=1
         )

@@ -103,23 +103,34 @@ def test_any_part_of_a_resize_equals_that_of_the_whole_mirrored_or_as_floats():
         assert np.array_equal(out, [tables[each][whole[:, ::step, each]] for each in range(3)])
 
 
-def test_padding_equals_numpys_for_any_shape_and_margins():
-    random = np.random.default_rng(4)
-    for _ in range(900):
-        pixels = random.integers(0, 256, (*random.integers(1, 20, 2), 3), np.uint8)[:: random.choice([1, -1])]
-        margins, border = random.choice([0, 1, 3, 45], (2, 2)), random.integers(3)
-        planes = [*zip(pixels.transpose(2, 0, 1), (7, 130, 250), strict=True), (pixels[..., 0] | 255, 255)]
-        expected = np.dstack(
-            [
-                np.pad(plane, margins, ["edge", "symmetric"][border - 1])
-                if border
-                else np.pad(plane, margins, constant_values=fill)
-                for plane, fill in planes
-            ]
+def test_a_warp_is_declined_or_equals_opencvs_for_any_matrix_and_margins():
+    random, taken = np.random.default_rng(4), 0
+    tables = np.tile(np.arange(256, dtype=np.float32), (3, 1))
+    for _ in range(1500):
+        pixels = random.integers(0, 256, (*random.integers(1, 40, 2), 3), np.uint8)[:: random.choice([1, -1])]
+        margins, pad_mode = (
+            random.choice([0, 1, 20, 45, 45], 4).tolist(),
+            random.choice(["zeros", "border", "reflection"]),
         )
-        out = np.empty_like(expected)
-        native.LOOPS.pad(pixels, out, *margins[:, 0], border, (7, 130, 250))
-        assert np.array_equal(out, expected)
+        matrix = np.array([[1, 0, 8.0], [0, 1, 8], [0, 0, 1]]) * random.choice([1, -1, 2.5])
+        matrix[:2] += random.normal(size=(2, 3)) * (0.1, 0.1, 5) * (random.random() < 0.9)
+        matrix[2, :2] = random.normal(size=2) * random.choice([0, 0.002])
+        if random.random() < 0.2:
+            matrix[tuple(random.integers(3, size=2))] = random.choice(
+                [np.nan, np.inf, 1e10, -1e10, 1e-30, 1e300]
+            )
+        out, fill = np.empty((3, random.integers(1, 40), 32), np.float32), (7, 130, 250)
+        with np.errstate(invalid="ignore"):
+            is_taken = kernels._compiled_warp(pixels, margins, matrix, pad_mode, fill, tables, out)
+        if is_taken:
+            padded = kernels.pad(pixels, margins, pad_mode, fill)
+            expected = kernels.warp(padded, matrix, out.shape[1:], "bilinear", pad_mode, fill)
+            # Where OpenCV rounds otherwise, as version 4 does to 1/32 pixel, the compiled warp is left unused.
+            assert abs(out.transpose(1, 2, 0) - expected).max() <= (
+                0 if kernels._warps_like_opencv(pad_mode) else 9
+            )
+        taken += is_taken
+    assert 200 < taken < 1200
 
 
 def png_file(size, channels, stream, extra=()):

@@ -33,7 +33,7 @@ static inline ptrdiff_t round_up(ptrdiff_t count, ptrdiff_t unit) { return divid
 AVX2 static inline __m256i load(const void *at) { return _mm256_loadu_si256((const __m256i *)at); }
 AVX2 static inline __m256i twice(__m128i half) { return _mm256_broadcastsi128_si256(half); }
 
-/* A cached picture comes from main memory, and the rows of a crop are too short for the processor to foresee. */
+/* A cached picture comes from main memory, and a crop's rows are too short for the processor to foresee. */
 enum { ROWS_AHEAD = 6 };
 static inline void prefetch(const uint8_t *row, ptrdiff_t length) {
     for (ptrdiff_t at = 0; at < length; at += CACHE_LINE) _mm_prefetch((const char *)row + at, _MM_HINT_T0);

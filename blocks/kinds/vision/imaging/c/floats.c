@@ -28,8 +28,10 @@ AVX2 static INLINED void write_row(const float *table, const uint8_t *row, ptrdi
 AVX2 void write_floats(const Floats *floats, ptrdiff_t y, const uint8_t *row, ptrdiff_t step,
                        ptrdiff_t channel_step) {
     const ptrdiff_t width = floats->width, area = floats->height * width;
-    /* A batch of such pictures is larger than the cache, which would first read every line that is written. */
-    const int streams = area >= LEAST_STREAMED_PIXELS && width % GROUP == 0 && (uintptr_t)floats->out % VECTOR == 0;
+    /* A batch of such pictures is larger than the cache, which would first read every line that is written.
+     */
+    const int streams =
+        area >= LEAST_STREAMED_PIXELS && width % GROUP == 0 && (uintptr_t)floats->out % VECTOR == 0;
     for (ptrdiff_t channel = 0; channel < floats->channels; channel++) {
         const float *table = floats->tables + channel * LEVELS;
         const uint8_t *own = row + channel * channel_step;

@@ -56,7 +56,8 @@ static int decode_rows(const Picture *picture, Scan *scan, uint8_t *out) {
     const Window units = picture->units;
     if (!read_units(scan, planes, units.top * picture->units_across, 0)) return 0;
     for (ptrdiff_t unit_row = units.top, y = picture->window.top; unit_row < units.bottom; unit_row++) {
-        if (!read_units(scan, planes, units.left, 0) || !read_units(scan, planes, units.right - units.left, 1) ||
+        if (!read_units(scan, planes, units.left, 0) ||
+            !read_units(scan, planes, units.right - units.left, 1) ||
             !read_units(scan, planes, picture->units_across - units.right, 0))
             return 0;
         for (int c = 0; c < COMPONENTS; c++)
@@ -71,7 +72,7 @@ static int decode_rows(const Picture *picture, Scan *scan, uint8_t *out) {
            ends_with(scan, END_OF_IMAGE);
 }
 
-/* Widened chroma takes in the pixel next to the window, and a row is converted at least a vector at a time. */
+/* Widened chroma takes in the pixel next to the window, and a row is converted in whole vectors. */
 static Window units_for(const Picture *picture) {
     const Window window = picture->window;
     const int above = picture->is_chroma_low, beside = picture->is_chroma_narrow;

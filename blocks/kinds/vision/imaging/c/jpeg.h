@@ -40,8 +40,8 @@ static inline uint8_t *plane_row(const Plane *plane, ptrdiff_t y) {
 
 typedef struct Scan Scan;
 
-/* Fills the `window` of `out` with that of the picture divided by `factor`, unless that has another height and
- * width. Every code of the file is read wherever the window lies, so that damage is found. */
+/* Fills the `window` of `out` with that of the picture divided by `factor`, unless that has another height
+ * and width. Every code of the file is read wherever the window lies, so that damage is found. */
 PRIVATE int decode_jpeg_rgb(const uint8_t *data, size_t length, int factor, uint8_t *out, ptrdiff_t height,
                             ptrdiff_t width, Window window);
 

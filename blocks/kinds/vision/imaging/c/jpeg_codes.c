@@ -47,7 +47,7 @@ int build_codes(Codes *codes, const uint8_t *counts, int is_ac) {
     return 1;
 }
 
-/* Fills the `1 << spare` skips that start with one code. What its value leaves of the look is a shorter look. */
+/* Fills the `1 << spare` skips that start with one code. What its value leaves is a shorter look. */
 AVX2 static INLINED void add_skips(const Codes *codes, uint16_t *restrict skips, int symbol, int code_bits,
                                    int spare) {
     const int size = size_of(symbol), is_end = step_of(symbol) == END_OF_BLOCK;
@@ -70,6 +70,7 @@ AVX2 void build_skips(Codes *codes, const uint8_t *counts) {
         const uint8_t *symbol = codes->symbols;
         for (int bits = 1; bits <= look; bits++)
             for (int left = counts[bits - 1]; left; left--, symbol++, skips += 1 << (look - bits))
-                if (size_of(*symbol) <= LARGEST_SKIPPED_SIZE) add_skips(codes, skips, *symbol, bits, look - bits);
+                if (size_of(*symbol) <= LARGEST_SKIPPED_SIZE)
+                    add_skips(codes, skips, *symbol, bits, look - bits);
     }
 }

@@ -192,7 +192,8 @@ SHIFTS static INLINED size_t skip_rest(const uint8_t *chunk, Cursor cursor, cons
     }
 }
 
-/* Returns the position after the block, or `DAMAGED`. Without `needs_all`, it writes only the first coefficient. */
+/* Returns the position after the block, or `DAMAGED`. Without `needs_all`, it writes only the first
+ * coefficient. */
 SHIFTS static INLINED size_t read_block(const uint8_t *chunk, size_t position, Track *track, int16_t *block,
                                         int needs_all) {
     Cursor cursor = {.position = position, .window = peek(chunk, position)};

@@ -6,9 +6,9 @@
 #include <Python.h>
 
 #include "jpeg.h"
-#include "pad.h"
 #include "png.h"
 #include "resize.h"
+#include "warp.h"
 
 /* For less work than this, handing the interpreter lock to another thread and waiting for it costs more. */
 enum { LEAST_UNLOCKED_BYTES = 1 << 15 };
@@ -35,7 +35,8 @@ static int require(int holds, const char *message) {
 }
 
 static int view_rgb(PyObject *pixels, Py_buffer *in) {
-    return view(pixels, in, PyBUF_STRIDES, "B", 3) && require(in->shape[2] == RGB, "Expected three channels.") &&
+    return view(pixels, in, PyBUF_STRIDES, "B", 3) &&
+           require(in->shape[2] == RGB, "Expected three channels.") &&
            require(in->strides[2] == 1 && (in->strides[1] == RGB || in->shape[1] == 1),
                    "Expected rows without gaps.");
 }
@@ -45,18 +46,20 @@ static int view_output(PyObject *target, Py_buffer *out, Py_ssize_t channels) {
            require(!channels || out->shape[2] == channels, "Expected another number of channels.");
 }
 
-static int view_floats(PyObject *levels, Py_buffer *tables, PyObject *target, Py_buffer *out, Py_ssize_t channels,
-                       Floats *floats) {
+static int view_floats(PyObject *levels, Py_buffer *tables, PyObject *target, Py_buffer *out,
+                       Py_ssize_t channels, Floats *floats) {
     if (!view(levels, tables, PyBUF_C_CONTIGUOUS, "f", 2) ||
         !view(target, out, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE, "f", 3))
         return 0;
     *floats = (Floats){tables->buf, out->buf, channels, out->shape[1], out->shape[2]};
-    return require(tables->shape[0] == channels && tables->shape[1] == LEVELS, "Expected a table per channel.") &&
+    return require(tables->shape[0] == channels && tables->shape[1] == LEVELS,
+                   "Expected a table per channel.") &&
            require(out->shape[0] == channels, "Expected a plane per channel.");
 }
 
 static int is_within(Py_ssize_t start, Py_ssize_t count, Py_ssize_t length) {
-    return require(start >= 0 && count <= length && start <= length - count, "Expected a part of the picture.");
+    return require(start >= 0 && count <= length && start <= length - count,
+                   "Expected a part of the picture.");
 }
 
 /* Without a count of outputs, those that are wanted are all. */
@@ -74,14 +77,16 @@ static PyObject *resize(PyObject *module, PyObject *arguments) {
     PyObject *pixels, *target, *levels = Py_None;
     Axis down = {0}, across = {0};
     int is_cubic = 0;
-    if (!PyArg_ParseTuple(arguments, "OOdd|ppO(nn)(nn)", &pixels, &target, &down.step, &across.step, &is_cubic,
-                          &across.is_reversed, &levels, &down.outputs, &across.outputs, &down.start, &across.start))
+    if (!PyArg_ParseTuple(arguments, "OOdd|ppO(nn)(nn)", &pixels, &target, &down.step, &across.step,
+                          &is_cubic, &across.is_reversed, &levels, &down.outputs, &across.outputs,
+                          &down.start, &across.start))
         return NULL;
     Py_buffer in = {0}, tables = {0}, out = {0};
     Floats floats;
     const int has_tables = levels != Py_None;
     int done = view_rgb(pixels, &in) &&
-               (has_tables ? view_floats(levels, &tables, target, &out, RGB, &floats) : view_output(target, &out, RGB)) &&
+               (has_tables ? view_floats(levels, &tables, target, &out, RGB, &floats)
+                           : view_output(target, &out, RGB)) &&
                complete_axis(&down, in.shape[0], out.shape[has_tables], is_cubic) &&
                complete_axis(&across, in.shape[1], out.shape[has_tables + 1], is_cubic);
     if (done) {
@@ -113,9 +118,10 @@ static PyObject *look_up(PyObject *module, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "OOO", &pixels, &levels, &target)) return NULL;
     Py_buffer in = {0}, tables = {0}, out = {0};
     Floats floats;
-    const int done =
-        view(pixels, &in, PyBUF_STRIDES, "B", 3) && view_floats(levels, &tables, target, &out, in.shape[2], &floats) &&
-        require(floats.height == in.shape[0] && floats.width == in.shape[1], "Expected planes of the picture's size.");
+    const int done = view(pixels, &in, PyBUF_STRIDES, "B", 3) &&
+                     view_floats(levels, &tables, target, &out, in.shape[2], &floats) &&
+                     require(floats.height == in.shape[0] && floats.width == in.shape[1],
+                             "Expected planes of the picture's size.");
     if (done) {
         PyThreadState *state = unlock_for(in.len);
         look_up_rows(&in, &floats);
@@ -127,25 +133,33 @@ static PyObject *look_up(PyObject *module, PyObject *arguments) {
     return done ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *pad(PyObject *module, PyObject *arguments) {
-    PyObject *pixels, *target;
-    Py_ssize_t top, left;
-    int border;
-    uint8_t fill[RGB + 1] = {0, 0, 0, UINT8_MAX};
-    if (!PyArg_ParseTuple(arguments, "OOnni(bbb)", &pixels, &target, &top, &left, &border, fill, fill + 1, fill + 2))
+static PyObject *warp(PyObject *module, PyObject *arguments) {
+    PyObject *pixels, *levels, *target;
+    float m[3][3];
+    Padding padding = {0};
+    int border, is_done = 0;
+    if (!PyArg_ParseTuple(arguments, "O((fff)(fff)(fff))(iiii)i(bbb)OO", &pixels, m[0], m[0] + 1, m[0] + 2,
+                          m[1], m[1] + 1, m[1] + 2, m[2], m[2] + 1, m[2] + 2, &padding.top, &padding.bottom,
+                          &padding.left, &padding.right, &border, padding.fill, padding.fill + 1,
+                          padding.fill + 2, &levels, &target))
         return NULL;
-    Py_buffer in = {0}, out = {0};
-    const int done = view_rgb(pixels, &in) && view_output(target, &out, RGB + 1) &&
-                     is_within(top, in.shape[0], out.shape[0]) && is_within(left, in.shape[1], out.shape[1]) &&
+    padding.border = border;
+    Py_buffer in = {0}, tables = {0}, out = {0};
+    Floats floats;
+    const int fits = view_rgb(pixels, &in) && view_floats(levels, &tables, target, &out, RGB, &floats) &&
+                     require(floats.width % WARP_GROUP == 0, "Expected a width of whole groups.") &&
+                     require((padding.top | padding.bottom | padding.left | padding.right) >= 0,
+                             "Expected no negative margin.") &&
                      require(border >= CONSTANT && border <= REFLECT, "Expected a known border.");
-    if (done) {
-        PyThreadState *state = unlock_for(out.len);
-        pad_as_rgba(&in, &out, top, left, border, fill);
+    if (fits) {
+        PyThreadState *state = unlock_for(in.len + out.len);
+        is_done = warp_rgb(&in, &padding, m, &floats);
         lock_again(state);
     }
     PyBuffer_Release(&in);
+    PyBuffer_Release(&tables);
     PyBuffer_Release(&out);
-    return done ? Py_NewRef(Py_None) : NULL;
+    return fits ? PyBool_FromLong(is_done) : NULL;
 }
 
 static PyObject *decode_jpeg(PyObject *module, PyObject *arguments) {
@@ -153,8 +167,8 @@ static PyObject *decode_jpeg(PyObject *module, PyObject *arguments) {
     Window window = {.bottom = PY_SSIZE_T_MAX, .right = PY_SSIZE_T_MAX};
     int factor, is_decoded = 0;
     /* Only bytes, since they cannot change between being checked and being used. */
-    if (!PyArg_ParseTuple(arguments, "SiO|nnnn", &file, &factor, &target, &window.top, &window.bottom, &window.left,
-                          &window.right))
+    if (!PyArg_ParseTuple(arguments, "SiO|nnnn", &file, &factor, &target, &window.top, &window.bottom,
+                          &window.left, &window.right))
         return NULL;
     Py_buffer out = {0};
     int fits = view_output(target, &out, RGB) &&
@@ -162,8 +176,9 @@ static PyObject *decode_jpeg(PyObject *module, PyObject *arguments) {
     if (fits) {
         window.bottom = Py_MIN(window.bottom, out.shape[0]);
         window.right = Py_MIN(window.right, out.shape[1]);
-        fits = require(0 <= window.top && window.top < window.bottom && 0 <= window.left && window.left < window.right,
-                       "Expected a part of the picture.");
+        fits = require(
+            0 <= window.top && window.top < window.bottom && 0 <= window.left && window.left < window.right,
+            "Expected a part of the picture.");
     }
     if (fits) {
         const uint8_t *data = (const uint8_t *)PyBytes_AS_STRING(file);
@@ -181,7 +196,8 @@ static PyObject *unfilter_png(PyObject *module, PyObject *arguments) {
     int is_done = 0;
     if (!PyArg_ParseTuple(arguments, "SO", &rows, &target)) return NULL;
     Py_buffer out = {0};
-    const int fits = view_output(target, &out, 0) && require(out.shape[2] <= RGB + 1, "Expected up to four channels.");
+    const int fits =
+        view_output(target, &out, 0) && require(out.shape[2] <= RGB + 1, "Expected up to four channels.");
     if (fits && PyBytes_GET_SIZE(rows) == out.len + out.shape[0]) {
         const uint8_t *filtered = (const uint8_t *)PyBytes_AS_STRING(rows);
         PyThreadState *state = unlock_for(out.len);
@@ -196,7 +212,7 @@ static PyMethodDef functions[] = {
     {"decode_jpeg", decode_jpeg, METH_VARARGS, NULL},
     {"unfilter_png", unfilter_png, METH_VARARGS, NULL},
     {"resize", resize, METH_VARARGS, NULL},
-    {"pad", pad, METH_VARARGS, NULL},
+    {"warp", warp, METH_VARARGS, NULL},
     {"look_up", look_up, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

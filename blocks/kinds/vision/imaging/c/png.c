@@ -10,9 +10,9 @@ AVX2 static INLINED __m128i pixel_at(const uint8_t *at) {
     return _mm_cvtepu8_epi16(_mm_cvtsi32_si128(bytes));
 }
 
-/* Paeth's predictor is the neighbour nearest to `left + above - corner`. That is the lower of `left` and `above`
- * if `corner` lies high between them, the higher if it lies low, and else `corner`. Put this way, few steps wait for
- * `left`. */
+/* Paeth's predictor is the neighbour nearest to `left + above - corner`. That is the lower of `left` and
+ * `above` if `corner` lies high between them, the higher if it lies low, and else `corner`. Put this way, few
+ * steps wait for `left`. */
 AVX2 static INLINED __m128i paeth(__m128i left, __m128i above, __m128i corner) {
     const __m128i thrice = _mm_add_epi16(corner, _mm_add_epi16(corner, corner));
     const __m128i pivot = _mm_sub_epi16(_mm_sub_epi16(thrice, above), left);
@@ -21,8 +21,8 @@ AVX2 static INLINED __m128i paeth(__m128i left, __m128i above, __m128i corner) {
                            _mm_cmpgt_epi16(pivot, low));
 }
 
-AVX2 static INLINED void add_predictions(int filter, const uint8_t *in, const uint8_t *before, ptrdiff_t length,
-                                         int channels, uint8_t *out) {
+AVX2 static INLINED void add_predictions(int filter, const uint8_t *in, const uint8_t *before,
+                                         ptrdiff_t length, int channels, uint8_t *out) {
     __m128i left = _mm_setzero_si128(), corner = left;
     for (ptrdiff_t at = 0; at < length; at += channels) {
         const __m128i above = pixel_at(before + at);
@@ -38,7 +38,8 @@ AVX2 static INLINED void add_predictions(int filter, const uint8_t *in, const ui
 }
 
 /* A pixel's four bytes reach past the end of a row, so they touch only padded copies. */
-AVX2 int unfilter_rows(const uint8_t *filtered, ptrdiff_t height, ptrdiff_t length, int channels, uint8_t *out) {
+AVX2 int unfilter_rows(const uint8_t *filtered, ptrdiff_t height, ptrdiff_t length, int channels,
+                       uint8_t *out) {
     const ptrdiff_t line = round_up(length + sizeof(int32_t), VECTOR);
     uint8_t *in = calloc(3, line);
     int is_known = in != NULL;
@@ -49,7 +50,8 @@ AVX2 int unfilter_rows(const uint8_t *filtered, ptrdiff_t height, ptrdiff_t leng
             case NONE: break;
             case UP:
                 for (ptrdiff_t at = 0; at < length; at += VECTOR)
-                    _mm256_storeu_si256((__m256i *)(own + at), _mm256_add_epi8(load(in + at), load(before + at)));
+                    _mm256_storeu_si256((__m256i *)(own + at),
+                                        _mm256_add_epi8(load(in + at), load(before + at)));
                 break;
             case SUB: add_predictions(SUB, in, before, length, channels, own); break;
             case AVERAGE: add_predictions(AVERAGE, in, before, length, channels, own); break;

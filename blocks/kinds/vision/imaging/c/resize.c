@@ -91,7 +91,8 @@ AVX2 static INLINED __m256i sum_across(const uint8_t *rows[2], const Filter *fil
             _mm256_loadu2_m128i((const __m128i *)(rows[1] + at), (const __m128i *)(rows[0] + at));
         const int16_t *weights = filter->weights + x * taps + t;
         sum = add_products(sum, _mm256_shuffle_epi8(pixels, first_two), two_weights(weights));
-        if (t + 2 < taps) sum = add_products(sum, _mm256_shuffle_epi8(pixels, last_two), two_weights(weights + 2));
+        if (t + 2 < taps)
+            sum = add_products(sum, _mm256_shuffle_epi8(pixels, last_two), two_weights(weights + 2));
     }
     return _mm256_srav_epi32(sum, _mm256_set1_epi32(filter->precision));
 }
@@ -112,7 +113,8 @@ AVX2 static INLINED void filter_across(const uint8_t *rows[2], Filter filter, Py
 }
 
 /* With a constant count of taps, the compiler unrolls the usual cases. */
-AVX2 static void filter_pair(const uint8_t *rows[2], const Filter *filter, Py_ssize_t width, uint8_t *out[2]) {
+AVX2 static void filter_pair(const uint8_t *rows[2], const Filter *filter, Py_ssize_t width,
+                             uint8_t *out[2]) {
     switch (filter->taps) {
         case 2: filter_across(rows, *filter, 2, width, out[0], out[1]); break;
         case 4: filter_across(rows, *filter, 4, width, out[0], out[1]); break;
@@ -183,7 +185,8 @@ AVX2 static int filter_both(const Py_buffer *in, const Filter *down, const Filte
     for (Py_ssize_t y = 0, ready = down->first[0]; y < height; y++) {
         for (; ready < down->first[y] + down->count[y]; ready += 2) {
             for (Py_ssize_t row = ready; row < ready + 2 && row < in->shape[0]; row++) {
-                if (row + ROWS_AHEAD < in->shape[0]) prefetch(pixels + (row + ROWS_AHEAD) * in->strides[0], in_bytes);
+                if (row + ROWS_AHEAD < in->shape[0])
+                    prefetch(pixels + (row + ROWS_AHEAD) * in->strides[0], in_bytes);
                 memcpy(copies + (row - ready) * in_line, pixels + row * in->strides[0], in_bytes);
             }
             filter_pair(sources, across, width, ring + ready % slots);
@@ -200,7 +203,8 @@ AVX2 static int filter_both(const Py_buffer *in, const Filter *down, const Filte
     return 1;
 }
 
-int resize_rgb(const Py_buffer *in, Axis down, Axis across, int is_cubic, uint8_t *out, const Floats *floats) {
+int resize_rgb(const Py_buffer *in, Axis down, Axis across, int is_cubic, uint8_t *out,
+               const Floats *floats) {
     Filter rows = {0}, columns = {0};
     const int done = make_filter(&rows, in->shape[0], down, is_cubic) &&
                      make_filter(&columns, in->shape[1], across, is_cubic) &&
