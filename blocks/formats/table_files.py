@@ -29,6 +29,8 @@ Index = TypeVar("Index")
 
 MAX_LINE_BYTES = 1 << 30
 MAX_ENDINGS = 1000
+# Early Java writers left a dictionary's header out of a column's size.
+_UNCOUNTED_HEADER = 100
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -94,7 +96,10 @@ class ParquetShard(_FileShard):
         # Arrow reads a local file three times as fast by itself.
         path = self._file.local_path
         try:
-            with self._blaming(), pa.OSFile(os.fsencode(path)) if path else self.blob.open() as opened:
+            with (
+                self._blaming(),
+                pa.OSFile(os.fsencode(path)) if path else self._up_to(chunk, names).open() as opened,
+            ):
                 parquet = pq.ParquetFile(
                     opened, metadata=self._metadata, pre_buffer=False, page_checksum_verification=True
                 )
@@ -103,12 +108,23 @@ class ParquetShard(_FileShard):
             self.require_unchanged()
 
     def nbytes(self, name: str) -> Ints:
-        place = self.schema.get_field_index(name)
-        leaves = range(*self._first_leaves[place : place + 2])
+        leaves = self._leaves_of(name)
         groups = map(self._metadata.row_group, range(len(self.counts)))
         return np.array(
             [sum(each.column(at).total_uncompressed_size for at in leaves) for each in groups], np.int64
         )
+
+    def _leaves_of(self, name: str) -> range:
+        place = self.schema.get_field_index(name)
+        return range(*self._first_leaves[place : place + 2])
+
+    def _up_to(self, chunk: int, names: Names) -> Blob:
+        """The file as far as these columns of a row group, so that reading ahead fetches none of the next."""
+        group, end = self._metadata.row_group(chunk), 0
+        for column in (group.column(leaf) for name in names for leaf in self._leaves_of(name)):
+            start = min(filter(None, (column.dictionary_page_offset, column.data_page_offset)), default=0)
+            end = max(end, start + column.total_compressed_size)
+        return self.blob.part(0, min(end + _UNCOUNTED_HEADER, self.blob.size()), self.name)
 
 
 def _leaves(kind: "pa.DataType") -> int:
@@ -356,6 +372,22 @@ _TEXTS = {"txt": None, "text": None, "transcript": None, "caption": None, "json"
 _TEXTS |= dict.fromkeys(("cls", "cls2", "class", "label", "index", "inx", "id"), CLASS_TEXT)
 _ABSENT = 0
 """No member starts there, since a header comes first."""
+_MOST_BYTES_COPIED = 16 << 10
+
+
+def _binary_column(cells: Sequence[bytes | memoryview | None]) -> "pa.Array | pa.ChunkedArray":
+    """Large cells stay where they were read to, each as an array of its own."""
+    import pyarrow as pa
+
+    kind = pa.large_binary()
+    if sum(len(cell or b"") for cell in cells) <= _MOST_BYTES_COPIED * len(cells):
+        return pa.array(cells, kind)
+
+    def alone(cell: bytes | memoryview) -> "pa.Array":
+        offsets = np.array([0, len(cell)], np.int64)
+        return pa.Array.from_buffers(kind, 1, [None, pa.py_buffer(offsets), pa.py_buffer(cell)])
+
+    return pa.chunked_array([pa.nulls(1, kind) if cell is None else alone(cell) for cell in cells], kind)
 
 
 class TarShard(_FileShard):
@@ -467,11 +499,13 @@ class TarShard(_FileShard):
         ]
         return pa.Table.from_arrays(columns, names)
 
-    def _column(self, name: str, cells: Sequence[bytes | memoryview | None], rows: Ints) -> "pa.Array":
+    def _column(
+        self, name: str, cells: Sequence[bytes | memoryview | None], rows: Ints
+    ) -> "pa.Array | pa.ChunkedArray":
         import pyarrow as pa
 
         if self.schema.field(name).type == pa.large_binary():
-            return pa.array(cells, pa.large_binary())
+            return _binary_column(cells)
         texts: list[str | None] = []
         for row, cell in zip(rows.tolist(), cells, strict=True):
             try:

@@ -41,7 +41,7 @@ def _zstandard(file: BinaryIO) -> io.BufferedIOBase:
     return stream
 
 
-_PIECE = 1 << 20
+_PIECE, _BYTES_PER_REQUEST = 1 << 20, 8 << 20
 # A compressed member that is larger is unpacked to a file, because it may be read in many small parts.
 _MOST_BYTES_IN_MEMORY = 32 << 20
 _DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], io.BufferedIOBase]] = {
@@ -119,10 +119,13 @@ def unpacked(blob: Blob, shelf: Shelf | None = None) -> Blob:
 
 def _decompressed(blob: Blob, magic: bytes) -> Iterator[bytes]:
     size, total = blob.size(), 0
-    with _blaming(blob), blob.stream() as file, _DECOMPRESSORS[magic](file) as stream:
-        while piece := stream.read(_PIECE):
-            _require_ratio(blob, total := total + len(piece), size)
-            yield piece
+    with _blaming(blob), blob.stream() as file:
+        # A decompressor asks for little at a time, and on a server each read is a request.
+        buffered = io.BufferedReader(file, _BYTES_PER_REQUEST) if isinstance(file, io.RawIOBase) else file
+        with _DECOMPRESSORS[magic](buffered) as stream:
+            while piece := stream.read(_PIECE):
+                _require_ratio(blob, total := total + len(piece), size)
+                yield piece
 
 
 class Archive:

@@ -13,12 +13,14 @@ from operator import methodcaller
 from pathlib import Path
 from random import Random
 
+import pyarrow as pa
 import pytest
 import torch
 
 from blocks import BlocksError, DataError, DataWarning, DetectionDataLoaders, ImageDataLoaders, get_files
 from blocks.core import secrets
 from blocks.io import remote
+from blocks.io.archives import unpacked
 from blocks.io.places import as_blob, as_path, storage
 from tests.io.sets import SMALL, assert_same, packed, photo, write_pets
 from tests.servers import HOST, KEY, SECRET, Relay
@@ -421,3 +423,11 @@ def test_a_large_reply_that_breaks_off_is_fetched_whole(s3, tmp_path):
         for start in (0, 7):
             s3.faults = ["cut"]
             assert blob.read(start) == data[start:]
+
+
+def test_a_packed_file_is_fetched_in_few_requests(s3, tmp_path):
+    data = Random(0).randbytes(2 << 20)
+    (file := tmp_path / "a.zst").write_bytes(pa.compress(data, "zstd", asbytes=True))
+    with storage(s3.options):
+        assert unpacked(as_blob(s3.upload(file))).read() == data
+    assert len(s3.requests) <= 3

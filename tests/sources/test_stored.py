@@ -5,6 +5,7 @@ import io
 import os
 import pickle
 import re
+import tarfile
 import threading
 import tracemalloc
 from collections import Counter
@@ -446,3 +447,26 @@ def test_texts_that_repeat_in_a_long_row_group_are_held_as_codes(tmp_path, strea
     }
     assert [table.cell(row, "town", table.names) for row in rows] == [towns[row] for row in rows]
     assert pa.concat_tables(table.scan(table.positions, table.names)).to_pydict() == columns
+
+
+def test_a_row_group_on_a_server_is_fetched_without_the_next(tmp_path, http_server):
+    cells = [{"bytes": np.random.default_rng(row).bytes(50_000), "path": f"{row}.jpg"} for row in range(12)]
+    file = write_parquet(tmp_path / "a.parquet", {"image": cells}, row_group_size=4)
+    table = read_table(http_server.upload(file))
+    http_server.reset()
+    assert table.hold(1, ("image",)).table["image"].to_pylist() == cells[4:8]
+    assert 200_000 < http_server.bytes_sent < 205_000
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_shards_large_members_are_read_beside_absent_and_empty_ones(is_remote, tmp_path, http_server):
+    cells = [b"a" * 90_000, None, b"", b"b" * 70_000]
+    with tarfile.open(file := tmp_path / "a.tar", "w") as archive:
+        for row, cell in enumerate(cells):
+            for name, data in [(f"{row}.cls", b"1")] + [(f"{row}.bin", cell)] * (cell is not None):
+                (member := tarfile.TarInfo(name)).size = len(data)
+                archive.addfile(member, io.BytesIO(data))
+    table = read_table(http_server.upload(file) if is_remote else file)
+    assert table.gather(np.array([3, 1, 0, 2]), ("bin",))["bin"].to_pylist() == [
+        cells[row] for row in (3, 1, 0, 2)
+    ]
