@@ -88,7 +88,7 @@ class LoaderOptions:
             readers, getters and item functions may run on several threads at once. "process" suits functions that
             spend their time in Python. It starts torch's `DataLoader` workers for each pass. Where those are
             spawned (Windows, macOS, Python 3.14), your functions must be importable and the script needs the guard.
-            Processes fetch nothing ahead of a batch, and each reads every chunk of its rank, so prefer threads for
+            Processes fetch only one batch ahead, and each reads every chunk of its rank, so prefer threads for
             a table on a server.
         cache: "auto" keeps decoded images in memory, within a quarter of the process's memory, and "all" also keeps
             what your own `reader` returns. A folder keeps them between runs, with remote bytes and what building
