@@ -11,10 +11,9 @@ from typing import Concatenate, ParamSpec
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
 
 from blocks.core.types import Array
-from blocks.kinds.vision.imaging.kernels import orient, warp
+from blocks.kinds.vision.imaging.kernels import as_bytes, orient, slide_rows, warp
 
 Arguments = ParamSpec("Arguments")
 
@@ -181,26 +180,15 @@ def move(pixels: Array, name: str, amount: float, mode: str, fill: tuple[float, 
         matrix[axis, 2], mode = -int(amount * side), "nearest"
     if mode == "bicubic" and pixels.dtype == np.uint8:
         # OpenCV warps floats in half the time.
-        return _as_bytes(warp(pixels.astype(np.float32), matrix, (height, width), mode, "zeros", fill))
+        return as_bytes(warp(pixels.astype(np.float32), matrix, (height, width), mode, "zeros", fill))
     white = 1 if pixels.dtype == np.uint8 else 255
     return warp(pixels, matrix, (height, width), mode, "zeros", tuple(level / white for level in fill))
 
 
 def _sheared_rows(pixels: Array, amount: float, fill: tuple[float, ...]) -> Array:
-    """Each row only slides, so four weights for each do what OpenCV's bicubic warp does in twice the time."""
-    height, width, channels = pixels.shape
-    # Off the exact halves, so that OpenCV rounds each row as NumPy does.
-    amount = round(amount * 512) / 512
-    slides = amount * (np.arange(height) + 0.5) + 2**-12
-    matrix = np.array([[1, amount, slides[0] - 1.5], [0, 1, 0], [0, 0, 1]])
-    whole = warp(pixels, matrix, (height, width + 3), "nearest", "zeros", fill).reshape(height, -1)
-    taps = sliding_window_view(whole.astype(np.float32), width * channels, axis=1)[:, ::channels]
-    weights = (slides[:, None] % 1) ** np.arange(4) @ _CUBIC
-    sums = np.einsum("rt,rtx->rx", weights.astype(np.float32), taps)
-    return _as_bytes(sums.reshape(pixels.shape))
-
-
-def _as_bytes(levels: Array) -> Array:
-    import cv2
-
-    return cv2.convertScaleAbs(np.maximum(levels, 0, out=levels)).reshape(levels.shape)
+    """Each row only slides, so four weights for each do what OpenCV's bicubic warp does in far more time."""
+    # In steps of 1/512, for which the fractions below are exact.
+    slides = round(amount * 512) / 512 * (np.arange(len(pixels)) + 0.5) + 2**-12
+    whole = np.floor(slides)
+    weights = np.vander(slides - whole, 4, increasing=True) @ _CUBIC
+    return slide_rows(pixels, whole.astype(int) - 1, weights.astype(np.float32), fill)

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 
 from blocks.core.types import Array, Size
 from blocks.kinds.vision.imaging import native
@@ -210,8 +211,7 @@ def _compiled_warp(
     """Whether it has filled `out`. It declines a warp that reaches beyond the margins."""
     assert native.LOOPS
     rows = [*(matrix[:2] / matrix[2, 2]).tolist(), [0, 0, 1]] if _is_affine(matrix) else matrix.tolist()
-    levels = tuple(map(round, _per_channel(fill)[:3]))
-    return bool(native.LOOPS.warp(pixels, rows, margins, _BORDERS[pad_mode], levels, tables, out))
+    return bool(native.LOOPS.warp(pixels, rows, margins, _BORDERS[pad_mode], _as_rgb(fill), tables, out))
 
 
 @cache
@@ -231,6 +231,34 @@ def _warps_like_opencv(pad_mode: str) -> bool:
         ):
             return False
     return True
+
+
+def slide_rows(pixels: Array, starts: Array, weights: Array, fill: Fill) -> Array:
+    """Each row of uint8 `pixels` filtered by its four float32 `weights`, which begin at its whole pixel in `starts`."""
+    height, width, channels = pixels.shape
+    if native.LOOPS and _is_packed_rgb(pixels):
+        result = np.empty(pixels.shape, np.uint8)
+        native.LOOPS.slide_rows(pixels, starts.astype(np.intc), weights, _as_rgb(fill), result)
+        return result
+    margin = int(abs(starts).max()) + 3
+    padded = pad(pixels, [0, 0, margin, margin], "zeros", fill).reshape(height, -1)
+    slid = sliding_window_view(padded, (width + 3) * channels, axis=1)[
+        range(height), (starts + margin) * channels
+    ]
+    taps = sliding_window_view(slid.astype(np.float32), width * channels, axis=1)[:, ::channels]
+    # Step by step, since NumPy's own sums of products round differently on different processors.
+    sums = weights[:, :1] * taps[:, 0]
+    for tap in (1, 2, 3):
+        sums += weights[:, tap, None] * taps[:, tap]
+    return as_bytes(sums).reshape(pixels.shape)
+
+
+def as_bytes(levels: Array) -> Array:
+    """float32 `levels`, rounded and held within 0 to 255."""
+    import cv2
+
+    rows = levels.reshape(len(levels), -1)
+    return cv2.addWeighted(rows, 1, rows, 0, 0, dtype=cv2.CV_8U).reshape(levels.shape)
 
 
 def look_up(pixels: Array, tables: Array, out: Array) -> None:
@@ -257,6 +285,10 @@ def resize_and_look_up(pixels: Array, mode: str, is_mirrored: bool, tables: Arra
     else:
         pixels = resize(pixels, (height, width), mode)
         native.LOOPS.look_up(pixels[:, ::-1] if is_mirrored else pixels, tables, out)
+
+
+def _as_rgb(fill: Fill) -> tuple[int, ...]:
+    return tuple(min(max(round(level), 0), 255) for level in _per_channel(fill)[:3])
 
 
 def _per_channel(fill: Fill) -> tuple[float, ...]:

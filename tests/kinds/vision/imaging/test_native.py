@@ -103,6 +103,8 @@ def test_a_part_of_a_photo_equals_that_part_of_libjpegs_whole(subsampling, orien
         ("decode_jpeg", (b"", 1, noise(4, 4, 1))),
         ("decode_jpeg", (b"", 1, noise(4, 4, 3), 4, 9, 0, 4)),
         ("decode_jpeg", (b"", 1, noise(4, 4, 3), 0, 4, -1, 4)),
+        ("slide_rows", (noise(4, 4, 3), np.zeros(3, "i"), np.zeros((4, 4), "f"), (0, 0, 0), noise(4, 4, 3))),
+        ("slide_rows", (noise(4, 4, 3), np.zeros(4, "i"), np.zeros((4, 4), "f"), (0, 0, 0), noise(4, 3, 3))),
         ("unfilter_png", (bytes(84), noise(4, 4, 5))),
         ("warp", (noise(4, 4, 3), UNMOVED, [0] * 4, 0, (0, 0, 0), TABLES, np.zeros((3, 2, 7), "f"))),
         ("warp", (noise(4, 4, 3), UNMOVED, [0, 0, -1, 0], 0, (0, 0, 0), TABLES, np.zeros((3, 2, 8), "f"))),

@@ -133,6 +133,20 @@ def test_a_warp_is_declined_or_equals_opencvs_for_any_matrix_and_margins():
     assert 200 < taken < 1200
 
 
+def test_sliding_rows_equals_numpy_for_any_starts(monkeypatch):
+    random = np.random.default_rng(7)
+    for _ in range(500):
+        height, width = random.integers(1, 40, 2)
+        pixels = random.integers(0, 256, (height, width, 3), np.uint8)[:: random.choice([1, -1])]
+        starts, weights = random.integers(-90, 90, height), random.normal(0.25, 0.4, (height, 4)).astype("f")
+        compiled = kernels.slide_rows(pixels, starts, weights, (7, 130, 250))
+        with monkeypatch.context() as patch:
+            patch.setattr(native, "LOOPS", None)
+            assert np.array_equal(compiled, kernels.slide_rows(pixels, starts, weights, (7, 130, 250)))
+    whole = np.full((2, 4), 0.25, "f")
+    assert (kernels.slide_rows(noise(2, 5, 3), np.array([-(2**31), 2**31 - 1]), whole, 9) == 9).all()
+
+
 def png_file(size, channels, stream, extra=()):
     header = struct.pack(">IIBB3x", size[1], size[0], 8, channels - 1)
     chunks = [b"IHDR" + header, b"IDAT" + stream[:9], *extra, b"IDAT" + stream[9:], b"IEND"]

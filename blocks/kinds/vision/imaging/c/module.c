@@ -162,6 +162,31 @@ static PyObject *warp(PyObject *module, PyObject *arguments) {
     return fits ? PyBool_FromLong(is_done) : NULL;
 }
 
+static PyObject *slide_rows(PyObject *module, PyObject *arguments) {
+    PyObject *pixels, *firsts, *shares, *target;
+    uint8_t fill[RGB];
+    if (!PyArg_ParseTuple(arguments, "OOO(bbb)O", &pixels, &firsts, &shares, fill, fill + 1, fill + 2,
+                          &target))
+        return NULL;
+    Py_buffer in = {0}, starts = {0}, weights = {0}, out = {0};
+    int done = view_rgb(pixels, &in) && view(firsts, &starts, PyBUF_C_CONTIGUOUS, "i", 1) &&
+               view(shares, &weights, PyBUF_C_CONTIGUOUS, "f", 2) && view_output(target, &out, RGB) &&
+               require(starts.shape[0] == in.shape[0] && weights.shape[0] == in.shape[0] &&
+                           weights.shape[1] == SLIDE_TAPS && out.len == in.len,
+                       "Expected a start, four weights and an output for each row.");
+    if (done) {
+        PyThreadState *state = unlock_for(in.len);
+        done = slide_rgb(&in, starts.buf, weights.buf, fill, out.buf);
+        lock_again(state);
+        if (!done) PyErr_NoMemory();
+    }
+    PyBuffer_Release(&in);
+    PyBuffer_Release(&starts);
+    PyBuffer_Release(&weights);
+    PyBuffer_Release(&out);
+    return done ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *decode_jpeg(PyObject *module, PyObject *arguments) {
     PyObject *file, *target;
     Window window = {.bottom = PY_SSIZE_T_MAX, .right = PY_SSIZE_T_MAX};
@@ -213,6 +238,7 @@ static PyMethodDef functions[] = {
     {"unfilter_png", unfilter_png, METH_VARARGS, NULL},
     {"resize", resize, METH_VARARGS, NULL},
     {"warp", warp, METH_VARARGS, NULL},
+    {"slide_rows", slide_rows, METH_VARARGS, NULL},
     {"look_up", look_up, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
