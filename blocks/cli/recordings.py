@@ -165,7 +165,7 @@ def _column_of(candidate: Candidate, kind: str, extensions: tuple[str, ...]) -> 
     return None
 
 
-def _unnamed_sentences(candidate: Candidate) -> list[Hashable]:
+def _unnamed_sentences(candidate: Candidate) -> list[int]:
     """The columns of sentences in a table without a header. The last, which is the one written out, comes first."""
     return [
         name

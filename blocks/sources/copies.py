@@ -139,7 +139,7 @@ def samples_in(value: object) -> ArrayLike | None:
         return value.get("array")
     if isinstance(value, tuple | list) and len(value) == 2:
         for samples, rate in (value, value[::-1]):
-            if isinstance(rate, Real) and getattr(samples, "ndim", 0):
+            if isinstance(rate, Real) and getattr(samples, "ndim", 0) > 0:
                 return samples.numpy(force=True) if isinstance(samples, Tensor) else samples
     return None
 

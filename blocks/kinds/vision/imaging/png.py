@@ -47,7 +47,7 @@ def _compressed_rows(data: bytes) -> bytes | None:
         length, kind = _LENGTH_AND_KIND.unpack_from(data, at)
         end = at + _LENGTH_AND_KIND.size + length
         checked = view[end - length - len(kind) : end]
-        if deflate_crc32(checked).to_bytes(_CHECKSUM_BYTES) != data[end : end + _CHECKSUM_BYTES]:
+        if deflate_crc32(checked).to_bytes(_CHECKSUM_BYTES) != data[end : end + _CHECKSUM_BYTES]:  # type: ignore[arg-type]
             return None
         if kind == b"IEND":
             return b"".join(parts) or None

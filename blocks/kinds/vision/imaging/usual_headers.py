@@ -30,7 +30,7 @@ def usual_jpeg(read: ReadAt, start: bytes) -> tuple[int, int, int, list[tuple[in
     window, offset, at = start, 0, 2
     last = len(window) - _LONGEST_SCAN_HEADER
     height = width = components = 0
-    metadata = []
+    metadata: list[tuple[int, bytes]] = []
     while True:
         if at > last:
             offset, at = offset + at, 0
