@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
-from blocks.api.lasting import KeptResults, Lasting
+from blocks.api.persistence import Persistence, PersistentResults
 from blocks.core.errors import BadRow, BadRows, DataError, OnDemand, Problem, StorageError, located
 from blocks.core.extras import MissingExtra
 from blocks.core.options import LoaderOptions
@@ -99,7 +99,7 @@ class Cells:
         progress: str,
         key: Hashable = None,
         in_turn: bool = False,
-        lasting: Lasting | None = None,
+        persistence: Persistence | None = None,
     ) -> list[Result]:
         """`task` of every row, worked out on the workers. Those where it raises `DataError` are refused together.
 
@@ -107,12 +107,12 @@ class Cells:
         `in_turn` keeps to the calling thread, for code that holds the interpreter lock or may not be thread-safe.
 
         Once any block has refused rows, all are fitted again on the rest. A task with a `key` does not run again
-        then, so it has to return all that it finds, and no row's number, as those change. With `lasting`, it
+        then, so it has to return all that it finds, and no row's number, as those change. With `persistence`, it
         does not run in later builds either, if they share a cache folder.
         """
         results = self.visited.get(key)
         if results is None:
-            results = self._sweep(task, 0 if in_turn else self.options.workers, progress, lasting)
+            results = self._sweep(task, 0 if in_turn else self.options.workers, progress, persistence)
             if key is not None:
                 self.visited[key] = results
         if _Failure in map(type, results):
@@ -125,7 +125,7 @@ class Cells:
         return located(self.rows.where(row), detail)
 
     def _sweep(
-        self, task: Callable[[int], object], workers: int, label: str, lasting: Lasting | None
+        self, task: Callable[[int], object], workers: int, label: str, persistence: Persistence | None
     ) -> list[object]:
         def attempt(row: int) -> object:
             try:
@@ -141,13 +141,13 @@ class Cells:
                 return _Failure(f"{type(error).__name__}: {error}")
 
         results: list[object] = [None] * len(self)
-        most = self.options.most_workers if lasting is None else self.options.reads_in_flight
+        most = self.options.most_workers if persistence is None else self.options.reads_in_flight
         chunks = self.rows.chunks() if isinstance(self.values, Streamed) else None
         bounds = None if chunks is None else np.unique(np.searchsorted(self.rows.positions, chunks.bounds))
         runs = None if bounds is None else np.stack([bounds[:-1], bounds[1:]], axis=1)
         result_of: Callable[[int], object] = attempt
-        if lasting is not None and (shelf := current_shelf()) is not None:
-            result_of = kept = KeptResults(attempt, lasting, shelf, len(self))
+        if persistence is not None and (shelf := current_shelf()) is not None:
+            result_of = kept = PersistentResults(attempt, persistence, shelf, len(self))
             runs = kept.plan(bounds, workers, most)
 
         def do(row: int) -> None:

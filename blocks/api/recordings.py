@@ -17,7 +17,7 @@ import numpy as np
 from blocks.api.cells import Cells
 from blocks.api.encoder import Column, RowError
 from blocks.api.findings import BlockData, BlockReport, Chart, spread
-from blocks.api.lasting import Lasting
+from blocks.api.persistence import Persistence
 from blocks.core.errors import BadRows, DataError, StorageError
 from blocks.core.options import IN_MEMORY
 from blocks.core.threads import sweep
@@ -183,7 +183,9 @@ class RecordingColumn(Column, Generic[Other, Header]):
         return as_blob(value) if isinstance(value, str | bytes | Blob) and value != "" else None
 
     def _read_headers(self, cells: Cells, reading: str) -> list[Header]:
-        lasting = None if self._is_lazy else Lasting(f"{self.noun} {reading}", self._file, self.header_type)
+        persistence = (
+            None if self._is_lazy else Persistence(f"{self.noun} {reading}", self._file, self.header_type)
+        )
         try:
             headers = cells.visit(
                 lambda row: self._header(self.source(row)),
@@ -191,7 +193,7 @@ class RecordingColumn(Column, Generic[Other, Header]):
                 "",
                 progress="Reading headers",
                 key=type(self),
-                lasting=lasting,
+                persistence=persistence,
             )
         except BadRows as error:
             unread = (self._values[row] for row in error.rows if self._is_settled)

@@ -7,7 +7,8 @@ from pathlib import Path
 import webencodings
 
 from blocks.cli.arguments import Arguments, UsageError
-from blocks.cli.plan import IMAGE_SIZE, Call, Plan, files_by_split, left_out, unlisted_images
+from blocks.cli.passed_over import left_out, unlisted_images
+from blocks.cli.plan import IMAGE_SIZE, Call, Plan, files_by_split
 from blocks.core.errors import counted, excerpt, listing
 from blocks.factories.detection import DetectionDataLoaders
 from blocks.factories.tags import TagDataLoaders

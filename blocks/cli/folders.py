@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from blocks.cli.arguments import Arguments, UsageError
-from blocks.cli.plan import DRAWN, IMAGE_SIZE, Call, Plan, beside_classes, named_after_images
+from blocks.cli.passed_over import beside_classes, named_after_images
+from blocks.cli.plan import DRAWN, IMAGE_SIZE, Call, Plan
 from blocks.core.errors import DataError, excerpt, listing
 from blocks.datablock import DataBlock
 from blocks.dataloaders import DataLoaders

@@ -16,7 +16,7 @@ from pkgutil import iter_modules
 from typing import TYPE_CHECKING
 
 from blocks.cli import annotations, folders, tables
-from blocks.cli.arguments import Arguments, UsageError
+from blocks.cli.arguments import TABLE_OPTIONS, Arguments, UsageError
 from blocks.cli.plan import Plan
 from blocks.core.errors import DataError, DataWarning, excerpt
 from blocks.formats.tables import format_of, read_table
@@ -74,7 +74,7 @@ class Candidate:
 
     def read_table(self) -> "DataFrame":
         """Some rows, or the reason why there are none."""
-        reading = {name: self.given.values[name] for name in _READING if name in self.given}
+        reading = {name: self.given.values[name] for name in TABLE_OPTIONS if name in self.given}
         reading |= {"header": None} if reading.get("header") == "none" else {}
         table = sample_of(read_table(self.path, **reading))
         return table.iloc[:: len(table) // _ROWS_SAMPLED + 1]
@@ -117,7 +117,6 @@ _BY_SUFFIX = {
 # A table's folder may hold a few plots.
 _FEW_IMAGES = 10
 _SELF_CONTAINED = {"parquet", "arrow", "tar"}
-_READING = ("delimiter", "header", "encoding", "quoting", "decimal", "sheet")
 _ROWS_SAMPLED = 1000
 
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, ClassVar
 
 from blocks.cli.arguments import Arguments, column, count
 from blocks.cli.formats import Candidate, Format
-from blocks.cli.plan import Call, Plan, files_by_split, left_out
+from blocks.cli.passed_over import left_out
+from blocks.cli.plan import Call, Plan, files_by_split
 from blocks.factories.language import ChatDataLoaders, LMDataLoaders, PreferenceDataLoaders
 from blocks.factories.text_pairs import QADataLoaders
 from blocks.formats.tables import format_of, read_table

@@ -11,7 +11,8 @@ from blocks.cli.arguments import TABLE_OPTIONS, Arguments, UsageError, column, c
 from blocks.cli.columns import folders_near
 from blocks.cli.folders import require_folder, split_folders
 from blocks.cli.formats import Candidate, Format
-from blocks.cli.plan import IMAGE_SIZE, Call, Plan, beside_classes
+from blocks.cli.passed_over import beside_classes
+from blocks.cli.plan import IMAGE_SIZE, Call, Plan
 from blocks.core.errors import excerpt, listing
 from blocks.datablock import DataBlock
 from blocks.dataloaders import DataLoaders

@@ -13,16 +13,8 @@ from blocks.api.findings import Case, Finding
 from blocks.cli import annotations, columns
 from blocks.cli.arguments import Arguments, UsageError, flag
 from blocks.cli.columns import Name
-from blocks.cli.plan import (
-    DRAWN,
-    IMAGE_SIZE,
-    Call,
-    Plan,
-    SplitTable,
-    files_by_split,
-    left_out,
-    unlisted_images,
-)
+from blocks.cli.passed_over import left_out, unlisted_images
+from blocks.cli.plan import DRAWN, IMAGE_SIZE, Call, Plan, SplitTable, files_by_split
 from blocks.core.errors import DataError, counted, excerpt, listing
 from blocks.factories.base import decimal_for
 from blocks.factories.images import ImageDataLoaders

@@ -34,7 +34,7 @@ def read(monkeypatch):
         return header(opening, blob)
 
     monkeypatch.setattr(Opening, "header", counting)
-    monkeypatch.setattr("blocks.api.lasting._LEAST_ROWS_PER_ENTRY", 2)
+    monkeypatch.setattr("blocks.api.persistence._LEAST_ROWS_PER_ENTRY", 2)
     return names
 
 

@@ -22,7 +22,7 @@ from blocks.api.cells import Cells
 from blocks.api.display import Drawing
 from blocks.api.encoder import Column, Encoder, Predicted
 from blocks.api.findings import UNREAD, BlockData, BlockReport, Chart, Colour, key_of
-from blocks.api.lasting import Lasting
+from blocks.api.persistence import Persistence
 from blocks.api.predictions import per_sample, threshold, wrong_shape
 from blocks.core.checks import bad_value, require_callable, require_whole
 from blocks.core.errors import DataError, StorageError, excerpt, listing
@@ -210,13 +210,13 @@ class MaskReading:
             return f"{images.name(row)} {None if sizes is None else sizes[row].tolist()}"
 
         check = partial(self._check, masks, images, sizes)
-        lasting = (
+        persistence = (
             None
             if self.opening.reader or masks.is_lazy
-            else Lasting(repr(self), masks.file, _SoundMask, image_of)
+            else Persistence(repr(self), masks.file, _SoundMask, image_of)
         )
         checked = cells.visit(
-            check, _UNREAD.problem, _UNREAD.fix, progress="Checking masks", key=self, lasting=lasting
+            check, _UNREAD.problem, _UNREAD.fix, progress="Checking masks", key=self, persistence=persistence
         )
         faults = Faults()
         for row, each in enumerate(checked):

@@ -17,7 +17,7 @@ import torch
 
 from blocks.api.cells import Cells
 from blocks.api.encoder import Column, RowError
-from blocks.api.lasting import Lasting
+from blocks.api.persistence import Persistence
 from blocks.core.errors import BadRows, DataError
 from blocks.core.options import IN_MEMORY
 from blocks.core.tags import saved_as
@@ -195,7 +195,7 @@ class Pictures:
             self._read_headers(cells)
 
     def _read_headers(self, cells: Cells) -> None:
-        lasting = None if self.opening.reader else Lasting(repr(self.opening), self.file, Header)
+        persistence = None if self.opening.reader else Persistence(repr(self.opening), self.file, Header)
         try:
             self.headers = cells.visit(
                 self._read_header,
@@ -203,7 +203,7 @@ class Pictures:
                 "",
                 progress="Reading headers",
                 key=self.opening,
-                lasting=lasting,
+                persistence=persistence,
             )
         except BadRows as error:
             unread = (value_at(self._values, row) for row in error.rows)
@@ -269,7 +269,7 @@ class PictureColumn(PixelColumn):
             raise DataError(f"{cells.name}: the first image {why}")
         self.holds_pixels = self.pictures.is_lazy or (opening.reader is not None and self.sizes is None)
         self._cache = self._choose_cache(cells, opening)
-        self._is_lasting = isinstance(self._cache, FolderCache)
+        self._is_persistent = isinstance(self._cache, FolderCache)
         self._reader_files = None if opening.reader is None or self._cache is None else _files_in(cells)
         self._built_ns = time.time_ns()
         self._changed: dict[int, tuple[Stamp, Header]] = {}
@@ -337,8 +337,8 @@ class PictureColumn(PixelColumn):
             return self._decode(row, header, size, picture, window)
         key: Hashable = row, size
         version: Hashable = stamp
-        if self._is_lasting and file is not None and stamp is not None:
-            key, version = self._lasting_key(file, header, size), version_of(stamp)
+        if self._is_persistent and file is not None and stamp is not None:
+            key, version = self._persistent_key(file, header, size), version_of(stamp)
         if (pixels := cache.get(key, version)) is None:
             if window and not cache.has_room(size[0] * size[1] * header.channels):
                 return self._decode(row, header, size, picture, window)
@@ -352,7 +352,7 @@ class PictureColumn(PixelColumn):
             self._is_cached[row] = True
         return pixels[window] if window else pixels
 
-    def _lasting_key(self, file: Blob, header: Header, size: Size) -> str:
+    def _persistent_key(self, file: Blob, header: Header, size: Size) -> str:
         """As version 1 of the cache's format spells it."""
         return f"{self.decoder_key}\n{header.orientation} {size[0]} {size[1]}{header.variant}\n{file.key}"
 

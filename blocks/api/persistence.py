@@ -19,7 +19,7 @@ _USUAL_ENTRIES = 1024
 
 
 @dataclass(frozen=True)
-class Lasting:
+class Persistence:
     """Says that a task runs none of the user's code, and that its result follows from one file's bytes."""
 
     name: str
@@ -32,15 +32,17 @@ class Lasting:
     """What shapes the result of one row alone, such as the size of a mask's image."""
 
 
-class KeptResults:
+class PersistentResults:
     """A task that takes its results from a shelf, and puts them there, for a run of rows at a time.
 
     Each process goes through the runs in an order of its own, and looks for each just before it would start on
     it. So ranks that share a folder share the work, and none waits for another.
     """
 
-    def __init__(self, task: Callable[[int], object], lasting: Lasting, shelf: Shelf, count: int) -> None:
-        self._task, self._lasting, self._shelf = task, lasting, shelf
+    def __init__(
+        self, task: Callable[[int], object], persistence: Persistence, shelf: Shelf, count: int
+    ) -> None:
+        self._task, self._persistence, self._shelf = task, persistence, shelf
         self._files = np.zeros(count, np.uint64)
         """A hash of each row's file and its version, or 0 if it has none."""
         self._lock = threading.Lock()
@@ -54,11 +56,11 @@ class KeptResults:
         starts = {0, count}
 
         def look(row: int) -> None:
-            if (blob := self._lasting.blob(row)) is not None and (stamp := blob.stamp()):
+            if (blob := self._persistence.blob(row)) is not None and (stamp := blob.stamp()):
                 wait_until_settled(stamp)
                 name = xxh3_64_intdigest(blob.key.encode(errors="surrogatepass"))
                 self._files[row] = xxh3_64_intdigest(
-                    ascii((version_of(stamp), self._lasting.given(row))).encode(), seed=name
+                    ascii((version_of(stamp), self._persistence.given(row))).encode(), seed=name
                 )
                 # The names say where a run starts, so a file that comes or goes changes only its own run.
                 if not name % usual:
@@ -75,7 +77,7 @@ class KeptResults:
             run = self._open.get(number) or self._open.setdefault(number, self._fetched(start, stop))
         if (result := run.results[row - start]) is None:
             result = self._task(row)
-            if self._files[row] and isinstance(result, self._lasting.type):
+            if self._files[row] and isinstance(result, self._persistence.type):
                 run.results[row - start], run.has_news = result, True
         with self._lock:
             run.left -= 1
@@ -85,9 +87,9 @@ class KeptResults:
         return result
 
     def _fetched(self, start: int, stop: int) -> "_Run":
-        kind = self._lasting.type
+        kind = self._persistence.type
         files = xxh3_128_hexdigest(self._files[start:stop].tobytes())
-        key = f"{self._lasting.name}\n{list(get_annotations(kind))}\n{files}"
+        key = f"{self._persistence.name}\n{list(get_annotations(kind))}\n{files}"
         if (stored := self._shelf.get(key)) is None:
             return _Run(key, [None] * (stop - start), stop - start)
         results = msgspec.msgpack.decode(stored, type=list[kind | None])  # type: ignore[valid-type]
