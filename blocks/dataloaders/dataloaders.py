@@ -191,7 +191,7 @@ def load(file: FilePath, *, functions: Mapping[str, object] | None = None) -> "S
     The file holds only the names of your own code. Each call asks for the code that it needs:
 
     - `load` needs the transforms that run in validation, an input's `reader`, `type_tfms` or `Block`, and any
-      `Encoder` of your own.
+      `Encoder` or `RenderOptions` of your own.
     - `test_dl` needs `get_x`, unless it is given another, or bare inputs in place of rows or tuples. For a folder
       it needs `get_items`.
     - `test_dl(..., with_labels=True)` needs `get_y`, and a target's `reader`, `type_tfms` or `Block`.
