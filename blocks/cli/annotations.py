@@ -6,7 +6,7 @@ from pathlib import Path
 
 import webencodings
 
-from blocks.cli.arguments import Arguments, UsageError
+from blocks.cli.arguments import Arguments, UsageError, flag
 from blocks.cli.passed_over import left_out, unlisted_images
 from blocks.cli.plan import IMAGE_SIZE, Call, Plan, files_by_split
 from blocks.core.errors import counted, excerpt, listing
@@ -69,7 +69,7 @@ def plan_coco(path: Path, given: Arguments) -> Plan:
     return Plan(
         "boxes in COCO",
         Call(DetectionDataLoaders.from_coco, path, size=IMAGE_SIZE, **keywords),
-        facts,
+        facts | _unchecked(given),
         unlisted_images(found.files, files[0].name if len(files) == 1 else "the set"),
     )
 
@@ -93,9 +93,13 @@ def plan_yolo(path: Path, given: Arguments) -> Plan:
         and all(found != absolute(root / entry) for root in config.roots)
     }
     keywords = given.keywords(*_OPTIONS) | _instance_keywords(given)
-    return Plan(
-        "boxes in YOLO", Call(DetectionDataLoaders.from_yolo, path, size=IMAGE_SIZE, **keywords), moved
-    )
+    call = Call(DetectionDataLoaders.from_yolo, path, size=IMAGE_SIZE, **keywords)
+    return Plan("boxes in YOLO", call, moved | _unchecked(given))
+
+
+def _unchecked(given: Arguments) -> dict[str, str]:
+    flags = [flag(name) for name in ("instance_masks", "keypoints") if name not in given]
+    return {"Not checked": f"what {' and '.join(flags)} would load, if the set has it"} if flags else {}
 
 
 def _instance_keywords(given: Arguments) -> dict[str, object]:

@@ -109,6 +109,7 @@ def parser(formats: Sequence[str], options: Mapping[str, Mapping[str, Any]]) -> 
     check = top.add_subparsers(dest="command", required=True).add_parser(
         "check",
         help=_ABOUT,
+        usage="blocks check PATH [options]; --help lists them",
         description=_ABOUT,
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,

@@ -55,7 +55,7 @@ _SHARED = {
 def _plan_sounds(path: Path, given: Arguments) -> Plan:
     keywords = {"rate": _USUAL_RATE} | given.keywords("rate", "duration", "channels", "max_duration")
     if not _is_folder_of(candidate := Candidate(path, given), AUDIO_EXTENSIONS) and candidate.is_table:
-        texts = [name for name in candidate.columns if _TRANSCRIPT.fullmatch(str(name))]
+        texts: Sequence[Hashable] = [name for name in candidate.columns if _TRANSCRIPT.fullmatch(str(name))]
         texts = texts or _unnamed_sentences(candidate)
         if "text_col" in given or (texts and "label_col" not in given):
             if "tokenizer" not in given:

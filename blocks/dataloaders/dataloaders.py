@@ -294,7 +294,7 @@ class DataLoaders(FittedLoaders, FastaiLoaders):
 
     def __repr__(self) -> str:
         splits = (
-            f"{name}={len(each.dataset)}"
+            f"{name}={each.dataset._size()}"
             for name, each in zip(("train", "valid", "test"), self, strict=False)
         )
         return f"{type(self).__name__}({', '.join(splits)}, bs={self.bs})"

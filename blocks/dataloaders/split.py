@@ -28,7 +28,11 @@ class Split(FastaiSplit):
 
     def __repr__(self) -> str:
         names = self._pipeline.names[: len(self._dataset.table.columns)]
-        return f"Split({len(self)} samples of {', '.join(names)})"
+        return f"Split({self._size()} samples of {', '.join(names)})"
+
+    def _size(self) -> str:
+        samples = len(self._dataset.samples)
+        return f"{len(self)} packs of {samples}" if len(self) < samples else str(len(self))
 
     @property
     def items(self) -> Any:

@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 from blocks.cli import main
+from examples.samples.shapes import write_shapes
 from tests.reports import cases, chart, command, facts, run_code, save_noise
 
 pytestmark = pytest.mark.filterwarnings("ignore::blocks.DataWarning")
@@ -399,3 +400,13 @@ def test_a_bucket_is_read_with_keys_that_no_report_shows(here, capsys, s3):
 def test_storage_options_that_are_no_json_are_not_repeated(here, capsys):
     assert main(["check", ".", "--storage-options", '{"secret": hunter2}']) == 2
     assert "hunter2" not in capsys.readouterr().err
+
+
+def test_masks_of_instances_are_checked_on_request_and_the_report_says_so(here, capsys):
+    write_shapes(here / "set")
+    coco = json.loads((file := here / "set" / "coco.json").read_text())
+    coco["annotations"][0]["segmentation"] = [[1, 2, 3]]
+    file.write_text(json.dumps(coco))
+    status, report = command(capsys, str(file))
+    assert status == 0 and "what --instance-masks and --keypoints would load" in json.dumps(report)
+    assert command(capsys, str(file), "--instance-masks")[0] == 1

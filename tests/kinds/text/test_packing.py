@@ -41,6 +41,7 @@ def test_packs_are_full_hold_each_sample_once_and_are_made_anew(packed, smol):
         assert sorted(each for pack in packs for each in pack) == alone
         assert count == -(-len(packs) // 8) and sum(map(len, alone)) >= 0.98 * 512 * len(packs)
     assert not any(pack in first for pack in second)
+    assert f"train={len(first)} packs of {len(alone)}," in repr(dls)
 
 
 def test_a_packed_epoch_resumes(packed):
