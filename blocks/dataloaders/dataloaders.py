@@ -28,7 +28,7 @@ from blocks.pipeline.build import bind_new, refit
 from blocks.pipeline.dataset import Role
 from blocks.pipeline.pipeline import Pipeline
 from blocks.pipeline.saving.container import Json, from_document, read, to_document
-from blocks.pipeline.saving.packing import Packing, is_ours, save, unpack
+from blocks.pipeline.saving.packing import Packed, is_ours, save, unpack
 from blocks.sources.source import Getter
 
 # What keeps a test loader ordered, complete and unsharded.
@@ -239,9 +239,9 @@ class SavedLoaders(FittedLoaders):
         return _unpickle, (to_document(content), functions)
 
     @classmethod
-    def _of(cls, packing: Packing) -> Self:
-        functions = {name: each for name, each in packing.functions.items() if not is_ours(each)}
-        return cls(packing.content, functions, _EXPORT)
+    def _of(cls, packed: Packed) -> Self:
+        functions = {name: each for name, each in packed.functions.items() if not is_ours(each)}
+        return cls(packed.content, functions, _EXPORT)
 
     @property
     def _pipeline(self) -> Pipeline:
@@ -384,8 +384,8 @@ class DataLoaders(FittedLoaders, FastaiLoaders):
         for loader in self:
             loader._options = replace(loader._options, device=device)
 
-    def _packed(self) -> Packing:
-        return Packing(self._pipeline, self.valid.bs, self._options.seed)
+    def _packed(self) -> Packed:
+        return Packed(self._pipeline, self.valid.bs, self._options.seed)
 
     def _add_batch_tfms(self, transforms: object) -> None:
         pipeline = self._pipeline.adding(read_transforms(transforms, "batch"))

@@ -55,15 +55,30 @@ def _named_renderer(layout: Layout, block: int) -> type[_AnyRenderer] | None:
 
 
 def _share_out(layout: Layout) -> dict[type[_AnyRenderer], Layout]:
-    """Each renderer with its own options and transforms. The first gets the transforms that any could take."""
+    """Each renderer with its own options and transforms."""
     named = [_named_renderer(layout, block) for block in range(len(layout.specs))]
     renderers = list(dict.fromkeys(filter(None, named)))
     if not renderers:
         return {ArrayRenderer: layout} if layout.item_tfms or layout.batch_tfms else {}
 
-    def takes(renderer: type[_AnyRenderer], transform: Transform, is_first: bool) -> bool:
+    def takes(renderer: type[_AnyRenderer], transform: Transform, takes_any: bool) -> bool:
         kind = unwrapped(transform)._renderer
-        return is_first if kind is None else kind in (renderer.kind, *renderer.also_takes)
+        return takes_any if kind is None else kind in (renderer.kind, *renderer.also_takes)
+
+    def share_of(renderer: type[_AnyRenderer], stage: str) -> tuple[Transform, ...]:
+        """A transform that fits any kind goes to the one kind of input that has no list of its own."""
+        transforms: tuple[Transform, ...] = getattr(layout, stage)
+        inputs = zip(named[: layout.n_inp], layout.options, strict=False)
+        users = list(dict.fromkeys(kind for kind, own in inputs if kind and getattr(own, stage) is None))
+        for each in map(unwrapped, transforms):
+            if len(users) > 1 and each._renderer is None and not isinstance(each, BatchMix):
+                raise DataError(
+                    f"{each._name} in `{stage}` could be meant for the {users[0].kind} or the {users[1].kind} "
+                    f"input. Give it to the block that it is for, as that block's own `{stage}=`."
+                )
+        return tuple(
+            each for each in transforms if takes(renderer, each, renderer is (users or renderers)[0])
+        )
 
     for transform in (*layout.item_tfms, *layout.batch_tfms):
         if not any(takes(each, transform, True) for each in renderers):
@@ -81,10 +96,10 @@ def _share_out(layout: Layout) -> dict[type[_AnyRenderer], Layout]:
             options=[
                 own if kind is renderer else None for kind, own in zip(named, layout.options, strict=True)
             ],
-            item_tfms=tuple(each for each in layout.item_tfms if takes(renderer, each, place == 0)),
-            batch_tfms=tuple(each for each in layout.batch_tfms if takes(renderer, each, place == 0)),
+            item_tfms=share_of(renderer, "item_tfms"),
+            batch_tfms=share_of(renderer, "batch_tfms"),
         )
-        for place, renderer in enumerate(renderers)
+        for renderer in renderers
     }
 
 

@@ -28,6 +28,8 @@ from blocks import (
     DataBlock,
     DataError,
     Flip,
+    ImageBlock,
+    IndexSplitter,
     MelSpectrogram,
     Normalize,
     SpecAugment,
@@ -416,3 +418,19 @@ def test_the_summary_shows_the_item_transforms_of_a_video_and_of_its_sound(root,
         "decode audio float32 [2000]",
         "halved audio float32 [1000]",
     ]
+
+
+def test_normalize_beside_two_kinds_of_input_goes_to_the_one_that_is_left_or_is_refused():
+    rows = [((np.full(800, 0.25, np.float32), 8000), np.full((4, 4, 3), 255, np.uint8))] * 2
+
+    def batch(**own):
+        blocks = AudioBlock(8000, 0.1, **own), ImageBlock(4)
+        declared = DataBlock(blocks, n_inp=2, batch_tfms=Normalize(0.5, 0.25), splitter=IndexSplitter([]))
+        return declared.dataloaders(rows, bs=2).one_batch()
+
+    with pytest.raises(
+        DataError, match="Normalize in `batch_tfms` could be meant for the audio or the image"
+    ):
+        batch()
+    sounds, images = batch(batch_tfms=[])
+    assert (sounds.unique().tolist(), images.unique().tolist()) == ([0.25], [2.0])

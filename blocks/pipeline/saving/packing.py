@@ -112,7 +112,7 @@ _LONGEST_INLINE = 1000
 _OWN_BASES: dict[str, type] = {"own class": Block, "own encoder": Encoder, "own options": RenderOptions}
 
 
-class Packing:
+class Packed:
     """`content` is the packed pipeline. `owns` and `functions` are what it only names, by name."""
 
     def __init__(self, pipeline: Pipeline, bs: int, seed: int | None) -> None:
@@ -249,10 +249,10 @@ def _only_makes_floats(transform: Transform) -> bool:
     return bool(transform.function.scale) and transform.function.dtype is torch.float32
 
 
-def save(packing: Packing, file: Path) -> None:
+def save(packed: Packed, file: Path) -> None:
     """Write the file, and name the user's own code that inference will need beside it."""
-    write(packing.content, file)
-    if needed := [own for own in packing.owns.values() if own.need in (Need.INPUTS, Need.ROWS)]:
+    write(packed.content, file)
+    if needed := [own for own in packed.owns.values() if own.need in (Need.INPUTS, Need.ROWS)]:
         warn(
             f"{excerpt(file)} is saved, but a saved file never holds code, and inference needs some of yours:\n"
             + how_to_supply(needed, str(file))
