@@ -172,15 +172,15 @@ SHIFTS static INLINED size_t skip_rest(const uint8_t *chunk, Cursor cursor, cons
     size_t position = cursor.position + cursor.bits, at = 0, skip;
     uint64_t window = cursor.window << cursor.bits;
     for (;;) {
-        /* The bits of one peek last for two skips and the look after them. */
-        for (;;) {
-            skip = skips[window >> (64 - SKIP_LOOK)];
-            window = peek(chunk, position);
-            if (at + (skip >> SKIP_BITS) >= LAST) break;
-            at += skip >> SKIP_BITS, position += skip & bits_mask, window <<= skip & bits_mask;
-            skip = skips[window >> (64 - SKIP_LOOK)];
-            if (at + (skip >> SKIP_BITS) >= LAST) break;
-            at += skip >> SKIP_BITS, position += skip & bits_mask, window <<= skip & bits_mask;
+        skip = skips[window >> (64 - SKIP_LOOK)];
+        window = peek(chunk, position);
+        while (at + (skip >> SKIP_BITS) < LAST) {
+            const size_t bits = skip & bits_mask;
+            at += skip >> SKIP_BITS;
+            skip = skips[window << bits >> (64 - SKIP_LOOK)];
+            /* The bits of one peek last for two skips and the look after them, so no look waits for one. */
+            window = peek(chunk, position) << bits;
+            position += bits;
         }
         const size_t end = at + (skip >> SKIP_BITS);
         if ((end == LAST) | (end - SKIP_TO_END < LAST)) return position + (skip & bits_mask);
@@ -227,6 +227,25 @@ typedef struct {
     int needs_all;
 } Slot;
 
+SHIFTS static INLINED int read_slots(Scan *scan, const Slot *slots, const Slot *end, ptrdiff_t count,
+                                     int may_skip) {
+    for (ptrdiff_t unit = 0; unit < count; unit++) {
+        if (scan->restart_interval) {
+            if (!scan->units_left && !restart(scan)) return 0;
+            scan->units_left--;
+        }
+        if (!scan->is_at_marker && scan->filled - scan->position / 8 < LONGEST_UNIT) top_up(scan);
+        size_t position = scan->position;
+        for (const Slot *slot = slots; slot < end; slot++) {
+            int16_t *block = slot->block[unit * slot->stride].values;
+            position = read_block(scan->chunk, position, slot->track, block, !may_skip || slot->needs_all);
+            if (position > scan->filled * 8) return 0;
+        }
+        scan->position = position;
+    }
+    return 1;
+}
+
 /* If it `keeps` them, the units go into the planes' blocks, which hold zeros. */
 SHIFTS int read_units(Scan *scan, const Plane planes[COMPONENTS], ptrdiff_t count, int keeps) {
     Slot slots[MOST_BLOCKS], *end = slots;
@@ -239,19 +258,6 @@ SHIFTS int read_units(Scan *scan, const Plane planes[COMPONENTS], ptrdiff_t coun
                                         plane->blocks_across, plane->side > 1}
                                : (Slot){scan->tracks + c, &unused, 0, 0};
     }
-    for (ptrdiff_t unit = 0; unit < count; unit++) {
-        if (scan->restart_interval) {
-            if (!scan->units_left && !restart(scan)) return 0;
-            scan->units_left--;
-        }
-        if (!scan->is_at_marker && scan->filled - scan->position / 8 < LONGEST_UNIT) top_up(scan);
-        size_t position = scan->position;
-        for (const Slot *slot = slots; slot < end; slot++) {
-            int16_t *block = slot->block[unit * slot->stride].values;
-            position = read_block(scan->chunk, position, slot->track, block, slot->needs_all);
-            if (position > scan->filled * 8) return 0;
-        }
-        scan->position = position;
-    }
-    return 1;
+    /* No plane is reduced more than luma. Without skips, the loop is compiled apart, and is faster. */
+    return slots->needs_all ? read_slots(scan, slots, end, count, 0) : read_slots(scan, slots, end, count, 1);
 }
