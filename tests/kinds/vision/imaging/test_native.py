@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from blocks import Flip, ImageDataLoaders, Normalize, RandomResizedCrop, Resize, aug_transforms
+from blocks.io import cache
 from blocks.kinds.vision.imaging import native
 from blocks.kinds.vision.imaging.decode import ImageDecoder
 from blocks.kinds.vision.imaging.header import read_header
@@ -148,3 +149,18 @@ def test_batches_are_the_same_without_the_loops(item_tfm, warps, tmp_path, monke
     compiled = first_batch()
     monkeypatch.setattr(native, "LOOPS", None)
     assert torch.equal(first_batch(), compiled)
+
+
+def test_crops_are_the_same_whether_the_cache_is_off_full_or_used(tmp_path, monkeypatch):
+    files = [tmp_path / f"{index}.jpg" for index in range(6)]
+    for index, file in enumerate(files):
+        file.write_bytes(encoded(noise(90 + 37 * index, 211, 3), "JPEG"))
+
+    def batch(choice):
+        options = {"valid_pct": 0, "item_tfms": RandomResizedCrop(32), "seed": 1, "cache": choice}
+        return ImageDataLoaders.from_lists(tmp_path, files, list("ababab"), **options).one_batch()[0]
+
+    of_whole_photos = batch("auto")
+    assert torch.equal(batch(False), of_whole_photos)
+    monkeypatch.setattr(cache, "BUDGET", cache.Budget(0))
+    assert torch.equal(batch("auto"), of_whole_photos)
