@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from benchmarks import image_data
 from benchmarks.batches import Layout
 from benchmarks.race import Side, Target, race, tabulate
-from benchmarks.results import Result
+from benchmarks.results import Check, Result
 from benchmarks.samples import SIZE, Epoch, Sample
 from benchmarks.settings import Settings
 
@@ -21,13 +21,15 @@ class Task:
     bs: int = 64
     cached_rows: int = 1024
     """The cached side's epoch is shorter than the others', since it must be read whole before timing."""
+    over_decoding: float | None = None
+    """The most time that it should take, as a multiple of decoding alone."""
 
 
 TASKS = {
-    "photos": Task("RandomResizedCrop(224) and a flip", 3, 10),
-    "recipe": Task("Resize(460) and aug_transforms(size=224, min_scale=0.75)", 15, 40),
-    "large": Task("Resize(224)", 2.8, 100, bs=32, cached_rows=256),
-    "segmentation": Task("a squish to 224 and aug_transforms()", 2.5, 10, bs=32),
+    "photos": Task("RandomResizedCrop(224) and a flip", 3, 22, over_decoding=1.25),
+    "recipe": Task("Resize(460) and aug_transforms(size=224, min_scale=0.75)", 15, 40, over_decoding=1.5),
+    "large": Task("Resize(224)", 2.8, 100, bs=32, cached_rows=256, over_decoding=1.25),
+    "segmentation": Task("a squish to 224 and aug_transforms()", 4.5, 10, bs=32),
     "detection": Task("a squish to 224 and aug_transforms()", 3, 10, bs=32),
 }
 
@@ -51,9 +53,9 @@ def run(task: str, settings: Settings) -> Result:
         sides.append(Side("libjpeg-only", "decode_only.LibjpegFiles", {"epoch": epoch}, None))
     result = Result(task, f"{len(samples)} files of {origin}, {details.transforms}, batches of {epoch.bs}")
     timings = race(result, sides, epoch.bs, settings)
-    if {"blocks", "decode-only"} <= timings.keys():
+    if details.over_decoding and {"blocks", "decode-only"} <= timings.keys():
         ratio = timings["decode-only"].rate / timings["blocks"].rate
-        result.notes.append(f"blocks takes {ratio:.2f}x the time of decoding alone; the aim is 1.25x.")
+        result.checks.append(Check("time / decoding alone", ratio, details.over_decoding, at_most=True))
     return tabulate(result, timings, "images", targets)
 
 
