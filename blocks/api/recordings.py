@@ -94,6 +94,13 @@ class RecordingColumn(Column, Generic[Other, Header]):
         """For a kind in which a path may name something other than a file."""
         return value
 
+    def clip_start(self, row: int, place: float, file: Blob, seconds: float) -> float | None:
+        """When the row's window at `place` starts on the clock of `file`, if it is from there and about this long.
+
+        Windows of other tracks of that file then start with it.
+        """
+        return None
+
     def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:
         raise TypeError(f"A {self.noun} reaches a batch through its renderer.")
 

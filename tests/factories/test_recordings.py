@@ -324,6 +324,40 @@ def test_a_sound_and_its_video_show_the_same_time_in_training(order, tmp_path):
     assert times[:, 0].tolist() == pytest.approx(starts, abs=0.11) and np.ptp(starts) > 2
 
 
+def write_film(file, sound_from, sound_until):
+    """Six seconds of numbered frames, and a sound whose level is an eighth of the time on the file's clock."""
+    with av.open(write_video(file.with_name("mute.mp4"), 60)) as mute, av.open(file, "w") as film:
+        picture, sound = film.add_stream_from_template(mute.streams.video[0]), film.add_stream("flac", 8000)
+        sound.layout = "mono"
+        for packet in mute.demux():
+            if packet.dts is not None:
+                packet.stream = picture
+                film.mux(packet)
+        ticks = np.arange(sound_from * 8000, sound_until * 8000)
+        frame = av.AudioFrame.from_ndarray((ticks / 64000 * 32768).astype(np.int16)[None], "s16", "mono")
+        frame.sample_rate, frame.pts = 8000, int(ticks[0])
+        film.mux([*sound.encode(frame), *sound.encode()])
+    return file
+
+
+@pytest.mark.parametrize("suffix", [".mkv", ".mp4"])
+@pytest.mark.parametrize("track", [(0, 6), (0, 3), (2.5, 6), (0, 7.9), (2.8, 3.3)])
+def test_a_films_sound_is_that_of_its_clip_however_long_its_track_is(track, suffix, tmp_path):
+    film = write_film(tmp_path / f"a{suffix}", *track)
+    declared = DataBlock(
+        (VideoBlock((48, 80), 10, 10), AudioBlock(8000, 1)), n_inp=2, splitter=IndexSplitter([0])
+    )
+    dls = declared.dataloaders([(film, film)] * 25, bs=24, seed=0, device="cpu")
+    for clips, sounds in (dls.train.one_batch(), dls.valid.one_batch()):
+        for frames, sound in zip(numbers_in(clips), sounds, strict=True):
+            for frame, heard in zip(frames, (8 * sound[::800]).tolist(), strict=True):
+                shown_from, shown_until = frame / 10 - 0.02, frame / 10 + 0.12
+                if track[0] < shown_from and shown_until < track[1]:
+                    assert shown_from < heard < shown_until
+                elif shown_until < track[0] or track[1] < shown_from:
+                    assert heard == 0
+
+
 @pytest.mark.parametrize("form", ["pair", "record", "parquet", "frames", "frames.zip"])
 def test_copies_of_arrays_and_of_folders_of_frames_stay_in_one_split(form, root, tmp_path):
     if form.startswith("frames"):

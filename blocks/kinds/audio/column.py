@@ -84,10 +84,10 @@ class AudioColumn(RecordingColumn[Samples, SoundHeader]):
         window = "" if form.window else ", or take a window of each sound with `duration`"
         return over_limit(header.seconds, limit, window)
 
-    def length(self, header: SoundHeader) -> int:
+    def length(self, header: SoundHeader, start: int = 0) -> int:
         """How many samples a batch gets of it."""
-        whole = header.length_at(self.form.rate)
-        return min(whole, self.form.window or whole)
+        rest = max(header.length_at(self.form.rate) - start, 1)
+        return min(rest, self.form.window or rest)
 
     def slack(self, header: SoundHeader) -> int:
         """The last sample at which its window can start."""
@@ -99,7 +99,13 @@ class AudioColumn(RecordingColumn[Samples, SoundHeader]):
         A long sound is decoded in fixed parts, whatever the window, so that a cached batch equals an uncached one.
         """
         form, whole = self.form, sound.header.length_at(self.form.rate)
-        stop, window = start + self.length(sound.header), form.window or whole
+        stop, window = start + self.length(sound.header, start), form.window or whole
+        if not 0 <= start < whole:
+            # The picture of its film has started earlier, or goes on for longer.
+            padded = np.zeros((form.channels, stop - start), np.float32)
+            if start < 0 < stop:
+                padded[:, -start:] = self.samples(sound, 0)[:, :stop]
+            return padded
         size = whole if whole <= 2 * window else max(window // 2, form.rate)
         parts = []
         for first in range(start - start % size, stop, size):
@@ -111,7 +117,7 @@ class AudioColumn(RecordingColumn[Samples, SoundHeader]):
 
     def features(self, sound: Sound, start: int, extractor: Extractor) -> Array:
         """What `extractor.of_sound` makes of the window. That of a whole sound is kept in place of its samples."""
-        if self.slack(sound.header):
+        if start or self.slack(sound.header):
             return extractor.of_sound(self.samples(sound, start)[0])
         whole = partial(self._decode, sound, 0, self.length(sound.header))
         return self.cached(sound, extractor.json, lambda: extractor.of_sound(whole()[0, 0])[None])[0, ...]

@@ -65,6 +65,8 @@ class SoundHeader(NamedTuple):
     samples: int
     format: str
     needs_ffmpeg: bool = False
+    origin: float = 0.0
+    """The second at which it starts on its file's clock. A film's sound may set in before or after its picture."""
 
     @property
     def seconds(self) -> float:
@@ -343,7 +345,7 @@ def _measured(blob: Blob, container: "InputContainer") -> SoundHeader:
         with suppress(EOFError):
             samples += sum(frame.samples for frame in _frames(container))
     name = stream.codec.canonical_name.upper()
-    return SoundHeader(rate, frames[0].layout.nb_channels, samples, name, needs_ffmpeg=True)
+    return SoundHeader(rate, frames[0].layout.nb_channels, samples, name, True, _start_of(frames) / rate)
 
 
 def _has_exact_times(container: "InputContainer") -> bool:

@@ -12,7 +12,7 @@ from torch import Tensor
 from blocks.api.encoder import Column
 from blocks.api.mix import BatchMix
 from blocks.api.normalize import Normalize
-from blocks.api.recordings import WINDOWS, each_row
+from blocks.api.recordings import WINDOWS, RecordingColumn, each_row
 from blocks.api.renderer import Backend, Layout, Part, Renderer, RenderOptions
 from blocks.api.transform import (
     FIRST_BATCH_PURPOSE,
@@ -27,7 +27,8 @@ from blocks.core.draws import Draws
 from blocks.core.errors import DataError
 from blocks.core.spec import Spec
 from blocks.core.tags import saved_as
-from blocks.core.types import Array, Ints, Member, Run
+from blocks.core.types import Array, Floats, Ints, Member, Run
+from blocks.io.blob import Blob
 from blocks.kinds.audio.column import AudioColumn, Sound, SoundForm
 from blocks.kinds.audio.features import MASK
 from blocks.kinds.audio.transforms import (
@@ -89,19 +90,21 @@ class AudioRenderer(Renderer[PendingSounds]):
             np.array([column.slack(sound.header) for sound in opened])
             for column, opened in zip(own, sounds, strict=True)
         ]
+        places = draws.fork(WINDOWS).uniform()
+        clips = [
+            _clip_starts(block.form, opened, columns, rows, places, run)
+            for block, opened in zip(self._blocks, sounds, strict=True)
+        ]
+        drawn = [each // 2 if draws.is_centred else (places * (each + 1)).astype(np.int64) for each in slacks]
         return [
             block.stage(column, opened, starts.tolist(), rows, draws.fork(_OWN), backend, run)
             for block, column, opened, starts in zip(
-                self._blocks, own, sounds, self._starts(slacks, draws), strict=True
+                self._blocks, own, sounds, self._starts(drawn, slacks, clips), strict=True
             )
         ]
 
-    def _starts(self, slacks: Sequence[Ints], draws: Draws) -> list[Ints]:
+    def _starts(self, starts: list[Ints], slacks: Sequence[Ints], clips: Sequence[Floats]) -> list[Ints]:
         """Where each block's windows start. A target's starts with its input's, at a time that both sounds allow."""
-        places = draws.fork(WINDOWS).uniform()
-        starts = [
-            each // 2 if draws.is_centred else (places * (each + 1)).astype(np.int64) for each in slacks
-        ]
         together: dict[float | None, list[int]] = {}
         for index, block in enumerate(self._blocks):
             if block.form.duration not in together or block.part.block >= self._layout.n_inp:
@@ -111,8 +114,10 @@ class AudioRenderer(Renderer[PendingSounds]):
             seconds = np.min(
                 [starts[first] / rates[first], *(slacks[each] / rates[each] for each in targets)], 0
             )
+            clip = np.fmin.reduce([clips[each] for each in (first, *targets)])
             for each in (first, *targets):
-                starts[each] = np.rint(seconds * rates[each]).astype(np.int64).clip(0, slacks[each])
+                own = np.rint(seconds * rates[each]).clip(0, slacks[each])
+                starts[each] = np.where(np.isnan(clip), own, np.rint(clip * rates[each])).astype(np.int64)
         return starts
 
     def finish(self, pending: Sequence[PendingSounds], members: list[Member], draws: Draws) -> None:
@@ -130,6 +135,28 @@ class AudioRenderer(Renderer[PendingSounds]):
             for count, name in enumerate(["decode", *(unwrapped(each)._name for each in transforms)]):
                 options[place] = replace(own, item_tfms=(*transforms[:count], look))
                 yield name, replace(self._layout, options=list(options))
+
+
+def _clip_starts(
+    form: SoundForm, sounds: Sequence[Sound], columns: Sequence[Column], rows: Ints, places: Floats, run: Run
+) -> Floats:
+    """The second of each sound at which a clip of the same file starts, or NaN. Its tracks may differ in length."""
+    seconds = np.full(len(rows), np.nan)
+    others = [
+        each for each in columns if isinstance(each, RecordingColumn) and not isinstance(each, AudioColumn)
+    ]
+
+    def find(index: int) -> None:
+        row, sound = int(rows[index]), sounds[index]
+        for column in others if isinstance(sound.source, Blob) else ():
+            if (
+                start := column.clip_start(row, places[index], cast(Blob, sound.source), duration)
+            ) is not None:
+                seconds[index] = start - sound.header.origin
+
+    if others and form.crops and (duration := form.duration or 0):
+        each_row(find, rows, run)
+    return seconds
 
 
 @dataclass(frozen=True)
@@ -179,7 +206,7 @@ class _Block:
             """`[rows, T]`, and how many samples that stands for."""
             sound, start = sounds[index], starts[index]
             if extractor and extractor.is_own and not self.on_sounds:
-                return column.features(sound, start, extractor), column.length(sound.header)
+                return column.features(sound, start, extractor), column.length(sound.header, start)
             samples = column.samples(sound, start)
             if self.on_sounds:
                 samples = self._changed(samples, draws[index : index + 1])

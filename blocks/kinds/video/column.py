@@ -130,6 +130,15 @@ class VideoColumn(RecordingColumn[FrameFolder, VideoHeader]):
             return unknown if form.fps else None
         return over_limit(header.seconds, form.max_duration)
 
+    def clip_start(self, row: int, place: float, file: Blob, seconds: float) -> float | None:
+        form = self.form
+        if form.fps is None or round(abs(seconds * form.fps - form.frames), 6) > 1:
+            return None
+        video = self.open(row)
+        if not isinstance(video.source, Blob) or video.source.key != file.key:
+            return None
+        return _start(video.header, (form.frames - 1) / form.fps, place) * video.header.tick
+
     def clip(self, video: Video, place: float, size: Size) -> Generator[Array, None, None]:
         """The frames, which may belong to the cache. `place` runs from 0 for the earliest clip to 1 for the last.
 
@@ -185,6 +194,12 @@ class VideoColumn(RecordingColumn[FrameFolder, VideoHeader]):
         return pixels
 
 
+def _start(header: VideoHeader, seconds: float, place: float) -> float:
+    """In ticks, of a clip whose last frame comes `seconds` after its first."""
+    slack = header.last + header.step - header.first - seconds / header.tick - _EARLY * header.step
+    return header.first + place * max(slack, 0)
+
+
 def _chosen(header: VideoHeader, form: ClipForm, place: float, timeline: Timeline) -> Ints:
     """The rows of the timeline that make a clip: for each of its times, the frame that a player shows then."""
     early = _EARLY * header.step
@@ -209,7 +224,7 @@ def _chosen(header: VideoHeader, form: ClipForm, place: float, timeline: Timelin
         whole = whole[np.unique(whole[:, 0], return_index=True)[1]]
         return rows if len(whole) > form.frames else whole[np.arange(form.frames).clip(max=len(whole) - 1)]
     offsets = np.arange(form.frames) / form.fps / header.tick
-    start = header.first + place * max(header.last + header.step - header.first - offsets[-1] - early, 0)
+    start = _start(header, (form.frames - 1) / form.fps, place)
     # From the very time of a frame, the later times fall clear of the edges between frames.
     stamp = shown_at(np.array([start]))[0, 0]
     return shown_at((stamp if start - stamp < header.step else start) + offsets)
