@@ -25,7 +25,7 @@ from blocks.core.types import Array, Ints, Member, Run
 from blocks.io.blob import Blob, Stamp, may_have_changed, version_of, wait_until_settled
 from blocks.io.cache import Cache, FolderCache, run_cache
 from blocks.io.files import missing_file_hint
-from blocks.io.places import anchored, as_blob
+from blocks.io.places import anchored, as_blob, file_in
 from blocks.sources.containers import is_series
 from blocks.sources.source import Lazy
 from blocks.sources.stored import Blobs, as_files
@@ -296,8 +296,6 @@ def survey_recordings(
 
 
 def _unwrapped(value: object) -> object:
-    # Hugging Face's tables hold a file as such a record, and its decoders keep that record.
-    value = getattr(value, "_hf_encoded", value)
-    if isinstance(value, dict) and value.keys() == {"bytes", "path"}:
-        return value["bytes"] or value["path"]
+    # Hugging Face's decoders keep the record that they were made from.
+    value = file_in(getattr(value, "_hf_encoded", value))
     return bytes(value) if isinstance(value, bytearray | memoryview) else value

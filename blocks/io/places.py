@@ -30,6 +30,7 @@ __all__ = [
     "as_blob",
     "as_path",
     "exists",
+    "file_in",
     "hint_for",
     "is_file",
     "is_folder",
@@ -254,6 +255,13 @@ def as_blob(value: "str | bytes | os.PathLike[str] | Blob") -> Blob:
     if isinstance(value, Place):
         return value.storage.blob(str(value))
     return MemoryBlob(value) if isinstance(value, bytes) else as_blob(os.fsdecode(value))
+
+
+def file_in(value: object) -> object:
+    """The bytes or the path in the record that Hugging Face's tables hold a file in; else `value`."""
+    if isinstance(value, dict) and value.keys() == {"bytes", "path"}:
+        return value["bytes"] or value["path"]
+    return value
 
 
 def is_url_text(value: object) -> TypeGuard[str]:

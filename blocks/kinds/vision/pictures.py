@@ -25,7 +25,7 @@ from blocks.core.types import Array, Ints, Run, Size, is_list
 from blocks.io.blob import Blob, FileBlob, Stamp, may_have_changed, version_of, wait_until_settled
 from blocks.io.cache import Cache, FolderCache, run_cache
 from blocks.io.files import missing_file_hint
-from blocks.io.places import anchored, as_blob, named_blob, on_disk
+from blocks.io.places import anchored, as_blob, file_in, named_blob, on_disk
 from blocks.kinds.vision.columns import Frames, PixelColumn
 from blocks.kinds.vision.imaging.decode import Decoder, ImageDecoder, plain
 from blocks.kinds.vision.imaging.header import Frame, Header, read_header
@@ -36,7 +36,6 @@ from blocks.kinds.vision.imaging.source import (
     as_picture,
     fault,
     is_pil,
-    unwrapped,
 )
 from blocks.sources.containers import Picked, value_at
 from blocks.sources.source import Lazy
@@ -90,7 +89,7 @@ class Pictures:
         self._is_anchored = is_list(values) and opening.reader is None
         if self._is_anchored:
             # A later change of the working directory must not change which files are meant.
-            values = anchored(map(unwrapped, values) if _has_any(values, dict) else values)
+            values = anchored(map(file_in, values) if _has_any(values, dict) else values)
         self._values = values
         self.headers: list[Header | None] = [None] * count
         self._distinct: dict[Header, Header] = {}

@@ -14,7 +14,7 @@ import torch
 from blocks.core.errors import BlocksError, DataError, excerpt
 from blocks.core.types import Array, Size
 from blocks.io.blob import Blob
-from blocks.io.places import as_blob
+from blocks.io.places import as_blob, file_in
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -38,17 +38,10 @@ def as_picture(value: object, channels_first: bool | None = None) -> Picture:
     if isinstance(value, torch.Tensor):
         tensor = value.float() if value.dtype == torch.bfloat16 else value
         return _channels_last(tensor.numpy(force=True), channels_first, usual_axis=0)
-    if (held := unwrapped(value)) is not value:
+    if (held := file_in(value)) is not value:
         return as_picture(held)
     hint = " Pick the image out of it with get_x." if isinstance(value, tuple | Mapping) else ""
     raise DataError(f"{excerpt(value)} is not a path, bytes, a PIL image, an array or a tensor.{hint}")
-
-
-def unwrapped(value: object) -> object:
-    """The bytes or path in the record that Hugging Face's Parquet files hold an image in; else `value`."""
-    if isinstance(value, dict) and value.keys() == {"bytes", "path"}:
-        return value["bytes"] or value["path"]
-    return value
 
 
 def is_pil(value: object) -> "TypeGuard[Image]":
