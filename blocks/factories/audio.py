@@ -168,8 +168,9 @@ class AudioDataLoaders(DataLoaders):
     ) -> partial[Self]:
         """From a table whose column `fn_col` names the file `path/folder/name + suff`, or holds the sounds.
 
-        `label_col` holds classes, as for images. Or `text_col` holds transcripts, for `tokenizer`, which is by
-        default that of `like`. To set Whisper's language, pass a tokenizer that was made with it.
+        `label_col`, `label_delim`, `y_block` and `vocab` give the target, as in `ImageDataLoaders.from_df`. Or
+        `text_col` holds transcripts, for `tokenizer`, which is by default that of `like`. To set Whisper's language,
+        pass a tokenizer that was made with it.
         """
         sounds = AudioBlock(rate, duration, channels, like, crop=crop, max_duration=max_duration)
         df = as_table(df)

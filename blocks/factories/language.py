@@ -236,7 +236,8 @@ class PreferenceDataLoaders(DataLoaders):
     ) -> partial[Self]:
         """From whatever `read_table` takes. An answer is a text, a message, or a whole conversation that ends in it.
 
-        Only those two answers carry loss, and they are not packed. The other arguments are as for `ChatDataLoaders`.
+        `chosen_col` holds the better answer to the prompt in `prompt_col`, and `rejected_col` the worse one. Only
+        those two answers carry loss, and they are not packed. The other arguments are as for `ChatDataLoaders`.
         """
         require_trained(tokenizer)
         split = factory_splitter(

@@ -123,7 +123,8 @@ class QADataLoaders(DataLoaders):
     ) -> partial[Self]:
         """From whatever `read_table` takes, with a question in each row.
 
-        `SpanBlock` says what an answer may be. If it is a bare text, a column `answer_start` may give its place.
+        `question_col` holds the question, `context_col` its passage and `answers_col` its answers. `SpanBlock` says
+        what an answer may be. If it is a bare text, a column `answer_start` may give its place.
         """
         require_trained(tokenizer)
         blocks = TextBlock(tokenizer, max_len, pad_to=pad_to, pair=True), SpanBlock(stride)

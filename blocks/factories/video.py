@@ -125,7 +125,7 @@ class VideoDataLoaders(DataLoaders):
     ) -> partial[Self]:
         """From a table whose column `fn_col` names the file or folder `path/folder/name + suff`, or holds the videos.
 
-        `label_col` holds classes, as for images.
+        `label_col`, `label_delim`, `y_block` and `vocab` give the target, as in `ImageDataLoaders.from_df`.
         """
         clips = VideoBlock(
             size, frames, fps, folder_fps=folder_fps, max_pixels=max_pixels, max_duration=max_duration
