@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from blocks.api.encoder import Column
-from blocks.api.segments import Segments
+from blocks.api.segments import Segments, places
 from blocks.core.types import Array, Ints, Member, Run
-from blocks.kinds.text.ragged import Coded, Ragged, runs
+from blocks.kinds.text.ragged import Coded, Ragged, steps
 from blocks.kinds.text.store import Tokens
 from blocks.kinds.text.tokenization import Slot, Tokenization
 
@@ -49,11 +49,19 @@ class Layout:
 
     def arrange(self, texts: Sequence[Array], special: int | None = None) -> Array:
         """All samples end to end, from one value per token. `special` stands in for the special tokens."""
-        fixed = [slot.token if special is None else special for slot in self.template]
-        pool = np.concatenate([np.array(fixed, texts[0].dtype), *texts])
-        bases = np.cumsum([len(fixed), *map(len, texts)])
-        starts = self._per_slot([base + each for base, each in zip(bases, self.starts, strict=False)], None)
-        return runs(pool, starts, self._per_slot(self.kept, 1))
+        joined = np.empty(self.lengths.sum(), np.result_type(*texts))
+        at = np.cumsum(self.lengths) - self.lengths
+        for slot in self.template:
+            if slot.text is None:
+                joined[at] = slot.token if special is None else special
+                at += 1
+                continue
+            starts, kept = self.starts[slot.text], self.kept[slot.text]
+            for step in steps(len(at)):
+                index = np.repeat(at[step], kept[step]) + places(kept[step])
+                joined[index] = texts[slot.text][index + np.repeat(starts[step] - at[step], kept[step])]
+            at += kept
+        return joined
 
     def stored(self, texts: Sequence[Ragged], id_type: type[np.generic]) -> dict[str, Array]:
         """The samples, as `Tokens` keeps them."""
@@ -68,14 +76,9 @@ class Layout:
         if not has_token_types(self.template):
             return None
         types = np.array([slot.token_type for slot in self.template], np.int8)
-        return np.repeat(np.tile(types, len(self.lengths)), self._per_slot(self.kept, 1))
-
-    def _per_slot(self, of_texts: Sequence[Ints], of_special: int | None) -> Ints:
-        """A number for each slot of each sample; a special token's is `of_special`, or else its place."""
-        table = np.empty((len(self.lengths), len(self.template)), np.int64)
-        for place, slot in enumerate(self.template):
-            table[:, place] = (of_special or place) if slot.text is None else of_texts[slot.text]
-        return table.ravel()
+        ones = np.ones_like(self.lengths)
+        sizes = np.stack([ones if slot.text is None else self.kept[slot.text] for slot in self.template], 1)
+        return np.repeat(np.tile(types, len(self.lengths)), sizes.ravel())
 
 
 def has_token_types(template: Sequence[Slot]) -> bool:
@@ -120,13 +123,36 @@ class Alignment:
     words: Coded[str]
     """The words of each row, as the user gave them."""
     owners: Array
-    """For each token, the number of its word among the words of all rows; -1 for a special token."""
+    """For each token, the number of its word in its row; -1 for a special token."""
     is_first: Array
     """For each token, whether it is the first piece of its word."""
     texts: Mapping[int, str]
     """The text of each row, unless that is its words with a space between them."""
     offsets: Array | None = None
     """`[words, 2]`: the characters of each word in its text, if that was not split on white space."""
+
+    @classmethod
+    def of(
+        cls, words: Coded[str], sizes: Array, texts: Mapping[int, str], offsets: Array | None = None
+    ) -> Self:
+        """For all rows' tokens end to end, from how many each word has."""
+        counts, of_words = words.codes.lengths, Ragged(sizes, words.codes.lengths)
+        kind = np.min_scalar_type(-1 - counts.max(initial=0))
+        owners, is_first = [np.empty(0, kind)], [np.empty(0, bool)]
+        for step, own in zip(steps(len(counts)), of_words.parts(np.arange(len(counts))), strict=True):
+            owners.append(np.repeat(places(counts[step]).astype(kind), own))
+            is_first.append(places(own.astype(np.int64)) == 0)
+        return cls(words, np.concatenate(owners), np.concatenate(is_first), texts, offsets)
+
+    def spread(self, of_words: Array, text: "TextColumn", special: int) -> Array:
+        """For each token of `text`, its word's value among those of all rows' words."""
+        spread, tokens = np.empty(len(self.owners), of_words.dtype), text.tokens
+        firsts = self.words.codes.starts[slice(None) if text.segments is None else text.segments.rows]
+        for step in steps(len(firsts)):
+            start, lengths = tokens.starts[step][0], tokens.lengths[step]
+            owners = self.owners[part := slice(start, start + lengths.sum())]
+            spread[part] = np.where(owners < 0, special, of_words[owners + np.repeat(firsts[step], lengths)])
+        return spread
 
     @property
     def counts(self) -> Ints:

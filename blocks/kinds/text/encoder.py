@@ -17,7 +17,7 @@ from blocks.core.tags import saved_as
 from blocks.core.types import Array, Ints, Member
 from blocks.core.vocab import Vocab
 from blocks.kinds.text.columns import IGNORED, Alignment, Layout, TextColumn, between_words, has_token_types
-from blocks.kinds.text.ragged import Ragged
+from blocks.kinds.text.ragged import Ragged, narrowed
 from blocks.kinds.text.reader import MOST_CHARACTERS, Reader
 from blocks.kinds.text.spans import Pieces, pieces_at_spans
 from blocks.kinds.text.store import Arrays, Tokeniser, Tokens
@@ -133,11 +133,10 @@ class TextEncoder(TokenEncoder):
         words = self.reader.words(cells, are_whole=are_whole)
         # A word's pieces do not depend on its neighbours, so each distinct word is tokenised once.
         pieces = self.tokenization.encode_words(words.distinct)
-        sizes = pieces.lengths.astype(np.int32)[words.codes.values]
-        tokens = Ragged(pieces.take(words.codes.values), words.codes.sums(sizes))
-        owners = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-        is_first = np.diff(owners, prepend=np.int32(-1)).astype(bool)
-        return Pieces(tokens, Alignment(words, owners, is_first, cells.once(self.reader).texts))
+        ids = Ragged(pieces.values.astype(self.tokenization.id_type), pieces.lengths)
+        sizes = narrowed(pieces.lengths)[words.codes.values]
+        tokens = Ragged(ids.take(words.codes.values), words.codes.sums(sizes))
+        return Pieces(tokens, Alignment.of(words, sizes, cells.once(self.reader).texts))
 
     def _encode_tagged(self, cells: Cells, pieces: Pieces) -> TextColumn:
         ids, whole = pieces

@@ -38,7 +38,7 @@ def word_tags(
 
     rows, item_of_sample = _items(samples, text.segments)
     counts = words.counts[rows]
-    shifts = (np.cumsum(counts) - counts) - words.words.codes.starts[rows]
+    shifts = np.cumsum(counts) - counts
     owners = runs(words.owners, text.tokens.starts[samples], lengths)
     slots = (owners + np.repeat(shifts[item_of_sample], lengths))[is_first]
 

@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
@@ -13,8 +13,8 @@ import numpy as np
 from blocks.api.segments import places
 from blocks.core.types import Array, Ints
 
-# An index takes twice the bytes of a token, so only this many runs are indexed at a time.
-_RUNS_PER_STEP = 1 << 16
+# An index takes several times the bytes of a token, so only this many runs are indexed at a time.
+_RUNS_PER_STEP = 1 << 13
 
 Value = TypeVar("Value", bound=Hashable)
 
@@ -53,12 +53,20 @@ class Ragged:
 
     def take(self, rows: Array) -> Array:
         """The values of some rows, end to end."""
-        steps = np.array_split(rows, 1 + len(rows) // _RUNS_PER_STEP)
-        return np.concatenate([runs(self.values, self.starts[step], self.lengths[step]) for step in steps])
+        return np.concatenate([self.values[:0], *self.parts(rows)])
+
+    def parts(self, rows: Array) -> Iterator[Array]:
+        """What `take` gives, a few rows at a time."""
+        for step in steps(len(rows)):
+            yield runs(self.values, self.starts[rows[step]], self.lengths[rows[step]])
 
     def sums(self, amounts: Array) -> Ints:
         """The sum over each row of `amounts`, which has one number per value. No row may be empty."""
-        sums: Ints = np.add.reduceat(amounts, self.starts, dtype=np.int64)
+        sums = np.empty(len(self), np.int64)
+        for step in steps(len(self)):
+            starts = self.starts[step]
+            part = amounts[starts[0] : starts[-1] + self.lengths[step][-1]]
+            sums[step] = np.add.reduceat(part, starts - starts[0], dtype=np.int64)
         return sums
 
     def rows_with(self, marked: Array) -> Ints:
@@ -77,26 +85,36 @@ class Coded(Generic[Value]):
     def of(cls, rows: Iterable[Iterable[Value]]) -> Self:
         positions: defaultdict[Value, int] = defaultdict(count().__next__)
         codes = Ragged.of(list(map(positions.__getitem__, row)) for row in rows)
-        return cls(list(positions), codes)
+        return cls(list(positions), Ragged(narrowed(codes.values), codes.lengths))
 
     def __getitem__(self, row: int) -> list[Value]:
         return [self.distinct[code] for code in self.codes[row].tolist()]
 
     def counts(self, rows: Ints) -> Counter[Value]:
         """How often each value comes in some rows. Two of `distinct` may be equal, if they were tidied."""
-        times = np.bincount(self.codes.take(rows), minlength=len(self.distinct))
+        times = np.zeros(len(self.distinct), np.int64)
+        for codes in self.codes.parts(rows):
+            np.add.at(times, codes, 1)
         found: Counter[Value] = Counter()
         for value, each in zip(self.distinct, times.tolist(), strict=True):
             found[value] += each
         return found
 
 
+def narrowed(counts: Array) -> Array:
+    """Numbers from 0 up, in the smallest type that holds them."""
+    return counts.astype(np.min_scalar_type(counts.max(initial=0)))
+
+
+def steps(count: int) -> Iterator[slice]:
+    return (slice(first, first + _RUNS_PER_STEP) for first in range(0, count, _RUNS_PER_STEP))
+
+
 def runs(values: Array, starts: Array, lengths: Array) -> Array:
     """`values[start : start + length]` for each start and length, end to end."""
     joined = np.empty(lengths.sum(), values.dtype)
     filled = 0
-    for first in range(0, len(starts), _RUNS_PER_STEP):
-        step = slice(first, first + _RUNS_PER_STEP)
+    for step in steps(len(starts)):
         index = np.repeat(starts[step], lengths[step]) + places(lengths[step])
         joined[filled : filled + len(index)] = values[index]
         filled += len(index)

@@ -20,7 +20,7 @@ from blocks.core.tags import saved_as
 from blocks.core.types import is_list
 from blocks.io.places import as_path
 from blocks.io.text import read_text
-from blocks.kinds.text.ragged import Coded, Value
+from blocks.kinds.text.ragged import Coded, Value, narrowed
 from blocks.kinds.text.store import RowFault, read_rows
 from blocks.sources.cells import OUTSIDE, tag_parts, words_in
 from blocks.sources.containers import is_frame, is_missing
@@ -109,7 +109,7 @@ class Reader:
     def words(self, cells: Cells, *, are_whole: bool) -> Coded[str]:
         words = cells.once(self).words
         if are_whole:
-            spaced = np.fromiter(map(len, words.distinct), np.int32) + 1
+            spaced = narrowed(np.fromiter(map(len, words.distinct), np.int32) + 1)
             sizes = words.codes.sums(spaced[words.codes.values]) - 1
             if len(rows := np.flatnonzero(sizes > MOST_CHARACTERS)):
                 cells.refuse(rows, *_ENDLESS, lambda row: f"{sizes[row]:,} characters")

@@ -165,11 +165,8 @@ def pieces_at_spans(
     spelt = Coded.of(
         [texts[row][start:end] for start, end in islice(bounds, n)] for row, n in enumerate(counts)
     )
-    numbered = np.asarray(owners)
-    is_first = np.diff(numbered, prepend=-1).astype(bool)
-    return Pieces(
-        Ragged.of(ids), Alignment(spelt, numbered, is_first, texts, np.asarray(offsets).reshape(-1, 2))
-    )
+    sizes = np.bincount(owners)
+    return Pieces(Ragged.of(ids), Alignment.of(spelt, sizes, texts, np.asarray(offsets).reshape(-1, 2)))
 
 
 def _parted(

@@ -157,8 +157,7 @@ class TagEncoder(Encoder):
         _require_a_tag_per_word(cells)
         text = cells.partner(TextColumn)
         words = _alignment(text)
-        # The owner of a special token is -1, which finds the appended label.
-        labels = np.append(tag_ids(cells, self.vocab), np.int8(IGNORED))[words.owners]
+        labels = words.spread(tag_ids(cells, self.vocab), text, IGNORED)
         is_later = ~words.is_first & (labels != IGNORED)
         labels[is_later] = self._later_ids()[labels[is_later]] if self.tags_later_pieces else IGNORED
         return TagColumn(labels, text)
@@ -380,7 +379,7 @@ def _doubt_openings(cells: Cells, vocab: Vocab, ids: Array) -> None:
     def entity_of_each(*prefixes: str) -> Array:
         """Each word's entity if its tag has one of `prefixes`, else -1."""
         table = [entities[entity] if entity and prefix in prefixes else -1 for prefix, entity in parts]
-        found: Array = np.array([*table, -1], np.int32)[np.maximum(ids, -1)]
+        found: Array = np.array([*table, -1], np.min_scalar_type(-len(parts) - 1))[np.maximum(ids, -1)]
         return found
 
     rows = cells.once(read_tags).codes
