@@ -218,6 +218,7 @@ class _Pace:
         self._most = most
         self._lock = threading.Lock()
         self._least_tasks = _LEAST_TASKS
+        self._was_idle = False
         self._trial: tuple[int, float] | None = None
         """The count and the tasks per second before a rise that has not proved itself yet."""
 
@@ -247,7 +248,9 @@ class _Pace:
         is_usual = 2 * tasks.waiting > tasks.slow and mostly_waits(
             tasks.seconds, tasks.busy, tasks.slow + tasks.quick
         )
-        if not is_usual or tasks.cores_used > _BUSY_SHARE * self._cores:
+        # A process that was suspended, as by Ctrl-Z or a laptop's sleep, seems idle too, but only once.
+        was_idle, self._was_idle = self._was_idle, is_usual and tasks.cores_used <= _BUSY_SHARE * self._cores
+        if not (was_idle and self._was_idle):
             return self.count
         # Half as many again, because the waits are not all alike.
         wanted = int(min(self._most, 1.5 * self._cores * tasks.seconds / max(tasks.busy, 1e-6)))

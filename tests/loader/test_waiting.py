@@ -63,7 +63,7 @@ def test_threads_that_gain_nothing_are_taken_back(monkeypatch):
     def measure(seconds):
         return sum(pace.note(seconds, 0.001) for _ in range(max(6, pace.count)))
 
-    assert measure(0.0025) == 0
+    assert measure(0.0025) == measure(0.0101) == 0
     assert measure(0.0101) == 28
     assert measure(0.15) == -28
     assert [measure(0.01) for _ in range(20)] == [0] * 20
@@ -73,7 +73,14 @@ def test_threads_that_gain_nothing_are_taken_back(monkeypatch):
 def test_neither_busy_cores_nor_one_long_wait_add_threads(cores_used, seconds, monkeypatch):
     monkeypatch.setattr("blocks.core.threads._Measurement.cores_used", cores_used)
     pace = _Pace(2, 64)
-    assert not any(pace.note(each, 0.002) for each in seconds)
+    assert not any(pace.note(each, 0.002) for each in seconds * 3)
+
+
+def test_a_process_that_is_suspended_now_and_then_gets_no_more_threads(monkeypatch):
+    pace = _Pace(2, 64)
+    for cores_used, seconds in [(0.01, [5, 5, *[0.005] * 4]), (1.5, [0.005] * 6)] * 3:
+        monkeypatch.setattr("blocks.core.threads._Measurement.cores_used", cores_used)
+        assert not any(pace.note(each, 0.002) for each in seconds)
 
 
 def test_every_row_is_done_once_while_threads_come_and_go():
