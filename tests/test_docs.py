@@ -6,6 +6,7 @@ import json
 import os
 import re
 import sys
+import textwrap
 from pathlib import Path
 from types import ModuleType
 
@@ -104,7 +105,8 @@ def redraw(file, printed):
     """Saves the figure that an example drew, or else what it printed."""
     if not plt.get_fignums():
         assert printed, f"The example above {file.name} neither draws nor prints."
-        plt.figure(figsize=(0.1, 0.1)).text(0, 0, printed.rstrip(), family="monospace", parse_math=False)
+        wrapped = "\n".join(textwrap.fill(line, 105, subsequent_indent="  ") for line in printed.splitlines())
+        plt.figure(figsize=(0.1, 0.1)).text(0, 0, wrapped.rstrip(), family="monospace", parse_math=False)
     figure, drawn = plt.gcf(), io.BytesIO()
     figure.savefig(drawn, dpi=min(100, 880 / figure.get_figwidth()), bbox_inches="tight")
     Image.open(drawn).convert("RGB").quantize().save(file, optimize=True)

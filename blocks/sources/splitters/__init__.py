@@ -31,16 +31,15 @@ rows with the same text, the same file or files of the same bytes stay on one si
 
 **Factories** take these keywords, as far as their signatures show. Two ways of splitting at once are refused.
 
-Args:
-    valid_pct: The share of the rows to hold out. If it is given, the marked training and validation rows are pooled
-        and dealt anew; a marked test split is never touched. With 0 and `shuffle=False`, the rows keep the source's
-        order.
-    test_pct: The share of the rows for a third split, `dls.test`.
-    seed: Chooses the random split, as well as the order and the augmentation.
-    splitter: Any splitter, in place of the shares.
-    valid_col: A column that marks the splits, as for `ColSplitter`.
-    valid_idx: The positions of the validation rows. A list that would pick other rows of a DataFrame if it were
-        read as index labels is refused.
+- `valid_pct`: The share of the rows to hold out. If it is given, the marked training and validation rows are pooled
+  and dealt anew; a marked test split is never touched. With 0 and `shuffle=False`, the rows keep the source's
+  order.
+- `test_pct`: The share of the rows for a third split, `dls.test`.
+- `seed`: Chooses the random split, as well as the order and the augmentation.
+- `splitter`: Any splitter, in place of the shares.
+- `valid_col`: A column that marks the splits, as for `ColSplitter`.
+- `valid_idx`: The positions of the validation rows. A list that would pick other rows of a DataFrame if it were
+  read as index labels is refused.
 """
 
 from blocks.sources.splitters.base import Splits, Splitter
