@@ -56,6 +56,7 @@ from blocks.kinds.tabular.encoder import (
 )
 from blocks.kinds.tabular.scan import Scan, Scanned
 from blocks.sources.columns import find_column
+from blocks.sources.source import Source
 from blocks.sources.splitters.default import marking_columns
 from blocks.sources.stored import StoredTable, sample_of
 
@@ -322,7 +323,8 @@ class TabularBlock(Block):
         sample = sample_of(table, rest) if isinstance(table, StoredTable) else table
         kinds: dict[Hashable, Kind] = {}
         declared = {find_column(table, name, "levels") for name in self.levels or ()}
-        marking = set(marking_columns(sample))
+        # A sample may have rows of only one split.
+        marking = set(marking_columns(Source.of(table)))
         rest = [name for name in rest if name not in marking]
         first, parsed = table.columns[0], cells.once(ReadWide(gaps))
         finds_dates = self.cat_names is None and self.date_names is None

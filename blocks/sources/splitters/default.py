@@ -48,15 +48,15 @@ _MOST_NUMBERED_SPLITS, _MOST_NAMED_SPLITS = 3, 6
 _MAY_MARK = {*PART_NAMED, "set", "subset", "dataset"}
 
 
-def marking_columns(table: "DataFrame") -> list[Hashable]:
+def marking_columns(rows: Source) -> list[Hashable]:
     """The columns that say which split a row is in, or seem to."""
-    return [name for name, _, _ in _marking(table) if _plain(name) not in PART_NAMED]
+    return [name for name, _, _ in _marking(rows.table(_may_mark)) if _plain(name) not in PART_NAMED]
 
 
 def column_marks(rows: Source, read: Collection[Hashable]) -> Ints | None:
     """Each row's part as the source's columns mark it. The columns in `read` are inputs or targets."""
-    table, found = rows.table(_may_mark), []
-    for name, codes, values in _marking(table) if table is not None else ():
+    found = []
+    for name, codes, values in _marking(rows.table(_may_mark)):
         if name not in read:
             found.append((name, np.array(_parts_of(name, values, codes, rows), np.int8)[codes]))
     if not found:
@@ -103,8 +103,8 @@ def folder_marks(files: Sequence[FilePath], label: Callable[[int], str | None]) 
     return marks
 
 
-def _marking(table: "DataFrame") -> Iterator[tuple[Hashable, Ints, list[object]]]:
-    if table.empty:
+def _marking(table: "DataFrame | None") -> Iterator[tuple[Hashable, Ints, list[object]]]:
+    if table is None or table.empty:
         return
     # The first row rules out nearly every column, so that a wide or a long table is not read for this.
     for place, (name, cell) in enumerate(zip(table.columns, table.iloc[:1].to_numpy(object)[0], strict=True)):

@@ -189,3 +189,15 @@ def test_a_long_row_group_keeps_each_row_with_its_target(tmp_path, monkeypatch):
     )
     cat, cont, y = dls.one_batch()
     assert torch.equal(cont[:, 0], y) and torch.equal(cat[:, 0], 1 + (y >= 66_000))
+
+
+@pytest.mark.parametrize("mark", [None, "is_valid"])
+def test_a_column_that_marks_the_splits_is_no_feature(mark, table, stored_as, tmp_path):
+    table = table[["age", "visits", "bought"]]
+    if mark:
+        source = stored_as(table.assign(**{mark: table.index >= 500}))
+    else:
+        table[500:].to_parquet(valid := tmp_path / "later.parquet")
+        source = {"train": stored_as(table[:500]), "valid": valid}
+    dls = TabularDataLoaders.from_table(source, y_names="bought", **OPTIONS)
+    assert (dls.cat_names, dls.cont_names, len(dls.valid_ds)) == (["age_na"], ["age", "visits"], 100)
