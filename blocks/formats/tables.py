@@ -229,7 +229,8 @@ class TableReader:
         return joined(parts, keys, folders.pop() if len(folders) == 1 else None)
 
     def _open_all(self, files: Sequence[Path], *, with_keys: bool) -> list[Rows]:
-        blobs = list(map(as_blob, files))
+        # They are read in every epoch, when the working directory may be another.
+        blobs = [as_blob(file.absolute()) for file in files]
         opened: dict[int, Rows] = {}
         formats = [format_of(file.name) for file in files]
 
@@ -245,7 +246,7 @@ class TableReader:
         return rows
 
     def _open(self, path: Path, file: Blob, format: str | None) -> Rows:
-        name = printable(file.name)
+        name = printable(as_blob(path).name)
         if format == "tar":
             return TarShard(file, name)
         file = unpacked(file) if name.lower().endswith(PACKED) else file

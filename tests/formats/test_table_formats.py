@@ -426,3 +426,13 @@ def test_a_test_split_of_minus_ones_has_no_labels_unless_training_has_that_one(l
 def test_lines_may_end_in_a_carriage_return_alone(tmp_path):
     (file := tmp_path / "a.jsonl").write_bytes(LINES.replace("\n", "\r").encode())
     assert read_table(file)[:].to_dict("records") == RECORDS
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.tar"])
+def test_a_table_is_still_read_from_another_working_directory(name, tmp_path, monkeypatch):
+    write_parquet(tmp_path / "a.parquet", {"png": [png(7)]})
+    write_tar(tmp_path / "a.tar", {"0.png": png(7)})
+    monkeypatch.chdir(tmp_path)
+    table = read_table(name)
+    monkeypatch.chdir(tmp_path.parent)
+    assert table["png"].tolist() == [png(7)]
