@@ -51,7 +51,7 @@ _CAUSES = {
     "timed out|timeout": "it did not answer in time",
     "certificate": "its certificate is not trusted",
     "redirect without LOCATION": "the bucket is in another region, which storage_options can give as region_name",
-    "Content-Length": "its reply does not state a length",
+    "Content-Length": "its reply does not state a length. Download the file, and pass its path",
     "sending request": "the connection broke",
 }
 

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 # Whoever reads the start of a file this small will soon want the rest.
 _SMALL_FILE = 2 << 20
 _SECONDS_GIVEN_UP = 10
+_HEAD_REFUSED = (HTTPStatus.FORBIDDEN, HTTPStatus.METHOD_NOT_ALLOWED, HTTPStatus.NOT_IMPLEMENTED)
 _THIS_RUN = uuid.uuid4().hex
 _KEYS = {
     "s3": 'Check `key`, `secret` and `endpoint_url` in storage_options, or pass {"anon": True} for a public bucket.',
@@ -103,12 +104,14 @@ class Server:
 
     def entry(self, key: str, name: str) -> Entry:
         """Raises `FileNotFoundError`."""
-        answer: Answer = NO_RANGES
-        if "url" in self._login.values:
-            # A URL that is signed for GET is refused for HEAD.
-            answer = self.ask(self.request("get", key, 0, 1))
+        # A URL that is signed for GET is refused for HEAD, and so is a link that redirects to one.
+        first_byte = self.request("get", key, 0, 1)
+        answer = self.ask(first_byte) if "url" in self._login.values else NO_RANGES
         if answer == NO_RANGES:
             answer = self.ask(self.request("head", key))
+            is_refused = answer[0] in _HEAD_REFUSED and self.url.startswith("http")
+            if is_refused and (answer := self.ask(first_byte)) == NO_RANGES:
+                answer = next(clients.pieces(self.request("get", key)), answer)
         return self.stated(self.checked(answer, name).files[key])
 
     def stated(self, entry: Entry) -> Entry:

@@ -277,6 +277,13 @@ def test_a_server_that_sends_no_ranges_serves_archives_and_files(
     assert_same(from_urls(urls_under(f"{top}/pets", pets)), plain)
 
 
+@pytest.mark.parametrize("status", [403, 405])
+def test_a_server_that_answers_only_get_serves_archives(status, top, pets, plain, tmp_path, monkeypatch):
+    monkeypatch.setattr(SimpleHTTPRequestHandler, "do_HEAD", lambda self: self.send_error(status))
+    dls = ImageDataLoaders.from_folder(f"{top}/{Path(packed(pets, 'zip', tmp_path)).name}", **SMALL)
+    assert_same([dls.valid], [plain.valid])
+
+
 def test_a_file_with_no_tag_and_no_time_is_not_taken_from_an_earlier_run(top, tmp_path, monkeypatch):
     send = SimpleHTTPRequestHandler.send_header
     monkeypatch.setattr(
