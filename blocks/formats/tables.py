@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from urllib.parse import unquote
 
 from blocks.core.checks import bad_value, did_you_mean
-from blocks.core.errors import DataError, excerpt, listing, printable
+from blocks.core.errors import DataError, StorageError, excerpt, listing, printable
 from blocks.core.strict import strict
 from blocks.core.threads import sweep
 from blocks.core.types import FilePath, is_list, one_or_many
@@ -23,7 +23,7 @@ from blocks.io.archives import PACKED, unpacked
 from blocks.io.blob import READS_IN_FLIGHT, Blob, MemoryBlob
 from blocks.io.files import expand, get_files, what_is_in
 from blocks.io.places import as_blob, is_file, is_folder, storage
-from blocks.io.text import decoded, not_text, require_encoding
+from blocks.io.text import decoded, not_text, refuse_stand_in, require_encoding
 from blocks.sources.columns import Origin
 from blocks.sources.huggingface import rows_of
 from blocks.sources.joining import Part, Rows, joined, splits_named
@@ -252,10 +252,15 @@ class TableReader:
         file = unpacked(file) if name.lower().endswith(PACKED) else file
         # A footer says enough, and a request costs as much as a row group does.
         if format == "parquet" and file.is_remote:
-            return ParquetShard(file, name)
+            try:
+                return ParquetShard(file, name)
+            except StorageError as error:
+                # Where Arrow is what refused it, its first bytes may tell why.
+                if not isinstance(error.__cause__, ValueError):
+                    raise
         start = _bytes_of(file, _BYTES_PROBED)
-        if start.startswith(b"version https://git-lfs"):
-            raise DataError(f"{name} is a pointer of Git LFS, and not the file itself. Run `git lfs pull`.")
+        if format != "csv":
+            refuse_stand_in(name, start.decode(errors="replace"))
         format = format or next((each for mark, each in _FIRST_BYTES.items() if start.startswith(mark)), None)
         readers: dict[str | None, Callable[[Blob, str], Rows]] = {
             "parquet": ParquetShard,

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from pathlib import Path
 from typing import TextIO
 
@@ -13,6 +14,12 @@ from blocks.io.archives import PACKED, unpacked
 from blocks.io.places import as_blob
 
 _CHARACTERS_PROBED = 4096
+_STAND_INS = {
+    r"version https://git-lfs": "is a pointer of Git LFS, and not the file itself. Run `git lfs pull`.",
+    r"(?i)\s*<(!doctype html|html)[^>]*>\s*(\n|<(html|head|meta|!--))": (
+        "is a web page, and not the file itself. Download it by a direct link, such as GitHub's Raw."
+    ),
+}
 
 
 def require_encoding(encoding: object) -> None:
@@ -56,6 +63,13 @@ def opened_text(file: Path, encoding: str) -> TextIO:
 def as_stream(text: str) -> TextIO:
     # A StringIO would take four bytes for each character.
     return io.TextIOWrapper(io.BytesIO(text.encode(errors="surrogatepass")), "utf-8", "surrogatepass", "\n")
+
+
+def refuse_stand_in(file: str, start: str) -> None:
+    """What a clone or a link gives in place of a table."""
+    for pattern, why in _STAND_INS.items():
+        if re.match(pattern, start):
+            raise DataError(f"{file} {why}")
 
 
 def not_text(file: str, encoding: str, reason: str) -> DataError:

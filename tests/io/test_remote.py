@@ -17,7 +17,15 @@ import pyarrow as pa
 import pytest
 import torch
 
-from blocks import BlocksError, DataError, DataWarning, DetectionDataLoaders, ImageDataLoaders, get_files
+from blocks import (
+    BlocksError,
+    DataError,
+    DataWarning,
+    DetectionDataLoaders,
+    ImageDataLoaders,
+    get_files,
+    read_table,
+)
 from blocks.core import secrets
 from blocks.io import remote
 from blocks.io.archives import unpacked
@@ -282,6 +290,20 @@ def test_a_server_that_answers_only_get_serves_archives(status, top, pets, plain
     monkeypatch.setattr(SimpleHTTPRequestHandler, "do_HEAD", lambda self: self.send_error(status))
     dls = ImageDataLoaders.from_folder(f"{top}/{Path(packed(pets, 'zip', tmp_path)).name}", **SMALL)
     assert_same([dls.valid], [plain.valid])
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet", "a.jsonl", "a.xlsx"])
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("\n\n<!DOCTYPE html>\n<html>\n<body>a, b\nc, d</body></html>", "is a web page"),
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n", "git lfs pull"),
+    ],
+)
+def test_what_a_link_gives_in_place_of_a_table_is_named(name, content, words, top, tmp_path):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(DataError, match=words):
+        read_table(f"{top}/{name}")
 
 
 def test_a_file_with_no_tag_and_no_time_is_not_taken_from_an_earlier_run(top, tmp_path, monkeypatch):

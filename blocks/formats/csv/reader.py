@@ -35,7 +35,7 @@ from blocks.formats.csv.rows import (
 from blocks.formats.csv.totals import summaries_report, summary_rows
 from blocks.io.files import as_folder, get_files, require_path
 from blocks.io.storage import ARCHIVE
-from blocks.io.text import as_stream, not_text, read_text, require_encoding
+from blocks.io.text import as_stream, not_text, read_text, refuse_stand_in, require_encoding
 from blocks.sources.columns import Origin
 
 if TYPE_CHECKING:
@@ -102,6 +102,9 @@ def read_csv(
     name = printable(str(file))
     wanted = tuple(wanted) if names is None else ()
     content = read_text(file, encoding) if content is None else content
+    # A table with no header may have web pages in its first column.
+    if header is not None or not content.startswith("<"):
+        refuse_stand_in(name, content)
     # MovieLens parts its cells by two colons, and the csv module knows only single marks.
     if has_colons := delimiter == "::" or (delimiter is None and re.match(r"\d+::\d+::\d", content)):
         content = content.replace("::", _IN_PLACE_OF_COLONS)
