@@ -460,6 +460,11 @@ class TarShard(_FileShard):
             meant = {name: NPY if kinds[name] == "npy" else _TEXTS.get(kinds[name]) for name in names}
             shard.features = {name: feature for name, feature in meant.items() if feature}
 
+    def lone_endings(self) -> list[str]:
+        """The endings of members that share their name with no other."""
+        is_shared = np.sum([self._has(name) for name in self._spans], axis=0) > 1
+        return [name for name in self._spans if not (self._has(name) & is_shared).any()]
+
     def _has(self, name: str) -> np.typing.NDArray[np.bool_]:
         return self._spans[name][:, 0] != _ABSENT if name in self._spans else np.zeros(len(self._keys), bool)
 

@@ -166,12 +166,16 @@ def table_files(source: FilePath) -> list[Path]:
     [path, *others] = found = expand(source)
     if others or format_of(path.name) == "tar" or not is_folder(path):
         return [file for file in found if not _is_left_over(file, os.fspath(source))] or found
+    return _tables_in(path, os.fspath(source))
+
+
+def _tables_in(path: Path, source: str) -> list[Path]:
     if is_folder(path / "_delta_log"):
         raise DataError(
             f"{excerpt(path)} is a Delta table, whose files also hold rows that were deleted. Pass the present ones, "
             "as deltalake.DeltaTable(path).file_uris() lists them."
         )
-    files = [file for file in get_files(path) if not _is_left_over(file, os.fspath(source))]
+    files = [file for file in get_files(path) if not _is_left_over(file, source)]
     # img2dataset describes each tar shard in a Parquet file of the same name.
     notes = {file.with_suffix(".parquet") for file in files if file.suffix == ".tar"}
     files = [file for file in files if file not in notes]
@@ -180,6 +184,13 @@ def table_files(source: FilePath) -> list[Path]:
             return chosen
     raise DataError(
         f"There is no table in {excerpt(path)}. {what_is_in(path)} For files by class, use from_folder."
+    )
+
+
+def _is_archive_of_tables(rows: Rows) -> bool:
+    """A tar file is a shard, unless it has tables and none of them is part of a sample."""
+    return isinstance(rows, TarShard) and any(
+        format_of(f"member.{ending}") not in (None, "tar", "json") for ending in rows.lone_endings()
     )
 
 
@@ -215,7 +226,10 @@ class TableReader:
         files = [each for each, _ in listed if isinstance(each, Path)]
         _require_distinct(files)
         reader = replace(self, csv={"wanted": [keys]} | self.csv)
-        opened = iter(reader._open_all(files, with_keys=KEY in (keys or ())))
+        shards = reader._open_all(files, with_keys=KEY in (keys or ()))
+        if len(listed) == len(shards) == 1 and _is_archive_of_tables(shards[0]):
+            return self.read(_tables_in(files[0], str(files[0])), keys)
+        opened = iter(shards)
         stated = _partitions(files)
         parts = [
             Part(next(opened), split, stated[each]) if isinstance(each, Path) else Part(each, split)

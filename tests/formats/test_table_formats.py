@@ -436,3 +436,13 @@ def test_a_table_is_still_read_from_another_working_directory(name, tmp_path, mo
     table = read_table(name)
     monkeypatch.chdir(tmp_path.parent)
     assert table["png"].tolist() == [png(7)]
+
+
+@pytest.mark.parametrize("name", ["set.tar", "set.tar.gz"])
+def test_a_tar_file_of_tables_is_read_as_their_folder(name, tmp_path):
+    members = {"set/README.md": "# Notes", "set/train.jsonl": LINES, "set/valid.jsonl": LINES}
+    table = read_table(write_tar(tmp_path / name, members))
+    assert table["text"].tolist() == [*ROWS.text] * 2
+    assert table["split"].tolist() == ["train"] * 30 + ["valid"] * 30
+    shard = write_tar(tmp_path / f"shard-{name}", {"0.csv": "1,2", "0.cls": "3"})
+    assert read_table(shard)[:].to_dict("records") == [{"csv": b"1,2", "cls": 3}]
