@@ -484,7 +484,7 @@ _DATE_NAME = re.compile(r"(.* )?(date|datetime|datum|fecha)|date of .*|dob")
 _MOMENT_NAME = re.compile(r".* (at|on)|day|when|time ?stamp|created|updated|joined")
 # A spreadsheet's numbers for the days from 1954 to 2064, and any date in up to eight digits.
 _SERIALS, _DIGITS_OF_DATE = (20_000, 60_000), (10_100, 31_130_000)
-_DATE_AS_NUMBER = re.compile(r"(\d{7,8}|\d{12}|\d{14})(\.0)?|[01]?\d\.(19|20)\d\d?|\d{4}\.[01]\d?")
+_DATE_AS_NUMBER = re.compile(r"(\d{7,8}|\d{10}|\d{12}|\d{14})(\.0)?|[01]?\d\.(19|20)\d\d?|\d{4}\.[01]\d?")
 _DAYS_TO_TELL, _ROWS_TO_FIND_A_VALUE = 3, 1000
 
 
@@ -500,7 +500,8 @@ def hides_dates(name: Hashable, kind: Kind, sample: "Series", na_values: tuple[s
     first = next((cell for cell in cells if cell not in na_values and cell.lower() not in GAP_WORDS), "")
     if (kind is Kind.LEVELS or not (is_named or is_moment)) and not _DATE_AS_NUMBER.fullmatch(first):
         return False
-    numbers = parse_numbers(sample.iloc[:ROWS_SAMPLED], na_values)[0]
+    # In a table that is sorted by time, the first rows are all of one day.
+    numbers = parse_numbers(sample.iloc[:: len(sample) // ROWS_SAMPLED + 1], na_values)[0]
     if not len(numbers := np.unique(numbers[~np.isnan(numbers)])):
         return False
     least, most = _DIGITS_OF_DATE if is_named else _SERIALS

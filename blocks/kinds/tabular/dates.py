@@ -37,7 +37,7 @@ ISO = "ISO8601"
 """Also stands for every other spelling that can be read in only one way, such as `15 May 2024`."""
 # The start, and the microseconds in a unit, of dates that are stored as numbers.
 _COUNTED = {"excel": ("1899-12-30", DAY), "unix": ("1970-01-01", 10**6), "unix_ms": ("1970-01-01", 1000)}
-_COMPACT = {6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _YEAR_LAST = ("%d%m%Y", "%m%d%Y")
 _SHORT_YEAR_LAST = ("%d%m%y", "%m%d%y")
 # Months that pass for fractions, and the digits after their point.
@@ -439,7 +439,7 @@ def _no_format(name: Hashable, word: str, otherwise: str) -> DataError:
         )
     return DataError(
         f"{opening} cells such as {excerpt(word)}, which are no whole dates in a usual spelling. Pass their format, "
-        f'such as date_format="%b-%y" for May-24.{otherwise}'
+        f'such as date_format="%b-%y" for May-24; %y reads 1969 to 2068.{otherwise}'
     )
 
 

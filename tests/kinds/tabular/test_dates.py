@@ -364,3 +364,14 @@ def test_a_split_by_time_holds_out_the_latest_rows_and_keeps_a_time_together():
     table.loc[4, "when"] = ""
     with pytest.raises(DataError, match=r"(?s)no time in 'when'.*row 4"):
         TimeSplitter("when")(table)
+
+
+def test_dates_without_marks_are_found_where_each_has_many_rows():
+    cells = np.repeat([int(each) for each in spelt(DAYS, "%Y%m%d")], 1000)
+    assert dates(loaders(cells, "sold"), cells[::1000], "sold") == DAYS
+
+
+def test_ten_digits_are_dates_only_if_they_spell_hours():
+    hours = [time.replace(minute=0) for time in TIMES]
+    assert dates(loaders([int(each) for each in spelt(hours, "%Y%m%d%H")], "sold"), name="sold") == hours
+    assert loaders(1_701_010_800 + 3600 * np.arange(30) ** 2, "sold").cont_names == ["sold"]

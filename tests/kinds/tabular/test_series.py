@@ -158,7 +158,9 @@ def test_the_step_is_found_and_forecasts_go_on_by_it(times):
     assert dls.test_dl(table).decode_preds(torch.zeros(1, 2))[0]["day"] == list(times[-2:])
 
 
-@pytest.mark.parametrize("form", ["%Y%m%d", "%d%m%Y", "%d%m%y", "%Y%m%d%H%M%S", "%d/%m/%Y", "%b %d %Y"])
+@pytest.mark.parametrize(
+    "form", ["%Y%m%d", "%d%m%Y", "%d%m%y", "%Y%m%d%H", "%Y%m%d%H%M%S", "%d/%m/%Y", "%b %d %Y"]
+)
 def test_days_follow_each_other_over_the_end_of_a_month(form):
     days = pd.date_range("2024-01-25", periods=14).strftime(form)
     assert len(lone(days.astype(int) if form == "%Y%m%d" else days)[0].train_ds) == 10
