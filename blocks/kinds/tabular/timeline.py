@@ -178,6 +178,8 @@ def require_freq(value: object) -> "Step":
     except (TypeError, ValueError) as error:
         wanted = f'a step such as "15min", "h", "D", "B", "W" or "MS", a number, or "{ROWS}"'
         raise bad_value("freq", value, wanted) from error
+    if isinstance(offset, pd.offsets.BusinessHour | pd.offsets.SemiMonthBegin | pd.offsets.SemiMonthEnd):
+        raise bad_value("freq", value, f'"{ROWS}" for working hours or half months, whose steps are uneven')
     if isinstance(offset, pd.offsets.BDay):
         calendar = getattr(offset, "calendar", None) or np.busdaycalendar()
         weekmask, holidays = _weekmask(calendar.weekmask), tuple(map(str, calendar.holidays))

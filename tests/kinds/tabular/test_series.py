@@ -275,6 +275,7 @@ def test_freq_states_the_step():
         (lambda t: t, {"lookback": 0}, "lookback"),
         (lambda t: t, {"freq": 2}, "as the times are dates"),
         (lambda t: t, {"freq": "often"}, "`freq`"),
+        *((lambda t: t, {"freq": freq}, '"rows" for working hours') for freq in ("bh", "SMS", "SME")),
         (lambda t: t, {"valid_pct": 0.5, "test_pct": 0.5}, "no rows for training"),
         (lambda t: t, {"look_back": 3}, "lookback"),
     ],
