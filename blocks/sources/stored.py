@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 MOST_BYTES_LOADED = 64 << 20
 """Columns that are larger than this together are streamed."""
-_ROWS_SAMPLED, _CHUNKS_SAMPLED = 1000, 5
+_ROWS_SAMPLED, _FEWEST_CHUNKS_SAMPLED, _CHUNKS_SAMPLED = 1000, 3, 5
 
 AnyTable: TypeAlias = Union["DataFrame", "StoredTable"]
 Values: TypeAlias = Union["Series", "DataFrame"]
@@ -180,7 +180,9 @@ class StoredTable(ChunkedRows):
         if self.fits(names):
             return self.load(names)
         sizes, filled = self.chunk_bytes(names), np.flatnonzero(np.diff(self.bounds))
-        count = int(np.clip(MOST_BYTES_LOADED // max(sizes.max(), 1), 1, _CHUNKS_SAMPLED))
+        # The start of a sorted table may be unlike the rest. Files are all alike, and cost the most to read.
+        least = 1 if any(map(self.holds_bytes, names)) else _FEWEST_CHUNKS_SAMPLED
+        count = int(np.clip(MOST_BYTES_LOADED // max(sizes.max(), 1), least, _CHUNKS_SAMPLED))
         chunks = np.unique(filled[np.linspace(0, len(filled) - 1, count).astype(int)])
         spread = np.linspace(self.bounds[chunks], self.bounds[chunks + 1] - 1, _ROWS_SAMPLED // len(chunks))
         return self.converted(self.gather(np.unique(spread.astype(np.int64)), names))

@@ -195,9 +195,22 @@ def test_a_long_row_group_keeps_each_row_with_its_target(tmp_path, monkeypatch):
 def test_a_column_that_marks_the_splits_is_no_feature(mark, table, stored_as, tmp_path):
     table = table[["age", "visits", "bought"]]
     if mark:
-        source = stored_as(table.assign(**{mark: table.index >= 500}))
+        source = stored_as(table.assign(**{mark: table.index // 100 == 1}))
     else:
         table[500:].to_parquet(valid := tmp_path / "later.parquet")
         source = {"train": stored_as(table[:500]), "valid": valid}
     dls = TabularDataLoaders.from_table(source, y_names="bought", **OPTIONS)
     assert (dls.cat_names, dls.cont_names, len(dls.valid_ds)) == (["age_na"], ["age", "visits"], 100)
+
+
+def test_columns_are_told_by_more_than_the_first_rows(stored_as):
+    rows = np.arange(ROWS)
+    table = pd.DataFrame(
+        {
+            "postcode": [f"{(900 if row < 300 else 10) + row % 3:03}" for row in rows],
+            "sold": [str(0 if row < 300 else row / 8) for row in rows],
+        }
+    )
+    dls = TabularDataLoaders.from_table(stored_as(table), y_names="sold", valid_pct=0, **OPTIONS)
+    assert (dls.cat_names, dls.cardinalities) == (["postcode"], [7])
+    assert whole(dls.train)[-1].flatten().tolist() == table.sold.astype(float).tolist()
