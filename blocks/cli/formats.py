@@ -19,6 +19,7 @@ from blocks.cli import annotations, folders, tables
 from blocks.cli.arguments import TABLE_OPTIONS, Arguments, UsageError
 from blocks.cli.plan import Plan
 from blocks.core.errors import DataError, DataWarning, excerpt
+from blocks.formats.csv import read_csv
 from blocks.formats.tables import format_of, read_table
 from blocks.io.files import (
     IMAGE_EXTENSIONS,
@@ -72,11 +73,19 @@ class Candidate:
         formats = {format_of(file.name) for file in self.files} - {None}
         return bool(formats & _SELF_CONTAINED) or (bool(formats) and len(self.images) < _FEW_IMAGES)
 
+    @property
+    def is_other_text(self) -> bool:
+        """Whether it is a file of cells such as `ratings.dat`, which only `from_csv` reads."""
+        return self.path.suffix.lower() in _OTHER_TEXTS and is_file(self.path) and "sheet" not in self.given
+
     def read_table(self) -> "DataFrame":
         """Some rows, or the reason why there are none."""
         reading = {name: self.given.values[name] for name in TABLE_OPTIONS if name in self.given}
         reading |= {"header": None} if reading.get("header") == "none" else {}
-        table = sample_of(read_table(self.path, **reading))
+        if self.is_other_text:
+            table = read_csv(self.path, decimal=reading.pop("decimal", None), **reading)
+        else:
+            table = sample_of(read_table(self.path, **reading))
         return table.iloc[:: len(table) // _ROWS_SAMPLED + 1]
 
     @cached_property
@@ -107,12 +116,13 @@ _BASIC = (
     *(Format(kind, partial(tables.plan_table, kind=kind)) for kind in tables.KINDS),
 )
 _ANY_TABLE = "csv"
+_OTHER_TEXTS = (".data", ".dat", ".txt")
 _BY_SUFFIX = {
     ".json": "coco",
     ".xml": "voc",
     ".yaml": "yolo",
     ".yml": "yolo",
-    **dict.fromkeys((*tables.SUFFIXES, ".data", ".txt"), _ANY_TABLE),
+    **dict.fromkeys((*tables.SUFFIXES, *_OTHER_TEXTS), _ANY_TABLE),
 }
 # A table's folder may hold a few plots.
 _FEW_IMAGES = 10

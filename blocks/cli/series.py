@@ -34,10 +34,10 @@ def _plan_ratings(path: Path, given: Arguments) -> Plan:
     keywords = {name: key for name, key in names.items() if key is not None} | given.keywords(
         "valid_col", *TABLE_OPTIONS
     )
-    is_split = "valid_col" in given or "time_col" in given or "split" in Candidate(path, given).columns
-    return Plan(
-        "ratings", Call(CollabDataLoaders.from_table, path, **keywords), {} if is_split else {"valid": DRAWN}
-    )
+    candidate = Candidate(path, given)
+    is_split = "valid_col" in given or "time_col" in given or "split" in candidate.columns
+    factory = CollabDataLoaders.from_csv if candidate.is_other_text else CollabDataLoaders.from_table
+    return Plan("ratings", Call(factory, path, **keywords), {} if is_split else {"valid": DRAWN})
 
 
 def _plan_series(path: Path, given: Arguments) -> Plan:
@@ -57,7 +57,8 @@ def _plan_series(path: Path, given: Arguments) -> Plan:
     keywords |= {"id_col": ids[0] if len(ids) == 1 else ids} if ids else {}
     keywords |= given.keywords("lookback", "horizon", "freq", "na_values", "valid_col", *TABLE_OPTIONS)
     facts = {"Times": excerpt(time), "Target": listing(targets, 4)}
-    return Plan("time series", Call(SeriesDataLoaders.from_table, path, **keywords), facts)
+    factory = SeriesDataLoaders.from_csv if candidate.is_other_text else SeriesDataLoaders.from_table
+    return Plan("time series", Call(factory, path, **keywords), facts)
 
 
 def _freq(text: str) -> str | float:

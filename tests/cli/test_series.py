@@ -43,3 +43,12 @@ def test_ratings_are_known_by_their_headers(data, capsys):
     assert (status, report["title"].endswith("ratings")) == (0, True)
     assert facts(report)["Column userId"].startswith(f"{table.userId.nunique()} ids")
     assert run_code(report)["dls"].one_batch()[0].shape == (64, 2)
+
+
+def test_series_and_ratings_may_be_in_text_files_of_other_names(sales, tmp_path, capsys):
+    status, report = command(capsys, sales.rename(tmp_path / "sales.txt"), "--lookback", 7, "--horizon", 2)
+    assert (status, len(run_code(report)["dls"].valid_ds)) == (0, 7)
+    rows = (f"{1 + row % 5}::{1 + row % 7}::{1 + row % 3}::{978300760 + row}\n" for row in range(70))
+    (file := tmp_path / "ratings.dat").write_text("".join(rows))
+    status, report = command(capsys, file, "--format", "ratings")
+    assert (status, run_code(report)["dls"].cardinalities) == (0, [6, 8])
