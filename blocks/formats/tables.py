@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from urllib.parse import unquote
 
 from blocks.core.checks import bad_value, did_you_mean
-from blocks.core.errors import DataError, excerpt, listing, printable
+from blocks.core.errors import DataError, StorageError, excerpt, listing, printable
 from blocks.core.strict import strict
 from blocks.core.threads import sweep
 from blocks.core.types import FilePath, is_list, one_or_many
@@ -23,7 +23,7 @@ from blocks.io.archives import PACKED, unpacked
 from blocks.io.blob import READS_IN_FLIGHT, Blob, MemoryBlob
 from blocks.io.files import expand, get_files, what_is_in
 from blocks.io.places import as_blob, is_file, is_folder, storage
-from blocks.io.text import decoded, not_text, require_encoding
+from blocks.io.text import decoded, not_text, refuse_stand_in, require_encoding
 from blocks.sources.columns import Origin
 from blocks.sources.huggingface import rows_of
 from blocks.sources.joining import Part, Rows, joined, splits_named
@@ -166,12 +166,16 @@ def table_files(source: FilePath) -> list[Path]:
     [path, *others] = found = expand(source)
     if others or format_of(path.name) == "tar" or not is_folder(path):
         return [file for file in found if not _is_left_over(file, os.fspath(source))] or found
+    return _tables_in(path, os.fspath(source))
+
+
+def _tables_in(path: Path, source: str) -> list[Path]:
     if is_folder(path / "_delta_log"):
         raise DataError(
             f"{excerpt(path)} is a Delta table, whose files also hold rows that were deleted. Pass the present ones, "
             "as deltalake.DeltaTable(path).file_uris() lists them."
         )
-    files = [file for file in get_files(path) if not _is_left_over(file, os.fspath(source))]
+    files = [file for file in get_files(path) if not _is_left_over(file, source)]
     # img2dataset describes each tar shard in a Parquet file of the same name.
     notes = {file.with_suffix(".parquet") for file in files if file.suffix == ".tar"}
     files = [file for file in files if file not in notes]
@@ -180,6 +184,13 @@ def table_files(source: FilePath) -> list[Path]:
             return chosen
     raise DataError(
         f"There is no table in {excerpt(path)}. {what_is_in(path)} For files by class, use from_folder."
+    )
+
+
+def _is_archive_of_tables(rows: Rows) -> bool:
+    """A tar file is a shard, unless it has tables and none of them is part of a sample."""
+    return isinstance(rows, TarShard) and any(
+        format_of(f"member.{ending}") not in (None, "tar", "json") for ending in rows.lone_endings()
     )
 
 
@@ -215,7 +226,10 @@ class TableReader:
         files = [each for each, _ in listed if isinstance(each, Path)]
         _require_distinct(files)
         reader = replace(self, csv={"wanted": [keys]} | self.csv)
-        opened = iter(reader._open_all(files, with_keys=KEY in (keys or ())))
+        shards = reader._open_all(files, with_keys=KEY in (keys or ()))
+        if len(listed) == len(shards) == 1 and _is_archive_of_tables(shards[0]):
+            return self.read(_tables_in(files[0], str(files[0])), keys)
+        opened = iter(shards)
         stated = _partitions(files)
         parts = [
             Part(next(opened), split, stated[each]) if isinstance(each, Path) else Part(each, split)
@@ -229,7 +243,8 @@ class TableReader:
         return joined(parts, keys, folders.pop() if len(folders) == 1 else None)
 
     def _open_all(self, files: Sequence[Path], *, with_keys: bool) -> list[Rows]:
-        blobs = list(map(as_blob, files))
+        # They are read in every epoch, when the working directory may be another.
+        blobs = [as_blob(file.absolute()) for file in files]
         opened: dict[int, Rows] = {}
         formats = [format_of(file.name) for file in files]
 
@@ -245,16 +260,21 @@ class TableReader:
         return rows
 
     def _open(self, path: Path, file: Blob, format: str | None) -> Rows:
-        name = printable(file.name)
+        name = printable(as_blob(path).name)
         if format == "tar":
             return TarShard(file, name)
         file = unpacked(file) if name.lower().endswith(PACKED) else file
         # A footer says enough, and a request costs as much as a row group does.
         if format == "parquet" and file.is_remote:
-            return ParquetShard(file, name)
+            try:
+                return ParquetShard(file, name)
+            except StorageError as error:
+                # Where Arrow is what refused it, its first bytes may tell why.
+                if not isinstance(error.__cause__, ValueError):
+                    raise
         start = _bytes_of(file, _BYTES_PROBED)
-        if start.startswith(b"version https://git-lfs"):
-            raise DataError(f"{name} is a pointer of Git LFS, and not the file itself. Run `git lfs pull`.")
+        if format != "csv":
+            refuse_stand_in(name, start.decode(errors="replace"))
         format = format or next((each for mark, each in _FIRST_BYTES.items() if start.startswith(mark)), None)
         readers: dict[str | None, Callable[[Blob, str], Rows]] = {
             "parquet": ParquetShard,
