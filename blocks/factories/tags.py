@@ -25,6 +25,7 @@ from blocks.formats.word_rows import WordRows
 from blocks.io.files import require_path
 from blocks.kinds.text.block import TextBlock
 from blocks.kinds.text.pretrained import SpecialTokens, TokenizerLike
+from blocks.kinds.text.spans import VERDICT, VERDICTS
 from blocks.kinds.text.tags import TagBlock
 from blocks.sources.getters import Chained, ColReader, ItemGetter
 from blocks.sources.huggingface import as_table
@@ -86,7 +87,8 @@ class TagDataLoaders(DataLoaders):
             sentence_col: The sentences' ids, on every row or on each first row only. A run of rows with one id is a
                 sentence, so an id may come again later. For ids that count within a document, name both columns.
             spans_col: Entities with character offsets, in place of `label_col`: `(start, end, label)` for each, or
-                as doccano, Label Studio, spaCy or Prodigy export them.
+                as doccano, Label Studio, spaCy or Prodigy export them. A row that its annotator skipped or rejected
+                is refused.
         """
         blocks = (
             TextBlock(tokenizer, max_len, stride, pad_to, special_tokens=special_tokens),
@@ -252,7 +254,11 @@ def _span_readers(
         if isinstance(first, Mapping):
             return Chained((ColReader("data"), ItemGetter(text_col or "text"))), ColReader(spans)
         text_col = "data"
-    return column_readers(table, text_col, spans, taken=[valid_col], any_target=True)
+    verdicts = sample_of(table, [VERDICT])[VERDICT] if VERDICT in table.columns else None
+    if verdicts is None or not verdicts.astype(str).isin(VERDICTS).any():
+        return column_readers(table, text_col, spans, taken=[valid_col], any_target=True)
+    get_x, _ = column_readers(table, text_col, spans, taken=[valid_col, VERDICT], any_target=True)
+    return get_x, ColReader([spans, VERDICT])
 
 
 def _word_rows(

@@ -11,10 +11,11 @@ import numpy as np
 
 from blocks.api.cells import Cells
 from blocks.core.errors import DataError, excerpt
+from blocks.core.types import is_list
 from blocks.kinds.text.columns import Alignment
 from blocks.kinds.text.ragged import Coded, Ragged
 from blocks.kinds.text.reader import Reader, parts_of, structure_in
-from blocks.kinds.text.store import RowFault, read_rows
+from blocks.kinds.text.store import RowFault, column_names, read_rows
 from blocks.kinds.text.tokenization import Tokenization
 from blocks.sources.cells import OUTSIDE
 from blocks.sources.containers import is_missing
@@ -24,9 +25,19 @@ _TEXTS_PER_CALL = 256
 _STARTS, _ENDS = ("start", "start_offset", "start_char", "begin"), ("end", "end_offset", "end_char")
 _LABELS = ("label", "labels", "label_", "entity_group", "entity", "type", "tag")
 _LISTS = ("entities", "spans", "ents", "result")
+_REMARKS = ("relation", "choices", "textarea", "rating", "number")
+VERDICT, VERDICTS = "answer", ("accept", "reject", "ignore")
+"""Prodigy's column for what became of each example, and its values."""
+_UNTAGGED = "were skipped or rejected by their annotator, so their entities are not known", "Annotate them."
+_SHIFTS = {
+    (0, 1): "`end` were the last character, not the one after it. Add 1 to each end",
+    **dict.fromkeys([(-1, 0), (-1, -1)], "characters were counted from 1. Make `text[start:end]` the entity"),
+}
+_FEW_SPANS, _NEARLY_ALL = 10, 0.9
 # Thai, Lao, Myanmar, Khmer, Japanese and Chinese have no spaces, so any token of theirs may start an entity.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[^\W{_UNSPACED}]+|\S")
+_INSIDE_WORD = re.compile(rf"(?<=[^\W{_UNSPACED}])[^\W{_UNSPACED}]")
 
 
 class Entity(NamedTuple):
@@ -48,35 +59,38 @@ def spans_in(cell: object) -> list[Entity]:
     """The entities of a cell as Label Studio, spaCy, Prodigy or doccano export them, in order."""
     cell = structure_in(cell)
     if isinstance(cell, Mapping):
-        cell = (
-            next((cell[key] for key in _LISTS if key in cell), None) if "start" not in cell else _rows(cell)
-        )
+        cell = _listed(cell)
     if (items := [] if is_missing(cell) or cell == "" else parts_of(cell)) is None:
         raise DataError(f"not a list of spans: {excerpt(cell)}")
     if items and all(isinstance(item, Mapping) and "result" in item for item in items):
         return _of_annotations([item for item in items if isinstance(item, Mapping)])
-    # Label Studio lists relations and choices beside the spans.
+    # Label Studio lists relations, choices and notes beside the spans.
     spans = (item for item in items if not isinstance(item, Mapping) or _is_span(item))
     return sorted(set(map(_entity, spans)), key=lambda entity: entity[:3])
 
 
-def _rows(columns: Mapping[str, object]) -> list[object]:
-    """Hugging Face turns a list of records into a record of lists."""
-    lists = [parts_of(column) or [] for column in columns.values()]
-    if len(set(map(len, lists))) > 1 or parts_of(columns["start"]) is None:
-        return [columns]
-    return [dict(zip(columns, each, strict=True)) for each in zip(*lists, strict=True)]
+def _listed(record: Mapping[str, object]) -> object:
+    """The spans that a record lists, or else the record as one span."""
+    if not any(key in record for key in _STARTS) and (keys := [key for key in _LISTS if key in record]):
+        return record[keys[0]]
+    # Hugging Face turns a list of records into a record of lists.
+    lists = [each for each in map(parts_of, record.values()) if each is not None]
+    if len(lists) < len(record) or len(set(map(len, lists))) > 1:
+        return [record]
+    return [dict(zip(record, each, strict=True)) for each in zip(*lists, strict=True)]
 
 
 def _is_span(item: Mapping[str, object]) -> bool:
-    return not (item.get("type") in ("relation", "choices") and not any(key in item for key in _STARTS))
+    return not (item.get("type") in _REMARKS and not any(key in item for key in _STARTS))
 
 
 def _of_annotations(annotations: list[Mapping[str, object]]) -> list[Entity]:
     found = [spans_in(each["result"]) for each in annotations if not each.get("was_cancelled")]
+    if not found:
+        raise RowFault("was_cancelled", *_UNTAGGED)
     if any(each != found[0] for each in found):
         raise DataError(f"{len(found)} annotations that differ; keep one")
-    return found[0] if found else []
+    return found[0]
 
 
 def _entity(item: object) -> Entity:
@@ -125,12 +139,41 @@ def _placed(text: str, entities: list[Entity]) -> list[Entity]:
 
 
 def _entities(cells: Cells, texts: Mapping[int, str]) -> list[list[Entity]]:
-    rows = count()
+    rows, has_verdicts = count(), column_names(cells.values)[1:] == [VERDICT]
 
     def read(cell: object) -> list[Entity]:
-        return _placed(texts[next(rows)], spans_in(cell))
+        text = texts[next(rows)]
+        if has_verdicts and is_list(cell):
+            cell, verdict = cell
+            if verdict in VERDICTS[1:]:
+                raise RowFault(f"{VERDICT}={excerpt(verdict)}", *_UNTAGGED)
+        return _placed(text, spans_in(cell))
 
     return list(read_rows(cells, read, _UNREADABLE, in_turn=True))
+
+
+def _require_character_offsets(cells: Cells, texts: Mapping[int, str], entities: list[list[Entity]]) -> None:
+    """Refuse spans of which most cut a word, if another way of counting explains that."""
+    spans = [(texts[row], start, end) for row, own in enumerate(entities) for start, end, _, _ in own]
+
+    def cutting(first: int, last: int) -> list[str]:
+        return [
+            text[start:end]
+            for text, start, end in spans
+            if _INSIDE_WORD.match(text, start + first) or _INSIDE_WORD.match(text, end + last)
+        ]
+
+    if len(set(cut := cutting(0, 0))) < _FEW_SPANS or 2 * len(cut) <= len(spans):
+        return
+    most = (1 - _NEARLY_ALL) * len(spans)
+    causes = [cause for shift, cause in _SHIFTS.items() if len(cutting(*shift)) <= most]
+    if all(end <= len(_WORD.findall(text)) for text, _, end in spans):
+        causes.append("they counted words. Give offsets in characters, or one tag for each word")
+    if causes:
+        raise DataError(
+            f"{cells.name}: {len(cut)} of {len(spans)} spans start or end inside a word, such as {excerpt(cut[0])}, "
+            f'as if {causes[0]}. If the entities are parts of words, pass subwords="all".'
+        )
 
 
 def pieces_at_spans(
@@ -140,6 +183,8 @@ def pieces_at_spans(
     texts = {row: text for row, (text,) in enumerate(read_rows(cells, read))}
     is_tagged = len(cells.later) > reader.spans_after
     entities = _entities(cells.later[reader.spans_after], texts) if is_tagged else [[]] * len(texts)
+    if is_tagged and cells.splits and reader.spans == "first":
+        _require_character_offsets(cells.later[reader.spans_after], texts, entities)
     ids: list[list[int]] = []
     owners, offsets, counts = array("i"), array("i"), []
     for first in range(0, len(texts), _TEXTS_PER_CALL):

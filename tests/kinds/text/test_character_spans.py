@@ -3,7 +3,7 @@ import json
 import pandas as pd
 import pytest
 
-from blocks import DataError, TagDataLoaders, load
+from blocks import DataError, DataWarning, TagDataLoaders, load
 from tests.kinds.text.test_chat import IN_ORDER
 
 BERT = "google-bert/bert-base-cased"
@@ -43,9 +43,14 @@ def test_the_exports_of_annotation_tools_give_the_same_spans(tmp_path):
     # Label Studio runs in a browser, which counts the emoji twice.
     studio = [{"start": a + 1, "end": b + 1, "text": text, "labels": [label]} for label, a, b, text in SPANS]
     results = [{"value": each, "type": "labels"} for each in studio] + [{"type": "relation", "from_id": "a"}]
+    results += [
+        {"type": "textarea", "value": {"text": ["a note"]}},
+        {"type": "rating", "value": {"rating": 3}},
+    ]
     for cell in (
         studio,
         json.dumps(studio),
+        {"begin": [2, 16, 26], "end": [14, 21, 32], "label": ["PER", "LOC", "LOC"]},
         {"entities": [(a, b, label) for label, a, b, _ in SPANS]},
         [{"start_offset": a - 1, "end_offset": b, "label": label} for label, a, b, _ in SPANS[:1]]
         + [{"start": a, "end": b, "label": label} for label, a, b, _ in SPANS[:0:-1]],
@@ -64,6 +69,8 @@ def test_the_exports_of_annotation_tools_give_the_same_spans(tmp_path):
     [
         ([(0, 3, "A"), (2, 7, "B")], "overlap"),
         ([(4, 99, "A")], "no part of its 7 characters"),
+        ({"A": [[0, 3]]}, "needs a start, an end and the name"),
+        ([{"result": [], "was_cancelled": True}], "skipped or rejected"),
         ([(0, 3)], "needs a start, an end and the name"),
         ([{"start": 1, "end": 3, "label": "A", "text": "two"}], "the span 'two' is 'ne'"),
     ],
@@ -77,3 +84,40 @@ def test_tagged_words_give_characters_too_across_windows():
     table = pd.DataFrame({"text": ["to  New   York by  New Year"], "tags": ["O B-LOC I-LOC O B-DAY I-DAY"]})
     dls = TagDataLoaders.from_df(table, max_len=2, stride=0, **IN_ORDER)
     assert round_trip(dls) == [[("LOC", 4, 14, "New   York"), ("DAY", 19, 27, "New Year")]]
+
+
+def test_only_what_was_accepted_in_prodigy_is_learnt(tmp_path):
+    spans = [{"start": 3, "end": 7, "label": "LOC"}]
+    rows = [
+        {"text": "to Oslo", "spans": spans, "answer": "accept"},
+        {"text": "to meet", "spans": spans, "answer": "reject"},
+        {"text": "to Rome", "answer": "ignore"},
+        {"text": "to rest", "answer": "accept"},
+        {"text": "to Bonn", "spans": spans, "answer": "accept"},
+    ]
+    (file := tmp_path / "db.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    with pytest.raises(DataError, match=r"2 of 5 rows .*were skipped or rejected"):
+        TagDataLoaders.from_table(file, spans_col="spans", **IN_ORDER)
+    with pytest.warns(DataWarning):
+        dls = TagDataLoaders.from_table(file, spans_col="spans", on_error="skip", **IN_ORDER)
+    assert round_trip(dls) == [[("LOC", 3, 7, "Oslo")], [], [("LOC", 3, 7, "Bonn")]]
+    dls.save(tmp_path / "saved.json")
+    new = load(tmp_path / "saved.json").test_dl(pd.DataFrame(rows[:1]), with_labels=True)
+    assert new.decode_spans([y for _, y in new]) == [[("LOC", 3, 7, "Oslo")]]
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "cause"),
+    [
+        (6, 9, "Add 1 to each end"),
+        (7, 10, "counted from 1"),
+        (7, 11, "counted from 1"),
+        (1, 2, "counted words"),
+    ],
+)
+def test_offsets_that_are_counted_in_another_way_are_refused(start, end, cause):
+    texts = [f"{letter * 5} {letter * 4} today" for letter in "abcdefghij"]
+    with pytest.raises(DataError, match=f"10 of 10 spans start or end inside a word.*{cause}"):
+        of_spans(texts, [[(start, end, "X")]] * 10)
+    assert round_trip(of_spans(texts, [[(6, 10, "X")]] * 10))[0] == [("X", 6, 10, "aaaa")]
+    assert round_trip(of_spans(texts, [[(6, 9, "X")]] * 10, subwords="all"))[0] == [("X", 6, 9, "aaa")]
