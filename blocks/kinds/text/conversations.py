@@ -72,7 +72,7 @@ class ChatColumns:
             raise DataError(
                 "These are the messages of one conversation. Put it in a list: test_dl([messages])."
             )
-        find_column(items, (*self.prompt, *self.answers)[0], "the prompts")
+        find_column(items, (*self.prompt, *self.answers)[0], "prompt_col" if self.answers else "messages_col")
         names = [name for name in self.names if name in items.columns]
         return items.values(list(map(str, names))) if isinstance(items, StoredTable) else items[names]
 
@@ -87,6 +87,7 @@ class ChatColumns:
         answers = [_turns(value[name], ASSISTANT, as_calls) for name in self.answers if name in value]
         if not answers:
             return [_conversation(self._opened(prompt, value), [], tools)]
+        prompt = _before(answers, prompt)
         whole = [each for each in answers if len(each) > 1 and each[0]["role"] in (*_SYSTEM, "user")]
         if whole and not (prompt and prompt[-1]["role"] == ASSISTANT):
             # An answer comes with the whole conversation, of which any column of prompts is a copy.
@@ -126,6 +127,16 @@ class ChatColumns:
         return opening + messages
 
 
+def _before(answers: list[list[Message]], prompt: list[Message]) -> list[Message]:
+    """A column of messages may end in one of the answers, which would else come twice."""
+
+    def said(messages: list[Message]) -> list[object]:
+        return [[each.get(key) for key in ("role", "content", "tool_calls")] for each in messages]
+
+    repeated = (len(each) for each in answers if each and said(prompt[-len(each) :]) == said(each))
+    return prompt[: len(prompt) - next(repeated, 0)]
+
+
 def _conversation(prompt: list[Message], answer: list[Message], tools: list[object] | None) -> Conversation:
     """Where the answer is given apart, the assistant's messages in the prompt are only its context."""
     if not (messages := prompt + answer):
@@ -137,14 +148,22 @@ def _conversation(prompt: list[Message], answer: list[Message], tools: list[obje
 
 def _turns(cell: object, role: str, as_calls: bool) -> list[Message]:
     """The messages of a cell. A text is one message of `role`."""
-    if isinstance(cell, str) and _LISTED_RECORDS.match(cell) and ("content" in cell or "value" in cell):
-        parsed = parts_of(structure_in(cell)) or [None]
-        cell = parsed if isinstance(parsed[0], Mapping) and {"role", "from"} & parsed[0].keys() else cell
+    if isinstance(cell, str) and _LISTED_RECORDS.match(cell) and ("role" in cell or "from" in cell):
+        parsed = parts_of(structure_in(cell)) or []
+        cell = parsed if any(map(_is_message, parsed)) else cell
     if isinstance(cell, Mapping):
         cell = _records(cell)
     if (parts := parts_of(cell)) is None:
         return [{"role": role, "content": "" if is_missing(cell) else text_in(cell, may_be_blank=True)}]
     return [_message(part, as_calls) for part in parts]
+
+
+def _is_message(record: object) -> bool:
+    """An answer in JSON may have a "role" or a "from" of another kind."""
+    return isinstance(record, Mapping) and any(
+        name in record and (str(record[name]).strip().lower() in _ROLES or isinstance(record.get(text), str))
+        for name, text in (("role", "content"), ("from", "value"))
+    )
 
 
 def _records(cell: Mapping[str, object]) -> list[object]:
@@ -171,8 +190,10 @@ def _message(given: object, as_calls: bool) -> Message:
     if content is None and role != ASSISTANT:
         raise DataError(f"a message has no content: {excerpt(given)}")
     if isinstance(content, list):
-        if not all(isinstance(part, dict) and part.get("type", "text") in _TEXT_PARTS for part in content):
-            raise DataError("a message holds more than text, such as an image")
+        if not all(map(_is_text_part, content)):
+            raise DataError(
+                "a message holds more than text, such as an image, or records not written as JSON"
+            )
         content = "".join(text_in(part.get("text"), may_be_blank=True) for part in content)
     message.update(role=role, content="" if content is None else text_in(content, may_be_blank=True))
     if not message.get("tool_calls"):
@@ -189,11 +210,17 @@ def _message(given: object, as_calls: bool) -> Message:
     return message
 
 
+def _is_text_part(part: object) -> bool:
+    """A tool's records may have a "text" among their fields."""
+    return isinstance(part, dict) and (part.get("type") in _TEXT_PARTS or part.keys() == {"text"})
+
+
 def _tools(cell: object) -> list[object] | None:
     if is_blank(cell):
         return None
-    tools = [_plain(structure_in(tool)) for tool in parts_of(structure_in(cell)) or ()]
-    if not all(isinstance(tool, dict) for tool in tools) or parts_of(structure_in(cell)) is None:
+    listed = _plain(structure_in(cell))
+    tools = list(map(structure_in, listed)) if isinstance(listed, list) else [None]
+    if not all(isinstance(tool, dict) for tool in tools):
         raise DataError(f"its tools are not a list of JSON schemas: {excerpt(cell)}")
     return tools or None
 

@@ -361,3 +361,40 @@ def test_a_whole_conversation_may_be_preferred_to_a_text(smol):
     dls = PreferenceDataLoaders.from_table(pd.DataFrame([row]), smol, **IN_ORDER)
     expected = smol.apply_chat_template([turns("a", "good"), turns("a", "bad")])["input_ids"]
     assert [ids for ids, _ in samples(dls.train, smol)] == expected
+
+
+def test_tools_in_parquet_get_no_keys_of_other_rows(smol, tmp_path):
+    tools = [[{"name": "f", "parameters": {key: {"type": "string"}}}] for key in ("day", "city")]
+    chats = [turns("When?", "Now."), turns("Where?", "Here.")]
+    pd.DataFrame({"messages": chats, "tools": tools}).to_parquet(file := tmp_path / "chats.parquet")
+    template = "{{ tools | tojson if tools }}" + smol.chat_template
+    dls = ChatDataLoaders.from_table(file, smol, chat_template=template, **IN_ORDER)
+    assert [ids for ids, _ in samples(dls.train, smol)] == [
+        smol.apply_chat_template(chat, tools=own, chat_template=template, return_dict=False)
+        for chat, own in zip(chats, tools, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("form", [str, lambda text: turns("Peru?", text)])
+def test_messages_that_end_in_the_chosen_answer_do_not_repeat_it(smol, form):
+    row = {"messages": turns("Peru?", "Lima."), "chosen": form("Lima."), "rejected": form("Oslo.")}
+    assert list(samples(PreferenceDataLoaders.from_table([row], smol, **IN_ORDER).train, smol)) == [
+        (smol.apply_chat_template(turns("Peru?", text), return_dict=False), [f"{text}<|im_end|>"])
+        for text in ("Lima.", "Oslo.")
+    ]
+
+
+def test_an_answer_in_json_is_a_text_unless_its_records_are_messages(styled):
+    texts = ['[{"from": "Oslo", "value": 3}]', '[{"role": "cook", "note": "adds value"}]']
+    calls = [{"role": "assistant", "tool_calls": [{"function": {"name": "go", "arguments": {}}}]}]
+    table = pd.DataFrame({"prompt": "Do it.", "completion": [*texts, json.dumps(calls), calls]})
+    dls = ChatDataLoaders.from_table(table, styled, chat_template=QWEN, **IN_ORDER)
+    *plain, printed, listed = samples(dls.train, styled)
+    assert [found for _, found in plain] == [[f"{text}<|im_end|>"] for text in texts]
+    assert printed == listed
+
+
+def test_a_tools_records_are_not_taken_for_parts_of_a_text(smol):
+    results = {"role": "tool", "content": [{"text": "Lima", "score": 0.9}, {"text": "Oslo", "score": 0.1}]}
+    with pytest.raises(DataError, match="records not written as JSON"):
+        of_chats([[*turns("Peru?", "Searching."), results, *turns("And?", "Lima.")]], smol)
