@@ -31,6 +31,7 @@ from blocks.sources.containers import is_missing, value_at
 
 _SPECS = Spec("answer", "int64", ()), Spec("answer end", "int64", ())
 _OUTSIDE_PASSAGE = -1
+_QUOTE = re.compile("['\"]")
 
 
 @declaration
@@ -259,7 +260,9 @@ def answer_characters(cells: Cells) -> Array:
 
     def read(cell: object) -> tuple[int, int, int]:
         passage = text.reader.texts_in(next(pairs))[1]
-        if (answer := _answer(_with_start(*cell) if has_starts and is_list(cell) else cell)) is None:
+        if has_starts and is_list(cell):
+            cell = _with_start(_unprinted(cell[0], passage), structure_in(cell[1]))
+        if (answer := _answer(_unprinted(cell, passage))) is None:
             return 0, 0, 0
         own = answer[0].strip()
         stated = None if answer[1] is None else answer[1] + answer[0].index(own)
@@ -280,6 +283,14 @@ def answer_characters(cells: Cells) -> Array:
     )
 
 
+def _unprinted(cell: object, passage: str) -> object:
+    """A CSV file holds a list or a record as text, but an answer may well be "[12]" or "['a']"."""
+    is_printed = isinstance(cell, str) and (
+        cell == "[]" or (_QUOTE.search(cell) and cell.strip() not in passage)
+    )
+    return structure_in(cell) if is_printed else cell
+
+
 def _with_start(answer: object, start: object) -> object:
     """A table may have the starts in a column of their own."""
     return answer if isinstance(answer, Mapping) else {"text": answer, "answer_start": start}
@@ -287,9 +298,6 @@ def _with_start(answer: object, start: object) -> object:
 
 def _answer(cell: object) -> tuple[str, int | None] | None:
     """The first answer's text, and its place if that is given; `None` if there is said to be no answer."""
-    # An answer may well be "[12]".
-    if isinstance(cell, str) and ("answer_start" in cell or cell == "[]"):
-        cell = structure_in(cell)
     parts = parts_of(cell)
     if parts == []:
         return None

@@ -127,3 +127,18 @@ def test_a_column_of_starts_or_else_a_whole_word_says_where_the_answer_is(bert, 
     ):
         _, start, end = QADataLoaders.from_table(source, bert, **IN_ORDER).one_batch()
         assert start.tolist() == end.tolist() == [place]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"answers": [["Paris"], []]},
+        {"answers": [{"text": ["Paris"], "start": [79]}, {"text": [], "start": []}]},
+        {"answers": [["Paris"], []], "answer_start": [[79], []]},
+    ],
+)
+def test_lists_of_answers_are_read_from_a_csv_file(bert, tmp_path, columns):
+    table = pd.DataFrame({"question": ["Where?", "Why?"], "context": PASSAGE, **columns})
+    table.to_csv(tmp_path / "asked.csv", index=False)
+    dls = QADataLoaders.from_table(tmp_path / "asked.csv", bert, **IN_ORDER)
+    assert [answer for _, answer in dls.decode_batch(dls.one_batch())] == ["Paris", ""]
