@@ -1,7 +1,9 @@
 """Loaders for language models: pre-training, chats and preferences."""
 
-from collections.abc import Collection, Hashable
+import re
+from collections.abc import Collection, Hashable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Self, Unpack
 
 import torch
@@ -103,8 +105,8 @@ class LMDataLoaders(DataLoaders):
         folder = require_folder("path", path)
         if not (files := get_files(folder, extensions)):
             raise DataError(f"{excerpt(folder)} has no file that `extensions` names. {what_is_in(folder)}")
-        named = [split_named(file.name.lower()) if file.parent == folder else None for file in files]
-        split = choice.splitter(files, named if all(named) and "train" in named else [], lambda row: True)
+        named = _splits_named(files, folder, may_pool=splitter is not None)
+        split = choice.splitter(files, named, lambda row: True)
         return partial(
             cls.from_dblock, DataBlock((corpus, LabelsBlock), splitter=split), files, path, **options
         )
@@ -261,6 +263,25 @@ class PreferenceDataLoaders(DataLoaders):
             may_be_plain=prompt_col is not None or prompt == _named(table, "prompt"),
         )
         return partial(cls.from_dblock, DataBlock((chat, LabelsBlock), splitter=split), table, **others)
+
+
+def _splits_named(files: Sequence[Path], folder: Path, *, may_pool: bool) -> list[str | None]:
+    """Each file's split, if the files are named after them. Among many books, `night_train.txt` is just one."""
+    named = [
+        split_named(re.sub(r"(?<![a-z])dev(?![a-z])", "valid", file.name.lower()))
+        if file.parent == folder
+        else None
+        for file in files
+    ]
+    others = [file.name for file, split in zip(files, named, strict=True) if split is None]
+    if "train" not in named or not others:
+        return named if "train" in named else []
+    if not may_pool and len(set(named) - {None}) > 1 and 2 * len(others) <= len(files):
+        raise DataError(
+            f"{excerpt(folder)} has files that are named after splits, and beside them {listing(others)}. Move or "
+            "rename those. To split at random whatever the names say, pass splitter=RandomSplitter()."
+        )
+    return []
 
 
 def chat_columns(

@@ -181,7 +181,14 @@ class CorpusEncoder(LanguageEncoder):
 
     def generated(self, ids: list[int]) -> str:
         end = self.ends.after[-1]
-        return self.tokenization.decode(ids[: ids.index(end)] if end in ids else ids, specials=False)
+        # SentencePiece drops the space before a first token, and the prompt needs it.
+        lead, decode = self._any_word, partial(self.tokenization.decode, specials=False)
+        return decode(lead + (ids[: ids.index(end)] if end in ids else ids)).removeprefix(decode(lead))
+
+    @cached_property
+    def _any_word(self) -> list[int]:
+        ids: list[int] = self.tokenization.encode(["a"])[0].tolist()
+        return ids
 
     def _chunk(self, ends: Ends, documents: list[str]) -> Arrays:
         is_written = np.array([bool(text) and not text.isspace() for text in documents], bool)

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 import torch
 
-from blocks import DataError, LMDataLoaders, load
+from blocks import DataError, LMDataLoaders, RandomSplitter, load
 from blocks.kinds.text import corpus
 from tests.kinds.text.test_chat import IN_ORDER
 
@@ -84,7 +84,9 @@ def test_a_tokenizer_must_suit_the_kind_of_model(hub, gpt2, pages):
     assert dls.one_batch()[0]["input_ids"].max() == len(gpt2) == dls.c - 1
 
 
-@pytest.mark.parametrize("names", [("train/a.txt", "valid/a.txt"), ("wiki.train.txt", "wiki.valid.txt")])
+@pytest.mark.parametrize(
+    "names", [("train/a.txt", "valid/a.txt"), ("wiki.train.txt", "wiki.valid.txt"), ("train.txt", "dev.txt")]
+)
 def test_a_folder_follows_its_splits_and_gives_prompts_after_loading(gpt2, tmp_path, names):
     for name, text in zip(names, ("one two three", "four five"), strict=True):
         (tmp_path / name).parent.mkdir(exist_ok=True)
@@ -100,3 +102,18 @@ def test_a_folder_follows_its_splits_and_gives_prompts_after_loading(gpt2, tmp_p
     assert gpt2.batch_decode(x["input_ids"]) == ["Once upon a", "<|endoftext|><|endoftext|>So"]
     added = torch.tensor(gpt2([" time there", " what<|endoftext|>"]).input_ids)
     assert new.decode_preds(torch.cat([x["input_ids"], added], 1)) == [" time there", " what"]
+
+
+def test_a_stray_file_does_not_pool_the_files_of_the_splits(gpt2, tmp_path):
+    for name in ("train", "valid", "README"):
+        (tmp_path / f"{name}.txt").write_text(f"This is {name}.")
+    with pytest.raises(DataError, match=r"beside them 'README\.txt'"):
+        LMDataLoaders.from_folder(tmp_path, gpt2, 3)
+    assert len(LMDataLoaders.from_folder(tmp_path, gpt2, 3, splitter=RandomSplitter(0)).train.items) == 3
+
+
+def test_a_continuation_keeps_its_space_under_sentencepiece(hub):
+    table = pd.DataFrame({"text": ["The tide came in."]})
+    dls = LMDataLoaders.from_table(table, "text", hub("google-t5/t5-small"), 4, **IN_ORDER)
+    whole = torch.tensor([dls.tokenizer.encode("The tide came in").ids])
+    assert dls.test_dl(["The tide"]).decode_preds(whole) == [" came in"]
