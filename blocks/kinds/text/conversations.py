@@ -219,7 +219,7 @@ def _tools(cell: object) -> list[object] | None:
     if is_blank(cell):
         return None
     listed = _plain(structure_in(cell))
-    tools = list(map(structure_in, listed)) if isinstance(listed, list) else [None]
+    tools: list[object] = list(map(structure_in, listed)) if isinstance(listed, list) else [None]
     if not all(isinstance(tool, dict) for tool in tools):
         raise DataError(f"its tools are not a list of JSON schemas: {excerpt(cell)}")
     return tools or None
