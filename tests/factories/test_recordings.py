@@ -324,25 +324,33 @@ def test_a_sound_and_its_video_show_the_same_time_in_training(order, tmp_path):
     assert times[:, 0].tolist() == pytest.approx(starts, abs=0.11) and np.ptp(starts) > 2
 
 
-def write_film(file, sound_from, sound_until):
-    """Six seconds of numbered frames, and a sound whose level is an eighth of the time on the file's clock."""
+def write_film(file, *stretches):
+    """Six seconds of numbered frames, and stretches of sound whose level is an eighth of the file's clock."""
     with av.open(write_video(file.with_name("mute.mp4"), 60)) as mute, av.open(file, "w") as film:
         picture, sound = film.add_stream_from_template(mute.streams.video[0]), film.add_stream("flac", 8000)
-        sound.layout = "mono"
+        sound.layout, sound.codec_context.options = "mono", {"frame_size": "400"}
         for packet in mute.demux():
             if packet.dts is not None:
                 packet.stream = picture
                 film.mux(packet)
-        ticks = np.arange(sound_from * 8000, sound_until * 8000)
-        frame = av.AudioFrame.from_ndarray((ticks / 64000 * 32768).astype(np.int16)[None], "s16", "mono")
-        frame.sample_rate, frame.pts = 8000, int(ticks[0])
-        film.mux([*sound.encode(frame), *sound.encode()])
+        for start, stop in stretches:
+            for ticks in np.arange(round(start * 8000), round(stop * 8000)).reshape(-1, 400):
+                frame = av.AudioFrame.from_ndarray(
+                    (ticks / 64000 * 32768).astype(np.int16)[None], "s16", "mono"
+                )
+                frame.sample_rate, frame.pts = 8000, int(ticks[0])
+                film.mux(sound.encode(frame))
+        film.mux(sound.encode())
     return file
 
 
 @pytest.mark.parametrize("suffix", [".mkv", ".mp4"])
-@pytest.mark.parametrize("track", [(0, 6), (0, 3), (2.5, 6), (0, 7.9), (2.8, 3.3)])
-def test_a_films_sound_is_that_of_its_clip_however_long_its_track_is(track, suffix, tmp_path):
+@pytest.mark.parametrize(
+    "track",
+    [[(0, 6)], [(0, 3)], [(2.5, 6)], [(0, 7.9)], [(2.8, 3.3)], [(0, 0.2), (0.7, 2), (4, 6)]],
+    ids=str,
+)
+def test_a_films_sound_is_that_of_its_clip_wherever_its_track_has_any(track, suffix, tmp_path):
     film = write_film(tmp_path / f"a{suffix}", *track)
     declared = DataBlock(
         (VideoBlock((48, 80), 10, 10), AudioBlock(8000, 1)), n_inp=2, splitter=IndexSplitter([0])
@@ -352,10 +360,30 @@ def test_a_films_sound_is_that_of_its_clip_however_long_its_track_is(track, suff
         for frames, sound in zip(numbers_in(clips), sounds, strict=True):
             for frame, heard in zip(frames, (8 * sound[::800]).tolist(), strict=True):
                 shown_from, shown_until = frame / 10 - 0.02, frame / 10 + 0.12
-                if track[0] < shown_from and shown_until < track[1]:
+                if any(start < shown_from and shown_until < stop for start, stop in track):
                     assert shown_from < heard < shown_until
-                elif shown_until < track[0] or track[1] < shown_from:
+                elif all(shown_until < start or stop < shown_from for start, stop in track):
                     assert heard == 0
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [(".ts", "aac"), (".ts", "mp2"), (".mpg", "mp2")])
+def test_an_mpeg_streams_sound_is_that_of_its_clip_wherever_its_clock_starts(suffix, codec, tmp_path):
+    with av.open(file := tmp_path / f"a{suffix}", "w") as film:
+        picture = film.add_stream("mpeg2video", 25, {"bf": "2"}, height=48, width=80)
+        sound = film.add_stream(codec, 16000, layout="mono", bit_rate=64_000)
+        for number in range(100):
+            frame = av.VideoFrame.from_ndarray(numbered(number), "rgb24")
+            # It grows louder with the frames' numbers.
+            samples = av.AudioFrame.from_ndarray(tone(500, 16000, 0.04, number / 200)[None], "flt", "mono")
+            frame.pts, samples.pts, samples.rate = 50 + number, 640 * (50 + number), 16000
+            film.mux([*picture.encode(frame), *sound.encode(samples)])
+        film.mux([*picture.encode(), *sound.encode()])
+    declared = DataBlock(
+        (VideoBlock((48, 80), 25, 25), AudioBlock(16000, 1)), n_inp=2, splitter=IndexSplitter([0])
+    )
+    clips, sounds = declared.dataloaders([(file, file)] * 9, bs=8, seed=0, device="cpu").one_batch()
+    heard = 200 * 2**0.5 * sounds.view(8, 25, 640).std(dim=2)
+    assert heard[:, 12].tolist() == pytest.approx(numbers_in(clips[:, 12]), abs=2.5)
 
 
 @pytest.mark.parametrize("form", ["pair", "record", "parquet", "frames", "frames.zip"])

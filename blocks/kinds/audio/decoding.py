@@ -6,10 +6,10 @@ libsndfile reads what it can measure and seek in exactly, and FFmpeg reads the r
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import accumulate, chain
 from numbers import Real
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Self
 
@@ -48,6 +48,11 @@ _LAST_OGG_PAGE = re.compile(rb"OggS\0[\x04\x05].{8}(.{4})", re.DOTALL)
 # A lossy decoder needs what comes before a sample. MP3 reaches furthest, by up to 511 bytes at 8 kbit/s.
 _LEAD_IN_SECONDS = 0.7
 _FRAMES_COMPARED = 16
+# In these a frame has a time of its own, so a recorder that drops sound leaves a gap, up to so many seconds. Past
+# that, FFmpeg takes a jump in an MPEG stream for a new clock.
+_LONGEST_GAPS = dict.fromkeys(("mov", "matroska", "flv", "asf"), math.inf) | {"mpeg": 10, "mpegts": 10}
+# Times that are off by less, in seconds or in samples, come from rounding or from a codec's overlap.
+_LEAST_GAP_SECONDS, _LEAST_GAP_SAMPLES = 0.1, 2048
 # The resampler's filter reaches no further than this many samples of the lower rate.
 _FILTER_REACH = 256
 _SHORTFALL = re.compile(r"(?:data|SSND|Riff size|riff) : (\d+) \(should be (\d+)\)")
@@ -332,7 +337,7 @@ def _measured(blob: Blob, container: "InputContainer") -> SoundHeader:
             blob, "has samples of int64, which have no known full scale. Save them as int16 or floats."
         )
     rate, samples = frames[0].sample_rate, sum(frame.samples for frame in frames)
-    tick = float(stream.time_base or 0) * rate
+    tick, origin = float(stream.time_base or 0) * rate, _start_of(frames)
     # Only MP4 states a length that is no estimate.
     if "mp4" in container.format.name and stream.duration:
         samples = round(stream.duration * tick)
@@ -340,12 +345,13 @@ def _measured(blob: Blob, container: "InputContainer") -> SoundHeader:
         ends = [
             round((each.pts + (each.duration or 0)) * tick) for each in container.demux(stream) if each.pts
         ]
-        samples = max(ends) - _start_of(frames) if ends else samples
+        samples = max(ends) - origin if ends else samples
     else:
         with suppress(EOFError):
-            samples += sum(frame.samples for frame in _frames(container))
+            for at, frame in _placed(container, _frames(container), origin, samples):
+                samples = at + frame.samples
     name = stream.codec.canonical_name.upper()
-    return SoundHeader(rate, frames[0].layout.nb_channels, samples, name, True, _start_of(frames) / rate)
+    return SoundHeader(rate, frames[0].layout.nb_channels, samples, name, True, origin / rate)
 
 
 def _has_exact_times(container: "InputContainer") -> bool:
@@ -386,14 +392,38 @@ def _start_of(frames: list["AudioFrame"]) -> int:
     """The time of the first of some frames, in samples, as most of them have it.
 
     A frame that has lost the encoder's lead-in, or whose neighbour in Vorbis has another length, is a little off.
+    Those after a gap are far off, and in an MPEG stream only some have a time.
     """
-    times = np.array([round((each.pts or 0) * (each.time_base or 0) * each.sample_rate) for each in frames])
-    starts = times - np.cumsum([0, *(each.samples for each in frames[:-1])])
-    return int(Counter(starts[::-1].tolist()).most_common(1)[0][0])
+    passed = accumulate((each.samples for each in frames), initial=0)
+    starts = [_time_of(each) - at for each, at in zip(frames, passed, strict=False) if each.pts is not None]
+    near = [each for each in starts if not _is_gap(each - starts[0], frames[0].sample_rate)]
+    return Counter(near[::-1] or [0]).most_common(1)[0][0]
+
+
+def _time_of(frame: "AudioFrame") -> int:
+    return round((frame.pts or 0) * (frame.time_base or 0) * frame.sample_rate)
+
+
+def _is_gap(samples: int, rate: int) -> bool:
+    return samples > max(_LEAST_GAP_SECONDS * rate, _LEAST_GAP_SAMPLES)
+
+
+def _placed(
+    container: "InputContainer", frames: Iterable["AudioFrame"], origin: int, at: int
+) -> Iterator[tuple[int, "AudioFrame"]]:
+    """Each frame after the sample at which a player starts it. The first is due `at` samples after `origin`."""
+    longest = _LONGEST_GAPS.get(container.format.name.partition(",")[0], 0)
+    for frame in frames:
+        late = 0 if frame.pts is None else _time_of(frame) - origin - at
+        if _is_gap(late, frame.sample_rate) and late <= longest * frame.sample_rate:
+            at += late
+        yield at, frame
+        at += frame.samples
 
 
 def _ffmpeg_samples(blob: Blob, header: SoundHeader, start: int, stop: int) -> Array:
-    parts, at = [np.zeros((0, header.channels), np.float32)], 0
+    samples = np.zeros((stop - start, header.channels), np.float32)
+    origin, at = round(header.origin * header.rate), 0
     with _ffmpeg_file(blob) as container:
         stream, frames = _track(container), []
         if (lead_in := start - _LEAD_IN_SECONDS * header.rate) > 0 and _has_exact_times(container):
@@ -404,16 +434,17 @@ def _ffmpeg_samples(blob: Blob, header: SoundHeader, start: int, stop: int) -> A
                 raise ValueError(f"it cannot be read from {start / header.rate:.2f} s")
         # A decoder that has been drained raises it.
         with suppress(EOFError):
-            for frame in chain(frames, _frames(container)):
+            for first, frame in _placed(container, chain(frames, _frames(container)), origin, at):
                 if (frame.sample_rate, frame.layout.nb_channels) != (header.rate, header.channels):
                     raise fault(blob, "changes its rate or its channels midway. Encode it again.")
-                if at + frame.samples > start:
+                at = first + frame.samples
+                if (low := max(first, start)) < (high := min(at, stop)):
                     values = frame.to_ndarray()
                     values = values.T if frame.format.is_planar else values.reshape(-1, header.channels)
-                    parts.append(_as_float(values[max(start - at, 0) :]))
-                if (at := at + frame.samples) >= stop:
+                    samples[low - start : high - start] = _as_float(values[low - first : high - first])
+                if at >= stop:
                     break
     # A stated length counts the encoder's padding, which the decoder may drop.
     if stop - at > _LEAD_IN_SECONDS * header.rate:
         raise EOFError(f"it ends after {at / header.rate:.2f} of {header.seconds:.2f} s")
-    return _exactly(np.concatenate(parts), stop - start)
+    return samples

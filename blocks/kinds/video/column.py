@@ -137,7 +137,8 @@ class VideoColumn(RecordingColumn[FrameFolder, VideoHeader]):
         video = self.open(row)
         if not isinstance(video.source, Blob) or video.source.key != file.key:
             return None
-        return _start(video.header, (form.frames - 1) / form.fps, place) * video.header.tick
+        header = video.header
+        return header.origin + _start(header, (form.frames - 1) / form.fps, place) * header.tick
 
     def clip(self, video: Video, place: float, size: Size) -> Generator[Array, None, None]:
         """The frames, which may belong to the cache. `place` runs from 0 for the earliest clip to 1 for the last.

@@ -57,6 +57,8 @@ class VideoHeader(NamedTuple):
     """Whether the axes swap, and then whether the rows and the columns are reversed."""
     is_counted: bool = False
     """Whether the stamps go by the order in which frames are stored, as in AVI, though they are shown in another."""
+    origin: float = 0.0
+    """The second on its file's clock from which the stamps count."""
 
     @property
     def seconds(self) -> float:
@@ -105,8 +107,9 @@ class VideoFile:
         height, width = frame.height, max(round(frame.width * aspect), 1)
         size = (width, height) if turn[0] else (height, width)
         require_pixels(self._blob, size, max_pixels)
+        origin = (self._stream.start_time or 0) * self._tick if self._is_mpeg else 0.0
         return VideoHeader(
-            size, self._tick, first, last, step, self._codec.codec.canonical_name, turn, is_counted
+            size, self._tick, first, last, step, self._codec.codec.canonical_name, turn, is_counted, origin
         )
 
     def _last_of_stream(self) -> int:
