@@ -42,7 +42,7 @@ from blocks.cli import main
 from blocks.core.errors import KeywordError, StorageError
 from examples import spoken_digits
 from tests.making import same_batches
-from tests.recordings import cut, numbered, numbers_in, tone, write_sound, write_video
+from tests.recordings import alone, cut, numbered, numbers_in, tone, write_sound, write_video
 
 WHISPER, WAV2VEC2 = "openai/whisper-tiny", "facebook/wav2vec2-base-960h"
 KINDS = {
@@ -364,6 +364,18 @@ def test_a_films_sound_is_that_of_its_clip_wherever_its_track_has_any(track, suf
                     assert shown_from < heard < shown_until
                 elif all(shown_until < start or stop < shown_from for start, stop in track):
                     assert heard == 0
+
+
+def test_a_window_may_start_in_a_gap_of_a_browsers_recording(tmp_path):
+    with av.open(file := tmp_path / "a.webm", "w") as recording:
+        track = recording.add_stream("libopus", 48000, layout="mono")
+        for second in (0, 4, 5):
+            frame = av.AudioFrame.from_ndarray(tone(500, 48000, 1)[None], "flt", "mono")
+            frame.pts, frame.rate = 48000 * second, 48000
+            recording.mux(track.encode(frame))
+        recording.mux(track.encode())
+    (sounds,) = alone(AudioBlock(8000, 2.5), [file]).one_batch()
+    assert not sounds[0, : 8000 * 2].any() and sounds[0, -1000:].std() > 0.3
 
 
 @pytest.mark.parametrize(("suffix", "codec"), [(".ts", "aac"), (".ts", "mp2"), (".mpg", "mp2")])

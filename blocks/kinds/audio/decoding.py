@@ -421,17 +421,18 @@ def _placed(
         at += frame.samples
 
 
-def _ffmpeg_samples(blob: Blob, header: SoundHeader, start: int, stop: int) -> Array:
+def _ffmpeg_samples(blob: Blob, header: SoundHeader, start: int, stop: int, *, seeks: bool = True) -> Array:
     samples = np.zeros((stop - start, header.channels), np.float32)
     origin, at = round(header.origin * header.rate), 0
     with _ffmpeg_file(blob) as container:
         stream, frames = _track(container), []
-        if (lead_in := start - _LEAD_IN_SECONDS * header.rate) > 0 and _has_exact_times(container):
+        if seeks and (lead_in := start - _LEAD_IN_SECONDS * header.rate) > 0 and _has_exact_times(container):
             origin = _start_of(_next_frames(container, _FRAMES_COMPARED))
             container.seek(int((origin + lead_in) / header.rate / (stream.time_base or 1)), stream=stream)
             frames = _next_frames(container, _FRAMES_COMPARED)
             if not frames or (at := _start_of(frames) - origin) > start:
-                raise ValueError(f"it cannot be read from {start / header.rate:.2f} s")
+                # A seek into a gap may land after it.
+                return _ffmpeg_samples(blob, header, start, stop, seeks=False)
         # A decoder that has been drained raises it.
         with suppress(EOFError):
             for first, frame in _placed(container, chain(frames, _frames(container)), origin, at):
