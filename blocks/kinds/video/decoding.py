@@ -22,6 +22,7 @@ from blocks.kinds.vision.imaging.kernels import orient
 if TYPE_CHECKING:
     from av import Packet, VideoFrame
     from av.container import InputContainer
+    from av.packet import PacketSideData
     from av.video.reformatter import VideoReformatter
     from av.video.stream import VideoStream
 
@@ -80,6 +81,7 @@ class VideoFile:
         # The loader's workers share out the cores.
         self._codec.thread_count = 1
         self._tick = float(self._stream.time_base or 1)
+        self._palette: PacketSideData | None = None
         self._is_avi, self._is_mpeg, self._is_transport = (
             container.format.name == name for name in ("avi", "mpeg", "mpegts")
         )
@@ -202,7 +204,17 @@ class VideoFile:
             if packet.is_corrupt and not self._is_transport:
                 raise EOFError("a frame is not whole")
             if packet.size and packet.pts is not None:
-                yield packet
+                yield self._with_palette(packet)
+
+    def _with_palette(self, packet: "Packet[VideoStream]") -> "Packet[VideoStream]":
+        """A container's palette comes only with the first packet that is read, which may never be decoded."""
+        if packet.has_sidedata("palette"):
+            earlier, self._palette = self._palette, packet.get_sidedata("palette")
+            if earlier is not None and bytes(earlier) != bytes(self._palette):
+                raise fault(self._blob, "changes its palette midway. Encode it again, such as in H.264.")
+        elif self._palette is not None:
+            packet.set_sidedata(self._palette)
+        return packet
 
     def _from_start(self) -> Iterator["Packet[VideoStream]"]:
         """For MPEG streams, whose start a seek by time may miss."""
@@ -214,6 +226,9 @@ class VideoFile:
         """The packets from a key frame that shows no later than `stamp`, or else from the first."""
         import av
 
+        # A seek would drop the packet that holds the palette. QuickTime adds 32 to the depth of greys.
+        if self._palette is None and 0 < self._codec.bits_per_coded_sample % 32 <= 8:
+            next(self._packets(), None)
         back, earliest = 0, min(self._stream.start_time or 0, stamp)
         while True:
             if self._is_mpeg or (self._is_transport and stamp - back <= earliest):

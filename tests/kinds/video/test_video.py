@@ -138,6 +138,27 @@ def test_a_turned_video_is_upright(quarters, mirrored, tmp_path):
     )
 
 
+def write_with_palettes(file, palettes):
+    """Uncompressed frames of 8 bits, as microscopes' programs save them. Each is filled with its own number."""
+    with av.open(file, "w") as container:
+        stream = container.add_stream("rawvideo", 10, height=48, width=80, pix_fmt="pal8")
+        for number, colours in enumerate(palettes):
+            palette = np.column_stack([np.full(256, 255), colours]).astype(np.uint8)
+            frame = av.VideoFrame.from_ndarray((np.full(SIZE, number, np.uint8), palette), "pal8")
+            container.mux(stream.encode(frame))
+    return file
+
+
+def test_a_containers_palette_colours_every_frame(tmp_path):
+    colours = np.random.default_rng(0).integers(256, size=(256, 3))
+    (clips,) = alone(
+        VideoBlock(SIZE, 3), [write_with_palettes(tmp_path / "a.avi", [colours] * 81)]
+    ).one_batch()
+    assert (255 * clips[0, :, :, 0, 0]).round().tolist() == colours[[0, 40, 80]].tolist()
+    with pytest.raises(DataError, match="changes its palette"):
+        alone(VideoBlock(SIZE, 3), [write_with_palettes(tmp_path / "b.avi", [colours, 255 - colours])])
+
+
 def test_pixels_that_are_not_square_are_stretched(tmp_path):
     def prepare(stream):
         stream.codec_context.sample_aspect_ratio = 2
