@@ -102,9 +102,12 @@ class DenseBlock(Block):
         ):
             raise bad_value("invalid", self.invalid, 'the value of a hole, such as 0 or float("nan")')
         flags = {name: getattr(self, name) for name in ("vectors", "channels_first")}
+        # A raster's mark for no data is printed as -3.4028235e38, which only fits a float32 once it is rounded.
+        with np.errstate(over="ignore"):
+            invalid = None if self.invalid is None else float(np.float32(self.invalid))
         settle(
             self,
-            invalid=None if self.invalid is None else float(self.invalid),
+            invalid=invalid,
             reader=None if self.reader is None else require_callable("reader", self.reader),
             max_pixels=require_whole("max_pixels", self.max_pixels),
             frame=None if self.frame is None else require_whole("frame", self.frame, least=0),

@@ -215,3 +215,9 @@ def test_maps_are_drawn_checked_cached_and_saved(tmp_path):
     dls.save(tmp_path / "saved.json")
     loaded = blocks.load(tmp_path / "saved.json").test_dl(rows, with_labels=True, **options)
     assert torch.equal(dls.one_batch()[1], loaded.one_batch()[1])
+
+
+def test_a_rasters_lowest_float_marks_its_holes():
+    heights = np.where(X < 10, np.finfo(np.float32).min, DEPTH)
+    _, maps = loaders([heights], DenseBlock(invalid=-3.4028235e38), (HEIGHT, WIDTH)).one_batch()
+    assert np.array_equal(maps[0, 0], heights)
