@@ -343,8 +343,6 @@ def _read_torchvision(transform: Foreign, stage: Stage) -> Iterator[Transform]:
         yield Torchvision(v2.ToDtype(torch.float32, scale=True), stage)
     elif name == "Normalize" and stage == "batch":
         yield Normalize(transform.mean, transform.std)
-    elif name in ("MixUp", "CutMix"):
-        raise DataError(f"torchvision's {name} would leave the labels unmixed. Put BatchMix() in batch_tfms.")
     elif name == "SanitizeBoundingBoxes":
         yield _Sanitize(transform, stage)
     elif inner == ["RandomIoUCrop"]:
@@ -354,7 +352,25 @@ def _read_torchvision(transform: Foreign, stage: Stage) -> Iterator[Transform]:
             )
         yield _IoUCrop(transform, stage)
     elif name not in _ALREADY_DONE:
-        wrapped = Torchvision(transform, stage)
-        if nested := {"RandomIoUCrop", "SanitizeBoundingBoxes"} & {each._name for each in wrapped.parts}:
+        wrapped = Torchvision(_with_lanczos(transform), stage)
+        names = {each._name for each in wrapped.parts}
+        if mixing := {"MixUp", "CutMix"} & names:
+            raise DataError(
+                f"torchvision's {min(mixing)} would leave the labels unmixed. Put BatchMix() in batch_tfms."
+            )
+        if nested := {"RandomIoUCrop", "SanitizeBoundingBoxes"} & names:
             raise DataError(f"{min(nested)} cannot run inside this {name}. List it in item_tfms by itself.")
         yield wrapped
+
+
+def _with_lanczos(transform: Foreign) -> Foreign:
+    """The older resizes have this filter only for PIL images. Their twins in v2 have it for tensors too."""
+    from torchvision.transforms import InterpolationMode, RandomResizedCrop, Resize, v2
+
+    if getattr(transform, "interpolation", None) is not (mode := InterpolationMode.LANCZOS):
+        return transform
+    if type(transform) is Resize:
+        return v2.Resize(transform.size, mode, transform.max_size)
+    if type(transform) is RandomResizedCrop:
+        return v2.RandomResizedCrop(transform.size, transform.scale, transform.ratio, mode)
+    return transform

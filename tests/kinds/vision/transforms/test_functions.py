@@ -121,6 +121,7 @@ def test_a_fixed_blur_is_not_taken_for_a_random_transform():
         ([Resize(8), lambda image: image[:, : 1 + image[0, 0, 0] % 7]], None, "Put a Resize after it"),
         (Resize(8), lambda x: x[:1], "Keep the first axis"),
         (Resize(8), v2.MixUp(num_classes=3), "BatchMix"),
+        (Resize(8), v2.RandomChoice([v2.CutMix(num_classes=3), v2.MixUp(num_classes=3)]), "BatchMix"),
         ([Resize(8), v2.Lambda(lambda image: image.convert("L"))], None, "already tensors"),
     ],
 )

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import timm
 import torch
+import torchvision
+from PIL import Image
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 from torchvision.tv_tensors import Mask
@@ -161,3 +163,15 @@ def test_validation_has_the_usual_scale_of_a_random_resize(resize, shown, size):
 def test_a_fastai_learner_finds_a_recipes_statistics(name):
     (twin,) = loaders([WHITE], RECIPES[name]).after_batch.fs
     assert twin.mean.flatten().tolist() == pytest.approx(imagenet_stats[0])
+
+
+@pytest.mark.skipif(torchvision.__version__ < "0.29", reason="Older ones have no Lanczos filter for tensors.")
+@pytest.mark.parametrize(
+    "resize",
+    [v1.Resize((8, 8), Image.LANCZOS), v1.RandomResizedCrop(8, (1, 1), (1, 1), v1.InterpolationMode.LANCZOS)],
+)
+def test_an_older_resize_keeps_its_lanczos_filter(resize):
+    pixels = np.random.default_rng(0).integers(256, size=(16, 16, 3), dtype=np.uint8)
+    block = DataBlock(ImageBlock, splitter=everything, item_tfms=resize)
+    (images,) = block.dataloaders([pixels], bs=1).one_batch()
+    assert (images[0] - v1.ToTensor()(resize(Image.fromarray(pixels)))).abs().max() < 1.5 / 255
