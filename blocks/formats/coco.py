@@ -413,7 +413,9 @@ def _with_masks(flat: Annotations, instances: Sequence[Instance]) -> Annotations
         except (DataError, ValidationError) as error:
             reasons[box] = error
     if instances and not reasons and all(mask is None for mask in masks):
-        raise DataError(f'No annotation in {flat.origins[0]} has a "segmentation". Leave masks=True out.')
+        raise DataError(
+            f'No annotation in {flat.origins[0]} has a "segmentation" that outlines anything. Leave masks=True out.'
+        )
     return _with_faults(replace(flat, masks=masks), instances, reasons)
 
 

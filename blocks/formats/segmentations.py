@@ -11,6 +11,7 @@ from blocks.core.types import Array, Ints, Size, is_list
 
 _GAP = np.full((1, 2), np.nan)
 _LARGEST_COORDINATE = 1e9
+_LEAST_VERTICES = 3
 # COCO writes a length as groups of 5 bits, the lowest first, each as a character from "0" on.
 _BITS, _FIRST_CHARACTER, _GOES_ON, _SIGN = 5, ord("0"), 32, 16
 _MOST_GROUPS = 8
@@ -129,8 +130,9 @@ def _polygons(given: Sequence[object]) -> Array | None:
             raise _unreadable(polygon)
         if not abs(numbers).max() < _LARGEST_COORDINATE:
             raise DataError("a polygon with a missing or infinite number")
-        vertices = numbers.reshape(-1, 2)
-        pieces += [vertices, vertices[:1], _GAP]
+        # Fewer enclose nothing. Converters write a box's four numbers here, which would pass for an empty mask.
+        if len(vertices := numbers.reshape(-1, 2)) >= _LEAST_VERTICES:
+            pieces += [vertices, vertices[:1], _GAP]
     return np.concatenate(pieces, dtype=np.float32) if pieces else None
 
 

@@ -247,6 +247,7 @@ def test_sides_are_read_from_names(names, pairs):
     [
         (3, [[SHAPES["red"]]], "1 mask for 3 boxes"),
         (3, [[SHAPES["red"]], [], [SHAPES["blue"]]], r"without a mask[\s\S]*box \[72, 8, 120, 40\]"),
+        (3, [[SHAPES["red"]], [[72, 8, 120, 40]], [SHAPES["blue"]]], "without a mask"),
         (3, [SHAPES["green"], SHAPES["red"], SHAPES["blue"]], "away from its box"),
         (3, [[1, 2, 3, 4, 5]] * 3, "neither polygons"),
         (3, [[1, 2, 3, 4, 5, np.nan]] * 3, "missing or infinite"),
