@@ -3,6 +3,7 @@
 import ast
 import inspect
 
+import cv2
 import numpy as np
 import pytest
 
@@ -14,7 +15,7 @@ from tests.pinned.cases import CASES, RECORDS, is_pixels, read_record
 LEVELS = 1.5
 # In pixels. OpenCV 4 warps on a grid of 1/32 and OpenCV 5 on none, which shows where a picture is steep, and more so
 # once it is brightened.
-WARP_SLACK = 1 / 24
+WARP_SLACK = 1 / 20 if cv2.__version__.startswith("4.") else 1 / 24
 
 # Every other public name must be in a case, so that a new block or transform cannot be forgotten.
 NEITHER_BLOCK_NOR_TRANSFORM = (

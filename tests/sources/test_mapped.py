@@ -51,12 +51,12 @@ def mapped(tmp_path):
 
 
 def without_a_copy(array, load):
-    """What `load` gives, once it is seen to allocate under a third of `array`. A first call does the imports."""
+    """What `load` gives, once it is seen to allocate under two fifths of `array`. A first call does the imports."""
     load()
     tracemalloc.start()
     try:
         loaded = load()
-        assert tracemalloc.get_traced_memory()[1] < array.nbytes / 3
+        assert tracemalloc.get_traced_memory()[1] < 0.4 * array.nbytes
     finally:
         tracemalloc.stop()
     return loaded

@@ -135,7 +135,14 @@ def test_labelled_windows_decode_with_the_times_of_their_targets():
         ),
         *(
             pd.date_range("2020-01-01", periods=31, freq=freq)
-            for freq in ("WOM-3FRI", "WOM-1MON", "WOM-4THU", "LWOM-FRI", "3WOM-3FRI", "13W")
+            for freq in (
+                "WOM-3FRI",
+                "WOM-1MON",
+                "WOM-4THU",
+                pd.offsets.LastWeekOfMonth(weekday=4),
+                "3WOM-3FRI",
+                "13W",
+            )
         ),
         *(
             pd.bdate_range("2023-10-01", periods=31, freq="C", weekmask=days)
