@@ -11,6 +11,7 @@ from pathlib import Path, PurePath
 from blocks.core.errors import DataError, counted, excerpt, listing, report, warn
 from blocks.core.tags import saved_as
 from blocks.core.types import FilePath, L, as_l, is_list, one_or_many
+from blocks.formats.split_lists import listed_splits, split_lists
 from blocks.io.files import as_folder, get_files, require_folder, require_path, sub_folders, what_is_in
 from blocks.io.places import as_path, is_folder
 from blocks.io.storage import ARCHIVE
@@ -27,6 +28,8 @@ FileLister = Callable[..., Sequence[Path]]
 _ARGUMENTS = {TRAIN: "train", VALID: "valid", TEST: "test"}
 _SOUNDS_LIKE_TRAINING = re.compile(r"(?<![a-z])train(ing)?(set|data)?(?![a-z])", re.IGNORECASE)
 _WITHOUT_VALID = " To validate on a part of the training folder instead, pass valid=None."
+_NOISE = "_background_noise_"
+"""Speech Commands keeps here the long recordings that are to be mixed into the others."""
 _AS_CLASSES = 'If they are classes, pass train=".".'
 
 
@@ -86,7 +89,7 @@ def read_class_folders(
     """Find the files, classes and splits under `path`. `noun` is what messages call one file.
 
     With `valid_pct` or a `splitter`, the training and validation folders are pooled and split anew. The
-    test folder never is.
+    test folder never is. Without split folders or a `splitter`, a set's lists of its splits count as such folders.
     """
     choice = SplitChoice(splitter, valid_pct, test_pct, seed)
     if isinstance(splitter, GrandparentSplitter):
@@ -101,14 +104,20 @@ def read_class_folders(
     )
     if inner is not None and vocab is None:
         _refuse_classes_below(root, files)
+    is_flat = inner is None and all(folder.parent == root for folder in layout.class_folders)
+    lists = split_lists(root) if is_flat and set(own) == {"train"} else {}
+    if splitter is None and (listed := listed_splits(root, files, lists)):
+        wanted = {"train": train, "valid": valid, "test": test}
+        rows = [row for row, split in enumerate(listed) if wanted[split] is not None]
+        files, inner = [files[row] for row in rows], [listed[row] for row in rows]
     has_labels = layout.test_has_labels or inner is not None
     chosen = choice.splitter(
         files, inner or own, lambda _: has_labels, ", or pass test=None to go without the folder"
     )
-    if layout.left_out:
-        headline = f"Left out: {counted(len(layout.left_out), noun)} in no class folder of any split."
+    if left_out := [file for file in layout.left_out if file not in lists]:
+        headline = f"Left out: {counted(len(left_out), noun)} in no class folder of any split."
         fix = "Move each into a class folder, or name a split's folder with train=, valid= or test=."
-        warn(report(headline, layout.left_out, fix))
+        warn(report(headline, left_out, fix))
     label = FolderLabel(frozenset(folder.parts for folder in layout.class_folders))
     return ClassFolders(as_l(files), label, chosen)
 
@@ -276,6 +285,9 @@ class _FolderTree:
         total = sum(map(len, found[TRAIN].values()))
         for folder, files in list(found[TRAIN].items()):
             name = folder.name
+            if name == _NOISE and name not in (self._classes or held_out):
+                del found[TRAIN][folder]
+                continue
             if is_image_store(name):
                 why = "is named for what it holds"
             elif name not in held_out and holds_unlabelled(name):
@@ -353,7 +365,7 @@ def require_class_parents(source: object, training: Source) -> None:
         steps = [name.casefold() for name in folder.relative_to(root).parts]
         if has_train and steps == ["test"]:
             fix = "To keep the folders apart, leave `splitter` out."
-        elif folder != root and holds_unlabelled(folder.name):
+        elif folder != root and (holds_unlabelled(folder.name) or folder.name == _NOISE):
             fix = f"Its name says that they have no label. {_keep_to(folders - {folder}, root)}"
         elif folder in above and steps in ([], ["train"]):
             fix = (

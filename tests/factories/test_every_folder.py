@@ -1,6 +1,7 @@
 """What can go wrong in class folders, through the factories and the declaration that read them."""
 
 import contextlib
+from functools import partial
 
 import pytest
 from PIL import Image
@@ -13,6 +14,8 @@ from blocks import (
     GrandparentSplitter,
     ImageBlock,
     ImageDataBunch,
+    ImageDataLoaders,
+    RandomSplitter,
     TextDataLoaders,
     get_image_files,
     parent_label,
@@ -129,3 +132,54 @@ def test_a_large_folder_that_only_training_has_is_no_class(tmp_path):
     lay_out(tmp_path, *TRAIN, *(f"train/rest/{part}" for part in "abc"), "valid/cat", "valid/dog")
     with pytest.raises(DataError, match="rest.*no other split has it"):
         TextDataLoaders.from_folder(tmp_path)
+
+
+def names_in(loader):
+    return sorted(f"{file.parent.name}/{file.stem}" for file in loader.items)
+
+
+@pytest.mark.parametrize("line", ["{}.png", "./{}.png 1", "{}", "/data/words/{}.png"])
+def test_lists_beside_the_classes_give_the_splits_and_background_noise_is_no_class(tmp_path, line):
+    tmp_path = lay_out(tmp_path / "words", "no", "yes", "_background_noise_")
+    for name, files in {
+        "validation": ["no/0", "yes/1", "absent/0", "other/no/3"],
+        "testing": ["yes/0"],
+    }.items():
+        write(tmp_path / f"{name}_list.txt", "\r\n".join(map(line.format, files)))
+    load = partial(ImageDataLoaders.from_folder, tmp_path, size=4)
+    dls = load()
+    assert (dls.vocab, names_in(dls.valid), names_in(dls.test)) == (
+        ["no", "yes"],
+        ["no/0", "yes/1"],
+        ["yes/0"],
+    )
+    assert (sizes(dls), dls.test.one_batch()[1].tolist()) == ([7, 2, 1], [1])
+    assert (sizes(load(valid_pct=0.5)), sizes(load(test=None))) == ([5, 4, 1], [7, 2])
+    assert sizes(load(splitter=RandomSplitter(0.5))) == [5, 5]
+    assert sizes(load(vocab=["no", "yes", "_background_noise_"])) == [12, 2, 1]
+    write(tmp_path / "testing_list.txt", line.format("no/0"))
+    with pytest.raises(DataError, match=r"(?s)another split's list.*splitter="):
+        load()
+
+
+def test_a_list_may_hold_bare_names_unless_two_classes_share_one(tmp_path):
+    (lay_out(tmp_path, "no", "yes") / "no" / "0.png").rename(tmp_path / "no" / "own.png")
+    write(tmp_path / "val.txt", "own.png")
+    assert names_in(ImageDataLoaders.from_folder(tmp_path, size=4).valid) == ["no/own"]
+    write(tmp_path / "val.txt", "1.png")
+    with pytest.raises(DataError, match="2 files have that name"):
+        ImageDataLoaders.from_folder(tmp_path, size=4)
+
+
+@pytest.mark.parametrize("name", ["meta/test.txt", "TestImages.txt"])
+def test_lists_beside_the_folder_of_images_give_the_splits(tmp_path, name):
+    lay_out(tmp_path / "images", "pie", "soup")
+    write(tmp_path / name, "pie/3\nsoup/4\n")
+    dls = ImageDataLoaders.from_folder(tmp_path / "images", size=4)
+    assert (sizes(dls), names_in(dls.test)) == ([7, 1, 2], ["pie/3", "soup/4"])
+
+
+def test_parent_label_makes_no_class_of_background_noise(tmp_path):
+    block = DataBlock((ImageBlock(4), CategoryBlock), get_items=get_image_files, get_y=parent_label)
+    with pytest.raises(DataError, match=r"_background_noise_.*To leave them out"):
+        block.dataloaders(lay_out(tmp_path, "no", "yes", "_background_noise_"))
