@@ -86,6 +86,7 @@ _NAME_ENDING = re.compile(
     r"|comment|message|sms|email|tweet|post|news|article|abstract|summary|document|statement|feedback|title"
     r"|headline|body|description|phrase|prompt|response|input|output|source|premise|hypothesis|url|photo|topic"
     r"|section|genre|type|kind|group|status|rating|score|mood|emotion|author|language|species|breed|diagnosis"
+    r"|completion|instruction|context|chosen|rejected|conversation|passage|caption|transcript|translation|span"
     r"|slot|x|y|texte|texto|testo|текст|метка|文本|标签|类别|テキスト|ラベル)s?)[0-9]?$",
     re.IGNORECASE,
 )
