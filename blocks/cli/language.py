@@ -13,7 +13,7 @@ from blocks.cli.passed_over import left_out
 from blocks.cli.plan import Call, Plan, files_by_split
 from blocks.factories.language import ChatDataLoaders, LMDataLoaders, PreferenceDataLoaders
 from blocks.factories.text_pairs import QADataLoaders
-from blocks.formats.tables import format_of, read_table
+from blocks.formats.tables import format_of
 from blocks.io.files import get_files, get_text_files
 
 if TYPE_CHECKING:
@@ -66,8 +66,8 @@ def _plan(
     kind: str, function: Callable[..., object], sources: Sequence[object], given: Arguments, *names: str
 ) -> Plan:
     tokenizer = given.take("tokenizer")
-    if function.__name__ == "from_table" and (reading := given.keywords(*_READING)):
-        sources = [Call(read_table, *sources, **reading)]
+    if function.__name__ == "from_table":
+        names += _READING
     facts = (
         {}
         if tokenizer

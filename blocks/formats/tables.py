@@ -23,7 +23,7 @@ from blocks.io.archives import PACKED, unpacked
 from blocks.io.blob import READS_IN_FLIGHT, Blob, MemoryBlob
 from blocks.io.files import expand, get_files, what_is_in
 from blocks.io.places import as_blob, is_file, is_folder, storage
-from blocks.io.text import decoded, not_text, refuse_stand_in, require_encoding
+from blocks.io.text import LINE_ENDING, decoded, not_text, refuse_stand_in, require_encoding, with_newlines
 from blocks.sources.columns import Origin
 from blocks.sources.huggingface import rows_of
 from blocks.sources.joining import Part, Rows, joined, splits_named
@@ -54,6 +54,12 @@ _NAMES_FILES = re.compile("file|path|image|img|audio|video|mask", re.IGNORECASE)
 # openpyxl tells of neither when it reads a sheet row by row.
 _MERGED_DOWN = re.compile(rb'mergeCell ref="([A-Z]+)(\d+):\1(\d+)"')
 _NO_RESULT = re.compile(rb'<c r="([A-Z]+)(\d+)"(?: s="\d+")?><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
+# Spans as triples and as records, and SQuAD's answers. Each starts with a fixed mark, which is quick to search for.
+_OFFSETS = (
+    re.compile(r"""\[\s*[\[(](?:\s*['"]*\d[\d.]*['"]*\s*,){2}\s*(?:['"]|\d+\s*[\])])"""),
+    re.compile(r"""start(?:(?<=answer_start)|\w{0,7}['"]+\s*:\s*['"]*\d)"""),
+    re.compile(r"""begin['"]+\s*:\s*['"]*\d"""),
+)
 _BYTES_PROBED, _ROWS_PROBED = 4096, 100
 
 
@@ -279,7 +285,7 @@ class TableReader:
         readers: dict[str | None, Callable[[Blob, str], Rows]] = {
             "parquet": ParquetShard,
             "arrow": ArrowShard,
-            "csv": lambda file, name: read_csv(path, content=self._text(file, name), **self.csv),
+            "csv": lambda file, name: self._cells(path, self._text(file, name)),
             "excel": lambda file, name: self._sheet(path, file, name),
             "lines": self._json,
             "json": self._json,
@@ -294,10 +300,16 @@ class TableReader:
             raise DataError(f"`sheet` is for a workbook, and {name} is none. Leave it out.")
         return readers[format](file, name)
 
+    def _cells(self, path: Path, content: str, **stated: Any) -> "DataFrame":
+        """Character offsets count every space and line ending of the texts beside them."""
+        has_offsets = any(pattern.search(content) for pattern in _OFFSETS)
+        options: dict[str, Any] = {"verbatim": has_offsets, **self.csv, **stated}
+        return read_csv(path, content=content, **options)
+
     def _text(self, file: Blob, name: str) -> str:
         require_encoding(encoding := self.csv.get("encoding", "utf-8-sig"))
         try:
-            return re.sub("\r\n?", "\n", decoded(_bytes_of(file), encoding))
+            return decoded(_bytes_of(file), encoding)
         except UnicodeError as error:
             raise not_text(name, encoding, getattr(error, "reason", str(error))) from error
 
@@ -308,7 +320,7 @@ class TableReader:
         says_lines = format_of(name) == "lines" and not re.match(rb"\{\s*\n|.*\}\r\{", start)
         if is_utf8 and start.startswith(b"{") and (says_lines or re.match(rb"\{.*\}\s*\n\s*\{", start)):
             return JsonLinesShard(file, name)
-        text = self._text(file, name)
+        text = with_newlines(self._text(file, name))
         try:
             return records_shard(_records_in(json.loads(text or "[]"), name), name)
         except RecursionError:
@@ -354,10 +366,10 @@ class TableReader:
             "quoting": csv.QUOTE_ALL,
             "decimal": self.csv.get("decimal") or ".",
         }
-        frame = read_csv(path, content=text.getvalue(), **self.csv | stated)
+        frame = self._cells(path, text.getvalue(), **stated)
         numbers, line = {}, 1
         for number, row in enumerate(rows, 1):
-            numbers[line], line = number, line + 1 + sum(cell.count("\n") for cell in row)
+            numbers[line], line = number, line + 1 + sum(len(LINE_ENDING.findall(cell)) for cell in row)
         origin: Origin = frame.attrs["origin"]
         frame.index = frame.index.map(numbers)
         if unknown := [
@@ -427,7 +439,7 @@ def _filled(row: Sequence[object]) -> int:
 def _cell_text(cell: object) -> str:
     text = "" if cell is None else str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
     # Excel stores a carriage return as this escape.
-    return text.removesuffix(" 00:00:00") if hasattr(cell, "year") else re.sub("(\r|_x000D_)\n?", "\n", text)
+    return text.removesuffix(" 00:00:00") if hasattr(cell, "year") else text.replace("_x000D_", "\r")
 
 
 def _records_in(document: object, name: str) -> Sequence[Mapping[str, object]]:

@@ -13,6 +13,7 @@ from blocks.core.errors import DataError, printable
 from blocks.io.archives import PACKED, unpacked
 from blocks.io.places import as_blob
 
+LINE_ENDING = re.compile("\r\n?|\n")
 _CHARACTERS_PROBED = 4096
 _STAND_INS = {
     r"version https://git-lfs": "is a pointer of Git LFS, and not the file itself. Run `git lfs pull`.",
@@ -43,6 +44,11 @@ def decoded(data: bytes, encoding: str = "utf-8") -> str:
 
 def read_text(file: Path, encoding: str = "utf-8") -> str:
     """The text of `file`, with `\\n` for every line ending. Whatever stops that is a `DataError`."""
+    return with_newlines(read_verbatim(file, encoding))
+
+
+def read_verbatim(file: Path, encoding: str) -> str:
+    """As `read_text`, with the line endings that the file has."""
     blob = as_blob(file)
     try:
         text = decoded((unpacked(blob) if blob.name.lower().endswith(PACKED) else blob).read(), encoding)
@@ -52,6 +58,10 @@ def read_text(file: Path, encoding: str = "utf-8") -> str:
         raise DataError(f"{printable(str(file))} cannot be read: {error.strerror}.") from error
     if "\0" in text[:_CHARACTERS_PROBED]:
         raise not_text(str(file), encoding, "it holds zero bytes")
+    return text
+
+
+def with_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 

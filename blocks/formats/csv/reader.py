@@ -24,6 +24,7 @@ from blocks.formats.csv.dialect import (
 )
 from blocks.formats.csv.header import FirstRow, find_header, unclear_header, without_repeated_names
 from blocks.formats.csv.rows import (
+    Verbatim,
     Widths,
     cut_texts,
     ragged_report,
@@ -35,7 +36,15 @@ from blocks.formats.csv.rows import (
 from blocks.formats.csv.totals import summaries_report, summary_rows
 from blocks.io.files import as_folder, get_files, require_path
 from blocks.io.storage import ARCHIVE
-from blocks.io.text import as_stream, not_text, read_text, refuse_stand_in, require_encoding
+from blocks.io.text import (
+    LINE_ENDING,
+    as_stream,
+    not_text,
+    read_verbatim,
+    refuse_stand_in,
+    require_encoding,
+    with_newlines,
+)
 from blocks.sources.columns import Origin
 
 if TYPE_CHECKING:
@@ -76,6 +85,7 @@ def read_csv(
     quoting: int = csv.QUOTE_MINIMAL,
     decimal: str | None = ".",
     keep_spaces: bool = True,
+    verbatim: bool = False,
     names: Iterable[str] | None = None,
     wanted: Iterable[object] = (),
     expects_names: bool = False,
@@ -93,6 +103,8 @@ def read_csv(
     A cell that `is_item`, as the name of an image that exists, speaks for a first row of data.
     A few ragged rows are left to whoever binds the table, to refuse or to skip: see `Origin.ragged`.
     `attrs["totals"]` holds the lines that were left out because they sum up the others.
+    `verbatim` is for texts in which each character counts: cells keep their line endings, and also the white
+    space around them, unless the header shows that the file pads its cells.
     `content` stands in for the file's own text, where that had to be unpacked or converted.
     """
     _check_options(delimiter, header, encoding, quoting, decimal)
@@ -101,7 +113,9 @@ def read_csv(
         raise _no_such_file(file)
     name = printable(str(file))
     wanted = tuple(wanted) if names is None else ()
-    content = read_text(file, encoding) if content is None else content
+    content = read_verbatim(file, encoding) if content is None else content
+    endings = LINE_ENDING.findall(content) if verbatim and "\r" in content else []
+    content = with_newlines(content)
     # A table with no header may have web pages in its first column.
     if header is not None or not content.startswith("<"):
         refuse_stand_in(name, content)
@@ -129,7 +143,8 @@ def read_csv(
         )
         if first.is_header is None and expects_names:
             first = first._replace(is_header=True)
-        frame, ragged = _read_body(text, dialect, first, keep_spaces=keep_spaces)
+        written = Verbatim(endings, _is_padded(text, dialect, first)) if verbatim else None
+        frame, ragged = _read_body(text, dialect, first, written, keep_spaces=keep_spaces)
     if names is not None:
         frame = frame.set_axis(_require_names(names, frame.shape[1], name), axis=1)
     frame, decimal = with_decimal_points(frame, decimal, dialect.delimiter, name)
@@ -151,14 +166,20 @@ def read_csv(
         "may_have_names": header == "infer" and not first.is_header,
         "delimiter": delimiter,
         "names": None if names is None else tuple(frame.columns),
-    }
+    } | ({"verbatim": True} if verbatim else {})
     frame.attrs["totals"] = tuple(totals)
     frame.attrs["origin"] = Origin(name, tuple(options.items()), ragged, complaint)
     return frame
 
 
+def _is_padded(text: TextIO, dialect: Dialect, first: FirstRow) -> bool:
+    """Only names can tell: every answer in a column may rightly start with a space."""
+    cells = from_line(text, first.line).readline().rstrip().split(dialect.delimiter)
+    return dialect.delimiter == " " or (bool(first.is_header) and any(cell != cell.strip() for cell in cells))
+
+
 def _read_body(
-    text: TextIO, dialect: Dialect, first: FirstRow, *, keep_spaces: bool
+    text: TextIO, dialect: Dialect, first: FirstRow, verbatim: Verbatim | None, *, keep_spaces: bool
 ) -> tuple["DataFrame", dict[int, str]]:
     """The rows of data under the names of their columns; and by line, what is wrong with each ragged one."""
     name, line = dialect.name, first.line
@@ -166,7 +187,7 @@ def _read_body(
     if first.is_header and not first.below and not any(map(filled_width, rest)):
         raise _no_rows(name)
     widths = _widths(first)
-    found = read_cells(from_line(text, line), dialect, line, widths, keep_spaces=keep_spaces)
+    found = read_cells(from_line(text, line), dialect, line, widths, verbatim, keep_spaces=keep_spaces)
     if dialect.quoting == csv.QUOTE_MINIMAL and found.tall:
         refuse_swallowed_rows(found, dialect, is_padded=pads_cells(from_line(text, line), dialect))
     frame, ragged = found.frame, found.ragged

@@ -41,6 +41,23 @@ class Widths:
 
 
 @dataclass(frozen=True)
+class Verbatim:
+    """What it takes to give cells as they were written."""
+
+    endings: Sequence[str]
+    """That of each line of the file, or none if all are `\\n`."""
+    is_padded: bool
+    """Whether white space outside quotes belongs to the file's layout, and not to its cells."""
+
+    def text_of(self, lines: Sequence[str], first_line: int) -> str:
+        """The row that has these lines, without its own ending."""
+        *above, last = lines
+        if self.endings:
+            above = [line[:-1] + self.endings[at] for at, line in enumerate(above, first_line - 1)]
+        return "".join(above) + last.removesuffix("\n")
+
+
+@dataclass(frozen=True)
 class FileCells:
     frame: "DataFrame"
     """The rows that are not blank, indexed by their lines."""
@@ -51,16 +68,22 @@ class FileCells:
 
 
 def read_cells(
-    lines: Iterable[str], dialect: Dialect, first_line: int, widths: Widths, *, keep_spaces: bool
+    lines: Iterable[str],
+    dialect: Dialect,
+    first_line: int,
+    widths: Widths,
+    verbatim: Verbatim | None,
+    *,
+    keep_spaces: bool,
 ) -> FileCells:
-    """Cells lose the white space around them, and unless `keep_spaces` that inside their quotes too."""
+    """Unless `verbatim`, cells are stripped: outside their quotes, and without `keep_spaces` inside too."""
     rest, width = iter(lines), widths.usual
     starts, line = array("q"), first_line
     ragged: dict[int, str] = {}
     tall: list[tuple[int, int, str]] = []
     chunks: list[Series[str]] = []
     # To the reader, a run of spaces is one separator.
-    can_split = _stores_arrow() and dialect.delimiter != " "
+    can_split = _stores_arrow() and dialect.delimiter != " " and verbatim is None
     plain: list[str] = []
 
     def split_plain() -> None:
@@ -94,7 +117,11 @@ def read_cells(
                         row = row[:width] + [""] * (width - len(row))
                     if len(taken) > 1:
                         tall += [(line, place, cell) for place, cell in enumerate(row) if "\n" in cell]
-                    if row != raw or source.is_altered:
+                    if verbatim is not None:
+                        source.restore_written(
+                            row, verbatim.text_of(taken, line), is_padded=verbatim.is_padded
+                        )
+                    elif row != raw or source.is_altered:
                         source.restore_quoted(row, keep_spaces=keep_spaces)
                     flat += row
                     starts.append(line)
@@ -142,7 +169,7 @@ class _Lines:
         self.is_altered = False
         mark = re.escape(dialect.delimiter)
         self._padding = re.compile(f'" +(?={mark}|$)')
-        self._cell = re.compile(f' *+(?:"((?:[^"]++|"")*+)")?[^{mark}]*+{mark}?')
+        self._cell = re.compile(f'( *+(?:"((?:[^"]++|"")*+)")?[^{mark}]*+){mark}?')
 
     def __iter__(self) -> Iterator[str]:
         has_quotes, take = self.dialect.quoting != csv.QUOTE_NONE, self.taken.append
@@ -161,9 +188,19 @@ class _Lines:
         text = "".join(self.taken)
         if self.dialect.quoting == csv.QUOTE_NONE or '"' not in text:
             return
-        for place, quoted in enumerate(self._cell.findall(text)[: len(row)]):
+        for place, (_, quoted) in enumerate(self._cell.findall(text)[: len(row)]):
             if quoted and row[place]:
                 row[place] = (quoted if keep_spaces else quoted.strip()).replace('""', '"')
+
+    def restore_written(self, row: list[str], text: str, *, is_padded: bool) -> None:
+        """Give the cells of the current row every character that they have in its `text`."""
+        if self.dialect.quoting == csv.QUOTE_NONE:
+            cells = [(whole, "") for whole in text.split(self.dialect.delimiter)]
+        else:
+            cells = self._cell.findall(text)
+        for place, (whole, quoted) in enumerate(cells[: len(row)]):
+            if row[place] and (quoted or not is_padded):
+                row[place] = quoted.replace('""', '"') or whole
 
 
 def _stored(cells: list[str]) -> "Series[str]":
