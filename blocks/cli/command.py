@@ -86,8 +86,7 @@ def _examine(plan: Plan, workers: int | None, problems: Problems) -> Contents | 
         call = plan.call.plus(on_error="skip") if skips else plan.call
         with problems.caught():
             block, items = call.declaration()
-            contents = examine(block._declaration, items, workers, others)
-            return replace(contents, needs_skipping=True) if skips else contents
+            return examine(block._declaration, items, workers, others, has_skipped=skips)
     return None
 
 

@@ -52,3 +52,9 @@ def test_series_and_ratings_may_be_in_text_files_of_other_names(sales, tmp_path,
     (file := tmp_path / "ratings.dat").write_text("".join(rows))
     status, report = command(capsys, file, "--format", "ratings")
     assert (status, run_code(report)["dls"].cardinalities) == (0, [6, 8])
+
+
+def test_skipping_is_not_offered_where_every_row_is_refused(sales, capsys):
+    pd.concat([pd.read_csv(sales).assign(sold=shop) for shop in (1.5, 2.5)]).to_csv(sales, index=False)
+    status, report = command(capsys, sales, "--lookback", 4)
+    assert (status, "on_error" in str([report["code"], report["findings"]])) == (1, False)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from blocks.api.cells import SKIP_ADVICE
 from blocks.api.findings import UNREAD, BlockData, BlockReport, Case, Contents, Finding, Severity
 from blocks.core.errors import DataError, DataWarning, Problem, unabridged
 from blocks.core.options import LoaderOptions
@@ -27,6 +28,7 @@ class Problems:
         self.log = BuildLog()
         """For the builds that run within `caught`."""
         self._caught: list[tuple[Severity, Problem]] = []
+        self._leaves_no_row = False
 
     @contextmanager
     def caught(self) -> Iterator[None]:
@@ -37,7 +39,9 @@ class Problems:
                 yield
             except DataError as error:
                 # The error that no row is left only goes on to tell the refusal that took them.
-                if not any(other in self.log.refusals for _, other in error.problem.further):
+                if any(other in self.log.refusals for _, other in error.problem.further):
+                    self._leaves_no_row = True
+                else:
                     self._caught.append(("fault", error.problem))
         for each in given:
             if isinstance(each.message, DataWarning):
@@ -53,7 +57,10 @@ class Problems:
         distinct: dict[tuple[str, ...], Finding] = {}
         for finding in found:
             distinct.setdefault((finding.headline, *(each.text for each in finding.cases)), finding)
-        return [*(Finding.of("fault", each) for each in self.log.refusals), *distinct.values()]
+        refusals = [Finding.of("fault", each) for each in self.log.refusals]
+        if self._leaves_no_row:
+            refusals = [replace(each, fix=each.fix.replace(SKIP_ADVICE, "").strip()) for each in refusals]
+        return [*refusals, *distinct.values()]
 
 
 _TRIAL_ROWS = 4
@@ -66,7 +73,15 @@ def check(declaration: Declaration, source: object, workers: int | None = None) 
     return Report(examine(declaration, source, workers, {}))
 
 
-def examine(declaration: Declaration, source: object, workers: int | None, others: Others) -> Contents:
+def examine(
+    declaration: Declaration,
+    source: object,
+    workers: int | None,
+    others: Others,
+    *,
+    has_skipped: bool = False,
+) -> Contents:
+    """`has_skipped` says that rows were left out while `source` was read."""
     options = LoaderOptions(on_error="skip", cache=False, num_workers=workers)
     problems, train = Problems(), None
     log = problems.log
@@ -92,6 +107,7 @@ def examine(declaration: Declaration, source: object, workers: int | None, other
         findings.append(cut_short(log.attempts[-1].at))
     elif train is not None and not any(each.severity == "fault" for each in findings):
         findings += _try_transforms(train, options)
+    has_bad_rows = has_skipped or bool(log.refusals) or any((each.keys == UNREAD).any() for each in reports)
     return Contents(
         splits=_split_sizes(reports),
         findings=findings,
@@ -99,7 +115,8 @@ def examine(declaration: Declaration, source: object, workers: int | None, other
         samples=samples(reports),
         legend={name: colour for each in reports for name, colour in each.legend.items()},
         refused_splits=frozenset(refused),
-        needs_skipping=bool(log.refusals) or any((each.keys == UNREAD).any() for each in reports),
+        # Skipping is no advice where nothing loads even so.
+        needs_skipping=has_bad_rows and train is not None,
     )
 
 
