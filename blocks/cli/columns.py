@@ -22,7 +22,7 @@ from blocks.sources.getters import cell_text
 from blocks.sources.stored import AnyTable, StoredTable
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
 
 Name = Hashable
 """Of a column: its header, or its position in a file that has none. `None` is no column."""
@@ -31,6 +31,7 @@ _LABEL_NAME = re.compile(r"labels?|targets?|class(es)?|cls|category|y|tags?|sent
 _SPLIT_NAME = re.compile(r"(dataset_)?split|subset|is_?val(id)?", re.IGNORECASE)
 _SPLIT_WORDS = {"train", "training", "val", "valid", "validation", "test", "true", "false", "0", "1"}
 _ID_NAME = re.compile(r"(.*[_ ])?id|index|idx|unnamed: \d+", re.IGNORECASE)
+_WORD = re.compile(r"(?=.*[^\W\d_])\S+")
 _SUFFIXES_TRIED = ("", ".jpg", ".png", ".jpeg", ".tif")
 _ROWS_SAMPLED = 200
 _ROWS_SPELT = 5000
@@ -38,6 +39,7 @@ _NAMES_TRIED = 8
 _FOLDERS_TRIED = 40
 _COLUMNS_TRIED = 3
 _NARROW = 4
+_WORDS_OF_A_SENTENCE = 8
 _END_COLUMNS = 50
 
 
@@ -131,7 +133,9 @@ def tag_columns(table: "DataFrame") -> tuple[Name, Name] | None:
         distinct = {str(tag) for row in labels for tag in row}
         is_scheme = 2 * sum(tag == OUTSIDE or bool(tag_parts(tag).prefix) for tag in distinct) > len(distinct)
         is_plain = all(tag.isupper() or not tag.isalpha() for tag in distinct) and 2 * paired > len(sample)
-        if paired and (is_scheme or (is_plain and len(distinct) < len(set(chain(*words))))):
+        # A list of sentences or of scores may have a label for each, too.
+        are_words = 2 * sum(bool(_WORD.fullmatch(str(word))) for word in chain(*words)) > sum(map(len, words))
+        if paired and are_words and (is_scheme or (is_plain and len(distinct) < len(set(chain(*words))))):
             return text, tags
     return None
 
@@ -150,6 +154,12 @@ def holds_texts(table: "DataFrame") -> bool:
     name, words = wordiest(table)
     cells = sample_of(table)[name]
     return 2 * cells.nunique() > len(cells) and words >= (2 if table.shape[1] <= _NARROW else 8)
+
+
+def are_free_texts(cells: "Series[str]") -> bool:
+    """Whether the cells are sentences that hardly ever come again, as summaries are and labels are not."""
+    words = cells.str.count(r"[^\W\d_] [^\W\d_]") + 1
+    return bool(words.median() >= _WORDS_OF_A_SENTENCE and cells.nunique() > 0.9 * len(cells))
 
 
 def split_column(table: "DataFrame") -> Name:

@@ -256,6 +256,12 @@ def _plan_tags(csv: CsvFile) -> TablePlan:
 def _plan_texts(csv: CsvFile) -> TablePlan:
     texts = csv.column("text_col", lambda: columns.wordiest(csv.table)[0])
     labels, target = _target_of(csv, texts)
+    if "label_col" not in csv.given and columns.are_free_texts(csv.table[labels[0]]):
+        raise UsageError(
+            f"The column {excerpt(labels[0])} holds sentences, which are no classes. If a model is to write them, "
+            f"use Seq2SeqDataLoaders.from_table(..., text_col={texts!r}, target_col={labels[0]!r}), which this "
+            "command does not check. Otherwise name the labels with --label-col."
+        )
     keywords = target | csv.given.keywords("tokenizer", "max_len", "decimal")
     call = csv.call(TextDataLoaders, text_col=texts, **keywords)
     return TablePlan("texts and their labels", call, labels, {"Texts": excerpt(texts)})

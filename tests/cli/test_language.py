@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from blocks.cli.command import main
 from tests.kinds.text.conftest import SMOL
 from tests.kinds.text.test_chat import turns
 from tests.reports import cases, command, facts, run_code
@@ -59,3 +60,20 @@ def test_squad_files_get_their_misplaced_answers_and_shared_passages(capsys, tmp
     status, report = command(capsys, tmp_path)
     assert status == 0 and "from_squad" in report["code"] and cases(report, "note", "1 passage found in more")
     assert facts(report)["Answers not at their answer_start"].startswith("1;")
+
+
+def test_a_list_of_sentences_with_a_label_for_each_is_not_taken_for_tagged_words(capsys, tmp_path):
+    rows = [
+        {"source": [f"We study case {n}.", "It works well."], "scores": [n / 7, 0.5], "marks": [0, 1]}
+        for n in range(12)
+    ]
+    _, report = command(capsys, lines(tmp_path / "papers.jsonl", rows))
+    assert "TagDataLoaders" not in report["code"]
+
+
+def test_summaries_are_not_taken_for_classes(capsys, data):
+    assert main(["check", str(data / "scitldr" / "dev.jsonl")]) == 2
+    assert (
+        "Seq2SeqDataLoaders.from_table(..., text_col='source', target_col='target')"
+        in capsys.readouterr().err
+    )
