@@ -21,7 +21,7 @@ from blocks.core.extras import require_extra
 from blocks.core.threads import Progress
 
 if TYPE_CHECKING:
-    from obstore import ObjectMeta
+    from obstore import GetResult, ObjectMeta
     from obstore.store import ObjectStore
 
 _SECONDS_TO_CONNECT, _SECONDS_OF_SILENCE = 10, 20
@@ -45,13 +45,14 @@ _NAMES = {
     "az": {"endpoint_url": "endpoint", "sas_token": "sas_key"}
     | {name: name for name in ("account_name", "account_key", "tenant_id", "client_id", "client_secret")},
 }
+_DOWNLOAD = "Download the file, as with `curl --compressed`, and pass its path"
 _CAUSES = {
     "refused": "the connection was refused",
     "dns error": "its name is not known",
     "timed out|timeout": "it did not answer in time",
     "certificate": "its certificate is not trusted",
     "redirect without LOCATION": "the bucket is in another region, which storage_options can give as region_name",
-    "Content-Length": "its reply does not state a length. Download the file, and pass its path",
+    "Content-Length": f"its reply does not state a length, as when it is compressed on the way. {_DOWNLOAD}",
     "sending request": "the connection broke",
 }
 
@@ -121,7 +122,9 @@ def settings_for(url: str, options: Mapping[str, Any]) -> str:
         with open(certificates, encoding="ascii") as file:  # noqa: PTH123
             client["root_certificate"] = file.read()
     if scheme not in _NAMES:
-        headers = dict(options.get("headers", {}))
+        # A server that is told nothing may compress its reply, whose ranges are then not the file's.
+        given = {name.title(): value for name, value in options.get("headers", {}).items()}
+        headers = {"Accept-Encoding": "identity"} | given
         if auth := options.get("auth"):
             headers["Authorization"] = f"Basic {base64.b64encode(':'.join(auth[:2]).encode()).decode()}"
         client["default_headers"] = headers
@@ -172,18 +175,31 @@ def _perform(request: Request, attempts: int = _ATTEMPTS_AT_A_BODY) -> Answer:
     return _perform(request, attempts - 1) if failure == _BROKEN_REPLY and attempts > 1 else failure
 
 
-def _get(store: "ObjectStore", request: Request) -> Reply:
+def _get(store: "ObjectStore", request: Request) -> Answer:
     key, start, stop = request.key, request.start, request.stop
     if request.action == "head":
         return Reply(b"", {key: _entry(store.head(key))}, [])
     wanted: Any = {"range": {"offset": start} if stop is None else (start, stop)} if start or stop else None
     result = store.get(key, options=wanted)
+    if failure := _encoded(result, request):
+        return failure
     entry = _entry(result.meta)
     if result.range[1] - result.range[0] <= _LARGEST_AT_ONCE:
         return Reply(result.bytes().to_bytes(), {key: entry}, [])
     # Taken at once, it would be held three times over.
     (body := io.BytesIO()).writelines(result.stream(_LARGEST_AT_ONCE))
     return Reply(body.getvalue(), {key: entry}, [])
+
+
+def _encoded(result: "GetResult", request: Request) -> Failure | None:
+    """Refuses a reply whose bytes are not the file's. Some servers state an encoding for any `.gz` file."""
+    encoding = result.attributes.get("Content-Encoding", "").lower()
+    if not re.search(r"gzip|deflate|\bbr\b|zstd", encoding):
+        return None
+    name = request.key or json.loads(request.settings)[0].partition("?")[0]
+    if name.lower().endswith((".gz", ".tgz", ".zst")):
+        return None
+    return Failure(200, f"the server sends it compressed (Content-Encoding: {encoding}). {_DOWNLOAD}")
 
 
 def _list(store: "ObjectStore", request: Request) -> Reply:
@@ -242,6 +258,9 @@ def pieces(request: Request) -> Iterator[Answer]:
         return
     try:
         result = _store(request.settings, request.is_patient).get(request.key)
+        if refusal := _encoded(result, request):
+            yield refusal
+            return
         files = {request.key: _entry(result.meta)}
         for piece in result.stream(_PIECE):
             yield Reply(bytes(piece), files, [])

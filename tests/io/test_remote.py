@@ -1,5 +1,6 @@
 """Servers that fail, keys that must not leak, and the cache of remote bytes."""
 
+import gzip
 import multiprocessing
 import pickle
 import shutil
@@ -460,3 +461,38 @@ def test_a_packed_file_is_fetched_in_few_requests(s3, tmp_path):
     with storage(s3.options):
         assert unpacked(as_blob(s3.upload(file))).read() == data
     assert len(s3.requests) <= 3
+
+
+class Compressing(SimpleHTTPRequestHandler):
+    """Gzips each reply, but under `/polite` only if the request leaves that open."""
+
+    def do_GET(self):
+        body = b"text,label\nfine day,a\nbad day,b\n"
+        self.send_response(200)
+        if "polite" not in self.path or self.headers["Accept-Encoding"] != "identity":
+            body = gzip.compress(body, mtime=0)
+            self.send_header("Content-Encoding", "gzip")
+        if "endless" not in self.path:
+            self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body * (self.command == "GET"))
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    def log_message(self, *args):
+        pass
+
+
+def test_a_compressed_reply_is_declined_or_else_refused_as_such():
+    with ThreadingHTTPServer((HOST, 0), Compressing) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        root = f"http://{HOST}:{server.server_port}"
+        try:
+            for name in ("polite.csv", "a.csv.gz", "a.csv.gz?signature=1"):
+                assert read_table(f"{root}/{name}")["label"].tolist() == ["a", "b"]
+            for name in ("a.csv", "a.parquet", "a.jsonl", "a.zip", "endless.csv"):
+                with pytest.raises(BlocksError, match=r"compressed.*curl --compressed"):
+                    read_table(f"{root}/{name}")
+        finally:
+            server.shutdown()
