@@ -35,6 +35,8 @@ DAY = 24 * HOUR
 
 ISO = "ISO8601"
 """Also stands for every other spelling that can be read in only one way, such as `15 May 2024`."""
+WEEKS = "%G%V"
+"""A year and its ISO week, such as 202352, which stands for the week's Monday."""
 # The start, and the microseconds in a unit, of dates that are stored as numbers.
 _COUNTED = {"excel": ("1899-12-30", DAY), "unix": ("1970-01-01", 10**6), "unix_ms": ("1970-01-01", 1000)}
 _COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
@@ -217,7 +219,7 @@ def require_date_format(value: object, argument: str = "date_format") -> str:
     import pandas as pd
 
     if isinstance(value, str):
-        if value == ISO or value in _COUNTED:
+        if value in (ISO, WEEKS) or value in _COUNTED:
             return value
         with suppress(ValueError, re.error):
             pd.to_datetime(["0"], format=value, errors="coerce")
@@ -352,6 +354,12 @@ def compact_pattern(numbers: Sequence[str]) -> str | None:
     """The format of sorted whole numbers such as 20240131 or 202401, if they are such."""
     pattern = _COMPACT.get(len(numbers[len(numbers) // 2])) if numbers else None
     return pattern if pattern and _nearly_all_fit(numbers, pattern) else None
+
+
+def week_pattern(numbers: Sequence[str]) -> str | None:
+    """The format of whole numbers such as 202352, if all are such. A count of steps soon passes a year's last week."""
+    years = _years(_by_pattern(np.array(numbers, object), WEEKS)[0])
+    return WEEKS if numbers and np.isin(years, _YEARS).all() else None
 
 
 def _nearly_all_fit(words: Sequence[str], pattern: str) -> bool:
@@ -542,6 +550,10 @@ def _by_pattern(words: Array, pattern: str) -> tuple[Times, Mask]:
         fits = np.abs(counts) < 300 * 365 * DAY
         times[fits] = np.datetime64(start, "us") + counts[fits].astype(np.int64).view("timedelta64[us]")
         return times, is_zoned
+    if pattern == WEEKS:
+        # pandas wants a weekday with the week.
+        mondays = [_as_iso(f"{word[:4]}-W{word[4:]}") if len(word) == 6 else "" for word in words]
+        return _by_pattern(np.array(mondays, object), ISO)
     # pandas reads "now" and "today" in any format, and `1112024` in one whose numbers have no mark between.
     width = re.fullmatch("(?:%[YymdHMS])+", pattern) and len(pattern) + 2 * pattern.count("Y")
     if width and pattern.startswith(("%d", "%m")):

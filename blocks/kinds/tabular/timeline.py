@@ -27,6 +27,7 @@ from blocks.kinds.tabular.dates import (
     end_in_years,
     find_format,
     require_date_format,
+    week_pattern,
 )
 from blocks.sources.getters import cell_text
 from blocks.sources.source import Source
@@ -65,7 +66,7 @@ def time_format(column: "Series", given: str | None, na_values: tuple[str, ...] 
         if stray.mean() < 0.5 and not column.dtype.name.startswith("period"):
             # Read as numbers, 20240131 and 20240201 would be 70 steps apart.
             words = list(map(cell_text, np.unique(numbers[~np.isnan(numbers)])))
-            if pattern := compact_pattern(words) or dotted_pattern(words):
+            if pattern := compact_pattern(words) or dotted_pattern(words) or week_pattern(words):
                 return DateFormat(pattern)
             if not end_in_years(words):
                 return None

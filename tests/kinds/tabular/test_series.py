@@ -355,3 +355,13 @@ def test_check_tells_the_step_and_where_steps_are_missing():
     assert [each["cases"] for each in report["findings"]] == [
         ["series 'east': between 2024-01-05 and 2024-01-07"]
     ]
+
+
+@pytest.mark.parametrize(("last", "following"), [("2023-12-25", "2024-01-01"), ("2020-12-21", "2020-12-28")])
+def test_week_numbers_follow_the_calendar(last, following):
+    weeks = pd.date_range(end=last, periods=120, freq="7D").strftime("%G%V").astype(int)
+    table = pd.DataFrame({"week": weeks, "sold": np.arange(120.0)})
+    dls = SeriesDataLoaders.from_table(table, time_col="week", y_names="sold", lookback=4, valid_pct=0)
+    assert len(dls.train_ds) == 116
+    [forecast] = dls.test_dl(table).decode_preds([torch.zeros(1, 1, 1)])
+    assert forecast["week"][0] == pd.Timestamp(following)
