@@ -70,7 +70,7 @@ class Block:
         return self
 
     def encode(self, value: Any) -> object:
-        """From a getter's value to a number, an array or a tensor, or to a dict of those.
+        """From a getter's value to a number, an array or a tensor, or to a dict or other mapping of those.
 
         Raise `DataError` for a bad value. It runs once on every row while building, which fixes dtype and shape and
         reports bad rows together; with `verify=False` it runs on about 16. It runs again, on several workers at
@@ -78,7 +78,8 @@ class Block:
 
         A single array becomes float32 if any row's is floating, and int64 otherwise. In a dict each array keeps its
         dtype, except that float64 becomes float32, and unsigned integers of over 8 bits become int64. A tuple of
-        unlike arrays is refused.
+        unlike arrays is refused, and so is a value that would overflow. float32 keeps about seven digits, so give
+        time stamps and ids as integers.
         """
         return value
 

@@ -40,6 +40,8 @@ _Arrays: TypeAlias = dict[str, Array]
 _BARE = ""
 _Layout: TypeAlias = dict[str, tuple[str, tuple[int, ...]]]
 """The dtype and the shape of each array of a sample."""
+_Overflows: TypeAlias = tuple[tuple[str, str, float], ...]
+"""For each array of a sample that its dtype in a batch cannot hold: its key, that dtype, and such a value."""
 
 # The kind of a dict. Transforms of arrays leave it alone.
 _ARRAYS = "arrays"
@@ -48,11 +50,15 @@ _ROWS_SAMPLED = 16
 _WIDE = {"b": "int64", "i": "int64", "u": "int64", "f": "float32", "c": "complex64"}
 # What an array in a dict keeps. Models do not take float64, and torch has few operations for uint16 and up.
 _NARROW = {np.dtype(name): name for name in ("bool", "uint8", "int8", "int16", "int32", "float16")}
+_INT64, _FLOAT32 = np.iinfo(np.int64), np.finfo(np.float32)
 _CONTAINERS = (list, dict, set)
 _NAN_FIX = (
     "Fill them, as with numpy.nan_to_num. If the model masks them, pass allow_nan=True to TransformBlock, or "
     "set allow_nan = True in your subclass of Block."
 )
+_RANGE_FIX = "Rescale them. To keep the bits of a uint64, such as a hash, return `array.view(numpy.int64)`."
+# What `transformers` pads these with, whatever the id of the padding token is.
+_PADDED_WITH_ZERO = ("attention_mask", "token_type_ids")
 _DICT_FIX = 'For several tensors, return a dict from `encode`, such as {"ids": ids, "weights": weights}.'
 
 
@@ -173,7 +179,7 @@ def _require_repeatable(block: "Block", cells: Cells) -> None:
 def _pads(block: "Block", keys: Sequence[str]) -> dict[str, float | None]:
     pad = block.pad_value
     if not isinstance(pad, Mapping):
-        return dict.fromkeys(keys, pad)
+        return {key: 0 if pad and key in _PADDED_WITH_ZERO else pad for key in keys}
     if pad.keys() - set(keys):
         by_key = "" if _BARE in keys else f", or a dict with keys among {listing(keys)}"
         raise bad_value(f"{type(block).__name__}.pad_value", pad, f"a number{by_key}")
@@ -219,6 +225,8 @@ class ValueEncoder(Encoder):
             fitting = next((f", as {cells.rows.where(row)} is" for row in found if row not in faults), "")
             fix = "Give all rows one shape, or pad them in a subclass of Block that sets `pad_value`."
             cells.refuse(list(faults), f"are not {_described(specs)}{fitting}", fix, faults.__getitem__)
+        if lost := {row: fault for row, each in found.items() if (fault := _lost(specs, each.overflows))}:
+            cells.refuse(list(lost), "have a value that a batch cannot hold", _RANGE_FIX, lost.__getitem__)
         if not self.allow_nan and (gaps := [row for row, each in found.items() if not each.is_finite]):
             cells.refuse(gaps, "hold NaN or infinity", _NAN_FIX, lambda row: excerpt(cells[row]))
         return _ValueColumn(self.block, specs, cells, allow_nan=self.allow_nan)
@@ -299,6 +307,10 @@ class _ValueColumn(Column):
                 f"{type(self._block).__name__} gave a sample that {fault}, but the column was found to be "
                 f"{found}. Return one dtype and shape, or build with verify=True, which looks at all rows."
             )
+        if not self._is_verified and (fault := _lost(self._specs, _overflows(sample))):
+            raise DataError(
+                f"{type(self._block).__name__} gave values that a batch cannot hold: {fault}. {_RANGE_FIX}"
+            )
         if not (self._allow_nan or self._is_verified or _is_finite(sample)):
             raise DataError(f"{type(self._block).__name__} gave NaN or infinity. {_NAN_FIX}")
         return sample
@@ -316,6 +328,8 @@ class _ValueColumn(Column):
                 f"{name} gave a sample that {fault}, but `encode` gives {_described(self._specs)}. Keep the "
                 "dtype, and keep the shape or set `pad_value`."
             )
+        if fault := _lost(self._specs, _overflows(sample)):
+            raise DataError(f"{name} gave values that a batch cannot hold: {fault}. {_RANGE_FIX}")
         if not (self._allow_nan or _is_finite(sample)):
             raise DataError(f"{name} gave NaN or infinity. {_NAN_FIX}")
         return sample
@@ -344,6 +358,7 @@ class _Seen(NamedTuple):
     layout: _Layout
     is_finite: bool
     is_mixed: bool
+    overflows: _Overflows
 
 
 @dataclass(frozen=True)
@@ -367,7 +382,7 @@ class _Scan:
                 return None
             result = self.block.encode(cells[row])
             sample = _as_arrays(result)
-            return _Seen(_layout(sample), _is_finite(sample), _is_mixed(result))
+            return _Seen(_layout(sample), _is_finite(sample), _is_mixed(result), _overflows(sample))
 
         found = cells.visit(
             look,
@@ -381,7 +396,7 @@ class _Scan:
 
 
 def _as_arrays(result: object) -> _Arrays:
-    if not isinstance(result, dict):
+    if not isinstance(result, Mapping):
         return {_BARE: _as_array(result)}
     if not result or not all(isinstance(key, str) and key for key in result):
         raise DataError(f"{excerpt(result)} is not a dict of arrays by name")
@@ -410,6 +425,24 @@ def _is_mixed(result: object) -> bool:
 
 def _is_finite(sample: _Arrays) -> bool:
     return all(each.dtype.kind in "biu" or np.isfinite(each).all() for each in sample.values())
+
+
+def _overflows(sample: _Arrays) -> _Overflows:
+    """As in an `ArrayBlock`, a float may be rounded, but must not become infinite."""
+    found = []
+    for key, each in sample.items():
+        if each.dtype.kind in "uf" and each.itemsize >= _INT64.dtype.itemsize:
+            limits = _INT64 if each.dtype.kind == "u" else _FLOAT32
+            if len(beyond := each[(np.abs(each) > each.dtype.type(limits.max)) & np.isfinite(each)]):
+                found.append((key, limits.dtype.name, beyond[0].item()))
+    return tuple(found)
+
+
+def _lost(specs: dict[str, Spec], overflows: _Overflows) -> str | None:
+    for key, dtype, value in overflows:
+        if specs[key].dtype == dtype:
+            return f"{value}{key and f' in {key!r}'} overflows {dtype}"
+    return None
 
 
 def _layout(sample: _Arrays) -> _Layout:

@@ -4,7 +4,7 @@ import math
 import pickle
 import warnings
 import wave
-from collections import Counter
+from collections import Counter, UserDict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
@@ -439,3 +439,24 @@ def test_an_argument_that_is_not_plain_stays_out_of_the_file_and_asks_for_the_bl
         blocks.load(file, functions={"LookUp": LookUp})
     loaded = blocks.load(file, functions={"LookUp": LookUp(table)})
     assert loaded.test_dl(["b"]).one_batch()[0].item() == 0.25
+
+
+def test_a_mapping_such_as_a_tokenizers_is_a_dict_and_its_mask_hides_the_padding():
+    block = gives(lambda ids: UserDict(input_ids=ids, attention_mask=[1] * len(ids)), pad_value=1)
+    assert epoch(alone(block, [[5, 6], [7]]).train) == [
+        {"input_ids": [[5, 6], [7, 1]], "attention_mask": [[1, 1], [1, 0]]}
+    ]
+
+
+@pytest.mark.parametrize(("value", "dtype"), [(np.uint64(2**63), "int64"), (np.float64(-1e39), "float32")])
+@pytest.mark.parametrize("form", [lambda value: value, lambda value: {"own": np.array([value])}])
+@pytest.mark.parametrize("verify", [True, False])
+def test_a_value_that_would_overflow_is_refused(value, dtype, form, verify):
+    with pytest.raises(DataError, match=f"overflows {dtype}"):
+        alone(gives(lambda row: form(value * (row == 1))), list(range(40)), verify=verify).one_batch()
+
+
+def test_large_values_are_kept_or_rounded_as_in_an_array_block():
+    for values in (np.array([2**63 - 1, 0], np.uint64), np.array([1700000001.0, 3e38])):
+        (own,), (built_in,) = (alone(block, values).one_batch() for block in (Block, blocks.ArrayBlock))
+        assert torch.equal(own, built_in)
