@@ -37,14 +37,17 @@ _BATCH = (
 
 
 @strict
-def to_torchvision(batch: Sequence[Tensor]) -> tuple[list[Tensor], list[dict[str, Tensor]]]:
+def to_torchvision(batch: Sequence[Tensor]) -> tuple[list[Tensor], list[dict[str, Tensor]] | None]:
     """`(images, targets)` from a batch of images, boxes, labels, and perhaps masks and points, on its device.
 
     Each target has `boxes`, float32 xyxy in the pixels of its image, and int64 `labels`, without padding. A batch
     without labels gives every box class 1. `masks` are uint8 `[M, H, W]`, and `keypoints` are `[M, K, 3]`: x, y
-    and 1, or zeros for a point that is missing or out of view.
+    and 1, or zeros for a point that is missing or out of view. For images alone, as a `test_dl` gives them, `targets`
+    is `None`.
     """
     images, parts = _read_batch(batch)
+    if not parts:
+        return list(images), None
     size = batch_size_of([[images]])
     parts["boxes"] = to_pixels(parts["boxes"], size)
     if "masks" in parts:
@@ -61,8 +64,11 @@ def to_detr(batch: Sequence[Tensor]) -> dict[str, Tensor | list[dict[str, Tensor
 
     `labels` has a dict for each image: `class_labels`, which are the batch's, so that the model needs
     `num_labels=dls.c`; `boxes` as centre and size in fractions of the image; and `masks` if the batch has them.
+    For images alone, as a `test_dl` gives them, there are no `labels`.
     """
     images, parts = _read_batch(batch)
+    if not parts:
+        return {"pixel_values": images}
     low, high = ((parts["boxes"].float() + 1) / 2).chunk(2, dim=-1)
     labels = {"class_labels": parts["labels"], "boxes": torch.cat([(low + high) / 2, high - low], dim=-1)}
     labels |= {"masks": parts["masks"]} if "masks" in parts else {}
@@ -72,7 +78,10 @@ def to_detr(batch: Sequence[Tensor]) -> dict[str, Tensor | list[dict[str, Tensor
 def _read_batch(batch: object) -> tuple[Tensor, Parts]:
     members = list(batch.values() if isinstance(batch, Mapping) else batch if is_list(batch) else ())
     are_tensors = members and all(isinstance(each, Tensor) for each in members)
-    parts = _padded_parts(members[1:]) if are_tensors and members[0].ndim == 4 else None
+    has_images = are_tensors and members[0].ndim == 4
+    if has_images and len(members) == 1:
+        return members[0], {}
+    parts = _padded_parts(members[1:]) if has_images else None
     if parts is None or "scores" in parts:
         raise bad_value("batch", [list(getattr(each, "shape", ())) for each in members] or batch, _BATCH)
     parts.setdefault("labels", has_area(parts["boxes"]).long())

@@ -406,3 +406,10 @@ def test_detr_takes_a_training_step(data):
     }
     model = DetrForObjectDetection(DetrConfig(backbone_config=backbone, num_labels=dls.c, **small))
     assert_a_step_changes(model.class_labels_classifier.weight, model(**to_detr(dls.one_batch())).loss)
+
+
+def test_a_batch_of_new_images_has_no_targets(posed):
+    batch = posed.test_dl(posed.train.items).one_batch()
+    images, targets = to_torchvision(batch)
+    assert torch.equal(torch.stack(images), batch[0]) and targets is None
+    assert to_detr(batch) == {"pixel_values": batch[0]}
