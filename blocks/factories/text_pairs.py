@@ -1,12 +1,14 @@
 """Loaders whose target is a text, or a part of one: translation, summaries, and questions on a passage."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, Unpack
 
 from blocks.core.errors import DataError, excerpt
 from blocks.core.options import LoaderKeywords, takes_loader_options
 from blocks.core.strict import strict
+from blocks.core.tags import saved_as
 from blocks.core.types import FilePath
 from blocks.datablock import DataBlock
 from blocks.dataloaders import DataLoaders
@@ -20,10 +22,11 @@ from blocks.kinds.text.questions import SpanBlock
 from blocks.kinds.text.reader import structure_in
 from blocks.kinds.text.target import DEFAULT_MAX_UNKNOWN, TextTargetBlock
 from blocks.sources.columns import find_column
+from blocks.sources.containers import is_frame
 from blocks.sources.getters import ColReader
 from blocks.sources.splitters import Splitter, factory_splitter
 from blocks.sources.splitters.default import SplitChoice
-from blocks.sources.stored import AnyTable, loaded
+from blocks.sources.stored import AnyTable, StoredTable, loaded
 
 _START, _TRANSLATION = "answer_start", "translation"
 
@@ -80,6 +83,7 @@ class Seq2SeqDataLoaders(DataLoaders):
         )
         wanted = text_col, target_col, valid_col
         table, others = table_of_texts(source, wanted, options)
+        reader = _Language if _is_in_records(table, text_col) else ColReader
         table = _with_languages(table, text_col)
         texts, targets = (
             find_column(table, text_col, "text_col"),
@@ -89,7 +93,7 @@ class Seq2SeqDataLoaders(DataLoaders):
             raise DataError(
                 f"The column {excerpt(texts)} is both `text_col` and `target_col`. Name each of them."
             )
-        block = DataBlock(blocks, get_x=ColReader(texts), get_y=ColReader(targets), splitter=split)
+        block = DataBlock(blocks, get_x=reader(texts), get_y=reader(targets), splitter=split)
         return partial(cls.from_dblock, block, table, **others)
 
 
@@ -169,9 +173,28 @@ class QADataLoaders(DataLoaders):
         )
 
 
+@saved_as("language")
+@dataclass(frozen=True)
+class _Language:
+    """The getter of one language, which new rows may have as a column or in their records."""
+
+    name: Any
+
+    def __call__(self, row: object) -> object:
+        return ColReader(self.name)(row)
+
+    def _whole_column(self, items: Any) -> object:
+        is_table = is_frame(items) or isinstance(items, StoredTable)
+        return ColReader(self.name)._whole_column(_with_languages(items, self.name) if is_table else items)
+
+
+def _is_in_records(table: AnyTable, language: ColumnKey) -> bool:
+    return isinstance(language, str) and language not in table.columns and _TRANSLATION in table.columns
+
+
 def _with_languages(table: AnyTable, language: ColumnKey) -> AnyTable:
     """Hugging Face's parallel corpora have one column of records, such as {"en": ..., "de": ...}."""
-    if language in table.columns or _TRANSLATION not in table.columns or not isinstance(language, str):
+    if not _is_in_records(table, language):
         return table
     frame = loaded(table)
     records = [each if isinstance(each, Mapping) else {} for each in map(structure_in, frame[_TRANSLATION])]

@@ -3,6 +3,7 @@
 import math
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from itertools import chain, groupby
@@ -39,6 +40,8 @@ from blocks.kinds.text.ragged import Ragged
 from blocks.kinds.text.reader import MISSING, MOST_CHARACTERS, parts_of, require_finite, text_in
 from blocks.kinds.text.store import Arrays, RowFault, Tokeniser, Tokens
 from blocks.kinds.text.tokenization import Ends
+from blocks.sources.cells import printed_labels
+from blocks.sources.containers import is_blank
 
 _SPEC = Spec("target text", "int64", (None,), IGNORED)
 _MOST_LONE_WORDS = 2
@@ -154,6 +157,7 @@ class TargetEncoder(TokenEncoder):
         return (_SPEC,)
 
     def encode(self, cells: Cells) -> TargetColumn:
+        _refuse_printed_lists(cells)
         tokens = Tokeniser(self, self.texts_in, lambda texts: sum(map(len, texts)), self._chunk).tokens(cells)
         lost = tokens.arrays["lost"]
         if len(rows := tokens.where("lost", lambda each: each > 0)):
@@ -269,3 +273,26 @@ class TargetEncoder(TokenEncoder):
     @cached_property
     def _letters(self) -> set[str]:
         return {token for token in self.tokenization.backend.get_vocab() if len(token) == 1}
+
+
+def _refuse_printed_lists(cells: Cells) -> None:
+    """A CSV file turns lists of alternatives into texts, but a model may also be meant to write a list."""
+    example = None
+    for cell in cells.values:
+        if isinstance(cell, str) and _is_printed_list(cell.strip()):
+            example = example or cell
+        elif not (is_blank(cell) or (isinstance(cell, str) and cell.strip() == "[]")):
+            return
+    if example:
+        raise DataError(
+            f"{cells.name}: each target is a list that was saved as text, such as {excerpt(example)}. If these are "
+            "alternatives, pass real lists, as JSON Lines and Parquet keep them. If the model is to write the "
+            "brackets too, put each text in a list of its own: column.map(lambda text: [text])."
+        )
+
+
+def _is_printed_list(text: str) -> bool:
+    with suppress(DataError):
+        if text.startswith("[") and text[1:].lstrip().startswith(("'", '"')):
+            return all(isinstance(each, str) for each in printed_labels(text) or [None])
+    return False

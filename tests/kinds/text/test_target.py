@@ -146,3 +146,24 @@ def test_targets_that_look_like_numbers_keep_their_spelling(gpt2, tmp_path):
         tmp_path / "sums.csv", "question", "answer", gpt2, valid_pct=0, shuffle=False
     )
     assert [answer for _, answer in dls.decode_batch(dls.one_batch())] == ["007", "3.50", "1,000", "2.0"]
+
+
+def test_new_rows_may_have_a_translation_column_also_after_loading(t5, tmp_path):
+    rows = [{"translation": {"de": "Danke", "en": "Thank you"}}]
+    pd.DataFrame(rows).to_parquet(file := tmp_path / "pairs.parquet")
+    dls = Seq2SeqDataLoaders.from_table(file, "en", "de", t5, valid_pct=0)
+    dls.save(tmp_path / "saved.json")
+    for owner in (dls, load(tmp_path / "saved.json")):
+        for items in (rows, pd.DataFrame(rows), file, [rows[0]["translation"]], dls.train.items):
+            assert dls.decode_batch(owner.test_dl(items, True).one_batch()) == [("Thank you", "Danke")]
+        for items in (["Hello"], [{"translation": {"en": "Hello"}}]):
+            assert dls.decode_batch(owner.test_dl(items).one_batch()) == [("Hello",)]
+
+
+@pytest.mark.parametrize("printed", ["['A cat.', 'A pet.']", '["A cat.", "A pet."]', "['A cat.' 'A pet.']"])
+def test_a_column_of_printed_lists_is_refused_unless_the_model_is_to_write_them(gpt2, printed):
+    with pytest.raises(DataError, match="a list that was saved as text"):
+        labels([printed, "[]"], gpt2)
+    for texts in ([[printed]], [printed, "Some code."]):
+        dls, _ = labels(texts, gpt2)
+        assert dls.decode_batch(dls.one_batch())[0][1] == printed
