@@ -25,11 +25,12 @@ from blocks.kinds.text.isolation import check_packing
 from blocks.kinds.text.language import LabelsBlock
 from blocks.kinds.text.pretrained import SpecialTokens, TokenizerLike, require_trained
 from blocks.sources.columns import find_column
+from blocks.sources.containers import is_blank
 from blocks.sources.getters import ColReader
 from blocks.sources.names import split_named
 from blocks.sources.splitters import Splitter, factory_splitter
 from blocks.sources.splitters.default import SplitChoice
-from blocks.sources.stored import AnyTable
+from blocks.sources.stored import AnyTable, loaded
 
 _MESSAGES = ("messages", "conversations", "conversation")
 _ANSWERS = ("completion", "output", "response", "answer")
@@ -116,8 +117,8 @@ class LMDataLoaders(DataLoaders):
 class ChatDataLoaders(DataLoaders):
     """Batches `(x, y)` for `model(**x, labels=y)`: the tokens of a chat template, with loss on the answers.
 
-    `y` is not shifted. Conversations in which the user says the same stay in one split. `test_dl` takes texts,
-    conversations, or rows like those of training, whose last answer it leaves out.
+    `y` is not shifted. Conversations in which the user says the same stay in one split, with those that continue
+    them. `test_dl` takes texts, conversations, or rows like those of training, whose last answer it leaves out.
 
     A row is refused if it has no answer, an unknown role, an image, or a prompt that already starts with the template's
     marks; or if the template rejects it, leaves out a message or rewrites an answer. A whole dialogue in one text, as
@@ -153,7 +154,8 @@ class ChatDataLoaders(DataLoaders):
 
         Columns named `system`, `tools` and `history` add a system message, the tools' JSON schemas, and earlier pairs
         of a prompt and an answer. A template that does not mention tools ignores them, as in `transformers`. A table
-        with a column of images is refused unless the columns of text are named.
+        with a column of images is refused unless the columns of text are named. So is one whose `label` or `kto_tag`
+        is false for some answers, as in a set for KTO.
 
         Args:
             tokenizer: The model's name, its folder or its tokenizer.
@@ -185,6 +187,8 @@ class ChatDataLoaders(DataLoaders):
         wanted = messages_col, prompt_col, answer_col, valid_col
         table, others = table_of_texts(source, wanted, options)
         columns = chat_columns(table, messages_col, prompt_col, answer_col)
+        if messages_col is None and answer_col is None:
+            _refuse_bad_answers(table, columns)
         chat = ChatBlock(
             columns,
             tokenizer,
@@ -314,6 +318,20 @@ def chat_columns(
             "conversations are. Name them: `messages_col`, or `prompt_col` and `answer_col`."
         )
     return _with_context(table, prompt, answer)
+
+
+def _refuse_bad_answers(table: AnyTable, columns: ChatColumns) -> None:
+    """Sets for KTO have the columns of those for fine-tuning, and one more that says if the answer is good."""
+    for name in _named(table, "label") + _named(table, "kto_tag"):
+        cells = loaded(table, [name])[name].dropna().astype(str).unique()
+        marks = {str(cell).strip().lower().removesuffix(".0") for cell in cells if not is_blank(cell)}
+        if marks & {"false", "0"} and marks <= {"false", "0", "true", "1"}:
+            argument = "answer_col" if columns.answers else "messages_col"
+            raise DataError(
+                f"The column {excerpt(name)} is false in some rows, which in a set for KTO marks a bad answer, but "
+                "every answer would be learnt. Pass only the rows where it is true. If it means something else, "
+                f"pass {argument}={(columns.answers or columns.prompt)[0]!r} to learn them all."
+            )
 
 
 def _prompt(table: AnyTable, prompt_col: ColumnKeys | None) -> tuple[Hashable, ...]:

@@ -17,7 +17,7 @@ from blocks.io.places import exists, is_file, is_url_text
 from blocks.pipeline.values import Field, read_before_split
 from blocks.sources.columns import find_column
 from blocks.sources.containers import is_blank, is_frame, values_at
-from blocks.sources.copies import FEWEST_DISTINCT, groups_of, originals, samples_in
+from blocks.sources.copies import FEWEST_DISTINCT, dialogue_groups, groups_of, originals, samples_in
 from blocks.sources.getters import ColReader, ItemGetter, item_path
 from blocks.sources.source import Getter, Lazy, ListSource, Source
 from blocks.sources.splitters.base import TEST, TRAIN, Positions
@@ -35,6 +35,13 @@ class _KnowsCopies(Protocol):
     """
 
     def copy_key(self, value: Any) -> str | None: ...
+
+
+@runtime_checkable
+class _HasTurns(Protocol):
+    """An input whose rows are dialogues, of which one may go on where another ends."""
+
+    def turns_of(self, value: Any) -> Sequence[str]: ...
 
 
 class _Input(NamedTuple):
@@ -60,6 +67,8 @@ def default_splits(
         for block, field in zip(blocks[:n_inp], fields, strict=False):
             if isinstance(block, _KnowsCopies):
                 found.append(_Input(_values(field, fields, rows, options), True, block.copy_key))
+            elif isinstance(block, _HasTurns):
+                found.append(_Input(_values(field, fields, rows, options), True))
             elif (is_text := block.reads_text) or block.loads_lazily:
                 columns = _columns(field, fields, rows, options, is_text)
                 is_plain = is_text or _opens_files(block)
@@ -69,6 +78,8 @@ def default_splits(
         ]
 
     def groups_among(pool: Ints) -> Ints | None:
+        if isinstance(blocks[0], _HasTurns):
+            return dialogue_groups(map(blocks[0].turns_of, values_at(inputs()[0].values, pool)))
         firsts = [
             originals(
                 values_at(values, pool), strings_are_texts=is_text, workers=options.workers, key_of=key_of

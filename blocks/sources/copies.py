@@ -1,7 +1,8 @@
 """Finds the rows whose inputs are copies of one another: one text, one file, or files with the same bytes."""
 
 import os
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from array import array
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from numbers import Real
 from typing import cast
 
@@ -98,6 +99,38 @@ def groups_of(columns: Sequence[Ints], fewest: int = FEWEST_DISTINCT) -> Ints | 
         if np.count_nonzero(sizes) >= fewest and sizes.max() <= most * len(groups):
             return groups if sizes.max() > 1 else None
     return None
+
+
+def dialogue_groups(dialogues: Iterable[Sequence[str]]) -> Ints | None:
+    """As `groups_of`, for rows of turns: each goes with its copies, and with the longest row that it continues.
+
+    An opening that many rows continue in different ways is a stock phrase, such as a greeting, and joins none.
+    """
+    wholes, openings, owners = array("Q"), array("Q"), array("q")
+    for row, turns in enumerate(dialogues):
+        # A row that says nothing is like no other.
+        digest = 0 if any(turns) else row
+        for place, turn in enumerate(turns):
+            if place:
+                openings.append(digest)
+                owners.append(row)
+            digest = xxh3_64_intdigest(turn.encode(errors="surrogatepass"), digest)
+        wholes.append(digest)
+    distinct, firsts, codes = np.unique(wholes, return_index=True, return_inverse=True)
+    if len(distinct) < FEWEST_DISTINCT:
+        return None
+    places = np.searchsorted(distinct, openings) % len(distinct)
+    is_a_row = distinct[places] == np.asarray(openings)
+    # Backwards, so that each dialogue's longest opening is found first.
+    longer, longest = np.unique(codes[np.asarray(owners)[is_a_row]][::-1], return_index=True)
+    shorter = places[is_a_row][::-1][longest]
+    is_own = np.bincount(shorter)[shorter] < FEWEST_DISTINCT
+    roots = np.arange(len(distinct))
+    roots[longer[is_own]] = shorter[is_own]
+    while (roots[roots] != roots).any():
+        roots = roots[roots]
+    # A single dialogue can only be split within itself.
+    return groups_of([firsts[roots[codes] if np.ptp(roots) else codes]], 1)
 
 
 def _groupings(columns: Sequence[Ints]) -> Iterator[tuple[Ints, float]]:

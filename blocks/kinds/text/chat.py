@@ -100,13 +100,13 @@ class ChatBlock(Block):
     def default_getter(self) -> Callable[[object], object]:
         return self.columns
 
-    def copy_key(self, value: Sequence[object]) -> str | None:
-        """Rows in which the user says the same are copies, whatever the answers are."""
+    def turns_of(self, value: Sequence[object]) -> list[str]:
+        """What the user says decides which rows belong together, whatever the answers are."""
         try:
             record = dict(zip(self.columns.names, value, strict=True))
-            return self.columns.conversations(record | {self.columns.tools: None})[0].prompt or None
+            return self.columns.conversations(record | {self.columns.tools: None})[0].turns
         except DataError:
-            return None
+            return []
 
     def make_encoder(self, cells: Cells) -> "ChatEncoder":
         assert self.tokenizer is not None

@@ -36,9 +36,13 @@ class Conversation(NamedTuple):
     tools: list[object] | None = None
 
     @property
-    def prompt(self) -> str:
+    def turns(self) -> list[str]:
         """All that the user says."""
-        return "\n".join(str(each["content"]).strip() for each in self.messages if each["role"] == "user")
+        return [str(each["content"]).strip() for each in self.messages if each["role"] == "user"]
+
+    @property
+    def prompt(self) -> str:
+        return "\n".join(self.turns)
 
 
 @saved_as("chat columns")

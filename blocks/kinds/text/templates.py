@@ -4,6 +4,7 @@ A template is a program, and need not mark its answers. So the conversation is w
 placeholder for each answer. What the two have in common is not an answer.
 """
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -20,6 +21,7 @@ from blocks.kinds.text.store import RowFault
 from blocks.kinds.text.tokenization import Tokenization
 
 _PLACEHOLDER = "q7Placeholder7q"
+_ARGUMENTS = json.dumps({_PLACEHOLDER: 1})
 _MOST_FORMS = 1024
 _ANSWER: Message = {"role": ASSISTANT, "content": _PLACEHOLDER}
 _PROMPT: Message = {"role": "user", "content": "Hello"}
@@ -92,7 +94,7 @@ class ChatTemplate:
 
     def write(self, conversation: Conversation, *, opens: bool = False) -> Written:
         """With `opens`, it ends in the opening of a new answer."""
-        messages, answers, tools = conversation
+        messages, answers, tools = conversation = self._with_usable_arguments(conversation)
         text = self.render(messages, tools, opens=opens)
         for place, message in enumerate(messages):
             if place not in answers and str(message["content"]).strip() not in text:
@@ -110,6 +112,18 @@ class ChatTemplate:
         others = conversation._replace(answers=[place for place in answers if place not in calls])
         spans = self._spans(others, text) + [self._call(conversation, place, text) for place in calls]
         return Written(text, sorted(spans))
+
+    def _with_usable_arguments(self, conversation: Conversation) -> Conversation:
+        """OpenAI's calls hold their arguments as JSON text, which most templates would quote a second time."""
+        messages, _, tools = conversation
+        if (parsed := [_with_arguments(each, _record_in) for each in messages]) == messages:
+            return conversation
+        with suppress(DataError):
+            if _ARGUMENTS in self.render(
+                [_with_arguments(each, lambda _: _ARGUMENTS) for each in messages], tools
+            ):
+                return conversation
+        return conversation._replace(messages=parsed)
 
     def _spans(self, conversation: Conversation, text: str) -> list[tuple[int, int]]:
         messages, answers, _ = conversation
@@ -251,6 +265,28 @@ class ChatTemplate:
     def _added(self) -> re.Pattern[str]:
         texts = [token.content for token in self.tokenization.added.values() if token.content.strip()]
         return re.compile("|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)")
+
+
+def _with_arguments(message: Message, change: Callable[[str], object]) -> Message:
+    """With `change` applied to each call's arguments that are a text."""
+
+    def changed(call: object) -> object:
+        if isinstance(call, dict) and "function" in call:
+            return call | {"function": changed(call["function"])}
+        if isinstance(call, dict) and isinstance(call.get("arguments"), str):
+            return call | {"arguments": change(call["arguments"])}
+        return call
+
+    calls = message.get("tool_calls")
+    return message | {"tool_calls": list(map(changed, calls))} if isinstance(calls, list) else message
+
+
+def _record_in(text: str) -> object:
+    with suppress(ValueError, RecursionError):
+        # A call without arguments may have an empty text.
+        if isinstance(record := json.loads(text or "{}"), dict):
+            return record
+    return text
 
 
 def _called(answer: Message) -> Iterable[str]:

@@ -398,3 +398,48 @@ def test_a_tools_records_are_not_taken_for_parts_of_a_text(smol):
     results = {"role": "tool", "content": [{"text": "Lima", "score": 0.9}, {"text": "Oslo", "score": 0.1}]}
     with pytest.raises(DataError, match="records not written as JSON"):
         of_chats([[*turns("Peru?", "Searching."), results, *turns("And?", "Lima.")]], smol)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize(("name", "marks"), [("label", [True, False]), ("kto_tag", [1, 0])])
+def test_answers_that_are_marked_as_bad_are_refused(smol, tmp_path, suffix, name, marks):
+    table = pd.DataFrame({"prompt": "Peru?", "completion": ["Lima.", "Oslo."], name: marks})
+    getattr(table, f"to_{suffix}")(file := tmp_path / f"kto.{suffix}", index=False)
+    with pytest.raises(DataError, match=f"'{name}' is false.*answer_col='completion'"):
+        ChatDataLoaders.from_table(file, smol, **IN_ORDER)
+    assert len(ChatDataLoaders.from_table(file, smol, answer_col="completion", **IN_ORDER).train_ds) == 2
+    for other in (table[:1], table.assign(**{name: [0, 2]})):
+        assert len(ChatDataLoaders.from_table(other, smol, **IN_ORDER).train_ds) == len(other)
+
+
+@pytest.mark.parametrize(("count", "greeting"), [(5, []), (20, []), (20, ["Hi", "Hello"])])
+def test_a_dialogue_that_is_spread_over_rows_stays_in_one_split(smol, count, greeting):
+    rows = [
+        turns(*greeting, *(f"{dialogue}: {turn}" for turn in range(length)))
+        for dialogue in range(count)
+        for length in (8, 2, 4, 10)
+    ]
+    dls = of_chats([*rows, turns("Hi", "Hello")], smol, valid_pct=0.25, seed=0)
+    train, valid = ({row // 4 for row in loader.indices} for loader in dls)
+    assert not train & valid and abs(len(valid) - count / 4) <= 1.25
+
+
+@pytest.mark.parametrize(
+    ("form", "written"),
+    [
+        ("{{ given | tojson }}", '{"city": "Köln"}'),
+        ("{% for key, value in given | items %}{{ key }}={{ value }}{% endfor %}", "city=Köln"),
+        ("{{ '' + given }}", '{"city":"Köln"}'),
+        ("{{ given if given is string else given | tojson }}", '{"city":"Köln"}'),
+    ],
+)
+def test_arguments_in_json_text_are_not_quoted_again(styled, form, written):
+    template = (
+        "{% for m in messages %}<|im_start|>{{ m.content }}{% for call in m.tool_calls %}"
+        "{% set given = call.function.arguments %}{{ call.function.name }}("
+        + form
+        + "){% endfor %}</s>{% endfor %}"
+    )
+    call = {"type": "function", "function": {"name": "f", "arguments": '{"city":"Köln"}'}}
+    conversation = [*turns("a"), {"role": "assistant", "tool_calls": [call]}]
+    assert answers([conversation], styled, chat_template=template) == [[f"f({written})</s>"]]
