@@ -93,6 +93,8 @@ def table_factory(from_df: Any, *, holds_numbers: bool = False) -> Callable[...,
         stated = {each.name: given.pop(each.name) for each in reading if each.name in given}
         if not holds_numbers:
             stated["decimal"] = decimal_for(stated.get("decimal"), given)
+        if given.get("spans_col") is not None:
+            stated["verbatim"] = True
         wanted = [value for name, value in given.items() if name.endswith(("_col", "_names"))]
         table = table_from(source, given.get("storage_options"), given, wanted, **stated)
         if "path" in signature.parameters and given.get("path") is None:

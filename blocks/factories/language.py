@@ -1,10 +1,10 @@
 """Loaders for language models: pre-training, chats and preferences."""
 
 import re
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Self, Unpack, cast
+from typing import Self, Unpack
 
 import torch
 
@@ -76,7 +76,7 @@ class LMDataLoaders(DataLoaders):
         split = factory_splitter(
             splitter, valid_pct=valid_pct, test_pct=test_pct, seed=options.get("seed"), valid_col=valid_col
         )
-        table, others = _table_as_written(source, (text_col, valid_col), options)
+        table, others = table_of_texts(source, (text_col, valid_col), options)
         get_x = ColReader(find_column(table, text_col, "text_col"))
         return partial(
             cls.from_dblock, DataBlock((corpus, LabelsBlock), get_x=get_x, splitter=split), table, **others
@@ -185,7 +185,7 @@ class ChatDataLoaders(DataLoaders):
             splitter, valid_pct=valid_pct, test_pct=test_pct, seed=options.get("seed"), valid_col=valid_col
         )
         wanted = messages_col, prompt_col, answer_col, valid_col
-        table, others = _table_as_written(source, wanted, options)
+        table, others = table_of_texts(source, wanted, options)
         columns = chat_columns(table, messages_col, prompt_col, answer_col)
         if messages_col is None and answer_col is None:
             _refuse_bad_answers(table, columns)
@@ -250,7 +250,7 @@ class PreferenceDataLoaders(DataLoaders):
             splitter, valid_pct=valid_pct, test_pct=test_pct, seed=options.get("seed"), valid_col=valid_col
         )
         wanted = prompt_col, chosen_col, rejected_col, valid_col
-        table, others = _table_as_written(source, wanted, options)
+        table, others = table_of_texts(source, wanted, options)
         answers = (
             find_column(table, chosen_col, "chosen_col"),
             find_column(table, rejected_col, "rejected_col"),
@@ -267,13 +267,6 @@ class PreferenceDataLoaders(DataLoaders):
             may_be_plain=prompt_col is not None or prompt == _named(table, "prompt"),
         )
         return partial(cls.from_dblock, DataBlock((chat, LabelsBlock), splitter=split), table, **others)
-
-
-def _table_as_written(
-    source: TableLike, wanted: Iterable[object], options: TableKeywords
-) -> tuple[AnyTable, LoaderKeywords]:
-    """A language model learns indents and line endings too, so a CSV file's cells keep them."""
-    return table_of_texts(source, wanted, cast(TableKeywords, {**options, "verbatim": True}))
 
 
 def _splits_named(files: Sequence[Path], folder: Path, *, may_pool: bool) -> list[str | None]:

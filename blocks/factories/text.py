@@ -212,7 +212,10 @@ def table_of_texts(
     """The table of a language model's factory, and the options that are left for its loaders."""
     left: dict[str, Any] = dict(options)
     stated = {name: left.pop(name) for name in options.keys() - LoaderKeywords.__optional_keys__}
-    table = table_from(source, left.get("storage_options"), left, wanted, decimal=".", **stated)
+    # A language model learns indents and line endings too, so a CSV file's cells keep them.
+    table = table_from(
+        source, left.get("storage_options"), left, wanted, decimal=".", verbatim=True, **stated
+    )
     return table, cast(LoaderKeywords, left)
 
 

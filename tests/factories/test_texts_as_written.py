@@ -3,7 +3,14 @@
 import pandas as pd
 import pytest
 
-from blocks import ChatDataLoaders, LMDataLoaders, PreferenceDataLoaders, TagDataLoaders, read_table
+from blocks import (
+    ChatDataLoaders,
+    LMDataLoaders,
+    PreferenceDataLoaders,
+    Seq2SeqDataLoaders,
+    TagDataLoaders,
+    read_table,
+)
 from blocks.cli.language import _AnyTokenizer
 from blocks.factories.base import declaration_of
 
@@ -54,6 +61,13 @@ def test_a_language_model_gets_its_texts_as_pandas_wrote_them(tmp_path, factory,
     written = dict.fromkeys(names, texts)
     pd.DataFrame(written).to_csv(file := tmp_path / "a.csv", lineterminator="\r\n")
     assert table_of(factory, file)[names].to_dict("list") == written
+
+
+def test_a_text_to_text_model_gets_its_indents(tmp_path):
+    written = {"question": ["a", "b"], "answer": ["    return x", " yes"]}
+    pd.DataFrame(written).to_csv(file := tmp_path / "a.csv", index=False)
+    _, table = declaration_of(Seq2SeqDataLoaders.from_table, file, "question", "answer", _AnyTokenizer())
+    assert table.to_dict("list") == written
 
 
 def test_a_padded_header_shows_that_spaces_outside_quotes_are_layout(tmp_path):
