@@ -306,3 +306,11 @@ def test_class_scores_of_nan_are_not_taken_for_the_first_class():
     dls = ArrayDataLoaders.from_arrays(np.arange(30.0)[:, None], list("abc") * 10)
     with pytest.raises(DataError, match="NaN"):
         dls.test_dl(np.zeros((1, 1))).decode_preds(torch.full((1, 3), torch.nan))
+
+
+def test_a_row_with_the_name_of_the_input_is_the_header_of_a_new_file(tmp_path):
+    rows = pd.DataFrame({"en": ["good day", "bad day"] * 5, "mood": ["up", "down"] * 5})
+    dls = blocks.TextDataLoaders.from_df(rows, text_col="en", label_col="mood")
+    (tmp_path / "new.csv").write_text("De,En\ngut,good\nschlecht,bad\n")
+    (read,), (given,) = (dls.test_dl(new).one_batch() for new in (tmp_path / "new.csv", ["good", "bad"]))
+    assert torch.equal(read["input_ids"], given["input_ids"])

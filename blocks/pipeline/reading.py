@@ -226,9 +226,15 @@ class Reading:
         if self.form == "table" and Path(path).suffix.lower() in _TABLE_SUFFIXES:
             # A saved file that does not say has always had its cells stripped.
             options: dict[str, Any] = {"keep_spaces": False} | dict(self.table_options)
-            return Source.of(read_csv(path, **options, expects_names=options.get("header") == "infer"))
+            # A new file may lack the targets, so only the first input's names have to be in its header.
+            wanted = [getter.cols for getter in self.getters[:1] if isinstance(getter, ColReader)]
+            expects_names = options.get("header") == "infer"
+            return Source.of(read_csv(path, **options, wanted=wanted, expects_names=expects_names))
         if is_folder:
-            fix = f"List the folder's files, as in test_dl(get_image_files({excerpt(path)}))."
+            fix = (
+                f"List the folder's files, as in test_dl(get_image_files({excerpt(path)})), or with "
+                "get_audio_files, get_video_files or get_text_files."
+            )
         elif is_file and self.form == "table":
             fix = "Of files it reads only tables, as read_table does: pass one of those, or the inputs in a list."
         else:
