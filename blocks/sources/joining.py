@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union, cast
 import numpy as np
 
 from blocks.core.errors import DataError, Problem, counted, excerpt, listing
-from blocks.sources.columns import Origin, find_column
-from blocks.sources.containers import is_frame
+from blocks.sources.columns import Origin, find_column, folded
+from blocks.sources.containers import is_blank, is_frame
 from blocks.sources.features import NULLABLE, class_label, plain_type
+from blocks.sources.names import split_named
 from blocks.sources.shards import MemoryShard, Shard
 from blocks.sources.splitters.base import PART_NAMED, TEST
-from blocks.sources.stored import AnyTable, StoredTable
+from blocks.sources.stored import AnyTable, StoredTable, loaded
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _SPLITS = ("train", "valid", "test")
 _SPLIT_COLUMNS = ("split", "dataset_split", "data_split_name")
+_ABSENT = "absent_from_test"
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 Rows: TypeAlias = Union[Shard, "DataFrame"]
@@ -60,17 +62,25 @@ class Part(NamedTuple):
 def splits_named(tables: Mapping[object, object]) -> list[int]:
     """The split that each key of a dict of tables stands for."""
     named = PART_NAMED | {"eval": PART_NAMED["valid"]}
-    if unknown := [key for key in tables if str(key).casefold() not in named]:
+    words = {key: split_named(str(key)) or str(key).casefold() for key in tables}
+    splits = {key: named.get(word) for key, word in words.items()}
+    # `train_sft` is the training split, unless `train_gen` is one too: those may be two sets, or inputs and labels.
+    if unknown := [
+        key
+        for key, split in splits.items()
+        if split is None or (str(key).casefold() not in named and [*splits.values()].count(split) > 1)
+    ]:
         if len(tables) == 1 and type(tables).__name__ == "DatasetDict":
             return [0]
-        kept = [key for key in tables if key not in unknown] or ["train"]
-        example = ", ".join(f"{key!r}: source[{key!r}]" for key in kept)
+        kept = {_SPLITS[split]: key for key, split in reversed(splits.items()) if split is not None}
+        kept = kept or {"train": unknown[0]}
+        example = ", ".join(f"{name!r}: source[{kept[name]!r}]" for name in _SPLITS if name in kept)
         raise DataError(
             f"A dict is read as splits, whose keys are 'train', 'valid' and 'test', but it has {listing(unknown)}. "
             f"Rename those or leave them out, as in {{{example}}}. For a dict of columns, pass "
             "pandas.DataFrame(columns)."
         )
-    return [named[str(key).casefold()] for key in tables]
+    return [named[word] for word in words.values()]
 
 
 def joined(
@@ -86,9 +96,25 @@ def joined(
     names = _names_of(parts, columns)
     is_marked = len({each.split for each in parts}) > 1
     marking = next(name for name in _SPLIT_COLUMNS if name not in names) if is_marked else None
+    table: AnyTable
     if all(is_frame(each.rows) for each in parts):
-        return _joined_frames(parts, names, marking, folder)
-    return _joined_shards(parts, cast(list[str], names), marking, folder)
+        table = _joined_frames(parts, names, marking, folder)
+    else:
+        table = _joined_shards(parts, cast(list[str], names), marking, folder)
+    if absent := {name for each in parts if each.split == TEST for name in {*names} - {*each.names}}:
+        # No set, since pandas writes `attrs` to Parquet files as JSON.
+        table.attrs[_ABSENT] = marking, [name for name in names if name in absent]
+    return table
+
+
+def absent_from_test(table: AnyTable, names: Sequence[Hashable]) -> list[Hashable]:
+    """Those of `names` that the test split did not have when it was joined, and has not been given since."""
+    marking, absent = table.attrs.get(_ABSENT, (None, ()))
+    if not (names := [name for name in names if name in absent]) or marking not in table.columns:
+        return []
+    rows = loaded(table, [marking, *names])
+    rows = rows[rows[marking] == _SPLITS[TEST]]
+    return [name for name in names if len(rows) and all(map(is_blank, rows[name]))]
 
 
 def _names_of(parts: Sequence[Part], columns: Sequence[object] | None) -> list[Hashable]:
@@ -111,7 +137,8 @@ def _names_of(parts: Sequence[Part], columns: Sequence[object] | None) -> list[H
             [] if columns else sorted(own - wanted, key=str),
         )
         # A test split often has no labels, and ids in their place.
-        if part.split == TEST != first.split and len(lacks) < len(names):
+        respelt = [name for name in own - wanted if folded(name) in map(folded, lacks)]
+        if part.split == TEST != first.split and len(lacks) < len(names) and not respelt:
             continue
         if lacks or adds:
             how = [f"lacks {listing(lacks)}"] * bool(lacks) + [f"also has {listing(adds)}"] * bool(adds)
@@ -119,9 +146,9 @@ def _names_of(parts: Sequence[Part], columns: Sequence[object] | None) -> list[H
             fix = f" To read only some columns, name them, as in columns={excerpt(shared, 100)}." * bool(
                 shared
             )
+            fix = "Spell them alike." if respelt else f"Leave out a file that is no part of the table.{fix}"
             raise DataError(
-                f"The columns of {part.name} differ from those of {first.name}: it {' and '.join(how)}. "
-                f"Leave out a file that is no part of the table.{fix}"
+                f"The columns of {part.name} differ from those of {first.name}: it {' and '.join(how)}. {fix}"
             )
     return names
 

@@ -4,6 +4,7 @@ from functools import partial
 
 import datasets
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -251,3 +252,31 @@ def test_the_labels_of_arrays_get_the_same_checks():
     ]:
         with pytest.raises(DataError, match=message):
             load(labels, **options)
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_the_split_is_no_feature_where_only_training_has_labels(tmp_path, ending):
+    rows = pd.DataFrame({"size": np.arange(20) % 7 + 0.5, "pet": PETS * 5})
+    for name, part in {"train": rows, "test": rows[["size"]][:3]}.items():
+        getattr(part, f"to_{ending}")(tmp_path / f"{name}.{ending}", index=False)
+    dls = TabularDataLoaders.from_table(tmp_path, y_names="pet", procs=[], **IN_ORDER)
+    levels, numbers = dls.test.one_batch()
+    assert levels.shape == (3, 0)
+    assert numbers.flatten().tolist() == [0.5, 1.5, 2.5]
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+@pytest.mark.parametrize("has_labels", [True, False])
+@pytest.mark.parametrize(
+    ("name", "message"), [("Size", "has 'Size'. Spell them alike"), ("id", "lacks the features 'size'")]
+)
+def test_a_feature_that_the_test_split_lacks_is_not_filled_in(tmp_path, ending, has_labels, name, message):
+    rows = pd.DataFrame({"size": np.arange(20) % 7 + 0.5, "age": np.arange(20) % 3 + 0.5, "pet": PETS * 5})
+    test = rows.rename(columns={"size": name}).iloc[:4, : 2 + has_labels]
+    for split, part in {"train": rows, "test": test}.items():
+        getattr(part, f"to_{ending}")(tmp_path / f"{split}.{ending}", index=False)
+    with pytest.raises(DataError, match=message):
+        TabularDataLoaders.from_table(tmp_path, y_names="pet")
+    if name == "id":
+        dls = TabularDataLoaders.from_table(tmp_path, y_names="pet", cont_names=["age"], cat_names=[])
+        assert dls.test.one_batch()[1].shape == (4, 1)

@@ -446,3 +446,11 @@ def test_a_tar_file_of_tables_is_read_as_their_folder(name, tmp_path):
     assert table["split"].tolist() == ["train"] * 30 + ["valid"] * 30
     shard = write_tar(tmp_path / f"shard-{name}", {"0.csv": "1,2", "0.cls": "3"})
     assert read_table(shard)[:].to_dict("records") == [{"csv": b"1,2", "cls": 3}]
+
+
+def test_a_key_that_speaks_of_a_split_is_that_split_unless_another_does_too():
+    rows = pd.DataFrame({"text": ["a", "b"]})
+    table = read_table({"test_sft": rows[:1], "train_sft": rows})
+    assert table["split"].tolist() == ["train", "train", "test"]
+    with pytest.raises(DataError, match=r"\{'train': source\['train_sft'\], 'test': source\['test_sft'\]\}"):
+        read_table({"train_sft": rows, "test_sft": rows, "train_gen": rows})

@@ -56,6 +56,7 @@ from blocks.kinds.tabular.encoder import (
 )
 from blocks.kinds.tabular.scan import Scan, Scanned
 from blocks.sources.columns import find_column
+from blocks.sources.joining import absent_from_test
 from blocks.sources.source import Source
 from blocks.sources.splitters.default import marking_columns
 from blocks.sources.stored import StoredTable, sample_of
@@ -266,6 +267,13 @@ class TabularBlock(Block):
     def make_encoder(self, cells: Cells) -> Encoder:
         procs, table = Procs.of(self.procs), cells.once(table_of)
         cat_names, cont_names, date_names = self._features(cells)
+        if cells.rows.is_table and (
+            absent := absent_from_test(cells.rows.data, [*cat_names, *cont_names, *date_names])
+        ):
+            raise DataError(
+                f"{cells.name}: the test split lacks the features {listing(absent)}, which would be missing in every "
+                "row. Add those columns to it, or name only the others in `cat_names` and `cont_names`."
+            )
         if cat_names and not procs.categorify:
             raise DataError(f"The columns {listing(cat_names)} are categorical: add Categorify to `procs`.")
         given = (procs.fill_missing and procs.fill_missing.fill_vals) or {}
@@ -323,8 +331,10 @@ class TabularBlock(Block):
         sample = sample_of(table, rest) if isinstance(table, StoredTable) else table
         kinds: dict[Hashable, Kind] = {}
         declared = {find_column(table, name, "levels") for name in self.levels or ()}
-        # A sample may have rows of only one split.
+        # A sample may have rows of only one split, and so may the rows that are left without an unlabelled test set.
         marking = set(marking_columns(Source.of(table)))
+        if len(whole := Source.of(cells.rows.data)) > len(cells):
+            marking.update(marking_columns(whole))
         rest = [name for name in rest if name not in marking]
         first, parsed = table.columns[0], cells.once(ReadWide(gaps))
         finds_dates = self.cat_names is None and self.date_names is None
