@@ -208,10 +208,12 @@ class TargetEncoder(TokenEncoder):
                     f"{batch.dtype} {list(batch.shape)}."
                 )
             rows = (batch.argmax(-1) if batch.ndim == 3 else batch).tolist()
-            if batch.ndim == 3 and not self.ends:
+            if batch.ndim == 3:
                 # Batches that were joined into one tensor have been filled up with -100.
                 frames = (batch != IGNORED).any(-1).sum(-1).tolist()
-                rows = [[token for token, _ in groupby(row[:n])] for row, n in zip(rows, frames, strict=True)]
+                rows = [row[:n] for row, n in zip(rows, frames, strict=True)]
+                if not self.ends:
+                    rows = [[token for token, _ in groupby(row)] for row in rows]
             texts += map(self._text, rows)
         require_count(len(texts), predicted)
         return texts

@@ -88,6 +88,12 @@ def test_whisper_gets_no_second_start_token(hub):
     assert [whisper.convert_tokens_to_ids("<|startoftranscript|>"), *ids] == whisper("Guten Tag").input_ids
 
 
+def test_what_fills_up_joined_logits_is_no_text(gpt2):
+    logits = torch.nn.functional.one_hot(torch.tensor([[64, 275]]), 50257).float()
+    joined = torch.nn.functional.pad(logits, (0, 0, 0, 3), value=-100)
+    assert labels(["a b"], gpt2)[0].test_dl([("a",)]).decode_preds(joined) == ["a b"]
+
+
 def test_a_ctc_model_gets_its_own_letters(hub):
     from transformers import AutoTokenizer
 
