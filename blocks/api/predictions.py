@@ -9,6 +9,9 @@ from blocks.api.segments import shared_segments
 from blocks.core.errors import DataError, excerpt
 from blocks.core.types import is_list
 
+# An encoder-decoder model gives its encoder's states after its logits.
+_FIRST_MEMBER = "Where the `predictions` of a Trainer are a tuple, pass its first member."
+
 
 def per_sample(preds: object, predicted: Predicted) -> Tensor:
     """One CPU tensor from a tensor, an array, or a list of either with one for each batch."""
@@ -20,17 +23,18 @@ def per_sample(preds: object, predicted: Predicted) -> Tensor:
     except (TypeError, ValueError, RuntimeError) as error:
         raise DataError(
             f"Predictions must be a tensor with a row per sample, or a list with one for each batch, not "
-            f"{excerpt(preds)}. For a Hugging Face model, pass its output's .logits."
+            f"{excerpt(preds)}. For a Hugging Face model, pass its output's .logits. {_FIRST_MEMBER}"
         ) from error
     require_count(len(joined), predicted)
     return joined
 
 
 def require_count(count: int, predicted: Predicted) -> None:
-    if count != len(predicted.samples):
+    if count != (wanted := len(predicted.samples)):
+        advice = f" {_FIRST_MEMBER}" if count > wanted and count % wanted == 0 else ""
         raise DataError(
-            f"There are predictions for {count} samples, but the loader has {len(predicted.samples)}. "
-            "Pass those of every batch, in order."
+            f"There are predictions for {count} samples, but the loader has {wanted}. "
+            f"Pass those of every batch, in order.{advice}"
         )
 
 

@@ -124,9 +124,10 @@ def per_batch(
     try:
         return [torch.as_tensor(batch).detach().cpu() for batch in given]
     except (TypeError, ValueError, RuntimeError) as error:
+        members = f" of {type(preds[0]).__name__}" if is_list(preds) and len(preds) else ""
         raise DataError(
-            f"decode_preds needs {wanted}, not a {type(preds).__name__}. Of a Hugging Face model's output, "
-            "pass `.logits`."
+            f"decode_preds needs {wanted}, not a {type(preds).__name__}{members}. Pass `.logits` of a Hugging "
+            "Face model's output, `.sequences` of generate's, or `.predictions` of Trainer.predict's."
         ) from error
 
 
