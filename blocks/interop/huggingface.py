@@ -107,6 +107,14 @@ class Trainer(transformers.Trainer):
             return self._prepared(test_dataset)
         return super().get_test_dataloader(test_dataset)
 
+    def _prepare_inputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        """A loss outside the model takes away the labels, from which the model would make its decoder's inputs."""
+        inputs = super()._prepare_inputs(inputs)
+        shift = getattr(self.model, "prepare_decoder_input_ids_from_labels", None)
+        if shift and "labels" in inputs and (self.label_smoother or self.compute_loss_func):
+            return {"decoder_input_ids": shift(labels=inputs["labels"]), **inputs}
+        return inputs
+
     @property
     def _devices(self) -> int:
         """Under DataParallel one batch feeds several GPUs."""

@@ -128,3 +128,32 @@ def test_smollm2_answers_alike_in_a_batch_and_alone_and_its_loss_falls(smol, tab
         assert answer == smol.decode(model.generate(**x, max_new_tokens=4)[0, -4:])
     model.model.layers[-1].requires_grad_(True)
     assert loss_falls(trainer(model, dls))
+
+
+@pytest.fixture
+def translating(hub):
+    pairs = pd.DataFrame({"en": ["Good morning", "Thanks"], "de": ["Guten Morgen, Welt", "Danke"]})
+    dls = Seq2SeqDataLoaders.from_table(pairs, "en", "de", hub("google-t5/t5-small"), **OPTIONS)
+    config = transformers.T5Config(d_model=8, d_kv=4, d_ff=8, num_layers=1, decoder_start_token_id=0)
+    return dls.test_dl(pairs, with_labels=True), transformers.T5ForConditionalGeneration(config).eval()
+
+
+def test_an_encoder_decoder_model_smooths_labels_and_generates(translating, tmp_path):
+    class Generating(Trainer, transformers.Seq2SeqTrainer): ...
+
+    loader, model = translating
+    x, y = loader.one_batch()
+    options = {"use_cpu": True, "report_to": [], "disable_tqdm": True, "label_smoothing_factor": 0.3}
+    arguments = transformers.Seq2SeqTrainingArguments(tmp_path, **options)
+    result = Trainer(model, arguments).predict(loader)
+    logits = model(**x, labels=y).logits.transpose(1, 2)
+    expected = torch.nn.functional.cross_entropy(logits, y, label_smoothing=0.3)
+    assert result.metrics["test_loss"] == pytest.approx(expected.item(), rel=1e-4)
+    with pytest.raises(DataError, match="pass its first member"):
+        loader.decode_preds(result.predictions)
+    with pytest.raises(DataError, match="not a list of Seq2SeqLMOutput.*`.logits`"):
+        loader.decode_preds([model(**x, labels=y)])
+
+    arguments.predict_with_generate, arguments.generation_max_length = True, 4
+    generated = Generating(model, arguments).predict(loader).predictions
+    assert loader.decode_preds(generated) == loader.decode_preds(model.generate(**x, max_length=4))
