@@ -26,6 +26,7 @@ import torch
 
 from blocks.sources.containers import is_frame, is_series
 
+_IMMUTABLE_TYPE = 1 << 8
 _MOST_OBJECTS = 5000
 # The members of a large container are alike, and its length shows that it has grown.
 _MOST_MEMBERS = 32
@@ -93,10 +94,17 @@ def _parts(value: object) -> Iterable[object]:
     if isroutine(value):
         # A method, or a function under `lru_cache` or `staticmethod`.
         return getattr(value, "__self__", None), getattr(value, "__func__", None), unwrap(value)
-    # What compiled code makes, such as a file, a connection or a lock, does not show its state.
-    if type(value).__new__ not in (object.__new__, SimpleNamespace.__new__) or not hasattr(value, "__dict__"):
+    if not _shows_its_state(value):
         raise _HoldsResource
     return [type(value), *vars(value).values()]
+
+
+def _shows_its_state(value: object) -> bool:
+    """What compiled code makes, such as a file, a connection or a lock, does not."""
+    plain, kind = (object, SimpleNamespace), type(value)
+    # From Python 3.12 on, a file is made by the `__new__` of `object`, and only its class's flag tells.
+    is_compiled = any(each.__flags__ & _IMMUTABLE_TYPE for each in kind.__mro__ if each not in plain)
+    return not is_compiled and kind.__new__ in [each.__new__ for each in plain] and hasattr(value, "__dict__")
 
 
 def _named_by(function: FunctionType) -> Iterator[object]:
