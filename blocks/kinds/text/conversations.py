@@ -9,7 +9,7 @@ from blocks.core.errors import DataError, excerpt, listing
 from blocks.core.tags import saved_as
 from blocks.kinds.text.reader import parts_of, structure_in, text_in
 from blocks.kinds.text.store import RowFault
-from blocks.sources.columns import find_column
+from blocks.sources.columns import find_column, folded
 from blocks.sources.containers import is_blank, is_frame, is_missing, is_series
 from blocks.sources.stored import StoredTable
 
@@ -67,7 +67,7 @@ class ChatColumns:
     def __call__(self, row: object) -> object:
         if not is_series(row):
             return row
-        return {name: cell for name, cell in row.items() if name in self.names}
+        return {name: cell for name, cell in row.items() if folded(name) in map(folded, self.names)}
 
     def _whole_column(self, items: object) -> object:
         if not (is_frame(items) or isinstance(items, StoredTable)):
@@ -77,7 +77,8 @@ class ChatColumns:
                 "These are the messages of one conversation. Put it in a list: test_dl([messages])."
             )
         find_column(items, (*self.prompt, *self.answers)[0], "prompt_col" if self.answers else "messages_col")
-        names = [name for name in self.names if name in items.columns]
+        present = set(map(folded, items.columns))
+        names = [find_column(items, name, "columns") for name in self.names if folded(name) in present]
         return items.values(list(map(str, names))) if isinstance(items, StoredTable) else items[names]
 
     def conversations(self, value: object, *, as_calls: bool = False) -> list[Conversation]:
@@ -87,6 +88,10 @@ class ChatColumns:
         """
         if not isinstance(value, Mapping):
             return [_conversation(_turns(value, "user", as_calls), [], None)]
+        if not value.keys() <= set(self.names):
+            # New rows may spell a column otherwise, as `Input` for `input`.
+            spelt = {folded(name): name for name in self.names}
+            value = {spelt.get(folded(name), name): cell for name, cell in value.items()} | dict(value)
         prompt, tools = self._prompt(value, as_calls), _tools(value.get(self.tools))
         answers = [_turns(value[name], ASSISTANT, as_calls) for name in self.answers if name in value]
         if not answers:

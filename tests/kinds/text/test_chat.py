@@ -443,3 +443,11 @@ def test_arguments_in_json_text_are_not_quoted_again(styled, form, written):
     call = {"type": "function", "function": {"name": "f", "arguments": '{"city":"Köln"}'}}
     conversation = [*turns("a"), {"role": "assistant", "tool_calls": [call]}]
     assert answers([conversation], styled, chat_template=template) == [[f"f({written})</s>"]]
+
+
+@pytest.mark.parametrize("as_given", [lambda rows: rows, lambda rows: rows.to_dict("records")])
+def test_new_rows_may_spell_their_columns_in_another_case(smol, as_given):
+    rows = pd.DataFrame({"instruction": ["Add one."], "input": ["41"], "output": ["42"]})
+    dls = ChatDataLoaders.from_table(rows, smol, **IN_ORDER)
+    x, _ = dls.test_dl(as_given(rows.rename(columns=str.title)), with_labels=True).one_batch()
+    assert x["input_ids"][0].tolist() == smol.apply_chat_template(turns("Add one.\n\n41", "42"))["input_ids"]
