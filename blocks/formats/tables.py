@@ -129,8 +129,8 @@ def read_table(
         source: A path, a URL, a glob, a folder or a list of Parquet, Arrow, JSON Lines, JSON, CSV or `.xlsx` files,
             or of WebDataset's tar shards; a pandas or polars frame, an Arrow table or a Hugging Face `Dataset`; or
             a dict of those by split. A glob may hold a range, such as `{000..099}`.
-        columns: The only ones to read. The files may then differ in the others. A column that marks the splits is
-            followed only if it is among them. Tar shards also have `"__key__"`, the name that a row's members
+        columns: The only ones to read. The files may then differ in the others. A column such as `split` or
+            `is_valid` that marks the splits comes too. Tar shards also have `"__key__"`, the name that a row's members
             share, if it is listed here.
         storage_options: A server's endpoint and keys, as fsspec spells them.
         sheet: The name or position of a workbook's sheet, if several hold tables.

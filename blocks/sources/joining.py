@@ -16,6 +16,7 @@ from blocks.sources.features import NULLABLE, class_label, plain_type
 from blocks.sources.names import split_named
 from blocks.sources.shards import MemoryShard, Shard
 from blocks.sources.splitters.base import PART_NAMED, TEST
+from blocks.sources.splitters.default import is_named_like_a_mark, marks_in
 from blocks.sources.stored import AnyTable, StoredTable, loaded
 
 if TYPE_CHECKING:
@@ -96,11 +97,19 @@ def joined(
     names = _names_of(parts, columns)
     is_marked = len({each.split for each in parts}) > 1
     marking = next(name for name in _SPLIT_COLUMNS if name not in names) if is_marked else None
-    table: AnyTable
-    if all(is_frame(each.rows) for each in parts):
-        table = _joined_frames(parts, names, marking, folder)
-    else:
-        table = _joined_shards(parts, cast(list[str], names), marking, folder)
+
+    def table_of(names: list[Hashable]) -> AnyTable:
+        if all(is_frame(each.rows) for each in parts):
+            return _joined_frames(parts, names, marking, folder)
+        return _joined_shards(parts, cast(list[str], names), marking, folder)
+
+    # Leaving out the column of the splits would deal the test rows into training.
+    left_out = [name for name in parts[0].names if name not in names] if columns and not is_marked else []
+    if marks := [
+        name for name in left_out if is_named_like_a_mark(name) and all(name in each.names for each in parts)
+    ]:
+        names += marks_in(loaded(table_of(marks)))
+    table = table_of(names)
     if absent := {name for each in parts if each.split == TEST for name in {*names} - {*each.names}}:
         # No set, since pandas writes `attrs` to Parquet files as JSON.
         table.attrs[_ABSENT] = marking, [name for name in names if name in absent]

@@ -24,6 +24,7 @@ from blocks import (
     DataWarning,
     ImageDataLoaders,
     RegressionBlock,
+    TabularDataLoaders,
     TextDataLoaders,
     read_table,
 )
@@ -454,3 +455,23 @@ def test_a_key_that_speaks_of_a_split_is_that_split_unless_another_does_too():
     assert table["split"].tolist() == ["train", "train", "test"]
     with pytest.raises(DataError, match=r"\{'train': source\['train_sft'\], 'test': source\['test_sft'\]\}"):
         read_table({"train_sft": rows, "test_sft": rows, "train_gen": rows})
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_naming_the_columns_to_read_keeps_the_marked_split_and_no_other_column(ending, tmp_path):
+    table = pd.DataFrame(
+        {
+            "x": np.arange(12.0),
+            "y": [0.5, 1.5] * 6,
+            "subset": list("abc") * 4,
+            "split": ["train", "valid", "test"] * 4,
+        }
+    )
+    getattr(table, f"to_{ending}")(file := tmp_path / f"a.{ending}", index=False)
+    dls = TabularDataLoaders.from_table(file, columns=["x", "y"], y_names="y")
+    assert (dls.cat_names, dls.cont_names) == ([], ["x"])
+    assert [sorted(map(float, each.items["x"])) for each in dls] == [
+        [0, 3, 6, 9],
+        [1, 4, 7, 10],
+        [2, 5, 8, 11],
+    ]

@@ -124,12 +124,20 @@ def _marking(table: "DataFrame | None") -> Iterator[tuple[Hashable, Ints, list[o
             yield name, codes, values
 
 
+def marks_in(table: "DataFrame") -> list[Hashable]:
+    """The columns that the default split would follow."""
+    return [name for name, _, _ in _marking(table)]
+
+
+def is_named_like_a_mark(name: Hashable) -> bool:
+    return bool(
+        _flag_part(name) is not None or _SPLIT_COLUMN.fullmatch(_plain(name)) or _plain(name) in _MAY_MARK
+    )
+
+
 def _may_mark(name: Hashable, first_cell: object) -> bool:
-    is_named_so = _flag_part(name) is not None or _SPLIT_COLUMN.fullmatch(_plain(name))
-    return (
-        bool(is_named_so)
-        or _plain(name) in _MAY_MARK
-        or (isinstance(first_cell, str) and cell_word(first_cell) in _CELL_PARTS)
+    return is_named_like_a_mark(name) or (
+        isinstance(first_cell, str) and cell_word(first_cell) in _CELL_PARTS
     )
 
 
