@@ -148,7 +148,7 @@ class DateFormat:
             times = (typed if typed.tz is None else typed.tz_convert(None)).to_numpy(TIME)
             if na_values:
                 marks = DateFormat()._parse(np.array(na_values, object))[0]
-                times = np.where(np.isin(times, marks), np.datetime64("NaT"), times)
+                times = np.where(np.isin(times, marks), np.datetime64("NaT", "us"), times)
             return Parsed(times, self._stand_ins(times), np.full(len(times), typed.tz is not None))
         codes, words = _distinct(column, na_values)
         times, is_zoned = self._parse(words)
@@ -211,7 +211,7 @@ class DateFormat:
             times[rest] = _by_pattern(spelt, self.pattern)[0][codes] + np.array(clocks, "timedelta64[us]")
             is_zoned[rest] = [each is not None for each in offsets]
         if "%y" in self.pattern and not self.is_given:
-            times[np.isin(_years(times) - 2000, _EITHER_CENTURY)] = np.datetime64("NaT")
+            times[np.isin(_years(times) - 2000, _EITHER_CENTURY)] = np.datetime64("NaT", "us")
         return times, is_zoned
 
 

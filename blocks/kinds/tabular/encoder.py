@@ -231,7 +231,7 @@ class Date:
         is_same_day = local.day.to_numpy() == ids[:, 1]
         fits = is_same_day & (local.hour.to_numpy() + 1 == ids[:, -1]) if self.has_hour else is_same_day
         times = np.where(is_same_day, best, midnight - _SECOND * (best >= midnight)).view(TIME)
-        return list(format.local(np.where(ids[:, 0] > 0, times, np.datetime64("NaT")))), fits
+        return list(format.local(np.where(ids[:, 0] > 0, times, np.datetime64("NaT", "us")))), fits
 
 
 def days_from(start: int, times: Times) -> Floats:

@@ -309,7 +309,7 @@ class Step:
         if self.months:
             days = _days(clock)
             months = days.astype(_MONTHS)
-            later = months + count * self.months
+            later = months + count * np.timedelta64(self.months, "M")
             found = _in_months(later, (days - months).view(np.int64) + 1)
             if self.day:
                 # One series may be of the 15th where the others are of the 1st.
@@ -359,8 +359,9 @@ def _working_days(clock: Floats) -> str:
 
 
 def _in_months(months: Times, day: int | Ints) -> Times:
-    lasts = (months + 1).astype("datetime64[D]") - 1
-    return np.asarray(np.minimum(months.astype("datetime64[D]") + (day - 1), lasts))
+    one_day = np.timedelta64(1, "D")
+    lasts = (months + np.timedelta64(1, "M")).astype("datetime64[D]") - one_day
+    return np.asarray(np.minimum(months.astype("datetime64[D]") + (day - 1) * one_day, lasts))
 
 
 def _usual_gap(gaps: Floats) -> float:
