@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from blocks.core.errors import DataError
 from blocks.io.blob import Blob
@@ -31,9 +31,11 @@ def open_container(blob: Blob, formats: str, wanted: str) -> Iterator["InputCont
 
     # FFmpeg would decode the first frames to learn what the caller's own decoding tells anyway.
     options = {"format_whitelist": formats, "codec_whitelist": "none"}
+    # PyAV 18, the last for Python 3.11, fails on a title that is not UTF-8. Later ones have no such argument.
+    lenient: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
     with blob.open() as file:
         try:
-            container = av.open(file, "r", options=options, metadata_errors="replace")
+            container = av.open(file, "r", options=options, **lenient)
         except av.FFmpegError:
             raise fault(blob, f"is damaged, or is no {wanted}.") from None
         with container:

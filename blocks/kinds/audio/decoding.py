@@ -308,7 +308,7 @@ def _ffmpeg_file(blob: Blob) -> Iterator["InputContainer"]:
         if not container.streams.audio:
             raise fault(blob, "has no sound track.")
         take_track(blob, stream := _track(container), "FLAC")
-        if (container.format.name, stream.codec.name) == ("caf", "alac"):
+        if (container.format.name, stream.codec_context.codec.name) == ("caf", "alac"):
             # Its last frame holds no padding, but FFmpeg would take off as much as the header names.
             stream.codec_context.options = {"flags2": "+skip_manual"}
         yield container
@@ -350,13 +350,16 @@ def _measured(blob: Blob, container: "InputContainer") -> SoundHeader:
         with suppress(EOFError):
             for at, frame in _placed(container, _frames(container), origin, samples):
                 samples = at + frame.samples
-    name = stream.codec.canonical_name.upper()
+    name = stream.codec_context.codec.canonical_name.upper()
     return SoundHeader(rate, frames[0].layout.nb_channels, samples, name, True, origin / rate)
 
 
 def _has_exact_times(container: "InputContainer") -> bool:
     """Others count in milliseconds, which are whole only for Opus, and so are decoded from their start."""
-    codec, name = _track(container).codec.canonical_name, container.format.name.partition(",")[0]
+    codec, name = (
+        _track(container).codec_context.codec.canonical_name,
+        container.format.name.partition(",")[0],
+    )
     # After a seek in Ogg, FFmpeg gives the frames of FLAC the wrong times.
     return codec == "opus" or (name, codec) == ("ogg", "vorbis") or name in ("mov", "mp3", "flac")
 

@@ -417,3 +417,11 @@ def test_a_thumbnail_in_the_first_track_is_not_the_video(name, counting, tmp_pat
                 packet.stream = track
                 both.mux(packet)
     assert numbers_in(clip_of(tmp_path / name, 4)) == [0, 13, 26, 39]
+
+
+def test_tags_that_are_not_utf8_do_not_matter(tmp_path):
+    stored = write_video(
+        tmp_path / "a.avi", 5, codec="mpeg4", prepare=lambda s: s.metadata.update(title="Cafe!")
+    )
+    assert (data := stored.read_bytes()).count(b"Cafe!") == 1
+    assert numbers_in(clip_of(data.replace(b"Cafe!", "Café!".encode("cp1252")), 5)) == [0, 1, 2, 3, 4]
