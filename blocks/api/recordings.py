@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from pathlib import PurePath
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -48,6 +48,19 @@ class Recording(Generic[Other, Header]):
     header: Header
     stamp: Stamp | None
     """That of its file, from before the header was trusted."""
+
+
+class ClipTimes(NamedTuple):
+    """A window's place in its recording, in seconds."""
+
+    file: str | None
+    """The key of the file, if it is one."""
+    start: float
+    """On that file's clock."""
+    elapsed: float
+    """The same, since the recording's start."""
+    whole: float
+    """The length of the recording."""
 
 
 class RecordingColumn(Column, Generic[Other, Header]):
@@ -94,11 +107,8 @@ class RecordingColumn(Column, Generic[Other, Header]):
         """For a kind in which a path may name something other than a file."""
         return value
 
-    def clip_start(self, row: int, place: float, file: Blob, seconds: float) -> float | None:
-        """When the row's window at `place` starts on the clock of `file`, if it is from there and about this long.
-
-        Windows of other tracks of that file then start with it.
-        """
+    def clip_times(self, row: int, place: float, seconds: float) -> ClipTimes | None:
+        """Where the row's window at `place` lies, if it is about this long. Other kinds' windows start with it."""
         return None
 
     def gather(self, rows: Ints, run: Run) -> tuple[Member, ...]:

@@ -366,6 +366,40 @@ def test_a_films_sound_is_that_of_its_clip_wherever_its_track_has_any(track, suf
                     assert heard == 0
 
 
+@pytest.mark.parametrize("seconds", [5.2, 6, 6.8])
+@pytest.mark.parametrize("form", ["file", "array", "frames"])
+def test_a_sound_of_its_own_starts_with_the_picture(seconds, form, tmp_path):
+    clock = np.arange(round(seconds * 8000), dtype=np.float32) / 64000
+    sound = (clock, 8000) if form == "array" else write_sound(tmp_path / "a.wav", clock, 8000)
+    video = write_video(tmp_path / "a.mp4", 60)
+    if form == "frames":
+        (video := tmp_path / "frames").mkdir()
+        for number in range(60):
+            Image.fromarray(numbered(number)).save(video / f"{number}.png")
+    clips = VideoBlock((48, 80), 10, 10, folder_fps=10 if form == "frames" else None)
+    declared = DataBlock((clips, AudioBlock(8000, 1)), n_inp=2, splitter=IndexSplitter([0]))
+    dls = declared.dataloaders([(video, sound)] * 25, bs=24, seed=0, device="cpu")
+    for clips, sounds in (dls.train.one_batch(), dls.valid.one_batch()):
+        for frames, window in zip(numbers_in(clips), sounds, strict=True):
+            for frame, heard in zip(frames, (8 * window[::800]).tolist(), strict=True):
+                if frame / 10 + 0.12 < seconds:
+                    assert frame / 10 - 0.02 < heard < frame / 10 + 0.12
+                elif frame / 10 - 0.02 > seconds:
+                    assert heard == 0
+
+
+def test_a_sound_of_quite_another_length_is_not_taken_for_the_videos(tmp_path):
+    rows = [(write_video(tmp_path / "a.mp4", 60), write_sound(tmp_path / "a.wav", tone(500, 8000, 3), 8000))]
+
+    def one_batch(duration):
+        both = VideoBlock((48, 80), 10, 10), AudioBlock(8000, duration)
+        return DataBlock(both, n_inp=2, splitter=IndexSplitter([])).dataloaders(rows, bs=1).one_batch()
+
+    with pytest.raises(DataError, match=r"(?s)lasts 3 s, and its video 6 s.*another `duration`"):
+        one_batch(1)
+    assert one_batch(0.5)[1].std() > 0.3
+
+
 def test_a_window_may_start_in_a_gap_of_a_browsers_recording(tmp_path):
     with av.open(file := tmp_path / "a.webm", "w") as recording:
         track = recording.add_stream("libopus", 48000, layout="mono")

@@ -12,7 +12,7 @@ from torch import Tensor
 from blocks.api.encoder import Column
 from blocks.api.mix import BatchMix
 from blocks.api.normalize import Normalize
-from blocks.api.recordings import WINDOWS, RecordingColumn, each_row
+from blocks.api.recordings import WINDOWS, ClipTimes, RecordingColumn, each_row
 from blocks.api.renderer import Backend, Layout, Part, Renderer, RenderOptions
 from blocks.api.transform import (
     FIRST_BATCH_PURPOSE,
@@ -41,6 +41,8 @@ from blocks.kinds.audio.transforms import (
     Sounds,
 )
 
+# A track that was taken out of a film ends a little before or after its picture.
+_MOST_SECONDS_APART = 1
 _OWN = WINDOWS + 1
 """The stream of draws for transforms, apart from those of a video beside the sound."""
 
@@ -140,23 +142,35 @@ class AudioRenderer(Renderer[PendingSounds]):
 def _clip_starts(
     form: SoundForm, sounds: Sequence[Sound], columns: Sequence[Column], rows: Ints, places: Floats, run: Run
 ) -> Floats:
-    """The second of each sound at which a clip of the same file starts, or NaN. Its tracks may differ in length."""
+    """The second of each sound at which its row's clip starts, or NaN if there is no clip as long as the window."""
     seconds = np.full(len(rows), np.nan)
     others = [
         each for each in columns if isinstance(each, RecordingColumn) and not isinstance(each, AudioColumn)
     ]
 
     def find(index: int) -> None:
-        row, sound = int(rows[index]), sounds[index]
-        for column in others if isinstance(sound.source, Blob) else ():
-            if (
-                start := column.clip_start(row, places[index], cast(Blob, sound.source), duration)
-            ) is not None:
-                seconds[index] = start - sound.header.origin
+        found = (column.clip_times(int(rows[index]), places[index], duration) for column in others)
+        if clips := [each for each in found if each is not None]:
+            seconds[index] = _start_with(clips, sounds[index])
 
     if others and form.crops and (duration := form.duration or 0):
         each_row(find, rows, run)
     return seconds
+
+
+def _start_with(clips: Sequence[ClipTimes], sound: Sound) -> float:
+    """The tracks of one file share its clock. A sound of its own can only be taken to start with the picture."""
+    for clip in clips:
+        if isinstance(sound.source, Blob) and clip.file == sound.source.key:
+            return clip.start - sound.header.origin
+    clip = min(clips, key=lambda each: abs(each.whole - sound.header.seconds))
+    if abs(clip.whole - sound.header.seconds) > _MOST_SECONDS_APART:
+        raise DataError(
+            f"The sound lasts {sound.header.seconds:.6g} s, and its video {clip.whole:.6g} s, so it is not known which "
+            "part goes with a clip. Cut both to the same scene. For a window that need not match the clip, give the "
+            "AudioBlock another `duration` than frames / fps."
+        )
+    return clip.elapsed
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from typing import TypeAlias
 import numpy as np
 
 from blocks.api.cells import Cells
-from blocks.api.recordings import Recording, RecordingColumn, over_limit
+from blocks.api.recordings import ClipTimes, Recording, RecordingColumn, over_limit
 from blocks.core.errors import DataError, excerpt
 from blocks.core.tags import saved_as
 from blocks.core.types import Array, Floats, Ints, Size
@@ -130,15 +130,14 @@ class VideoColumn(RecordingColumn[FrameFolder, VideoHeader]):
             return unknown if form.fps else None
         return over_limit(header.seconds, form.max_duration)
 
-    def clip_start(self, row: int, place: float, file: Blob, seconds: float) -> float | None:
+    def clip_times(self, row: int, place: float, seconds: float) -> ClipTimes | None:
         form = self.form
         if form.fps is None or round(abs(seconds * form.fps - form.frames), 6) > 1:
             return None
         video = self.open(row)
-        if not isinstance(video.source, Blob) or video.source.key != file.key:
-            return None
-        header = video.header
-        return header.origin + _start(header, (form.frames - 1) / form.fps, place) * header.tick
+        header, file = video.header, video.source.key if isinstance(video.source, Blob) else None
+        start = _start(header, (form.frames - 1) / form.fps, place) * header.tick
+        return ClipTimes(file, header.origin + start, start - header.first * header.tick, header.seconds)
 
     def clip(self, video: Video, place: float, size: Size) -> Generator[Array, None, None]:
         """The frames, which may belong to the cache. `place` runs from 0 for the earliest clip to 1 for the last.
