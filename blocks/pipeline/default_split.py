@@ -13,6 +13,7 @@ from blocks.api.block import Block
 from blocks.core.errors import DataError
 from blocks.core.options import LoaderOptions
 from blocks.core.types import FilePath, Ints, is_list
+from blocks.formats.split_lists import splits_listed_above
 from blocks.io.places import exists, is_file, is_url_text
 from blocks.pipeline.values import Field, read_before_split
 from blocks.sources.columns import find_column
@@ -20,7 +21,7 @@ from blocks.sources.containers import is_blank, is_frame, values_at
 from blocks.sources.copies import FEWEST_DISTINCT, dialogue_groups, groups_of, originals, samples_in
 from blocks.sources.getters import ColReader, ItemGetter, item_path
 from blocks.sources.source import Getter, Lazy, ListSource, Source
-from blocks.sources.splitters.base import TEST, TRAIN, Positions
+from blocks.sources.splitters.base import PART_NAMED, TEST, TRAIN, Positions
 from blocks.sources.splitters.default import DefaultSplitter, OwnSplits, column_marks, folder_marks
 from blocks.sources.stored import Streamed
 
@@ -232,7 +233,8 @@ def _of_folders(
         return None
 
     if (parts := folder_marks(files, label)) is None:
-        return None
+        listed = splits_listed_above(files)
+        return OwnSplits(np.array([PART_NAMED[each] for each in listed])) if listed else None
     train, test = (np.flatnonzero(parts == part).tolist() for part in (TRAIN, TEST))
     is_labelled = not targets or any(label(row) is not None for row in test)
     if is_labelled and targets and train and targets[0].has_classes:

@@ -1,7 +1,11 @@
 """What can go wrong in class folders, through the factories and the declaration that read them."""
 
 import contextlib
+import errno
+import os
+import shutil
 from functools import partial
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -177,6 +181,40 @@ def test_lists_beside_the_folder_of_images_give_the_splits(tmp_path, name):
     write(tmp_path / name, "pie/3\nsoup/4\n")
     dls = ImageDataLoaders.from_folder(tmp_path / "images", size=4)
     assert (sizes(dls), names_in(dls.test)) == ([7, 1, 2], ["pie/3", "soup/4"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("form", ["factory", "declared", "strings", "function", "zip"])
+def test_every_way_to_load_a_set_follows_its_lists(tmp_path, form, encoding):
+    root = lay_out(tmp_path / "words", "no", "sí")
+    (root / "val.txt").write_text("no/0.png\nsí/1.png\n", encoding)
+    (root / "test.txt").write_text("sí/0.png\n", encoding)
+    block = DataBlock((ImageBlock(4), CategoryBlock), get_items=get_image_files, get_y=parent_label)
+    files = get_image_files(root)
+    dls = {
+        "factory": lambda: ImageDataLoaders.from_folder(root, size=4),
+        "declared": lambda: block.dataloaders(root),
+        "strings": lambda: DataBlock((ImageBlock(4), CategoryBlock), get_y=parent_label).dataloaders(
+            list(map(str, files))
+        ),
+        "function": lambda: ImageDataLoaders.from_path_func(root, files, parent_label, size=4),
+        "zip": lambda: block.dataloaders(shutil.make_archive(root, "zip", root)),
+    }[form]()
+    names = [sorted("/".join(Path(file).parts[-2:]) for file in each.items) for each in dls]
+    assert (len(names[0]), names[1:]) == (7, [["no/0.png", "sí/1.png"], ["sí/0.png"]])
+
+
+def test_files_load_from_below_a_folder_that_cannot_be_listed(tmp_path, monkeypatch):
+    files, scandir = get_image_files(lay_out(tmp_path, "no", "yes")), os.scandir
+
+    # No mode keeps root out, and the tests may run as root.
+    def guarded(folder):
+        if Path(folder) == tmp_path:
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    assert sizes(DataBlock((ImageBlock(4), CategoryBlock), get_y=parent_label).dataloaders(files)) == [8, 2]
 
 
 def test_parent_label_makes_no_class_of_background_noise(tmp_path):

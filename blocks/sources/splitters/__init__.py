@@ -10,6 +10,7 @@ split, and they leave the global generators alone.
   `test` or `testing`. Names such as `train2017` and `seg_test` count if every file has such a folder. A folder that
   gives its files their label is a class, whatever it is called. A test folder is unlabelled if its files have no
   target, or no class of the training rows.
+- Lists of the files beside their folders, such as `val.txt` or `testing_list.txt`.
 - A table's files or keys that have those names.
 - A column, or a key of a list of dicts, that holds those names, unless it is an input or a target.
 - Flags in a column such as `is_valid`, `is_test` or `is_train`. Rows that are only marked as not for training are
