@@ -26,7 +26,8 @@ from blocks.formats.csv import find_column, locate_csv, read_csv
 from blocks.kinds.labels import RegressionBlock
 from blocks.kinds.labels.classes import MAX_VOCAB
 from blocks.kinds.tabular.block import DateFormats, GivenLevels, Proc, TabularBlock, require_columns
-from blocks.kinds.tabular.columns import Kind, MarkedGaps, hides_dates, kind_of, with_gaps
+from blocks.kinds.tabular.columns import Kind, MarkedGaps, kind_of, with_gaps
+from blocks.kinds.tabular.disguises import hides_dates
 from blocks.kinds.tabular.ratings import PairBlock, rating_columns
 from blocks.kinds.tabular.series import FutureBlock, PastBlock, SeriesSplitter, out_of_index
 from blocks.kinds.tabular.timeline import Freq, TimeSplitter

@@ -1,7 +1,6 @@
 """`read_table`: from what a user names to the files of a table, their formats and their splits."""
 
 import csv
-import io
 import json
 import os
 import re
@@ -12,19 +11,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 from urllib.parse import unquote
 
-from blocks.core.checks import bad_value, did_you_mean
+from blocks.core.checks import bad_value
 from blocks.core.errors import DataError, StorageError, excerpt, listing, printable
 from blocks.core.strict import strict
 from blocks.core.threads import sweep
 from blocks.core.types import FilePath, is_list, one_or_many
 from blocks.formats.csv import read_csv
+from blocks.formats.spreadsheets import read_sheet
 from blocks.formats.table_files import KEY, ArrowShard, JsonLinesShard, ParquetShard, TarShard, records_shard
 from blocks.io.archives import PACKED, unpacked
 from blocks.io.blob import READS_IN_FLIGHT, Blob, MemoryBlob
 from blocks.io.files import expand, get_files, what_is_in
 from blocks.io.places import as_blob, is_file, is_folder, storage
-from blocks.io.text import LINE_ENDING, decoded, not_text, refuse_stand_in, require_encoding, with_newlines
-from blocks.sources.columns import Origin
+from blocks.io.text import decoded, not_text, refuse_stand_in, require_encoding, with_newlines
 from blocks.sources.huggingface import rows_of
 from blocks.sources.joining import Part, Rows, joined, splits_named
 from blocks.sources.names import split_named
@@ -51,16 +50,13 @@ FORMATS = {
 _FIRST_BYTES = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
 _PARTITION, _NO_PARTITION = re.compile(r"\w+="), "__HIVE_DEFAULT_PARTITION__"
 _NAMES_FILES = re.compile("file|path|image|img|audio|video|mask", re.IGNORECASE)
-# openpyxl tells of neither when it reads a sheet row by row.
-_MERGED_DOWN = re.compile(rb'mergeCell ref="([A-Z]+)(\d+):\1(\d+)"')
-_NO_RESULT = re.compile(rb'<c r="([A-Z]+)(\d+)"(?: s="\d+")?><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 # Spans as triples and as records, and SQuAD's answers. Each starts with a fixed mark, which is quick to search for.
 _OFFSETS = (
     re.compile(r"""\[\s*[\[(](?:\s*['"]*\d[\d.]*['"]*\s*,){2}\s*(?:['"]|\d+\s*[\])])"""),
     re.compile(r"""start(?:(?<=answer_start)|\w{0,7}['"]+\s*:\s*['"]*\d)"""),
     re.compile(r"""begin['"]+\s*:\s*['"]*\d"""),
 )
-_BYTES_PROBED, _ROWS_PROBED = 4096, 100
+_BYTES_PROBED = 4096
 
 
 @strict
@@ -287,7 +283,9 @@ class TableReader:
             "parquet": ParquetShard,
             "arrow": ArrowShard,
             "csv": lambda file, name: self._cells(path, self._text(file, name)),
-            "excel": lambda file, name: self._sheet(path, file, name),
+            "excel": lambda file, name: read_sheet(
+                _bytes_of(file), name, self.sheet, self.csv.get("decimal"), partial(self._cells, path)
+            ),
             "lines": self._json,
             "json": self._json,
         }
@@ -334,113 +332,12 @@ class TableReader:
                 ) from error
         return JsonLinesShard(MemoryBlob(text.encode(errors="surrogatepass")), name)
 
-    def _sheet(self, path: Path, file: Blob, name: str) -> "DataFrame":
-        """People give a sheet the titles and totals that they give a CSV file, so it is read as one."""
-        import openpyxl
-
-        data = _bytes_of(file)
-        try:
-            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-            sheets = [
-                each for each in book.worksheets if self.sheet is not None or each.sheet_state == "visible"
-            ]
-            for each in sheets:
-                # Some programs state a wrong size, past which nothing would be read.
-                each.reset_dimensions()
-            sheet = self._chosen(sheets, name)
-            rows = [list(map(_cell_text, row)) for row in sheet.iter_rows(values_only=True)]
-            with sheet._get_source() as source:
-                markup = source.read()
-            _fill_merged(rows, markup)
-        except (DataError, MemoryError):
-            raise
-        except Exception as error:
-            raise DataError(
-                f"{name} is damaged, has a password, or is no .xlsx workbook ({error})."
-            ) from error
-        width = max(map(len, rows), default=0)
-        csv.writer(text := io.StringIO(), quoting=csv.QUOTE_ALL, lineterminator="\n").writerows(
-            row + [""] * (width - len(row)) if any(row) else [] for row in rows
-        )
-        stated: dict[str, Any] = {
-            "delimiter": ",",
-            "quoting": csv.QUOTE_ALL,
-            "decimal": self.csv.get("decimal") or ".",
-        }
-        frame = self._cells(path, text.getvalue(), **stated)
-        numbers, line = {}, 1
-        for number, row in enumerate(rows, 1):
-            numbers[line], line = number, line + 1 + sum(len(LINE_ENDING.findall(cell)) for cell in row)
-        origin: Origin = frame.attrs["origin"]
-        frame.index = frame.index.map(numbers)
-        if unknown := [
-            (at + row).decode() for at, row in _NO_RESULT.findall(markup) if int(row) in frame.index
-        ]:
-            raise DataError(
-                f"{name} has formulas whose results were never worked out, in {listing(unknown, 3)}. Open it in "
-                "Excel or LibreOffice and save it, or write the values in their place."
-            )
-        frame.attrs["origin"] = replace(
-            origin,
-            options=tuple((dict(origin.options) | {"delimiter": None, "quoting": csv.QUOTE_MINIMAL}).items()),
-            ragged={numbers[line]: fault for line, fault in origin.ragged.items()},
-        )
-        return frame
-
-    def _chosen(self, sheets: Sequence[Any], name: str) -> Any:
-        titles = [each.title for each in sheets]
-        if self.sheet in titles:
-            return sheets[titles.index(self.sheet)]
-        if type(self.sheet) is int and -len(sheets) <= self.sheet < len(sheets):
-            return sheets[self.sheet]
-        if self.sheet is not None:
-            guess = did_you_mean(self.sheet, titles)
-            raise DataError(
-                f"sheet={self.sheet!r} is not in {name}, which has {listing(titles)}. {guess}".rstrip()
-            )
-        # A sheet of notes has one cell in each row.
-        widths = [
-            max(map(_filled, each.iter_rows(max_row=_ROWS_PROBED, values_only=True)), default=0)
-            for each in sheets
-        ]
-        filled = [each for each, width in zip(sheets, widths, strict=True) if width >= min(max(widths), 2)]
-        if len(filled) > 1 and any(widths):
-            raise DataError(
-                f"{name} has tables in the sheets {listing(each.title for each in filled)}. Name the one to read, as "
-                f"in sheet={filled[0].title!r}."
-            )
-        return filled[0]
-
 
 def _bytes_of(file: Blob, stop: int | None = None) -> bytes:
     try:
         return file.read(0, stop)
     except OSError as error:
         raise file.failure(error) from error
-
-
-def _fill_merged(rows: list[list[str]], markup: bytes) -> None:
-    """A cell that spans several rows is stored in the first alone."""
-    from openpyxl.utils import column_index_from_string
-
-    for letters, first, last in _MERGED_DOWN.findall(markup):
-        place, (top, *below) = (
-            column_index_from_string(letters.decode()) - 1,
-            rows[int(first) - 1 : int(last)] or [[]],
-        )
-        for row in filter(any, below if place < len(top) else ()):
-            row += [""] * (place + 1 - len(row))
-            row[place] = top[place]
-
-
-def _filled(row: Sequence[object]) -> int:
-    return sum(cell is not None for cell in row)
-
-
-def _cell_text(cell: object) -> str:
-    text = "" if cell is None else str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
-    # Excel stores a carriage return as this escape.
-    return text.removesuffix(" 00:00:00") if hasattr(cell, "year") else text.replace("_x000D_", "\r")
 
 
 def _records_in(document: object, name: str) -> Sequence[Mapping[str, object]]:

@@ -32,11 +32,8 @@ from blocks.kinds.tabular.columns import (
     ReadWide,
     WholeRow,
     column_of,
-    hides_dates,
     holds_times_alone,
     in_blocks,
-    is_numbered_id,
-    is_text_id,
     kind_of,
     kind_of_numbers,
     pieces_of_column,
@@ -45,6 +42,7 @@ from blocks.kinds.tabular.columns import (
     telling,
 )
 from blocks.kinds.tabular.dates import Times, find_format, require_date_format
+from blocks.kinds.tabular.disguises import hides_dates, is_numbered_id, is_text_id
 from blocks.kinds.tabular.encoder import (
     CATEGORICAL,
     CONTINUOUS,

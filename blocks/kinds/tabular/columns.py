@@ -1,8 +1,8 @@
-"""The columns of a table: what kind each is, how it is read, and which only tell the rows apart."""
+"""The columns of a table: what kind each is, and how it is read."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import TYPE_CHECKING
@@ -13,16 +13,13 @@ from blocks.api.cells import Cells
 from blocks.api.numbers import MEASURE, Mask, parse_numbers, refuse_values, spelling_advice
 from blocks.core.errors import DataError, excerpt
 from blocks.core.tags import saved_as
-from blocks.core.types import Array, Floats
+from blocks.core.types import Floats
 from blocks.core.vocab import NA
 from blocks.kinds.labels.levels import BLANK, Levels, spelling
 from blocks.kinds.tabular.dates import (
     DateFormat,
     Times,
     are_dates,
-    compact_pattern,
-    dotted_pattern,
-    end_in_years,
 )
 from blocks.sources.cells import DATE, DRESSED_NUMBER, GAP_WORDS
 from blocks.sources.columns import find_column
@@ -207,18 +204,18 @@ def telling(cells: Cells, sample: "Series", na_values: tuple[str, ...]) -> "Seri
     """A streamed column's `sample`, or its first values if the sample has too few to tell what it holds."""
     import pandas as pd
 
-    if len(sample) == len(cells) or len(_filled(sample, na_values)) >= ROWS_TO_TELL:
+    if len(sample) == len(cells) or len(filled_cells(sample, na_values)) >= ROWS_TO_TELL:
         return sample
     found = []
     for piece in pieces_of_column(cells, sample.name):
-        found.append(_filled(piece, na_values))
+        found.append(filled_cells(piece, na_values))
         if sum(map(len, found)) >= ROWS_SAMPLED:
             break
     # The gaps stay, because whole numbers that are floats only for their sake are told by them.
     return pd.concat([sample, *found], ignore_index=True)
 
 
-def _filled(column: "Series", na_values: tuple[str, ...]) -> "Series":
+def filled_cells(column: "Series", na_values: tuple[str, ...]) -> "Series":
     column = column[column.notna()]
     return column if column.dtype.kind == "M" else column[~column.isin(["", *na_values])]
 
@@ -407,112 +404,6 @@ class MarkedGaps(ColReader):
         names = [find_column(items, key, "y_names") for key in self.cols]
         table = with_gaps(loaded(items, names), names, self.na_values)
         return table if len(names) > 1 else table[names[0]]
-
-
-# What pandas calls an index that it has saved or reset. It repeats in a table that was made of several.
-_SAVED_INDEX = re.compile(r"unnamed 0( \d+)?|level 0|index level \d+")
-_ID_NAME = re.compile(
-    r"(.* )?(id|[gu]?uid|idx|key|no|nr|number)|id( .*)?|[sr]no|srno|(row ?)?num(ber)?|row( ?(names?|index))?|serial"
-    r"|(row|user|customer|patient|sample|record|order|item|passenger)id|index|unnamed \d+|"
-)
-# What is measured may count up too. A capital `X` is none of these: R calls its saved row numbers so.
-_MEASURE_NAME = re.compile(
-    r"[a-hp-z]|(?:[a-z]|col|column|var|feat|feature|input) ?\d+|(?:.* )?(?:feature|input|value|amount|price|age"
-    r"|size|area|weight|height|length|distance|depth|dose|income|score|temp|temperature|experience|hour)s?"
-)
-_FOLD_NAME = re.compile(r"(k ?|cv )?fold")
-_UNIQUE_SHARE = 0.9
-_YEARS = range(1500, 2101)
-_LONG_COUNT = 200
-
-
-def is_numbered_id(cells: Cells, name: Hashable, na_values: tuple[str, ...], *, is_first: bool) -> bool:
-    """Whether whole numbers are the rows' ids or folds, by their header or, with none or in front, by counting up."""
-    words = words_of(name)
-    if _SAVED_INDEX.fullmatch(words) or _FOLD_NAME.fullmatch(words):
-        return True
-    is_named = _ID_NAME.fullmatch(words) is not None
-    if not is_named and isinstance(name, str) and (not is_first or _names_a_measure(name)):
-        return False
-    parts = (parse_numbers(piece, na_values)[0] for piece in pieces_of_column(cells, name))
-    numbers, distinct = _sorted((part[~np.isnan(part)] for part in parts), len(cells))
-    if is_named:
-        return distinct >= max(_UNIQUE_SHARE * len(numbers), 2)
-    count = len(cells)
-    if count < ROWS_TO_TELL or distinct < count or float(numbers[-1]) - float(numbers[0]) != count - 1:
-        return False
-    start = int(numbers[0])
-    return start in (0, 1) or count >= _LONG_COUNT or (start >= 1000 and start not in _YEARS)
-
-
-def _sorted(parts: Iterable[Array], most: int) -> tuple[Array, int]:
-    """The values of `parts` in rising order, and how many are distinct, with no second copy of them."""
-    whole, count = None, 0
-    for part in parts:
-        if whole is None or not np.can_cast(part.dtype, whole.dtype):
-            whole = np.empty(most, part.dtype) if whole is None else whole.astype(np.float64)
-        whole[count : count + len(part)] = part
-        count += len(part)
-    values = np.empty(0) if whole is None else whole[:count]
-    values.sort()
-    return values, int(np.count_nonzero(values[1:] != values[:-1])) + bool(count)
-
-
-def _names_a_measure(name: str) -> bool:
-    return name != "X" and _MEASURE_NAME.fullmatch(words_of(name)) is not None
-
-
-def is_text_id(cells: Cells, name: Hashable, sample: "Series", na_values: tuple[str, ...]) -> bool:
-    """Whether nearly every row has a level of its own."""
-    import pandas as pd
-
-    words = words_of(name)
-    is_named = _ID_NAME.fullmatch(words) or _SAVED_INDEX.fullmatch(words)
-    is_streamed = isinstance(cells.values, Streamed)
-    levels = Levels.of(sample) if is_streamed else cells.once(ReadLevels(name, na_values))
-    present, distinct = int((levels.codes != BLANK).sum()), len(levels.names)
-    # A sample cannot tell ids from many levels, and the ids themselves may not fit in memory.
-    if is_streamed and 2 * distinct >= present:
-        filled = (_filled(each, na_values) for each in pieces_of_column(cells, name))
-        hashes = (pd.util.hash_pandas_object(each, index=False).to_numpy() for each in filled)
-        keys, distinct = _sorted(hashes, len(cells))
-        present = len(keys)
-    return present >= (2 if is_named else ROWS_TO_TELL) and distinct >= _UNIQUE_SHARE * present
-
-
-_DATE_NAME = re.compile(r"(.* )?(date|datetime|datum|fecha)|date of .*|dob")
-_MOMENT_NAME = re.compile(r".* (at|on)|day|when|time ?stamp|created|updated|joined")
-# A spreadsheet's numbers for the days from 1954 to 2064, and any date in up to eight digits.
-_SERIALS, _DIGITS_OF_DATE = (20_000, 60_000), (10_100, 31_130_000)
-_DATE_AS_NUMBER = re.compile(r"(\d{7,8}|\d{10}|\d{12}|\d{14})(\.0)?|[01]?\d\.(19|20)\d\d?|\d{4}\.[01]\d?")
-_DAYS_TO_TELL, _ROWS_TO_FIND_A_VALUE = 3, 1000
-
-
-def hides_dates(name: Hashable, kind: Kind, sample: "Series", na_values: tuple[str, ...]) -> bool:
-    """Whether what passes for numbers or levels is dates, by its header or by being such as 20240131 or 31012024."""
-    is_named = _DATE_NAME.fullmatch(words := words_of(name)) is not None
-    is_moment = _MOMENT_NAME.fullmatch(words) is not None
-    if kind is Kind.LEVELS and is_named:
-        return any(re.search(r"\d.*\d", cell_text(cell)) for cell in sample.dropna().iloc[:ROWS_TO_TELL])
-    if not (is_named or is_moment) and _ID_NAME.fullmatch(words):
-        return False
-    cells = (cell_text(sample.iat[row]) for row in range(min(len(sample), _ROWS_TO_FIND_A_VALUE)))
-    first = next((cell for cell in cells if cell not in na_values and cell.lower() not in GAP_WORDS), "")
-    if (kind is Kind.LEVELS or not (is_named or is_moment)) and not _DATE_AS_NUMBER.fullmatch(first):
-        return False
-    # In a table that is sorted by time, the first rows are all of one day.
-    numbers = parse_numbers(sample.iloc[:: len(sample) // ROWS_SAMPLED + 1], na_values)[0]
-    if not len(numbers := np.unique(numbers[~np.isnan(numbers)])):
-        return False
-    least, most = _DIGITS_OF_DATE if is_named else _SERIALS
-    if (is_named or is_moment) and least < numbers[0] <= numbers[-1] < most:
-        return True
-    digits = list(map(cell_text, numbers))
-    if "." in first.removesuffix(".0"):
-        return dotted_pattern(digits) is not None
-    if not is_moment and (len(numbers) < _DAYS_TO_TELL or numbers[-1] - numbers[0] <= 31):
-        return False
-    return "%d" in (compact_pattern(digits) or "") or end_in_years(digits)
 
 
 def holds_times_alone(sample: "Series") -> bool:
